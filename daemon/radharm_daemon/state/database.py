@@ -1,15 +1,20 @@
-"""The SQLite file in the state folder. One connection serves one thread."""
+"""The SQLite file in the state folder. One connection serves one thread.
+
+The file `format_N.sql` is the step from format N - 1 to format N. A new database takes all the steps, and
+one of an earlier release takes those that it lacks, so both end up the same.
+"""
 
 import sqlite3
 from collections.abc import Iterator, Mapping
-from contextlib import closing, contextmanager
+from contextlib import ExitStack, closing, contextmanager
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from radharm.errors import InputError
+from radharm_daemon.state.folder import running_node
 
-FORMAT = 1
+FORMAT = 2
 Database = sqlite3.Connection
 
 
@@ -23,6 +28,31 @@ def _connect(path: Path) -> Database:
     return database
 
 
+def _format_of(database: Database) -> int:
+    return int(database.execute("PRAGMA user_version").fetchone()[0])
+
+
+def _statements(step: int) -> Iterator[str]:
+    """A step's statements one by one, since `executescript` would end the transaction that they run in."""
+    statement = ""
+    for line in files(__package__).joinpath(f"format_{step}.sql").read_text().splitlines(keepends=True):
+        statement += line
+        if sqlite3.complete_statement(statement):
+            yield statement
+            statement = ""
+
+
+def _migrate(database: Database) -> None:
+    """Take the missing steps in one transaction: a kill or a full disk leaves the earlier format whole."""
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        # Read under the lock, since another process may just have taken the steps.
+        for step in range(_format_of(database) + 1, FORMAT + 1):
+            for statement in _statements(step):
+                database.execute(statement)
+            database.execute(f"PRAGMA user_version = {step}")
+
+
 def create_database(state: Path) -> None:
     """Make the database if the folder has none."""
     path = state / "node.sqlite"
@@ -30,29 +60,38 @@ def create_database(state: Path) -> None:
         draft = path.with_suffix(".new")
         draft.unlink(missing_ok=True)
         draft.touch(mode=0o600)
-        schema = files(__package__).joinpath("schema.sql").read_text()
         with closing(_connect(draft)) as database:
-            database.executescript(
-                f"PRAGMA journal_mode = OFF; BEGIN; {schema}; PRAGMA user_version = {FORMAT}; COMMIT;"
-                "PRAGMA journal_mode = WAL"
-            )
+            database.execute("PRAGMA journal_mode = OFF")
+            _migrate(database)
+            database.execute("PRAGMA journal_mode = WAL")
         draft.replace(path)
+
+
+def _bring_up_to_date(database: Database, path: Path) -> None:
+    version = _format_of(database)
+    if not 1 <= version <= FORMAT:
+        raise InputError(f"{path} has format version {version}, and this radharm reads 1 to {FORMAT}.")
+    if version < FORMAT:
+        if running_node(path.parent):
+            raise InputError(f"A node of an earlier release runs on {path.parent}. Restart it first.")
+        _migrate(database)
 
 
 @contextmanager
 def open_database(state: Path) -> Iterator[Database]:
-    """Connect to a node's database, whether or not the node runs. `with database:` is a transaction."""
+    """Connect to a node's database, whether or not the node runs. `with database:` is a transaction.
+
+    A database of an earlier format is migrated first.
+    """
     path = state / "node.sqlite"
     if not path.exists():
         raise InputError(f"No node has run with the state folder {state}. Give the node's config with -c.")
-    try:
-        database = _connect(path)
-        version = database.execute("PRAGMA user_version").fetchone()[0]
-    except sqlite3.Error as error:
-        raise InputError(f"{path} cannot be opened: {error}") from error
-    with closing(database):
-        if version != FORMAT:
-            raise InputError(f"{path} has format version {version}, and this radharm reads version {FORMAT}.")
+    with ExitStack() as stack:
+        try:
+            database = stack.enter_context(closing(_connect(path)))
+            _bring_up_to_date(database, path)
+        except sqlite3.Error as error:
+            raise InputError(f"{path} cannot be opened: {error}") from error
         yield database
 
 

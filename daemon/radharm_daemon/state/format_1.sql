@@ -1,4 +1,5 @@
--- Times are seconds since 1970. A change here needs a new FORMAT in database.py.
+-- The database as first released. Never change this file: later formats are steps from it.
+-- Times are seconds since 1970.
 
 -- Every object received. `current` is 0 once another with the same UIDs has replaced it, and `stored` is 0
 -- once retention has deleted its file. `header` was read under the imaging options digested in `options`.
