@@ -7,7 +7,9 @@ from typing import Any
 
 from radharm.errors import InputError
 
-IDENTITY = ("patient_id", "study_uid", "series_uid", "modality", "roi_name", "roi_voxels")
+# These help a reader to tell a patient's scans apart, and may give the patient away.
+DESCRIPTIVE = ("study_date", "series_description")
+IDENTITY = ("patient_id", "study_uid", "series_uid", "modality", "roi_name", "roi_voxels", *DESCRIPTIVE)
 EXTRACTION = "extraction_settings"
 HARMONIZED_BY = "harmonized_by"
 LEFT_RAW = "left_raw"
@@ -53,6 +55,11 @@ def is_acquisition(name: str) -> bool:
     return bool(_ACQUISITION_NAME.search(name))
 
 
+def is_descriptive(name: str) -> bool:
+    """Whether a column is `study_date` or `series_description`, or a wide table's `T2_series_description`."""
+    return name in DESCRIPTIVE or name.endswith(tuple(f"_{column}" for column in DESCRIPTIVE))
+
+
 def patient_columns(names: Iterable[Any]) -> list[str]:
     """The columns whose names say that they identify a patient, the surest first."""
     found = {name: _NAMES_A_PATIENT.fullmatch(re.sub(r"[\W_]", "", str(name).casefold())) for name in names}
@@ -69,6 +76,7 @@ def feature_columns(
     """
     names = [name for name in columns if isinstance(name, str)]
     candidates = [name for name in names if name not in BOOKKEEPING and not is_acquisition(name)]
+    candidates = [name for name in candidates if not is_descriptive(name)]
     if features is None:
         chosen = [name for name in candidates if _PYRADIOMICS_NAME.match(name)]
     else:

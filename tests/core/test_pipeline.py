@@ -40,7 +40,7 @@ def test_the_command_line_and_the_api_agree(study, features, tmp_path):
     assert result.returncode == 0, result.stderr
     table = read_table(tmp_path / "out.csv")
     assert list(table) == list(features)
-    assert tuple(table)[:6] == IDENTITY
+    assert tuple(table)[: len(IDENTITY)] == IDENTITY
     assert len(feature_columns(table.columns)) == 107
     assert_same_rows(table, features)
 

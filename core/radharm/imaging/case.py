@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from radharm.columns import DESCRIPTIVE
 from radharm.config.imaging import ImagingOptions
 from radharm.errors import Problem
 from radharm.imaging.acquisition import Columns
@@ -97,7 +98,8 @@ class Case:
             (str(mask.source), mask.label, mask.layer) for mask in self.masks if isinstance(mask.source, Path)
         ]
         image = [str(self.image), *(mask.path for mask in self.masks)] if isinstance(self.image, Path) else []
-        return hashlib.sha256(repr((sorted(self.identity.items()), image, files)).encode()).hexdigest()[:32]
+        identity = sorted(item for item in self.identity.items() if item[0] not in DESCRIPTIVE)
+        return hashlib.sha256(repr((identity, image, files)).encode()).hexdigest()[:32]
 
     @property
     def state(self) -> str:

@@ -11,7 +11,7 @@ from radharm.imaging.image_file import default_ids
 
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
 _ID_COLUMNS = ("patient_id", "patientid", "patient id", "patient", "subject", "id")
-_KNOWN_COLUMNS = ("study_uid", "series_uid", "modality", "sequence")
+_KNOWN_COLUMNS = ("study_uid", "series_uid", "modality", "sequence", "study_date", "series_description")
 _OTHER_MODALITIES = ("PT", "PET", "NM", "SPECT", "US", "CR", "DX", "MG", "RTDOSE")
 
 

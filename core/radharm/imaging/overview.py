@@ -9,7 +9,6 @@ from radharm.config.imaging import ImagingOptions
 from radharm.errors import CaseError, Problem
 from radharm.imaging import acquisition
 from radharm.imaging.case import Case
-from radharm.imaging.dicom.header import text
 from radharm.imaging.dicom.volume import Volume
 from radharm.imaging.image_file import ImageFile
 from radharm.imaging.masks.files import list_rois
@@ -77,8 +76,8 @@ def _series_row(
         for note in image_notes(volume, [one[0] for one in volume.stack.slices])
     ]
     return {
-        **series.identity,
-        "description": text(series.first.tags, "SeriesDescription"),
+        **{name: value for name, value in series.identity.items() if name != "series_description"},
+        "description": series.first.series_description,
         "source": series.source,
         "files": len(series.headers),
         "stacks": _joined(volume.label for volume in series.volumes),

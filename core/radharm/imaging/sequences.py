@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 SEQUENCE = "sequence"
-_PER_SEQUENCE = ("series_uid", "roi_voxels", "stack", columns.EXTRACTION)
+_PER_SEQUENCE = ("series_uid", "series_description", "roi_voxels", "stack", columns.EXTRACTION)
 
 
 class Choice(NamedTuple):

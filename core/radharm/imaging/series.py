@@ -8,6 +8,7 @@ from functools import cached_property
 
 import numpy as np
 
+from radharm.columns import DESCRIPTIVE
 from radharm.errors import CaseError, Problem
 from radharm.imaging.acquisition import series_b_values
 from radharm.imaging.case import Arrival
@@ -47,9 +48,10 @@ class Series:
         return " ".join(filter(None, [self.first.modality, "series", text(self.first.tags, "SeriesNumber")]))
 
     @cached_property
-    def identity(self) -> dict[str, str]:
+    def identity(self) -> dict[str, str | None]:
         names = ("patient_id", "study_uid", "series_uid", "modality")
-        return {name: getattr(self.first, name) for name in names}
+        described = {name: getattr(self.first, name) or None for name in DESCRIPTIVE}
+        return {name: getattr(self.first, name) for name in names} | described
 
     @cached_property
     def instance_uids(self) -> set[str]:

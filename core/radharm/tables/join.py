@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from radharm.columns import BOOKKEEPING, matching, patient_columns
+from radharm.columns import BOOKKEEPING, DESCRIPTIVE, matching, patient_columns
 from radharm.config import Config
 from radharm.config.join import Join
 from radharm.errors import InputError, nearest
@@ -103,6 +103,8 @@ def _row_of_key(
 
 
 def _merged(ours: pd.Series, theirs: pd.Series, join: Join) -> pd.Series:
+    if ours.name in DESCRIPTIVE:  # The user's own dates and descriptions replace those from the headers.
+        return theirs
     both = (ours.notna() & theirs.notna()).to_numpy()
     for a, b in zip(ours[both], theirs[both], strict=True):
         close = isinstance(a, float) and isinstance(b, float) and np.isclose(a, b, rtol=1e-14, atol=0)
@@ -192,7 +194,7 @@ def load_table(source: TableSource, config: Config, wanted: Iterable[str] = ()) 
     data = config.to_data()
     steps = [{**step, "use": None} for step in data.get("correctors", []) + data.get("augmenters", [])]
     names = {*wanted, *keys, *config.missing, *_strings([steps, data.get("evaluate")])}
-    names -= BOOKKEEPING - {"patient_id", "roi_name", "series_uid", "study_uid"}
+    names -= BOOKKEEPING - {"patient_id", "roi_name", "series_uid", "study_uid", *DESCRIPTIVE}
     table = _spelled_as(table, names)
     for join in config.join:
         table = _join(table, join, names)

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
+from datetime import date
 from typing import Any, Literal, NamedTuple, Self
 
 from radharm.columns import matching
@@ -91,6 +92,18 @@ class Header:
     @property
     def series_uid(self) -> str:
         return text(self.tags, "SeriesInstanceUID")
+
+    @property
+    def study_date(self) -> str:
+        """The date as 2020-01-31; empty if the file has no valid one. Old files write 2020.01.31."""
+        try:
+            return date.fromisoformat(text(self.tags, "StudyDate").replace(".", "")).isoformat()
+        except ValueError:
+            return ""
+
+    @property
+    def series_description(self) -> str:
+        return text(self.tags, "SeriesDescription")
 
     @property
     def modality(self) -> str:
