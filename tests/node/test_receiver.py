@@ -1,6 +1,7 @@
 """The receiver over real sockets. After each mishap it must still serve."""
 
 import io
+import logging
 import os
 import socket
 import ssl
@@ -17,11 +18,17 @@ from pynetdicom.sop_class import Verification
 
 from radharm.config.node import Dicom
 from radharm.simulation import Patient
+from radharm_daemon.intake.associations import Associations, Transfer, Unfinished
 from radharm_daemon.intake.messages import file_start
-from radharm_daemon.intake.receiver import LABEL_MAP_SEGMENTATION, MAX_SILENT_CONNECTIONS, Receiver
+from radharm_daemon.intake.receiver import MAX_SILENT_CONNECTIONS, Receiver
 from radharm_daemon.state.spool import Origin, Spool
-from tests.node.support import SMALL, associate, certificates, eventually, send
+from tests.node.bench import encoded
+from tests.node.support import SMALL, associate, certificates, eventually, orthanc, send
 from tests.support import need_program
+
+LABEL_MAP_SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.7"
+SIEMENS_NON_IMAGE = "1.3.12.2.1107.5.9.1"
+STUDY_ROOT_FIND = "1.2.840.10008.5.1.4.1.2.2.1"
 
 
 @pytest.fixture
@@ -69,9 +76,11 @@ def test_pydicom_reads_the_file_meta_information(uids):
 
 def test_success_is_answered_only_after_file_and_folder_are_synced(listen, spool, images, monkeypatch):
     synced = []
+    port = listen()
     monkeypatch.setattr(os, "fsync", lambda number: synced.append((os.fstat(number), spool.backlog())))
-    assert send(listen(), images[:1]) == [0]
-    (file, visible_before), (folder, visible_after) = synced
+    assert send(port, images[:1]) == [0]
+    _marker, (markers, visible_first), (file, visible_before), (folder, visible_after) = synced
+    assert (markers.st_ino, visible_first) == (Associations(spool).folder.stat().st_ino, 0)
     stored = spool.arrivals()[0].stat()
     assert (file.st_ino, file.st_size, visible_before) == (stored.st_ino, stored.st_size, 0)
     assert (folder.st_ino, visible_after) == (spool.incoming.stat().st_ino, 1)
@@ -95,7 +104,9 @@ def test_dcmtk_echo(listen):
 
 def test_explicit_vr_is_preferred_and_label_maps_are_accepted(listen):
     offered = [uid.JPEGBaseline8Bit, uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian]
-    assoc = associate(listen(), [uid.CTImageStorage, LABEL_MAP_SEGMENTATION, "1.2.3.4"], syntaxes=offered)
+    assoc = associate(
+        listen(), [uid.CTImageStorage, LABEL_MAP_SEGMENTATION, STUDY_ROOT_FIND], syntaxes=offered
+    )
     assert [context.transfer_syntax for context in assoc.accepted_contexts] == [
         [uid.ExplicitVRLittleEndian]
     ] * 2
@@ -173,7 +184,8 @@ def test_a_stalled_sender_loses_its_slot_and_leaves_nothing(listen, spool, image
 def test_a_uid_never_becomes_a_path(listen, spool, images, tmp_path):
     images[0].SOPInstanceUID = "../../escaped"
     assert send(listen(), images[:2]) == [0x0117, 0]
-    assert [path for path in tmp_path.rglob("*") if path.is_file()] == spool.arrivals()
+    broken = Associations(spool).broken_marker(images[1].SeriesInstanceUID)
+    assert {path for path in tmp_path.rglob("*") if path.is_file()} == {broken, *spool.arrivals()}
     assert not list(tmp_path.parent.glob("escaped*"))
 
 
@@ -217,3 +229,65 @@ def test_tls_needs_a_client_certificate_and_outlasts_silent_clients(listen, spoo
         assert send(port, images[:1], tls_args=client(strangers)) is None
         assert send(port, images, tls_args=client(ours)) == [0] * 8
     assert spool.backlog() == 8
+
+
+@pytest.mark.parametrize(
+    "syntax", [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian]
+)
+def test_a_series_is_unfinished_until_its_association_is_released(listen, spool, images, syntax):
+    associations = Associations(spool)
+    assoc = associate(listen(), [uid.CTImageStorage], syntaxes=syntax)
+    assert assoc.send_c_store(images[0]).Status == 0
+    assert associations.unfinished() == {images[0].SeriesInstanceUID: Unfinished.OPEN}
+    assoc.release()
+    eventually(lambda: not associations.unfinished(), 30)
+
+
+def test_a_series_that_dcmtk_aborts_is_broken_off_until_it_is_sent_again(listen, spool, images, tmp_path):
+    port, associations = listen(), Associations(spool)
+    images[0].save_as(tmp_path / "image.dcm", enforce_file_format=True)
+    command = [need_program("storescu"), "127.0.0.1", str(port), tmp_path / "image.dcm"]
+    subprocess.run([*command, "--abort"], check=True)
+    eventually(lambda: associations.unfinished() == {images[0].SeriesInstanceUID: Unfinished.BROKEN}, 30)
+    subprocess.run(command, check=True)
+    eventually(lambda: not associations.unfinished(), 30)
+
+
+def test_a_lost_connection_is_not_made_good_by_one_that_ran_beside_it(listen, spool, images):
+    port, associations = listen(), Associations(spool)
+    lost, beside = (associate(port, [uid.CTImageStorage]) for _ in range(2))
+    assert [lost.send_c_store(images[0]).Status, beside.send_c_store(images[1]).Status] == [0, 0]
+    lost.dul.socket.close()
+    eventually(associations.broken_marker(images[0].SeriesInstanceUID).exists, 30)
+    beside.release()
+    eventually(lambda: associations.unfinished() == {images[0].SeriesInstanceUID: Unfinished.BROKEN}, 30)
+
+
+def test_a_refused_object_leaves_its_series_broken_off(listen, spool, images):
+    images[1].PixelData = bytes(20_000)
+    assert send(listen(max_object_mb=0.01), images[:3]) == [0, 0xC001, 0]
+    broken = {images[0].SeriesInstanceUID: Unfinished.BROKEN}
+    eventually(lambda: Associations(spool).unfinished() == broken, 30)
+
+
+def test_what_was_open_when_a_node_was_killed_is_broken_off(listen, spool):
+    killed = Associations(spool)
+    killed.recover()
+    Transfer(killed).delivers_to("../1.2.3")
+    listen()
+    associations = Associations(spool)
+    assert associations.unfinished() == {"../1.2.3": Unfinished.BROKEN}
+    associations.forget("../1.2.3")
+    assert associations.unfinished() == {}
+
+
+def test_orthanc_gets_past_an_object_of_a_private_class(isolated, listen, spool, images, tmp_path, caplog):
+    caplog.set_level(logging.INFO, "radharm_daemon")
+    images[1].SOPClassUID = images[1].file_meta.MediaStorageSOPClassUID = SIEMENS_NON_IMAGE
+    with orthanc(tmp_path, {"node": ["RADHARM", "127.0.0.1", listen()]}) as (_, api):
+        stored = [api.post("/instances", content=encoded(image)).json()["ID"] for image in images]
+        answer = api.post("/modalities/node/store", json=stored).raise_for_status().json()
+    assert (answer["InstancesCount"], answer["FailedInstancesCount"]) == (8, 0)
+    kept = [dcmread(path).SOPInstanceUID for path in spool.arrivals()]
+    assert kept == [image.SOPInstanceUID for image in (images[0], *images[2:])]
+    assert f"private SOP class {SIEMENS_NON_IMAGE} from ORTHANC" in caplog.text

@@ -8,15 +8,19 @@ for each would take as long as storing the image.
 import logging
 import re
 import struct
+import zlib
 from collections.abc import Callable
 from enum import IntEnum
 from functools import cached_property
 from io import BytesIO
 
 from pydicom.filereader import data_element_generator
+from pydicom.tag import Tag
+from pydicom.uid import UID
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
 from pynetdicom.association import Association
 
+from radharm_daemon.intake.associations import Transfer
 from radharm_daemon.state.spool import Origin, Spool, Upload
 
 log = logging.getLogger(__name__)
@@ -30,6 +34,9 @@ IS_COMMAND, IS_LAST = 1, 2
 PDU_HEADER, P_DATA, _ITEM = struct.Struct(">BxL"), 0x04, struct.Struct(">LBB")
 
 MAX_COMMAND_BYTES = 2**16
+# An object's SeriesInstanceUID is looked for in this much of its start.
+HEAD_BYTES = 2**22
+SERIES_INSTANCE_UID = 0x0020000E
 # Anonymisers write UIDs with letters or leading zeros. They do no harm, and are accepted.
 _USABLE_UID = re.compile(rb"[0-9A-Za-z][0-9A-Za-z._-]{0,127}")
 
@@ -62,14 +69,50 @@ def file_start(sop_class: bytes, sop_instance: bytes, transfer_syntax: bytes) ->
     return bytes(128) + b"DICM" + struct.pack("<HH2sHL", 2, 0, b"UL", 4, len(body)) + body
 
 
+def is_private(sop_class: str) -> bool:
+    """Whether a SOP class is a manufacturer's own, and not one of the standard."""
+    return not sop_class.startswith("1.2.840.10008.")
+
+
+def _series_uid(head: bytes, syntax: UID) -> str:
+    """The SeriesInstanceUID in the start of a data set, or nothing if it cannot be read."""
+    try:
+        if syntax.is_deflated:
+            head = zlib.decompressobj(-zlib.MAX_WBITS).decompress(head, HEAD_BYTES)
+        # Some senders do not encode as agreed. Explicit VR shows in two capitals after the first tag.
+        implicit = not re.fullmatch(rb"[A-Z]{2}", head[4:6])
+        elements = data_element_generator(
+            BytesIO(head),
+            implicit,
+            syntax.is_little_endian,
+            stop_when=lambda tag, *_: int(tag) > SERIES_INSTANCE_UID,
+            specific_tags=[Tag(SERIES_INSTANCE_UID)],
+        )
+        for element in elements:
+            if element.tag == SERIES_INSTANCE_UID:
+                return (element.value or b"").decode("latin-1").strip("\0 ")
+    except Exception:  # a damaged object is stored all the same, and reported when it is read
+        return ""
+    return ""
+
+
 class Messages:
     """Takes a sender's P-DATA and gives back the answers. `report` hears the status of each C-STORE."""
 
     def __init__(
-        self, assoc: Association, spool: Spool, max_bytes: float, report: Callable[[Status], None]
+        self,
+        assoc: Association,
+        spool: Spool,
+        transfer: Transfer,
+        max_bytes: float,
+        report: Callable[[Status], None],
     ) -> None:
         self._assoc, self._spool, self._max_bytes, self._report = assoc, spool, max_bytes, report
+        self._transfer = transfer
+        self._refused_instances: set[bytes] = set()
+        self._skipped_classes: set[bytes] = set()
         self._fragments = self._answer = b""
+        self._head: list[bytes] = []
         self._command: dict[int, bytes] = {}
         self._upload: Upload | None = None
         self._size = 0
@@ -80,8 +123,8 @@ class Messages:
         return Origin(self._assoc.requestor.ae_title, self._assoc.requestor.address)
 
     @cached_property
-    def _syntaxes(self) -> dict[int | None, bytes]:
-        return {one.context_id: one.transfer_syntax[0].encode() for one in self._assoc.accepted_contexts}
+    def _syntaxes(self) -> dict[int | None, UID]:
+        return {one.context_id: one.transfer_syntax[0] for one in self._assoc.accepted_contexts}
 
     def take(self, items: memoryview) -> bytes:
         """The body of a P-DATA-TF PDU in, any PDUs to send out. `ValueError` if it breaks the rules."""
@@ -98,7 +141,12 @@ class Messages:
             raise ValueError("a command or item is incomplete") from error
         return self._answer
 
-    def drop_upload(self) -> None:
+    def end(self, *, released: bool) -> None:
+        """Close the record of what the association has delivered."""
+        self._transfer.end(whole=released and not self._refused_instances and not self._command)
+        self._drop_upload()
+
+    def _drop_upload(self) -> None:
         if self._upload:
             self._upload.discard()
             self._upload = None
@@ -124,16 +172,28 @@ class Messages:
         if not all(map(_USABLE_UID.fullmatch, uids)):
             self._refuse(Status.INVALID_INSTANCE, "its SOP class or instance UID is not a UID")
             return
-        start = file_start(uids[0], uids[1], self._syntaxes[context_id])
+        if is_private(uids[0].decode()):
+            self._skip(uids[0])
+            return
+        self._head = []
+        start = file_start(uids[0], uids[1], self._syntaxes[context_id].encode())
         try:
             self._upload = Upload(self._spool, self.origin)
             self._upload.write(start)
         except OSError as error:
             self._refuse(Status.OUT_OF_RESOURCES, error.strerror)
 
+    def _skip(self, sop_class: bytes) -> None:
+        """Answer with success and keep nothing, since a refusal would end most senders' whole transfer."""
+        if sop_class not in self._skipped_classes:
+            self._skipped_classes.add(sop_class)
+            log.info("Skipping objects of the private SOP class %s from %s", sop_class.decode(), self.origin)
+
     def _take_data(self, context_id: int, fragment: memoryview, last: bool) -> None:
         if not self._command:
             raise ValueError("a data set came without a command")
+        if self._upload and self._size < HEAD_BYTES:
+            self._head.append(bytes(fragment))
         self._size += len(fragment)
         if self._upload and self._size > self._max_bytes:
             self._refuse(Status.TOO_LARGE, "it is larger than `max_object_mb`")
@@ -141,19 +201,27 @@ class Messages:
             try:
                 self._upload.write(fragment)
                 if last:
-                    self._upload.commit()
-                    self._upload = None
+                    self._commit(self._upload, self._syntaxes[context_id])
             except OSError as error:
                 self._refuse(Status.OUT_OF_RESOURCES, error.strerror)
         if last:
             self._report(self._status)
             self._respond(context_id, C_STORE)
 
+    def _commit(self, upload: Upload, syntax: UID) -> None:
+        series_uid = _series_uid(b"".join(self._head), syntax)
+        if series_uid:
+            self._transfer.delivers_to(series_uid)
+        upload.commit()
+        self._upload = None
+        self._refused_instances.discard(self._command[SOP_INSTANCE])
+
     def _refuse(self, status: Status, reason: str | None) -> None:
         """The rest of the object is read and dropped, so that the sender gets its answer."""
         log.warning("Refused an object from %s with 0x%04X: %s", self.origin, status, reason)
         self._status = status
-        self.drop_upload()
+        self._refused_instances.add(self._command[SOP_INSTANCE])
+        self._drop_upload()
 
     def _respond(self, context_id: int, request: int) -> None:
         command, self._command = self._command, {}

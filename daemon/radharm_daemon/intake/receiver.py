@@ -4,8 +4,10 @@ import logging
 import socket
 import ssl
 import threading
+from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
+from functools import lru_cache
 from ipaddress import ip_address
 from socketserver import BaseServer
 from typing import Any
@@ -17,7 +19,8 @@ from pynetdicom.presentation import PresentationContext
 from pynetdicom.transport import AssociationSocket, RequestHandler, ThreadedAssociationServer
 
 from radharm.config.node import Dicom
-from radharm_daemon.intake.messages import P_DATA, PDU_HEADER, Messages, Status
+from radharm_daemon.intake.associations import Associations, Transfer
+from radharm_daemon.intake.messages import P_DATA, PDU_HEADER, Messages, Status, is_private
 from radharm_daemon.state.spool import MEGABYTE, Spool
 from radharm_daemon.tls import tls_context
 
@@ -26,10 +29,13 @@ log = logging.getLogger(__name__)
 MAX_PDU_BYTES = MEGABYTE
 MAX_SILENT_CONNECTIONS = 256
 VERIFICATION = "1.2.840.10008.1.1"
-LABEL_MAP_SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.7"
+KNOWN_CLASSES = {VERIFICATION, *(context.abstract_syntax for context in AllStoragePresentationContexts)}
+# Storage classes that are retired, or newer than pynetdicom, are known by the start of their UID.
+STORAGE_ROOT = "1.2.840.10008.5.1.4.1.1."
 
-# States and an event of the upper layer's state machine (PS3.8 section 9.2).
+# States and events of the upper layer's state machine (PS3.8 section 9.2).
 AWAITING_REQUEST, AWAITING_ANSWER, DATA_TRANSFER, INVALID_PDU = "Sta2", "Sta3", "Sta6", "Evt19"
+RELEASE_REQUESTED = "Evt12"
 
 # The reasons of an A-ASSOCIATE-RJ, as (result, source, diagnostic).
 UNKNOWN_CALLER, TOO_MANY = (1, 1, 3), (2, 3, 2)
@@ -52,12 +58,23 @@ _PREFERRED = [
 TRANSFER_SYNTAXES = list(dict.fromkeys([*_PREFERRED, *ALL_TRANSFER_SYNTAXES]))
 
 
-def _contexts() -> dict[str | None, PresentationContext]:
-    classes = [context.abstract_syntax for context in AllStoragePresentationContexts]
-    return {
-        name: build_context(str(name), TRANSFER_SYNTAXES)
-        for name in [VERIFICATION, LABEL_MAP_SEGMENTATION, *classes]
-    }
+@lru_cache(maxsize=512)
+def _context(sop_class: str) -> PresentationContext:
+    return build_context(sop_class, TRANSFER_SYNTAXES)
+
+
+def _offer(proposed: list[PresentationContext]) -> list[PresentationContext]:
+    """The contexts to support for a sender. Private classes are not read, so any transfer syntax will do."""
+    syntaxes: dict[str, list[uid.UID]] = defaultdict(list)
+    for context in proposed:
+        syntaxes[str(context.abstract_syntax)] += context.transfer_syntax
+    offer = []
+    for sop_class, asked in syntaxes.items():
+        if is_private(sop_class):
+            offer.append(build_context(sop_class, list(dict.fromkeys(asked))))
+        elif sop_class in KNOWN_CLASSES or sop_class.startswith(STORAGE_ROOT):
+            offer.append(_context(sop_class))
+    return offer
 
 
 class _Socket(AssociationSocket):
@@ -65,7 +82,7 @@ class _Socket(AssociationSocket):
 
     def __init__(self, assoc: Association, connection: socket.socket, messages: Messages) -> None:
         super().__init__(assoc, client_socket=connection)
-        self._connection, self._messages = connection, messages
+        self._connection, self.messages = connection, messages
         self._buffer = memoryview(bytearray())
         self._header = b""
         self.ended = threading.Event()
@@ -81,13 +98,13 @@ class _Socket(AssociationSocket):
                 if kind != P_DATA:
                     self._header = header
                     return True
-                if answer := self._messages.take(self._read(length)):
+                if answer := self.messages.take(self._read(length)):
                     self._connection.sendall(answer)
         except ValueError as error:
-            log.warning("%s broke the DICOM protocol: %s", self._messages.origin, error)
+            log.warning("%s broke the DICOM protocol: %s", self.messages.origin, error)
             self.event_queue.put(INVALID_PDU)
         except OSError as error:
-            log.warning("Lost %s: %s", self._messages.origin, error)
+            log.warning("Lost %s: %s", self.messages.origin, error)
             self.close()
         return False
 
@@ -147,7 +164,7 @@ class _Connection(RequestHandler):
         assoc.start()
         assoc.join()
         assoc.dul.join()
-        messages.drop_upload()
+        messages.end(released=False)
         self.server.admitted.discard(assoc)
 
 
@@ -164,7 +181,8 @@ class Receiver(ThreadedAssociationServer):
         # The connections that have not asked for an association yet, oldest first.
         self.silent: dict[socket.socket, None] = {}
         self._admission = threading.Lock()
-        self._supported = _contexts()
+        self._associations = Associations(spool)
+        self._associations.recover()
         entity = AE(options.ae_title)
         entity.maximum_pdu_size = MAX_PDU_BYTES
         entity.maximum_associations = 2**31  # `_admit` counts, so that connections without a request do not
@@ -179,7 +197,8 @@ class Receiver(ThreadedAssociationServer):
         super().__init__(entity, address, options.ae_title, [], None, handlers, _Connection)
 
     def messages(self, assoc: Association) -> Messages:
-        return Messages(assoc, self._spool, self.options.max_object_mb * MEGABYTE, self._report)
+        transfer = Transfer(self._associations)
+        return Messages(assoc, self._spool, transfer, self.options.max_object_mb * MEGABYTE, self._report)
 
     def shutdown(self) -> None:
         BaseServer.shutdown(self)
@@ -218,10 +237,7 @@ class Receiver(ThreadedAssociationServer):
                 refusal, why = TOO_MANY, "`max_associations` are open"
             else:
                 self.admitted.add(assoc)
-                asked = {context.abstract_syntax for context in request.presentation_context_definition_list}
-                assoc.acceptor.supported_contexts = [
-                    self._supported[name] for name in asked & self._supported.keys()
-                ]
+                assoc.acceptor.supported_contexts = _offer(request.presentation_context_definition_list)
                 return
         log.warning("Rejected %r at %s: %s", caller, host, why)
         assoc.acse.send_reject(*refusal)
@@ -236,6 +252,7 @@ class Receiver(ThreadedAssociationServer):
     def _follow(self, event: Any) -> None:
         if event.current_state == DATA_TRANSFER != event.next_state:
             self.admitted.discard(event.assoc)
+            event.assoc.dul.socket.messages.end(released=event.fsm_event == RELEASE_REQUESTED)
             event.assoc.dul.socket.ended.set()
         elif event.current_state == AWAITING_REQUEST and event.next_state != AWAITING_ANSWER:
             event.assoc.dul.to_user_queue.put(None)  # or its thread would wait out the timeout

@@ -1,0 +1,115 @@
+"""Which series may be incomplete, because the association that brought them did not end in good order.
+
+Before an association's first object of a series is stored, a marker file for the two is put on disk. A
+release removes the association's markers. Any other end leaves them, so a killed node loses none.
+"""
+
+import hashlib
+import logging
+import os
+import uuid
+from contextlib import suppress
+from enum import StrEnum
+from pathlib import Path
+
+from radharm_daemon.state.spool import Spool, sync_folder
+
+log = logging.getLogger(__name__)
+
+
+class Unfinished(StrEnum):
+    """Why a series may lack objects. The value is the suffix of the marker file."""
+
+    OPEN = ".open"
+    BROKEN = ".broken"
+
+
+class Associations:
+    """The marker files of a state folder. The receiver writes them, and any process may read them."""
+
+    def __init__(self, spool: Spool) -> None:
+        self.folder = spool.incoming.with_name("associations")
+        self._series_of: dict[str, str] = {}
+
+    def unfinished(self) -> dict[str, Unfinished]:
+        """The UIDs of the series that an open or a broken association has delivered to."""
+        try:
+            names = sorted(os.listdir(self.folder))  # noqa: PTH208
+        except FileNotFoundError:
+            return {}
+        found: dict[str, Unfinished] = {}
+        series_of = {}
+        for name in names:
+            key = name.partition(".")[0]
+            try:
+                series_uid = series_of.get(key) or self._series_of.get(key)
+                series_uid = series_uid or (self.folder / name).read_text("utf-8")
+            except FileNotFoundError:  # its association has ended since the folder was listed
+                return self.unfinished()
+            if not series_uid:  # the marker is being written, and its object is not stored yet
+                continue
+            series_of[key] = series_uid
+            if name.endswith(Unfinished.OPEN):
+                found[series_uid] = Unfinished.OPEN
+            else:
+                found.setdefault(series_uid, Unfinished.BROKEN)
+        self._series_of = series_of
+        return found
+
+    def forget(self, series_uid: str) -> None:
+        """Stop counting a series as broken off. Associations that are open still count."""
+        self.broken_marker(series_uid).unlink(missing_ok=True)
+
+    def recover(self) -> None:
+        """Count as broken off all that was open when the last receiver ended."""
+        self.folder.mkdir(mode=0o700, exist_ok=True)
+        sync_folder(self.folder.parent)
+        for marker in self.folder.glob(f"*{Unfinished.OPEN}"):
+            series_uid = marker.read_text("utf-8")
+            if series_uid:
+                marker.replace(self.broken_marker(series_uid))
+            else:
+                marker.unlink()
+
+    def broken_marker(self, series_uid: str) -> Path:
+        """The file that says that a series was broken off. No path is ever made from a sender's UID."""
+        return self.folder / f"{hashlib.sha256(series_uid.encode()).hexdigest()}{Unfinished.BROKEN}"
+
+
+class Transfer:
+    """What one association has delivered."""
+
+    def __init__(self, associations: Associations) -> None:
+        self._associations = associations
+        self._markers: dict[str, Path] = {}
+
+    def delivers_to(self, series_uid: str) -> None:
+        """Call before an object is stored. Raises `OSError` if the marker cannot be put on disk."""
+        if series_uid in self._markers:
+            return
+        broken = self._associations.broken_marker(series_uid)
+        marker = broken.with_suffix(f".{uuid.uuid4().hex}{Unfinished.OPEN}")
+        try:
+            marker.touch(mode=0o600)
+            with marker.open("w", encoding="utf-8") as file:
+                file.write(series_uid)
+                file.flush()
+                os.fsync(file.fileno())
+            sync_folder(marker.parent)
+        except OSError:
+            marker.unlink(missing_ok=True)
+            raise
+        self._markers[series_uid] = marker
+        # The sender is trying again, so it is now this association whose end counts.
+        self._associations.forget(series_uid)
+
+    def end(self, *, whole: bool) -> None:
+        """`whole` says that the sender released the association, and that nothing of it was refused."""
+        markers, self._markers = self._markers, {}
+        for series_uid, marker in markers.items():
+            with suppress(OSError):  # a marker that stays keeps its series waiting, which is safe
+                if whole:
+                    marker.unlink()
+                else:
+                    log.warning("Series %s: its transfer broke off, so it may be incomplete", series_uid)
+                    marker.replace(self._associations.broken_marker(series_uid))
