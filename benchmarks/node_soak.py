@@ -63,7 +63,9 @@ def multiply_results(database: Database, times: int) -> None:
 
 def answer_times(node: Launched) -> Iterator[list[object]]:
     yield ["`radharm status`", best_of(lambda: run_cli("status", "-c", node.config).check_returncode())]
-    with httpx.Client(base_url=node.address.url, trust_env=False, timeout=60) as client:
+    with httpx.Client(
+        base_url=node.address.url, auth=("", node.token), trust_env=False, timeout=60
+    ) as client:
         for path in ("/", "/?patient=SIM-002", "/results/50", "/cases/done", "/metrics"):
             yield [f"`{path}`", best_of(partial(lambda page: client.get(page).raise_for_status(), path))]
     export = partial(run_cli, "export", "-c", node.config, "-o", node.config.with_name("all.parquet"))

@@ -12,6 +12,7 @@ from typing import IO, Any, TypeVar
 from radharm.config import load_config
 from radharm.errors import RadharmError
 from radharm_daemon.overview import status
+from radharm_daemon.page_token import page_token
 from radharm_daemon.state.folder import Running, running_node
 
 Found = TypeVar("Found")
@@ -40,6 +41,13 @@ class Launched:
         """Where it listens, once it does."""
         state = load_config(self.config, only=["node"]).node.state
         return self.wait_for(lambda: running_node(state))
+
+    @property
+    def token(self) -> str:
+        """The status page's token, to send as a bearer token."""
+        options = load_config(self.config, only=["node"]).node
+        self.wait_for(lambda: running_node(options.state))
+        return page_token(options)
 
     def wait_until_idle(self, timeout: float = 300) -> dict[str, Any]:
         """Wait until all that was sent by C-STORE is worked off, and return the node's status."""

@@ -43,7 +43,7 @@ def _run(
         database = stack.enter_context(open_database(options.state))
         engine = stack.enter_context(closing(Engine(config, chains, database, spool, bell)))
         pages = Pages(config, chains, engine.troubles, receiver.counts)
-        url = stack.enter_context(serving(pages.app(), options.web))
+        url = stack.enter_context(serving(pages.app(), options))
         stack.enter_context(watching(options, spool, bell))
         dicom = options.dicom
         node = Running(os.getpid(), time.time(), dicom.host, receiver.listen(), dicom.ae_title, url, files)

@@ -2,31 +2,18 @@
 
 import dataclasses
 import io
-from contextlib import contextmanager
 
-import httpx
 import pandas as pd
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from radharm.simulation import SCANNERS
-from radharm_daemon.web.pages import Pages
-from radharm_daemon.web.server import serving
 from tests.browser import browser
+from tests.node.page import page_of
 from tests.node.support import model_route, patients
 
 SCRIPT = "<script>window.broken = 1</script>"
 TOKEN = "a token of some length"
-
-
-@contextmanager
-def page_of(bench):
-    pages = Pages(bench.config, bench.chains, bench.engine.troubles, [7, 1])
-    with (
-        serving(pages.app(), bench.config.node.web) as url,
-        httpx.Client(base_url=url, trust_env=False, timeout=60) as client,
-    ):
-        yield client
 
 
 def test_the_page_in_a_browser_shows_users_text_as_text(bench, cohort):
@@ -34,7 +21,7 @@ def test_the_page_in_a_browser_shows_users_text_as_text(bench, cohort):
     datasets[-1].StructureSetROISequence[0].ROIName = SCRIPT
     bench.start(routes=[model_route(cohort)]).receive([*patients(1, 3), *datasets, *patients(2)[:-1]])
     with page_of(bench) as client, browser() as page:
-        page.goto(str(client.base_url))
+        page.goto(client.link)
         assert page.locator("#results td").get_by_text(SCRIPT, exact=True).is_visible()
         assert "no mask was found" in page.inner_text("#attention")
         assert page.locator("#scanners .badge").all_inner_texts() == [
@@ -101,8 +88,8 @@ def test_the_host_header_is_checked(bench, host, code):
         assert client.get("/", headers={"Host": host}).status_code == code
 
 
-def test_a_token_guards_all_but_the_health_check(bench):
-    with page_of(bench.start({"web": {"port": 0, "token": TOKEN}})) as client:
+def test_a_configured_token_guards_all_but_the_health_check(bench):
+    with page_of(bench.start({"web": {"port": 0, "token": TOKEN}}), signed_in=False) as client:
         for path in ("/", "/metrics", "/export.csv"):
             assert client.get(path).status_code == 401
             assert client.get(path, auth=("", "wrong")).status_code == 401

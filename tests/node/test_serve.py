@@ -56,6 +56,11 @@ def test_pushed_and_watched_patients_give_the_command_lines_numbers(data, tmp_pa
         radharm.fit(ct, combat).save(tmp_path / "ct.rhm")
         shown = run_cli("status", "-c", config).stdout
         assert "15 done" in shown
+        link = f"{node.address.url}?token={node.token}"
+        assert f"Status page: {link}\n" in shown
+        assert httpx.get(node.address.url, trust_env=False, timeout=60).status_code == 401
+        assert "STS_" in httpx.get(link, trust_env=False, timeout=60).text
+        assert node.token not in (tmp_path / "log").read_text() + json.dumps(status(config))
         assert f"has changed since it started: {tmp_path / 'ct.rhm'}\n" in shown
         assert (
             "radharm_instances_refused_total 0"

@@ -1,23 +1,22 @@
 """Serving the page from a thread, to those who may see it."""
 
-import base64
 import errno
-import hmac
 import logging
 import socket
+import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from ipaddress import ip_address
-from urllib.parse import urlsplit
 
 import uvicorn
-from starlette.datastructures import Headers
-from starlette.responses import PlainTextResponse
-from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.types import ASGIApp
 
-from radharm.config.node import Web, is_loopback
+from radharm.cli.terminal import say
+from radharm.config.node import Node, Web
 from radharm.errors import InputError
+from radharm_daemon.page_token import page_token, sign_in_link
+from radharm_daemon.web.guard import Guard
 
 log = logging.getLogger(__name__)
 
@@ -33,43 +32,6 @@ SECURITY_HEADERS = [
     ("Referrer-Policy", "no-referrer"),
     ("Cache-Control", "no-store"),
 ]
-
-
-class Guard:
-    """Checks the Host header, so that another site's page cannot read this one, and then the token."""
-
-    def __init__(self, app: ASGIApp, options: Web) -> None:
-        self._app, self._options = app, options
-        own = [] if is_loopback(options.host) else [options.host, socket.gethostname()]
-        self._names = {name.lower() for name in ("localhost", *own, *options.allowed_hosts)}
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        headers = Headers(scope=scope)
-        answer = self._app
-        if not self._known_host(headers.get("host", "")):
-            answer = PlainTextResponse("This host name is not in `node.web.allowed_hosts`.\n", 400)
-        elif scope["path"] != "/healthz" and not self._has_token(headers.get("authorization", "")):
-            challenge = {"WWW-Authenticate": 'Basic realm="radharm", charset="UTF-8"'}
-            answer = PlainTextResponse(
-                "Give the token as the password, or as a bearer token.\n", 401, challenge
-            )
-        await answer(scope, receive, send)
-
-    def _known_host(self, header: str) -> bool:
-        with suppress(ValueError):
-            host = urlsplit(f"//{header}").hostname or ""
-            return host in self._names or ip_address(host).is_loopback or not is_loopback(self._options.host)
-        return False
-
-    def _has_token(self, header: str) -> bool:
-        if self._options.token is None:
-            return True
-        scheme, _, text = header.partition(" ")
-        given = text.encode("latin-1")
-        if scheme.lower() == "basic":
-            with suppress(ValueError):
-                given = base64.b64decode(given).partition(b":")[2]
-        return hmac.compare_digest(given, self._options.token.get_secret_value().encode())
 
 
 def _listen(options: Web) -> socket.socket:
@@ -92,10 +54,13 @@ def _listen(options: Web) -> socket.socket:
 
 
 @contextmanager
-def serving(app: ASGIApp, options: Web) -> Iterator[str]:
-    """Serve for the length of the block, which gets the page's address."""
+def serving(app: ASGIApp, options: Node) -> Iterator[str]:
+    """Serve for the length of the block, which gets the page's address.
+
+    The link that signs in is printed only to a terminal: any other output may be a log or a journal.
+    """
     settings = uvicorn.Config(
-        Guard(app, options),
+        Guard(app, options.web, page_token(options)),
         log_config=None,
         access_log=False,
         lifespan="off",
@@ -106,14 +71,17 @@ def serving(app: ASGIApp, options: Web) -> Iterator[str]:
         timeout_graceful_shutdown=2,
     )
     server = uvicorn.Server(settings)
-    with _listen(options) as listener:
+    with _listen(options.web) as listener:
         host, port = listener.getsockname()[:2]
         if ip_address(host).is_unspecified:
             host = socket.gethostname()
         thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
         thread.start()
+        url = f"http://{f'[{host}]' if ':' in host else host}:{port}/"
         try:
-            yield f"http://{f'[{host}]' if ':' in host else host}:{port}/"
+            if sys.stdout and sys.stdout.isatty():
+                say(f"Open the status page: {sign_in_link(options, url)}")
+            yield url
         finally:
             server.should_exit = True
             thread.join(5)

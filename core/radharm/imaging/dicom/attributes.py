@@ -11,7 +11,7 @@ from radharm.imaging.dicom.header import Frame, Tags, Value
 _KEYWORDS = """
     SOPClassUID Modality PatientID StudyInstanceUID SeriesInstanceUID FrameOfReferenceUID SeriesNumber
     SeriesDescription ProtocolName BodyPartExamined StructureSetLabel ImageType Manufacturer
-    ManufacturerModelName StudyDate
+    ManufacturerModelName StudyDate StudyTime StationName DeviceSerialNumber
     Rows Columns NumberOfFrames SamplesPerPixel PhotometricInterpretation BitsAllocated BitsStored
     PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit LossyImageCompression
     RescaleSlope RescaleIntercept RescaleType

@@ -1,0 +1,23 @@
+"""The status page of a bench's node."""
+
+from contextlib import contextmanager
+
+import httpx
+
+from radharm_daemon.page_token import page_token, sign_in_link
+from radharm_daemon.web.pages import Pages
+from radharm_daemon.web.server import serving
+
+
+@contextmanager
+def page_of(bench, signed_in=True):
+    """Yield a client for the page. `client.link` signs a browser in."""
+    options = bench.config.node
+    pages = Pages(bench.config, bench.chains, bench.engine.troubles, [7, 1])
+    headers = {"Authorization": f"Bearer {page_token(options)}"} if signed_in else {}
+    with (
+        serving(pages.app(), options) as url,
+        httpx.Client(base_url=url, headers=headers, trust_env=False, timeout=60) as client,
+    ):
+        client.link = sign_in_link(options, url)
+        yield client
