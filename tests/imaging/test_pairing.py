@@ -33,6 +33,14 @@ def test_a_frame_of_reference_links_only_where_it_is_unique(tmp_path):
     assert "several series share its frame of reference" in reasons(catalog)
 
 
+def test_a_frame_of_reference_never_links_across_studies(tmp_path):
+    images = build.series()
+    build.save(tmp_path, images, build.rtstruct(images, link="frame", StudyInstanceUID=uid.generate_uid()))
+    catalog = index(tmp_path)
+    assert not catalog.cases
+    assert "nor any other in its study" in reasons(catalog)
+
+
 @pytest.mark.parametrize("link", ["all", "series", "instances", "frame"])
 def test_a_mask_never_goes_to_another_patient(tmp_path, link):
     images = build.series()

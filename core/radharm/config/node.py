@@ -11,6 +11,8 @@ from radharm.config.imaging import Keyword
 from radharm.config.section import Names, OneOrMore, Section
 from radharm.config.step import AugmenterStep, ExtractorStep, OutputStep
 
+UNFINISHED_DAYS = 90
+
 
 def _ae_title(title: str) -> str:
     title = title.strip()
@@ -106,6 +108,7 @@ class Node(Section):
     watch: Annotated[Sequence[Path], OneOrMore] = ()
     scan_seconds: float = Field(default=10, gt=0)
     quiet_seconds: float = Field(default=30, ge=0)
+    pair_by_frame_of_reference: bool = False
     workers: int = Field(default=1, ge=1)
     case_timeout_seconds: float = Field(default=1800, gt=0)
     worker_memory_mb: float | None = Field(default=None, gt=0)
@@ -114,6 +117,13 @@ class Node(Section):
     keep_images_days: float | None = Field(default=None, ge=0)
     keep_unfinished_days: float | None = Field(default=None, gt=0)
     pseudonym_key_file: Path | None = None
+
+    @property
+    def unfinished_days(self) -> float | None:
+        """How long a series that waits or has failed is kept. Most of a PACS's series never get a mask."""
+        if self.keep_unfinished_days is None and self.keep_images_days is not None:
+            return max(self.keep_images_days, UNFINISHED_DAYS)
+        return self.keep_unfinished_days
 
 
 class Route(Section):

@@ -73,9 +73,16 @@ def _damage(headers: Sequence[Header]) -> list[Problem]:
 
 
 def assemble(
-    headers: Iterable[Header], options: ImagingOptions | None = None, mask: Header | Path | None = None
+    headers: Iterable[Header],
+    options: ImagingOptions | None = None,
+    mask: Header | Path | None = None,
+    *,
+    by_frame: bool = True,
 ) -> Catalog:
-    """Group headers into cases. A `mask` takes the place of the masks among the headers."""
+    """Group headers into cases. A `mask` takes the place of the masks among the headers.
+
+    `by_frame` lets a mask whose references lead nowhere go to the one series in its frame of reference.
+    """
     catalog = Catalog(imaging_only(options))
     distinct = {header.location: header for header in headers}
     ordered = [
@@ -88,7 +95,8 @@ def assemble(
     if isinstance(mask, Path):
         links = [(series, Mask(mask)) for series in link_label_map(mask, catalog.series)]
     else:
-        links = _link(catalog, [header for header in ordered if header.is_mask and not header.damage])
+        sound_masks = [header for header in ordered if header.is_mask and not header.damage]
+        links = _link(catalog, sound_masks, Pairing(catalog.series, by_frame))
 
     masks: dict[Volume, list[Mask]] = defaultdict(list)
     for series, linked in links:
@@ -107,8 +115,7 @@ def assemble(
     return catalog
 
 
-def _link(catalog: Catalog, headers: Sequence[Header]) -> list[tuple[Series, Mask]]:
-    pairing = Pairing(catalog.series)
+def _link(catalog: Catalog, headers: Sequence[Header], pairing: Pairing) -> list[tuple[Series, Mask]]:
     links = []
     for header in _without_duplicates(headers):
         try:

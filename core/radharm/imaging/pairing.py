@@ -20,18 +20,23 @@ class NoImageError(CaseError):
 
 
 class Pairing:
-    """Links masks by series UID, then by instance UIDs, then by a unique frame of reference."""
+    """Links masks by series UID, then by instance UIDs, then by a frame of reference unique in the study.
 
-    def __init__(self, all_series: Iterable[Series]) -> None:
+    Without `by_frame` the last step is left out. That is for callers whose series may be still to come: the
+    only one in a frame of reference so far may be another reconstruction than the one drawn on.
+    """
+
+    def __init__(self, all_series: Iterable[Series], by_frame: bool = True) -> None:
+        self._by_frame = by_frame
         self._by_series: dict[str, list[Series]] = defaultdict(list)
         self._by_instance: dict[str, list[Series]] = defaultdict(list)
-        self._by_space: dict[tuple[str, str], list[Series]] = defaultdict(list)
+        self._by_space: dict[tuple[str, str, str], list[Series]] = defaultdict(list)
         for series in all_series:
             self._by_series[series.first.series_uid].append(series)
             for instance_uid in series.instance_uids:
                 self._by_instance[instance_uid].append(series)
             if series.volumes and series.first.frame_of_reference:
-                self._by_space[series.first.patient_id, series.first.frame_of_reference].append(series)
+                self._by_space[_space_of(series.first)].append(series)
 
     def link(self, header: Header) -> list[tuple[Series, Mask]]:
         named = [series for uid in header.references if uid for series in self._by_series.get(uid, ())]
@@ -43,16 +48,19 @@ class Pairing:
         return [(self._by_frame_of_reference(header), Mask(header, notes=(_BY_FRAME,)))]
 
     def _by_frame_of_reference(self, header: Header) -> Series:
-        candidates = self._by_space.get((header.patient_id, header.frame_of_reference), [])
-        in_study = [series for series in candidates if series.first.study_uid == header.study_uid]
-        # Without a patient's ID, only the study says that mask and image are of one person.
-        candidates = in_study if in_study or not header.patient_id else candidates
+        candidates = self._by_space.get(_space_of(header), [])
+        wanted = ", ".join(filter(None, header.references))
+        wanted = wanted or f"in frame of reference {header.frame_of_reference}"
         if not candidates:
-            wanted = ", ".join(filter(None, header.references))
-            wanted = wanted or f"in frame of reference {header.frame_of_reference}"
             raise NoImageError(
                 f"the image series of this mask ({wanted}) was not found for its patient, nor any other in "
-                "its frame of reference. It has not come yet, or was anonymised apart from the mask"
+                "its study and frame of reference. It has not come yet, or was anonymised apart from the mask"
+            )
+        if not self._by_frame:
+            raise NoImageError(
+                f"the image series of this mask ({wanted}) has not come. Another shares its frame of "
+                "reference: if masks lose their references on the way here, set "
+                "`node.pair_by_frame_of_reference`"
             )
         if len(candidates) > 1:
             raise NoImageError(
@@ -62,15 +70,17 @@ class Pairing:
         return candidates[0]
 
 
+def _space_of(header: Header) -> tuple[str, str, str]:
+    """A frame of reference may be used again in a later study, when the patient lies differently."""
+    return header.patient_id, header.study_uid, header.frame_of_reference
+
+
 def _of_the_patient(mask: Header, named: Sequence[Series]) -> list[Series]:
     own = [series for series in named if series.first.patient_id == mask.patient_id]
     if not own and len(named) == 1 and not (mask.patient_id and named[0].first.patient_id):
         own = list(named)
     if not own:
-        raise CaseError(
-            f"the mask is of patient {mask.patient_id!r}, but the series that it names is of patient "
-            f"{named[0].first.patient_id!r}"
-        )
+        raise CaseError("the series that the mask names has another PatientID than the mask")
     # A mask may also name series that were only looked at, in other frames of reference.
     own = [series for series in own if series.first.frame_of_reference == mask.frame_of_reference] or own
     if len(own) > 1 and any(series.first.frame_of_reference != mask.frame_of_reference for series in own):

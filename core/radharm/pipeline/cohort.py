@@ -10,7 +10,6 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from radharm.config import Config, ConfigSource, load_config
-from radharm.config.imaging import ImagingOptions
 from radharm.errors import InputError, Problem
 from radharm.imaging import Case, Catalog, index
 from radharm.imaging.sequences import widen
@@ -77,9 +76,7 @@ def extract_cohort(
         on_problem(found)
     finished, paths, done = None, [], {}
     if cache is not None and catalog.cases:
-        finished = Finished(
-            Path(cache), plan, config.model_dump_json(include=set(ImagingOptions.model_fields))
-        )
+        finished = Finished(Path(cache), plan, config)
         paths = [finished.path(case) for case in catalog.cases]
         done = {at: result for at, path in enumerate(paths) if (result := finished.get(path)) is not None}
         if done:

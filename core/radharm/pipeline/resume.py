@@ -4,59 +4,39 @@ import base64
 import hashlib
 import json
 import os
-import stat
-import sys
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import asdict
 from operator import methodcaller
 from pathlib import Path
 
-from radharm.config.section import paths_in
+from radharm.config.imaging import ImagingOptions
 from radharm.errors import Problem
 from radharm.imaging import Case
 from radharm.pipeline.case import CaseResult, Plan
-from radharm.plugin.registry import package_of
+from radharm.pipeline.fingerprint import plan_fingerprint
 
 
 def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-def _stamps(paths: Iterable[Path | str]) -> list[object]:
-    """Size and times of files, and of the files in folders. The change time shows what `cp -p` hides."""
+def _stamps(paths: Iterable[str]) -> list[object]:
+    """Size and times of files. The change time shows what `cp -p` hides."""
     stamps: list[object] = []
     for path in paths:
         with suppress(OSError):
             info = os.stat(path)  # noqa: PTH116  (making a Path for each slice would take longer than this)
-            if stat.S_ISDIR(info.st_mode):
-                stamps += _stamps(sorted(Path(path).iterdir()))
-            else:
-                stamps.append((str(path), info.st_size, info.st_mtime_ns, info.st_ctime_ns))
+            stamps.append((path, info.st_size, info.st_mtime_ns, info.st_ctime_ns))
     return stamps
-
-
-def _sources(plugins: Iterable[object]) -> list[Path]:
-    """The code that makes the rows. An edit, or an install from a later commit, changes no version number."""
-    found: list[Path] = []
-    for name in sorted({base.__module__.partition(".")[0] for one in plugins for base in type(one).__mro__}):
-        module = sys.modules.get(name)
-        if folders := getattr(module, "__path__", None):
-            found += sorted(path for folder in folders for path in Path(folder).rglob("*.py"))
-        elif file := getattr(module, "__file__", None):
-            found.append(Path(file))
-    return found
 
 
 class Finished:
     """One JSON file for each case, named by a digest of its input files, of the plan and of the code."""
 
-    def __init__(self, folder: Path, plan: Plan, imaging_options: str) -> None:
+    def __init__(self, folder: Path, plan: Plan, options: ImagingOptions) -> None:
         self._folder = folder
-        plugins = [plan.extractor, *plan.augmenters]
-        steps = [(plugin.name, package_of(type(plugin)), plugin.options()) for plugin in plugins]
-        files = _stamps([*paths_in(steps), *_sources(plugins)])
-        self._plan = _digest(steps, files, plan.rois, plan.pictures, imaging_options)
+        self._plan = plan_fingerprint(plan, options)
         folder.mkdir(parents=True, exist_ok=True)
 
     def path(self, case: Case) -> Path:
