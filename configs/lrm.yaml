@@ -7,7 +7,7 @@ sequences:
   ADC: {match: {SeriesDescription: "*ADC*"}, parameters_from: HighB}
   HighB: {match: {SeriesDescription: "*DWI*"}, b_value: highest}
 wide: true
-exclude: ["*_shape_*"]
+# Shape is corrected too. The paper leaves it out only of its clusters and survival models.
 correctors:
   # The paper's baseline is {use: zscore}.
   - use: lrm

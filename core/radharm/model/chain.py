@@ -33,6 +33,7 @@ from radharm.correction.labels import listed
 from radharm.correction.rows import INPUT_STATUS, column_cells, column_positions
 from radharm.errors import InputError, PluginError
 from radharm.model import file, provenance
+from radharm.model.fingerprints import row_fingerprints
 from radharm.plugin.registry import build, lookup, package_of
 from radharm.tables import TableSource, load_table, naming
 
@@ -54,6 +55,8 @@ class Model:
     reading: dict[str, Any]
     #: Each feature's median and robust SD among the harmonized training rows, to show drift against.
     typical: dict[str, list[float]]
+    #: A digest of each training row's features; None where the model's file has no such record.
+    training_rows: np.ndarray | None = None
 
     @classmethod
     def fit(cls, table: pd.DataFrame, config: Config) -> Self:
@@ -96,6 +99,7 @@ class Model:
             marks[0],
             reading,
             _typical(corrected, features),
+            training_rows=np.unique(row_fingerprints(table, features)),
         )
 
     @cached_property
@@ -216,6 +220,7 @@ class Model:
             "builds_on": self.builds_on,
             "reading": self.reading,
             "typical": self.typical,
+            "training_rows": self.training_rows,
             "steps": [
                 {"package": package.name, "version": package.version, **_document(step)}
                 for step, package in zip(self.steps, packages, strict=True)
@@ -290,7 +295,9 @@ def load_model(path: str | PathLike[str]) -> Model:
     try:
         steps = [_restore(step, Path(path)) for step in saved["steps"]]
         return Model(
-            steps, *(saved[key] for key in ("features", "extraction", "builds_on", "reading", "typical"))
+            steps,
+            *(saved[key] for key in ("features", "extraction", "builds_on", "reading", "typical")),
+            training_rows=saved.get("training_rows"),
         )
     except (KeyError, TypeError, AttributeError, ValidationError) as error:
         raise InputError(
