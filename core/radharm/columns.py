@@ -33,9 +33,22 @@ _PYRADIOMICS_NAME = re.compile(
     r"^(?!diagnostics_).+_(shape|shape2D|firstorder|glcm|glrlm|glszm|gldm|ngtdm)_\w+$", re.IGNORECASE
 )
 _ACQUISITION_NAME = re.compile(r"(^|_)acq_")
-_NAMES_A_PATIENT = re.compile(
-    r"(patient|pat|subject|subj|participant|(?P<case>case))(id|no|nr|number|code|name)?|ptid|pid|mrn|(?P<bare>id)"
-)
+_PERSON = "patient|patienten|pat|pt|subject|subj|sub|participant|person|individual|animal|mouse"
+_NUMBER = "id|uid|identifier|no|nr|num|number|code|key"
+# The names of a patient's ID, in lower case and without punctuation. The surest come first.
+_NAMES_OF_A_PATIENT = [
+    re.compile(pattern)
+    for pattern in (
+        "patientid",
+        f"(info|anon|anonymi[sz]ed|pseudo|tcia|u)?({_PERSON})({_NUMBER})|({_NUMBER})(of)?({_PERSON})",
+        "patient|pat|subject|subj|participant|pid|mrn|medicalrecordnumber|pseudonym|(anon|pseudo)id",
+        f"({_PERSON})name",
+        f"(case|record)({_NUMBER})|casename",
+        "id",
+        "case",
+    )
+]
+_ENDS_IN_ID = re.compile(r"(?i:(^|[^a-z])(u?id|mrn)$)|[a-z]U?I[Dd]$")
 # pyradiomics' diagnostics, and a first column without a name, as radharm and as pandas read it.
 _NO_FEATURE = re.compile(r"diagnostics_.*|column_1|Unnamed: 0")
 
@@ -61,10 +74,44 @@ def is_descriptive(name: str) -> bool:
 
 
 def patient_columns(names: Iterable[Any]) -> list[str]:
-    """The columns whose names say that they identify a patient, the surest first."""
-    found = {name: _NAMES_A_PATIENT.fullmatch(re.sub(r"[\W_]", "", str(name).casefold())) for name in names}
-    doubt = {name: (bool(match["bare"]), bool(match["case"])) for name, match in found.items() if match}
-    return sorted(doubt, key=doubt.__getitem__)
+    """Find the columns whose names say that they identify a patient.
+
+    Args:
+        names: A table's column names.
+
+    Returns:
+        Those that name a patient's ID, the surest first.
+
+    Example:
+        >>> patient_columns(["ID", "age", "SubjectID"])
+        ['SubjectID', 'ID']
+    """
+    ranks = {}
+    for name in names:
+        letters = re.sub(r"[\W_]", "", str(name).casefold())
+        for rank, pattern in enumerate(_NAMES_OF_A_PATIENT):
+            if pattern.fullmatch(letters):
+                ranks[name] = (rank, name != "patient_id")
+                break
+    return sorted(ranks, key=ranks.__getitem__)
+
+
+def is_identifier(name: str) -> bool:
+    """Tell whether a column holds the ID of a patient or of anything else, such as a series.
+
+    Args:
+        name: The column's name.
+
+    Returns:
+        True for an ID. The texture feature "inverse difference", `glcm_Id`, is none.
+
+    Example:
+        >>> is_identifier("SeriesInstanceUID"), is_identifier("original_glcm_Id")
+        (True, False)
+    """
+    if "glcm" in name.casefold():
+        return False
+    return bool(_ENDS_IN_ID.search(name) or patient_columns([name]))
 
 
 def feature_columns(

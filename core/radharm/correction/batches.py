@@ -8,11 +8,18 @@ import pandas as pd
 
 from radharm.config.batch import Bins
 from radharm.config.section import as_list
-from radharm.correction.labels import label_key, label_text, maker, positions_in, unified
+from radharm.correction.labels import (
+    SEPARATOR,
+    cell_in_status,
+    label_key,
+    label_text,
+    maker,
+    positions_in,
+    unified,
+)
 from radharm.correction.rows import INPUT_STATUS, Rows
 
 _KERNEL, _MANUFACTURER = "acq_kernel", "acq_manufacturer"
-SEPARATOR = " / "
 
 # For each kernel column, the manufacturers that each kernel name was seen with.
 Makers = dict[str, dict[str, list[str]]]
@@ -63,7 +70,10 @@ def labels_of(rows: Rows, variables: Sequence[str | Bins], makers: Makers) -> np
 def refuse_unknown(rows: Rows, title: str, labels: np.ndarray, rare: Collection[str], needed: int) -> None:
     """Refuse rows whose labels have no correction: they were `rare` in the fit, or not there at all."""
     reasons = np.where(positions_in(labels, rare) < 0, "was not seen", f"had fewer than {needed} rows")
-    texts = [f"{title} {label!r} {reason} in the fit" for label, reason in zip(labels, reasons, strict=True)]
+    texts = [
+        f"{cell_in_status(title, label)} {reason} in the fit"
+        for label, reason in zip(labels, reasons, strict=True)
+    ]
     rows.refuse(np.arange(len(rows)), texts)
 
 

@@ -8,7 +8,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from radharm.columns import is_identifier
+
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)")
+_PATH = re.compile(r"(^|\s)([~.]*/\S|[a-z]:[\\/]|\\\\)|\S/\S+/\S|\.(nii|gz|nrrd|mh[ad]|dcm)\b", re.IGNORECASE)
+SEPARATOR = " / "
 
 
 def label_text(cell: Any) -> str:
@@ -64,6 +68,25 @@ def maker(cell: Any) -> str:
     """A manufacturer's first word: `Philips` and `Philips Medical Systems` are one company."""
     word = re.search(r"[^\W_]+", label_text(cell))
     return word[0].upper() if word else ""
+
+
+def cell_in_status(column: str, label: str) -> str:
+    """Name a row's own cell for its status, which is exported and sent where IDs and paths must not go.
+
+    Args:
+        column: The column's name, or several joined by ` / `.
+        label: The row's label in that column.
+
+    Returns:
+        The column and the label, or only the column if the label is an ID or a path.
+
+    Example:
+        >>> cell_in_status("site", "A"), cell_in_status("patient_id", "007")
+        ("site 'A'", 'its patient_id')
+    """
+    if _PATH.search(label) or any(map(is_identifier, column.split(SEPARATOR))):
+        return f"its {column}"
+    return f"{column} {label!r}"
 
 
 def listed(names: Iterable[Any], limit: int = 6) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from radharm.columns import EXTRAPOLATED, NOT_CORRECTED, OK, STATUS
-from radharm.correction.labels import label_texts
+from radharm.correction.labels import cell_in_status, label_texts
 from radharm.errors import InputError, nearest
 
 INPUT_STATUS = "input_status"
@@ -154,7 +154,8 @@ class Rows:
         if (absent := np.isnan(numbers)).any():
             texts = self.labels(name)[absent]
             self.refuse(
-                absent, [f"{name} {t!r} is not a number" if t else f"{name} is missing" for t in texts]
+                absent,
+                [f"{cell_in_status(name, t)} is not a number" if t else f"{name} is missing" for t in texts],
             )
         return numbers
 

@@ -1,16 +1,16 @@
 """Manifests: tables with the columns Image and Mask, as pyradiomics' batch mode takes them."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from radharm.columns import BOOKKEEPING
+from radharm.columns import BOOKKEEPING, patient_columns
 from radharm.errors import InputError, Problem
 from radharm.imaging.dicom.reader import no_preset
 from radharm.imaging.image_file import default_ids
 
 _SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
-_ID_COLUMNS = ("patient_id", "patientid", "patient id", "patient", "subject", "id")
 _KNOWN_COLUMNS = ("study_uid", "series_uid", "modality", "sequence", "study_date", "series_description")
 _OTHER_MODALITIES = ("PT", "PET", "NM", "SPECT", "US", "CR", "DX", "MG", "RTDOSE")
 
@@ -42,8 +42,8 @@ def read_manifest(path: Path) -> tuple[list[Listing], list[Problem]]:
         raise InputError(
             f"{path} is not a manifest: it needs the columns Image and Mask, and has {list(table)[:8]}."
         )
-    id_column = next((names[name] for name in _ID_COLUMNS if name in names), None)
     rows = table.astype(object).where(table.notna(), None).to_dict("records")
+    id_column = _id_column(list(table.columns), rows)
     images = [_text(row[names["image"]]) or "" for row in rows]
     listings, problems = [], []
     for count, (row, image, fallback_id) in enumerate(zip(rows, images, default_ids(images), strict=True), 1):
@@ -64,6 +64,17 @@ def read_manifest(path: Path) -> tuple[list[Listing], list[Problem]]:
             numbers = (int(label) if label else None, int(layer) if layer else None)
             listings.append(Listing(source, *paths, *numbers, columns, fallback_id))
     return listings, problems
+
+
+def _id_column(names: list[str], rows: list[dict[Any, Any]]) -> str | None:
+    """The column of patient IDs. A patient's real name is never one, as IDs are logged."""
+    for name in patient_columns(names):
+        ids = {row[name] for row in rows} - {None}
+        is_real_name = re.fullmatch(r"pat.*name", name, re.IGNORECASE)
+        is_case_or_control = name.casefold() == "case" and len(ids) <= 2 < len(rows) / 2
+        if not is_real_name and not is_case_or_control:
+            return name
+    return None
 
 
 def _resolved(written: str, manifest: Path) -> Path:

@@ -4,7 +4,7 @@ import json
 import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import filterfalse
 from os import PathLike
 from pathlib import Path
@@ -128,22 +128,21 @@ class Model:
         return result
 
     def _load(self, table: TableSource, config: ConfigSource) -> pd.DataFrame:
+        load = partial(load_table, wanted=self._wanted, discreet=isinstance(table, pd.DataFrame))
         if config is None and isinstance(table, pd.DataFrame):
             loaded = table
         else:
-            loaded = load_table(table, load_config(config), self._wanted)
+            loaded = load(table, load_config(config))
         if config is None and (
             not column_positions(loaded).keys() >= self._wanted or self.reading["missing"]
         ):
-            present = load_table(loaded, load_config(), self._wanted).columns
+            present = load(loaded, load_config()).columns
             joins = [] if set(self.columns_needed()) <= set(present) else self.reading["join"]
             for join in joins:
                 log.warning("Joining %s, as in the fit. Give a config to join another table.", join["table"])
             missing = {name: codes for name, codes in self.reading["missing"].items() if name in self._wanted}
             # Read again only for a join, whose key columns must come as text.
-            loaded = load_table(
-                table if joins else loaded, load_config({"join": joins, "missing": missing}), self._wanted
-            )
+            loaded = load(table if joins else loaded, load_config({"join": joins, "missing": missing}))
         return loaded
 
     def transform(self, table: pd.DataFrame) -> pd.DataFrame:

@@ -1,13 +1,12 @@
 """Turning columns of text cells into numbers, labels and missing values."""
 
-import re
 from collections.abc import Collection, Mapping
 from typing import TypeAlias
 
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from radharm.columns import EXTRACTION, HARMONIZED_BY, SOURCE_ROW
+from radharm.columns import EXTRACTION, HARMONIZED_BY, SOURCE_ROW, is_identifier
 from radharm.errors import InputError
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
@@ -27,7 +26,6 @@ _EXCEL_ERRORS = [
 ]
 _MISSING = pa.array(["", "na", "n/a", "nan", "<na>", "null", *(error.lower() for error in _EXCEL_ERRORS)])
 _MISSING_NUMBER = pa.array(["-", "--", "\u2013", "\u2014", ".", "?", "none", "n.a.", "missing", "unknown"])
-_NAMES_AN_ID = re.compile(r"(?i:(^|[^a-z])(u?id|mrn)$|^(patient|subject|case)(id)?$)|[a-z]U?I[Dd]$")
 _ALWAYS_TEXT = {"roi_name", EXTRACTION, HARMONIZED_BY, SOURCE_ROW}
 
 
@@ -59,7 +57,7 @@ def _all(text: Column, pattern: str) -> bool:
 
 def _is_identifier(name: str, text: Column) -> bool:
     """Whether the name is an ID's, and not that of the texture feature "inverse difference", a fraction."""
-    if not _NAMES_AN_ID.search(name) or "glcm" in name.casefold():
+    if not is_identifier(name):
         return False
     return not pc.any(pc.match_substring_regex(text, r"^\s*0[.,]\d+\s*$")).as_py()
 

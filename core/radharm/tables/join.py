@@ -77,9 +77,9 @@ def _shown(table: pd.DataFrame, columns: Sequence[str], rows: Sequence[int]) -> 
 
 
 def _row_of_key(
-    other: pd.DataFrame, keys: list[Key], needed: set[Key], columns: Sequence[str], join: Join
-) -> dict[Key, int]:
-    """Each key's row. Exact copies count once; rows that disagree about a needed key are refused."""
+    other: pd.DataFrame, keys: list[Key], needed: set[Key], columns: Sequence[str]
+) -> tuple[dict[Key, int], list[int], list[int]]:
+    """Each key's first row, the rows that repeat a key, and those that disagree about a needed key."""
     first: dict[Key, int] = {}
     copies: list[int] = []
     conflicts: list[int] = []
@@ -89,17 +89,17 @@ def _row_of_key(
     for row, key in enumerate(keys):
         if all(key) and first.setdefault(key, row) != row:
             (conflicts if key in needed and content[row] != content[first[key]] else copies).append(row)
+    return first, copies, conflicts
+
+
+def _report_duplicates(copies: Sequence[str], conflicts: Sequence[str], join: Join) -> None:
     if conflicts:
-        shown = _listed(_shown(other, columns, conflicts))
         raise InputError(
-            f"{join.table}: duplicate keys with different values: {shown}. "
+            f"{join.table}: duplicate keys with different values: {_listed(conflicts)}. "
             "Keep one row for each, or join on more columns."
         )
     if copies:
-        log.warning(
-            "%s: duplicate keys, counted once: %s", join.table, _listed(_shown(other, columns, copies))
-        )
-    return first
+        log.warning("%s: duplicate keys, counted once: %s", join.table, _listed(copies))
 
 
 def _merged(ours: pd.Series, theirs: pd.Series, join: Join) -> pd.Series:
@@ -140,7 +140,7 @@ def _counted(keys: Sequence[str]) -> str:
     return f"{len(keys)} unmatched ID{'' if len(keys) == 1 else 's'}"
 
 
-def _join(table: pd.DataFrame, join: Join, wanted: set[str]) -> pd.DataFrame:
+def _join(table: pd.DataFrame, join: Join, wanted: set[str], discreet: bool) -> pd.DataFrame:
     """Add the other table's columns. The rows and their order stay as they are."""
     columns = list(join.table_key or join.key)
     other = read_table(join.table, sheet=join.sheet, text_columns=[*columns, "column_1"])
@@ -156,17 +156,27 @@ def _join(table: pd.DataFrame, join: Join, wanted: set[str]) -> pd.DataFrame:
         if not matching(other.columns, [pattern]):
             raise InputError(f"{join.table}: no column fits {pattern!r}. {nearest(pattern, other.columns)}")
     taken = taken if join.columns is None else matching(taken, join.columns)
-    row_of = _row_of_key(other[[*columns, *taken]], theirs, needed := set(ours), columns, join)
+    needed = set(ours)
+    row_of, copies, conflicts = _row_of_key(other[[*columns, *taken]], theirs, needed, columns)
+    for row in conflicts:
+        row_of.pop(theirs[row], None)
     rows = [row_of.get(key, -1) for key in ours]
     unmatched = _shown(table, join.key, [at for at, row in enumerate(rows) if row < 0])
-    unused = _shown(other, columns, [row for key, row in row_of.items() if key not in needed])
-    if rows and max(rows) < 0:
-        raise InputError(
-            f"{join.table}: no key matches. The feature table has {_listed(unmatched, 3)}; "
-            f"the column {'/'.join(columns)} has {_listed(unused, 3)}. "
-            "Check `key`, `table_key` and `key_pattern`."
+    if not discreet:
+        _report_duplicates(_shown(other, columns, copies), _shown(other, columns, conflicts), join)
+        unused = _shown(other, columns, [row for key, row in row_of.items() if key not in needed])
+        if rows and max(rows) < 0:
+            raise InputError(
+                f"{join.table}: no key matches. The feature table has {_listed(unmatched, 3)}; "
+                f"the column {'/'.join(columns)} has {_listed(unused, 3)}. "
+                "Check `key`, `table_key` and `key_pattern`."
+            )
+        _report_unmatched(unmatched, unused, join)
+    elif unmatched:
+        log.warning(
+            "%s: %s, with no row there or with rows that disagree. Their cells stay empty.",
+            *(join.table, _counted(unmatched)),
         )
-    _report_unmatched(unmatched, unused, join)
     added = other[taken].reindex(rows).set_axis(table.index)
     shared = {name: _merged(table[name], added.pop(name), join) for name in taken if name in table.columns}
     return pd.concat([table.assign(**shared), added], axis=1)
@@ -184,10 +194,25 @@ def _strings(data: Any) -> Iterator[str]:
             yield from _strings(item)
 
 
-def load_table(source: TableSource, config: Config, wanted: Iterable[str] = ()) -> pd.DataFrame:
+def load_table(
+    source: TableSource, config: Config, wanted: Iterable[str] = (), *, discreet: bool = False
+) -> pd.DataFrame:
     """Read a table or take a DataFrame, then apply the config's `join` and `missing`.
 
     A column that the config or `wanted` names in another letter case takes that spelling.
+
+    Args:
+        source: A table file or DataFrame.
+        config: Says what to join, and which codes stand for a missing value.
+        wanted: More columns to find in any letter case.
+        discreet: For new patients' rows, whose errors may become their status. No message then holds an ID
+            or a cell, no error holds a path, and a row without a match gets empty cells even when alone.
+
+    Returns:
+        The table, with its rows in their order.
+
+    Example:
+        >>> load_table("features.csv", load_config({"join": {"table": "clinical.csv"}}))
     """
     keys = [name for join in config.join for name in join.key]
     table = source if isinstance(source, pd.DataFrame) else read_table(source, text_columns=keys)
@@ -196,8 +221,15 @@ def load_table(source: TableSource, config: Config, wanted: Iterable[str] = ()) 
     names = {*wanted, *keys, *config.missing, *_strings([steps, data.get("evaluate")])}
     names -= BOOKKEEPING - {"patient_id", "roi_name", "series_uid", "study_uid", *DESCRIPTIVE}
     table = _spelled_as(table, names)
-    for join in config.join:
-        table = _join(table, join, names)
+    for number, join in enumerate(config.join, 1):
+        try:
+            table = _join(table, join, names, discreet)
+        except InputError as error:
+            if not discreet:
+                raise
+            raise InputError(
+                f"the table of join {number} cannot be read or joined. `radharm apply` names the cause."
+            ) from error
     for name, codes in config.missing.items():
         if name not in table.columns:
             raise InputError(

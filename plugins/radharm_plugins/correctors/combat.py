@@ -75,7 +75,7 @@ class ComBat(CovariateCorrector):
                 # A code such as 999 for an unknown age would move every feature of its row.
                 name, low, high = term["variable"], term["low"], term["high"]
                 far = (np.abs(rows.numbers(name) - (low + high) / 2) > 1.5 * (high - low)) & (high > low)
-                rows.mark(far, f"{name} is far outside the fitted range, {low:g} to {high:g}")
+                rows.mark(far, f"{name} is far outside the fitted range")
         for block in column_blocks(values):
             scale = self.scale_[:, block].T.take(batch, axis=1).T
             part = values[:, block]

@@ -16,7 +16,8 @@ from radharm_plugins.correctors.empirical_bayes import batch_maps, batch_moments
 class CovBat(ComBat):
     """Apply ComBat, then match the batches on the principal components of its residuals.
 
-    The method is that of Chen et al. 2022. It takes ComBat's options too.
+    The method is that of Chen et al. 2022. It takes ComBat's options too, which apply to the first step
+    only: with `mean_only`, the components' variances are still matched.
 
     Options:
         variance: The share of the residuals' variance that the matched components must exceed.
@@ -35,7 +36,7 @@ class CovBat(ComBat):
         )
         moments = batch_moments(score(residuals, self.components_), rows.batch, np.empty((len(rows), 0)))
         self.score_scale_, self.score_shift_ = batch_maps(
-            moments, moments.flat.sum(axis=0) == 0, "none", self.mean_only, self.reference_position()
+            moments, moments.flat.sum(axis=0) == 0, "none", False, self.reference_position()
         )
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:

@@ -13,7 +13,7 @@ from radharm.config.section import Names
 from radharm.correction.batches import SEPARATOR, labels_of
 from radharm.correction.corrector import Corrector
 from radharm.correction.design import check_range
-from radharm.correction.labels import label_keys, listed, positions_in, unified
+from radharm.correction.labels import cell_in_status, label_keys, listed, positions_in, unified
 from radharm.correction.regression import column_blocks
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
@@ -114,7 +114,9 @@ class Exposure(Corrector):
         exposure, protocol = self._exposures(rows), self._protocols(rows)
         rows.batch = positions_in(protocol, self.ranges_)
         title, unknown = SEPARATOR.join(self.protocol_), rows.batch < 0
-        rows.refuse(unknown, [f"{title} {label!r} was not calibrated" for label in protocol[unknown]])
+        rows.refuse(
+            unknown, [f"{cell_in_status(title, label)} was not calibrated" for label in protocol[unknown]]
+        )
         for code, (low, high) in enumerate(self.ranges_.values()):
             own = rows.batch == code
             reference = np.full(own.sum(), self.reference_)
