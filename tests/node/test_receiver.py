@@ -1,5 +1,6 @@
 """The receiver over real sockets. After each mishap it must still serve."""
 
+import copy
 import io
 import logging
 import os
@@ -54,6 +55,15 @@ def listen(spool):
             return receiver.server_address[1]
 
         yield start
+
+
+def private_object(image):
+    """An object as Siemens scanners send them beside a series."""
+    dataset = copy.deepcopy(image)
+    dataset.SOPClassUID = dataset.file_meta.MediaStorageSOPClassUID = SIEMENS_NON_IMAGE
+    dataset.SOPInstanceUID = dataset.file_meta.MediaStorageSOPInstanceUID = uid.generate_uid()
+    del dataset[0x00200032:]
+    return dataset
 
 
 def connect(port):
@@ -283,11 +293,19 @@ def test_what_was_open_when_a_node_was_killed_is_broken_off(listen, spool):
 
 def test_orthanc_gets_past_an_object_of_a_private_class(isolated, listen, spool, images, tmp_path, caplog):
     caplog.set_level(logging.INFO, "radharm_daemon")
-    images[1].SOPClassUID = images[1].file_meta.MediaStorageSOPClassUID = SIEMENS_NON_IMAGE
+    images.insert(1, private_object(images[0]))
     with orthanc(tmp_path, {"node": ["RADHARM", "127.0.0.1", listen()]}) as (_, api):
         stored = [api.post("/instances", content=encoded(image)).json()["ID"] for image in images]
         answer = api.post("/modalities/node/store", json=stored).raise_for_status().json()
-    assert (answer["InstancesCount"], answer["FailedInstancesCount"]) == (8, 0)
-    kept = [dcmread(path).SOPInstanceUID for path in spool.arrivals()]
-    assert kept == [image.SOPInstanceUID for image in (images[0], *images[2:])]
+    assert (answer["InstancesCount"], answer["FailedInstancesCount"]) == (9, 0)
+    assert spool.backlog() == 9
     assert f"private SOP class {SIEMENS_NON_IMAGE} from ORTHANC" in caplog.text
+
+
+def test_an_object_of_a_private_class_is_skipped_and_harms_no_case(bench):
+    datasets = Patient(shape=SMALL).datasets()
+    inside, apart = private_object(datasets[0]), private_object(datasets[0])
+    apart.SeriesInstanceUID = uid.generate_uid()
+    bench.start(features=["*_Mean"]).receive([inside, apart, *datasets])
+    assert (len(bench.export()), bench.status()["attention"]) == (1, [])
+    assert ["a private object" in reason for reason in bench.reasons("skipped")] == [True]

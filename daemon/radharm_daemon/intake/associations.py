@@ -77,7 +77,7 @@ class Associations:
 
 
 class Transfer:
-    """What one association has delivered."""
+    """What one association, or one copy from a watched folder, has delivered."""
 
     def __init__(self, associations: Associations) -> None:
         self._associations = associations
@@ -90,6 +90,7 @@ class Transfer:
         broken = self._associations.broken_marker(series_uid)
         marker = broken.with_suffix(f".{uuid.uuid4().hex}{Unfinished.OPEN}")
         try:
+            marker.parent.mkdir(mode=0o700, exist_ok=True)
             marker.touch(mode=0o600)
             with marker.open("w", encoding="utf-8") as file:
                 file.write(series_uid)

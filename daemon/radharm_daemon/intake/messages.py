@@ -110,7 +110,7 @@ class Messages:
         self._assoc, self._spool, self._max_bytes, self._report = assoc, spool, max_bytes, report
         self._transfer = transfer
         self._refused_instances: set[bytes] = set()
-        self._skipped_classes: set[bytes] = set()
+        self._private_classes: set[bytes] = set()
         self._fragments = self._answer = b""
         self._head: list[bytes] = []
         self._command: dict[int, bytes] = {}
@@ -172,9 +172,13 @@ class Messages:
         if not all(map(_USABLE_UID.fullmatch, uids)):
             self._refuse(Status.INVALID_INSTANCE, "its SOP class or instance UID is not a UID")
             return
-        if is_private(uids[0].decode()):
-            self._skip(uids[0])
-            return
+        if is_private(uids[0].decode()) and uids[0] not in self._private_classes:
+            self._private_classes.add(uids[0])
+            log.info(
+                "Accepting the private SOP class %s from %s. What is no CT or MR slice is skipped.",
+                uids[0].decode(),
+                self.origin,
+            )
         self._head = []
         start = file_start(uids[0], uids[1], self._syntaxes[context_id].encode())
         try:
@@ -182,12 +186,6 @@ class Messages:
             self._upload.write(start)
         except OSError as error:
             self._refuse(Status.OUT_OF_RESOURCES, error.strerror)
-
-    def _skip(self, sop_class: bytes) -> None:
-        """Answer with success and keep nothing, since a refusal would end most senders' whole transfer."""
-        if sop_class not in self._skipped_classes:
-            self._skipped_classes.add(sop_class)
-            log.info("Skipping objects of the private SOP class %s from %s", sop_class.decode(), self.origin)
 
     def _take_data(self, context_id: int, fragment: memoryview, last: bool) -> None:
         if not self._command:

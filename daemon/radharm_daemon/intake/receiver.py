@@ -4,7 +4,6 @@ import logging
 import socket
 import ssl
 import threading
-from collections import defaultdict
 from collections.abc import Callable
 from contextlib import suppress
 from functools import lru_cache
@@ -64,17 +63,13 @@ def _context(sop_class: str) -> PresentationContext:
 
 
 def _offer(proposed: list[PresentationContext]) -> list[PresentationContext]:
-    """The contexts to support for a sender. Private classes are not read, so any transfer syntax will do."""
-    syntaxes: dict[str, list[uid.UID]] = defaultdict(list)
-    for context in proposed:
-        syntaxes[str(context.abstract_syntax)] += context.transfer_syntax
-    offer = []
-    for sop_class, asked in syntaxes.items():
-        if is_private(sop_class):
-            offer.append(build_context(sop_class, list(dict.fromkeys(asked))))
-        elif sop_class in KNOWN_CLASSES or sop_class.startswith(STORAGE_ROOT):
-            offer.append(_context(sop_class))
-    return offer
+    """The contexts to support for a sender. Refusing a private class would end many senders' transfer."""
+    asked = {str(context.abstract_syntax) for context in proposed}
+    return [
+        _context(sop_class)
+        for sop_class in asked
+        if sop_class in KNOWN_CLASSES or sop_class.startswith(STORAGE_ROOT) or is_private(sop_class)
+    ]
 
 
 class _Socket(AssociationSocket):

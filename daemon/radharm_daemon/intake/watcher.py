@@ -10,24 +10,29 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from pathlib import Path
+from dataclasses import dataclass
 
 from watchdog import events
 from watchdog.observers import Observer
 
 from radharm.config.node import Node
-from radharm.errors import CaseError, InputError
-from radharm.imaging import DamagedFileError, read_header
-from radharm.imaging.image_file import is_image_file
-from radharm.imaging.storage import READ_ERRORS, Location, members, walk
+from radharm.errors import InputError
+from radharm.imaging.storage import Location, walk
+from radharm_daemon.intake.copying import Copier, file_stamp, is_zip, series_of
+from radharm_daemon.intake.preallocated import has_blank_part, has_unwritten_part
 from radharm_daemon.intake.process import Bell
 from radharm_daemon.state.database import Database, open_database
-from radharm_daemon.state.spool import MEGABYTE, WATCHED, Spool, Upload
+from radharm_daemon.state.spool import MEGABYTE, Spool
 
 log = logging.getLogger(__name__)
 
 # A file is taken once it has stayed the same for this long.
 SETTLE_SECONDS = 1.5
+# A file with a run of zeros rests for the quiet time, and at least for this long.
+BLANK_SECONDS = 10
+# A file with holes is nearly always unfinished. But file systems that compress make holes of zeros too.
+UNWRITTEN_SECONDS = 600
+UNWRITTEN = "a part of it has not been written, so its copy seems to have stalled; copy it again or remove it"
 _WAKING = [
     events.FileCreatedEvent,
     events.FileModifiedEvent,
@@ -37,19 +42,24 @@ _WAKING = [
 ]
 
 
-def _stamp(path: str) -> str | None:
-    """Changes whenever the file does. The change time shows what `cp -p` hides."""
-    try:
-        status = os.stat(path)  # noqa: PTH116
-    except OSError:
-        return None
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+@dataclass
+class _Pending:
+    """A file that has not been taken yet. It has had this `stamp` since `since`, and must `rest` so long."""
+
+    stamp: str
+    since: float
+    rest: float
+    examined: bool = False
+    unwritten: bool = False
 
 
 class Watcher(events.FileSystemEventHandler):
     def __init__(self, options: Node, spool: Spool, bell: Bell) -> None:
-        self._options, self._spool, self._bell = options, spool, bell
-        self._settling: dict[str, tuple[str, float]] = {}
+        self._options = options
+        self._copier = Copier(spool, bell, options.dicom.max_object_mb * MEGABYTE)
+        self._pending: dict[str, _Pending] = {}
+        # For each file that may still be filled, its series.
+        self._awaited: dict[str, str] = {}
         self._woken, self._stopped = threading.Event(), threading.Event()
 
     def on_any_event(self, event: events.FileSystemEvent) -> None:
@@ -73,8 +83,7 @@ class Watcher(events.FileSystemEventHandler):
                     log.error("Watched files must wait: %s", error)
             # However large the folders, scanning gets a part of the time only.
             self._stopped.wait(max(min(time.thread_time() - began, 2), SETTLE_SECONDS / 3))
-            if fault or not self._settling:
-                self._woken.wait(self._options.scan_seconds)
+            self._woken.wait(self._options.scan_seconds if fault else self._seconds_to_next_scan())
 
     def scan(self, database: Database) -> None:
         """Take the files that are new or changed, and have settled. Raises `OSError` if the spool is full."""
@@ -84,16 +93,17 @@ class Watcher(events.FileSystemEventHandler):
         }
         unlisted: dict[str, str] = {}
         found = {
-            path: _stamp(path)
+            path: file_stamp(path)
             for folder in self._options.watch
             for path in walk(folder, unlisted.__setitem__)
         }
         now = time.monotonic()
-        self._settling = {
-            path: seen if (seen := self._settling.get(path)) and seen[0] == stamp else (stamp, now)
-            for path, stamp in found.items()
-            if stamp and stamp != known.get(path, [None])[0]
-        }
+        earlier, self._pending = self._pending, {}
+        for path, stamp in found.items():
+            if path in earlier and earlier[path].stamp == stamp:
+                self._pending[path] = earlier[path]
+            elif stamp and stamp != known.get(path, [None])[0]:
+                self._pending[path] = _Pending(stamp, now, SETTLE_SECONDS)
         notes: dict[str, tuple[str, str | None]] = {
             path: ("", problem) for path, problem in unlisted.items() if known.get(path) != ("", problem)
         }
@@ -104,10 +114,18 @@ class Watcher(events.FileSystemEventHandler):
             if path not in found and path not in unlisted and (problem or (found and not unlisted))
         ]
         try:
-            for path, (stamp, since) in list(self._settling.items()):
-                if now - since >= SETTLE_SECONDS and not self._stopped.is_set():
-                    notes[path] = self._take(path, stamp)
-                    del self._settling[path]
+            for path, file in list(self._pending.items()):
+                if self._stopped.is_set():
+                    return
+                if self._is_ready(path, file, now):
+                    notes[path] = self._copier.take(path, file.stamp)
+                    del self._pending[path]
+                    self._awaited.pop(path, None)
+                elif file.unwritten and known.get(path) != ("", UNWRITTEN):
+                    notes[path] = ("", UNWRITTEN)
+            for path in self._awaited.keys() - self._pending.keys():
+                self._copier.break_off(self._awaited.pop(path))
+            self._copier.finish(set(self._awaited.values()))
         finally:
             with database:
                 database.executemany(
@@ -116,62 +134,26 @@ class Watcher(events.FileSystemEventHandler):
                 taken = [(os.fsencode(path), *note) for path, note in notes.items()]
                 database.executemany("INSERT OR REPLACE INTO watched VALUES (?, ?, ?)", taken)
 
-    def _take(self, path: str, stamp: str) -> tuple[str, str | None]:
-        """The stamp to remember, and what is wrong with the file. Without a stamp it is tried again."""
-        name = Path(path).name.lower()
-        if name.startswith("._"):
-            return stamp, None
-        try:
-            locations = members(path) if name.endswith(".zip") else [Location(path)]
-        except CaseError as error:
-            return stamp, str(error)
-        problems = []
-        for location in locations:
-            try:
-                self._copy(location, stamp)
-            except _UnreadableError as error:
-                return "", str(error)
-            except CaseError as error:
-                problems.append(f"{location.member}: {error}" if location.member else str(error))
-        return stamp, "; ".join(problems[:3]) or None
+    def _is_ready(self, path: str, file: _Pending, now: float) -> bool:
+        """Whether a file has rested for long enough. One that may still be filled must rest longer."""
+        if now < file.since + file.rest:
+            return False
+        if file.examined or is_zip(path):  # an archive's CRCs show what is missing
+            return True
+        unwritten = has_unwritten_part(path)
+        series_uid = series_of(Location(path)) if unwritten or has_blank_part(path) else ""
+        if series_uid:
+            self._copier.hold(series_uid)
+            self._awaited[path] = series_uid
+            file.unwritten = unwritten
+            file.rest = max(self._options.quiet_seconds, UNWRITTEN_SECONDS if unwritten else BLANK_SECONDS)
+        file.examined = True
+        return now >= file.since + file.rest
 
-    def _copy(self, location: Location, stamp: str) -> None:
-        try:
-            header = read_header(location)
-        except DamagedFileError as error:
-            # A damaged file that names its series is kept, so that the series is not taken for whole.
-            if not (header := error.header) or not header.series_uid:
-                reason = str(error).removeprefix(f"{location}: ")
-                raise (CaseError if header and header.size else _UnreadableError)(reason) from None
-        if header is None:
-            if is_image_file(str(location)) or str(location).lower().endswith(".dcm"):
-                raise CaseError("the file is not DICOM, which is all that a node reads")
-            return
-        if header.size > self._options.dicom.max_object_mb * MEGABYTE:
-            raise CaseError("the file is larger than `max_object_mb`")
-        upload = Upload(self._spool, WATCHED)
-        try:
-            for chunk in _chunks(location):
-                upload.write(chunk)
-            if _stamp(location.path) != stamp:
-                raise _UnreadableError("the file changed while it was read")
-            upload.commit()
-        finally:
-            upload.discard()
-        self._bell.ring()
-
-
-class _UnreadableError(Exception):
-    """Reading failed for a cause that may pass, such as a share that dropped."""
-
-
-def _chunks(location: Location) -> Iterator[bytes]:
-    try:
-        with location.open()[0] as stream:
-            while chunk := stream.read(MEGABYTE):
-                yield chunk
-    except READ_ERRORS as error:
-        raise _UnreadableError(f"the file cannot be read ({error})") from error
+    def _seconds_to_next_scan(self) -> float:
+        now = time.monotonic()
+        waits = [file.since + file.rest - now for file in self._pending.values()]
+        return max(min([self._options.scan_seconds, *waits]), 0)
 
 
 @contextmanager

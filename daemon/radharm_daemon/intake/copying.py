@@ -1,0 +1,159 @@
+"""Copying one watched file, or the members of one zip archive, into the spool."""
+
+import errno
+import lzma
+import os
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from radharm.errors import CaseError
+from radharm.imaging import DamagedFileError, Header, read_header
+from radharm.imaging.image_file import is_image_file
+from radharm.imaging.storage import READ_ERRORS, Location, members
+from radharm_daemon.intake.associations import Associations, Transfer
+from radharm_daemon.intake.process import Bell
+from radharm_daemon.state.spool import MEGABYTE, WATCHED, Spool, Upload
+
+
+def file_stamp(path: str) -> str | None:
+    """Changes whenever the file does. The change time shows what `cp -p` hides."""
+    try:
+        status = os.stat(path)  # noqa: PTH116
+    except OSError:
+        return None
+    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+
+
+def is_zip(path: str) -> bool:
+    """Whether a file is taken for a zip archive."""
+    return path.lower().endswith(".zip")
+
+
+def series_of(location: Location) -> str:
+    """The UID of the series that a file names, or nothing."""
+    try:
+        header = read_header(location)
+    except DamagedFileError as error:
+        header = error.header
+    return header.series_uid if header else ""
+
+
+class _UnreadableError(Exception):
+    """Reading failed for a cause that may pass, such as a share that dropped."""
+
+
+class _DamagedMemberError(CaseError):
+    """A member of a zip archive fails its CRC or cannot be unpacked, and will until the archive changes."""
+
+
+def _chunks(location: Location) -> Iterator[bytes]:
+    try:
+        with location.open()[0] as stream:
+            while chunk := stream.read(MEGABYTE):
+                yield chunk
+    except (*READ_ERRORS, lzma.LZMAError) as error:
+        # A damaged archive also gives `OSError`: without a number from bzip2, and EINVAL for a wrong offset.
+        if location.member and getattr(error, "errno", None) in (None, errno.EINVAL):
+            raise _DamagedMemberError(f"it is damaged ({error})") from error
+        raise _UnreadableError(f"the file cannot be read ({error})") from error
+
+
+def _header(location: Location) -> Header | None:
+    """The header of a file that belongs in the spool, or None for one that is passed over."""
+    try:
+        header = read_header(location)
+    except lzma.LZMAError as error:
+        raise _DamagedMemberError(f"it is damaged ({error})") from error
+    except DamagedFileError as error:
+        # A damaged file that names its series is kept, so that the series is not taken for whole.
+        if error.header and error.header.series_uid:
+            return error.header
+        reason = str(error).removeprefix(f"{location}: ")
+        if error.header and error.header.size:
+            raise CaseError(reason) from None
+        for _ in _chunks(location):  # reading it again raises the error that tells the cause
+            pass
+        raise _UnreadableError(reason) from None
+    if header is None and (is_image_file(str(location)) or str(location).lower().endswith(".dcm")):
+        raise CaseError("the file is not DICOM, which is all that a node reads")
+    return header
+
+
+class Copier:
+    """Copies files into the spool. As with an association, a series is unfinished until `finish`."""
+
+    def __init__(self, spool: Spool, bell: Bell, max_bytes: float) -> None:
+        self._spool, self._bell, self._max_bytes = spool, bell, max_bytes
+        self._associations = Associations(spool)
+        self._transfers: dict[str, Transfer] = {}
+        self._lacking: set[str] = set()
+
+    def hold(self, series_uid: str) -> None:
+        """Mark a series as one that more is coming to."""
+        if series_uid:
+            transfer = self._transfers.setdefault(series_uid, Transfer(self._associations))
+            transfer.delivers_to(series_uid)
+
+    def break_off(self, series_uid: str) -> None:
+        """Mark a series as one that lacks a file, until something is delivered to it again."""
+        if series_uid:
+            self.hold(series_uid)
+            self._lacking.add(series_uid)
+
+    def finish(self, awaited: set[str]) -> None:
+        """End the transfers of all series but the `awaited` ones."""
+        for series_uid in self._transfers.keys() - awaited:
+            # A receiver that started meanwhile has counted the transfer as broken off.
+            if series_uid not in self._lacking:
+                self._associations.forget(series_uid)
+            self._transfers.pop(series_uid).end(whole=series_uid not in self._lacking)
+        self._lacking.clear()
+
+    def take(self, path: str, stamp: str) -> tuple[str, str | None]:
+        """The stamp to remember, and what is wrong with the file. Without a stamp it is tried again."""
+        if Path(path).name.startswith("._"):
+            return stamp, None
+        try:
+            locations = members(path) if is_zip(path) else [Location(path)]
+        except CaseError as error:
+            return stamp, str(error)
+        problems, damaged = [], []
+        series_in: dict[str, set[str]] = defaultdict(set)
+        for location in locations:
+            header = None
+            try:
+                header = _header(location)
+                if header:
+                    series_in[location.split()[0]].add(header.series_uid)
+                    self._copy(header, stamp)
+            except _UnreadableError as error:
+                for series_uid in set().union(*series_in.values()):
+                    self.break_off(series_uid)
+                return "", str(error)
+            except CaseError as error:
+                problems.append(f"{location.member}: {error}" if location.member else str(error))
+                if isinstance(error, _DamagedMemberError):
+                    damaged.append((location, header.series_uid if header else ""))
+        for location, named in damaged:
+            # A member whose header is lost could belong to any series in its folder.
+            for series_uid in [named] if named else series_in[location.split()[0]]:
+                self.break_off(series_uid)
+        return stamp, "; ".join(problems[:3]) or None
+
+    def _copy(self, header: Header, stamp: str) -> None:
+        if header.size > self._max_bytes:
+            self.break_off(header.series_uid)
+            raise CaseError("the file is larger than `max_object_mb`")
+        location = header.location
+        self.hold(header.series_uid)
+        upload = Upload(self._spool, WATCHED)
+        try:
+            for chunk in _chunks(location):
+                upload.write(chunk)
+            if file_stamp(location.path) != stamp:
+                raise _UnreadableError("the file changed while it was read")
+            upload.commit()
+        finally:
+            upload.discard()
+        self._bell.ring()
