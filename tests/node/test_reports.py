@@ -14,6 +14,7 @@ from pynetdicom import AE
 import radharm
 from radharm.simulation import SCANNERS
 from radharm_daemon.launch import launch
+from radharm_daemon.outputs import report as reports
 from radharm_daemon.outputs.codes import IBSI, feature_code, feature_unit
 from radharm_daemon.retry import retry
 from tests.node.support import (
@@ -68,7 +69,6 @@ def test_orthanc_pushes_a_study_and_gets_a_report_that_dsrdump_reads(isolated, t
         (report,) = api.post("/tools/find", json=query).json()
         assert api.get(f"/instances/{report}/study").json()["ID"] == stored["ParentStudy"]
         (tmp_path / "report.dcm").write_bytes(api.get(f"/instances/{report}/file").content)
-    # highdicom warns about a name of one component, as this patient's is, and quotes it.
     assert "SIM-002" not in (tmp_path / "log").read_text()
 
     dump = subprocess.run(
@@ -83,7 +83,9 @@ def test_orthanc_pushes_a_study_and_gets_a_report_that_dsrdump_reads(isolated, t
     ):
         values = {name: float(value) for name, value in re.findall(r'NUM:\(.*?"(\w+)"\)="(.*?)"', text)}
         assert len(values) == count
-        assert values == pytest.approx({name: table[name][0] for name in values}, rel=1e-9)
+        assert values == pytest.approx(
+            {name: table[name.removeprefix("harmonized_")][0] for name in values}, rel=1e-9
+        )
     assert texts[1].count('"Harmonized"') == 93
     assert dcmread(tmp_path / "report.dcm").PatientID == "SIM-002"
 
@@ -159,6 +161,21 @@ def test_a_refused_report_fails_and_retry_sends_the_same_one(bench):
         assert retry(bench.config).deliveries == 1
         bench.run(1)
     assert received == refused
+
+
+def test_a_report_is_built_once_however_often_it_is_tried(bench, monkeypatch):
+    port, built, build = free_port(), [], reports.measurement_report
+    monkeypatch.setattr(reports, "measurement_report", lambda *given: built.append(given) or build(*given))
+    bench.start(features=["*_Mean"], routes=[{"name": "ct", "outputs": [sr_output(port)]}])
+    bench.receive(patients(0))
+    assert built == []
+    with pacs(port, status=0xA700) as (_, refused):
+        bench.outwait()
+        bench.outwait()
+    with pacs(port) as (_, received):
+        bench.outwait()
+        bench.outwait()
+    assert (len(built), len(refused) > 1, len(received)) == (1, True, 1)
 
 
 def test_a_rejected_association_says_why(bench):

@@ -14,6 +14,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+@dataclass(frozen=True)
+class Predecessor:
+    """An earlier result that a new one replaces, and the study that it was filed under."""
+
+    uid: str
+    study_uid: str
+
+
 @dataclass(frozen=True, eq=False)
 class Result:
     """What one route made of one case.
@@ -21,7 +29,8 @@ class Result:
     `raw` holds the extracted rows. `table` is what `radharm export` writes: the same rows harmonized
     where the route has a model, then the rows of table augmenters. `harmonized` names those of the
     `features` that the model corrects. `files` are the DICOM objects read, images first. `supersedes` is
-    the `uid` of the result that this one replaces.
+    the `uid` of the result that this one replaces. `predecessors` are all that it replaces, each with its
+    study, which is another one after a patient's or study's ID was corrected.
     """
 
     uid: str
@@ -34,6 +43,7 @@ class Result:
     model_id: str | None = None
     harmonized: Sequence[str] = ()
     supersedes: str | None = None
+    predecessors: Sequence[Predecessor] = ()
 
 
 class Output(Plugin):

@@ -1,10 +1,13 @@
 """Codes and units for features in a DICOM report."""
 
 import re
+import zlib
 
 from pydicom.sr.coding import Code
 
 PRIVATE = "99RADHARM"
+NO_UNITS = Code("1", "UCUM", "no units")
+LONGEST_MEANING = 64
 
 # The identifiers of the IBSI reference manual. pyradiomics' kurtosis is not IBSI's excess kurtosis, and
 # its energy and root mean square include `voxelArrayShift`, so these three have none.
@@ -73,14 +76,27 @@ _UNITS = {
 }
 
 
+def _private_code(name: str) -> Code:
+    """A name too long for a meaning gets a checksum for its middle, so that no two are alike."""
+    if len(name) <= LONGEST_MEANING:
+        return Code(name, PRIVATE, name)
+    return Code(name, PRIVATE, f"{name[:27]}~{zlib.crc32(name.encode()):08x}~{name[-27:]}")
+
+
 def feature_code(column: str) -> Code:
     """IBSI's code for a feature of the unfiltered image, or a private one, under the column's name."""
     kind, _, name = column.removeprefix("original_").partition("_")
     if column.startswith("original_") and (code := IBSI.get(kind, {}).get(name)):
         return Code(code, "IBSI", column)
-    return Code(column, PRIVATE, column[-64:])
+    return _private_code(column)
+
+
+def harmonized_code(column: str) -> Code:
+    """The code of a model's value. It is not the feature that IBSI defines, and never has that one's code."""
+    return _private_code(f"harmonized_{column}")
 
 
 def feature_unit(column: str) -> Code:
+    """The unit of a raw feature."""
     found = (unit for pattern, unit in _UNITS.items() if re.search(pattern, column))
-    return next(found, Code("1", "UCUM", "no units"))
+    return next(found, NO_UNITS)

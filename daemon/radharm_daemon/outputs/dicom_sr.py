@@ -1,6 +1,6 @@
 """Sending each result back to a PACS."""
 
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
@@ -8,6 +8,13 @@ from radharm.config.node import AeTitle, Tls
 from radharm.errors import CaseError
 from radharm.plugin.output import Output, Result
 from radharm_daemon.tls import tls_context
+
+if TYPE_CHECKING:
+    from pydicom import Dataset
+    from pydicom.uid import UID
+
+# So many reports that a PACS has not taken yet are kept for their next attempt.
+KEPT_REPORTS = 8
 
 
 class DicomSr(Output):
@@ -24,16 +31,24 @@ class DicomSr(Output):
 
     def __post_init__(self) -> None:
         self._tls = (tls_context(self.tls, server=False), self.host) if self.tls else None
+        self._unsent: dict[tuple[str, UID], Dataset] = {}
+
+    def _report(self, result: Result, syntax: "UID") -> "Dataset":
+        from radharm_daemon.outputs.report import measurement_report
+
+        if (result.uid, syntax) not in self._unsent:
+            if len(self._unsent) == KEPT_REPORTS:
+                del self._unsent[next(iter(self._unsent))]
+            self._unsent[result.uid, syntax] = measurement_report(result, syntax)
+        return self._unsent[result.uid, syntax]
 
     def deliver(self, result: Result) -> None:
         from pydicom.uid import ComprehensiveSRStorage, ExplicitVRLittleEndian, ImplicitVRLittleEndian
         from pynetdicom import AE
         from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
-        from radharm_daemon.outputs.report import measurement_report
         from radharm_daemon.sending import associate
 
-        report = measurement_report(result)
         peer = f"{self.ae_title} at {self.host}:{self.port}"
         entity = AE(self.calling_ae_title)
         entity.connection_timeout = entity.acse_timeout = entity.dimse_timeout = self.timeout_seconds
@@ -51,8 +66,10 @@ class DicomSr(Output):
             )
         if not assoc.is_established:
             raise ConnectionError(f"{peer} cannot be reached{', or TLS with it fails' if self.tls else ''}")
+        # The report is built only now, so that a PACS that is down costs nothing.
+        syntax = assoc.accepted_contexts[0].transfer_syntax[0]
         try:
-            status = assoc.send_c_store(report).get("Status")
+            status = assoc.send_c_store(self._report(result, syntax)).get("Status")
         finally:
             assoc.release()
         if status is None:
@@ -62,3 +79,4 @@ class DicomSr(Output):
             raise (CaseError if does_not_match else ConnectionError)(
                 f"{peer} answered with status 0x{status:04X}"
             )
+        del self._unsent[result.uid, syntax]

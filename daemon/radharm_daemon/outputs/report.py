@@ -1,48 +1,54 @@
 """A result as a DICOM Structured Report, after template TID 1500."""
 
 import math
+import re
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from io import BytesIO
 from typing import Any
 
-from highdicom import sr
-from pydicom import Dataset, dcmread
-from pydicom.sr.codedict import codes
+from pydicom import Dataset, FileMetaDataset
+from pydicom.filereader import read_dataset
 from pydicom.sr.coding import Code
-from pydicom.uid import ComprehensiveSRStorage, generate_uid
+from pydicom.uid import UID, ExplicitVRLittleEndian
 
 from radharm import __version__
 from radharm.columns import AUGMENTATION, EXTRACTION, NOT_CORRECTED, NOTES, STATUS
-from radharm.errors import CaseError
 from radharm.plugin.output import Result
-from radharm_daemon.outputs.codes import PRIVATE, feature_code, feature_unit
+from radharm_daemon.outputs.codes import NO_UNITS, PRIVATE, feature_code, feature_unit, harmonized_code
+from radharm_daemon.outputs.content import CONTAINS, CONTEXT, MODIFIER, Encoder, container_attributes
+from radharm_daemon.outputs.document import derived_uid, document_attributes, read_attributes
 
 RAW = Code("RAW", PRIVATE, "Raw, as extracted")
 HARMONIZED = Code("HARMONIZED", PRIVATE, "Harmonized")
 
-# Attributes that a report must have, if only empty, and that anonymised images often lack.
-_REQUIRED = (
-    *("PatientID", "PatientName", "PatientBirthDate", "PatientSex"),
-    *("AccessionNumber", "StudyID", "StudyDate", "StudyTime"),
-)
-_PROCEDURES = {"CT": codes.cid100.CTUnspecifiedBodyRegion, "MR": codes.cid100.MRIUnspecifiedBodyRegion}
+_REPORT = Code("126000", "DCM", "Imaging Measurement Report")
+_LANGUAGE = Code("121049", "DCM", "Language of Content Item and Descendants")
+_ENGLISH = Code("en-US", "RFC5646", "English (United States)")
+_OBSERVER_TYPE = Code("121005", "DCM", "Observer Type")
+_DEVICE = Code("121007", "DCM", "Device")
+_DEVICE_UID = Code("121012", "DCM", "Device Observer UID")
+_DEVICE_NAME = Code("121013", "DCM", "Device Observer Name")
+_PROCEDURE = Code("121058", "DCM", "Procedure reported")
+_ANY_PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
+_PROCEDURES = {
+    "CT": Code("25045-6", "LN", "CT unspecified body region"),
+    "MR": Code("25056-3", "LN", "MRI unspecified body region"),
+}
+_MEASUREMENTS = Code("126010", "DCM", "Imaging Measurements")
+_GROUP = Code("125007", "DCM", "Measurement Group")
+_TRACKING_NAME = Code("112039", "DCM", "Tracking Identifier")
+_TRACKING_UID = Code("112040", "DCM", "Tracking Unique Identifier")
+_ALGORITHM_NAME = Code("111001", "DCM", "Algorithm Name")
+_ALGORITHM_VERSION = Code("111003", "DCM", "Algorithm Version")
+_ALGORITHM_PARAMETERS = Code("111002", "DCM", "Algorithm Parameters")
+_COMMENT = Code("121106", "DCM", "Comment")
 
+# A path at the start of a word, up to a closing quote: /srv/a, ~/a, C:\a or \\server\a.
+_PATH = re.compile(r"""(?<![^\s"'(=])(~?/[^\s/]|[A-Za-z]:[\\/]|\\{2,}\w)[^"]*""")
+_WITHHELD = "see the node's status page"
 
-def _uid(*parts: str) -> str:
-    return generate_uid(entropy_srcs=["radharm", *parts])
-
-
-def _evidence(files: Sequence[Path]) -> list[Dataset]:
-    identifiers = ["SOPClassUID", "SOPInstanceUID", "SeriesInstanceUID", "StudyInstanceUID"]
-    try:
-        first = dcmread(files[0], stop_before_pixels=True, force=True)
-        others = [dcmread(path, True, True, True, identifiers) for path in files[1:]]
-    except FileNotFoundError:
-        raise CaseError("its images were deleted by the retention rule; send them again") from None
-    first.decode()
-    for keyword in _REQUIRED:
-        first.setdefault(keyword, None)
-    return [first, *others]
+# A feature's column, its code and its unit.
+Concepts = Sequence[tuple[str, Code, Code]]
 
 
 def _measured(table: Any) -> list[dict[str, Any]]:
@@ -50,70 +56,85 @@ def _measured(table: Any) -> list[dict[str, Any]]:
     return [row for row in table.to_dict("records") if not isinstance(row.get(AUGMENTATION), str)]
 
 
+def _remark(text: object) -> str:
+    """A status or note. One that names a file quotes an error, which may also quote other patients' rows."""
+    if not isinstance(text, str):
+        return ""
+    if _PATH.search(text):
+        return NOT_CORRECTED + _WITHHELD if text.startswith(NOT_CORRECTED) else _WITHHELD
+    return text
+
+
 def _group(
-    row: Mapping[str, Any], features: Sequence[str], kind: Code, notes: Sequence[object], tracking_uid: str
-) -> sr.MeasurementsAndQualitativeEvaluations:
+    encoder: Encoder,
+    row: Mapping[str, Any],
+    kind: Code,
+    concepts: Concepts,
+    comments: Sequence[str],
+    tracking_uid: str,
+) -> bytes:
+    content = [
+        encoder.text(CONTEXT, _TRACKING_NAME, f"{row['roi_name']} ({kind.value.lower()})"),
+        encoder.uid(CONTEXT, _TRACKING_UID, tracking_uid),
+        encoder.text(MODIFIER, _ALGORITHM_NAME, "radharm"),
+        encoder.text(MODIFIER, _ALGORITHM_VERSION, __version__),
+    ]
     settings = row.get(EXTRACTION)
-    group = sr.MeasurementsAndQualitativeEvaluations(
-        sr.TrackingIdentifier(tracking_uid, f"{row['roi_name']} ({kind.value.lower()})"),
-        algorithm_id=sr.AlgorithmIdentification("radharm", __version__, [settings] if settings else None),
-        measurements=[
-            sr.Measurement(feature_code(name), float(row[name]), feature_unit(name), derivation=kind)
-            for name in features
-            if math.isfinite(row.get(name, math.nan))
-        ],
-    )
-    for note in notes:
-        if isinstance(note, str) and note:
-            group[0].ContentSequence.append(sr.TextContentItem(codes.DCM.Comment, note, "CONTAINS"))
-    return group
+    if isinstance(settings, str) and settings:
+        content.append(encoder.text(MODIFIER, _ALGORITHM_PARAMETERS, _PATH.sub("(a path)", settings)))
+    for column, code, unit in concepts:
+        value = row.get(column)
+        if value is not None and math.isfinite(value):
+            content.append(encoder.number(code, unit, kind, float(value)))
+    content += [encoder.text(CONTAINS, _COMMENT, comment) for comment in comments if comment]
+    return encoder.container(_GROUP, content, template="1501")
 
 
-def _groups(result: Result) -> Iterator[sr.MeasurementsAndQualitativeEvaluations]:
+def _groups(encoder: Encoder, result: Result) -> Iterator[bytes]:
+    raw_concepts = [(column, feature_code(column), feature_unit(column)) for column in result.features]
+    # A model may rescale a feature in any way, to a z-score for one, so its values claim no unit.
+    model_concepts = [(column, harmonized_code(column), NO_UNITS) for column in result.harmonized]
     for position, (raw, final) in enumerate(zip(_measured(result.raw), _measured(result.table), strict=True)):
-        tracking_uid = _uid(result.uid, str(position))
-        outcome = f"Model {result.model_id}: {final[STATUS]}" if result.model_id else None
-        corrected = result.model_id and not final[STATUS].startswith(NOT_CORRECTED)
-        yield _group(
-            raw, result.features, RAW, [raw.get(NOTES), None if corrected else outcome], tracking_uid
-        )
-        if corrected:
-            yield _group(final, result.harmonized, HARMONIZED, [outcome], tracking_uid)
+        tracking_uid = derived_uid(result.uid, str(position))
+        outcome = f"Model {result.model_id}: {_remark(final[STATUS])}" if result.model_id else ""
+        notes = _remark(raw.get(NOTES))
+        if result.model_id and not final[STATUS].startswith(NOT_CORRECTED):
+            yield _group(encoder, raw, RAW, raw_concepts, [notes], tracking_uid)
+            yield _group(encoder, final, HARMONIZED, model_concepts, [outcome], tracking_uid)
+        else:
+            yield _group(encoder, raw, RAW, raw_concepts, [notes, outcome], tracking_uid)
 
 
-def _predecessor(study_uid: str, result_uid: str) -> Dataset:
-    report = Dataset()
-    report.SOPClassUID, report.SOPInstanceUID = ComprehensiveSRStorage, result_uid
-    report.StudyInstanceUID, report.SeriesInstanceUID = study_uid, _uid(result_uid)
-    return report
+def measurement_report(result: Result, syntax: UID = ExplicitVRLittleEndian) -> Dataset:
+    """Build a report with, for each ROI, a group of raw values and one of harmonized values.
 
+    Args:
+        result: What to report. The same result always gives the same report.
+        syntax: Explicit or Implicit VR Little Endian. In this one, the report is written without delay.
 
-def measurement_report(result: Result) -> Dataset:
-    """For each ROI a group of raw values and one of harmonized values. A result always gives the same."""
-    evidence = _evidence(result.files)
-    device = sr.DeviceObserverIdentifyingAttributes(_uid("device"), "radharm")
-    content = sr.MeasurementReport(
-        sr.ObservationContext(observer_device_context=sr.ObserverContext(codes.DCM.Device, device)),
-        _PROCEDURES.get(evidence[0].get("Modality"), codes.cid100.ImagingProcedure),
-        list(_groups(result)),
-    )
-    earlier = [_predecessor(evidence[0].StudyInstanceUID, result.supersedes)] if result.supersedes else None
-    report = sr.ComprehensiveSR(
-        evidence,
-        content[0],
-        series_instance_uid=_uid(result.uid),
-        series_number=9001,
-        sop_instance_uid=result.uid,
-        instance_number=1,
-        manufacturer="radharm",
-        is_complete=True,
-        previous_versions=earlier,
-        software_versions=__version__,
-        series_description="radharm features, research use only",
-    )
-    report.SpecificCharacterSet = "ISO_IR 192"
-    report.pop("ContributingEquipmentSequence", None)
-    for event in ("Content", "InstanceCreation"):
-        setattr(report, f"{event}Date", f"{result.created:%Y%m%d}")
-        setattr(report, f"{event}Time", f"{result.created:%H%M%S}")
+    Returns:
+        A Comprehensive SR in the study of the result's images.
+
+    Raises:
+        CaseError: The images have been deleted, or name no study.
+
+    Example:
+        >>> measurement_report(result).save_as("report.dcm", enforce_file_format=True)
+    """
+    attributes = document_attributes(result)
+    attributes.update(container_attributes(_REPORT, template="1500"))
+    modality = read_attributes(result.files[0], ["Modality"]).get("Modality")
+    encoder = Encoder(implicit_vr=syntax.is_implicit_VR)
+    content = [
+        encoder.code(MODIFIER, _LANGUAGE, _ENGLISH),
+        encoder.code(CONTEXT, _OBSERVER_TYPE, _DEVICE),
+        encoder.uid(CONTEXT, _DEVICE_UID, derived_uid("device")),
+        encoder.text(CONTEXT, _DEVICE_NAME, "radharm"),
+        encoder.code(MODIFIER, _PROCEDURE, _PROCEDURES.get(modality, _ANY_PROCEDURE)),
+        encoder.container(_MEASUREMENTS, _groups(encoder, result)),
+    ]
+    # pydicom parses a sequence only when it is asked for, and otherwise writes its bytes as they are.
+    report = read_dataset(BytesIO(encoder.with_content(attributes, content)), syntax.is_implicit_VR, True)
+    report.file_meta = FileMetaDataset()
+    report.file_meta.TransferSyntaxUID = syntax
     return report
