@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 from radharm.config import ConfigSource, load_config
 from radharm.errors import InputError
+from radharm_daemon.dismiss import DISMISSED, find_case
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.folder import running_node
 
@@ -29,7 +30,15 @@ def _outdated(database: Database, config: ConfigSource, running: bool) -> list[i
     results = database.execute(
         "SELECT case_id, route, extraction, finishing FROM results WHERE ended IS NULL"
     )
-    return [case for case, *made_by in results if tuple(made_by) not in wanted]
+    outdated = [case for case, *made_by in results if tuple(made_by) not in wanted]
+    # What gave no result under other settings may give one now.
+    settings = {(name, extraction) for name, extraction, _ in wanted}
+    fruitless = database.execute(
+        "SELECT id, route, extraction FROM cases "
+        "WHERE state IN ('failed', 'skipped') AND route != '' AND inputs != '' AND reason != ?",
+        [DISMISSED],
+    )
+    return outdated + [case for case, *tried_with in fruitless if tuple(tried_with) not in settings]
 
 
 def retry(config: ConfigSource = None, cases: Sequence[int] = (), *, outdated: bool = False) -> Queued:
@@ -38,8 +47,7 @@ def retry(config: ConfigSource = None, cases: Sequence[int] = (), *, outdated: b
     running, now = running_node(state) is not None, time.time()
     with open_database(state) as database, database:
         for case in cases:
-            if not database.execute("SELECT 1 FROM cases WHERE id = ?", [case]).fetchone():
-                raise InputError(f"There is no case {case}. `radharm status` lists the numbers.")
+            find_case(database, case)
         chosen = [*cases, *(_outdated(database, config, running) if outdated else ())]
         resend = "UPDATE deliveries SET state = 'pending', attempts = 0, due = ? "
         resend += "WHERE state IN ('pending', 'failed')"

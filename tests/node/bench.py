@@ -5,13 +5,13 @@ import time
 from contextlib import ExitStack, closing
 
 from radharm.config import load_config
-from radharm_daemon import retry
+from radharm_daemon import dismiss, retry
 from radharm_daemon.export import export
 from radharm_daemon.intake.process import Bell
 from radharm_daemon.overview import cases_in, status
 from radharm_daemon.state import results, spool
 from radharm_daemon.state.database import create_database, open_database
-from radharm_daemon.work import deliveries, engine, retention, scheduler
+from radharm_daemon.work import cases, deliveries, engine, retention, scheduler
 from radharm_daemon.work.chains import load_chains
 from radharm_daemon.work.pool import attempt
 from tests.node.support import write_config
@@ -74,7 +74,7 @@ class Bench(ExitStack):
     def __init__(self, folder, monkeypatch):
         super().__init__()
         self.folder, self.state, self.clock = folder, folder / "state", Clock()
-        for module in (deliveries, engine, results, retention, retry, scheduler, spool):
+        for module in (cases, deliveries, dismiss, engine, results, retention, retry, scheduler, spool):
             monkeypatch.setattr(module, "time", self.clock)
         monkeypatch.setattr(engine, "Pool", InlinePool)
         monkeypatch.setattr(engine, "wait", lambda _, seconds: self.clock.sleep(seconds))
@@ -94,11 +94,11 @@ class Bench(ExitStack):
         self.workers = self.engine._workers
         return self
 
-    def store(self, datasets, sender="SCANNER"):
+    def store(self, datasets, sender="SCANNER", source=""):
         for dataset in datasets:
             upload = spool.Upload(self.spool, spool.Origin(sender, "127.0.0.1"))
             upload.write(dataset if isinstance(dataset, bytes) else encoded(dataset))
-            upload.commit()
+            upload.commit(source)
 
     def receive(self, datasets, sender="SCANNER"):
         """Store, and work for much less than the quiet time."""

@@ -4,6 +4,7 @@ The file `format_N.sql` is the step from format N - 1 to format N. A new databas
 one of an earlier release takes those that it lacks, so both end up the same.
 """
 
+import json
 import sqlite3
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
@@ -42,8 +43,14 @@ def _statements(step: int) -> Iterator[str]:
             statement = ""
 
 
+def _header_tag(header: str, keyword: str) -> str:
+    """For the steps. SQLite's own functions refuse the NaN that a stored header may hold."""
+    return str(json.loads(header)["tags"].get(keyword, ""))
+
+
 def _migrate(database: Database) -> None:
     """Take the missing steps in one transaction: a kill or a full disk leaves the earlier format whole."""
+    database.create_function("header_tag", 2, _header_tag)
     with database:
         database.execute("BEGIN IMMEDIATE")
         # Read under the lock, since another process may just have taken the steps.

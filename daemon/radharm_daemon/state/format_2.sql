@@ -10,3 +10,36 @@ ALTER TABLE results ADD COLUMN study_time TEXT NOT NULL DEFAULT '';
 ALTER TABLE results ADD COLUMN series_description TEXT NOT NULL DEFAULT '';
 CREATE INDEX results_by_assessment ON results (route, assessed) WHERE ended IS NULL;
 CREATE INDEX done_with_remarks ON cases (updated) WHERE state = 'done' AND reason != '';
+
+-- An object is known by its UIDs and its patient. `checksum` is of an image's pixel data, `source` digests the
+-- watched file that it came from, and a `dismissed` mask is left out of all cases.
+ALTER TABLE objects ADD COLUMN patient_id TEXT NOT NULL DEFAULT '';
+ALTER TABLE objects ADD COLUMN is_mask INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE objects ADD COLUMN checksum INTEGER;
+ALTER TABLE objects ADD COLUMN source TEXT NOT NULL DEFAULT '';
+ALTER TABLE objects ADD COLUMN dismissed INTEGER NOT NULL DEFAULT 0;
+UPDATE objects SET
+    patient_id = header_tag(header, 'PatientID'),
+    is_mask = instr(header, '"kind":"rtstruct"') OR instr(header, '"kind":"seg"');
+
+-- A dirty series is planned once nothing has come for `pause` seconds. The object `awaited` cuts that short.
+ALTER TABLE series ADD COLUMN pause REAL NOT NULL DEFAULT 0;
+ALTER TABLE series ADD COLUMN awaited TEXT NOT NULL DEFAULT '';
+
+-- `extraction` digests the settings of a case's last outcome, which may have left no result.
+ALTER TABLE cases ADD COLUMN extraction TEXT NOT NULL DEFAULT '';
+-- A series that is skipped since its study's masks are for others may yet get its own.
+ALTER TABLE cases ADD COLUMN awaits_mask INTEGER NOT NULL DEFAULT 0;
+UPDATE cases SET awaits_mask = 1
+WHERE state = 'skipped' AND (reason GLOB '*masks are for other series*' OR reason GLOB '*none of the named sequences*');
+
+-- The series and masks that a result was made from, and whose they are now: a corrected ID changes `patient_id`.
+CREATE TABLE sources (
+    uid TEXT,
+    patient_id TEXT NOT NULL,
+    result_id INTEGER REFERENCES results,
+    PRIMARY KEY (uid, result_id)
+) WITHOUT ROWID;
+INSERT INTO sources
+SELECT series_uid, results.patient_id, results.id FROM results JOIN cases ON cases.id = case_id;
+CREATE INDEX results_by_predecessor ON results (supersedes) WHERE supersedes IS NOT NULL;

@@ -40,7 +40,10 @@ class Stamp:
 
 @dataclass
 class Outcome:
-    """What a worker made of a case. `objects` are the digests of its files, images first."""
+    """What a worker made of a case. `objects` are the digests of its files, images first.
+
+    `extraction` is set where the raw rows are an earlier result's, and is that result's.
+    """
 
     raw: list[Row] = field(default_factory=list)
     finished: list[Row] = field(default_factory=list)
@@ -51,6 +54,7 @@ class Outcome:
     failures: list[str] = field(default_factory=list)
     skips: list[str] = field(default_factory=list)
     summary: Summary | None = None
+    extraction: str | None = None
 
 
 _RECORD = ("objects", "features", "harmonized", "failures", "skips")
@@ -103,6 +107,62 @@ def end_result(database: Database, case_id: int, why: str) -> None:
         )
 
 
+def withdraw_results(database: Database, uid: str, patient_id: str, why: str) -> None:
+    """End the results that were made from a patient's series or mask. Their cases count as changed."""
+    query = """
+        SELECT case_id FROM sources JOIN results ON id = result_id
+        WHERE sources.uid = ? AND sources.patient_id = ? AND ended IS NULL
+    """
+    for (case_id,) in database.execute(query, [uid, patient_id]).fetchall():
+        end_result(database, case_id, why)
+        database.execute("UPDATE cases SET inputs = '' WHERE id = ?", [case_id])
+
+
+def move_to_patient(database: Database, series_uid: str, wrong_id: str, right_id: str) -> None:
+    """After the correction of an ID, a series' next result supersedes the one under the wrong ID."""
+    withdraw_results(database, series_uid, wrong_id, "its patient ID was corrected")
+    database.execute(
+        "UPDATE sources SET patient_id = ? WHERE uid = ? AND patient_id = ?", [right_id, series_uid, wrong_id]
+    )
+
+
+def rests_on_current_objects(database: Database, result_id: int) -> bool:
+    """Whether none of a result's images and masks has been replaced or dismissed."""
+    record = database.execute("SELECT record FROM contents WHERE result_id = ?", [result_id]).fetchone()[0]
+    query = "SELECT 1 FROM objects WHERE digest = ? AND current AND NOT dismissed"
+    return all(database.execute(query, [digest]).fetchone() for digest in unpack(record)["objects"])
+
+
+def _source_uids(database: Database, outcome: Outcome) -> set[str]:
+    query = "SELECT CASE WHEN is_mask THEN sop_uid ELSE series_uid END FROM objects WHERE digest = ?"
+    return {row[0] for digest in outcome.objects for row in database.execute(query, [digest])}
+
+
+# An ended result that nothing has superseded, and whose own case never will.
+_WITHOUT_SUCCESSOR = """
+    SELECT id FROM sources JOIN results old ON id = result_id
+    WHERE sources.uid = :uid AND sources.patient_id = :patient AND ended IS NOT NULL
+        AND (route = :route OR route NOT IN (SELECT name FROM routes))
+        AND (old.patient_id != :patient OR case_id NOT IN (SELECT id FROM cases))
+        AND NOT EXISTS (SELECT 1 FROM results WHERE supersedes = old.id)
+"""
+
+
+def _predecessor(database: Database, case: sqlite3.Row, sources: Iterable[str]) -> int | None:
+    """The result that a case's next one supersedes.
+
+    It is another case's after a corrected ID, a renamed route, or a mask's move to another series.
+    """
+    candidates = []
+    for uid in sources:
+        names = {"uid": uid, "patient": case["patient_id"], "route": case["route"]}
+        candidates += [row[0] for row in database.execute(_WITHOUT_SUCCESSOR, names)]
+    own = database.execute("SELECT max(id) FROM results WHERE case_id = ?", [case["id"]]).fetchone()[0]
+    if own and not database.execute("SELECT 1 FROM results WHERE supersedes = ?", [own]).fetchone():
+        return int(own)
+    return min(candidates, default=None)
+
+
 def store_result(
     database: Database, case: sqlite3.Row, stamp: Stamp, outcome: Outcome, outputs: Iterable[str]
 ) -> None:
@@ -113,6 +173,8 @@ def store_result(
         "record": _pack({name: getattr(outcome, name) for name in _RECORD}),
     }
     made_from = {"inputs": case["inputs"], **vars(stamp)}
+    made_from["extraction"] = outcome.extraction or stamp.extraction
+    sources = _source_uids(database, outcome)
     old = current_result(database, case["id"])
     before = load_outcome(database, old["id"]) if old else Outcome()
     if old and _same_rows(before.raw, outcome.raw) and _same_rows(before.finished, outcome.finished):
@@ -121,21 +183,22 @@ def store_result(
         database.execute("DELETE FROM contents WHERE result_id = ?", [result_id])
     else:
         end_result(database, case["id"], "superseded")
-        earlier = database.execute("SELECT max(id) FROM results WHERE case_id = ?", [case["id"]]).fetchone()[
-            0
-        ]
         result = {
             "uid": f"2.25.{uuid.uuid4().int}",
             "case_id": case["id"],
             "route": case["route"],
             "patient_id": case["patient_id"],
             "created": time.time(),
-            "supersedes": earlier,
+            "supersedes": _predecessor(database, case, sources),
         }
         result_id = insert(database, "results", result | made_from | vars(outcome.summary))
         for position, png in outcome.pictures.items():
             insert(database, "pictures", {"result_id": result_id, "position": position, "png": png})
     insert(database, "contents", {"result_id": result_id, **contents})
+    database.executemany(
+        "INSERT OR REPLACE INTO sources VALUES (?, ?, ?)",
+        [(uid, case["patient_id"], result_id) for uid in sources],
+    )
     queue_deliveries(database, result_id, case["route"], outputs)
 
 

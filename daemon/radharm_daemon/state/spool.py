@@ -5,6 +5,7 @@ so a node that is killed finds every acknowledged object in one of the two.
 """
 
 import errno
+import hashlib
 import os
 import re
 import shutil
@@ -17,7 +18,7 @@ from typing import Self
 from urllib.parse import quote, unquote
 
 MEGABYTE = 2**20
-_ARRIVAL = re.compile(r"\d+\+.*\+.*\+")  # time+AE title+address+random
+_ARRIVAL = re.compile(r"\d+\+.*\+.*\+")  # time+AE title+address+random, then perhaps +source
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,11 @@ WATCHED = Origin("WATCH")
 
 def arrival_time(spooled: Path) -> float:
     return int(spooled.name.partition("+")[0]) / 1e9
+
+
+def watched_source(spooled: Path) -> str:
+    """A digest of the path that an object was copied from. Empty if it came over the network."""
+    return "".join(spooled.name.split("+")[4:])
 
 
 def sync_folder(folder: Path) -> None:
@@ -104,13 +110,16 @@ class Upload:
         )
         self.write = self._file.write
 
-    def commit(self) -> None:
-        """Return once the object would survive a power cut."""
+    def commit(self, source: str = "") -> None:
+        """Return once the object would survive a power cut. `source` is the watched file that it copies."""
         self._file.flush()
         os.fsync(self._file.fileno())
         self._file.close()
         sender = f"{quote(self._origin.ae_title, safe='')}+{quote(self._origin.address, safe='')}"
-        self.path.replace(self._spool.incoming / f"{time.time_ns():020}+{sender}+{self.path.name}")
+        name = f"{time.time_ns():020}+{sender}+{self.path.name}"
+        if source:
+            name += f"+{hashlib.sha256(os.fsencode(source)).hexdigest()[:16]}"
+        self.path.replace(self._spool.incoming / name)
         sync_folder(self._spool.incoming)
 
     def discard(self) -> None:

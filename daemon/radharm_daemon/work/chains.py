@@ -8,6 +8,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
@@ -16,13 +17,14 @@ import pandas as pd
 import radharm
 from radharm.columns import BOOKKEEPING, HARMONIZED_BY, NOT_CORRECTED, STATUS, is_acquisition, matching
 from radharm.config import Config
-from radharm.config.imaging import ImagingOptions
 from radharm.config.node import Route
+from radharm.config.section import paths_in
 from radharm.config.step import Step
 from radharm.errors import InputError
 from radharm.imaging.dicom.header import Tags, matches, text
 from radharm.pipeline.augment import augment_table, table_augmenters
 from radharm.pipeline.case import Plan
+from radharm.pipeline.fingerprint import fingerprint, plan_fingerprint
 from radharm.plugin.registry import build, lookup, package_of
 from radharm_daemon.state.results import Stamp
 
@@ -33,15 +35,14 @@ log = logging.getLogger(__name__)
 
 MODALITIES = ("CT", "MR")
 DEFAULT_ROUTES = [Route(name=modality.lower(), match={"Modality": [modality]}) for modality in MODALITIES]
+JOIN_FAULT = (
+    "a table in `join` has no row for it, or cannot be used. "
+    "`radharm export --raw` and `radharm apply` with the node's config give the details"
+)
 
 
 def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
-
-
-def imaging_digest(config: Config) -> str:
-    """Stands for the options under which headers are read and cases assembled."""
-    return digest(config.model_dump(mode="json", include=set(ImagingOptions.model_fields)))
 
 
 def measured_columns(raw: pd.DataFrame) -> list[str]:
@@ -76,16 +77,12 @@ class Chain:
         # Taken from the package, so that scikit-learn is imported only where there is a model.
         model = radharm.load_model(route.model) if route.model else None
         model_id = model.id if model else None
-        extraction = digest(
-            [plan.extractor.settings(modality) for modality in MODALITIES],
-            plan.rois,
-            [(augmenter.name, augmenter.options()) for augmenter in plan.augmenters],
-            imaging_digest(config),
-        )
-        finishing = digest(
+        extraction = fingerprint(plan_fingerprint(plan, config), config.node.pair_by_frame_of_reference)
+        finishing = fingerprint(
             model_id,
-            [step.model_dump(mode="json") for step in table_augmenters(config)],
-            config.model_dump(mode="json", include={"join", "missing", "features", "exclude"}),
+            [(step.use, step.options) for step in table_augmenters(config)],
+            config.join if model else None,
+            [config.missing, config.features, config.exclude],
         )
         stamp = Stamp(digest(cls._describe(config), extraction), model_id, extraction, finishing)
         return cls(route, config, plan, model, stamp)
@@ -111,6 +108,19 @@ class Chain:
         """The classes that run when a result is made."""
         augmenters = [lookup("augmenter", step.use) for step in self.config.augmenters]
         return [type(self.plan.extractor), *augmenters, *map(type, self.model.steps if self.model else ())]
+
+    @property
+    def files(self) -> list[Path]:
+        """The model, and the tables and parameter files that results are made with."""
+        steps = [step.options for step in (self.config.extractor, *self.config.augmenters)]
+        tables = [join.table for join in self.config.join] if self.model else []
+        return paths_in([self.route.model, steps, tables])
+
+    def without_paths(self, message: str) -> str:
+        """A message with only the names of the chain's files, since it may leave the machine."""
+        for path in self.files:
+            message = message.replace(str(path), path.name)
+        return message
 
     def objection(self, tags: Tags, senders: Sequence[str]) -> str | None:
         """Why the route does not take a series with these tags, from one of these AE titles or addresses."""
@@ -144,9 +154,20 @@ class Chain:
         try:
             return self.model.apply(raw, self.config if self.config.join else None)
         except InputError as error:
-            refused = raw.assign(**{STATUS: f"{NOT_CORRECTED}{error}", HARMONIZED_BY: self.model.id})
+            status = NOT_CORRECTED + (self._join_fault(raw) or self.without_paths(str(error)))
+            refused = raw.assign(**{STATUS: status, HARMONIZED_BY: self.model.id})
             refused[measured_columns(raw)] = np.nan
             return refused
+
+    def _join_fault(self, raw: pd.DataFrame) -> str | None:
+        """A join's own error may quote other patients' keys and cells, so it never becomes a status."""
+        from radharm.tables import load_table
+
+        try:
+            load_table(raw, self.config)
+        except InputError:
+            return JOIN_FAULT
+        return None
 
     def check(self) -> None:
         """Refuse outputs that cannot be set up, and a model that would refuse all of the route's rows."""

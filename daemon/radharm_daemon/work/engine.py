@@ -117,9 +117,7 @@ class Engine:
 
     def _retain(self) -> bool:
         options = self._options
-        rules = [
-            days for days in (options.keep_images_days, options.keep_unfinished_days) if days is not None
-        ]
+        rules = [days for days in (options.keep_images_days, options.unfinished_days) if days is not None]
         if not rules or time.monotonic() < self._next_retention:
             return False
         more = apply_retention(self._database, self._spool, options)

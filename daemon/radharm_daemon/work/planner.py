@@ -3,20 +3,27 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from radharm.config import Config
 from radharm.errors import Problem
 from radharm.imaging import Case, Header, assemble
 from radharm.imaging.dicom.header import text
+from radharm_daemon.dismiss import DISMISSED
+from radharm_daemon.intake.associations import Unfinished
 from radharm_daemon.work.chains import Chain, digest
-from radharm_daemon.work.objects import Series, content_digest
+from radharm_daemon.work.objects import Series, content_digest, name_of
 from radharm_daemon.work.retention import EXPIRED
+from radharm_daemon.work.versions import shares_uids_between_patients, without_former_ids
 
 log = logging.getLogger(__name__)
 
 NO_ROUTE = "no route matches it"
 NOT_ASSEMBLED = "its study cannot be assembled"
+SHARED_UIDS = (
+    "different images of several patients came under this series' UIDs, and each patient's are measured on "
+    "their own. Check the sender or its anonymiser"
+)
 
 
 @dataclass(frozen=True)
@@ -24,7 +31,8 @@ class Entry:
     """A row of the cases table, as the objects at hand call for it.
 
     It may start once its series have been quiet since `quiet_from`, and never if that is None. If it is
-    `complete`, no image that is still to come could change its result.
+    `complete`, no image that is still to come could change its result. If it is `as_listed`, its images are
+    just those that its masks list. `still_sending` and `broken_off` tell of the transfers that brought it.
     """
 
     route: str
@@ -39,6 +47,10 @@ class Entry:
     objects: Sequence[str] = ()
     quiet_from: float | None = None
     complete: bool = False
+    as_listed: bool = False
+    still_sending: bool = False
+    broken_off: bool = False
+    awaits_mask: bool = False
 
     @property
     def blocked(self) -> bool:
@@ -54,13 +66,29 @@ def _title(headers: Sequence[Header], label: str = "") -> str:
     return ", ".join(filter(None, [" ".join(filter(None, name)), count]))
 
 
+def _study_key(case: Case) -> str:
+    """Where the study has no UID, only a patient's frame of reference shows what belongs together."""
+    patient_id, study_uid = case.identity["patient_id"], case.identity["study_uid"]
+    if study_uid:
+        return digest(patient_id, study_uid)
+    frame = text(case.tags, "FrameOfReferenceUID")
+    return digest(patient_id, "frame", frame) if patient_id and frame else case.key
+
+
 def _units(cases: Iterable[Case], wide: bool) -> dict[str, list[Case]]:
     """A wide row needs all of a study's sequences. Otherwise each case stands alone."""
     units = defaultdict(list)
     for case in cases:
-        study = digest(case.identity["patient_id"], case.identity["study_uid"])
-        units[study if wide else case.key].append(case)
+        units[_study_key(case) if wide else case.key].append(case)
     return units
+
+
+def _expired(deleted: Sequence[Header]) -> str:
+    """Names what must come again, since a sender would not think of an earlier mask."""
+    wanted = [name_of(header) for header in deleted if header.is_mask]
+    if len(wanted) < len(deleted):
+        wanted.insert(0, "the images")
+    return f"{EXPIRED}: {', '.join(wanted)}"
 
 
 def _awaited(case: Case, local: bool) -> str:
@@ -85,19 +113,23 @@ def _entry(key: str, cases: Sequence[Case], chain: Chain, group: Mapping[str, Se
         certain and chain.is_local(case.identity["modality"]) and sum(len(one.frames) for one in images) > 1
     )
     watched = [group[images[0].series_uid]] if certain else group.values()
-    whole = not any(header.location.path in group[header.series_uid].deleted for header in headers)
+    deleted = [header for header in headers if header.location.path in group[header.series_uid].deleted]
+    whole = not deleted
     return Entry(
         route=chain.route.name,
         key=key,
         header=images[0],
         title=f"{_title(images, case.identity.get('stack', ''))}, route {chain.route.name}",
         uses=uses,
-        reason=_awaited(case, local) if whole else EXPIRED,
+        reason=_awaited(case, local) if whole else _expired(deleted),
         inputs=inputs,
         cases=cases,
         objects=[content_digest(header) for header in (*images, *masks)],
         quiet_from=max(series.arrived for series in watched) if whole else None,
         complete=local and whole,
+        as_listed=all(one.arrival.complete for one in cases),
+        still_sending=any(series.transfer is Unfinished.OPEN for series in watched),
+        broken_off=any(group[image.series_uid].transfer is Unfinished.BROKEN for image in images),
     )
 
 
@@ -106,7 +138,9 @@ def _remark(series: Series, state: str, reasons: Iterable[str]) -> Entry:
     reason = "; ".join(list(dict.fromkeys(reason.removeprefix("skipped: ") for reason in reasons))[:5])
     if state == "waiting" and series.deleted:
         state, reason = "skipped", EXPIRED
-    return Entry("", series.uid, series.headers[0], _title(series.headers), {series.uid}, reason, state)
+    headers = series.headers or series.dismissed
+    inputs = digest(sorted(map(content_digest, headers)))
+    return Entry("", series.uid, headers[0], _title(headers), {series.uid}, reason, state, inputs)
 
 
 def _unrouted(series: Series, chains: Mapping[str, Chain]) -> str | None:
@@ -123,20 +157,24 @@ def _remarks(
     series: Series, problems: Sequence[Problem], waiting: Sequence[Problem], unrouted: str | None, used: bool
 ) -> Iterator[Entry]:
     failed = [problem for problem in problems if problem.failed]
-    if broken := [problem for problem in failed if problem not in waiting]:
-        yield _remark(series, "failed", [problem.reason for problem in broken])
+    broken = [problem.reason for problem in failed if problem not in waiting]
+    if shares_uids_between_patients(series.headers):
+        log.warning("Series %s: %s", series.uid, SHARED_UIDS)
+        broken.insert(0, SHARED_UIDS)
+    if broken:
+        yield _remark(series, "failed", broken)
     elif unrouted:
         yield _remark(series, "skipped", [unrouted])
     elif failed:
         yield _remark(series, "waiting", [problem.reason for problem in failed])
     elif problems and not used:
-        yield _remark(series, "skipped", [problem.reason for problem in problems])
+        remark = _remark(series, "skipped", [problem.reason for problem in problems])
+        yield replace(remark, awaits_mask=any(header.kind == "image" for header in series.headers))
 
 
 def _entries(group: Mapping[str, Series], config: Config, chains: Mapping[str, Chain]) -> list[Entry]:
-    catalog = assemble(
-        (header for series in group.values() for header in series.headers if header.series_uid), config
-    )
+    headers = [header for series in group.values() for header in series.headers if header.series_uid]
+    catalog = assemble(without_former_ids(headers), config, by_frame=config.node.pair_by_frame_of_reference)
     entries = []
     for chain in chains.values():
         taken = [
@@ -151,6 +189,12 @@ def _entries(group: Mapping[str, Series], config: Config, chains: Mapping[str, C
         problems[problem.series_uid].append(problem)
     for uid, series in group.items():
         if not series.headers:
+            if series.dismissed:
+                entries.append(
+                    _remark(
+                        series, "skipped", [f"{name_of(mask)} was {DISMISSED}" for mask in series.dismissed]
+                    )
+                )
             continue
         if not series.headers[0].series_uid:
             cause = series.headers[0].damage or "it has no SeriesInstanceUID"

@@ -5,6 +5,7 @@ import math
 import time
 
 from radharm.config.node import Node
+from radharm_daemon.intake.associations import Associations
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.spool import Spool
 
@@ -15,12 +16,13 @@ BATCH = 20
 EXPIRED = "the retention rule has deleted its files; send them again"
 
 # A series is in use while one of its cases will start by itself, runs, or has a delivery pending.
-# It is unfinished while one waits without end or has failed, or its delivery has.
+# It is unfinished while it or one of them waits without end or has failed, or a delivery has.
 _DELETABLE = """
     SELECT uid FROM (
         SELECT series.uid, arrived,
             total(cases.due IS NOT NULL OR cases.state = 'running' OR deliveries.state = 'pending') AS in_use,
-            total(cases.state IN ('waiting', 'failed') OR deliveries.state = 'failed') AS unfinished
+            total(cases.state IN ('waiting', 'failed') OR awaits_mask OR deliveries.state = 'failed')
+                AS unfinished
         FROM series INDEXED BY stored_series
         LEFT JOIN uses ON uses.series_uid = series.uid
         LEFT JOIN cases ON cases.id = uses.case_id
@@ -41,7 +43,7 @@ def apply_retention(database: Database, spool: Spool, options: Node) -> bool:
 
     limits = {
         "finished": cutoff(options.keep_images_days),
-        "unfinished": cutoff(options.keep_unfinished_days),
+        "unfinished": cutoff(options.unfinished_days),
     }
     expired = [row[0] for row in database.execute(_DELETABLE, limits | {"batch": BATCH})]
     for uid in expired:
@@ -50,13 +52,15 @@ def apply_retention(database: Database, spool: Spool, options: Node) -> bool:
             "SELECT digest FROM objects WHERE series_uid = ? AND stored", [uid]
         ):
             spool.image(digest).unlink(missing_ok=True)
+        Associations(spool).forget(uid)
     with database:
         for uid in expired:
             database.execute("UPDATE objects SET stored = 0 WHERE series_uid = ?", [uid])
             database.execute("UPDATE series SET stored = 0 WHERE uid = ?", [uid])
             database.execute(
-                "UPDATE cases SET state = 'skipped', inputs = '', reason = ? "
-                "WHERE state = 'waiting' AND id IN (SELECT case_id FROM uses WHERE series_uid = ?)",
+                "UPDATE cases SET state = 'skipped', inputs = '', reason = ?, awaits_mask = 0 "
+                "WHERE (state = 'waiting' OR awaits_mask) "
+                "AND id IN (SELECT case_id FROM uses WHERE series_uid = ?)",
                 [EXPIRED, uid],
             )
             log.info("Retention: deleted the files of series %s", uid)

@@ -1,0 +1,77 @@
+"""Setting a case or a mask aside, and taking that back. A running node sees the change within a second."""
+
+import time
+from collections.abc import Sequence
+from sqlite3 import Row
+
+from radharm.config import ConfigSource, load_config
+from radharm.errors import InputError
+from radharm_daemon.state.database import Database, open_database, update
+from radharm_daemon.state.results import end_result, withdraw_results
+
+DISMISSED = "dismissed by the administrator"
+
+
+def find_case(database: Database, number: int) -> Row:
+    """The case that a user has named, or an `InputError`."""
+    case = database.execute("SELECT * FROM cases WHERE id = ?", [str(number)]).fetchone()
+    if case is None:
+        raise InputError(f"There is no case {number}. `radharm status` lists the numbers.")
+    return case  # type: ignore[no-any-return]
+
+
+def _dismiss_case(database: Database, case: Row, undo: bool) -> None:
+    now = time.time()
+    if not undo:
+        end_result(database, case["id"], DISMISSED)
+        values = {"state": "skipped", "reason": DISMISSED, "due": None, "awaits_mask": False, "updated": now}
+        update(database, "cases", case["id"], values)
+    elif case["reason"] == DISMISSED:
+        # Without its inputs the case counts as changed, so it waits for all that a new one would.
+        values = {"state": "waiting", "reason": "", "inputs": "", "due": now, "updated": now}
+        update(database, "cases", case["id"], values)
+    else:
+        raise InputError(f"Case {case['id']} is not dismissed.")
+
+
+def _dismiss_mask(database: Database, uid: str, patients: set[str], undo: bool) -> None:
+    query = "SELECT * FROM objects WHERE sop_uid = ? AND current AND is_mask"
+    masks = database.execute(query, [uid]).fetchall()
+    if patients:
+        masks = [mask for mask in masks if mask["patient_id"] in patients]
+    if not masks:
+        raise InputError(f"There is no mask {uid}. Give its SOPInstanceUID, as `radharm status` shows it.")
+    if len(masks) > 1 and not patients:
+        raise InputError(f"Several masks have the UID {uid}. Give the number of the case too.")
+    for mask in masks:
+        database.execute("UPDATE objects SET dismissed = ? WHERE digest = ?", [not undo, mask["digest"]])
+        database.execute("UPDATE series SET dirty = 1, pause = 0 WHERE uid = ?", [mask["series_uid"]])
+        if not undo:
+            withdraw_results(database, uid, mask["patient_id"], f"a mask of it was {DISMISSED}")
+
+
+def dismiss(
+    config: ConfigSource = None, cases: Sequence[int] = (), masks: Sequence[str] = (), *, undo: bool = False
+) -> None:
+    """Set cases or masks aside until other objects come for them. No file and no result is deleted.
+
+    Args:
+        config: The node's config.
+        cases: Case numbers. With `masks`, the cases stay, and only say whose masks are meant.
+        masks: The SOPInstanceUIDs of RTSTRUCT or SEG objects.
+        undo: Take an earlier dismissal back.
+
+    Example:
+        >>> dismiss("node.yaml", masks=["1.2.826.0.1.3680043.8.498.1"])  # doctest: +SKIP
+    """
+    if not cases and not masks:
+        raise InputError("Name a case by its number, or a mask with --mask UID. `radharm status` lists both.")
+    state = load_config(config, only=["node"]).node.state
+    with open_database(state) as database, database:
+        database.execute("BEGIN IMMEDIATE")
+        named = [find_case(database, number) for number in cases]
+        for uid in masks:
+            _dismiss_mask(database, uid.strip(), {case["patient_id"] for case in named}, undo)
+        if not masks:
+            for case in named:
+                _dismiss_case(database, case, undo)

@@ -1,0 +1,170 @@
+"""Keeping the cases table true to the objects at hand, and withdrawing results that no longer are."""
+
+import logging
+import sqlite3
+import time
+from collections.abc import Collection, Mapping, Sequence
+from sqlite3 import Row
+
+from radharm.config import Config
+from radharm_daemon.dismiss import DISMISSED
+from radharm_daemon.state.database import Database, insert, update
+from radharm_daemon.state.results import current_result, end_result, rests_on_current_objects
+from radharm_daemon.work.chains import Chain
+from radharm_daemon.work.objects import Objects
+from radharm_daemon.work.planner import NOT_ASSEMBLED, Entry, plan
+
+log = logging.getLogger(__name__)
+
+STILL_SENDING = "its sender is still connected or copying, so more may come"
+BROKEN_OFF = (
+    "its transfer broke off, so images may be missing. Send the series again, or start it as it is with "
+    "`radharm retry` and the case's number"
+)
+REPLACED = "its images or masks were replaced, and gave no result"
+
+
+def _images(inputs: str) -> str:
+    return inputs.partition("/")[0]
+
+
+def set_state(
+    database: Database, case_id: int, state: str, reason: str = "", due: float | None = None
+) -> None:
+    """Move a case to a state. It starts at `due`, or never."""
+    update(database, "cases", case_id, {"state": state, "reason": reason, "due": due, "updated": time.time()})
+
+
+class Cases:
+    def __init__(
+        self, config: Config, chains: Mapping[str, Chain], database: Database, objects: Objects
+    ) -> None:
+        self._config, self._chains, self._database, self._objects = config, chains, database, objects
+        # A sender that was cut off gets the whole quiet time to go on.
+        self._started = time.time()
+
+    def plan(self, series_uid: str) -> dict[int, Entry]:
+        """Work out the cases of a series and its relatives again. Return those that can run, by number."""
+        uids = sorted(self._objects.related(series_uid))
+        try:
+            with self._database:
+                self._database.execute("BEGIN IMMEDIATE")
+                return self._plan(uids)
+        except (sqlite3.OperationalError, OSError):  # The engine waits for the disk.
+            raise
+        except Exception as error:  # No input may stop the node.
+            log.exception("Series %s: %s", series_uid, NOT_ASSEMBLED)
+            with self._database:
+                self._give_up(series_uid, uids, f"{NOT_ASSEMBLED} ({type(error).__name__})")
+            return {}
+
+    def _stored(self, uids: Collection[str]) -> dict[int, Row]:
+        query = "SELECT cases.* FROM uses JOIN cases ON id = case_id WHERE uses.series_uid = ?"
+        return {row["id"]: row for uid in uids for row in self._database.execute(query, [uid])}
+
+    def _find(self, route: str, key: str) -> Row | None:
+        found = self._database.execute("SELECT * FROM cases WHERE route = ? AND key = ?", [route, key])
+        return found.fetchone()  # type: ignore[no-any-return]
+
+    def _plan(self, uids: Sequence[str]) -> dict[int, Entry]:
+        group = self._objects.load(uids)
+        entries = plan(group, self._config, self._chains)
+        before = self._stored(uids)
+        planned = {self._update(entry): entry for entry in entries}
+        for case_id, case in before.items():
+            if case_id not in planned:
+                self._retire(case, entries)
+        self._objects.mark_planned(group)
+        return {case_id: entry for case_id, entry in planned.items() if entry.cases}
+
+    def _give_up(self, series_uid: str, uids: Sequence[str], reason: str) -> None:
+        """Fail whatever would have the series planned again, so that it is tried only when asked for."""
+        database = self._database
+        if not self._find("", series_uid):
+            remark = {
+                "route": "",
+                "key": series_uid,
+                "series_uid": series_uid,
+                "patient_id": "",
+                "inputs": "",
+            }
+            shown = {"title": f"Series {series_uid}", "state": "failed", "reason": "", "updated": time.time()}
+            database.execute(
+                "INSERT INTO uses VALUES (?, ?)", [series_uid, insert(database, "cases", remark | shown)]
+            )
+        for case in self._stored(uids).values():
+            if case["state"] != "done" or self._withdraw_if_stale(case["id"]):
+                set_state(database, case["id"], "failed", reason)
+        database.executemany("UPDATE series SET dirty = 0 WHERE uid = ?", [[uid] for uid in uids])
+
+    def _next_step(self, entry: Entry, tried: str) -> tuple[str, str, float | None]:
+        """A changed case's state, the reason, and when it starts. `tried` were its last outcome's inputs."""
+        if entry.quiet_from is None:
+            return entry.state, entry.reason, None
+        # Once a case has had an outcome, other images are awaited in full: half of a resend is no series.
+        same_images, first_images = _images(tried) == _images(entry.inputs), not tried
+        if entry.complete and (same_images or first_images):
+            return "queued", "", min(entry.quiet_from, time.time())
+        if entry.still_sending:
+            return "waiting", STILL_SENDING, None
+        # Some senders never release an association, so a mask that lists just these images vouches for them.
+        if entry.broken_off and not same_images and not (first_images and entry.as_listed):
+            return "waiting", BROKEN_OFF, None
+        quiet = self._config.node.quiet_seconds
+        due = min(max(entry.quiet_from, self._started), time.time()) + quiet
+        return "waiting", f"{entry.reason}. It starts once nothing has come for {quiet:g} s", due
+
+    def _update(self, entry: Entry) -> int:
+        database = self._database
+        case = self._find(entry.route, entry.key)
+        unchanged = case is not None and case["inputs"] == entry.inputs
+        if (
+            case
+            and unchanged
+            and (case["reason"] == DISMISSED or (entry.cases and case["state"] != "waiting"))
+        ):
+            return int(case["id"])
+        state, reason, due = self._next_step(entry, case["tried"] if case else "")
+        values = {
+            "route": entry.route,
+            "key": entry.key,
+            "patient_id": entry.header.patient_id,
+            "series_uid": entry.header.series_uid or entry.key,
+            "title": entry.title,
+            "inputs": entry.inputs,
+            "state": state,
+            "reason": self._objects.without_paths(reason),
+            "due": due,
+            "awaits_mask": entry.awaits_mask,
+            "attempts": 0,
+            "updated": time.time(),
+        }
+        if case:
+            case_id = int(case["id"])
+            update(database, "cases", case_id, values)
+        else:
+            case_id = insert(database, "cases", values)
+        database.execute("DELETE FROM uses WHERE case_id = ?", [case_id])
+        database.executemany("INSERT INTO uses VALUES (?, ?)", [(uid, case_id) for uid in entry.uses])
+        # An earlier result may stand in while its successor is on the way, but not while none is.
+        if due is None and reason != STILL_SENDING:
+            self._withdraw_if_stale(case_id)
+        return case_id
+
+    def _withdraw_if_stale(self, case_id: int) -> bool:
+        result = current_result(self._database, case_id)
+        if result is None or rests_on_current_objects(self._database, result["id"]):
+            return False
+        end_result(self._database, case_id, REPLACED)
+        return True
+
+    def _retire(self, case: Row, entries: Sequence[Entry]) -> None:
+        """Drop a case that is no longer called for, unless a true result would go with none in its place."""
+        own = [entry for entry in entries if entry.header.series_uid == case["series_uid"]]
+        if own and all(entry.blocked for entry in own):
+            self._withdraw_if_stale(case["id"])
+            if current_result(self._database, case["id"]):
+                set_state(self._database, case["id"], "done", own[0].reason)
+                return
+        end_result(self._database, case["id"], "its series now gives other cases")
+        self._database.execute("DELETE FROM cases WHERE id = ?", [case["id"]])
