@@ -45,7 +45,7 @@ def test_any_polygons_on_any_grid_agree_with_matplotlib(seed, corners, polygons)
     centres = np.argwhere(np.ones((12, 12)))
     truth = np.logical_xor.reduce([Outline(outline).contains_points(centres) for outline in outlines])
     vertices = grid.to_patient(np.insert(outlines.reshape(-1, 2), 0, 3, axis=1))
-    region = Contours(vertices, np.full(polygons, corners)).region(grid)
+    region = Contours(vertices, np.full(polygons, corners), xor=True).region(grid)
     assert (np.argwhere(region.mask) + region.corner).tolist() == [[3, *centre] for centre in centres[truth]]
 
 

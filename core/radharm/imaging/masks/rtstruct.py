@@ -1,4 +1,4 @@
-"""RT structure sets. A voxel is inside an ROI when its centre is, by the even-odd rule in each slice."""
+"""RT structure sets. A voxel is inside an ROI when its centre is inside a contour or on it."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -10,23 +10,31 @@ from pydicom.datadict import keyword_dict
 
 from radharm.errors import CaseError
 from radharm.imaging.dicom.elements import Elements
-from radharm.imaging.dicom.header import Header
+from radharm.imaging.dicom.header import Header, text
 from radharm.imaging.dicom.stream import describe_damage, open_bulk, read_contours
-from radharm.imaging.limits import MAX_OUTLINE_PIXELS, check_voxels
+from radharm.imaging.masks.outlines import Outline, fill, on_centres, trace
 from radharm.imaging.masks.region import SAME_PLACE, NoVolumeError, Region, lie_on_slices, nearest_planes
 from radharm.scan import Grid
 
-_CLOSED = ("CLOSED_PLANAR", "CLOSEDPLANAR_XOR")
+_XOR = "CLOSEDPLANAR_XOR"
+_CLOSED = ("CLOSED_PLANAR", _XOR)
 _OPEN = ("POINT", "OPEN_PLANAR", "OPEN_NONPLANAR")
+_TOO_FEW_POINTS = "the ROI's contours have fewer than three points, so they enclose nothing"
 _CONTOUR_DATA = keyword_dict["ContourData"]
 # pydantic parses decimals in under half the time that numpy or float() takes.
 _parse_numbers = TypeAdapter(list[float]).validate_python
+
+
+def is_by_rt_utils(header: Header) -> bool:
+    """Whether rt-utils wrote the file. It traces an array that has the series' own voxels."""
+    return text(header.tags, "ManufacturerModelName") == "rt-utils"
 
 
 class StructureSet:
     def __init__(self, header: Header) -> None:
         self.rois: Sequence[tuple[int, str]] = header.rois
         self._location = header.location
+        self._by_rt_utils = is_by_rt_utils(header)
         self._items: dict[int, list[Elements]] = {}
         with open_bulk(header) as stream:
             for item in read_contours(stream, header):
@@ -50,12 +58,11 @@ class StructureSet:
                 f"the ROI has only {' and '.join(sorted(set(kinds)))} contours, which enclose nothing"
             )
         # A contour that was written twice would cancel itself.
-        distinct = {polygon.tobytes(): polygon for polygon in polygons if len(polygon) >= 3}
+        distinct = list({polygon.tobytes(): polygon for polygon in polygons if len(polygon)}.values())
         if not distinct:
-            raise NoVolumeError("the ROI's contours have fewer than three points, so they enclose nothing")
-        return Contours(
-            np.concatenate(list(distinct.values())), np.array([len(one) for one in distinct.values()])
-        )
+            raise NoVolumeError(_TOO_FEW_POINTS)
+        lengths = np.array([len(polygon) for polygon in distinct])
+        return Contours(np.concatenate(distinct), lengths, _XOR in kinds, self._by_rt_utils)
 
 
 def _points(contour: Elements) -> np.ndarray:
@@ -77,6 +84,8 @@ class Contours:
 
     vertices: np.ndarray
     lengths: np.ndarray
+    xor: bool = False
+    by_rt_utils: bool = False
 
     def points(self) -> np.ndarray:
         return self.vertices
@@ -85,8 +94,20 @@ class Contours:
         return self.vertices.tobytes() + self.lengths.tobytes()
 
     def region(self, grid: Grid) -> Region:
-        index = grid.to_index(self.vertices)
-        starts = np.cumsum(self.lengths) - self.lengths
+        index, lengths = grid.to_index(self.vertices), self.lengths
+        notes: tuple[str, ...] = ()
+        if self.by_rt_utils and not on_centres(index[:, 1:]):
+            # rt-utils takes the distance between rows for that between columns, and the reverse.
+            aspect = grid.spacing[1] / grid.spacing[2]
+            meant = index * (1, aspect, 1 / aspect)
+            if on_centres(meant[:, 1:]):
+                index, notes = meant, ("rt-utils swapped the row and column spacing: undone",)
+        # Traced from a mask, one point is a lone voxel and two are a line of voxels. Otherwise they are slips.
+        if not on_centres(index[:, 1:]):
+            index, lengths = index[np.repeat(lengths >= 3, lengths)], lengths[lengths >= 3]
+        if not len(lengths):
+            raise NoVolumeError(_TOO_FEW_POINTS)
+        starts = np.cumsum(lengths) - lengths
         lowest, highest = np.minimum.reduceat(index[:, 0], starts), np.maximum.reduceat(index[:, 0], starts)
         if (highest - lowest).max() > 0.5:
             raise CaseError(
@@ -102,14 +123,24 @@ class Contours:
         pitch = (
             1.0 if on_slices or len(planes) == 1 else float(np.quantile(np.diff(planes), 0.5, method="lower"))
         )
-        filled, corner = _fill(index[:, 1:], starts, np.repeat(plane_of, self.lengths))
         chosen = nearest_planes(planes, pitch)
-        region = Region.from_planes({at: Region(filled[plane, None], corner) for at, plane in chosen.items()})
-        notes = _skipped_slices(region.mask)
+        filled = self._filled(trace(index[:, 1:], lengths), plane_of)
+        region = Region.from_planes({at: filled[plane] for at, plane in chosen.items()})
+        notes += _skipped_slices(region.mask)
         if on_slices:
             return replace(region, notes=notes)
         notes += ("contours lie between slices: each slice takes the nearest",)
         return replace(region, notes=notes, between_slices=pitch < 1 - SAME_PLACE)
+
+    def _filled(self, outlines: Sequence[Outline], plane_of: np.ndarray) -> dict[int, Region]:
+        by_plane: dict[int, list[Outline]] = {}
+        for outline, plane in zip(outlines, plane_of.tolist(), strict=True):
+            by_plane.setdefault(plane, []).append(outline)
+        regions = {}
+        for plane, own in by_plane.items():
+            pixels, corner = fill(own, self.xor)
+            regions[plane] = Region(pixels[None], np.array([0, *corner]))
+        return regions
 
 
 def _skipped_slices(mask: np.ndarray) -> tuple[str, ...]:
@@ -124,33 +155,3 @@ def _skipped_slices(mask: np.ndarray) -> tuple[str, ...]:
             "interpolate them where it was drawn, or give the series of thicker slices that it is for"
         )
     return (f"no contour on {sum(gaps)} slice(s) inside the ROI",) if gaps else ()
-
-
-def _fill(vertices: np.ndarray, starts: np.ndarray, planes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Scan-convert all polygons at once: an edge flips the pixels to its right.
-
-    Returns the planes and the index of their first pixel. A centre on an outline is inside on the outline's
-    low side and outside on its high side, so touching ROIs share no voxel.
-    """
-    vertices = vertices.round(6)
-    corner = np.ceil(vertices.min(axis=0))
-    shape = (planes.max() + 1, *(np.ceil(vertices.max(axis=0)) - corner + 1))
-    check_voxels(shape, "the ROI")
-    following = np.arange(1, len(vertices) + 1)
-    following[np.append(starts[1:], len(vertices)) - 1] = starts
-    y, x = (vertices - corner).T
-    y_next, x_next = y[following], x[following]
-    first_row = np.ceil(np.minimum(y, y_next)).astype(int)
-    counts = np.ceil(np.maximum(y, y_next)).astype(int) - first_row
-    if counts.sum() > MAX_OUTLINE_PIXELS:
-        raise CaseError(f"the ROI's contours are longer than the limit of {MAX_OUTLINE_PIXELS:,} pixels")
-    edge = np.repeat(np.arange(len(y)), counts)
-    rows = first_row[edge] + np.arange(len(edge)) - np.repeat(np.cumsum(counts) - counts, counts)
-    crossing = x[edge] + (rows - y[edge]) * (x_next[edge] - x[edge]) / (y_next[edge] - y[edge])
-    flips = np.zeros(np.array(shape, dtype=int), dtype=bool)
-    places = np.ravel_multi_index(
-        (planes[edge], rows, np.ceil(crossing - 1e-9).astype(int)), flips.shape, mode="clip"
-    )
-    flipped, times = np.unique(places, return_counts=True)
-    flips.flat[flipped[times % 2 == 1]] = True
-    return np.logical_xor.accumulate(flips, axis=2, out=flips), np.array([0, *corner], dtype=int)

@@ -1,0 +1,231 @@
+"""Filling outlines: a pixel is inside when its centre lies inside an outline or on it.
+
+Coordinates are (row, column) indices, so pixel centres are whole numbers.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from radharm.errors import CaseError
+from radharm.imaging.limits import MAX_OUTLINE_PIXELS, check_voxels
+
+# In pixels: how far writing a position as a short decimal may have moved it.
+ROUNDING = 0.05
+_ON_PATH = 1e-6
+_POINTS_AT_ONCE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Outline:
+    """A closed polygon with the pixels of its bounding box, the first of which lies at `corner`.
+
+    `covered` marks the centres inside the polygon or on it, and `path` those on it.
+    """
+
+    vertices: np.ndarray
+    corner: np.ndarray
+    covered: np.ndarray
+    path: np.ndarray
+
+    def window(self, corner: np.ndarray) -> tuple[slice, slice]:
+        """Where the bounding box lies in an array whose first pixel is at `corner`."""
+        top, left = (self.corner - corner).tolist()
+        rows, columns = self.covered.shape
+        return slice(top, top + rows), slice(left, left + columns)
+
+
+def on_centres(vertices: np.ndarray) -> bool:
+    """Whether all vertices lie on pixel centres, as those of an outline traced from a mask do."""
+    return bool(np.abs(vertices - np.rint(vertices)).max() <= ROUNDING)
+
+
+def trace(vertices: np.ndarray, lengths: np.ndarray) -> list[Outline]:
+    """Scan-convert all polygons at once: an edge flips the pixels to its right.
+
+    Args:
+        vertices: The polygons' vertices, one polygon after another.
+        lengths: How many vertices each polygon has.
+
+    Returns:
+        One outline for each polygon.
+    """
+    starts = np.cumsum(lengths) - lengths
+    polygon_of = np.repeat(np.arange(len(lengths)), lengths)
+    vertices = _without_rounding(vertices, starts, polygon_of)
+    following = np.arange(1, len(vertices) + 1)
+    following[starts + lengths - 1] = starts
+    ends = vertices[following]
+
+    # The boxes of all polygons lie one after another in a flat array.
+    corners = np.floor(np.minimum.reduceat(vertices, starts)).astype(int)
+    shapes = np.ceil(np.maximum.reduceat(vertices, starts)).astype(int) - corners + 1
+    check_voxels((len(lengths), shapes.prod(axis=1, dtype=float).mean()), "the ROI")
+    sizes = shapes.prod(axis=1)
+    offsets = np.cumsum(sizes) - sizes
+
+    def places(edges: np.ndarray, points: np.ndarray) -> np.ndarray:
+        polygons = polygon_of[edges]
+        rows, columns = (points.astype(int) - corners[polygons]).T
+        return offsets[polygons] + rows * shapes[polygons, 1] + columns
+
+    row_edges, row_points = _crossings(vertices, ends, axis=0)
+    covered = np.zeros(sizes.sum(), dtype=bool)
+    flipped, times = np.unique(places(row_edges, np.ceil(row_points - _ON_PATH)), return_counts=True)
+    covered[flipped[times % 2 == 1]] = True
+    np.logical_xor.accumulate(covered, out=covered)
+
+    path = np.zeros(len(covered), dtype=bool)
+    own_vertices = (np.arange(len(vertices)), vertices)
+    for edges, points in [(row_edges, row_points), _crossings(vertices, ends, axis=1), own_vertices]:
+        is_centre = (np.abs(points - np.rint(points)) < _ON_PATH).all(axis=1)
+        path[places(edges[is_centre], np.rint(points[is_centre]))] = True
+    covered |= path
+
+    outlines = []
+    for at, own in enumerate(np.split(vertices, starts[1:])):
+        box = slice(offsets[at], offsets[at] + sizes[at])
+        outlines.append(
+            Outline(own, corners[at], covered[box].reshape(shapes[at]), path[box].reshape(shapes[at]))
+        )
+    return outlines
+
+
+def _without_rounding(vertices: np.ndarray, starts: np.ndarray, polygon_of: np.ndarray) -> np.ndarray:
+    """Put a polygon whose vertices are all centres or corners of pixels back exactly on those."""
+    nearest = np.rint(2 * vertices) / 2
+    strays = np.maximum.reduceat(np.abs(vertices - nearest).max(axis=1), starts)
+    return np.where(strays[polygon_of, None] <= ROUNDING, nearest, vertices.round(6))
+
+
+def _crossings(starts: np.ndarray, ends: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each edge that crosses a row (axis 0) or a column of centres, and where. An edge's high end is open."""
+    first = np.ceil(np.minimum(starts[:, axis], ends[:, axis])).astype(int)
+    counts = np.ceil(np.maximum(starts[:, axis], ends[:, axis])).astype(int) - first
+    if counts.sum() > MAX_OUTLINE_PIXELS:
+        raise CaseError(f"the ROI's contours are longer than the limit of {MAX_OUTLINE_PIXELS:,} pixels")
+    edges = np.repeat(np.arange(len(starts)), counts)
+    lines = first[edges] + np.arange(len(edges)) - np.repeat(np.cumsum(counts) - counts, counts)
+    start, step = starts[edges], ends[edges] - starts[edges]
+    points = start + step * ((lines - start[:, axis]) / step[:, axis])[:, None]
+    points[:, axis] = lines
+    return edges, points
+
+
+def fill(outlines: Sequence[Outline], xor: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Combine the outlines of one plane. A nested outline is a hole, and those that cross are united.
+
+    Args:
+        outlines: The plane's outlines.
+        xor: Whether any two outlines cancel where they overlap, as CLOSEDPLANAR_XOR contours do.
+
+    Returns:
+        The plane's pixels, and the index of the first.
+    """
+    if len(outlines) == 1:
+        return outlines[0].covered, outlines[0].corner
+    corner = np.min([one.corner for one in outlines], axis=0)
+    shape = np.max([one.corner + one.covered.shape for one in outlines], axis=0) - corner
+    check_voxels(shape, "the ROI")
+    pixels = np.zeros(shape, dtype=bool)
+    if xor:
+        for outline in outlines:
+            pixels[outline.window(corner)] ^= outline.covered
+        for outline in outlines:
+            pixels[outline.window(corner)] |= outline.path
+        return pixels, corner
+    for outline, holes in _solids(outlines).items():
+        solid = outline.covered.copy()
+        for hole in holes:
+            _cut_out(hole, solid, outline.corner)
+        pixels[outline.window(corner)] |= solid
+    return pixels, corner
+
+
+def _cut_out(hole: Outline, solid: np.ndarray, corner: np.ndarray) -> None:
+    rows, columns = (np.argwhere(hole.covered & ~hole.path) + hole.corner - corner).T
+    solid[rows, columns] = False
+
+
+def _solids(outlines: Sequence[Outline]) -> dict[Outline, list[Outline]]:
+    """The outlines that are no holes, each with its holes. An outline inside a hole is an island."""
+    largest_first = sorted(
+        outlines, key=lambda one: (np.count_nonzero(one.covered), abs(_signed_area(one))), reverse=True
+    )
+    lows = np.array([one.vertices.min(axis=0) for one in largest_first])
+    highs = np.array([one.vertices.max(axis=0) for one in largest_first])
+    depths: dict[Outline, int] = {}
+    solids: dict[Outline, list[Outline]] = {}
+    for at, outline in enumerate(largest_first):
+        box_holds = (lows[:at] <= lows[at] + ROUNDING) & (highs[:at] >= highs[at] - ROUNDING)
+        candidates = [largest_first[other] for other in np.flatnonzero(box_holds.all(axis=1))]
+        candidates = [other for other in candidates if other in depths]
+        if any(_repeats(outline, other) for other in candidates):
+            continue
+        around = [other for other in candidates if _encloses(other, outline)]
+        depths[outline] = max((depths[other] + 1 for other in around), default=0)
+        if depths[outline] % 2 == 0:
+            solids[outline] = []
+            continue
+        for other in around:
+            if depths[other] == depths[outline] - 1:
+                solids[other].append(outline)
+    return solids
+
+
+def _signed_area(outline: Outline) -> float:
+    rows, columns = (outline.vertices - outline.vertices[0]).T
+    return float(rows[:-1] @ columns[1:] - rows[1:] @ columns[:-1]) / 2
+
+
+def _repeats(outline: Outline, other: Outline) -> bool:
+    """Whether one outline was written twice, perhaps from another start or in the other direction."""
+    if np.abs(np.subtract(outline.covered.shape, other.covered.shape)).max() > 2:
+        return False
+    if not (_holds_points(other, outline.vertices) and _holds_points(outline, other.vertices)):
+        return False
+    # Tracing a ring that is one pixel wide gives one path twice: forwards around it, and backwards
+    # around its hole. The path around a hole always has diagonal steps.
+    has_diagonal = np.diff(outline.vertices, axis=0).all(axis=1).any()
+    backwards = _signed_area(outline) * _signed_area(other) < 0
+    return not (backwards and has_diagonal and on_centres(outline.vertices))
+
+
+def _encloses(outer: Outline, inner: Outline) -> bool:
+    pixels = np.argwhere(inner.covered) + inner.corner
+    return bool(_covers(outer, pixels).all()) and _holds_points(outer, inner.vertices)
+
+
+def _covers(outline: Outline, pixels: np.ndarray) -> np.ndarray:
+    index = pixels.astype(int) - outline.corner
+    clipped = index.clip(0, np.array(outline.covered.shape) - 1)
+    return outline.covered[clipped[:, 0], clipped[:, 1]] & (index == clipped).all(axis=1)
+
+
+def _holds_points(outline: Outline, points: np.ndarray) -> bool:
+    """Whether all points lie inside the outline, or on it but for rounding."""
+    low, high = np.floor(points), np.ceil(points)
+    neighbours = [
+        low,
+        high,
+        np.column_stack([low[:, 0], high[:, 1]]),
+        np.column_stack([high[:, 0], low[:, 1]]),
+    ]
+    well_inside = _covers(outline, np.vstack(neighbours)).reshape(4, -1).all(axis=0)
+    doubtful = points[~well_inside]
+    if not len(doubtful):
+        return True
+    steps = np.roll(outline.vertices, -1, axis=0) - outline.vertices
+    squared_lengths = np.maximum((steps**2).sum(axis=1), 1e-12)
+    for first in range(0, len(doubtful), _POINTS_AT_ONCE):
+        to_point = doubtful[first : first + _POINTS_AT_ONCE, None] - outline.vertices
+        spans_row = (to_point[..., 0] >= 0) != (to_point[..., 0] >= steps[:, 0])
+        side = to_point[..., 1] * steps[:, 0] - to_point[..., 0] * steps[:, 1]
+        inside = (spans_row & (side * steps[:, 0] > 0)).sum(axis=1) % 2 == 1
+        outside = to_point[~inside]
+        along = ((outside * steps).sum(axis=2) / squared_lengths).clip(0, 1)
+        distances = np.linalg.norm(outside - along[..., None] * steps, axis=2).min(axis=1)
+        if (distances > ROUNDING).any():
+            return False
+    return True
