@@ -5,10 +5,11 @@ import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
+from pydicom.encaps import encapsulate
 from pydicom.sr.coding import Code
 
 from tests.imaging import build
-from tests.imaging.build import GRID, full_masks, only_mask, open_one
+from tests.imaging.build import GRID, full_masks, only_mask, open_one, reasons
 
 BLOB = np.zeros(GRID.shape, dtype=bool)
 BLOB[[1, 2, 3, 6], 2:9, 3:12] = np.random.default_rng(0).random((4, 7, 9)) < 0.7
@@ -118,3 +119,39 @@ def test_left_out_frames_stay_empty_when_no_spacing_is_stated(tmp_path):
     del file.SharedFunctionalGroupsSequence[0].PixelMeasuresSequence[0].SpacingBetweenSlices
     build.save(tmp_path, images, file)
     assert np.array_equal(only_mask(open_one(tmp_path)), mask)
+
+
+def in_rle(seg, layout):
+    """Compress the frames with pydicom's 8-bit encoder, from their bits laid out in the given way."""
+    frames = np.unpackbits(np.frombuffer(seg.PixelData, np.uint8), bitorder="little")
+    frames = frames[: seg.NumberOfFrames * seg.Rows * seg.Columns].reshape(-1, seg.Rows, seg.Columns)
+    encoded = []
+    for frame in frames:
+        data = {
+            "bytes": frame,
+            "bits": np.packbits(frame, bitorder="little")[None],
+            "rows of bits": np.packbits(frame, axis=1, bitorder="little"),
+            "too short": frame[:5],
+        }[layout]
+        (carrier,) = build.series(data[None], BitsAllocated=8, BitsStored=8)
+        encoded.append(pydicom.pixels.get_encoder(uid.RLELossless).encode(carrier, encoding_plugin="pydicom"))
+    seg.PixelData = encapsulate(encoded)
+    seg["PixelData"].VR = "OB"
+    seg.file_meta.TransferSyntaxUID = uid.RLELossless
+    return seg
+
+
+@pytest.mark.parametrize("layout", ["bytes", "bits", "rows of bits"])
+@pytest.mark.parametrize("columns", [15, 16, 21])
+def test_one_bit_rle(tmp_path, layout, columns):
+    truth = np.pad(BLOB, [(0, 0), (0, 1), (columns - 15, 0)])
+    grid = replace(GRID, shape=truth.shape)
+    images = build.series(grid=grid)
+    build.save(tmp_path, images, in_rle(build.seg(images, truth, grid), layout))
+    assert np.array_equal(only_mask(open_one(tmp_path)), truth)
+
+
+def test_a_one_bit_rle_frame_of_the_wrong_length_is_refused(tmp_path):
+    images = build.series()
+    *_, path = build.save(tmp_path, images, in_rle(build.seg(images, BLOB), "too short"))
+    assert f"{path}: the compressed pixel data are corrupted" in reasons(open_one(tmp_path))

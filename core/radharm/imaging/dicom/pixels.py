@@ -9,7 +9,7 @@ from pydicom.encaps import get_frame
 from pydicom.pixels import get_decoder
 
 from radharm.errors import CaseError
-from radharm.imaging.dicom import codec
+from radharm.imaging.dicom import codec, one_bit
 from radharm.imaging.dicom.header import Header, Tags, number, text
 from radharm.imaging.dicom.stream import open_bulk
 
@@ -81,6 +81,8 @@ def _compressed(stream: BinaryIO, header: Header, index: int, layout: dict[str, 
         raise CaseError(f"transfer syntax {header.syntax} cannot be decoded") from error
     stream.seek(header.offset)
     data = get_frame(stream, index, number_of_frames=len(header.frames))
+    if header.syntax == uid.RLELossless and layout["bits_allocated"] == 1:
+        return one_bit.decode_rle(data, layout["rows"], layout["columns"])
     if header.syntax != uid.RLELossless and _END_OF_IMAGE not in data[-16:]:
         raise CaseError("the compressed pixel data are cut short")
     if (

@@ -102,7 +102,7 @@ class Contours:
             meant = index * (1, aspect, 1 / aspect)
             if on_centres(meant[:, 1:]):
                 index, notes = meant, ("rt-utils swapped the row and column spacing: undone",)
-        # Traced from a mask, one point is a lone voxel and two are a line of voxels. Otherwise they are slips.
+        # In contours traced from a mask, one point is a lone voxel and two are a line of voxels.
         if not on_centres(index[:, 1:]):
             index, lengths = index[np.repeat(lengths >= 3, lengths)], lengths[lengths >= 3]
         if not len(lengths):

@@ -1,4 +1,4 @@
-"""DICOM segmentations: binary, fractional and label map. Each frame is placed by its own position."""
+"""DICOM segmentations: binary, fractional and label map. Each frame is placed by its position."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from radharm.errors import CaseError
+from radharm.imaging.dicom.derivation import source_of
 from radharm.imaging.dicom.header import Frame, Header, number, numbers, text
 from radharm.imaging.dicom.pixels import is_lossy, read_frames
 from radharm.imaging.dicom.stacks import plane_axes
@@ -42,7 +43,8 @@ class Segmentation:
             notes.append(f"fractional mask cut at {self._threshold:g}")
         if not parts:
             raise NoVolumeError("the segment is empty")
-        return Planes(parts, self._header.frames, tuple(notes))
+        placed = [frame for frame in self._header.frames if frame.position]
+        return Planes(parts, placed, tuple(notes))
 
     def _decoded(self, indices: Sequence[int]) -> Iterator[tuple[Frame, np.ndarray]]:
         for start in range(0, len(indices), _FRAMES_AT_ONCE):
@@ -83,10 +85,20 @@ class Planes:
     notes: tuple[str, ...]
 
     def points(self) -> np.ndarray:
+        if not all(frame.position for frame, _ in self.parts):
+            raise CaseError(
+                "the segment's frames have no position of their own, and an image that they were derived "
+                "from is missing or has another size: give the DICOM series that it was drawn on"
+            )
         return np.vstack([_frame_grid(frame, 1).to_patient(part.corners()) for frame, part in self.parts])
 
     def content(self) -> bytes:
-        return self.points().tobytes() + b"".join(part.mask.tobytes() for _, part in self.parts)
+        content = []
+        for frame, part in self.parts:
+            plane = [frame.tags.get(keyword) for keyword in ("ImageOrientationPatient", "PixelSpacing")]
+            place = (frame.position, source_of(frame), plane, part.corner.tolist(), part.mask.shape)
+            content += [repr(place).encode(), part.mask.tobytes()]
+        return b"".join(content)
 
     def region(self, grid: Grid) -> Region:
         depths = grid.to_index(self.points())[:, 0].reshape(len(self.parts), -1)
