@@ -69,8 +69,7 @@ def status(
         keys = ("case", "state", "patient_id", "title", "reason")
         rows = ([item[key] or "" for key in keys] for item in listed)
         show_table(("Case", "State", "Patient", "What", "Why"), rows)
-    shown = [item["state"] for item in listed]
-    if any(now["cases"][state] > shown.count(state) for state in ("failed", "waiting", "skipped")):
+    if sum(now["attention_totals"].values()) + now["cases"]["skipped"] > len(listed):
         say("These are the latest cases. The status page lists all.")
 
 

@@ -1,9 +1,7 @@
 """A node's results as one table."""
 
-import hashlib
-import hmac
 import sqlite3
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
 from itertools import groupby, islice
 from operator import itemgetter
@@ -11,55 +9,24 @@ from pathlib import Path
 
 import pandas as pd
 
-from radharm.columns import HARMONIZED_BY, IDENTITY, SOURCE_ROW, STATUS
+from radharm.columns import HARMONIZED_BY, IDENTITY, OK, SOURCE_ROW, STATUS
 from radharm.config import ConfigSource, load_config
 from radharm.errors import InputError, nearest
 from radharm.pipeline.case import to_table
+from radharm_daemon.pseudonyms import pseudonym_key, pseudonymised
 from radharm_daemon.state.database import open_database
 from radharm_daemon.state.results import Row, unpack
 from radharm_daemon.work.chains import DEFAULT_ROUTES, Chain, load_chains
 
-MIN_KEY_BYTES = 16
 PIECE = 2000
 RAW_AMONG_HARMONIZED = "raw: the route has no model"
 RAW_OF_A_FORMER_ROUTE = "raw: the route is no longer in the config. See `radharm status`"
-
-
-def pseudonym_key(path: Path | None) -> bytes | None:
-    if path is None:
-        return None
-    key = path.read_bytes().strip() if path.is_file() else b""
-    if len(key) < MIN_KEY_BYTES:
-        raise InputError(
-            f"{path}: `pseudonym_key_file` must be a file with a secret of at least {MIN_KEY_BYTES} bytes. "
-            "Make one with: openssl rand -hex 32"
-        )
-    return key
-
-
-def _pseudonymised(table: pd.DataFrame, key: bytes) -> pd.DataFrame:
-    """Patient IDs and UIDs as keyed digests: alike in every export, and of no use without the key."""
-
-    def digest(value: object) -> bytes:
-        return hmac.digest(key, str(value).encode(), hashlib.sha256)
-
-    for name in table.columns.tolist():
-        if name.endswith(("_uid", "UID")):
-            table[name] = table[name].map(
-                lambda uid: f"2.25.{int.from_bytes(digest(uid)[:16])}", na_action="ignore"
-            )
-        elif name in ("patient_id", SOURCE_ROW) or name.endswith(("PatientID", "AccessionNumber", "StudyID")):
-            table[name] = table[name].map(lambda text: f"P-{digest(text).hex()[:20]}", na_action="ignore")
-    # Where masks share an ROI's name, it ends in the mask's UID or label, and a label may name the patient.
-    table["roi_name"] = table["roi_name"].str.replace(
-        r" \[(.*)\]$", lambda title: f" [{digest(title[1]).hex()[:8]}]", regex=True
-    )
-    return table.sort_values("patient_id", kind="stable", ignore_index=True)
+SUPERSEDED = "superseded: no longer the current result"
 
 
 def _rows(result: sqlite3.Row, history: bool) -> list[Row]:
     provenance = {"route": result["route"], "result_id": result["id"], "config_id": result["config_id"]}
-    if history:
+    if history or result["ended"]:
         ended = result["ended"] and f"{datetime.fromtimestamp(result['ended'], UTC):%Y-%m-%dT%H:%M:%SZ}"
         provenance |= {"ended": ended, "why_ended": result["why_ended"]}
     return [provenance | row for row in unpack(result["raw"])]
@@ -81,7 +48,9 @@ def _raw_table(results: Iterator[sqlite3.Row], history: bool) -> pd.DataFrame:
 
 def _stored(state: Path, history: bool, only: int | None, route: str | None) -> dict[str, pd.DataFrame]:
     """Each route's raw rows. One query reads them all, so they are of one moment."""
-    chosen = "id = :only" if only else "(:history OR ended IS NULL) AND route = coalesce(:route, route)"
+    chosen = "(:history OR ended IS NULL) AND route = coalesce(:route, route)"
+    if only is not None:
+        chosen = "id = :only"
     with open_database(state) as database:
         results = database.execute(
             "SELECT id, route, config_id, ended, why_ended, raw FROM results JOIN contents ON result_id = id "
@@ -91,9 +60,14 @@ def _stored(state: Path, history: bool, only: int | None, route: str | None) -> 
         return {name: _raw_table(own, history) for name, own in groupby(results, itemgetter("route"))}
 
 
-def _finished(stored: dict[str, pd.DataFrame], chains: dict[str, Chain]) -> dict[str, pd.DataFrame]:
+def _finished(
+    stored: dict[str, pd.DataFrame], chains: dict[str, Chain], augmented: bool = True
+) -> dict[str, pd.DataFrame]:
     """Each route's rows through its chain. Raw rows say so wherever they could be taken for harmonized."""
-    parts = {name: chains[name].finish(table) if name in chains else table for name, table in stored.items()}
+    parts = dict(stored)
+    for route in stored.keys() & chains.keys():
+        chain, raw = chains[route], stored[route]
+        parts[route] = chain.finish(raw) if augmented else chain.harmonize(raw)
     harmonized = any(HARMONIZED_BY in part for part in parts.values())
     for route, part in parts.items():
         if route not in chains and any(chain.model for chain in chains.values()):
@@ -112,6 +86,28 @@ def _together(parts: dict[str, pd.DataFrame]) -> pd.DataFrame:
     return pd.concat(parts.values(), ignore_index=True)
 
 
+def _marked_superseded(status: str) -> str:
+    return SUPERSEDED if status == OK else f"{SUPERSEDED}; {status}"
+
+
+def measured_rows(results: Sequence[sqlite3.Row], chains: dict[str, Chain]) -> pd.DataFrame:
+    """Give some results' rows as an export does, with real IDs and without the rows of table augmenters.
+
+    Args:
+        results: Rows of `results` joined to `contents`, all of one route.
+        chains: The config's routes.
+
+    Returns:
+        One row for each stored raw row, in their order.
+
+    Example:
+        >>> measured_rows([result], chains)["status"].tolist()
+        ['ok']
+    """
+    route = results[0]["route"]
+    return _finished({route: _raw_table(iter(results), history=False)}, chains, augmented=False)[route]
+
+
 def export(
     config: ConfigSource = None,
     *,
@@ -124,7 +120,8 @@ def export(
     """The current results of the config's node, each route's through its model and table augmenters.
 
     `raw` leaves them as extracted, and `history` also adds the results that have been superseded.
-    `route` and `result` choose a part. `chains` spares loading the config's routes again.
+    `route` and `result` choose a part, and a superseded `result` says so in its status.
+    `chains` spares loading the config's routes again.
     """
     config = load_config(config)
     key = pseudonym_key(config.node.pseudonym_key_file)
@@ -133,5 +130,9 @@ def export(
     known = [configured.name for configured in config.routes or DEFAULT_ROUTES]
     if route is not None and not stored and route not in known:
         raise InputError(f"There is no route {route!r}. {nearest(route, known)}")
+    if result is not None and not stored:
+        raise InputError(f"There is no result {result}.")
     table = _together(_finished(stored, chains))
-    return _pseudonymised(table, key) if key else table
+    if result is not None and "ended" in table and table["ended"].notna().all():
+        table[STATUS] = table[STATUS].map(_marked_superseded)
+    return pseudonymised(table, key) if key else table

@@ -20,6 +20,7 @@ log = logging.getLogger(__name__)
 
 def _run(
     config: Config,
+    config_file: Path | None,
     files: list[str],
     spool: Spool,
     bell: Bell,
@@ -27,9 +28,10 @@ def _run(
     stop: threading.Event,
 ) -> None:
     # These imports take a second, which the receiver's process spends on its own.
-    from radharm_daemon.export import pseudonym_key
     from radharm_daemon.intake.watcher import watching
+    from radharm_daemon.pseudonyms import pseudonym_key
     from radharm_daemon.web.pages import Pages
+    from radharm_daemon.web.present import Present
     from radharm_daemon.web.server import serving
     from radharm_daemon.work.chains import load_chains
     from radharm_daemon.work.engine import Engine
@@ -39,10 +41,14 @@ def _run(
     chains = load_chains(config)
     for chain in chains.values():
         chain.check()
+    # The page harmonizes in this process, and what the core logs for a table would name patients.
+    logging.getLogger("radharm").setLevel(logging.CRITICAL)
     with ExitStack() as stack:
         database = stack.enter_context(open_database(options.state))
         engine = stack.enter_context(closing(Engine(config, chains, database, spool, bell)))
-        pages = Pages(config, chains, engine.troubles, receiver.counts)
+        present = Present(config, chains, config_file)
+        stack.enter_context(present.refreshing())
+        pages = Pages(present, engine.troubles, receiver.counts)
         url = stack.enter_context(serving(pages.app(), options))
         stack.enter_context(watching(options, spool, bell))
         dicom = options.dicom
@@ -62,7 +68,8 @@ def _run(
 
 def serve(config: ConfigSource = None) -> None:
     """Run a node in this process's main thread until SIGTERM or Ctrl-C."""
-    paths = [config] if isinstance(config, str | os.PathLike) else []
+    config_file = Path(config) if isinstance(config, str | os.PathLike) else None
+    paths = [config_file] if config_file else []
     config = load_config(config)
     paths += [route.model for route in config.routes if route.model]
     files = sorted({str(Path(path).absolute()) for path in paths})
@@ -78,4 +85,4 @@ def serve(config: ConfigSource = None) -> None:
         bell = stack.enter_context(closing(Bell()))
         receiver = ReceiverProcess(config.node.dicom, spool, bell)
         stack.callback(receiver.stop)
-        _run(config, files, spool, bell, receiver, stop)
+        _run(config, config_file, files, spool, bell, receiver, stop)

@@ -6,14 +6,15 @@ from typing import Any
 
 from radharm.config import ConfigSource, load_config
 from radharm.config.node import Node
+from radharm_daemon import attention
+from radharm_daemon.attention import SHOWN
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.folder import Running, running_node
 from radharm_daemon.state.spool import Spool
 
 CASE_STATES = ("done", "running", "queued", "waiting", "failed", "skipped")
 DELIVERY_STATES = ("sent", "pending", "failed")
-SHOWN, SKIPPED_SHOWN = 50, 5
-_UNCORRECTED = "results INDEXED BY uncorrected_results WHERE ended IS NULL AND status GLOB 'not corrected*'"
+SKIPPED_SHOWN = 5
 DISK_FULL = "The state folder's disk is nearly full. New objects are refused until there is room."
 
 
@@ -28,45 +29,8 @@ def _counts(database: Database, table: str, states: tuple[str, ...]) -> dict[str
 
 def cases_in(database: Database, state: str, limit: int = SHOWN, offset: int = 0) -> list[dict[str, Any]]:
     """The cases in a state, the latest first."""
-    rows = database.execute(
-        'SELECT id AS "case", state, route, patient_id, series_uid, title, reason, updated FROM cases '
-        "WHERE state = ? ORDER BY updated DESC LIMIT ? OFFSET ?",
-        [state, limit, offset],
-    )
-    return [dict(row) for row in rows]
-
-
-def _stuck_deliveries(database: Database) -> list[dict[str, Any]]:
-    query = """
-        SELECT case_id AS "case", ? AS state, patient_id, 'result ' || result_id || ' to ' || output AS title,
-            reason
-        FROM deliveries JOIN results ON results.id = result_id WHERE state = ? AND reason != '' LIMIT ?
-    """
-    kinds = (("failed", "failed"), ("retrying", "pending"))
-    return [dict(row) for kind in kinds for row in database.execute(query, [*kind, SHOWN])]
-
-
-def _uncorrected_results(database: Database) -> list[dict[str, Any]]:
-    query = f"""
-        SELECT case_id AS "case", 'uncorrected' AS state, patient_id, 'result ' || id AS title,
-            status AS reason
-        FROM {_UNCORRECTED} ORDER BY id DESC LIMIT ?
-    """
-    return [dict(row) for row in database.execute(query, [SHOWN])]
-
-
-def _unreadable_files(database: Database) -> list[dict[str, Any]]:
-    rows = database.execute("SELECT path, problem FROM watched WHERE problem IS NOT NULL LIMIT ?", [SHOWN])
-    return [
-        {
-            "case": None,
-            "state": "failed",
-            "patient_id": "",
-            "title": path.decode(errors="replace"),
-            "reason": problem,
-        }
-        for path, problem in rows
-    ]
+    query = attention.CASES + "WHERE state = ? ORDER BY updated DESC LIMIT ? OFFSET ?"
+    return [dict(row) for row in database.execute(query, [state, limit, offset])]
 
 
 def _notices(database: Database, spool: Spool, node: Running | None) -> list[str]:
@@ -100,8 +64,9 @@ def _notices(database: Database, spool: Spool, node: Running | None) -> list[str
 
 
 def overview(database: Database, options: Node) -> dict[str, Any]:
-    """`attention` lists what failed or waits, and `skipped` the latest series that call for no result.
+    """`attention` lists the latest that failed or waits, and `attention_totals` counts all of each kind.
 
+    `skipped` holds the latest series that call for no result.
     `idle` says that nothing will happen until more arrives.
     """
     spool = Spool(options.state, options.min_free_mb)
@@ -116,22 +81,21 @@ def overview(database: Database, options: Node) -> dict[str, Any]:
             "SELECT EXISTS (SELECT 1 FROM series WHERE dirty) "
             "OR EXISTS (SELECT 1 FROM cases WHERE due IS NOT NULL)"
         ).fetchone()[0]
+        totals = {kind: attention.count(database, kind) for kind in attention.KINDS}
+        latest = []
+        for kind in attention.KINDS:
+            latest += attention.listed(database, options.state, kind)
         return {
             "node": node and asdict(node),
             "idle": not (unread or planned or cases["running"] or deliveries["pending"]),
             "unread": unread,
             "cases": cases,
-            "uncorrected": database.execute(f"SELECT count(*) FROM {_UNCORRECTED}").fetchone()[0],
+            "uncorrected": totals["uncorrected"],
             "deliveries": deliveries,
             "notices": _notices(database, spool, node),
             "skipped": cases_in(database, "skipped", SKIPPED_SHOWN),
-            "attention": [
-                *cases_in(database, "failed"),
-                *_unreadable_files(database),
-                *_stuck_deliveries(database),
-                *cases_in(database, "waiting"),
-                *_uncorrected_results(database),
-            ],
+            "attention": latest,
+            "attention_totals": totals,
         }
 
 

@@ -6,6 +6,7 @@ import httpx
 
 from radharm_daemon.page_token import page_token, sign_in_link
 from radharm_daemon.web.pages import Pages
+from radharm_daemon.web.present import Present
 from radharm_daemon.web.server import serving
 
 
@@ -13,7 +14,9 @@ from radharm_daemon.web.server import serving
 def page_of(bench, signed_in=True):
     """Yield a client for the page. `client.link` signs a browser in."""
     options = bench.config.node
-    pages = Pages(bench.config, bench.chains, bench.engine.troubles, [7, 1])
+    pages = Pages(
+        Present(bench.config, bench.chains, bench.folder / "node.yaml"), bench.engine.troubles, [7, 1]
+    )
     headers = {"Authorization": f"Bearer {page_token(options)}"} if signed_in else {}
     with (
         serving(pages.app(), options) as url,

@@ -25,7 +25,7 @@ def test_the_page_in_a_browser_shows_users_text_as_text(bench, cohort):
         assert page.locator("#results td").get_by_text(SCRIPT, exact=True).is_visible()
         assert "no mask was found" in page.inner_text("#attention")
         assert page.locator("#scanners .badge").all_inner_texts() == [
-            "Outside the calibration: <b>BONE, 120 kV, 2.5 mm"
+            "Outside the calibration: <b>BONE, 120 kV, 2.5 mm (1 scan)"
         ]
         assert page.locator("#scanners circle.done").count() == 4
         assert page.eval_on_selector_all("img", "all => all.map(one => one.naturalWidth > 0)") == [True] * 3

@@ -1,13 +1,16 @@
-"""The pages, downloads, health check and metrics. They only read."""
+"""The pages, downloads, health check and metrics. They change no case and no result."""
 
+import math
+import sqlite3
 import tempfile
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 import jinja2
+import pandas as pd
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
 from starlette.background import BackgroundTask
@@ -16,17 +19,21 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from radharm.config import Config
+from radharm.columns import STATUS
 from radharm.errors import RadharmError
 from radharm.tables import write_table
-from radharm_daemon.export import export
-from radharm_daemon.overview import CASE_STATES, SHOWN, cases_in, overview
-from radharm_daemon.state.database import open_database
-from radharm_daemon.state.results import load_outcome
+from radharm_daemon import attention
+from radharm_daemon.attention import KINDS, SHOWN
+from radharm_daemon.export import export, measured_rows
+from radharm_daemon.overview import CASE_STATES, cases_in, overview
+from radharm_daemon.state.database import Database, open_database
+from radharm_daemon.state.results import Row, load_outcome
 from radharm_daemon.web import metrics, trends
-from radharm_daemon.work.chains import Chain
+from radharm_daemon.web.present import Present
 
 RESULTS_A_PAGE = 20
+# The home page shows this many of each kind that needs attention, and links to the rest.
+ATTENTION_A_KIND = 10
 LARGEST_NUMBER = 2**53
 
 
@@ -35,19 +42,26 @@ def _number(text: object, default: int) -> int:
     return min(int(digits[:17]), LARGEST_NUMBER) if (digits := str(text)).isdecimal() else default
 
 
+def _differs(made: Row, present: Mapping[Any, Any], features: Sequence[str]) -> bool:
+    """Whether a row's status or values have changed since it was made, beyond rounding."""
+    if made[STATUS].partition(":")[0] != present[STATUS].partition(":")[0]:
+        return True
+    for name in features:
+        before, after = made.get(name), present.get(name)
+        if pd.isna(before) != pd.isna(after):
+            return True
+        if pd.notna(before) and pd.notna(after) and not math.isclose(before, after, rel_tol=1e-9):
+            return True
+    return False
+
+
 class Pages:
     """`troubles` says what keeps the node from its work; `received` holds the receiver's counts."""
 
-    def __init__(
-        self,
-        config: Config,
-        chains: dict[str, Chain],
-        troubles: Callable[[], list[str]],
-        received: Sequence[int],
-    ) -> None:
-        self._config, self._chains, self._troubles = config, chains, troubles
-        self._state = config.node.state
-        self._metrics = metrics.registry(config.node, received)
+    def __init__(self, present: Present, troubles: Callable[[], list[str]], received: Sequence[int]) -> None:
+        self._present, self._troubles = present, troubles
+        self._options, self._state = present.config.node, present.config.node.state
+        self._metrics = metrics.registry(self._options, received)
         self._exporting = threading.Lock()
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__),
@@ -59,14 +73,14 @@ class Pages:
         self._templates.filters["time"] = lambda seconds: (
             f"{datetime.fromtimestamp(seconds):%Y-%m-%d %H:%M:%S}"
         )
-        self._templates.filters["number"] = lambda value: (
-            f"{value:.6g}" if value is not None and value == value else ""
-        )
+        self._templates.filters["number"] = lambda value: f"{value:.6g}" if pd.notna(value) else ""
+        self._templates.globals.update(kinds=KINDS, usual=trends.USUAL, limit=trends.LIMIT)
 
     def app(self) -> Starlette:
         routes = {
             "/": self.home,
             "/cases/{state}": self.cases,
+            "/attention/{kind}": self.needing_attention,
             "/results/{id}": self.result,
             "/results/{id}/{position}.png": self.picture,
             "/export.csv": self.download,
@@ -77,45 +91,94 @@ class Pages:
         return Starlette(routes=[Route(path, page) for path, page in routes.items()])
 
     def _render(self, template: str, **values: Any) -> Response:
-        title = self._config.node.dicom.ae_title
-        return HTMLResponse(self._templates.get_template(template).render(ae_title=title, **values))
+        page = self._templates.get_template(template).render(
+            ae_title=self._options.dicom.ae_title,
+            troubles=self._troubles(),
+            behind=self._present.trouble,
+            models={route: chain.model for route, chain in self._present.chains.items() if chain.model},
+            **values,
+        )
+        return HTMLResponse(page)
+
+    def _sought_cases(self, database: Database, patient: str) -> list[attention.Item]:
+        """What a search finds besides results: a patient may wait, have failed or have been skipped."""
+        found = []
+        for kind in KINDS:
+            found += attention.listed(database, self._state, kind, SHOWN + 1, patient=patient)
+        query = f"{attention.CASES} WHERE state IN ('queued', 'running', 'skipped') AND "
+        query += f"{attention.of_patient(database, patient)} ORDER BY updated DESC LIMIT ?"
+        listed = {item["case"] for item in found}
+        others = [dict(row) for row in database.execute(query, [SHOWN + 1]) if row["case"] not in listed]
+        return found + self._with_names(database, others)
+
+    def _with_names(self, database: Database, cases: list[attention.Item]) -> list[attention.Item]:
+        for case in cases:
+            case["reason"] = attention.with_named_objects(database, self._state, case["reason"])
+        return cases
 
     def home(self, request: Request) -> Response:
+        self._present.refresh()
         patient = request.query_params.get("patient", "").strip()
         before = _number(request.query_params.get("before"), LARGEST_NUMBER)
         with open_database(self._state) as database:
             results = database.execute(
-                "SELECT * FROM results WHERE ended IS NULL AND id < :before "
-                f"{'AND patient_id = :patient' if patient else ''} ORDER BY id DESC LIMIT :count",
-                {"before": before, "patient": patient, "count": RESULTS_A_PAGE + 1},
+                "SELECT * FROM results WHERE ended IS NULL AND id < ? "
+                f"AND {attention.of_patient(database, patient)} ORDER BY id DESC LIMIT ?",
+                [before, RESULTS_A_PAGE + 1],
             ).fetchall()
+            found = {
+                "results": results[:RESULTS_A_PAGE],
+                "more": len(results) > RESULTS_A_PAGE,
+                "patient": patient,
+            }
+            if patient:
+                cases = self._sought_cases(database, patient)
+                return self._render("search.html", cases=cases[:SHOWN], too_many=len(cases) > SHOWN, **found)
+            now = overview(database, self._options)
             return self._render(
-                "home.html",
-                now=overview(database, self._config.node),
-                results=results[:RESULTS_A_PAGE],
-                more=len(results) > RESULTS_A_PAGE,
-                patient=patient,
-                trends=trends.trends(database),
+                "home.html", now=now, a_kind=ATTENTION_A_KIND, trends=trends.trends(database), **found
             )
 
+    def _list(self, heading: str, items: list[attention.Item], skip: int) -> Response:
+        older = skip + SHOWN if len(items) > SHOWN else None
+        return self._render("cases.html", heading=heading, cases=items[:SHOWN], older=older)
+
     def cases(self, request: Request) -> Response:
-        if (state := request.path_params["state"]) not in CASE_STATES:
+        state, skip = request.path_params["state"], _number(request.query_params.get("skip"), 0)
+        if state not in CASE_STATES:
             raise HTTPException(404)
-        skip = _number(request.query_params.get("skip"), 0)
         with open_database(self._state) as database:
-            cases = cases_in(database, state, SHOWN + 1, skip)
-        return self._render(
-            "cases.html", state=state, cases=cases[:SHOWN], older=len(cases) > SHOWN and skip + SHOWN
-        )
+            if state in KINDS:
+                cases = attention.listed(database, self._state, state, SHOWN + 1, skip)
+            else:
+                cases = self._with_names(database, cases_in(database, state, SHOWN + 1, skip))
+        return self._list(f"Cases: {state}", cases, skip)
+
+    def needing_attention(self, request: Request) -> Response:
+        kind, skip = request.path_params["kind"], _number(request.query_params.get("skip"), 0)
+        if kind not in KINDS:
+            raise HTTPException(404)
+        self._present.refresh()
+        with open_database(self._state) as database:
+            items = attention.listed(database, self._state, kind, SHOWN + 1, skip)
+        return self._list(KINDS[kind].heading, items, skip)
 
     def result(self, request: Request) -> Response:
+        self._present.refresh()
         with open_database(self._state) as database:
             result = database.execute(
-                "SELECT *, (SELECT yaml FROM configs WHERE id = config_id) AS yaml FROM results WHERE id = ?",
+                "SELECT *, (SELECT yaml FROM configs WHERE id = config_id) AS yaml "
+                "FROM results JOIN contents ON result_id = id WHERE id = ?",
                 [_number(request.path_params["id"], 0)],
             ).fetchone()
             if result is None:
                 raise HTTPException(404)
+            outcome = load_outcome(database, result["id"])
+            chains = self._present.chains
+            chain = chains.get(result["route"])
+            rows = measured_rows([result], chains).to_dict("records")
+            # The rows of table augmenters follow the measured ones, and are not shown.
+            pairs = zip(outcome.finished, rows, strict=False)
             versions = database.execute(
                 "SELECT * FROM results WHERE case_id = ? ORDER BY id DESC", [result["case_id"]]
             )
@@ -123,7 +186,13 @@ class Pages:
             return self._render(
                 "result.html",
                 result=result,
-                outcome=load_outcome(database, result["id"]),
+                outcome=outcome,
+                rows=rows,
+                harmonized=set(chain.model.features if chain and chain.model else ()),
+                changed=any(_differs(made, present, outcome.features) for made, present in pairs),
+                failures=[
+                    attention.with_named_objects(database, self._state, one) for one in outcome.failures
+                ],
                 versions=versions.fetchall(),
                 deliveries=deliveries.fetchall(),
             )
@@ -138,14 +207,29 @@ class Pages:
             raise HTTPException(404)
         return Response(found[0], media_type="image/png")
 
+    def _chosen_result(self, text: str) -> sqlite3.Row:
+        if not text.isdecimal():
+            raise HTTPException(400, "`result` must be a result's number.")
+        with open_database(self._state) as database:
+            found = database.execute(
+                "SELECT id, ended FROM results WHERE id = ?", [_number(text, 0)]
+            ).fetchone()
+        if found is None:
+            raise HTTPException(404, "There is no such result.")
+        return found
+
     def download(self, request: Request) -> Response:
-        raw = "raw" in request.query_params
-        only = _number(request.query_params.get("result"), 0) or None
+        raw, only, name = "raw" in request.query_params, None, "radharm"
+        if "result" in request.query_params:
+            result = self._chosen_result(request.query_params["result"])
+            only = result["id"]
+            name += f"-{only}-superseded" if result["ended"] else f"-{only}"
         folder = tempfile.TemporaryDirectory(dir=self._state / "partial")
-        path = Path(folder.name, f"radharm{f'-{only}' if only else ''}{'-raw' if raw else ''}.csv")
+        path = Path(folder.name, f"{name}-raw.csv" if raw else f"{name}.csv")
         try:
             with self._exporting:
-                write_table(export(self._config, raw=raw, result=only, chains=self._chains), path)
+                config, chains = self._present.on_disk()
+                write_table(export(config, raw=raw, result=only, chains=chains), path)
         except (RadharmError, OSError) as error:
             folder.cleanup()
             return PlainTextResponse(f"{error}\n", 500)
@@ -159,4 +243,5 @@ class Pages:
         return PlainTextResponse("\n".join(troubles or ["ok"]) + "\n", 503 if troubles else 200)
 
     def metrics(self, request: Request) -> Response:
+        self._present.refresh()
         return Response(generate_latest(self._metrics), media_type=CONTENT_TYPE_LATEST)

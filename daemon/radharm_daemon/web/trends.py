@@ -1,26 +1,38 @@
-"""Each scanner's latest results over time, laid out for the page's plots."""
+"""Each machine's results by scan date, measured against the model's calibration and laid out for plots."""
 
 import math
-from collections import defaultdict
+import sqlite3
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
-from sqlite3 import Row
-from statistics import median
+from datetime import date
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from radharm.columns import OK
+from radharm_daemon.overview import counted
 from radharm_daemon.state.database import Database
 
-MOST_SCANNERS, MOST_RESULTS, MOST_PROTOCOLS = 12, 200, 6
-# Among the calibration's own cases the median distance is about 0.67, as for any normal variable.
-LEAST_USUAL, RECENT = 0.67, 10
-DRIFT_FACTOR = 2.25
+MOST_POINTS, MOST_PROTOCOLS = 300, 6
+# Among the calibration's own cases the median distance is about 0.67 SD, as for any normal variable.
+USUAL, LIMIT = 0.67, 1.5
+# Drift is judged on the median of this many scans in a row, or of all if there are at least FEWEST.
+WINDOW, FEWEST = 10, 3
+
+# A scan without a date counts for the day on which its result was made.
+_RESULTS = """
+    SELECT id, scanner, coalesce(machine, '') AS machine, route, protocol, status, drift,
+        coalesce(nullif(study_date, ''), date(created, 'unixepoch', 'localtime')) AS day
+    FROM results WHERE ended IS NULL ORDER BY day, study_time, id
+"""
 
 
 @dataclass(frozen=True)
 class Point:
     """`x` and `height` run from 0 to 1; `lane` is the position of the result's protocol."""
 
-    result: Row
+    result: sqlite3.Row
     x: float
     lane: int
     height: float | None
@@ -28,73 +40,133 @@ class Point:
 
 @dataclass(frozen=True)
 class Trend:
-    """Distances near `usual` are normal, those over `limit` are drift, and the plot ends at `top`."""
+    """One machine under one route. `warnings` hold now, `history` is over, and the plot ends at `top` SD."""
 
     scanner: str
+    machine: str
     route: str
+    scans: int
     protocols: Sequence[str]
     points: Sequence[Point]
-    usual: float
-    limit: float
     top: int
     warnings: Sequence[str]
+    history: Sequence[str]
+    #: Whether a distance over the limit points to the machine, and not just to an unusual patient.
+    drifted: bool
 
 
-def _distances(results: Sequence[Row]) -> list[float]:
-    return [row["drift"] for row in results if row["drift"] is not None]
+def _is_outside_calibration(status: str) -> bool:
+    """Whether the model objects to how a scan was made, and not to a value that the row lacks."""
+    if status == OK:
+        return False
+    for reason in status.split("; "):
+        is_unknown_batch = reason.endswith((" in the fit", " was not calibrated"))
+        is_lacking = reason.endswith((" is missing", " is not a number"))
+        if is_unknown_batch or ("acq_" in reason and not is_lacking):
+            return True
+    return False
 
 
-def _warnings(results: Sequence[Row], limit: float) -> list[str]:
-    recent = results[-RECENT:]
-    outside = dict.fromkeys(row["protocol"] or "unstated" for row in recent if row["status"] != OK)
-    warnings = [f"Outside the calibration: {protocol}" for protocol in outside]
-    if len(distances := _distances(recent)) >= 3 and (distance := median(distances)) > limit:
-        warnings.append(
-            f"Drift: the last {len(distances)} results lie {distance:.1f} SD from the calibration"
-        )
-    return warnings
+def _outside_calibration(results: Sequence[sqlite3.Row]) -> list[str]:
+    """A warning for each protocol that the model does not cover, for as long as it has such a result."""
+    outside = [row for row in results if _is_outside_calibration(row["status"])]
+    counts = Counter(row["protocol"] or "unstated" for row in outside)
+    return [f"Outside the calibration: {name} ({counted(count, 'scan')})" for name, count in counts.items()]
 
 
-def _trend(scanner: str, route: str, results: Sequence[Row], usual: float) -> Trend:
-    latest_first = list(dict.fromkeys(row["protocol"] for row in reversed(results)))
+def _running_medians(measured: Sequence[sqlite3.Row]) -> np.ndarray:
+    distances = np.array([row["drift"] for row in measured])
+    if len(distances) < FEWEST:
+        return np.empty(0)
+    return np.median(sliding_window_view(distances, min(WINDOW, len(distances))), axis=1)
+
+
+def _present_drift(measured: Sequence[sqlite3.Row], scans: str) -> list[str]:
+    latest = measured[-WINDOW:]
+    return [
+        f"Drift: the last {len(latest)} {scans} lie {distance:.1f} SD from the calibration"
+        for distance in _running_medians(latest)
+        if distance > LIMIT
+    ]
+
+
+def _earlier_drift(measured: Sequence[sqlite3.Row]) -> list[str]:
+    """The dates of the last spell of drift. Its results are still in exports, however good the later ones."""
+    drifting = _running_medians(measured) > LIMIT
+    if not drifting.any():
+        return []
+    first = last = int(np.flatnonzero(drifting)[-1])
+    while first > 0 and drifting[first - 1]:
+        first -= 1
+    far = [row for row in measured[first : last + WINDOW] if row["drift"] > LIMIT]
+    return [f"Drifted earlier: {counted(len(far), 'scan')} from {far[0]['day']} to {far[-1]['day']}"]
+
+
+def _drift(results: Sequence[sqlite3.Row]) -> tuple[list[str], list[str]]:
+    """Present and earlier drift. Each protocol is judged too, so that a sound one hides no faulty one."""
+    measured = [row for row in results if row["drift"] is not None]
+    present = _present_drift(measured, "results")
+    if present:
+        return present, []
+    by_protocol = defaultdict(list)
+    for row in measured:
+        by_protocol[row["protocol"] or "unstated"].append(row)
+    earlier = []
+    for protocol, own in by_protocol.items():
+        drifting = _present_drift(own, f"results of {protocol}")
+        present += drifting
+        if not drifting:
+            earlier += _earlier_drift(own)
+    return present, earlier
+
+
+def _positions(results: Sequence[sqlite3.Row]) -> list[float]:
+    """Places on a time axis from 0 to 1. The scans of one day are spread over it in their order."""
+    scans_on = Counter(row["day"] for row in results)
+    placed = Counter[str]()
+    days = []
+    for row in results:
+        days.append(date.fromisoformat(row["day"]).toordinal() + placed[row["day"]] / scans_on[row["day"]])
+        placed[row["day"]] += 1
+    span = days[-1] - days[0]
+    return [(day - days[0]) / span if span else 0.5 for day in days]
+
+
+def _trend(scanner: str, machine: str, route: str, results: Sequence[sqlite3.Row]) -> Trend:
+    shown = results[-MOST_POINTS:]
+    latest_first = list(dict.fromkeys(row["protocol"] for row in reversed(shown)))
     protocols = sorted(latest_first[:MOST_PROTOCOLS])
     labels = [protocol or "unstated" for protocol in protocols]
-    labels += ["others"] * (len(latest_first) > len(protocols))
-    limit = DRIFT_FACTOR * usual
-    top = math.ceil(min(max([1.2 * limit, *_distances(results)]), 6 * limit))
-    start, span = results[0]["created"], results[-1]["created"] - results[0]["created"]
-    points = [
-        Point(
-            row,
-            (row["created"] - start) / span if span > 0 else 0.5,
-            protocols.index(row["protocol"]) if row["protocol"] in protocols else len(protocols),
-            None if row["drift"] is None else min(row["drift"] / top, 1),
-        )
-        for row in results
-    ]
-    return Trend(scanner, route, labels, points, usual, limit, top, _warnings(results, limit))
+    if len(latest_first) > len(protocols):
+        labels.append("others")
+    farthest = max(row["drift"] or 0 for row in shown)
+    top = math.ceil(min(max(1.2 * LIMIT, farthest), 6 * LIMIT))
+    points = []
+    for row, x in zip(shown, _positions(shown), strict=True):
+        lane = protocols.index(row["protocol"]) if row["protocol"] in protocols else len(protocols)
+        height = None if row["drift"] is None else min(row["drift"] / top, 1)
+        points.append(Point(row, x, lane, height))
+    drift, history = _drift(results)
+    warnings = [*drift, *_outside_calibration(results)]
+    drifted = bool(drift or history)
+    return Trend(scanner, machine, route, len(results), labels, points, top, warnings, history, drifted)
 
 
 def trends(database: Database) -> list[Trend]:
-    """One for each scanner and route, the latest first.
+    """Judge every machine's current results, under each route.
 
-    Patients never lie close to a calibration on a phantom. So the usual distance of a route is that of the
-    earliest results shown, on the scanner where it is least.
+    Args:
+        database: The node's database.
+
+    Returns:
+        A trend for each machine and route, those with warnings first.
+
+    Example:
+        >>> trends(database)[0].warnings
+        ['Drift: the last 10 results lie 3.2 SD from the calibration']
     """
-    sources = database.execute(
-        "SELECT scanner, route FROM results WHERE ended IS NULL GROUP BY 1, 2 ORDER BY max(id) DESC LIMIT ?",
-        [MOST_SCANNERS],
-    )
-    query = (
-        "SELECT id, created, protocol, status, drift FROM results "
-        "WHERE ended IS NULL AND scanner = ? AND route = ? ORDER BY id DESC LIMIT ?"
-    )
-    shown = {tuple(pair): database.execute(query, [*pair, MOST_RESULTS]).fetchall()[::-1] for pair in sources}
-    earliest = defaultdict(list)
-    for (_, route), results in shown.items():
-        if distances := _distances(results)[:RECENT]:
-            earliest[route].append(median(distances))
-    return [
-        _trend(scanner, route, results, max(min(earliest[route], default=0), LEAST_USUAL))
-        for (scanner, route), results in shown.items()
-    ]
+    by_machine = defaultdict(list)
+    for row in database.execute(_RESULTS):
+        by_machine[row["scanner"], row["machine"], row["route"]].append(row)
+    found = [_trend(*source, by_machine[source]) for source in sorted(by_machine)]
+    return sorted(found, key=lambda trend: (not trend.warnings, not trend.history))

@@ -1,0 +1,121 @@
+"""Keeping what lists, plots and metrics show of each result in step with what an export gives.
+
+A result's raw rows never change, but its harmonized ones follow the model and the clinical table. So its
+status and its distance from the calibration are worked out again, by the export's code, when those change.
+"""
+
+import sqlite3
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+import pandas as pd
+
+from radharm.columns import AUGMENTATION, NOT_CORRECTED, OK, STATUS
+from radharm.errors import CaseError
+from radharm.imaging import Header
+from radharm.imaging.dicom.header import text
+from radharm.imaging.dicom.reader import read_header
+from radharm_daemon.export import PIECE, measured_rows
+from radharm_daemon.state.database import Database, update
+from radharm_daemon.state.results import unpack
+from radharm_daemon.state.spool import Spool
+from radharm_daemon.work.chains import Chain
+
+# Two ranges, since SQLite can use an index for those and not for `!=`.
+_STALE = """
+    SELECT * FROM results JOIN contents ON result_id = id WHERE id IN (
+        SELECT id FROM results WHERE ended IS NULL AND route = :route AND assessed < :basis
+        UNION ALL SELECT id FROM results WHERE ended IS NULL AND route = :route AND assessed > :basis
+        LIMIT :most
+    )
+"""
+
+
+def _distance(values: np.ndarray, medians: np.ndarray, deviations: np.ndarray) -> float | None:
+    """The median distance of harmonized features from the calibration's, in its standard deviations."""
+    distances = np.abs(values - medians) / deviations
+    known = distances[np.isfinite(distances)]
+    return float(np.median(known)) if known.size else None
+
+
+def _worst(statuses: Sequence[str]) -> str:
+    refused = [status for status in statuses if status.startswith(NOT_CORRECTED)]
+    doubtful = [status for status in statuses if status != OK]
+    return [*refused, *doubtful, OK][0]
+
+
+def _verdicts(table: pd.DataFrame, chain: Chain | None) -> dict[int, dict[str, object]]:
+    """Each result's status and distance, from its real rows."""
+    if AUGMENTATION in table:
+        table = table[table[AUGMENTATION].isna()]
+    typical: Mapping[str, Sequence[float]] = chain.model.typical if chain and chain.model else {}
+    features = [name for name, (_, deviation) in typical.items() if deviation > 0]
+    medians, deviations = np.array([typical[name] for name in features]).reshape(-1, 2).T
+    values = table.reindex(columns=features).to_numpy(dtype=float, na_value=np.nan)
+    statuses = table[STATUS].to_numpy()
+    verdicts: dict[int, dict[str, object]] = {}
+    for result_id, rows in table.groupby("result_id").indices.items():
+        verdicts[int(str(result_id))] = {
+            "status": _worst(statuses[rows].tolist()),
+            "drift": _distance(values[rows], medians, deviations),
+        }
+    return verdicts
+
+
+def _first_header(database: Database, spool: Spool, result: sqlite3.Row) -> Header | None:
+    """The header of a result's first image. The file comes first: an earlier release stored fewer tags."""
+    for digest in unpack(result["record"])["objects"][:1]:
+        with suppress(CaseError):
+            return read_header(spool.image(digest))
+        for (stored,) in database.execute("SELECT header FROM objects WHERE digest = ?", [digest]):
+            with suppress(CaseError):
+                return Header.from_json(stored)
+    return None
+
+
+def _scan_details(header: Header | None) -> dict[str, object]:
+    """Which machine made a scan, and when."""
+    if header is None:
+        return {"machine": ""}
+    serial = text(header.tags, "DeviceSerialNumber")
+    names = [text(header.tags, "StationName"), serial and f"serial {serial}"]
+    digits = text(header.tags, "StudyTime").replace(":", "").partition(".")[0].ljust(6, "0")
+    return {
+        "machine": ", ".join(filter(None, names)),
+        "study_date": header.study_date,
+        "study_time": f"{digits[:2]}:{digits[2:4]}:{digits[4:6]}",
+        "series_description": header.series_description,
+    }
+
+
+def assess(database: Database, spool: Spool, route: str, chains: dict[str, Chain], basis: str) -> int:
+    """Bring some of a route's current results up to date. Call it again if it returns a whole `PIECE`.
+
+    Args:
+        database: The node's database.
+        spool: Its stored images.
+        route: The route's name, which the config need not have any more.
+        chains: The config's routes.
+        basis: A digest that changes whenever the route's harmonized values may.
+
+    Returns:
+        How many results were updated.
+
+    Example:
+        >>> while assess(database, spool, "lung", chains, basis) == PIECE:
+        ...     pass
+    """
+    results = database.execute(_STALE, {"route": route, "basis": basis, "most": PIECE}).fetchall()
+    if not results:
+        return 0
+    verdicts = _verdicts(measured_rows(results, chains), chains.get(route))
+    changes = {}
+    for result in results:
+        changes[result["id"]] = {"assessed": basis, **verdicts.get(result["id"], {})}
+        if result["machine"] is None:
+            changes[result["id"]] |= _scan_details(_first_header(database, spool, result))
+    with database:
+        for result_id, values in changes.items():
+            update(database, "results", result_id, values)
+    return len(results)

@@ -1,0 +1,188 @@
+"""What needs an administrator's attention, each with its reason and the step that mends it."""
+
+import json
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from radharm_daemon.state.database import Database
+
+SHOWN = 50
+Item = dict[str, Any]
+
+CASES = 'SELECT id AS "case", state, route, patient_id, series_uid, title, reason, updated FROM cases '
+_DELIVERIES = """
+    SELECT case_id AS "case", '{}' AS state, patient_id, 'result ' || result_id || ' to ' || output AS title,
+        reason
+    FROM deliveries JOIN results ON results.id = result_id WHERE state = '{}' AND reason != ''
+    ORDER BY deliveries.id DESC
+"""
+# A point or a line is no volume by design. These ROIs were meant to be one.
+_EMPTY = "(reason GLOB '*has no contours*' OR reason GLOB '* is empty*' OR reason GLOB '*fewer than three*')"
+_THEN_RESEND = "Exports follow at once. For new reports, restart the node and run `radharm retry --outdated`."
+
+
+@dataclass(frozen=True)
+class Kind:
+    """One kind of item: its heading, the query that lists it with the latest first, and the next step."""
+
+    heading: str
+    query: str
+    next_step: str
+
+
+KINDS = {
+    "failed": Kind(
+        "Failed cases",
+        CASES + "WHERE state = 'failed' ORDER BY updated DESC",
+        "Send the missing or mended objects. If the cause lay in the node, run `radharm retry {case}`. "
+        "To give it up, run `radharm dismiss {case}`.",
+    ),
+    "files": Kind(
+        "Watched files that cannot be taken",
+        """SELECT NULL AS "case", 'failed' AS state, '' AS patient_id, path AS title, problem AS reason
+        FROM watched WHERE problem IS NOT NULL ORDER BY path""",
+        "Replace or remove the file, or let the node's user read it. Then run `radharm retry`.",
+    ),
+    "undelivered": Kind(
+        "Failed deliveries",
+        _DELIVERIES.format("failed", "failed"),
+        "Check the route's `outputs` and the receiver's settings. Then run `radharm retry {case}`.",
+    ),
+    "retrying": Kind(
+        "Deliveries that are being retried",
+        _DELIVERIES.format("retrying", "pending"),
+        "Check that the receiver runs and can be reached. The node keeps trying.",
+    ),
+    "waiting": Kind(
+        "Waiting cases",
+        CASES + "WHERE state = 'waiting' ORDER BY updated DESC",
+        "Send what is missing. If it will never come, run `radharm dismiss {case}`.",
+    ),
+    "uncorrected": Kind(
+        "Results that are not corrected",
+        """SELECT case_id AS "case", 'uncorrected' AS state, patient_id, 'result ' || id AS title,
+            status AS reason
+        FROM results INDEXED BY uncorrected_results WHERE ended IS NULL AND status GLOB 'not corrected*'
+        ORDER BY id DESC""",
+        f"Give the route a model that covers such scans. {_THEN_RESEND}",
+    ),
+    "empty": Kind(
+        "Cases with an empty ROI",
+        f"""SELECT id AS "case", 'empty' AS state, route, patient_id, series_uid, title, reason, updated
+        FROM cases WHERE id IN (
+            SELECT id FROM cases INDEXED BY done_with_remarks
+            WHERE state = 'done' AND reason != '' AND {_EMPTY}
+            UNION ALL SELECT id FROM cases WHERE state = 'skipped' AND {_EMPTY}
+        ) ORDER BY updated DESC""",
+        "Draw the ROI and send the mask again. If it is not wanted, leave it out of the route's `rois`.",
+    ),
+}
+
+
+def _next_step(kind: str, reason: str) -> str:
+    if kind == "waiting" and "It starts once nothing has come" in reason:
+        return "Wait, or start it now with `radharm retry {case}`."
+    if kind == "uncorrected" and reason.endswith((" is missing", " is not a number")):
+        if "acq_" in reason:
+            return "Send images whose headers hold this setting, or give the route a model that needs none."
+        return f"Enter the patient's value in the joined table. {_THEN_RESEND}"
+    return KINDS[kind].next_step
+
+
+def with_named_objects(database: Database, state: Path, reason: str) -> str:
+    """Replace the paths of stored objects, which are digests, by what a PACS calls them.
+
+    Args:
+        database: The node's database.
+        state: Its state folder.
+        reason: Why a case has no result.
+
+    Returns:
+        The reason, for people.
+
+    Example:
+        >>> with_named_objects(database, state, "/var/lib/radharm/images/3f/3f9c...dcm is truncated")
+        'RTSTRUCT "Plan 1" (1.2.826.0.1) is truncated'
+    """
+
+    def name(path: re.Match[str]) -> str:
+        found = database.execute("SELECT sop_uid, header FROM objects WHERE digest = ?", [path[1]]).fetchone()
+        if found is None:
+            return "a deleted object"
+        tags = json.loads(found["header"])["tags"]
+        label = tags.get("StructureSetLabel") or tags.get("SeriesDescription")
+        words = [tags.get("Modality", "object"), label and f'"{label}"', f"({found['sop_uid']})"]
+        return " ".join(filter(None, words))
+
+    folder = rf"(?:{re.escape(str(state))}|\S*)"
+    return re.sub(folder + r"[/\\]images[/\\]\w\w[/\\]([0-9a-f]{64})\.dcm", name, reason)
+
+
+def count(database: Database, kind: str) -> int:
+    """Count the items of a kind.
+
+    Args:
+        database: The node's database.
+        kind: One of `KINDS`.
+
+    Returns:
+        How many there are.
+
+    Example:
+        >>> count(database, "uncorrected")
+        2
+    """
+    return int(database.execute(f"SELECT count(*) FROM ({KINDS[kind].query})").fetchone()[0])
+
+
+def listed(
+    database: Database, state: Path, kind: str, limit: int = SHOWN, skip: int = 0, patient: str = ""
+) -> list[Item]:
+    """List the items of a kind, the latest first.
+
+    Args:
+        database: The node's database.
+        state: Its state folder.
+        kind: One of `KINDS`.
+        limit: The most to list.
+        skip: How many of the latest to pass over.
+        patient: A part of the patient's ID, in any letter case.
+
+    Returns:
+        Each item's `kind`, `case`, `state`, `patient_id`, `title`, `reason` and `next_step`.
+
+    Example:
+        >>> listed(database, state, "waiting")[0]["next_step"]
+        'Send what is missing. If it will never come, run `radharm dismiss 7`.'
+    """
+    query = f"SELECT * FROM ({KINDS[kind].query}) WHERE {of_patient(database, patient)} LIMIT ? OFFSET ?"
+    items = [dict(row) for row in database.execute(query, [limit, skip])]
+    for item in items:
+        if isinstance(item["title"], bytes):
+            item["title"] = item["title"].decode(errors="replace")
+        item["reason"] = with_named_objects(database, state, item["reason"])
+        item["kind"] = kind
+        item["next_step"] = _next_step(kind, item["reason"]).format(case=item["case"])
+    return items
+
+
+def of_patient(database: Database, part: str) -> str:
+    """Make an SQL condition for the rows whose `patient_id` holds some text, in any letter case.
+
+    Args:
+        database: The connection that will run it. SQLite alone knows only the case of ASCII letters.
+        part: The text. Every row holds the empty one.
+
+    Returns:
+        The condition.
+
+    Example:
+        >>> database.execute(f"SELECT * FROM results WHERE {of_patient(database, 'sim-0')}")
+    """
+    if not part:
+        return "TRUE"
+    folded = part.casefold()
+    database.create_function("is_sought", 1, lambda patient_id: folded in patient_id.casefold())
+    return "is_sought(patient_id)"

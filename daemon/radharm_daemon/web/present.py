@@ -1,0 +1,127 @@
+"""The config, models and clinical tables as they are on disk now, which is what `radharm export` reads."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from radharm.config import Config, load_config
+from radharm_daemon.assessment import assess
+from radharm_daemon.export import PIECE
+from radharm_daemon.state.database import Database, open_database
+from radharm_daemon.state.spool import Spool
+from radharm_daemon.work.chains import Chain, digest, load_chains
+
+REFRESH_SECONDS, PATIENCE_SECONDS = 2, 5
+CATCHING_UP = "The lists and plots are being brought up to date with the model. Reload the page in a minute."
+
+
+def _file_state(path: Path) -> tuple[int, ...]:
+    try:
+        found = path.stat()
+    except OSError:
+        return ()
+    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
+
+
+def _files_of(chain: Chain) -> list[Path]:
+    """The files that a route's harmonized values depend on. Without a `join`, a model uses its fit's."""
+    if chain.model is None or chain.route.model is None:
+        return []
+    tables = [join.table for join in chain.config.join]
+    tables = tables or [Path(join["table"]) for join in chain.model.reading["join"]]
+    return [chain.route.model, *tables]
+
+
+class Present:
+    """Follows changes to the config file, the models and the joined tables while a node runs.
+
+    Attributes:
+        config: The config as last read. Its state folder stays that of the running node.
+        chains: Its routes.
+        trouble: Why the page may differ from an export, if it may.
+
+    Example:
+        >>> present = Present(config, chains, Path("node.yaml"))
+        >>> present.refresh()
+    """
+
+    def __init__(self, config: Config, chains: dict[str, Chain], config_file: Path | None = None) -> None:
+        self.config, self.chains = config, chains
+        self.trouble: str | None = None
+        self._config_file = config_file
+        self._state = config.node.state
+        self._spool = Spool(self._state, config.node.min_free_mb)
+        self._lock = threading.RLock()
+        self._loaded = self._file_states()
+        self._closing = threading.Event()
+
+    def refresh(self) -> None:
+        """Read what has changed on disk, and assess the results that are new or were assessed otherwise.
+
+        With very many results this stops after a few seconds, says so in `trouble`, and goes on next time.
+        """
+        deadline = time.monotonic() + PATIENCE_SECONDS
+        if not self._lock.acquire(timeout=PATIENCE_SECONDS):
+            self.trouble = CATCHING_UP
+            return
+        try:
+            self.on_disk()
+            with open_database(self._state) as database:
+                self.trouble = None if self._assess(database, deadline) else CATCHING_UP
+        except Exception as error:  # whatever a plugin or a half-saved file does, the page must still show
+            self.trouble = f"The values on this page cannot be brought up to date: {error}"
+        finally:
+            self._lock.release()
+
+    def on_disk(self) -> tuple[Config, dict[str, Chain]]:
+        """Give the config and its routes as they are now, or raise what `radharm export` would."""
+        with self._lock:
+            if self._file_states() != self._loaded:
+                self._reload()
+            return self.config, self.chains
+
+    @contextmanager
+    def refreshing(self) -> Iterator[None]:
+        """Refresh in a thread for the length of the block, so that `radharm status` is current too."""
+        thread = threading.Thread(target=self._keep_refreshing, daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            self._closing.set()
+            thread.join(10)
+
+    def _keep_refreshing(self) -> None:
+        while not self._closing.wait(REFRESH_SECONDS):
+            self.refresh()
+
+    def _file_states(self) -> dict[Path, tuple[int, ...]]:
+        files = [self._config_file] if self._config_file else []
+        for chain in self.chains.values():
+            files += _files_of(chain)
+        return {file: _file_state(file) for file in files}
+
+    def _reload(self) -> None:
+        # Taken first, so that a file that changes while it is read is read again.
+        before = self._file_states()
+        config = load_config(self._config_file) if self._config_file else self.config
+        node = config.node.model_copy(update={"state": self._state})
+        config = config.model_copy(update={"node": node})
+        self.config, self.chains = config, load_chains(config)
+        self._loaded = {file: before.get(file, state) for file, state in self._file_states().items()}
+
+    def _basis(self, route: str) -> str:
+        chain = self.chains.get(route)
+        if chain is None or chain.model is None:
+            return "raw"
+        return digest(chain.stamp.finishing, [self._loaded[file] for file in _files_of(chain)])
+
+    def _assess(self, database: Database, deadline: float) -> bool:
+        """Return whether all results were reached."""
+        for (route,) in database.execute("SELECT DISTINCT route FROM results").fetchall():
+            while assess(database, self._spool, route, self.chains, self._basis(route)) == PIECE:
+                if time.monotonic() > deadline or self._closing.is_set():
+                    return False
+        return True
