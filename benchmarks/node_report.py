@@ -26,9 +26,10 @@ def deliver(result: Result, port: int) -> tuple[float, int]:
 
 def measure(folder: Path, rois: int) -> tuple[int, float, int]:
     """Report 107 raw and 107 harmonized values for each ROI of a series of 200 slices."""
+    from pynetdicom import AE, AllStoragePresentationContexts, evt
+
     import radharm
     from radharm.simulation import Patient
-    from tests.node.support import pacs
 
     files = Patient(shape=(200, 32, 32)).write(folder)
     table = radharm.extract(folder, jobs=1).iloc[[0] * rois].reset_index(drop=True)
@@ -36,8 +37,14 @@ def measure(folder: Path, rois: int) -> tuple[int, float, int]:
     table["roi_name"] = [f"ROI {number}" for number in range(rois)]
     table[features] *= np.random.default_rng(0).uniform(0.5, 2, (rois, len(features)))
     result = Result("2.25.1", datetime.now(UTC), "ct", table, table, features, files, "model", features)
-    with pacs() as (port, _), ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
-        return rois, *process.submit(deliver, result, port).result()
+    pacs = AE("PACS")
+    pacs.supported_contexts = AllStoragePresentationContexts
+    server = pacs.start_server(("127.0.0.1", 0), False, evt_handlers=[(evt.EVT_C_STORE, lambda _: 0)])
+    try:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+            return rois, *process.submit(deliver, result, server.server_address[1]).result()
+    finally:
+        server.shutdown()
 
 
 if __name__ == "__main__":

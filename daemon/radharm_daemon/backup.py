@@ -1,0 +1,118 @@
+"""Writing a node's state to one archive, as it was at one moment, while the node goes on.
+
+The files are first given second names (hard links) in a folder of their own. That takes no room and little
+time, and from then on the node may move or delete them as it likes.
+"""
+
+import os
+import sqlite3
+import tarfile
+from contextlib import closing, suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from radharm.config import ConfigSource, load_config
+from radharm.errors import InputError
+from radharm.files import atomic
+from radharm_daemon.intake.associations import Associations
+from radharm_daemon.state.database import Database, open_database
+from radharm_daemon.state.spool import Spool
+
+
+class _Links:
+    """Hard links to files of the state folder. `names` are their paths within it."""
+
+    def __init__(self, state: Path, folder: Path) -> None:
+        self.state, self.folder = state, folder
+        self.names: set[str] = set()
+
+    def add(self, source: Path) -> set[str]:
+        """Link the files below a folder, the latest arrival first, and return the names of those found."""
+        found = set()
+        for parent, _, files in os.walk(source, onerror=_raise_unless_gone):
+            relative = Path(parent).relative_to(self.state).as_posix()
+            (self.folder / relative).mkdir(exist_ok=True)
+            for file in sorted(files, reverse=True):
+                name = f"{relative}/{file}"
+                with suppress(FileNotFoundError):  # the node has moved or deleted it meanwhile
+                    if name not in self.names:
+                        os.link(self.state / name, self.folder / name)
+                        self.names.add(name)
+                    found.add(name)
+        if not self.folder.exists():
+            raise InputError("The node was started during the backup. Run the backup again.")
+        return found
+
+
+def _raise_unless_gone(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
+def _freeze(links: _Links, reader: Database) -> set[str]:
+    """Fix what `reader` sees, and return the names of the files that go with it."""
+    spool = Spool(links.state, 0)
+    markers = Associations(spool).folder
+    # Most images are linked before the lock is taken, so that the node hardly has to wait.
+    links.add(spool.images)
+    with open_database(links.state) as lock, lock:
+        # While nothing is committed, the node moves only arrivals that the database knows, oldest first,
+        # and deletes only images that the database shows to be expired.
+        lock.execute("BEGIN IMMEDIATE")
+        reader.execute("BEGIN")
+        reader.execute("SELECT count(*) FROM routes").fetchall()
+        names = links.add(markers)
+        names |= links.add(spool.incoming)
+        names |= links.add(markers)
+        return names | links.add(spool.images)
+
+
+def _write_archive(output: Path, database: Path, folder: Path, names: set[str]) -> None:
+    with atomic(output) as draft:
+        draft.touch(mode=0o600)
+        compressed = output.suffix.lower() in (".gz", ".tgz")
+        # One object may be there under two names, which must not be restored as links to one file.
+        with tarfile.open(draft, "w:gz" if compressed else "w", dereference=True) as archive:
+            archive.add(database, "node.sqlite")
+            for name in sorted(names):
+                archive.add(folder / name, name)
+
+
+def backup(config: ConfigSource, output: Path) -> int:
+    """Write a node's database and stored objects to a tar archive, whether or not the node runs.
+
+    Args:
+        config: The node's config.
+        output: The archive. It is compressed if its name ends in `.gz` or `.tgz`.
+
+    Returns:
+        The number of DICOM objects in the archive.
+
+    Raises:
+        InputError: No node has run with this config, or the archive cannot be written.
+
+    Example:
+        >>> backup("node.yaml", Path("state.tar"))
+    """
+    state = load_config(config).node.state
+    if output.resolve().is_relative_to(state.resolve()):
+        raise InputError(f"{output} lies inside the state folder. Put the backup somewhere else.")
+    if output.suffix.lower() in (".zip", ".7z", ".bz2", ".xz", ".zst"):
+        raise InputError(f"{output}: a backup is a tar archive. End its name in .tar or .tar.gz.")
+    try:
+        with open_database(state) as reader:
+            output.parent.mkdir(parents=True, exist_ok=True)
+            # The node empties `partial/` when it starts, should a backup be killed and leave its links.
+            partial = Spool(state, 0).partial
+            partial.mkdir(mode=0o700, exist_ok=True)
+            with TemporaryDirectory(dir=partial) as folder, TemporaryDirectory(dir=output.parent) as scratch:
+                names = _freeze(_Links(state, Path(folder)), reader)
+                database = Path(scratch, "node.sqlite")
+                database.touch(mode=0o600)
+                with closing(sqlite3.connect(database)) as copy:
+                    reader.backup(copy)
+                reader.rollback()
+                _write_archive(output, database, Path(folder), names)
+    except (OSError, sqlite3.Error) as error:
+        raise InputError(f"{output}: the backup of {state} failed: {error}") from error
+    return sum(name.startswith(("images/", "incoming/")) for name in names)

@@ -1,0 +1,112 @@
+"""A backup is taken while the node works, and restored as the manual says."""
+
+import shutil
+import subprocess
+
+import pytest
+
+import radharm
+from radharm_daemon import backup as backups
+from radharm_daemon.backup import backup
+from radharm_daemon.intake.associations import Associations, Transfer, Unfinished
+from tests.node.support import patients
+from tests.support import need_program
+
+KEYS = {"features": ["*_Mean"]}
+MEAN = "original_firstorder_Mean"
+
+
+def restore(bench, archive, node=None):
+    bench.close()
+    shutil.rmtree(bench.state)
+    bench.state.mkdir(mode=0o700)
+    subprocess.run([need_program("tar"), "-xf", archive, "-C", bench.state], check=True)
+    bench.start(node, **KEYS)
+    bench.run(3)
+    bench.outwait()
+
+
+def before(monkeypatch, name, action):
+    """Let the node do something just before a step of the backup."""
+    step = getattr(backups, name)
+    monkeypatch.setattr(backups, name, lambda *given: (action(), step(*given))[1])
+
+
+@pytest.mark.parametrize("name", ["state.tar", "state.tar.gz"])
+def test_work_at_every_stage_is_finished_after_a_restore(bench, tmp_path, name):
+    done, running, waiting, unread = (patients(number) for number in range(4))
+    bench.start(**KEYS).receive([*done, *waiting[:-1]])
+    bench.workers.held = True
+    bench.receive(running)
+    bench.store([*unread, waiting[-1]])
+    assert backup(bench.config, tmp_path / name) == 36
+    assert (tmp_path / name).stat().st_mode & 0o077 == 0
+    assert list(bench.spool.partial.iterdir()) == []
+    bench.workers.held = False
+    bench.run(5)
+    expected = dict(bench.export()[["patient_id", MEAN]].to_numpy())
+    restore(bench, tmp_path / name)
+    assert dict(bench.export(history=True)[["patient_id", MEAN]].to_numpy()) == expected
+    assert (len(expected), bench.status()["attention"]) == (4, [])
+
+
+def test_retention_takes_nothing_from_a_backup_under_way(bench, tmp_path, monkeypatch):
+    node = {"keep_images_days": 1e-6}
+    bench.start(node, **KEYS).store(patients(0))
+    bench.workers.held = True
+    bench.run(3)
+
+    def finish_and_delete():
+        bench.workers.held = False
+        bench.outwait()
+        bench.outwait()
+        assert bench.stored_files() == []
+
+    before(monkeypatch, "_write_archive", finish_and_delete)
+    backup(bench.config, tmp_path / "state.tar")
+    expected = bench.export()[MEAN].tolist()
+    restore(bench, tmp_path / "state.tar")
+    assert (bench.export()[MEAN].tolist(), len(bench.stored_files())) == (expected, 9)
+
+
+def test_what_is_deleted_or_arrives_before_the_lock_is_left_out_or_taken(bench, tmp_path, monkeypatch):
+    bench.start({"keep_images_days": 1}, **KEYS).receive(patients(0))
+    add = backups._Links.add
+
+    def add_then_work(links, source):
+        monkeypatch.setattr(backups._Links, "add", add)
+        found = add(links, source)
+        bench.clock.sleep(2 * 86400)
+        bench.receive(patients(1))
+        return found
+
+    monkeypatch.setattr(backups._Links, "add", add_then_work)
+    assert backup(bench.config, tmp_path / "state.tar") == 9
+    kept = sorted(bench.stored_files())
+    restore(bench, tmp_path / "state.tar")
+    assert (sorted(bench.stored_files()), len(bench.export())) == (kept, 2)
+
+
+def test_a_transfer_that_was_open_is_restored_as_broken_off(bench, tmp_path):
+    bench.start(**KEYS)
+    Transfer(Associations(bench.spool)).delivers_to("1.2.3")
+    backup(bench.config, tmp_path / "state.tar")
+    restore(bench, tmp_path / "state.tar")
+    associations = Associations(bench.spool)
+    associations.recover()
+    assert associations.unfinished() == {"1.2.3": Unfinished.BROKEN}
+
+
+def test_a_backup_that_fails_leaves_the_earlier_one(bench, tmp_path, monkeypatch):
+    bench.start(**KEYS).store(patients(0))
+    (tmp_path / "state.tar").write_text("earlier")
+    before(monkeypatch, "_write_archive", bench.spool.prepare)
+    with pytest.raises(radharm.InputError, match=r"state\.tar: the backup .* failed"):
+        backup(bench.config, tmp_path / "state.tar")
+    assert (tmp_path / "state.tar").read_text() == "earlier"
+
+
+@pytest.mark.parametrize(("name", "message"), [("state/a.tar", "inside the state"), ("a.zip", "tar archive")])
+def test_a_wrong_place_or_name_is_refused(bench, tmp_path, name, message):
+    with pytest.raises(radharm.InputError, match=message):
+        backup(bench.start(**KEYS).config, tmp_path / name)
