@@ -55,3 +55,31 @@ def lung(data: Path, **evaluate: Any) -> tuple[Path, dict[str, Any]]:
             **evaluate,
         },
     }
+
+
+DISEASE_FEATURES = [f"original_glcm_F{number}" for number in range(4)]
+
+
+def sites(sick, healthy, *, scanner=1.0, biology=1.2, features=12, seed=0) -> pd.DataFrame:
+    """Sites A, B and so on, with the given numbers of patients. The disease raises `DISEASE_FEATURES`."""
+    rng = np.random.default_rng(seed)
+    site = np.repeat(np.tile(np.arange(len(sick)), 2), [*sick, *healthy])
+    is_sick = np.arange(len(site)) < sum(sick)
+    values = 0.9 * rng.normal(size=(len(site), features)) + 0.44 * rng.normal(size=(len(site), 1))
+    values[:, : len(DISEASE_FEATURES)] += biology * is_sick[:, None]
+    gains = np.exp(0.15 * scanner * rng.normal(size=(len(sick), features)))
+    offsets = scanner * rng.normal(size=(len(sick), features))
+    table = pd.DataFrame(values * gains[site] + offsets[site] + 10).add_prefix("original_glcm_F")
+    return table.assign(
+        patient_id=[f"P{row}" for row in range(len(site))],
+        site=np.array(list("ABCDEFGH"))[site],
+        diagnosis=np.where(is_sick, "sick", "healthy"),
+    )
+
+
+def healthy_gap(table: pd.DataFrame) -> float:
+    """How much sicker one site's healthy patients look than another's, in SDs over the disease's features."""
+    healthy = table[table["diagnosis"] == "healthy"].groupby("site")[DISEASE_FEATURES]
+    spread = (table[DISEASE_FEATURES] - healthy.transform("mean")).std()
+    levels = (healthy.mean() / spread).mean(axis=1)
+    return float(levels.max() - levels.min())

@@ -8,6 +8,7 @@ import numpy as np
 
 from radharm.config import ConfigSource, load_config
 from radharm.evaluation.association import associate
+from radharm.evaluation.case_mix import outcome_shift
 from radharm.evaluation.findings import Findings
 from radharm.evaluation.heldout import correct
 from radharm.evaluation.repeats import assess_repeats
@@ -50,6 +51,8 @@ def audit(
         repeats={name: found for name, found in repeats.items() if found},
         sample=chosen,
         clusters=cluster(study, chosen) if chosen else None,
+        corrected=bool(chain),
+        shift=outcome_shift(study, stages["after"]) if chain else None,
     )
     verdict = audit_verdict(findings)
     summary = summarize("audit", verdict, findings.summary())

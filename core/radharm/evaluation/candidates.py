@@ -4,16 +4,21 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 
+import pandas as pd
+
 from radharm.config import Config, load_config
 from radharm.config.step import Step
+from radharm.correction.corrector import Corrector
 from radharm.errors import InputError, import_extra, nearest
 from radharm.evaluation.heldout import describe_failure
-from radharm.evaluation.outcome import Survivals
+from radharm.evaluation.outcome import Classes, Survivals
 from radharm.evaluation.study import Study, covariates
 from radharm.pipeline.augment import table_augmenters
-from radharm.plugin.registry import available
+from radharm.plugin.registry import available, build
 
 NONE = "none"
+# Where a class's share differs less between batches, there is no case mix to protect.
+_SAME_MIX = 0.03
 
 
 @dataclass(frozen=True)
@@ -55,17 +60,39 @@ def find_candidates(study: Study) -> tuple[list[Candidate], dict[str, str]]:
                 untried[name] = "It needs more than a batch. To compare it, put it under `correctors`."
                 continue
             steps = load_config({"correctors": [{"use": name, **options}]}).correctors
+            protecting = _protecting(study, plugin)
         except Exception as error:
             untried[name] = describe_failure(error)
         else:
             if steps != config.correctors or on_tables:
                 candidates.append(Candidate(name, plain.model_copy(update={"correctors": steps})))
+            if protecting and (protecting != config.correctors or on_tables):
+                label = f"{name} (protecting {config.evaluate.target})"
+                candidates.append(Candidate(label, plain.model_copy(update={"correctors": protecting})))
     if config.correctors or on_tables:
         name = chain_name([*config.correctors, *on_tables])
         untried.pop(name, None)
         label = f"{name} (config)" if any(each.label == name for each in candidates) else name
         candidates.insert(1, Candidate(label, config, from_config=True))
     return candidates, untried
+
+
+def _protecting(study: Study, plugin: type[Corrector]) -> list[Step]:
+    """The corrector with the outcome as a covariate, if it can then correct a row without its outcome."""
+    if not isinstance(study.outcome, Classes):
+        return []
+    counts = pd.DataFrame(study.outcome_counts())
+    shares = counts / counts.sum()
+    if (shares.max(axis=1) - shares.min(axis=1)).max() < _SAME_MIX:
+        return []
+    target = study.outcome.columns[0]
+    options = plugin.options_for(study.batch.variables, [*covariates(study), target], study.subject_column)
+    if options is None or "covariates" not in options:
+        return []
+    if hasattr(plugin, "categorical"):
+        options["categorical"] = [target]
+    steps = load_config({"correctors": [{"use": plugin.name, **options}]}).correctors
+    return [] if target in build("corrector", steps[0]).columns_needed() else list(steps)
 
 
 def find_models(study: Study) -> list[str]:

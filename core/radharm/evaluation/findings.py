@@ -1,13 +1,14 @@
 """All that an audit found, and the advice that follows from it."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from radharm.evaluation.association import Association, associate
+from radharm.evaluation.case_mix import OutcomeShift
 from radharm.evaluation.repeats import Repeats
 from radharm.evaluation.scanner import Measurement
 from radharm.evaluation.structure import Sample
@@ -16,14 +17,36 @@ from radharm.evaluation.study import Study
 _DRIVING_SHARE = 0.2
 _VOXEL_SIZE = re.compile(r"spacing|thick|voxel|pixel.?size|^st$", re.IGNORECASE)
 
+Harm = Literal["confounded", "shifts_outcome", "reads_outcome", "raises_scanner"]
+
 
 @dataclass(frozen=True)
 class Findings:
+    """`corrected` says whether a chain was applied, and `shift` is that of the table that it gave."""
+
     study: Study
     measurement: Measurement
     repeats: dict[str, Repeats] = field(default_factory=dict)
     sample: Sample | None = None
     clusters: dict[str, Any] | None = None
+    corrected: bool = False
+    shift: OutcomeShift | None = None
+
+    @cached_property
+    def harm(self) -> Harm | None:
+        """The gravest reason not to use the harmonized table, if there is one."""
+        if not self.corrected:
+            return None
+        confounding = self.study.confounding(self.study.batch)
+        if confounding and confounding["confounded"]:
+            return "confounded"
+        if self.measurement.reads_outcome:
+            return "reads_outcome"
+        if self.shift and self.shift.too_large and self.shift.established:
+            return "shifts_outcome"
+        if self.measurement.change(self.study.batch.name) == "raised":
+            return "raises_scanner"
+        return None
 
     @cached_property
     def joint(self) -> dict[str, Association]:
@@ -60,6 +83,8 @@ class Findings:
             },
             "held_out_not_corrected": dict(measurement.refused),
             "confounding": study.confounding(study.batch),
+            "outcome_shift": self.shift and asdict(self.shift),
+            "do_not_use": self.harm,
             "resample_first": voxel_size_drivers(study),
             "parameters": parameters,
             "all_parameters": {stage: found.summary() for stage, found in self.joint.items()} or None,

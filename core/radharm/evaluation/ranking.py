@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal
 
@@ -11,6 +11,9 @@ import pandas as pd
 
 from radharm.evaluation.association import associate
 from radharm.evaluation.candidates import Candidate
+from radharm.evaluation.case_mix import OutcomeShift, outcome_shift
+from radharm.evaluation.detection import auc_within_subjects
+from radharm.evaluation.heldout import correct, describe_failure
 from radharm.evaluation.outcome import Confounding
 from radharm.evaluation.scanner import AUC_TOLERANCE, LEAST_SHARE, Effect
 from radharm.evaluation.splits import Estimate, estimate
@@ -23,19 +26,32 @@ _NEGLIGIBLE = 0.005
 _LARGE = 0.05
 
 Reason = Literal[
-    "helps", "confounded", "no_scanner_effect", "costs_signal", "no_method_helps", "not_compared"
+    "helps",
+    "confounded",
+    "shifts_outcome",
+    "no_scanner_effect",
+    "costs_signal",
+    "no_method_helps",
+    "not_compared",
 ]
 Objection = Literal[
-    "reads_outcome", "raises_scanner", "costs_signal", "scrambles", "skips_rows", "keeps_scanner"
+    "reads_outcome",
+    "shifts_outcome",
+    "raises_scanner",
+    "costs_signal",
+    "scrambles",
+    "skips_rows",
+    "keeps_scanner",
 ]
 
 
 @dataclass(frozen=True)
 class Method:
-    """A candidate that could be scored in every split."""
+    """A candidate that could be scored in every split. `shift` is that of its fit on all rows."""
 
     candidate: Candidate
     scores: list[Score]
+    shift: OutcomeShift | None = None
 
     @property
     def label(self) -> str:
@@ -93,11 +109,17 @@ class Comparison:
         """Whether the outcome is predicted better than chance, by the raw features or after this method."""
         return any(each.estimate(self.biology)["low"] > 0.5 for each in (self.raw, method))
 
-    @property
+    @cached_property
     def scanner_is_present(self) -> bool:
         study = self.study
         whole = associate(study.values, study.batch.design, study.subjects)
-        return Effect(whole, self.raw.estimate("scanner_auc")).present
+        return Effect(whole, self.raw.estimate("scanner_auc"), self.auc_within_subjects(self.raw)).present
+
+    def auc_within_subjects(self, method: Method) -> Estimate | None:
+        """What a subject's own scans give away of the batch, after the method's fit on all rows."""
+        study = self.study
+        corrected = correct(study, method.candidate.config, np.ones(len(study.table), bool))
+        return auc_within_subjects(study, study.batch, corrected.values)
 
     def removes_scanner(self, method: Method) -> bool:
         """The batch gets harder to find or, where the AUC has no room to show that, explains half as much."""
@@ -131,6 +153,7 @@ class Comparison:
         scrambles = not self.shows_signal(method) and method.estimate("order_kept")["mean"] < LEAST_ORDER_KEPT
         checks: dict[Objection, bool] = {
             "reads_outcome": bool(method.figure("reads_outcome").any()),
+            "shifts_outcome": bool(method.shift and method.shift.too_large and self._changes_scanner(method)),
             "raises_scanner": raised,
             "costs_signal": self.costs_signal(method),
             "scrambles": scrambles,
@@ -141,22 +164,40 @@ class Comparison:
 
     @cached_property
     def choice(self) -> tuple[Method, Reason]:
-        """Of the methods without objection, one that is about the cleanest and loses to none as clean."""
+        """The first of the methods without objection that no other outranks, or else no correction."""
         if self.confounding and self.confounding["confounded"]:
             return self.raw, "confounded"
         if not self.scanner_is_present:
             return self.raw, "no_scanner_effect"
         if len(self.methods) == 1 or (self.failed and not any(map(self._changes_scanner, self.methods))):
             return self.raw, "not_compared"
-        objections = [(method, self.objections(method)) for method in self.methods[1:]]
-        fit = [method for method, against in objections if not against]
-        if not fit:
-            costly = any(against == ["costs_signal"] for _, against in objections)
-            return self.raw, "costs_signal" if costly else "no_method_helps"
-        left = {method.label: max(0.5, method.estimate("scanner_auc")["mean"]) for method in fit}
-        fit = [method for method in fit if left[method.label] <= min(left.values()) + _LARGE]
-        fit = [method for method in fit if not any(self._loses_to(method, other) for other in fit)]
-        return min(fit, key=_preference), "helps"
+        for method in self.methods[1:]:
+            if not self.objections(method) and method.label not in self.runners_up:
+                return method, "helps"
+        objections = [self.objections(method) for method in self.methods[1:]]
+        if any(against[0] == "shifts_outcome" for against in objections):
+            return self.raw, "shifts_outcome"
+        return self.raw, "costs_signal" if ["costs_signal"] in objections else "no_method_helps"
+
+    @cached_property
+    def runners_up(self) -> dict[str, str]:
+        """For each method without objection but the best, why it lost."""
+        remaining = [method for method in self.methods[1:] if not self.objections(method)]
+        lost: dict[str, str] = {}
+        for why, is_worse in (
+            ("shifts patients further towards another outcome", _shifts_more),
+            ("leaves more of the scanner", _leaves_more),
+            ("predicts the outcome worse", self._loses_to),
+        ):
+            for method in remaining:
+                better = [other.label for other in remaining if is_worse(method, other)]
+                if better:
+                    lost[method.label] = f"{why} than {better[0]}"
+            remaining = [method for method in remaining if method.label not in lost]
+        remaining.sort(key=_preference)
+        for method in remaining[1:]:
+            lost[method.label] = _why_not_preferred(method, remaining[0])
+        return lost
 
     def transfer(self, method: Method) -> dict[str, Any] | None:
         """Götz and Maier-Hein's estimation error: a model's AUC at home, less that in its worst batch."""
@@ -194,6 +235,7 @@ class Comparison:
         found = {
             "correctors": [step.model_dump(mode="json") for step in method.candidate.config.correctors],
             "objections": self.objections(method),
+            "lost_because": self.runners_up.get(method.label),
             "not_corrected": method.refused,
             "scanner_auc": method.estimate("scanner_auc"),
             "scanner_auc_change": method.against(self.raw, "scanner_auc"),
@@ -206,11 +248,36 @@ class Comparison:
             "outcome": method.estimate("outcome"),
             "outcome_neutral": method.estimate("outcome_neutral"),
             "outcome_change": method.against(self.raw, self.biology),
+            "outcome_change_of": self.biology,
+            "outcome_shift": method.shift and asdict(method.shift),
             "outcome_by_model": {model: method.estimate(f"outcome:{model}") for model in self.models},
             "transfer": self.transfer(method),
             "time_dependent_auc": method.mean_of("timed_auc"),
             "log_rank_p": method.log_rank_p,
         }
+
+
+def _shifts_more(method: Method, other: Method) -> bool:
+    return bool(method.shift and other.shift and method.shift.size > other.shift.size + _LARGE)
+
+
+def _leaves_more(method: Method, other: Method) -> bool:
+    own, others = (max(0.5, each.estimate("scanner_auc")["mean"]) for each in (method, other))
+    return own > others + _LARGE
+
+
+def _why_not_preferred(method: Method, best: Method) -> str:
+    """The first item of `_preference` in which the method falls behind."""
+    reasons = (
+        "does no better than the config's own chain",
+        f"corrects fewer rows than {best.label}",
+        f"keeps less order within batches than {best.label}",
+        f"leaves slightly more of the scanner than {best.label}",
+    )
+    for reason, own, others in zip(reasons, _preference(method), _preference(best), strict=True):
+        if own > others:
+            return reason
+    return f"ties with {best.label}"
 
 
 def _preference(method: Method) -> tuple[bool | float, ...]:
@@ -233,8 +300,15 @@ def collect(
     for candidate in candidates:
         results = [trial[candidate.label] for trial in trials]
         scores = [result for result in results if isinstance(result, Score)]
-        if len(scores) == len(results):
+        if not candidate.config.correctors and len(scores) == len(results):
             methods.append(Method(candidate, scores))
+        elif len(scores) == len(results):
+            try:
+                whole = correct(study, candidate.config, np.ones(len(study.table), bool))
+            except Exception as error:
+                failed[candidate.label] = f"On all rows: {describe_failure(error)}"
+            else:
+                methods.append(Method(candidate, scores, outcome_shift(study, whole.values)))
         else:
             first = next(result for result in results if isinstance(result, str))
             failed[candidate.label] = f"In {len(results) - len(scores)} of {len(results)} splits: {first}"

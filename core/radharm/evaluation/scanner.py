@@ -9,37 +9,59 @@ import numpy as np
 
 from radharm.evaluation import learners
 from radharm.evaluation.association import Association, associate
+from radharm.evaluation.detection import auc_within_subjects, pooled_auc
 from radharm.evaluation.heldout import Corrected, describe_failure
-from radharm.evaluation.outcome import auc
 from radharm.evaluation.parameters import MIN_ROWS, Parameter
-from radharm.evaluation.splits import Estimate, around, folds
+from radharm.evaluation.splits import Estimate, folds
 from radharm.evaluation.study import Study
 from radharm.progress import track
 
 # An AUC must move by this much, and a share of variance reach this much, to be worth a user's notice.
 AUC_TOLERANCE = 0.02
 LEAST_SHARE = 0.005
+# Finding nothing counts only where an AUC this far above chance would have been found.
+_WIDEST_MARGIN = 0.2
 
-Change = Literal["removed", "reduced", "means_only", "unchanged", "raised"]
+Change = Literal["removed", "reduced", "inconclusive", "means_only", "unchanged", "raised"]
 
 
 @dataclass(frozen=True)
 class Effect:
-    """One parameter's mark on the features. `auc` is None where no classifier was run."""
+    """One parameter's mark on the features. `auc` is None where no classifier was run.
+
+    `auc` is that for new subjects, and `auc_within` that from comparing a subject's own scans.
+    """
 
     association: Association
     auc: Estimate | None
+    auc_within: Estimate | None = None
+
+    @property
+    def clearest_auc(self) -> Estimate | None:
+        """The AUC that gives the stronger evidence of the parameter."""
+        found = [each for each in (self.auc, self.auc_within) if each is not None]
+        return max(found, key=lambda each: each["low"], default=None)
 
     @property
     def detectable(self) -> bool:
-        return self.auc is not None and self.auc["low"] > 0.5
+        return self.clearest_auc is not None and self.clearest_auc["low"] > 0.5
+
+    @property
+    def below_chance(self) -> bool:
+        """Whether the classifier is reliably wrong, which says that the folds differ and not the batches."""
+        return self.auc is not None and self.auc["high"] < 0.5
+
+    @property
+    def too_few_subjects(self) -> bool:
+        """Whether a moderate effect could have gone unseen."""
+        return self.auc is None or (self.auc["high"] - self.auc["low"]) / 2 > _WIDEST_MARGIN
 
     @property
     def present(self) -> bool:
         return self.detectable or self.association.affected > 0.05 * self.association.tested.sum()
 
     def summary(self) -> dict[str, Any]:
-        return {"auc": self.auc, **self.association.summary()}
+        return {"auc": self.auc, "auc_within_subjects": self.auc_within, **self.association.summary()}
 
 
 @dataclass(frozen=True)
@@ -68,15 +90,18 @@ class Measurement:
     def change(self, name: str) -> Change | None:
         """What the chain did to a parameter's effect."""
         before, after = self.effects[name]["before"], self.effects[name].get("after")
-        if after is None or before.auc is None or after.auc is None:
+        if after is None:
             return None
-        margin = max(AUC_TOLERANCE, (before.auc["high"] - before.auc["low"]) / 2)
-        gain = after.auc["mean"] - before.auc["mean"]
-        clear = gain > margin or after.auc["low"] > before.auc["mean"] or not before.present
+        auc_before, auc_after = before.clearest_auc, after.clearest_auc
+        if auc_before is None or auc_after is None:
+            return None
+        margin = max(AUC_TOLERANCE, (auc_before["high"] - auc_before["low"]) / 2)
+        gain = auc_after["mean"] - auc_before["mean"]
+        clear = gain > margin or auc_after["low"] > auc_before["mean"] or not before.present
         if after.detectable and gain > AUC_TOLERANCE and clear:
             return "raised"
         if before.present and not after.present:
-            return "removed"
+            return "inconclusive" if after.below_chance or after.too_few_subjects else "removed"
         share = before.association.mean_share
         halved = share >= LEAST_SHARE and after.association.mean_share <= share / 2
         if not (before.present and (gain < -margin or halved)):
@@ -127,10 +152,7 @@ def measure(
         )
     effects = {
         parameter.name: {
-            stage: Effect(
-                associate(values[stage], parameter.design, study.subjects),
-                _pooled_auc(study, parameter, scores.get((parameter.name, stage))),
-            )
+            stage: _effect(study, parameter, values[stage], scores.get((parameter.name, stage)))
             for stage in stages
         }
         for parameter in {each.name: each for each in (study.batch, *study.parameters)}.values()
@@ -138,23 +160,13 @@ def measure(
     return Measurement(values, effects, len(tests), refused, corrected.reads_outcome)
 
 
+def _effect(study: Study, parameter: Parameter, values: np.ndarray, scores: np.ndarray | None) -> Effect:
+    association = associate(values, parameter.design, study.subjects)
+    if scores is None:
+        return Effect(association, None)
+    between = pooled_auc(parameter.labels, scores, study.subjects)
+    return Effect(association, between, auc_within_subjects(study, parameter, values))
+
+
 def _before_only(study: Study, classified: Sequence[Parameter], failure: str) -> Measurement:
     return replace(measure(study, classified, None), failure=failure)
-
-
-def _pooled_auc(study: Study, parameter: Parameter, scores: np.ndarray | None) -> Estimate | None:
-    """The AUC of all held-out scores, with Hanley and McNeil's (1982) interval by the number of subjects."""
-    if scores is None:
-        return None
-    rows = ~np.isnan(scores).any(axis=1)
-    labels = parameter.labels[rows]
-    if np.isnan(pooled := auc(labels, scores[rows])):
-        return None
-    cells = np.unique(np.column_stack([labels, study.subjects[rows]]), axis=0)
-    sizes = np.bincount(cells[:, 0])
-    many = max(sizes.max(), len(cells) // 2)
-    few = len(cells) - many
-    # The formula has no width at an AUC of 1, which few rows reach by luck.
-    a = (pooled * len(cells) + 1) / (len(cells) + 2)
-    variance = a * (1 - a) + (few - 1) * (a / (2 - a) - a**2) + (many - 1) * (2 * a**2 / (1 + a) - a**2)
-    return around(pooled, 1.96 * np.sqrt(variance / (few * many)))

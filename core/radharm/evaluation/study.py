@@ -19,7 +19,7 @@ from radharm.correction.labels import label_keys
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
 from radharm.evaluation.association import associate
-from radharm.evaluation.outcome import Confounding, Outcome, read_outcome
+from radharm.evaluation.outcome import Classes, Confounding, Outcome, read_outcome
 from radharm.evaluation.parameters import MIN_ROWS, Parameter, acquisition_columns, combine, read_parameter
 from radharm.plugin.registry import lookup
 
@@ -80,6 +80,18 @@ class Study:
         rows = rows[np.unique(cells, axis=0, return_index=True)[1]]
         return self.outcome.confounding(rows, parameter.labels[rows]) if len(rows) else None
 
+    def outcome_counts(self) -> dict[str, dict[str, int]] | None:
+        """For each batch, its rows in each class, or with and without the event."""
+        if self.outcome is None:
+            return None
+        names = self.outcome.levels if isinstance(self.outcome, Classes) else ["censored", "event"]
+        counts = {}
+        for code, level in enumerate(self.batch.levels):
+            labels = self.outcome.labels[self.real & (self.batch.labels == code)]
+            sizes = np.bincount(labels[labels >= 0], minlength=len(names))
+            counts[level] = dict(zip(names, sizes.tolist(), strict=True))
+        return counts
+
     def summary(self) -> dict[str, Any]:
         return {
             "rows": len(self.table),
@@ -92,6 +104,7 @@ class Study:
             "batch": columns_of(self.batch.variables),
             "batches": dict(zip(self.batch.levels, self.batch.sizes, strict=True)),
             "outcome": self.outcome and list(self.outcome.columns),
+            "outcome_by_batch": self.outcome_counts(),
         }
 
 

@@ -123,18 +123,24 @@ def prune_correlated(x: np.ndarray) -> np.ndarray:
     return np.flatnonzero(kept)
 
 
+def martingale_residuals(events: Events) -> np.ndarray:
+    """Each row's events less those that the Nelson-Aalen hazard expects in its follow-up."""
+    order, last = _risk_sets(events.time)
+    seen = events.seen[order]
+    expected = np.bincount(last[seen], 1 / (last[seen] + 1), len(seen))[::-1].cumsum()[::-1]
+    return (seen - expected)[np.argsort(order)]
+
+
 def select_cox(x: np.ndarray, events: Events) -> np.ndarray:
     """A coefficient for each standardized column, at most five of them not zero.
 
     After pruning, the columns most related to the martingale residuals enter, no more than the events can
     carry. The weakest then leaves, one at a time, until all lower the AIC by their Wald statistic.
     """
-    order, last = _risk_sets(events.time)
-    seen = events.seen[order]
-    residual = seen - np.bincount(last[seen], 1 / (last[seen] + 1), len(x))[::-1].cumsum()[::-1]
+    residual = martingale_residuals(events)
     columns = prune_correlated(x)
-    room = int(np.clip(seen.sum() // _EVENTS_PER_CANDIDATE, 1, _MAX_CANDIDATES))
-    columns = columns[np.argsort(-np.abs(residual @ x[order][:, columns]), kind="stable")[:room]]
+    room = int(np.clip(events.seen.sum() // _EVENTS_PER_CANDIDATE, 1, _MAX_CANDIDATES))
+    columns = columns[np.argsort(-np.abs(residual @ x[:, columns]), kind="stable")[:room]]
     while True:
         beta, covariance = cox(x[:, columns], events, _RIDGE)
         wald = beta**2 / np.diag(covariance)

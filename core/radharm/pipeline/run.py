@@ -1,6 +1,7 @@
 """The whole job: extract, fit or apply a model, and report."""
 
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -48,6 +49,7 @@ def harmonize_and_report(
     note: str = "",
 ) -> Run:
     """All that follows extraction. `cohort` brings the problems, and the pictures of `raw`'s rows."""
+    from radharm.evaluation.heldout import describe_failure
     from radharm.evaluation.shift import relative_shift
     from radharm.report.run import write_run_report
 
@@ -57,14 +59,25 @@ def harmonize_and_report(
         (output / name).unlink(missing_ok=True)
     if cohort.problems:
         write_table(pd.DataFrame(map(asdict, cohort.problems)), output / "problems.csv")
-    raw = load_table(raw, config)
-    if config.join or config.missing:
-        write_table(raw, output / "features.csv")
     frozen = model is not None
-    if not frozen and config.correctors:
-        model = Model.fit(raw, config)
+    if not frozen and (output / "model.rhm").exists():
+        # An earlier run's model does not belong to the new table, but it may be the only copy.
+        (output / "model.rhm").replace(output / "model.rhm.old")
+    report = partial(
+        write_run_report, output, config=config, problems=cohort.problems, pictures=cohort.pictures, note=note
+    )
+    try:
+        raw = load_table(raw, config)
+        if config.join or config.missing:
+            write_table(raw, output / "features.csv")
+        if not frozen and config.correctors:
+            model = Model.fit(raw, config)
+        harmonized = model.apply(raw, {} if config.join else None) if model else None
+    except Exception as error:
+        report(raw=raw, harmonized=None, model=None, failure=describe_failure(error))
+        raise
+    if model and not frozen:
         model.save(output / "model.rhm")
-    harmonized = model.apply(raw, {} if config.join else None) if model else None
     if harmonized is not None:
         write_table(harmonized, output / "harmonized.csv")
     if table_augmenters(config):
@@ -74,17 +87,7 @@ def harmonize_and_report(
     if AUGMENTATION in raw.columns:
         shift = relative_shift(raw, feature_columns(raw.columns, config.features, config.exclude))
         write_table(shift.reset_index(names="feature"), output / "relative_shift.csv")
-    summary = write_run_report(
-        output,
-        raw=raw,
-        harmonized=harmonized,
-        model=model,
-        config=config,
-        problems=cohort.problems,
-        pictures=cohort.pictures,
-        note=note,
-        frozen=frozen,
-    )
+    summary = report(raw=raw, harmonized=harmonized, model=model, frozen=frozen)
     return Run(raw, harmonized, model, cohort.problems, summary)
 
 

@@ -43,7 +43,11 @@ def audit_verdict(findings: Findings) -> Verdict:
 
 def audit_page(findings: Findings, verdict: Verdict) -> Page:
     study, plots = findings.study, effect.effect_plots(findings)
-    tables = [effect.parameter_table(findings), *_repeat_tables(findings)]
+    tables = [
+        effect.parameter_table(findings),
+        *wording.outcome_count_tables(study),
+        *_repeat_tables(findings),
+    ]
     methods = effect.effect_methods(findings, refitted=True)
     if findings.repeats:
         iccs = {name: repeats.icc for name, repeats in list(findings.repeats.items())[:_MOST_PANELS]}

@@ -16,7 +16,7 @@ from radharm.report.page import Page, Plot, Table, Verdict
 from radharm.report.recommendation import OBJECTIONS
 from radharm.report.wording import count, interval, number, p_value, percent
 
-_CHANGE = "+.3f"
+_CHANGE = "+z.2f"
 
 
 def compare_page(comparison: Comparison, verdict: Verdict) -> Page:
@@ -29,6 +29,7 @@ def compare_page(comparison: Comparison, verdict: Verdict) -> Page:
     ]
     tables = [
         _method_table(comparison),
+        *wording.outcome_count_tables(study),
         *_outcome_tables(comparison),
         Table("Not scored", ["Method", "Why"], unscored),
         Table("Each method's options", ["Method", "Correctors"], chains, folded=True),
@@ -43,7 +44,11 @@ def _plots(comparison: Comparison) -> Iterator[Plot]:
     outcome, chosen = comparison.study.outcome, comparison.choice[0]
     kept = ("order_kept", "Order kept within batches", "Spearman's r with raw; more is better")
     if outcome and not np.isnan(comparison.raw.estimate(comparison.biology)["mean"]):
-        kept = (comparison.biology, "Biology kept", f"{outcome.metric} for the outcome; more is better")
+        kept = (
+            comparison.biology,
+            "Biology kept",
+            f"{_outcome_figures(comparison)[comparison.biology]}; more is better",
+        )
     figures = [
         ("scanner_auc", "Scanner left", "AUC for the batch; less is better"),
         ("variance_share", "Variance due to the batch", "Mean over features; less is better"),
@@ -81,39 +86,65 @@ def _plots(comparison: Comparison) -> Iterator[Plot]:
 def _judgement(comparison: Comparison, method: Method) -> str:
     if method is comparison.choice[0]:
         return "recommended"
-    fallback = (
-        "" if method is comparison.raw else "also helps" if comparison.choice[1] == "helps" else "not advised"
-    )
-    return "; ".join(OBJECTIONS[objection] for objection in comparison.objections(method)) or fallback
+    if method is comparison.raw:
+        return ""
+    objections = comparison.objections(method)
+    if objections:
+        return "; ".join(OBJECTIONS[objection] for objection in objections)
+    if comparison.choice[1] == "helps":
+        return f"helps, but {comparison.runners_up[method.label]}"
+    if comparison.choice[1] == "confounded":
+        return "cannot be judged: batch and outcome are confounded"
+    return "not needed: no scanner effect was found"
+
+
+def _outcome_figures(comparison: Comparison) -> dict[str, str]:
+    """The outcome's plain score and, where the choice rests on it, the batch-neutral one, with labels."""
+    outcome = comparison.study.outcome
+    if outcome is None:
+        return {}
+    labels = {"outcome": f"Outcome {outcome.metric}"}
+    if comparison.biology == "outcome_neutral":
+        labels["outcome_neutral"] = f"Batch-neutral {outcome.metric}"
+    return labels
 
 
 def _method_table(comparison: Comparison) -> Table:
-    outcome = comparison.study.outcome
+    outcome, figures = comparison.study.outcome, _outcome_figures(comparison)
     header = [
         "Method",
         "Batch AUC",
         "Variance due to batch",
-        *([f"Change in outcome {outcome.metric}"] if outcome else []),
+        *(f"Change in {label[0].lower()}{label[1:]}" for label in figures.values()),
+        *(["Outcome shift, SD"] if outcome else []),
     ]
     rows = []
     for method in comparison.methods:
-        change = (
-            ""
-            if method is comparison.raw
-            else interval(method.against(comparison.raw, comparison.biology), _CHANGE)
-        )
+        changes = [interval(method.against(comparison.raw, name), _CHANGE) for name in figures]
+        if outcome:
+            changes.append(number(method.shift.size if method.shift else None))
+        if method is comparison.raw:
+            changes = [""] * len(changes)
         rows.append(
             [
                 method.label,
                 interval(method.estimate("scanner_auc")),
                 percent(np.maximum(0, method.estimate("variance_share")["mean"])),
-                *([change] if outcome else []),
+                *changes,
                 number(method.estimate("order_kept")["mean"]),
                 method.refused.total(),
                 _judgement(comparison, method),
             ]
         )
     note = "Rows that one method could not correct in a split were left out of that split for all."
+    if outcome:
+        note += (
+            " Outcome shift is how far a batch's patients end up towards an outcome that they do not have."
+        )
+    if "outcome_neutral" in figures:
+        note += (
+            " The choice rests on the batch-neutral score, which gives no credit for recognising the batch."
+        )
     header += ["Order kept", "Rows not corrected", "Judgement"]
     return Table("Every method", header, rows, note, highlight=_chosen_row(comparison))
 

@@ -13,13 +13,12 @@ from radharm.evaluation.outcome import Classes
 from radharm.evaluation.scanner import Effect
 from radharm.report import effect_plots as draw
 from radharm.report import wording
-from radharm.report.page import Plot, Table, Verdict
+from radharm.report.page import Plot, Table, Tone, Verdict
 from radharm.report.wording import ARROW, count, interval, number, p_value, percent
 
 T = TypeVar("T")
 
 _MOST_PLOTTED = 12
-_UNSEEN_AUC = 0.7
 
 
 def staged(stages: Mapping[str, T | None], show: Callable[[T], str]) -> str:
@@ -30,9 +29,12 @@ def staged(stages: Mapping[str, T | None], show: Callable[[T], str]) -> str:
 
 def _evidence(effect: Effect) -> str:
     found = effect.association
+    within = ""
+    if effect.auc_within:
+        within = f" in new subjects, and of {interval(effect.auc_within)} among a subject's own scans"
     return (
         f"{found.affected:,} of {count(found.tested.sum(), 'feature')} differ in their mean by batch, and a "
-        f"classifier finds the batch with an AUC of {interval(effect.auc)}"
+        f"classifier finds the batch with an AUC of {interval(effect.auc)}{within}"
     )
 
 
@@ -40,14 +42,23 @@ def effect_verdict(findings: Findings, chain: str) -> Verdict:
     """What the scanner does to the features, and what the chain of this name does about it."""
     study, measurement = findings.study, findings.measurement
     name = study.batch.name
-    effects, change = measurement.effects[name], measurement.change(name)
+    effects = measurement.effects[name]
     before, after = effects["before"], effects.get("after")
     points = [f"{'Before' if after else 'As they stand'}, {_evidence(before)}; 0.5 is chance."]
     if after:
         points.append(f"After {chain}, on rows that it was not fitted on, {_evidence(after)}.")
     last = after or before
-    if not last.present and last.auc and last.auc["high"] > _UNSEEN_AUC:
-        points.append("With so few subjects, a moderate effect could go unseen.")
+    if not last.present:
+        points += _doubts(last)
+    if findings.shift and findings.shift.too_large:
+        doubt = (
+            "" if findings.shift.established else ", though that may be chance or scanner that was left in"
+        )
+        points.insert(
+            0,
+            f"{chain} {wording.shift_phrase(findings.shift)}{doubt}. The batches' mix of outcomes differs; "
+            "`radharm compare` looks for a chain that allows for that.",
+        )
     if measurement.failure:
         points.append(f"{chain} could not be checked on held-out rows: {measurement.failure}")
     if measurement.reads_outcome:
@@ -72,29 +83,54 @@ def effect_verdict(findings: Findings, chain: str) -> Verdict:
         points.append(wording.confounding_point(study, confounding))
     points += wording.resample_points(voxel_size_drivers(study)) + wording.caveats(study)
 
-    if change == "raised":
-        return Verdict(f"Do not use {chain} here: it makes {name} easier to detect.", "warning", points)
+    headline, tone = _headline(findings, chain)
+    return Verdict(headline, tone, points)
+
+
+def _doubts(effect: Effect) -> list[str]:
+    """Why finding nothing may not mean that nothing is there."""
+    doubts = []
+    if effect.below_chance:
+        doubts.append(
+            "An AUC clearly below 0.5 is no sign that the batches are alike. It arises where a correction "
+            "has seen the rows, or where the batch changes each subject in a way of its own."
+        )
+    if effect.too_few_subjects:
+        doubts.append("With so few subjects, a moderate effect could go unseen.")
+    return doubts
+
+
+def _headline(findings: Findings, chain: str) -> tuple[str, Tone]:
+    study, name = findings.study, findings.study.batch.name
+    effects, change = findings.measurement.effects[name], findings.measurement.change(name)
+    if findings.harm:
+        why = {
+            "confounded": f"{name} and the outcome are confounded, so correcting one removes the other",
+            "reads_outcome": "it writes each row's outcome into its features",
+            "shifts_outcome": "it moves a batch's patients towards an outcome that they do not have",
+            "raises_scanner": f"it makes {name} easier to detect",
+        }[findings.harm]
+        return f"Do not use {chain} here, nor the table that it harmonized: {why}.", "warning"
+    confounding = study.confounding(study.batch)
     if confounding and confounding["confounded"]:
-        headline = (
-            f"{name} and {wording.outcome_name(study)} are confounded: correcting one removes the other."
-        )
-        return Verdict(headline, "warning", points)
-    if not (before.present or last.present):
-        return Verdict(f"No effect of {name} can be detected in these features.", "neutral", points)
-    if change == "removed":
-        return Verdict(f"After {chain}, {name} can no longer be detected in the features.", "good", points)
-    if change == "reduced":
-        return Verdict(
-            f"Correction by {chain} reduces the effect of {name}, but some of it remains.", "good", points
-        )
+        outcome = wording.outcome_name(study)
+        return f"{name} and {outcome} are confounded: correcting one removes the other.", "warning"
+    if not any(effect.present for effect in effects.values()):
+        return f"No effect of {name} can be detected in these features.", "neutral"
+    if change is None and findings.corrected:
+        return f"The raw features carry an effect of {name}; these rows cannot test {chain}.", "neutral"
+    if change is None:
+        return f"The features carry an effect of {name}.", "warning"
     if change == "means_only":
-        headline = f"Correction by {chain} evens out the means, but {name} is no harder to detect."
-        return Verdict(headline, "neutral", points)
-    if change == "unchanged":
-        return Verdict(
-            f"Correction by {chain} does not measurably reduce the effect of {name}.", "warning", points
-        )
-    return Verdict(f"The features carry an effect of {name}.", "warning", points)
+        return f"Correction by {chain} evens out the means, but {name} is no harder to detect.", "neutral"
+    if change == "inconclusive":
+        return f"These rows cannot show whether {chain} removes the effect of {name}.", "neutral"
+    tone: Tone = "neutral" if findings.shift and findings.shift.too_large else "good"
+    if change == "removed":
+        return f"After {chain}, {name} can no longer be detected in the features.", tone
+    if change == "reduced":
+        return f"Correction by {chain} reduces the effect of {name}, but some of it remains.", tone
+    return f"Correction by {chain} does not measurably reduce the effect of {name}.", "warning"
 
 
 def effect_plots(findings: Findings) -> list[Plot]:
@@ -203,6 +239,11 @@ def effect_methods(findings: Findings, refitted: bool) -> str:
         "with Hanley and McNeil's 95% interval. For classifiers, maps and clusters, features were "
         f"standardized and cut at {CLIP_SD} SD, and missing values were replaced by the median."
     )
+    if measurement.effects[study.batch.name]["before"].auc_within:
+        text += (
+            " A second forest was given each row less its subject's mean, in folds of scans where subjects "
+            "had repeat scans at one setting, and of subjects otherwise."
+        )
     if refitted and "after" in measurement.values:
         text += (
             f" The harmonization, {wording.chain_in_full(study.config.correctors)}, was fitted on the "

@@ -20,13 +20,15 @@ SUMMARY_FORMAT = 1
 _FIGURE = re.compile(r"([-+<\d.,%()*\N{RIGHTWARDS ARROW} ]|to|of){1,30}")
 _LIBRARIES = ("radharm", "numpy", "scipy", "pandas", "scikit-learn")
 
+Tone = Literal["good", "warning", "neutral"]
+
 
 @dataclass(frozen=True)
 class Verdict:
     """The finding in one sentence, then what supports or limits it."""
 
     headline: str
-    tone: Literal["good", "warning", "neutral"]
+    tone: Tone
     points: Sequence[str] = ()
 
     def __str__(self) -> str:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from radharm.correction.labels import listed
+from radharm.evaluation.case_mix import LARGEST_SHIFT
 from radharm.evaluation.findings import voxel_size_drivers
 from radharm.evaluation.outcome import Survivals
 from radharm.evaluation.ranking import Comparison
@@ -16,6 +17,7 @@ _FEW_SPLITS = 5
 
 OBJECTIONS = {
     "reads_outcome": "needs the outcome to correct a row",
+    "shifts_outcome": "moves a batch's patients towards another outcome",
     "raises_scanner": "makes the scanner easier to detect",
     "costs_signal": "appears to cost real signal",
     "scrambles": "changes too much within batches",
@@ -32,18 +34,29 @@ def compare_verdict(comparison: Comparison) -> Verdict:
         if comparison.shows_signal(chosen)
         else ""
     )
+    if kept and comparison.biology == "outcome_neutral":
+        kept += " within batches"
     headline = {
         "helps": f"Use {chosen.label}: it reduces the effect of {batch}{kept}.",
         "confounded": f"Do not harmonize: {batch} is confounded with the outcome.",
+        "shifts_outcome": (
+            f"Do not harmonize: the outcome is spread unevenly over {batch}, and evening out the batches "
+            "moves patients towards an outcome that they do not have."
+        ),
         "no_scanner_effect": f"Do not harmonize: no effect of {batch} can be detected.",
         "costs_signal": f"Do not harmonize: the methods that reduce the effect of {batch} cost real signal.",
         "no_method_helps": f"Do not harmonize: no method clearly and safely reduces the effect of {batch}.",
         "not_compared": f"No advice: the methods that correct for {batch} could not be scored on these rows.",
     }[reason]
-    points = [*_scanner_points(comparison), *_outcome_points(comparison), *_method_points(comparison)]
+    points = [
+        *_scanner_points(comparison),
+        *_outcome_points(comparison),
+        *_shift_points(comparison),
+        *_method_points(comparison),
+    ]
     if comparison.confounding:
         points.insert(
-            0 if reason == "confounded" else len(points),
+            0 if reason in ("confounded", "shifts_outcome") else len(points),
             wording.confounding_point(study, comparison.confounding),
         )
     if (splits := len(comparison.raw.scores)) < _FEW_SPLITS:
@@ -74,6 +87,22 @@ def _scanner_points(comparison: Comparison) -> Iterator[str]:
         f"{_both(comparison, 'scanner_auc')}; 0.5 is "
         f"chance{', so some of the scanner remains' if remains else ''}."
     )
+    within = comparison.auc_within_subjects(chosen)
+    if within and within["low"] > 0.5:
+        stage = "In the raw features" if chosen is comparison.raw else f"Even after {chosen.label}"
+        yield f"{stage}, comparing a subject's own scans gives the batch away (AUC {interval(within)})."
+
+
+def _shift_points(comparison: Comparison) -> Iterator[str]:
+    chosen = comparison.choice[0]
+    shifting = [each for each in comparison.methods if "shifts_outcome" in comparison.objections(each)]
+    if not shifting:
+        return
+    worst = max(shifting, key=lambda method: method.shift.size if method.shift else 0)
+    if worst.shift:
+        yield f"{worst.label} mistakes outcome for scanner: it {wording.shift_phrase(worst.shift)}."
+    if chosen.shift:
+        yield f"With {chosen.label} that shift is {chosen.shift.size:.2f} SD; the limit is {LARGEST_SHIFT}."
 
 
 def _outcome_points(comparison: Comparison) -> Iterator[str]:

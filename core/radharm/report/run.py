@@ -10,20 +10,23 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from radharm.columns import AUGMENTATION, EXTRACTION, EXTRAPOLATED, NOT_CORRECTED, STATUS, feature_columns
 from radharm.config import Config
 from radharm.correction.labels import listed
-from radharm.errors import InputError, Problem
+from radharm.errors import InputError, Problem, RadharmError
+from radharm.evaluation.case_mix import outcome_shift
 from radharm.evaluation.findings import Findings
 from radharm.evaluation.heldout import Corrected, correct
-from radharm.evaluation.scanner import measure
+from radharm.evaluation.scanner import Measurement, measure
 from radharm.evaluation.shift import relative_shift
 from radharm.evaluation.structure import sample
-from radharm.evaluation.study import prepare
+from radharm.evaluation.study import Study, prepare
 from radharm.files import atomic
 from radharm.model import Model
+from radharm.model.fingerprints import row_fingerprints
 from radharm.report import effect, wording
 from radharm.report.effect_plots import shift_curves
 from radharm.report.page import Page, Plot, Table, Verdict, summarize, write
@@ -44,26 +47,31 @@ def write_run_report(
     pictures: Mapping[int, bytes],
     note: str = "",
     frozen: bool = False,
+    failure: str = "",
 ) -> dict[str, Any]:
     """Write report.html and summary.json, and return the summary.
 
     `harmonized` has the rows of `raw` in their order. Unless the model is `frozen`, which means that it was
     fitted elsewhere, the config's correctors are fitted again on folds to measure what they leave.
+    `failure` is why there is no harmonized table, where one was asked for.
     """
     chain = "+".join(step.name for step in model.steps) if model else ""
     refit = bool(chain and config.correctors and not frozen)
     statuses = Counter(harmonized[STATUS].astype(str)) if harmonized is not None and chain else Counter()
     done = _work_done(raw, model, statuses, problems)
+    lost = _patients_without_rows(raw, problems)
     figures: dict[str, Any] = {
         "rows": len(raw),
         "model": model and model.id,
         "status": statuses,
         "problems": [asdict(problem) for problem in problems],
+        "patients_without_rows": lost,
+        "failure": failure or None,
         "scanner_effect": None,
         "note": note,
     }
     tables = [
-        _problem_table(problems),
+        _problem_table(problems, lost),
         Table("Status of the harmonized rows", ["Status", "Rows"], statuses.most_common(_MOST_LISTED)),
         Table(
             "What the model learned",
@@ -82,13 +90,12 @@ def write_run_report(
         )
 
     try:
-        findings = _findings(raw, harmonized if chain else None, config, refit)
-    except InputError as error:
+        findings = _findings(raw, harmonized if chain else None, model, config, refit)
+    except RadharmError as error:
         subtitle, plots = count(len(raw), "row"), []
-        failed = raw.empty or any(problem.failed for problem in problems)
         verdict = Verdict(
             done[0],
-            "warning" if failed else "neutral",
+            "warning" if raw.empty else "neutral",
             [*done[1:], f"The scanner's effect was not measured. {error}"],
         )
     else:
@@ -96,11 +103,19 @@ def write_run_report(
         verdict = effect.effect_verdict(findings, chain)
         advice = "`radharm compare` tests whether biology survives correction, and ranks the methods."
         verdict = replace(verdict, points=[*verdict.points, *done, advice])
-        tables = [effect.parameter_table(findings), *tables, effect.feature_table(findings)]
+        tables = [
+            effect.parameter_table(findings),
+            *wording.outcome_count_tables(findings.study),
+            *tables,
+            effect.feature_table(findings),
+        ]
         methods += " " + effect.effect_methods(findings, refit)
         figures |= findings.summary()
 
-    if not (shift := _shift(raw, config)).empty:
+    verdict = _with_losses(verdict, problems, lost, failure)
+
+    shift = pd.DataFrame() if failure else _shift(raw, config)
+    if not shift.empty:
         figures["relative_shift"] = shift.to_dict()
         caption = (
             "How far each feature moves in the simulated scans, against its spread between the real ones."
@@ -115,18 +130,70 @@ def write_run_report(
     return summary
 
 
-def _findings(raw: pd.DataFrame, harmonized: pd.DataFrame | None, config: Config, refit: bool) -> Findings:
+def _findings(
+    raw: pd.DataFrame, harmonized: pd.DataFrame | None, model: Model | None, config: Config, refit: bool
+) -> Findings:
     if raw.empty:
         raise InputError("There are no rows.")
     study = prepare(raw, config)
     stages = {"before": study.values}
-    if harmonized is None:
+    if harmonized is None or model is None:
         return Findings(study, measure(study, [study.batch], None), sample=sample(study, stages))
     applied = Corrected.of(harmonized.iloc[: len(raw)], study.features)
-    chain = partial(correct, study, study.config) if refit else lambda train: applied
+    if refit:
+        measurement = measure(study, [study.batch], partial(correct, study, study.config))
+    else:
+        measurement = _measure_frozen(study, model, applied)
+    outcome = study.outcome.columns if study.outcome else ()
     return Findings(
-        study, measure(study, [study.batch], chain), sample=sample(study, stages | {"after": applied.values})
+        study,
+        replace(measurement, reads_outcome=not set(model.columns_needed()).isdisjoint(outcome)),
+        sample=sample(study, stages | {"after": applied.values}),
+        corrected=True,
+        shift=outcome_shift(study, applied.values),
     )
+
+
+def _measure_frozen(study: Study, model: Model, applied: Corrected) -> Measurement:
+    """Measure a model that was fitted beforehand, on the rows that it is known not to have seen."""
+    if model.training_rows is None:
+        why = "its file does not record which rows it was fitted on. Fit it again to have it checked."
+        return replace(measure(study, [study.batch], None), failure=why)
+    seen = np.isin(row_fingerprints(study.table, model.features), model.training_rows)
+    if seen[study.real].all():
+        why = "it was fitted on these very rows. `radharm audit` with its config tests it on folds."
+        return replace(measure(study, [study.batch], None), failure=why)
+    refusals = applied.refusals | dict.fromkeys(np.flatnonzero(seen).tolist(), "the model was fitted on it")
+    unseen = Corrected(np.where(seen[:, None], np.nan, applied.values), refusals)
+    return measure(study, [study.batch], lambda train: unseen)
+
+
+def _patients_without_rows(raw: pd.DataFrame, problems: Sequence[Problem]) -> list[str]:
+    """The patients who were found and are not in the table. One without an ID goes by the ROI's source."""
+    patients = set(raw["patient_id"].astype(str)) if "patient_id" in raw else set()
+    series = set(raw["series_uid"].dropna()) if "series_uid" in raw else set()
+    lost = []
+    for problem in problems:
+        if problem.patient_id:
+            if problem.patient_id not in patients:
+                lost.append(problem.patient_id)
+        elif problem.roi_name and problem.series_uid and problem.series_uid not in series:
+            lost.append(problem.source)
+    return list(dict.fromkeys(lost))
+
+
+def _with_losses(verdict: Verdict, problems: Sequence[Problem], lost: Sequence[str], failure: str) -> Verdict:
+    """Put first what the run did not deliver. Such a run is never green."""
+    if lost:
+        patients = count(len(lost), "patient")
+        point = f"Missing from the table: {listed(lost)}. The report lists why."
+        verdict = Verdict(f"{verdict.headline} {patients} gave no row.", "warning", [point, *verdict.points])
+    elif any(problem.failed for problem in problems):
+        verdict = replace(verdict, tone="warning")
+    if failure:
+        headline = "Harmonization failed, so there are only raw features."
+        verdict = Verdict(headline, "warning", [failure, verdict.headline, *verdict.points])
+    return verdict
 
 
 def _shift(raw: pd.DataFrame, config: Config) -> pd.DataFrame:
@@ -158,14 +225,17 @@ def _work_done(
     return done
 
 
-def _problem_table(problems: Sequence[Problem]) -> Table:
-    ordered = sorted(problems, key=lambda problem: not problem.failed)[:_MOST_LISTED]
+def _problem_table(problems: Sequence[Problem], lost: Sequence[str]) -> Table:
+    missing = set(lost)
+    ordered = sorted(problems, key=lambda each: (not each.failed, each.patient_id not in missing))[
+        :_MOST_LISTED
+    ]
     rows = [
         ["failed" if each.failed else "skipped", each.patient_id, each.source, each.roi_name, each.reason]
         for each in ordered
     ]
     note = f"The first {_MOST_LISTED:,}; summary.json has all." if len(problems) > _MOST_LISTED else ""
-    folded = not any(problem.failed for problem in problems)
+    folded = not (lost or any(problem.failed for problem in problems))
     return Table("What gave no row", ["Result", "Patient", "Source", "ROI", "Reason"], rows, note, folded)
 
 

@@ -11,9 +11,12 @@ from radharm.columns import HARMONIZED_BY
 from radharm.config import Config
 from radharm.config.step import Step
 from radharm.correction.labels import listed
+from radharm.evaluation.association import associate
+from radharm.evaluation.case_mix import OutcomeShift
 from radharm.evaluation.outcome import Classes, Confounding
 from radharm.evaluation.parameters import MIN_ROWS, Parameter
 from radharm.evaluation.study import Study
+from radharm.report.page import Table
 
 NO_VALUE = "\N{EN DASH}"
 ARROW = " \N{RIGHTWARDS ARROW} "
@@ -87,6 +90,8 @@ def outcome_name(study: Study) -> str:
 def confounding_point(study: Study, found: Confounding) -> str:
     pair = f"{study.batch.name} and {outcome_name(study)}"
     figures = f"{found['measure']} {number(found['strength'])}, {p_equals(found['p'])}"
+    if found["p"] < 0.05:
+        figures += f"; {_outcome_counts(study)}"
     if found["confounded"]:
         return (
             f"{pair} are confounded ({figures}). No method can tell scanner from biology in these rows, and "
@@ -101,6 +106,38 @@ def confounding_point(study: Study, found: Confounding) -> str:
             "reverse."
         )
     return f"{pair} are not measurably related ({figures})."
+
+
+def _outcome_counts(study: Study) -> str:
+    batches = []
+    for batch, sizes in (study.outcome_counts() or {}).items():
+        parts = [f"{size:,} \N{MULTIPLICATION SIGN} {name}" for name, size in sizes.items()]
+        batches.append(f"{batch} has {' and '.join(parts)}")
+    return listed(batches, 4)
+
+
+def outcome_count_tables(study: Study) -> list[Table]:
+    """The table of each batch's rows by outcome; none without an outcome."""
+    counts = study.outcome_counts()
+    if not counts:
+        return []
+    classes = next(iter(counts.values()))
+    rows = []
+    for batch, sizes in counts.items():
+        total = max(sum(sizes.values()), 1)
+        rows.append([batch, *(f"{size:,} ({size / total:.0%})" for size in sizes.values())])
+    name = outcome_name(study)
+    header = [study.batch.name, *(f"{name}: {level}" for level in classes)]
+    note = "Where the shares differ, a correction that evens out the batches also takes out some outcome."
+    return [Table(f"Rows by {study.batch.name} and {name}", header, rows, note)]
+
+
+def shift_phrase(shift: OutcomeShift) -> str:
+    """What a chain does to a batch's patients, to follow the chain's name."""
+    return (
+        f"leaves the patients of {shift.batch} {shift.size:.2f} SD nearer to {shift.towards} than patients "
+        "with the same outcome in another batch"
+    )
 
 
 def resample_points(drivers: Sequence[str]) -> list[str]:
@@ -168,9 +205,10 @@ def caveats(study: Study) -> list[str]:
     if study.batch.numbers is not None:
         points.append(f"{study.batch.name} was read as a quantity, and cut into {groups(study.batch, 3)}.")
     if study.batch_was_chosen:
+        share = associate(study.values, study.batch.design, study.subjects).summary()["variance_share"]
         points.append(
-            f"The config names no batch, so {study.batch.name} was taken: it explains most of the features' "
-            "variance. Set `evaluate.batch` to choose another."
+            f"The config names no batch, so {study.batch.name} was taken from the scan parameters. It "
+            f"explains {percent(share)} of the features' variance. Set `evaluate.batch` to choose another."
         )
     if HARMONIZED_BY in study.table:
         points.append(
