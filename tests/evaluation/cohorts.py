@@ -77,9 +77,8 @@ def sites(sick, healthy, *, scanner=1.0, biology=1.2, features=12, seed=0) -> pd
     )
 
 
-def healthy_gap(table: pd.DataFrame) -> float:
-    """How much sicker one site's healthy patients look than another's, in SDs over the disease's features."""
+def healthy_levels(table: pd.DataFrame) -> np.ndarray:
+    """How sick each site's healthy patients look, in SDs over the disease's features."""
     healthy = table[table["diagnosis"] == "healthy"].groupby("site")[DISEASE_FEATURES]
     spread = (table[DISEASE_FEATURES] - healthy.transform("mean")).std()
-    levels = (healthy.mean() / spread).mean(axis=1)
-    return float(levels.max() - levels.min())
+    return (healthy.mean() / spread).mean(axis=1).to_numpy()

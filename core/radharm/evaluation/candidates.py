@@ -4,12 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
 
-import pandas as pd
-
 from radharm.config import Config, load_config
 from radharm.config.step import Step
 from radharm.correction.corrector import Corrector
 from radharm.errors import InputError, import_extra, nearest
+from radharm.evaluation.case_mix import same_case_mix
 from radharm.evaluation.heldout import describe_failure
 from radharm.evaluation.outcome import Classes, Survivals
 from radharm.evaluation.study import Study, covariates
@@ -17,8 +16,6 @@ from radharm.pipeline.augment import table_augmenters
 from radharm.plugin.registry import available, build
 
 NONE = "none"
-# Where a class's share differs less between batches, there is no case mix to protect.
-_SAME_MIX = 0.03
 
 
 @dataclass(frozen=True)
@@ -79,11 +76,7 @@ def find_candidates(study: Study) -> tuple[list[Candidate], dict[str, str]]:
 
 def _protecting(study: Study, plugin: type[Corrector]) -> list[Step]:
     """The corrector with the outcome as a covariate, if it can then correct a row without its outcome."""
-    if not isinstance(study.outcome, Classes):
-        return []
-    counts = pd.DataFrame(study.outcome_counts())
-    shares = counts / counts.sum()
-    if (shares.max(axis=1) - shares.min(axis=1)).max() < _SAME_MIX:
+    if not isinstance(study.outcome, Classes) or same_case_mix(study):
         return []
     target = study.outcome.columns[0]
     options = plugin.options_for(study.batch.variables, [*covariates(study), target], study.subject_column)

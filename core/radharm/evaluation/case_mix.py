@@ -19,6 +19,7 @@ from radharm.evaluation.survival import martingale_residuals
 LARGEST_SHIFT = 0.15
 # A feature counts as the outcome's where its effect is at least this share of the strongest.
 _STRONG_SHARE = 0.7
+_SAME_SHARE = 0.03
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,25 @@ class OutcomeShift:
     @property
     def too_large(self) -> bool:
         return self.size > LARGEST_SHIFT
+
+
+def same_case_mix(study: Study) -> bool:
+    """Tell whether every batch has the same shares of the outcome's classes, to within 3 points.
+
+    Args:
+        study: The table with its batch and outcome.
+
+    Returns:
+        False for a survival outcome, or none.
+
+    Example:
+        >>> needs_protection = not same_case_mix(study)
+    """
+    if not isinstance(study.outcome, Classes):
+        return False
+    counts = pd.DataFrame(study.outcome_counts())
+    shares = counts / counts.sum()
+    return bool((shares.max(axis=1) - shares.min(axis=1)).max() < _SAME_SHARE)
 
 
 def outcome_shift(study: Study, corrected: np.ndarray) -> OutcomeShift | None:

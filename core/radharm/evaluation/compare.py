@@ -9,7 +9,8 @@ import numpy as np
 from radharm.config import ConfigSource, load_config
 from radharm.evaluation.candidates import find_candidates, find_models
 from radharm.evaluation.heldout import correct
-from radharm.evaluation.ranking import collect
+from radharm.evaluation.method import collect
+from radharm.evaluation.ranking import Comparison
 from radharm.evaluation.study import prepare
 from radharm.evaluation.trial import run_trial
 from radharm.parallel import run_tasks
@@ -43,7 +44,8 @@ def compare(
     models = find_models(study)
     trial = partial(run_trial, study, candidates, models)
     trials = list(run_tasks(trial, range(config.evaluate.repeats), jobs, scheduler, "Comparing methods"))
-    comparison = collect(study, models, candidates, trials, untried)
+    methods, failed = collect(study, candidates, trials)
+    comparison = Comparison(study, models, methods, failed, untried)
     verdict = compare_verdict(comparison)
     summary = summarize("compare", verdict, comparison.summary(), packages(comparison))
     if output is not None:

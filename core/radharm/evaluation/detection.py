@@ -40,6 +40,13 @@ def pooled_auc(labels: np.ndarray, scores: np.ndarray, units: np.ndarray) -> Est
     return around(pooled, 1.96 * np.sqrt(variance / (few * many)))
 
 
+def has_rescans(study: Study, parameter: Parameter) -> bool:
+    """Whether most subjects were scanned at several settings of the parameter."""
+    rows = parameter.labels >= 0
+    settings = pd.Series(parameter.labels[rows]).groupby(study.subjects[rows]).nunique()
+    return bool((settings > 1).mean() > 0.5)
+
+
 def auc_within_subjects(study: Study, parameter: Parameter, values: np.ndarray) -> Estimate | None:
     """Find a parameter by comparing a subject's scans with each other.
 
@@ -58,11 +65,11 @@ def auc_within_subjects(study: Study, parameter: Parameter, values: np.ndarray) 
     Example:
         >>> auc_within_subjects(study, study.batch, study.values)
     """
+    if not has_rescans(study, parameter):
+        return None
     rows = (parameter.labels >= 0) & ~np.isnan(values).all(axis=1)
     labels, subjects = parameter.labels[rows], study.subjects[rows]
     design = pd.DataFrame({"subject": subjects, "label": labels, "scan": _scans(study)[rows]})
-    if not (design.groupby("subject")["label"].nunique() > 1).mean() > 0.5:
-        return None
     features = pd.DataFrame(values[rows])
     inputs = (features - features.groupby(subjects).transform("mean")).to_numpy()
     units = subjects

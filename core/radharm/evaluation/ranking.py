@@ -1,24 +1,20 @@
 """From the scores of all splits to one recommendation."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 
 from radharm.evaluation.association import associate
-from radharm.evaluation.candidates import Candidate
-from radharm.evaluation.case_mix import OutcomeShift, outcome_shift
-from radharm.evaluation.detection import auc_within_subjects
-from radharm.evaluation.heldout import correct, describe_failure
+from radharm.evaluation.detection import auc_within_subjects, has_rescans
+from radharm.evaluation.heldout import correct
+from radharm.evaluation.method import Method
 from radharm.evaluation.outcome import Confounding
 from radharm.evaluation.scanner import AUC_TOLERANCE, LEAST_SHARE, Effect
-from radharm.evaluation.splits import Estimate, estimate
+from radharm.evaluation.splits import Estimate
 from radharm.evaluation.study import Study
-from radharm.evaluation.trial import Score
 
 LEAST_CORRECTED = 0.9
 LEAST_ORDER_KEPT = 0.8
@@ -43,43 +39,6 @@ Objection = Literal[
     "skips_rows",
     "keeps_scanner",
 ]
-
-
-@dataclass(frozen=True)
-class Method:
-    """A candidate that could be scored in every split. `shift` is that of its fit on all rows."""
-
-    candidate: Candidate
-    scores: list[Score]
-    shift: OutcomeShift | None = None
-
-    @property
-    def label(self) -> str:
-        return self.candidate.label
-
-    def figure(self, name: str) -> np.ndarray:
-        return np.array([score.figures.get(name, np.nan) for score in self.scores], float)
-
-    def estimate(self, name: str) -> Estimate:
-        return estimate(self.figure(name))
-
-    def against(self, other: "Method", name: str) -> Estimate:
-        """This method's figure less the other's, split by split."""
-        return estimate(self.figure(name) - other.figure(name), (-1, 1))
-
-    def mean_of(self, attribute: str) -> np.ndarray | None:
-        """The mean over the splits of one of `Score`'s arrays."""
-        arrays = [array for score in self.scores if (array := getattr(score, attribute)) is not None]
-        return pd.DataFrame(np.array(arrays, float)).mean().to_numpy() if arrays else None
-
-    @property
-    def log_rank_p(self) -> float:
-        return float(pd.Series(self.figure("log_rank_p")).dropna().median())
-
-    @property
-    def refused(self) -> Counter[str]:
-        """By reason, the rows that were refused in any split in which they were held out."""
-        return Counter({row: why for score in self.scores for row, why in score.refused.items()}.values())
 
 
 @dataclass(frozen=True)
@@ -118,6 +77,8 @@ class Comparison:
     def auc_within_subjects(self, method: Method) -> Estimate | None:
         """What a subject's own scans give away of the batch, after the method's fit on all rows."""
         study = self.study
+        if not has_rescans(study, study.batch):
+            return None
         corrected = correct(study, method.candidate.config, np.ones(len(study.table), bool))
         return auc_within_subjects(study, study.batch, corrected.values)
 
@@ -286,30 +247,3 @@ def _preference(method: Method) -> tuple[bool | float, ...]:
         method.estimate(name)["mean"] for name in ("coverage", "order_kept", "scanner_auc")
     )
     return not method.candidate.from_config, -round(coverage, 3), -round(kept, 2), left
-
-
-def collect(
-    study: Study,
-    models: Sequence[str],
-    candidates: Sequence[Candidate],
-    trials: Sequence[Mapping[str, Score | str]],
-    untried: Mapping[str, str],
-) -> Comparison:
-    """Gather the trials by method. One that failed in any split is not scored at all."""
-    methods, failed = [], {}
-    for candidate in candidates:
-        results = [trial[candidate.label] for trial in trials]
-        scores = [result for result in results if isinstance(result, Score)]
-        if not candidate.config.correctors and len(scores) == len(results):
-            methods.append(Method(candidate, scores))
-        elif len(scores) == len(results):
-            try:
-                whole = correct(study, candidate.config, np.ones(len(study.table), bool))
-            except Exception as error:
-                failed[candidate.label] = f"On all rows: {describe_failure(error)}"
-            else:
-                methods.append(Method(candidate, scores, outcome_shift(study, whole.values)))
-        else:
-            first = next(result for result in results if isinstance(result, str))
-            failed[candidate.label] = f"In {len(results) - len(scores)} of {len(results)} splits: {first}"
-    return Comparison(study, models, methods, failed, untried)

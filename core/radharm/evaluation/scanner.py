@@ -21,6 +21,8 @@ AUC_TOLERANCE = 0.02
 LEAST_SHARE = 0.005
 # Finding nothing counts only where an AUC this far above chance would have been found.
 _WIDEST_MARGIN = 0.2
+# A correction that is fitted on the other folds puts the AUC a little under 0.5 by itself.
+_FAR_BELOW_CHANCE = 0.45
 
 Change = Literal["removed", "reduced", "inconclusive", "means_only", "unchanged", "raised"]
 
@@ -49,7 +51,7 @@ class Effect:
     @property
     def below_chance(self) -> bool:
         """Whether the classifier is reliably wrong, which says that the folds differ and not the batches."""
-        return self.auc is not None and self.auc["high"] < 0.5
+        return self.auc is not None and self.auc["high"] < _FAR_BELOW_CHANCE
 
     @property
     def too_few_subjects(self) -> bool:

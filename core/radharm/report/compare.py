@@ -6,8 +6,9 @@ from importlib import metadata
 import numpy as np
 
 from radharm.evaluation.learners import CLIP_SD, TREES
+from radharm.evaluation.method import Method
 from radharm.evaluation.outcome import Survivals
-from radharm.evaluation.ranking import Comparison, Method
+from radharm.evaluation.ranking import Comparison
 from radharm.evaluation.survival import MAX_CORRELATION, MAX_COX_FEATURES
 from radharm.plugin.registry import lookup, package_of
 from radharm.report import compare_plots as draw

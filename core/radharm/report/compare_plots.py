@@ -6,7 +6,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from radharm.evaluation.ranking import Comparison, Method
+from radharm.evaluation.method import Method
+from radharm.evaluation.ranking import Comparison
 from radharm.evaluation.survival import Events, kaplan_meier
 from radharm.report.canvas import GREY, GROUP_COLOURS, INK, ORANGE, TEAL, as_svg, label, panels
 

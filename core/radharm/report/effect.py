@@ -124,7 +124,7 @@ def _headline(findings: Findings, chain: str) -> tuple[str, Tone]:
     if change == "means_only":
         return f"Correction by {chain} evens out the means, but {name} is no harder to detect.", "neutral"
     if change == "inconclusive":
-        return f"These rows cannot show whether {chain} removes the effect of {name}.", "neutral"
+        return f"These rows cannot show whether {chain} removes the whole effect of {name}.", "neutral"
     tone: Tone = "neutral" if findings.shift and findings.shift.too_large else "good"
     if change == "removed":
         return f"After {chain}, {name} can no longer be detected in the features.", tone

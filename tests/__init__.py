@@ -1,0 +1,1 @@
+"""The tests. As a regular package, it wins over any `tests` that a dependency installs."""
