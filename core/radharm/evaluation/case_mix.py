@@ -85,8 +85,11 @@ def outcome_shift(study: Study, corrected: np.ndarray) -> OutcomeShift | None:
         return None
     names = [study.batch.levels[code] for code in codes]
     (before,), (after,) = standardize(study.values[rows]), standardize(corrected[rows])
+    # Survival shows a patient's risk only through much luck. Allow for that where the batches differ in it.
+    confounding = study.confounding(study.batch)
+    noisy = not isinstance(study.outcome, Classes) and confounding is not None and confounding["p"] < 0.05
     shifts = [
-        _shift_towards(name, outcome, before, after, batch, names)
+        _shift_towards(name, outcome, before, after, batch, names, noisy)
         for name, outcome in _outcomes_as_numbers(study, rows).items()
     ]
     return max(shifts, key=lambda shift: round(shift.size, 9))
@@ -111,10 +114,15 @@ class _Fit:
     """Each feature regressed on the batch and the outcome, in units of its residual SD."""
 
     slopes: np.ndarray
-    #: Each batch's mean at one and the same outcome.
-    levels: np.ndarray
+    #: Each batch's mean.
+    means: np.ndarray
     #: The standard error of a slope.
     error: float
+
+    def gaps(self, axis: np.ndarray, mix: np.ndarray) -> np.ndarray:
+        """The distances between the batches along `axis`, less what their mean outcomes account for."""
+        levels = (self.means - np.outer(mix, self.slopes)) @ axis
+        return np.subtract.outer(levels, levels)
 
 
 def _fit(values: np.ndarray, outcome: np.ndarray, batch: np.ndarray) -> _Fit:
@@ -129,28 +137,37 @@ def _fit(values: np.ndarray, outcome: np.ndarray, batch: np.ndarray) -> _Fit:
     residual_ss = ((y - np.outer(x, slopes)) ** 2).sum(axis=0)
     deviation = np.sqrt(residual_ss / max(len(x) - len(mix) - 1, 1))
     deviation = np.maximum(deviation, 1e-3)
-    return _Fit(slopes / deviation, (means - np.outer(mix, slopes)) / deviation, spread**-0.5)
+    return _Fit(slopes / deviation, means / deviation, spread**-0.5)
 
 
 def _shift_towards(
-    name: str, outcome: np.ndarray, before: np.ndarray, after: np.ndarray, batch: np.ndarray, names: list[str]
+    name: str,
+    outcome: np.ndarray,
+    before: np.ndarray,
+    after: np.ndarray,
+    batch: np.ndarray,
+    names: list[str],
+    noisy: bool,
 ) -> OutcomeShift:
     raw, corrected = _fit(before, outcome, batch), _fit(after, outcome, batch)
     strength = np.abs(raw.slopes)
     strong = strength >= _STRONG_SHARE * strength.max()
     axis = np.sign(raw.slopes) * strong / strong.sum()
     mix = np.bincount(batch, outcome) / np.bincount(batch)
+    p = 2 * stats.norm.sf(strength.max() / raw.error) * len(strength)
+    if noisy and p < 0.05:
+        # Luck flattens the slopes by the share of the outcome's variance that the features explain.
+        score = before @ axis
+        score -= (np.bincount(batch, score) / np.bincount(batch))[batch]
+        mix /= np.corrcoef(score, outcome - mix[batch])[0, 1] ** 2
 
     # Row i, column j: how much more like the outcome batch i looks than batch j, for the same patients.
-    gap_before = np.subtract.outer(raw.levels @ axis, raw.levels @ axis)
-    gap_after = np.subtract.outer(corrected.levels @ axis, corrected.levels @ axis)
+    gap_before, gap_after = raw.gaps(axis, mix), corrected.gaps(axis, mix)
     # Equal means would open this gap. Whatever goes beyond it is scanner that was left in.
     gap_of_equal_means = -np.subtract.outer(mix, mix) * strength[strong].mean()
     shifts = np.minimum(gap_after, gap_of_equal_means)
     pair = np.unravel_index(shifts.argmax(), shifts.shape)
     if shifts[pair] <= 0:
         return OutcomeShift()
-
-    p = 2 * stats.norm.sf(strength.max() / raw.error) * len(strength)
     moved = abs(gap_after[pair] - gap_before[pair]) > 0.01
     return OutcomeShift(float(shifts[pair]), names[pair[0]], name, bool(moved and p < 0.05))
