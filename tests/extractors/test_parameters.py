@@ -137,7 +137,6 @@ def test_is_local(params, local):
         ("imageType: {log: {}}", "nearest is 'LoG'"),
         ("imageType: {LBP3D: {}}", "lacks LBP3D. The `pyradiomics` plugin"),
         ("setting: {lbp2DRadius: 2}", "lacks lbp2DRadius. The `pyradiomics` plugin"),
-        ("voxelSetting: {kernelRadius: 2}", "voxelSetting"),
         ("featureClass: {glcm: [Contrst]}", "nearest is 'Contrast'"),
         ("featureClass: {glcm: Contrast}", "expected a list"),
         ("featureClass: {shape2D: }", "no feature to compute"),

@@ -260,7 +260,10 @@ def test_a_multi_frame_image_gives_its_classic_twin_s_features(data):
 def test_nine_encodings_give_identical_pixels(data, tmp_path):
     folder = data / "vendors/transfer_syntaxes"
     truth = sitk.ReadImage(folder / "1.dcm")
-    inputs = [*folder.iterdir(), folder]
+    for path in folder.iterdir():  # They are mosaics, which here pass for plain slices.
+        (tmp_path / "plain").mkdir(exist_ok=True)
+        (tmp_path / "plain" / path.name).write_bytes(path.read_bytes().replace(b"ND\\MOSAIC", b"ND\\SINGLE"))
+    inputs = [*(tmp_path / "plain").iterdir(), tmp_path / "plain"]
     assert len(inputs) == 10
     for path in inputs:
         scan = open_one(path, whole_mask(tmp_path, truth)).scan

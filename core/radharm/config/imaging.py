@@ -1,5 +1,6 @@
 """The config keys that say how images and masks are read."""
 
+import re
 from collections.abc import Sequence
 from typing import Annotated, Literal, Self
 
@@ -8,10 +9,28 @@ from pydantic import AfterValidator, Field, StringConstraints, model_validator
 from radharm.config.section import Names, Section
 from radharm.errors import nearest
 
+_NUMBERED_TAG = re.compile(r"\(?(?:0x)?([0-9A-F]{4})\s*[,|]?\s*(?:0x)?([0-9A-F]{4})\)?", re.IGNORECASE)
+_CREATOR_S_TAG = re.compile(r'\(?([0-9A-F]{3}[13579BDF]),\s*"?([^"]+?)"?,\s*([0-9A-F]{2})\)?', re.IGNORECASE)
+_FIRST_PRIVATE_ELEMENT = 0x1000
+
 
 def _checked_keyword(keyword: str) -> str:
-    from pydicom.datadict import dictionary_VR, keyword_dict
+    """A standard attribute's keyword, or a private tag as `0053,1040` or `0053,GEHC_CT_ADVAPP_001,40`."""
+    from pydicom.datadict import dictionary_VR, keyword_dict, keyword_for_tag
 
+    by_creator, numbered = _CREATOR_S_TAG.fullmatch(keyword), _NUMBERED_TAG.fullmatch(keyword)
+    if by_creator:
+        return f"{by_creator[1].upper()},{by_creator[2]},{by_creator[3].upper()}"
+    if numbered:
+        group, element = int(numbered[1], 16), int(numbered[2], 16)
+        if group % 2 and element >= _FIRST_PRIVATE_ELEMENT:
+            return f"{group:04X},{element:04X}"
+        keyword = keyword_for_tag(group << 16 | element) or keyword
+    if re.search(r"^\(?\d", keyword) and keyword not in keyword_dict:
+        raise ValueError(
+            f'{keyword!r} is not a DICOM tag. Write a private one in quotes, as "0053,1040" or, with its '
+            'creator, as "0053,GEHC_CT_ADVAPP_001,40"'
+        )
     if not keyword or keyword not in keyword_dict:
         raise ValueError(f"{keyword!r} is not a DICOM keyword. {nearest(keyword, keyword_dict)}")
     representation = dictionary_VR(keyword)
@@ -27,7 +46,7 @@ SequenceName = Annotated[str, StringConstraints(pattern=r"^\w[\w+-]*$")]
 
 
 class SequenceRule(Section):
-    """How to recognise one MR sequence among a study's series."""
+    """How to recognise one MR sequence or CT phase among a study's series."""
 
     match: dict[Keyword, Names] = Field(
         default_factory=dict,
@@ -45,10 +64,12 @@ class ImagingOptions(Section):
     """The top-level keys that imaging input reads."""
 
     tags: Annotated[Names, AfterValidator(lambda names: [_checked_keyword(name) for name in names])] = Field(
-        default_factory=list, description="More DICOM keywords to report, each as a column `acq_<Keyword>`."
+        default_factory=list,
+        description="More DICOM keywords or private tags to report, each as a column `acq_<Keyword>`.",
     )
     sequences: dict[SequenceName, SequenceRule] = Field(
-        default_factory=dict, description="Named MR sequences. A mask drawn on one is carried to the others."
+        default_factory=dict,
+        description="Named sequences or phases. A mask drawn on one is carried to the others.",
     )
     wide: bool = Field(False, description="One row per study and ROI, with each sequence's columns prefixed.")
     modality: Literal["CT", "MR"] | None = Field(

@@ -18,6 +18,10 @@ from radharm.imaging.sequences import Choice, name_sequences
 from radharm.imaging.series import Series, group_series
 
 _FILES_NAMED = 10
+_MOSAIC = (
+    "it is a mosaic, with all slices as tiles of one picture. Convert it to NIfTI, as dcm2niix does, "
+    "and draw the mask on that"
+)
 
 
 @dataclass
@@ -110,7 +114,10 @@ def assemble(
         if catalog.options.sequences:
             choices, lacking = name_sequences(choices, catalog.options)
             for problem in lacking:
-                catalog.wait(problem)
+                if problem.failed:
+                    catalog.wait(problem)
+                else:
+                    catalog.problems.append(problem)
         _add_study(catalog, study, choices)
     return catalog
 
@@ -130,6 +137,8 @@ def _link(catalog: Catalog, headers: Sequence[Header], pairing: Pairing) -> list
         if not any(series.volumes for series, _ in linked):
             series = linked[0][0]
             reason = f"its image series is not read: {series.label}"
+            if series.has_mosaics:
+                reason += " is a mosaic"
             catalog.problems.append(file_problem(header, reason, failed=series.first.kind == "image"))
     return links
 
@@ -154,6 +163,8 @@ def _add_study(catalog: Catalog, study: Sequence[Series], choices: Sequence[Choi
     used = {choice.series for choice in masked}
     for series in study:
         catalog.problems += series.problems
+        if series.has_mosaics:
+            catalog.problems.append(series.problem(_MOSAIC, failed=not masked))
         if series.volumes and series not in used:
             if not masked:
                 catalog.wait(series.problem("no mask was found for this series"))

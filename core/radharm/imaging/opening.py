@@ -10,9 +10,10 @@ from radharm.columns import matching
 from radharm.errors import CaseError, Problem
 from radharm.imaging import acquisition
 from radharm.imaging.case import Case
-from radharm.imaging.dicom.header import number, text
+from radharm.imaging.ct import units
+from radharm.imaging.dicom.header import Slice, number, text
 from radharm.imaging.dicom.pixels import is_lossy
-from radharm.imaging.dicom.stacks import Slice
+from radharm.imaging.dicom.rescale import rescale_notes
 from radharm.imaging.dicom.volume import UNSURE_ENDS, Volume
 from radharm.imaging.dicom.voxels import Voxels
 from radharm.imaging.image_file import FileVoxels, ImageFile
@@ -214,10 +215,10 @@ def image_notes(volume: Volume, slices: Sequence[Slice]) -> list[str]:
         notes.append(UNSURE_ENDS)
     if any(is_lossy(one.header) for one in slices):
         notes.append("lossy compression")
-    if text(volume.tags, "Modality") == "CT" and (
-        other := {acquisition.units(one.tags) for one in slices} - {"HU"}
-    ):
+    if text(volume.tags, "Modality") == "CT" and (other := {units(one.tags) for one in slices} - {"HU"}):
         notes.append(f"values are not HU but {', '.join(sorted(other))}")
-    if "MOSAIC" in text(volume.tags, "ImageType"):
-        notes.append("mosaic: its tiles are read as one slice")
-    return notes
+    if volume.stack.repeated:
+        notes.append("overlapping slabs joined: shared slices are taken from the earlier one")
+    for tags in {id(one.tags): one.tags for one in slices}.values():
+        notes += rescale_notes(tags)
+    return list(dict.fromkeys(notes))

@@ -1,6 +1,6 @@
-"""Multi-sequence MR: naming a study's series by rules, carrying masks between them, and the wide table."""
+"""Sequences and phases: naming a study's series by rules, carrying masks between them, the wide table."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
@@ -10,8 +10,8 @@ from radharm.config.imaging import ImagingOptions, SequenceRule
 from radharm.errors import InputError, Problem
 from radharm.imaging.acquisition import Cell, mr_columns
 from radharm.imaging.case import Mask
+from radharm.imaging.dicom.diffusion import b_value, is_original, is_unweighted_part
 from radharm.imaging.dicom.header import matches
-from radharm.imaging.dicom.stacks import b_value
 from radharm.imaging.dicom.volume import Volume
 from radharm.imaging.series import Series
 
@@ -32,29 +32,56 @@ class Choice(NamedTuple):
     borrowed: Mapping[str, Cell] = MappingProxyType({})
 
 
-def _fitting(rule: SequenceRule, study: Sequence[Choice]) -> list[Choice]:
+def _fitting(rule: SequenceRule, study: Sequence[Choice], taken: Collection[Volume] = ()) -> list[Choice]:
     """The highest and lowest b-values are those of the study, which may have a series for each."""
-    found = [choice for choice in study if matches(choice.volume.tags, rule.match)]
+    found = [
+        choice for choice in study if choice.volume not in taken and matches(choice.volume.tags, rule.match)
+    ]
     if rule.b_value is None:
         return found
-    found = [choice for choice in found if choice.series.b_values]
-    values = [value for choice in found for value in choice.series.b_values]
-    ends = {"highest": max(values, default=None), "lowest": min(values, default=None)}
-    wanted = ends.get(str(rule.b_value), rule.b_value)
-    return [choice for choice in found if b_value(choice.volume.tags) == wanted]
+    weighted = [choice.volume.tags for choice in study if b_value(choice.volume.tags)]
+    stacks: dict[float | None, list[Choice]] = {}
+    for choice in found:
+        if choice.series.b_values:
+            stacks.setdefault(b_value(choice.volume.tags), []).append(choice)
+    if 0 not in stacks:
+        unlabelled = [choice for choice in found if not choice.series.b_values]
+        stacks[0] = [choice for choice in unlabelled if is_unweighted_part(choice.volume.tags, weighted)]
+    values = [value for choice in found for value in choice.series.b_values] + ([0] if stacks[0] else [])
+    if not values:
+        return []
+    unknown = [choice for choice in stacks.get(None, []) if is_original(choice.volume.tags)]
+    if rule.b_value == "lowest" and min(values) > 0 and unknown:
+        return []  # A stack that states no b-value may well have the lowest.
+    ends = {"highest": max(values), "lowest": min(values)}
+    return stacks.get(ends[rule.b_value] if isinstance(rule.b_value, str) else rule.b_value, [])
+
+
+def _are_meant_for(study: Sequence[Choice], rules: Iterable[SequenceRule]) -> bool:
+    """Whether the rules concern this study. Those of an MR cohort leave its CT studies alone."""
+    if any(choice.series.first.modality == "MR" for choice in study):
+        return True
+    for rule in rules:
+        modality = {"Modality": rule.match.get("Modality", [])}
+        if _fitting(rule, study) or any(matches(choice.volume.tags, modality) for choice in study):
+            return True
+    return False
 
 
 def name_sequences(study: Sequence[Choice], options: ImagingOptions) -> tuple[list[Choice], list[Problem]]:
     """The study's named sequences, each with all masks of its frame of reference, and what is lacking."""
     drawn = [choice for choice in study if choice.masks]
-    if not drawn or not any(choice.series.first.modality == "MR" for choice in study):
+    if not drawn:
         return list(study), []
+    if not _are_meant_for(study, options.sequences.values()):
+        reason = "no series of this study fits any of the named sequences, so its rows have no sequence"
+        return list(study), [drawn[0].series.problem(reason, failed=False)]
     named: dict[str, Choice] = {}
     problems = []
     for name, rule in options.sequences.items():
         # A stack is one sequence only: the map "DWI_ADC" must not pass for the DWI as well.
         taken = {choice.volume for choice in named.values()}
-        fitting = _fitting(rule, [choice for choice in study if choice.volume not in taken])
+        fitting = _fitting(rule, study, taken)
         reached = [choice._replace(masks=_masks_for(choice, drawn), sequence=name) for choice in fitting]
         reached = [choice for choice in reached if choice.masks]
         with_own = [choice for choice in reached if not choice.masks[0].drawn_on]

@@ -10,8 +10,8 @@ import numpy as np
 
 from radharm.columns import DESCRIPTIVE
 from radharm.errors import CaseError, Problem
-from radharm.imaging.acquisition import series_b_values
 from radharm.imaging.case import Arrival
+from radharm.imaging.dicom.diffusion import series_b_values, with_omitted_b_values
 from radharm.imaging.dicom.header import Header, text
 from radharm.imaging.dicom.stacks import split_series
 from radharm.imaging.dicom.volume import Volume, lay_out
@@ -61,6 +61,10 @@ class Series:
     def b_values(self) -> tuple[float, ...]:
         return series_b_values(frame.tags for header in self.headers for frame in header.frames)
 
+    @property
+    def has_mosaics(self) -> bool:
+        return any(map(_is_mosaic, self.headers))
+
     def problem(self, reason: str, failed: bool = True) -> Problem:
         return Problem(self.source, reason, self.first.patient_id, self.first.series_uid, failed=failed)
 
@@ -104,7 +108,7 @@ class Series:
             count = sum(header.remark == remark for header in self.headers)
             part = "" if count == len(self.headers) else f"{count} of its {len(self.headers)} images: "
             self.problems.append(self.problem(part + remark, failed=False))
-        stacks = split_series(header for header in self.headers if header.kind == "image")
+        stacks = split_series(one for one in self.headers if one.kind == "image" and not _is_mosaic(one))
         for stack in stacks:
             other_plane = bool(stack.labels) and stack.labels[0].startswith("plane=")
             if other_plane and len(stack.slices) == 1:
@@ -115,6 +119,10 @@ class Series:
                 self.volumes += lay_out(stack)
             except CaseError as error:
                 self.problems.append(self.problem(str(error)))
+
+
+def _is_mosaic(header: Header) -> bool:
+    return header.kind == "image" and "MOSAIC" in text(header.tags, "ImageType").upper().split("\\")
 
 
 def group_series(headers: Iterable[Header]) -> list[Series]:
@@ -136,7 +144,8 @@ def group_series(headers: Iterable[Header]) -> list[Series]:
     found = []
     for key in sorted(members):
         folders = sorted({header.location.split()[0] for header in members[key]}) if strays else []
-        found.append(Series(members[key], [stray for folder in folders for stray in strays.get(folder, ())]))
+        beside = [stray for folder in folders for stray in strays.get(folder, ())]
+        found.append(Series(with_omitted_b_values(members[key]), beside))
     sources = Counter(series.source for series in found)
     for series in found:
         if sources[series.source] > 1:  # In a flattened folder, series numbers repeat.

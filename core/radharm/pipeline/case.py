@@ -115,7 +115,7 @@ def extract_case(case: Case, plan: Plan) -> CaseResult:
                     "roi_voxels": roi.voxel_count,
                     **acquisition,
                     columns.EXTRACTION: json.dumps(settings, sort_keys=True, separators=(",", ":")),
-                    columns.NOTES: "; ".join(roi.notes) or None,
+                    columns.NOTES: "; ".join([*roi.notes, *plan.extractor.review(scan, roi)]) or None,
                     columns.STATUS: columns.OK,
                 }
                 if plan.augmenters:

@@ -1,6 +1,6 @@
 """The extractor contract: scan and ROI in, named numbers out."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from radharm.plugin.base import Plugin
@@ -13,6 +13,10 @@ class Extractor(Plugin):
     def extract(self, scan: Scan, roi: Roi) -> Mapping[str, float]:
         """The ROI's features by name. Raise `CaseError` with the reason where they cannot be computed."""
         raise NotImplementedError
+
+    def review(self, scan: Scan, roi: Roi) -> Sequence[str]:
+        """Notes for the ROI's row, asked for before `extract`. Raise `CaseError` to refuse the ROI."""
+        return ()
 
     def settings(self, modality: str) -> dict[str, Any]:
         """All that decides a feature's value on this modality, as plain JSON data.

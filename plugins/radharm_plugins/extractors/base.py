@@ -8,6 +8,7 @@ from pydantic import Field
 from radharm.config.yaml_file import read_yaml
 from radharm.errors import InputError
 from radharm.plugin.extractor import Extractor
+from radharm.scan import Roi, Scan
 from radharm_plugins.extractors.parameters import Parameters
 
 Preset = Literal["ct-25hu", "ct-1mm-50hu", "mr-normalized"]
@@ -40,6 +41,12 @@ class ParameterFileExtractor(Extractor):
 
     def settings(self, modality: str) -> dict[str, Any]:
         return self.parameters(modality).deciding()
+
+    def review(self, scan: Scan, roi: Roi) -> list[str]:
+        from radharm_plugins.extractors.binning import check_binning
+
+        guessed = self.params is None and scan.modality.upper() not in ("CT", "MR")
+        return check_binning(scan, roi, self.parameters(scan.modality), guessed)
 
     def is_local(self, modality: str) -> bool:
         parameters = self.parameters(modality)

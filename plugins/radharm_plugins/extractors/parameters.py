@@ -192,12 +192,8 @@ class Parameters:
     @classmethod
     def parse(cls, content: Any, source: str) -> Self:
         """Check the content of a parameter file. Errors start with `source`."""
-        if isinstance(content, Mapping) and "voxelSetting" in content:
-            raise InputError(
-                f"{source}: voxelSetting is for feature maps, which neither `native` nor the `pyradiomics` "
-                "plugin makes. Remove it to get one value for each ROI."
-            )
-        sections = _mapping(content, ("setting", "imageType", "featureClass"), source)
+        # As in pyradiomics, voxelSetting matters only for feature maps.
+        sections = _mapping(content, ("setting", "imageType", "featureClass", "voxelSetting"), source)
         common = _mapping(sections.get("setting"), Settings.model_fields, f"{source}: setting")
         settings = _settings(common, f"{source}: setting")
         image_types = {}

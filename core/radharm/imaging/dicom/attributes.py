@@ -5,19 +5,23 @@ from typing import Any
 
 from pydicom.datadict import dictionary_has_tag, dictionary_VR, keyword_dict
 
+from radharm.imaging.dicom.diffusion import VENDOR_B_VALUE
 from radharm.imaging.dicom.elements import CHARACTER_SET, Elements, convert
 from radharm.imaging.dicom.header import Frame, Tags, Value
+from radharm.imaging.dicom.nested import SEQUENCES, nested_tags
+from radharm.imaging.dicom.private import VENDOR_TAGS, PrivateTag, creator_tag, named_tag
 
 _KEYWORDS = """
     SOPClassUID Modality PatientID StudyInstanceUID SeriesInstanceUID FrameOfReferenceUID SeriesNumber
     SeriesDescription ProtocolName BodyPartExamined StructureSetLabel ImageType Manufacturer
-    ManufacturerModelName StudyDate StudyTime StationName DeviceSerialNumber
+    ManufacturerModelName StudyDate PatientIdentityRemoved StudyTime StationName DeviceSerialNumber
     Rows Columns NumberOfFrames SamplesPerPixel PhotometricInterpretation BitsAllocated BitsStored
     PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit LossyImageCompression
     RescaleSlope RescaleIntercept RescaleType
     ImageOrientationPatient PixelSpacing SliceThickness SpacingBetweenSlices
     KVP ConvolutionKernel Exposure ExposureInuAs XRayTubeCurrent ExposureTime RevolutionTime SpiralPitchFactor
-    CTDIvol ContrastBolusAgent ContrastBolusVolume ContrastBolusAgentAdministered
+    ScanOptions AcquisitionType TableFeedPerRotation TotalCollimationWidth ScanningSequence
+    CTDIvol ContrastBolusAgent ContrastBolusRoute ContrastBolusVolume ContrastBolusAgentAdministered
     MagneticFieldStrength RepetitionTime EchoTime InversionTime FlipAngle NumberOfAverages EchoTrainLength
     PixelBandwidth InPlanePhaseEncodingDirection DiffusionBValue DiffusionGradientOrientation
     EchoNumbers TemporalPositionIdentifier AcquisitionNumber TriggerTime StackID ComplexImageComponent
@@ -50,18 +54,7 @@ _REFERENCE_GROUPS = {
     )
 }
 
-VENDOR_B_VALUE = "VendorBValue"
-# By group: the private creator, the element in its block, and its VR.
-_VENDOR_B_VALUES = {
-    0x0019: ("SIEMENS MR HEADER", 0x0C, "IS"),
-    0x0043: ("GEMS_PARM_01", 0x39, "IS"),
-    0x2001: ("PHILIPS IMAGING DD 001", 0x03, "FL"),
-}
-_VENDOR_TAGS = {
-    group << 16 | block << 8 | element: (group << 16 | block, creator, vr)
-    for group, (creator, element, vr) in _VENDOR_B_VALUES.items()
-    for block in range(0x10, 0x20)
-}
+_VENDOR_B_VALUES = ("SiemensBValue", "GEBValue", "PhilipsBValue")
 _GE_B_VALUE_OFFSET = 1e9
 
 
@@ -69,13 +62,17 @@ class Attributes:
     """Reads the usual attributes and some more."""
 
     def __init__(self, more: tuple[str, ...]) -> None:
-        keywords = [*_KEYWORDS.split(), *_ENHANCED_NAMES, *more]
+        keywords = [*_KEYWORDS.split(), *_ENHANCED_NAMES, *(name for name in more if name in keyword_dict)]
         self._keywords = {keyword_dict[keyword]: keyword for keyword in keywords}
+        self._private: dict[int, list[tuple[str, PrivateTag]]] = {}
+        named = {name: named_tag(name) for name in more if name not in keyword_dict}
+        for name, private in (VENDOR_TAGS | named).items():
+            for tag in private.places():
+                self._private.setdefault(tag, []).append((name, private))
         self._known: dict[Any, Tags] = {}
-        self._shared = frozenset(
-            [*self._keywords, *_VENDOR_TAGS, *(creator for creator, _, _ in _VENDOR_TAGS.values())]
-        )
-        self.wanted = self._shared | {CHARACTER_SET, *(keyword_dict[name] for name in _STRUCTURAL.split())}
+        self._shared = frozenset([*self._keywords, *self._private, *map(creator_tag, self._private)])
+        structural = {keyword_dict[name] for name in _STRUCTURAL.split()}
+        self.wanted = self._shared | SEQUENCES | structural | {CHARACTER_SET}
 
     def tags(self, elements: Elements) -> Tags:
         """The values by keyword. Slices with the same values share one mapping, to save memory."""
@@ -84,11 +81,12 @@ class Attributes:
             for tag, element in elements.raw.items()
             if tag in self._shared and element.is_raw
         ]
-        key = (elements.charset, *raw)
+        nested = nested_tags(elements)
+        key = (elements.charset, *raw, *nested.items())
         if (known := self._known.get(key)) is None:
             if len(self._known) > 1000:
                 self._known.clear()
-            known = self._known[key] = self._convert(elements)
+            known = self._known[key] = {**self._convert(elements), **nested}
         return known
 
     def _convert(self, elements: Elements) -> Tags:
@@ -97,8 +95,17 @@ class Attributes:
             if tag in self._keywords:
                 if (value := convert(element, elements.charset)) is not None:
                     tags[self._keywords[tag]] = value
-            elif tag in _VENDOR_TAGS and (b_value := _vendor_b_value(elements, tag)) is not None:
-                tags[VENDOR_B_VALUE] = b_value
+                elif self._keywords[tag] == "ContrastBolusAgent":  # Empty, it says more than when absent.
+                    tags["ContrastBolusAgent"] = ""
+            for name, private in self._private.get(tag, ()):
+                value = private.read(elements, tag)
+                if value is not None:
+                    tags[name] = value
+        for name in _VENDOR_B_VALUES:
+            value = tags.pop(name, None)
+            first = value[0] if isinstance(value, tuple) else value
+            if isinstance(first, float) and first >= 0:
+                tags[VENDOR_B_VALUE] = first % _GE_B_VALUE_OFFSET
         return tags | {classic: tags[name] for name, classic in _ENHANCED_NAMES.items() if name in tags}
 
     def frames(self, elements: Elements, top: Tags) -> tuple[Frame, ...]:
@@ -132,7 +139,9 @@ def _position(elements: Elements) -> tuple[float, ...]:
 
 @lru_cache(maxsize=1024)
 def _is_functional_group(tag: int) -> bool:
-    return tag not in _REFERENCE_GROUPS and dictionary_has_tag(tag) and dictionary_VR(tag) == "SQ"
+    if tag in _REFERENCE_GROUPS or tag in SEQUENCES:
+        return False
+    return dictionary_has_tag(tag) and dictionary_VR(tag) == "SQ"
 
 
 def _flattened(group: Elements, depth: int = 2) -> dict[int, Any]:
@@ -144,12 +153,3 @@ def _flattened(group: Elements, depth: int = 2) -> dict[int, Any]:
         elif depth and (items := group.items_at(tag)):
             flat.update(_flattened(items[0], depth - 1))
     return flat
-
-
-def _vendor_b_value(elements: Elements, tag: int) -> float | None:
-    creator_tag, creator, vr = _VENDOR_TAGS[tag]
-    if str(convert(elements.raw.get(creator_tag), b"", "LO")).upper() != creator:
-        return None
-    value = convert(elements.raw[tag], b"", vr)
-    first = value[0] if isinstance(value, tuple) else value
-    return first % _GE_B_VALUE_OFFSET if isinstance(first, float) and first >= 0 else None

@@ -1,6 +1,7 @@
 """What radharm keeps of a DICOM file: enough to pair it, to place it and to find its pixels again."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import date
@@ -16,10 +17,18 @@ Kind = Literal["image", "rtstruct", "seg", "other", "unknown"]
 
 FORMAT = 1
 
+_GE = re.compile(r"GE\b|GEMS|GENERAL ELECTRIC", re.IGNORECASE)
+
 
 def number(tags: Tags, keyword: str) -> float | None:
     value = tags.get(keyword)
     return value if isinstance(value, float) else None
+
+
+def positive(tags: Tags, keyword: str) -> float | None:
+    """Scanners and anonymisers write 0 for a parameter that they do not know."""
+    value = number(tags, keyword)
+    return value if value and value > 0 else None
 
 
 def numbers(tags: Tags, keyword: str) -> tuple[float, ...]:
@@ -36,6 +45,10 @@ def as_text(value: Value) -> str:
 
 def text(tags: Tags, keyword: str) -> str:
     return as_text(tags.get(keyword, ""))
+
+
+def is_ge(tags: Tags) -> bool:
+    return bool(_GE.match(text(tags, "Manufacturer")))
 
 
 def matches(tags: Tags, rules: Mapping[str, Sequence[str]]) -> bool:
@@ -133,6 +146,21 @@ class Header:
         state["location"] = Location(*state["location"])
         state["frames"] = tuple(Frame(at, tags | own if own else tags) for at, own in state["frames"])
         return cls(**state)
+
+
+class Slice(NamedTuple):
+    """One frame of one file."""
+
+    header: Header
+    frame: int
+
+    @property
+    def tags(self) -> Tags:
+        return self.header.frames[self.frame].tags
+
+    @property
+    def position(self) -> tuple[float, ...]:
+        return self.header.frames[self.frame].position
 
 
 def _with_tuples(value: Any) -> Any:

@@ -15,6 +15,7 @@ from radharm.imaging.dicom.stream import open_bulk
 
 _ALWAYS_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless)
 _MAYBE_LOSSY = (uid.JPEG2000, uid.HTJ2K)
+_MOST_PADDING = 1 << 16
 _END_OF_IMAGE = b"\xff\xd9"
 
 
@@ -33,6 +34,29 @@ def is_signed(tags: Tags) -> bool:
 
 def bits_stored(tags: Tags) -> int:
     return int(number(tags, "BitsStored") or number(tags, "BitsAllocated") or 0)
+
+
+def length_fault(header: Header, length: int) -> str:
+    """Why uncompressed pixel data of this many bytes do not fit the header; empty if they do.
+
+    Some writers pad the data. A surplus that holds values and could be more rows, columns or frames shows
+    instead that the header is wrong.
+    """
+    rows, columns, bits = (
+        int(number(header.tags, name) or 0) for name in ("Rows", "Columns", "BitsAllocated")
+    )
+    needed = -(-len(header.frames) * rows * columns * bits // 8)
+    surplus = length - needed
+    row_bytes, column_bytes = max(columns * bits // 8, 2), max(rows * bits // 8, 2)
+    whole_lines = surplus % row_bytes == 0 or surplus % column_bytes == 0
+    if surplus in (0, 1) or (0 < surplus < rows * columns * bits // 8 and not whole_lines):
+        return ""
+    if 0 < surplus <= max(needed, _MOST_PADDING):
+        with open_bulk(header) as stream:
+            stream.seek(header.offset + needed)
+            if len(set(stream.read(surplus))) == 1:
+                return ""
+    return f"the pixel data hold {length:,} bytes, but the header describes {needed:,}"
 
 
 def read_frames(header: Header, indices: Sequence[int]) -> list[np.ndarray]:
@@ -83,7 +107,7 @@ def _compressed(stream: BinaryIO, header: Header, index: int, layout: dict[str, 
     data = get_frame(stream, index, number_of_frames=len(header.frames))
     if header.syntax == uid.RLELossless and layout["bits_allocated"] == 1:
         return one_bit.decode_rle(data, layout["rows"], layout["columns"])
-    if header.syntax != uid.RLELossless and _END_OF_IMAGE not in data[-16:]:
+    if header.syntax != uid.RLELossless and _END_OF_IMAGE not in data.rstrip(b"\0")[-16:]:
         raise CaseError("the compressed pixel data are cut short")
     if (
         header.syntax == uid.JPEGExtended12Bit

@@ -16,6 +16,8 @@ from radharm.imaging.dicom import stream as streams
 from radharm.imaging.dicom.attributes import Attributes, attributes_with
 from radharm.imaging.dicom.elements import UNDEFINED_LENGTH, Elements
 from radharm.imaging.dicom.header import DamagedFileError, Frame, Header, Kind, Tags, number, numbers, text
+from radharm.imaging.dicom.pixels import length_fault
+from radharm.imaging.dicom.rescale import is_mapped
 from radharm.imaging.limits import check_voxels
 from radharm.imaging.storage import READ_ERRORS, Location
 
@@ -85,6 +87,10 @@ def inspect_file(location: Location, attributes: Attributes) -> Header | None:
         ):
             return None
         header = _identify(location, size, parsed, elements, attributes)
+        if header.frames and not header.damage and parsed.bulk_length != UNDEFINED_LENGTH:
+            fault = length_fault(header, parsed.bulk_length)
+            if fault:
+                return replace(header, damage=fault)
         if header.kind == "rtstruct" and not header.damage:
             return _structure_set(header, elements)
         if header.kind == "seg" and not header.damage:
@@ -223,11 +229,10 @@ def _pixel_fault(tags: Tags, frames: Sequence[Frame], parsed: streams.Parsed) ->
         slope, intercept = frame.tags.get("RescaleSlope", 1.0), frame.tags.get("RescaleIntercept", 0.0)
         if not (isinstance(slope, float) and slope and isinstance(intercept, float)):
             return "RescaleSlope or RescaleIntercept is not valid"
-    if parsed.bulk_length == UNDEFINED_LENGTH:
-        return ""
-    needed = -(-len(frames) * rows * columns * bits // 8)
-    if not needed <= parsed.bulk_length < needed + max(min(rows, columns) * bits // 8, 2):
-        return f"the pixel data hold {parsed.bulk_length:,} bytes, but the header describes {needed:,}"
+        if is_mapped(frame.tags) and number(frame.tags, "RealWorldValueSlope") is None:
+            return (
+                "its real world value mapping is a table or has several pieces, which radharm does not apply"
+            )
     return ""
 
 

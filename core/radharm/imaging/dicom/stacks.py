@@ -2,31 +2,17 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from radharm.imaging.dicom.attributes import VENDOR_B_VALUE
-from radharm.imaging.dicom.header import Header, Tags, as_text, number, numbers
+from radharm.imaging.dicom.diffusion import b_value
+from radharm.imaging.dicom.header import Header, Slice, Tags, as_text, numbers
+from radharm.imaging.dicom.slabs import are_offset_phases, passes, repeated_at_joins
 
 _SAME_POSITION_MM = 0.005
-
-
-class Slice(NamedTuple):
-    """One frame of one file."""
-
-    header: Header
-    frame: int
-
-    @property
-    def tags(self) -> Tags:
-        return self.header.frames[self.frame].tags
-
-    @property
-    def position(self) -> tuple[float, ...]:
-        return self.header.frames[self.frame].position
 
 
 # The images at one position. There are several only where files are duplicated or in conflict.
@@ -35,16 +21,15 @@ Copies = tuple[Slice, ...]
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """`slices` ascend along `axes[0]`. `labels` tell the stack from the others in its series."""
+    """`slices` ascend along `axes[0]`. `labels` tell the stack from the others in its series.
+
+    `repeated` holds the slices that are left out because the slab before theirs has them too.
+    """
 
     slices: Sequence[Copies]
     axes: np.ndarray
     labels: tuple[str, ...]
-
-
-def b_value(tags: Tags) -> float | None:
-    standard = number(tags, "DiffusionBValue")
-    return number(tags, VENDOR_B_VALUE) if standard is None else standard
+    repeated: Sequence[Slice] = ()
 
 
 def plane_axes(tags: Tags) -> np.ndarray:
@@ -72,7 +57,8 @@ _CONTRASTS = (
     _Dimension("b", b_value),
     _Dimension("component", _by("ComplexImageComponent")),
 )
-# These also vary within a sound volume, so they split it only where they sort out repeated positions.
+# These also vary within a sound volume, so they split it only where they sort out repeated positions,
+# or phases whose slices lie between each other.
 _REPEATS = (
     _Dimension("type", _by("ImageType")),
     _Dimension("echo", _by("EchoNumbers")),
@@ -85,6 +71,8 @@ _REPEATS = (
     _Dimension("acquisition", _by("AcquisitionNumber")),
     _Dimension("trigger", _by("TriggerTime")),
 )
+# These also number the slabs of one volume.
+_SLABS = ("stack", "acquisition")
 
 
 def split_series(headers: Iterable[Header]) -> list[Stack]:
@@ -153,11 +141,17 @@ def _split(
 ) -> list[Stack]:
     places = _by_position(slices, axes[0])
     depth = _depth(places)
-    for done, dimension in enumerate(dimensions if depth > 1 else _CONTRASTS, start=1):
-        parts = _grouped(slices, partial(_value_of, dimension))
-        if len(parts) == 1:
+    distinct = list({id(one.tags): one.tags for one in slices}.values())
+    for done, dimension in enumerate(dimensions, start=1):
+        if len(set(map(dimension.value, distinct))) == 1:
             continue
-        if not (dimension in _CONTRASTS and _differ_clearly(parts)) and not _sorts_out(parts, depth, axes[0]):
+        parts = _grouped(slices, partial(_value_of, dimension))
+        repeated = repeated_at_joins(list(parts.values()), axes[0]) if dimension.name in _SLABS else []
+        if repeated:
+            left_out = set(map(id, repeated))
+            kept = [one for one in slices if id(one) not in left_out]
+            return [replace(one, repeated=repeated) for one in _split(kept, axes, labels, dimensions[done:])]
+        if not _tells_apart(dimension, parts, depth, axes[0]):
             continue
         stacks = []
         for rank, value in enumerate(
@@ -166,6 +160,12 @@ def _split(
             shown = rank if dimension.numbered else as_text("none" if value is None else value)
             stacks += _split(parts[value], axes, (*labels, f"{dimension.name}={shown}"), dimensions[done:])
         return stacks
+    sweeps = passes(slices, axes[0])
+    if are_offset_phases(sweeps, axes[0], by_tag=False):
+        return [
+            Stack(list(map(tuple, _by_position(sweep, axes[0]))), axes, (*labels, f"repeat={count}"))
+            for count, sweep in enumerate(sweeps, start=1)
+        ]
     repeats = [list(_grouped(place, _rank).values()) for place in places]
     count = len(repeats[0])
     if count == 1 or any(len(at_place) != count for at_place in repeats):
@@ -178,6 +178,14 @@ def _split(
 
 def _value_of(dimension: _Dimension, one: Slice) -> Any:
     return dimension.value(one.tags)
+
+
+def _tells_apart(
+    dimension: _Dimension, parts: Mapping[Any, Sequence[Slice]], depth: int, normal: np.ndarray
+) -> bool:
+    if dimension in _CONTRASTS and _differ_clearly(parts):
+        return True
+    return _sorts_out(parts, depth, normal) or are_offset_phases(list(parts.values()), normal)
 
 
 def _differ_clearly(values: Iterable[Any]) -> bool:

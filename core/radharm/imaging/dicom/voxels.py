@@ -7,9 +7,9 @@ from collections.abc import Iterable
 import numpy as np
 
 from radharm.errors import CaseError
-from radharm.imaging.dicom.header import Tags, number
+from radharm.imaging.dicom.header import Slice, Tags, number
 from radharm.imaging.dicom.pixels import bits_stored, is_signed, read_frames
-from radharm.imaging.dicom.stacks import Slice
+from radharm.imaging.dicom.rescale import rescale
 from radharm.imaging.dicom.volume import Volume
 from radharm.scan import Box
 
@@ -38,7 +38,7 @@ class Voxels:
         self._decode(box[0])
         values = np.empty([max(part.stop - part.start, 0) for part in box], self._dtype)
         for plane, at in zip(values, range(box[0].start, box[0].stop), strict=True):
-            slope, intercept = _rescale(self._first[at].tags)
+            slope, intercept = rescale(self._first[at].tags)
             if self._volume.shifts is not None:
                 stored = _shifted(self._stored[at], box, self._volume.shifts[at], "edge")
             else:
@@ -85,7 +85,7 @@ class Voxels:
                 first = self._first[at]
                 known = decoded.setdefault(at, pixels)
                 same = known is pixels or np.array_equal(known, pixels)
-                if not same or _rescale(one.tags) != _rescale(first.tags):
+                if not same or rescale(one.tags) != rescale(first.tags):
                     copies = self._volume.slices[at]
                     files = " and ".join(
                         str(copy.header.location) for copy in copies[:3] if isinstance(copy, Slice)
@@ -96,15 +96,11 @@ class Voxels:
         self._stored |= decoded
 
 
-def _rescale(tags: Tags) -> tuple[float, float]:
-    return number(tags, "RescaleSlope") or 1.0, number(tags, "RescaleIntercept") or 0.0
-
-
 def _value_type(slices: Iterable[Slice]) -> np.dtype:
     """As in ITK: the smallest integer type that holds any rescaled value, or else a float."""
     ends = []
     for one in {id(one.tags): one for one in slices if not one.header.damage}.values():
-        slope, intercept = _rescale(one.tags)
+        slope, intercept = rescale(one.tags)
         if not (slope.is_integer() and intercept.is_integer()) or one.header.pixel_keyword != "PixelData":
             return np.dtype(np.float64)
         unscaled = (slope, intercept) == (1, 0)

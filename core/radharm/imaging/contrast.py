@@ -1,0 +1,48 @@
+"""Whether a slice was taken with contrast in the blood."""
+
+import re
+
+from radharm.imaging.dicom.header import Tags, number, text
+
+_NONE = ("NONE", "NO", "N", "0", "NATIVE", "N/A", "NA", "NO CONTRAST", "WITHOUT", "WITHOUT CONTRAST")
+_VASCULAR = re.compile(r"\bI\.?[VA]\b|VENOUS|ARTERIAL|VASCULAR")
+# Routes into the gut, and agents that are given by no other.
+_ENTERAL = re.compile(
+    r"\b(ORAL|RECTAL|ENTERAL|ENEMA|P\.?O\b|PER OS|MOUTH|BARIUM|GASTRO|READI.?CAT|REDI.?CAT|VOLUMEN|E.?Z.?CAT)"
+)
+_BETWEEN_AGENTS = re.compile(r"[&+,;/\\]|\bAND\b")
+
+
+def has_contrast(tags: Tags) -> str:
+    """`yes`, `no`, or "" where the file has the contrast module and leaves it blank.
+
+    Contrast that was only swallowed or given rectally enhances no tissue, and counts as none.
+    """
+    administered = text(tags, "ContrastBolusAgentAdministered").lower()
+    if administered == "yes":
+        given = text(tags, "ContrastAgentsGiven").split("\\")
+        routes = [text(tags, f"RouteOfContrastAgent{agent}").upper() for agent in given]
+        return "no" if all(map(_is_enteral, routes)) else "yes"
+    if administered:
+        return administered
+    agent = (text(tags, "ContrastBolusAgent") or text(tags, "CodedContrastAgent")).upper()
+    route = (text(tags, "ContrastBolusRoute") or text(tags, "CodedContrastRoute")).upper()
+    parts = [part.strip() for part in _BETWEEN_AGENTS.split(agent)]
+    if agent in _NONE or all(part in _NONE for part in parts):
+        return "no"
+    if _VASCULAR.search(route) or _VASCULAR.search(agent):
+        return "yes"
+    if _is_enteral(route):
+        return "no"
+    named = [part for part in parts if part not in _NONE and re.search("[A-Z]{3}", part)]
+    if named and all(map(_is_enteral, named)):
+        return "no"
+    volume = number(tags, "ContrastBolusVolume")
+    if agent or volume:
+        return "yes"
+    # Anonymisers empty the agent's name, whereas a scan without contrast has no such attribute.
+    return "" if "ContrastBolusAgent" in tags and volume is None else "no"
+
+
+def _is_enteral(words: str) -> bool:
+    return bool(_ENTERAL.search(words)) and not _VASCULAR.search(words)

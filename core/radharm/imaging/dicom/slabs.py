@@ -1,0 +1,117 @@
+"""Several acquisitions in one series: phases that lie between each other, and slabs that meet."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import pairwise
+
+import numpy as np
+
+from radharm.imaging.dicom.header import Slice, Tags, number, text
+
+_FEWEST_SLICES = 3
+_MOST_SHARED_SLICES = 5
+_ROUNDING_MM = 0.101
+_SAME_DEPTH_MM = 0.005
+
+
+def _depths(slices: Sequence[Slice], normal: np.ndarray) -> np.ndarray:
+    return np.array([one.position for one in slices]) @ normal
+
+
+def _levels(slices: Sequence[Slice], normal: np.ndarray) -> np.ndarray:
+    """The distinct depths, ascending."""
+    depths = np.sort(_depths(slices, normal))
+    return depths[np.diff(depths, prepend=-np.inf) > _SAME_DEPTH_MM]
+
+
+def _distances(depths: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """How far each depth is from the nearest of some ascending levels."""
+    above = np.searchsorted(levels, depths).clip(1, len(levels) - 1)
+    return np.minimum(np.abs(depths - levels[above - 1]), np.abs(depths - levels[above]))
+
+
+def are_offset_phases(parts: Sequence[Sequence[Slice]], normal: np.ndarray, by_tag: bool = True) -> bool:
+    """Whether each part is a volume by itself, and one has its slices between those of the largest.
+
+    MR may also acquire the odd and the even slices of one volume in turn. Each half then has wide gaps.
+    CT never does, so there it is enough that the parts were told apart `by_tag`.
+    """
+    if len(parts) < 2 or min(map(len, parts)) < _FEWEST_SLICES:
+        return False
+    largest, *others = sorted((_levels(part, normal) for part in parts), key=len, reverse=True)
+    if len(others[-1]) < _FEWEST_SLICES:
+        return False
+    tags = parts[0][0].tags
+    if not (by_tag and text(tags, "Modality") == "CT"):
+        steps = [float(np.median(np.diff(levels))) for levels in (largest, *others)]
+        if not all(_leaves_no_room(step, tags) for step in steps):
+            return False
+    if not by_tag and any(np.ptp(np.diff(levels)) > 2 * _ROUNDING_MM for levels in (largest, *others)):
+        return False
+    for levels in others:
+        inside = levels[(levels > largest[0]) & (levels < largest[-1])]
+        if 2 * np.count_nonzero(_distances(inside, largest) > _SAME_DEPTH_MM) >= len(levels):
+            return True
+    return False
+
+
+def _leaves_no_room(step: float, tags: Tags) -> bool:
+    """Whether slices this far apart are neighbours, by the spacing or thickness that they state."""
+    stated = abs(number(tags, "SpacingBetweenSlices") or 0), number(tags, "SliceThickness") or 0
+    return step < 1.5 * max(stated)
+
+
+def passes(slices: Sequence[Slice], normal: np.ndarray) -> list[list[Slice]]:
+    """The sweeps through the patient that instance numbers show, for slices in the order of those numbers.
+
+    Either each sweep has its own numbers, and a new one starts where the positions turn back, or each
+    counts from the same number.
+    """
+    depths = _depths(slices, normal)
+    ranks = [(one.header.instance_number, one.frame) for one in slices]
+    sweeps: list[list[Slice]] = [[]]
+    if len(set(ranks)) < len(ranks):
+        seen: Counter[tuple[float, int]] = Counter()
+        for at in np.argsort(depths, kind="stable"):
+            if seen[ranks[at]] == len(sweeps):
+                sweeps.append([])
+            sweeps[seen[ranks[at]]].append(slices[at])
+            seen[ranks[at]] += 1
+        return sweeps
+    direction = 0.0
+    for one, heading in zip(slices, np.sign(np.diff(depths, prepend=depths[0])).tolist(), strict=True):
+        if heading * direction < 0:
+            sweeps.append([])
+            direction = 0.0
+        else:
+            direction = heading
+        sweeps[-1].append(one)
+    return sweeps
+
+
+def repeated_at_joins(parts: Sequence[Sequence[Slice]], normal: np.ndarray) -> list[Slice]:
+    """Where slabs follow each other and share a few slices, the later slab's copies of those; else none."""
+    if min(map(len, parts)) < _FEWEST_SLICES:
+        return []
+    repeated = []
+    for lower, upper in pairwise(sorted(parts, key=lambda part: _depths(part, normal).min())):
+        low, high = _levels(lower, normal), _levels(upper, normal)
+        top = [one for one in lower if one.position @ normal >= high[0] - _ROUNDING_MM]
+        bottom = [one for one in upper if one.position @ normal <= low[-1] + _ROUNDING_MM]
+        if not top:
+            continue
+        shared = len(_levels(top, normal))
+        few = shared <= _MOST_SHARED_SLICES and 2 * shared < min(len(low), len(high))
+        if not (few and _lie_on(top, bottom) and _lie_on(bottom, top)):
+            return []
+        repeated += max(top, bottom, key=lambda copies: (bool(copies[0].header.damage), _order(copies[0])))
+    return repeated
+
+
+def _order(one: Slice) -> tuple[float, float, int]:
+    return number(one.tags, "AcquisitionNumber") or 0, one.header.instance_number, one.frame
+
+
+def _lie_on(slices: Sequence[Slice], others: Sequence[Slice]) -> bool:
+    positions = np.array([one.position for one in others])
+    return all(np.abs(positions - one.position).max(axis=1).min() <= _ROUNDING_MM for one in slices)
