@@ -32,6 +32,7 @@ _PROTOCOL = (
     *("Manufacturer", "ManufacturerModelName", "KVP", "ConvolutionKernel"),
     *("Scanner", "Vendor", "kV", "Kernel"),
 )
+_ITERATIVE = "acq_iterative"
 # Exposures within this factor of each other are one setting.
 _SAME_SETTING = 1.1
 # A calibration serves up to this factor beyond its lowest and highest exposure.
@@ -48,7 +49,7 @@ class Exposure(Corrector):
         model: `additive` is the model of Zhovannik et al. 2019. `auto` blends, for each feature, the
             additive, multiplicative and value-dependent forms that help subjects left out of the fit.
         protocol: The columns whose every combination gets a calibration of its own; no other is corrected.
-            By default the manufacturer, model, kVp and kernel, where the table has them.
+            By default the manufacturer, model, kVp, kernel and iterative level, where the table has them.
     """
 
     name = "exposure"
@@ -75,6 +76,9 @@ class Exposure(Corrector):
 
     def survey(self, rows: Rows) -> None:
         known = [name for name in _protocol_columns(rows) if rows.labels(name).any()]
+        # Anonymisers often remove this one, and rows without it would be lost to the calibration.
+        if _ITERATIVE in rows and rows.labels(_ITERATIVE).all():
+            known.append(_ITERATIVE)
         self.protocol_ = known if self.protocol is None else list(self.protocol)
         exposure, protocol, subject = (
             self._exposures(rows),
