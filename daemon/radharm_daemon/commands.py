@@ -104,6 +104,23 @@ def export(
     raise typer.Exit(failed)
 
 
+def backup(
+    output: Annotated[
+        Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write: .tar or .tar.gz.")
+    ],
+    config: OptionalConfigFile = None,
+) -> None:
+    """Save a node's database and images in one archive, whether or not it runs.
+
+    To restore it, unpack it with `tar -xf` into an empty state folder.
+    """
+    import radharm_daemon.backup
+    from radharm_daemon.overview import counted
+
+    objects = radharm_daemon.backup.backup(guarded_config(config, output), output)
+    say(f"Wrote the database and {counted(objects, 'DICOM object')} to {output}.")
+
+
 def retry(
     cases: Annotated[
         list[int] | None, typer.Argument(metavar="[CASE]...", help="Case numbers from `radharm status`.")

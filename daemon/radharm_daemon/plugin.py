@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 
 @hookimpl
 def radharm_commands() -> list[Callable[..., None]]:
-    from radharm_daemon.commands import demo, export, retry, serve, status
+    from radharm_daemon.commands import backup, demo, export, retry, serve, status
 
-    return [demo, serve, status, export, retry]
+    return [demo, serve, status, export, retry, backup]
 
 
 @hookimpl

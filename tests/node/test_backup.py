@@ -10,7 +10,7 @@ from radharm_daemon import backup as backups
 from radharm_daemon.backup import backup
 from radharm_daemon.intake.associations import Associations, Transfer, Unfinished
 from tests.node.support import patients
-from tests.support import need_program
+from tests.support import need_program, run_cli
 
 KEYS = {"features": ["*_Mean"]}
 MEAN = "original_firstorder_Mean"
@@ -85,6 +85,13 @@ def test_what_is_deleted_or_arrives_before_the_lock_is_left_out_or_taken(bench, 
     kept = sorted(bench.stored_files())
     restore(bench, tmp_path / "state.tar")
     assert (sorted(bench.stored_files()), len(bench.export())) == (kept, 2)
+
+
+def test_the_command_says_what_it_wrote(bench, tmp_path):
+    bench.start(**KEYS).store(patients(0))
+    done = run_cli("backup", "-c", tmp_path / "node.yaml", "-o", tmp_path / "new" / "state.tar")
+    assert "the database and 9 DICOM objects" in done.stdout
+    assert [path.name for path in (tmp_path / "new").iterdir()] == ["state.tar"]
 
 
 def test_a_transfer_that_was_open_is_restored_as_broken_off(bench, tmp_path):
