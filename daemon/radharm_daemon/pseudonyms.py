@@ -4,6 +4,7 @@ import hashlib
 import hmac
 import re
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
@@ -42,9 +43,9 @@ def pseudonym_key(path: Path | None) -> bytes | None:
     return key
 
 
-def _without_identifiers(text: str, identifiers: list[object]) -> str:
+def _without_identifiers(text: str, identifiers: list[Any]) -> str:
     text = _UID.sub(WITHHELD, _PATH.sub(WITHHELD, text))
-    known = [str(identifier) for identifier in identifiers if pd.notna(identifier)]  # type: ignore[call-overload]
+    known = [str(identifier) for identifier in identifiers if pd.notna(identifier)]
     for identifier in sorted(filter(None, known), key=len, reverse=True):
         if identifier.casefold() in text.casefold():
             whole_word = rf"(?<![^\W_]){re.escape(identifier)}(?![^\W_])"

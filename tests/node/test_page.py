@@ -33,7 +33,7 @@ def test_the_page_in_a_browser_shows_users_text_as_text(bench, cohort):
         page.get_by_label("Patient ID").fill("SIM-001")
         page.get_by_role("button", name="Find").click()
         page.wait_for_url("**/?patient=SIM-001#results")
-        page.locator("#results").get_by_text("SIM-001").click()
+        page.locator(".results").get_by_text("SIM-001").click()
         assert page.inner_text(".roi h3") == SCRIPT
         assert page.locator("script, i, b").count() == 0
         with page.expect_download() as download:

@@ -1,6 +1,5 @@
 """The pages, downloads, health check and metrics. They change no case and no result."""
 
-import math
 import sqlite3
 import tempfile
 import threading
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import numpy as np
 import pandas as pd
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from starlette.applications import Starlette
@@ -46,13 +46,9 @@ def _differs(made: Row, present: Mapping[Any, Any], features: Sequence[str]) -> 
     """Whether a row's status or values have changed since it was made, beyond rounding."""
     if made[STATUS].partition(":")[0] != present[STATUS].partition(":")[0]:
         return True
-    for name in features:
-        before, after = made.get(name), present.get(name)
-        if pd.isna(before) != pd.isna(after):
-            return True
-        if pd.notna(before) and pd.notna(after) and not math.isclose(before, after, rel_tol=1e-9):
-            return True
-    return False
+    before = pd.Series([made.get(name) for name in features], dtype=float)
+    after = pd.Series([present.get(name) for name in features], dtype=float)
+    return not np.allclose(before, after, rtol=1e-9, atol=0, equal_nan=True)
 
 
 class Pages:
@@ -62,6 +58,7 @@ class Pages:
         self._present, self._troubles = present, troubles
         self._options, self._state = present.config.node, present.config.node.state
         self._metrics = metrics.registry(self._options, received)
+        self._judged: tuple[object, list[trends.Trend]] = (None, [])
         self._exporting = threading.Lock()
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__),
@@ -116,6 +113,14 @@ class Pages:
             case["reason"] = attention.with_named_objects(database, self._state, case["reason"])
         return cases
 
+    def _trends(self, database: Database) -> list[trends.Trend]:
+        """They take every current result, so they are kept until one is added, ends or is assessed anew."""
+        (current,) = database.execute("SELECT count(*) FROM results WHERE ended IS NULL").fetchone()
+        version = (current, self._present.assessed)
+        if self._judged[0] != version:
+            self._judged = (version, trends.trends(database))
+        return self._judged[1]
+
     def home(self, request: Request) -> Response:
         self._present.refresh()
         patient = request.query_params.get("patient", "").strip()
@@ -136,7 +141,7 @@ class Pages:
                 return self._render("search.html", cases=cases[:SHOWN], too_many=len(cases) > SHOWN, **found)
             now = overview(database, self._options)
             return self._render(
-                "home.html", now=now, a_kind=ATTENTION_A_KIND, trends=trends.trends(database), **found
+                "home.html", now=now, a_kind=ATTENTION_A_KIND, trends=self._trends(database), **found
             )
 
     def _list(self, heading: str, items: list[attention.Item], skip: int) -> Response:

@@ -41,6 +41,7 @@ class Present:
         config: The config as last read. Its state folder stays that of the running node.
         chains: Its routes.
         trouble: Why the page may differ from an export, if it may.
+        assessed: How many times a result has been assessed so far.
 
     Example:
         >>> present = Present(config, chains, Path("node.yaml"))
@@ -50,6 +51,7 @@ class Present:
     def __init__(self, config: Config, chains: dict[str, Chain], config_file: Path | None = None) -> None:
         self.config, self.chains = config, chains
         self.trouble: str | None = None
+        self.assessed = 0
         self._config_file = config_file
         self._state = config.node.state
         self._spool = Spool(self._state, config.node.min_free_mb)
@@ -121,7 +123,11 @@ class Present:
     def _assess(self, database: Database, deadline: float) -> bool:
         """Return whether all results were reached."""
         for (route,) in database.execute("SELECT DISTINCT route FROM results").fetchall():
-            while assess(database, self._spool, route, self.chains, self._basis(route)) == PIECE:
+            while True:
+                count = assess(database, self._spool, route, self.chains, self._basis(route))
+                self.assessed += count
+                if count < PIECE:
+                    break
                 if time.monotonic() > deadline or self._closing.is_set():
                     return False
         return True
