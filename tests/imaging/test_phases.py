@@ -36,11 +36,20 @@ def test_phases_offset_by_part_of_a_slice_are_never_blended(tmp_path, modality, 
     assert np.array_equal(only_mask(drawn_on), block_mask())
 
 
+@pytest.mark.parametrize("copies", [1, 2])
+@pytest.mark.parametrize("renumbered", [False, True])
+def test_untagged_phases_stay_apart_among_copies_and_when_numbered_by_position(tmp_path, copies, renumbered):
+    first, second = phase(50, 0, AcquisitionTime="101500"), phase(150, 0.5, AcquisitionTime="101540.25")
+    images = build.as_one_series(*zip(first, second, strict=True) if renumbered else (first, second))
+    build.save(tmp_path, images * copies, build.rtstruct(first))
+    assert [np.unique(one.scan.read()).tolist() for one in open_all(tmp_path)] == [[50], [150]]
+
+
 @pytest.mark.parametrize("tagged", [True, False])
 def test_odd_and_even_mr_slices_acquired_in_turn_are_one_volume(tmp_path, tagged):
     images = build.series(modality="MR")
     for at, image in enumerate(images if tagged else []):
-        image.AcquisitionNumber = 1 + at % 2
+        image.AcquisitionNumber, image.AcquisitionTime = 1 + at % 2, f"10{at % 2}000"
     build.save(tmp_path, build.as_one_series(images[::2], images[1::2]), build.rtstruct(images))
     assert np.array_equal(open_one(tmp_path).scan.read(), noise())
 

@@ -40,7 +40,7 @@ _ENHANCED_NAMES = {
 }
 # These differ from file to file, or are sequences, so they stay out of the tags that slices share.
 _STRUCTURAL = """
-    SOPInstanceUID InstanceNumber ImagePositionPatient ModalityLUTSequence
+    SOPInstanceUID InstanceNumber AcquisitionTime ImagePositionPatient ModalityLUTSequence
     SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
     ReferencedFrameOfReferenceSequence StructureSetROISequence
     SegmentSequence ReferencedSeriesSequence SourceImageSequence

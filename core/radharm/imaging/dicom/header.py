@@ -93,6 +93,7 @@ class Header:
     references: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
     remark: str = ""
     damage: str = ""
+    acquisition_time: str = ""
 
     @property
     def patient_id(self) -> str:

@@ -141,6 +141,7 @@ def _identify(
         pixel_keyword=parsed.bulk,
         remark=remark,
         damage=damage,
+        acquisition_time=elements.text("AcquisitionTime"),
     )
 
 

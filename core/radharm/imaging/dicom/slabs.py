@@ -1,6 +1,7 @@
 """Several acquisitions in one series: phases that lie between each other, and slabs that meet."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from itertools import pairwise
 
@@ -11,7 +12,9 @@ from radharm.imaging.dicom.header import Slice, Tags, number, text
 _FEWEST_SLICES = 3
 _MOST_SHARED_SLICES = 5
 _ROUNDING_MM = 0.101
-_SAME_DEPTH_MM = 0.005
+SAME_POSITION_MM = 0.005
+_SHORTEST_PAUSE_S = 2
+_CLOCK = re.compile(r"(\d\d):?(\d\d):?(\d\d)")
 
 
 def _depths(slices: Sequence[Slice], normal: np.ndarray) -> np.ndarray:
@@ -21,7 +24,7 @@ def _depths(slices: Sequence[Slice], normal: np.ndarray) -> np.ndarray:
 def _levels(slices: Sequence[Slice], normal: np.ndarray) -> np.ndarray:
     """The distinct depths, ascending."""
     depths = np.sort(_depths(slices, normal))
-    return depths[np.diff(depths, prepend=-np.inf) > _SAME_DEPTH_MM]
+    return depths[np.diff(depths, prepend=-np.inf) > SAME_POSITION_MM]
 
 
 def _distances(depths: np.ndarray, levels: np.ndarray) -> np.ndarray:
@@ -46,22 +49,49 @@ def are_offset_phases(parts: Sequence[Sequence[Slice]], normal: np.ndarray, by_t
         steps = [float(np.median(np.diff(levels))) for levels in (largest, *others)]
         if not all(_leaves_no_room(step, tags) for step in steps):
             return False
-    if not by_tag and any(np.ptp(np.diff(levels)) > 2 * _ROUNDING_MM for levels in (largest, *others)):
-        return False
     for levels in others:
         inside = levels[(levels > largest[0]) & (levels < largest[-1])]
-        if 2 * np.count_nonzero(_distances(inside, largest) > _SAME_DEPTH_MM) >= len(levels):
+        if 2 * np.count_nonzero(_distances(inside, largest) > SAME_POSITION_MM) >= len(levels):
             return True
     return False
 
 
 def _leaves_no_room(step: float, tags: Tags) -> bool:
     """Whether slices this far apart are neighbours, by the spacing or thickness that they state."""
-    stated = abs(number(tags, "SpacingBetweenSlices") or 0), number(tags, "SliceThickness") or 0
-    return step < 1.5 * max(stated)
+    spacing, thickness = abs(number(tags, "SpacingBetweenSlices") or 0), number(tags, "SliceThickness") or 0
+    # Some scanners write the gap between slices as their spacing.
+    return step < 1.5 * (spacing if 2 * spacing >= thickness else spacing + thickness)
 
 
-def passes(slices: Sequence[Slice], normal: np.ndarray) -> list[list[Slice]]:
+def untagged_phases(slices: Sequence[Slice], normal: np.ndarray) -> list[list[Slice]]:
+    """The offset phases that only instance numbers or times of acquisition tell apart; else none."""
+    copies = defaultdict(list)
+    for one in slices:
+        copies[_identity(one)].append(one)
+    distinct = [same[0] for same in copies.values()]
+    for parts in (_sweeps(distinct, normal), _between_pauses(distinct)):
+        if are_offset_phases(parts, normal, by_tag=False):
+            return [[copy for one in part for copy in copies[_identity(one)]] for part in parts]
+    return []
+
+
+def _identity(one: Slice) -> tuple[str, int, tuple[float, ...]]:
+    return one.header.instance_uid, one.frame, one.position
+
+
+def _between_pauses(slices: Sequence[Slice]) -> list[list[Slice]]:
+    """The slices in groups, parted by the longest pauses between their times of acquisition."""
+    clocks = [_CLOCK.match(one.header.acquisition_time) for one in slices]
+    seconds = [int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3]) for clock in clocks if clock]
+    if len(seconds) < max(len(slices), 2):
+        return []
+    order = np.argsort(seconds, kind="stable")
+    pauses = np.diff(np.take(seconds, order))
+    starts = np.flatnonzero(pauses > max(pauses.max() / 10, _SHORTEST_PAUSE_S)) + 1
+    return [[slices[at] for at in group] for group in np.split(order, starts)]
+
+
+def _sweeps(slices: Sequence[Slice], normal: np.ndarray) -> list[list[Slice]]:
     """The sweeps through the patient that instance numbers show, for slices in the order of those numbers.
 
     Either each sweep has its own numbers, and a new one starts where the positions turn back, or each

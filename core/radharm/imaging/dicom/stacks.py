@@ -10,10 +10,12 @@ import numpy as np
 
 from radharm.imaging.dicom.diffusion import b_value
 from radharm.imaging.dicom.header import Header, Slice, Tags, as_text, numbers
-from radharm.imaging.dicom.slabs import are_offset_phases, passes, repeated_at_joins
-
-_SAME_POSITION_MM = 0.005
-
+from radharm.imaging.dicom.slabs import (
+    SAME_POSITION_MM,
+    are_offset_phases,
+    repeated_at_joins,
+    untagged_phases,
+)
 
 # The images at one position. There are several only where files are duplicated or in conflict.
 Copies = tuple[Slice, ...]
@@ -124,7 +126,7 @@ def _by_position(slices: Sequence[Slice], normal: np.ndarray) -> list[list[Slice
     depths = np.array([one.position for one in slices]) @ normal
     order = np.argsort(depths, kind="stable")
     levels = np.empty(len(slices), dtype=int)
-    levels[order] = np.cumsum(np.diff(depths[order], prepend=depths[order[0]]) > _SAME_POSITION_MM)
+    levels[order] = np.cumsum(np.diff(depths[order], prepend=depths[order[0]]) > SAME_POSITION_MM)
     places: list[list[Slice]] = [[] for _ in range(levels.max() + 1)]
     for one, level in zip(slices, levels.tolist(), strict=True):
         places[level].append(one)
@@ -160,11 +162,11 @@ def _split(
             shown = rank if dimension.numbered else as_text("none" if value is None else value)
             stacks += _split(parts[value], axes, (*labels, f"{dimension.name}={shown}"), dimensions[done:])
         return stacks
-    sweeps = passes(slices, axes[0])
-    if are_offset_phases(sweeps, axes[0], by_tag=False):
+    phases = untagged_phases(slices, axes[0])
+    if phases:
         return [
-            Stack(list(map(tuple, _by_position(sweep, axes[0]))), axes, (*labels, f"repeat={count}"))
-            for count, sweep in enumerate(sweeps, start=1)
+            Stack(list(map(tuple, _by_position(phase, axes[0]))), axes, (*labels, f"repeat={count}"))
+            for count, phase in enumerate(phases, start=1)
         ]
     repeats = [list(_grouped(place, _rank).values()) for place in places]
     count = len(repeats[0])
