@@ -1,19 +1,22 @@
-"""NIfTI, NRRD and MetaImage files, read by SimpleITK."""
+"""Image files: NIfTI and Analyze, which nibabel reads, and NRRD and MetaImage, which SimpleITK reads."""
 
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from radharm.errors import CaseError
+from radharm.imaging import nifti
+from radharm.imaging.grids import is_sheared, nearest_voxels, shear_degrees, upright
 from radharm.imaging.integrity import check_whole
 from radharm.imaging.limits import check_voxels
 from radharm.scan import Box, Grid, Roi
 
-SUFFIXES = (".nii", ".nii.gz", ".nrrd", ".nhdr", ".mha", ".mhd")
+SUFFIXES = (*nifti.SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd")
 
 
 def is_image_file(name: str) -> bool:
@@ -21,7 +24,7 @@ def is_image_file(name: str) -> bool:
 
 
 def stem(path: Path) -> str:
-    return path.name[: -len(".nii.gz")] if path.name.lower().endswith(".nii.gz") else path.stem
+    return Path(path.stem).stem if path.suffix.lower() == ".gz" else path.stem
 
 
 def default_ids(paths: Sequence[str]) -> list[str]:
@@ -33,75 +36,146 @@ def default_ids(paths: Sequence[str]) -> list[str]:
 
 @dataclass(frozen=True, eq=False)
 class ImageFile:
-    """A file whose header has been read. `layers` counts its volumes or channels."""
+    """A file whose header has been read.
+
+    Attributes:
+        grids: Where the voxels lie, followed by the other places that a program may take the header to mean.
+        layers: The number of volumes or channels.
+        is_ambiguous: Whether the header names two places, as a NIfTI file's sform and qform can.
+        has_position: Whether the header names a place at all.
+        step: The distance between two values that scaled integers can hold; 0 for any other voxels.
+    """
 
     path: Path
-    grid: Grid
+    grids: tuple[Grid, ...]
     layers: int
-    metadata: dict[str, str]
-    _reader: Any
+    _read: Callable[[], np.ndarray]
+    metadata: dict[str, str] = field(default_factory=dict)
+    is_ambiguous: bool = False
+    has_position: bool = True
+    step: float = 0
 
     @classmethod
     def open(cls, path: Path) -> "ImageFile":
-        import SimpleITK as sitk
-
+        """Read a file's header. Raises `CaseError` if that fails, or the image is too large."""
         if not path.is_file():
             raise CaseError(f"{path}: there is no such file")
-        reader = sitk.ImageFileReader()
-        reader.SetFileName(str(path))
-        try:
-            reader.ReadImageInformation()
-        except RuntimeError as error:
-            raise _unreadable(path, error) from error
-        size, dimensions = reader.GetSize(), reader.GetDimension()
-        layers = reader.GetNumberOfComponents() * math.prod(size[3:])
-        check_voxels((*size[:3], layers), str(path))
-        spatial = min(dimensions, 3)
-        direction = np.eye(3)
-        direction[:spatial, :spatial] = np.reshape(reader.GetDirection(), (dimensions, -1))[
-            :spatial, :spatial
-        ]
-        columns, rows, slices = (*size, 1)[:3]
-        column_mm, row_mm, slice_mm = (*reader.GetSpacing(), 1.0)[:3]
-        x, y, z = (*reader.GetOrigin(), 0.0)[:3]
-        grid = Grid(
-            (slices, rows, columns), (slice_mm, row_mm, column_mm), (x, y, z), direction.T[::-1].copy()
-        )
-        metadata = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
-        return cls(path, grid, layers, metadata, reader)
+        file = _open_nifti(path) if _is_nifti(path) else _open_with_itk(path)
+        check_voxels((*file.grid.shape[::-1], file.layers), str(path))
+        return file
+
+    @property
+    def grid(self) -> Grid:
+        """The grid of the stored voxels, which may be sheared."""
+        return self.grids[0]
+
+    @property
+    def notes(self) -> list[str]:
+        """What a reader of the features should know about this image."""
+        notes = ["the image's sform and qform differ: the sform is used"] if self.is_ambiguous else []
+        if is_sheared(self.grid):
+            notes.append(f"shear of {shear_degrees(self.grid):.1f} degrees: slices shifted by whole voxels")
+        return notes
 
     def read(self) -> "FileVoxels":
-        import SimpleITK as sitk
-
-        zeroed = check_whole(self.path, self.metadata)
-        try:
-            image = self._reader.Execute()
-        except RuntimeError as error:
-            raise _unreadable(self.path, error) from error
-        voxels = sitk.GetArrayFromImage(image)
+        """The voxels as they are stored. Raises `CaseError` if the file is damaged."""
+        voxels = self._read()
         if voxels.dtype.kind == "c":
             raise CaseError(f"{self.path}: the voxels are complex numbers")
-        if image.GetNumberOfComponentsPerPixel() > 1:
-            voxels = np.moveaxis(voxels, -1, 0)
-        shape = (self.layers, *self.grid.shape)
-        return FileVoxels(voxels.reshape(shape), None if zeroed is None else zeroed.reshape(shape))
+        voxels = voxels.reshape(self.layers, *self.grid.shape)
+        if not _is_nifti(self.path) or voxels.dtype.kind != "f" or np.isfinite(voxels).all():
+            return FileVoxels(voxels)
+        # As in ITK, so that a background of NaN does not spread into the ROI through a filter.
+        zeroed = ~np.isfinite(voxels)
+        voxels[zeroed] = 0
+        return FileVoxels(voxels, zeroed[0])
+
+    def read_upright(self) -> "FileVoxels":
+        """The first layer on the grid `upright(self.grid)`, padded with its edge voxels."""
+        stored = self.read()
+        if not is_sheared(self.grid):
+            return stored
+        resampled = partial(nearest_voxels, source=self.grid, target=upright(self.grid))
+        return FileVoxels(
+            resampled(stored.layers[0], mode="nearest")[None],
+            zeroed=None if stored.zeroed is None else resampled(stored.zeroed),
+            padding=~resampled(np.ones(self.grid.shape, dtype=bool)),
+        )
 
 
 @dataclass(frozen=True, eq=False)
 class FileVoxels:
-    """Voxels in their stored type, by layer, and where the file has no number. It is a `Scan`'s source."""
+    """Voxels by layer, as a `Scan`'s source. `zeroed` and `padding` mark where the first has no number."""
 
     layers: np.ndarray
-    zeroed: np.ndarray | None
+    zeroed: np.ndarray | None = None
+    padding: np.ndarray | None = None
 
     def __call__(self, box: Box) -> np.ndarray:
         return self.layers[0][box]
 
     def check(self, roi: Roi) -> None:
-        if self.zeroed is not None and (count := np.count_nonzero(self.zeroed[0][roi.box] & roi.mask)):
-            raise CaseError(f"{count} of the ROI's {roi.voxel_count} voxels are NaN or infinite")
+        """Raise `CaseError` if the ROI has voxels without a number."""
+        faults = {"are NaN or infinite": self.zeroed, "lie beside the image's tilted slices": self.padding}
+        for fault, voxels in faults.items():
+            count = 0 if voxels is None else np.count_nonzero(voxels[roi.box] & roi.mask)
+            if count:
+                raise CaseError(f"{count} of the ROI's {roi.voxel_count} voxels {fault}")
+
+
+def _is_nifti(path: Path) -> bool:
+    return path.name.lower().endswith(nifti.SUFFIXES)
+
+
+def _open_nifti(path: Path) -> ImageFile:
+    file = nifti.Nifti.open(path)
+    return ImageFile(
+        path,
+        file.grids,
+        file.layers,
+        file.read,
+        is_ambiguous=file.is_ambiguous,
+        has_position=file.has_position,
+        step=file.step,
+    )
+
+
+def _open_with_itk(path: Path) -> ImageFile:
+    import SimpleITK as sitk
+
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(str(path))
+    try:
+        reader.ReadImageInformation()
+    except RuntimeError as error:
+        raise _unreadable(path, error) from error
+    size, dimensions = reader.GetSize(), reader.GetDimension()
+    layers = reader.GetNumberOfComponents() * math.prod(size[3:])
+    spatial = min(dimensions, 3)
+    direction = np.eye(3)
+    direction[:spatial, :spatial] = np.reshape(reader.GetDirection(), (dimensions, -1))[:spatial, :spatial]
+    columns, rows, slices = (*size, 1)[:3]
+    column_mm, row_mm, slice_mm = (*reader.GetSpacing(), 1.0)[:3]
+    x, y, z = (*reader.GetOrigin(), 0.0)[:3]
+    grid = Grid((slices, rows, columns), (slice_mm, row_mm, column_mm), (x, y, z), direction.T[::-1].copy())
+    if not abs(np.linalg.det(grid.axes)) > 1e-6:
+        raise CaseError(f"{path}: its directions give the voxels no volume")
+    metadata = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
+    return ImageFile(path, (grid,), layers, partial(_read_with_itk, path, reader), metadata)
+
+
+def _read_with_itk(path: Path, reader: Any) -> np.ndarray:
+    import SimpleITK as sitk
+
+    check_whole(path)
+    try:
+        image = reader.Execute()
+    except RuntimeError as error:
+        raise _unreadable(path, error) from error
+    voxels = sitk.GetArrayFromImage(image)
+    return np.moveaxis(voxels, -1, 0) if image.GetNumberOfComponentsPerPixel() > 1 else voxels
 
 
 def _unreadable(path: Path, error: RuntimeError) -> CaseError:
     cause = str(error).strip().splitlines()[-1].rpartition("ERROR: ")[2]
-    return CaseError(f"{path}: the file cannot be read as NIfTI, NRRD or MetaImage ({cause})")
+    return CaseError(f"{path}: the file cannot be read as NRRD or MetaImage ({cause})")

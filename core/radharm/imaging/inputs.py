@@ -13,6 +13,7 @@ from radharm.imaging.catalog import Catalog, assemble, imaging_only
 from radharm.imaging.dicom.header import Header
 from radharm.imaging.dicom.reader import read_header
 from radharm.imaging.image_file import default_ids, is_image_file
+from radharm.imaging.integrity import header_file
 from radharm.imaging.manifest import Listing, is_manifest, read_manifest
 from radharm.imaging.search import Workers, find_headers
 
@@ -56,7 +57,8 @@ def index(
 def _index(
     paths: Sequence[Path], mask_path: Path | None, options: ImagingOptions, workers: Workers
 ) -> Catalog:
-    mask = None if mask_path is None else _read_mask(mask_path)
+    mask = None if mask_path is None else _read_mask(header_file(mask_path))
+    paths = list(dict.fromkeys(map(header_file, paths)))
     images = [path for path in paths if is_image_file(path.name) and path.is_file()]
     dicom = sorted(set(paths) - set(images))
     headers, problems = find_headers(dicom, options, workers, mask_given=mask is not None)

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 
 import numpy as np
 
@@ -11,15 +10,16 @@ from radharm.errors import CaseError, Problem
 from radharm.imaging import acquisition
 from radharm.imaging.case import Case
 from radharm.imaging.ct import units
-from radharm.imaging.dicom.header import Slice, number, text
+from radharm.imaging.dicom.header import Header, Slice, number, text
 from radharm.imaging.dicom.pixels import is_lossy
 from radharm.imaging.dicom.rescale import rescale_notes
 from radharm.imaging.dicom.volume import UNSURE_ENDS, Volume
 from radharm.imaging.dicom.voxels import Voxels
+from radharm.imaging.grids import is_sheared, upright
 from radharm.imaging.image_file import FileVoxels, ImageFile
 from radharm.imaging.masks.files import Entry, list_rois
-from radharm.imaging.masks.labels import Patch
-from radharm.imaging.masks.placement import check_placement
+from radharm.imaging.masks.labels import LabelMap, Patch
+from radharm.imaging.masks.placement import check_frame_of_reference, check_unambiguous, place_label_map
 from radharm.imaging.masks.region import NoVolumeError, Region, Shape, moved
 from radharm.scan import Grid, Roi, Scan
 
@@ -62,10 +62,11 @@ def open_case(case: Case, rois: Sequence[str] | None = None, label: int | None =
             "; ".join([*errors, f"no ROI matched {list(rois or ())}; the ROIs present are {present}"])
         )
     modality = str(case.identity.get("modality") or "")
-    if isinstance(case.image, Volume):
-        scan = Scan(case.image.grid, Voxels(case.image), modality)
+    image = case.image if isinstance(case.image, Volume) else ImageFile.open(case.image)
+    if isinstance(image, Volume):
+        scan = Scan(image.grid, Voxels(image), modality)
     else:
-        scan = _file_scan(case.image, modality)
+        scan = _file_scan(image, modality)
         if len(entries) > _MANY_LABELS and 1 < len(np.unique(scan.read())) < len(entries) / 10:
             raise CaseError(
                 f"the image has only a few values, and its mask {entries[0].mask.path} has {len(entries):,}: "
@@ -74,7 +75,7 @@ def open_case(case: Case, rois: Sequence[str] | None = None, label: int | None =
     opened = OpenCase(case, scan, problems=[case.problem(error) for error in errors])
     for entry in chosen:
         try:
-            if roi := _roi(case, scan, entry):
+            if roi := _roi(case, image, scan, entry):
                 opened.rois.append(roi)
         except NoVolumeError as error:
             opened.problems.append(case.problem(str(error), entry.row_name, failed=False))
@@ -91,25 +92,39 @@ def _chosen(entries: list[Entry], patterns: Sequence[str] | None) -> list[Entry]
     return [entry for entry in entries if matching([entry.name, entry.row_name], wanted)]
 
 
-def _file_scan(path: Path, modality: str) -> Scan:
-    file = ImageFile.open(path)
+def _file_scan(file: ImageFile, modality: str) -> Scan:
     if file.layers > 1:
         raise CaseError(
-            f"{path} holds {file.layers} volumes or channels: save the one to analyse as a 3D image"
+            f"{file.path} holds {file.layers} volumes or channels: save the one to analyse as a 3D image"
         )
-    return Scan(file.grid, file.read(), modality)
+    return Scan(upright(file.grid), file.read_upright(), modality)
 
 
-def _roi(case: Case, scan: Scan, entry: Entry) -> Roi | None:
-    """The ROI, or None if it lies in another run of an unevenly spaced stack."""
+def _placed_shape(case: Case, image: Volume | ImageFile, entry: Entry) -> tuple[Shape, tuple[str, ...]]:
+    """The ROI's shape in the image's coordinates, and the notes on how it got there."""
     shape = entry.file.shape(entry.number)
-    volume = case.image if isinstance(case.image, Volume) else None
-    if isinstance(shape, Patch):
-        drawn_on = entry.mask.drawn_on[0] if entry.mask.drawn_on else volume or scan.grid
-        check_placement(entry.mask.path, shape.grid, drawn_on)
+    drawn_on = entry.mask.drawn_on[0] if entry.mask.drawn_on else image
+    if isinstance(shape, Patch) and isinstance(entry.file, LabelMap):
+        return place_label_map(shape, entry.file.file, drawn_on), ()
+    if isinstance(drawn_on, Volume) and isinstance(entry.mask.source, Header):
+        ignore = case.options.ignore_frame_of_reference
+        return shape, check_frame_of_reference(entry.mask.source, drawn_on, ignore)
+    check_unambiguous(drawn_on)
+    return shape, ()
+
+
+def _roi(case: Case, image: Volume | ImageFile, scan: Scan, entry: Entry) -> Roi | None:
+    """The ROI, or None if it lies in another run of an unevenly spaced stack."""
+    shape, notes = _placed_shape(case, image, entry)
+    volume = image if isinstance(image, Volume) else None
     if volume and not volume.answers_for(shape):
         return None
-    region = _region(shape, entry, scan.grid)
+    region = _region(shape, entry, image.grid)
+    if isinstance(image, ImageFile):
+        notes += tuple(image.notes)
+        if is_sheared(image.grid):  # The ROI is shifted along with the voxels, so it keeps just its own.
+            region = replace(moved(region, image.grid, scan.grid), notes=region.notes)
+    region = replace(region, notes=(*region.notes, *notes))
     if isinstance(scan.source, Voxels):
         first = int(region.corner[0])
         scan.source.check(slice(max(first, 0), max(first + len(region.mask), 0)))
@@ -123,7 +138,8 @@ def _roi(case: Case, scan: Scan, entry: Entry) -> Roi | None:
         roi = replace(roi, notes=(*roi.notes, *image_notes(volume, slices)))
     elif isinstance(scan.source, FileVoxels):
         scan.source.check(roi)
-    if isinstance(shape, Patch) and roi.voxel_count == np.count_nonzero(region.mask):
+    is_whole = roi.voxel_count == np.count_nonzero(region.mask)
+    if isinstance(shape, Patch) and is_whole and not is_sheared(shape.grid):
         z, y, x = shape.own.corner.tolist()
         roi = replace(roi, drawn=(shape.grid, Roi.from_mask(roi.name, shape.own.mask, (z, y, x))))
     return roi

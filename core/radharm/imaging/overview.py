@@ -10,6 +10,7 @@ from radharm.errors import CaseError, Problem
 from radharm.imaging import acquisition
 from radharm.imaging.case import Case
 from radharm.imaging.dicom.volume import Volume
+from radharm.imaging.grids import upright
 from radharm.imaging.image_file import ImageFile
 from radharm.imaging.masks.files import list_rois
 from radharm.imaging.opening import image_notes
@@ -97,7 +98,7 @@ def _file_row(case: Case, path: Path) -> dict[str, Any]:
     masks, errors = _masks([case])
     geometry: acquisition.Columns = {}
     try:
-        grid = ImageFile.open(path).grid
+        grid = upright(ImageFile.open(path).grid)
         geometry = acquisition.geometry_columns(grid, grid.spacing[0])
     except CaseError as error:
         errors.append(str(error))

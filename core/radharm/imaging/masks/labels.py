@@ -13,6 +13,21 @@ from radharm.imaging.image_file import ImageFile
 from radharm.imaging.masks.region import Region, moved
 from radharm.scan import Grid
 
+# How far arithmetic in single precision, or a scale factor, may have moved a label.
+_LEAST_ROUNDING, _MOST_ROUNDING = 1e-3, 0.1
+
+
+def _whole_labels(file: ImageFile) -> np.ndarray:
+    """The file's layers. If all values are whole numbers but for rounding, they are made so."""
+    layers = file.read().layers
+    if layers.dtype.kind == "f":
+        used = layers != 0
+        values = layers[used]
+        tolerance = np.clip(0.51 * file.step, _LEAST_ROUNDING, _MOST_ROUNDING)
+        if np.isfinite(values).all() and (np.abs(values - np.rint(values)) <= tolerance).all():
+            layers[used] = np.rint(values)
+    return layers
+
 
 def _label_boxes(labels: np.ndarray, background: int = 0) -> dict[int, tuple[slice, ...]]:
     """Each label's bounding box, in one pass however many labels there are."""
@@ -70,7 +85,7 @@ class LabelMap:
 
     def __init__(self, path: Path, label: int | None = None, layer: int | None = None) -> None:
         file = ImageFile.open(path)
-        self._grid, self._layers = file.grid, file.read().layers
+        self.file, self._layers = file, _whole_labels(file)
         try:
             found = [
                 (at, value, box)
@@ -94,7 +109,7 @@ class LabelMap:
 
     def shape(self, number: int) -> Patch:
         at, value, box = self._labels[number - 1]
-        return Patch(_region(self._layers[at], value, box), self._grid)
+        return Patch(_region(self._layers[at], value, box), self.file.grid)
 
 
 def _slicer_names(metadata: dict[str, str]) -> dict[tuple[int, int], str]:

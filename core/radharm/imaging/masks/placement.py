@@ -1,33 +1,133 @@
-"""Label maps whose header puts them somewhere other than where they were drawn."""
+"""Masks whose header puts them somewhere other than where they were drawn."""
+
+import itertools
+from dataclasses import replace
 
 import numpy as np
 
 from radharm.errors import CaseError
+from radharm.imaging.dicom.header import Header, text
 from radharm.imaging.dicom.volume import Volume
-from radharm.imaging.masks.region import shares_voxels
+from radharm.imaging.grids import is_sheared, same_box
+from radharm.imaging.image_file import ImageFile
+from radharm.imaging.masks.labels import Patch
+from radharm.imaging.masks.region import moved, shares_voxels
+from radharm.imaging.masks.rtstruct import is_by_rt_utils
 from radharm.scan import Grid
 
+_OTHER_FRAME = "the mask states another frame of reference"
 
-def check_placement(path: str, mask: Grid, image: Volume | Grid) -> None:
-    """A mask with the image's matrix was drawn on it voxel by voxel, so its header must say the same."""
-    grid = image.acquired if isinstance(image, Volume) else image
-    slices = len(image.stack.slices) if isinstance(image, Volume) else grid.shape[0]
-    if sorted(mask.shape) != sorted((slices, *grid.shape[1:])):
+
+def place_label_map(patch: Patch, mask: ImageFile, image: Volume | ImageFile) -> Patch:
+    """Put an ROI of a label map where it was drawn.
+
+    A NIfTI header can be read in several ways, and the program that wrote the mask took one of them. If
+    the mask has the image's voxels by any reading of the two headers, it was drawn on those voxels.
+
+    Args:
+        patch: The ROI.
+        mask: Its file.
+        image: What it was drawn on.
+
+    Returns:
+        The ROI on its own grid, or on that of the image's stored voxels.
+
+    Raises:
+        CaseError: The headers do not tell where the mask lies.
+    """
+    image_grids = (image.grid,) if isinstance(image, Volume) else image.grids
+    readings = list(itertools.product(image_grids, mask.grids))
+    whole = [(theirs, own) for theirs, own in readings if same_box(own, theirs)]
+    if not mask.has_position or (isinstance(image, ImageFile) and not image.has_position):
+        # A made-up position may fill the right space by chance, but mirrored.
+        whole = [(theirs, own) for theirs, own in whole if np.allclose(own.axes, theirs.axes, atol=1e-3)]
+    cropped = [(theirs, own) for theirs, own in readings if shares_voxels(own, theirs)]
+    if not whole:
+        _check_position_is_kept(mask, image)
+    if whole or cropped:
+        theirs, own = (whole or cropped)[0]
+    else:
+        check_unambiguous(mask)
+        check_unambiguous(image)
+        theirs, own = readings[0]
+    if isinstance(image, Volume):
+        _check_slices_were_regular(mask, own, image)
+    region = patch.own
+    if mask.is_ambiguous:
+        region = replace(region, notes=("the mask's sform and qform differ: the one that fits is used",))
+    if theirs is image.grid:
+        return Patch(region, own)
+    return Patch(moved(region, own, theirs), image.grid)
+
+
+def check_unambiguous(file: Volume | ImageFile) -> None:
+    """Raise `CaseError` for a file that names two places, when nothing shows which of them is meant."""
+    if isinstance(file, ImageFile) and file.is_ambiguous:
+        raise CaseError(
+            f"the sform and the qform of {file.path} differ, and image and mask are not on one grid by "
+            "either, so it is not clear where the mask lies. Set both to the one that is right"
+        )
+
+
+def _matrix(image: Volume | ImageFile) -> tuple[int, ...]:
+    """The size of the array that a program makes of the image."""
+    if isinstance(image, Volume):
+        return len(image.stack.slices), *image.acquired.shape[1:]
+    return image.grid.shape
+
+
+def _check_position_is_kept(mask: ImageFile, image: Volume | ImageFile) -> None:
+    """For two files that do not fill the same space: refuse one that was saved without its position."""
+    files = [file for file in (mask, image) if isinstance(file, ImageFile)]
+    same_size = sorted(mask.grid.shape) == sorted(_matrix(image))
+    for file, other in zip(files, ("image", "mask"), strict=False):
+        if same_size and not any(file.grid.origin) and not is_sheared(file.grid):
+            raise CaseError(
+                f"{file.path} has the {other}'s size but not its position: its origin is 0, as when it is "
+                f"saved from an array. Give it the {other}'s origin, spacing and direction"
+            )
+        if not file.has_position:
+            raise CaseError(
+                f"{file.path} has neither an sform nor a qform, and not the {other}'s size and spacing, so "
+                "it is not clear where the mask lies"
+            )
+
+
+def _check_slices_were_regular(mask: ImageFile, grid: Grid, image: Volume) -> None:
+    """A mask with the series' matrix was drawn on it voxel by voxel, so its header must say the same."""
+    if sorted(grid.shape) != sorted(_matrix(image)):
         return
-    if not any(mask.origin) and any(grid.origin) and _distance(mask, grid) > max(grid.spacing):
+    lacks_tilt = image.shifts is not None and not is_sheared(grid)
+    is_uneven = len(image.stack.slices) != image.acquired.shape[0]
+    if lacks_tilt or (is_uneven and not shares_voxels(grid, image.acquired)):
         raise CaseError(
-            f"{path} has the image's size but not its position: its origin is 0, as when it is saved from "
-            "an array. Give it the image's origin, spacing and direction"
-        )
-    if isinstance(image, Volume) and (
-        image.shifts is not None or (slices != grid.shape[0] and not shares_voxels(mask, grid))
-    ):
-        raise CaseError(
-            f"{path} was drawn on the series' slices as if they were upright and evenly spaced, which they "
-            "are not. Give the image file that it was drawn on, or the mask as RTSTRUCT or SEG"
+            f"{mask.path} was drawn on the series' slices as if they were upright and evenly spaced, which "
+            "they are not. Give the image file that it was drawn on, or the mask as RTSTRUCT or SEG"
         )
 
 
-def _distance(first: Grid, second: Grid) -> float:
-    one, other = (grid.to_patient((np.array(grid.shape) - 1) / 2) for grid in (first, second))
-    return float(np.linalg.norm(one - other))
+def check_frame_of_reference(mask: Header, image: Volume, ignore: bool) -> tuple[str, ...]:
+    """Refuse an RTSTRUCT or SEG whose coordinates are not the series'.
+
+    Args:
+        mask: The mask's header.
+        image: The volume that it is paired with.
+        ignore: Whether the user vouches for the coordinates.
+
+    Returns:
+        The notes for the mask's rows.
+
+    Raises:
+        CaseError: The two state different frames of reference.
+    """
+    own, theirs = mask.frame_of_reference, text(image.tags, "FrameOfReferenceUID")
+    if not own or not theirs or own == theirs:
+        return ()
+    # Early releases of rt-utils made a frame of reference up, but used the series' coordinates.
+    if ignore or (is_by_rt_utils(mask) and text(image.tags, "SeriesInstanceUID") in mask.references):
+        return (_OTHER_FRAME,)
+    raise CaseError(
+        f"{mask.location} lies in another frame of reference ({own}) than its series ({theirs}), and "
+        "registrations are not applied. Export the mask on this series; or, if only the UID was changed, "
+        "as by anonymising the two apart, set `ignore_frame_of_reference: true`"
+    )

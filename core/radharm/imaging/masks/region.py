@@ -9,6 +9,7 @@ from typing import Protocol
 import numpy as np
 
 from radharm.errors import CaseError
+from radharm.imaging.grids import index_map, nearest_voxels
 from radharm.imaging.limits import MAX_ROI_SLICES, check_voxels
 from radharm.scan import Grid
 
@@ -107,15 +108,9 @@ def lie_on_slices(depths: np.ndarray) -> bool:
     return bool(np.abs(depths - np.rint(depths)).max() <= SAME_PLACE)
 
 
-def _index_map(source: Grid, target: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """The matrix and offset with `target index = source index @ matrix + offset`."""
-    mapped = target.to_index(source.to_patient(np.vstack([np.zeros(3), np.eye(3)])))
-    return mapped[1:] - mapped[0], mapped[0]
-
-
 def _exact_map(region: Region, source: Grid, target: Grid) -> tuple[np.ndarray, np.ndarray] | None:
     """If the region's voxels are voxels of the target, the signed permutation and where its corners go."""
-    matrix, offset = _index_map(source, target)
+    matrix, offset = index_map(source, target)
     steps, corners = np.rint(matrix), region.corners() @ matrix + offset
     permutes = np.array_equal(steps @ steps.T, np.eye(3)) and np.abs(matrix - steps).max() < SAME_PLACE
     landed = np.rint(corners[0]) + (region.corners() - region.corner) @ steps
@@ -137,18 +132,19 @@ def moved(region: Region, source: Grid, target: Grid) -> Region:
         flipped = np.flip(region.mask, tuple(np.flatnonzero(steps.sum(axis=1) < 0)))
         mask = flipped.transpose(np.abs(steps).argmax(axis=0))
         return replace(region, mask=mask, corner=corners.min(axis=0).astype(int))
-
-    from scipy.ndimage import affine_transform
-
     reach = target.to_index(source.to_patient(region.corners(margin=0.5)))
     corner = np.floor(reach.min(axis=0))
     shape = np.ceil(reach.max(axis=0)) - corner + 1
     check_voxels(shape, "the ROI")
-    matrix, offset = _index_map(target, source)
-    # The nudge sends a centre that lies exactly between two voxels to the upper one, as ITK does.
-    start = corner @ matrix + offset - region.corner + 1e-6
-    mask = affine_transform(
-        region.mask, matrix.T, start, tuple(shape.astype(int)), order=0, mode="grid-constant"
+    mask = nearest_voxels(
+        region.mask, _part(source, region.corner, region.mask.shape), _part(target, corner, shape)
     )
     notes = tuple(dict.fromkeys([*region.notes, RESAMPLED]))
     return replace(Region.cropped(mask, corner.astype(int)), notes=notes, on_slices=False)
+
+
+def _part(grid: Grid, corner: np.ndarray, shape: Sequence[float] | np.ndarray) -> Grid:
+    """A box of a grid, as a grid of its own."""
+    x, y, z = grid.to_patient(corner).tolist()
+    slices, rows, columns = map(int, shape)
+    return replace(grid, shape=(slices, rows, columns), origin=(x, y, z))
