@@ -49,7 +49,9 @@ def assert_block(opened):
     assert np.prod(opened.scan.grid.spacing) == pytest.approx(VOXEL_MM3, rel=1e-5)
 
 
-@pytest.mark.parametrize("registered", [shifted(SCANNER, (2, -1, 1)), shifted(SCANNER, (1.4, 0.3, 0)), TURNED])
+@pytest.mark.parametrize(
+    "registered", [shifted(SCANNER, (2, -1, 1)), shifted(SCANNER, (1.4, 0.3, 0)), TURNED]
+)
 @pytest.mark.parametrize(
     ("image", "mask"),
     [("sq", "s"), ("sq", "q"), ("sq", "sq"), ("s", "sq"), ("q", "sq"), ("s", "s"), ("q", "q")],
@@ -57,7 +59,8 @@ def assert_block(opened):
 def test_a_mask_keeps_its_voxels_whichever_form_it_shares(tmp_path, registered, image, mask):
     forms = {"s": (registered, None), "q": (None, SCANNER), "sq": (registered, SCANNER)}
     opened = open_one(
-        save(tmp_path / "image.nii.gz", noise(), *forms[image]), save(tmp_path / "mask.nii", MASK, *forms[mask])
+        save(tmp_path / "image.nii.gz", noise(), *forms[image]),
+        save(tmp_path / "mask.nii", MASK, *forms[mask]),
     )
     assert_block(opened)
     assert len(opened.rois[0].notes) == [image, mask].count("sq")

@@ -8,6 +8,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 from pydicom.sr.coding import Code
 
+from radharm.imaging import index
 from tests.imaging import build
 from tests.imaging.build import GRID, full_masks, only_mask, open_one, reasons
 
@@ -155,3 +156,43 @@ def test_a_one_bit_rle_frame_of_the_wrong_length_is_refused(tmp_path):
     images = build.series()
     *_, path = build.save(tmp_path, images, in_rle(build.seg(images, BLOB), "too short"))
     assert f"{path}: the compressed pixel data are corrupted" in reasons(open_one(tmp_path))
+
+
+def derived(images, sources, **reference):
+    """A SEG of BLOB without any geometry. `sources` has each slice's image and frame number."""
+    seg = build.seg(images, BLOB)
+    del seg.FrameOfReferenceUID, seg.SharedFunctionalGroupsSequence
+    for group, at in zip(seg.PerFrameFunctionalGroupsSequence, [6, 3, 2, 1], strict=True):
+        del group.PlanePositionSequence
+        image, frame = sources[at]
+        source = build.item(
+            ReferencedSOPInstanceUID=image.SOPInstanceUID, ReferencedFrameNumber=frame, **reference
+        )
+        group.DerivationImageSequence = [build.item(SourceImageSequence=[source])]
+    return seg
+
+
+@pytest.mark.parametrize("names_series", [True, False])
+@pytest.mark.parametrize("enhanced", [False, True])
+def test_frames_placed_only_by_their_derivation_images(tmp_path, enhanced, names_series):
+    images = build.series()
+    sources = [(image, None) for image in images]
+    if enhanced:
+        images = [build.enhanced(images)]
+        sources = [(images[0], count) for count in range(1, 9)]
+    seg = derived(images, sources)
+    if not names_series:
+        del seg.ReferencedSeriesSequence
+    build.save(tmp_path, images, seg, seg)
+    opened = open_one(tmp_path)
+    assert np.array_equal(only_mask(opened), BLOB)
+    assert opened.rois[0].notes == ()
+
+
+def test_frames_whose_derivation_images_do_not_place_them_are_refused(tmp_path):
+    images = build.series()
+    sources = [(image, None) for image in images]
+    build.save(tmp_path / "lost", images[2:], derived(images, sources))
+    assert "derived from is missing" in reasons(open_one(tmp_path / "lost"))
+    build.save(tmp_path / "moved", images, derived(images, sources, SpatialLocationsPreserved="NO"))
+    assert "ImagePositionPatient is missing" in reasons(index(tmp_path / "moved"))

@@ -78,6 +78,9 @@ class ImagingOptions(Section):
     max_outside: float = Field(
         0.05, ge=0, le=1, description="The largest share of an ROI that may lie outside the image."
     )
+    ignore_frame_of_reference: bool = Field(
+        False, description="Apply an RTSTRUCT or SEG that states another frame of reference than its series."
+    )
     seg_threshold: float = Field(
         0.5, gt=0, le=1, description="The fraction from which a voxel of a FRACTIONAL SEG is inside."
     )

@@ -2,13 +2,14 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
 from radharm.config.imaging import ImagingOptions
 from radharm.errors import CaseError, Problem
 from radharm.imaging.case import Case, Mask
+from radharm.imaging.dicom.derivation import placed_on
 from radharm.imaging.dicom.header import Header
 from radharm.imaging.dicom.volume import Volume
 from radharm.imaging.masks.files import fingerprint
@@ -133,7 +134,9 @@ def _link(catalog: Catalog, headers: Sequence[Header], pairing: Pairing) -> list
         except CaseError as error:
             catalog.problems.append(file_problem(header, str(error)))
             continue
-        links += [(series, mask) for series, mask in linked if series.volumes]
+        for series, mask in linked:
+            if series.volumes:
+                links.append((series, replace(mask, source=placed_on(header, series.headers))))
         if not any(series.volumes for series, _ in linked):
             series = linked[0][0]
             reason = f"its image series is not read: {series.label}"

@@ -14,6 +14,7 @@ from radharm.config.imaging import ImagingOptions
 from radharm.errors import CaseError
 from radharm.imaging.dicom import stream as streams
 from radharm.imaging.dicom.attributes import Attributes, attributes_with
+from radharm.imaging.dicom.derivation import source_of, with_sources
 from radharm.imaging.dicom.elements import UNDEFINED_LENGTH, Elements
 from radharm.imaging.dicom.header import DamagedFileError, Frame, Header, Kind, Tags, number, numbers, text
 from radharm.imaging.dicom.pixels import length_fault
@@ -117,6 +118,8 @@ def _identify(
         damage = "the file has no SeriesInstanceUID"
     if kind in ("image", "seg") and parsed.bulk:
         frames = attributes.frames(elements, tags)
+        if kind == "seg":
+            frames = with_sources(frames, elements)
         remark = _why_no_slice(tags, frames) if kind == "image" else ""
         if remark:
             kind, frames, damage = "other", (), ""
@@ -206,6 +209,8 @@ def _geometry_fault(tags: Tags, frames: Sequence[Frame]) -> str:
         if (number(tags, keyword) or 0) < 1:
             return f"{keyword} is missing or not valid"
     for frame in frames:
+        if source_of(frame):
+            continue
         spacing = numbers(frame.tags, "PixelSpacing")
         if len(frame.position) != 3 or max(map(abs, frame.position)) > 1e6:
             return "ImagePositionPatient is missing or not valid"
