@@ -1,6 +1,5 @@
 """What needs an administrator's attention, each with its reason and the step that mends it."""
 
-import json
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -84,6 +83,17 @@ KINDS = {
 def _next_step(kind: str, reason: str) -> str:
     if kind == "waiting" and "It starts once nothing has come" in reason:
         return "Wait, or start it now with `radharm retry {case}`."
+    if kind == "waiting" and "still connected" in reason:
+        return "Wait for the sender to finish."
+    if kind == "failed" and "ROI " in reason:
+        # Dismissing the whole case would also take its sound ROIs out of exports.
+        masks = set(re.findall(r'mask (?:".*?" \()?(\d+(?:\.\d+)+)', reason))
+        uid = masks.pop() if len(masks) == 1 else "UID"
+        return (
+            "Send the missing slices or the mended mask. If the mask has a new UID, set the faulty one aside "
+            f"with `radharm dismiss --mask {uid}`. "
+            "To give up the whole case, run `radharm dismiss {case}`."
+        )
     if kind == "uncorrected" and reason.endswith((" is missing", " is not a number")):
         if "acq_" in reason:
             return "Send images whose headers hold this setting, or give the route a model that needs none."
@@ -92,7 +102,7 @@ def _next_step(kind: str, reason: str) -> str:
 
 
 def with_named_objects(database: Database, state: Path, reason: str) -> str:
-    """Replace the paths of stored objects, which are digests, by what a PACS calls them.
+    """Replace the paths of stored objects by their names. Reasons stored under format 1 hold such paths.
 
     Args:
         database: The node's database.
@@ -104,17 +114,16 @@ def with_named_objects(database: Database, state: Path, reason: str) -> str:
 
     Example:
         >>> with_named_objects(database, state, "/var/lib/radharm/images/3f/3f9c...dcm is truncated")
-        'RTSTRUCT "Plan 1" (1.2.826.0.1) is truncated'
+        'mask "Plan 1" (1.2.826.0.1) is truncated'
     """
 
     def name(path: re.Match[str]) -> str:
-        found = database.execute("SELECT sop_uid, header FROM objects WHERE digest = ?", [path[1]]).fetchone()
-        if found is None:
-            return "a deleted object"
-        tags = json.loads(found["header"])["tags"]
-        label = tags.get("StructureSetLabel") or tags.get("SeriesDescription")
-        words = [tags.get("Modality", "object"), label and f'"{label}"', f"({found['sop_uid']})"]
-        return " ".join(filter(None, words))
+        # Imported late, since they load NumPy, which `radharm status` otherwise does without.
+        from radharm.imaging import Header
+        from radharm_daemon.work.objects import name_of
+
+        found = database.execute("SELECT header FROM objects WHERE digest = ?", [path[1]]).fetchone()
+        return name_of(Header.from_json(found["header"])) if found else "an object"
 
     folder = rf"(?:{re.escape(str(state))}|\S*)"
     return re.sub(folder + r"[/\\]images[/\\]\w\w[/\\]([0-9a-f]{64})\.dcm", name, reason)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from radharm.columns import HARMONIZED_BY, IDENTITY, OK, SOURCE_ROW, STATUS
+from radharm.columns import DESCRIPTIVE, HARMONIZED_BY, IDENTITY, OK, SOURCE_ROW, STATUS
 from radharm.config import ConfigSource, load_config
 from radharm.errors import InputError, nearest
 from radharm.pipeline.case import to_table
@@ -29,7 +29,9 @@ def _rows(result: sqlite3.Row, history: bool) -> list[Row]:
     if history or result["ended"]:
         ended = result["ended"] and f"{datetime.fromtimestamp(result['ended'], UTC):%Y-%m-%dT%H:%M:%SZ}"
         provenance |= {"ended": ended, "why_ended": result["why_ended"]}
-    return [provenance | row for row in unpack(result["raw"])]
+    # Rows stored under format 1 lack these columns, which the node has since looked up in their headers.
+    described = {name: result[name] or None for name in DESCRIPTIVE}
+    return [provenance | described | row for row in unpack(result["raw"])]
 
 
 def _raw_table(results: Iterator[sqlite3.Row], history: bool) -> pd.DataFrame:
@@ -53,7 +55,8 @@ def _stored(state: Path, history: bool, only: int | None, route: str | None) -> 
         chosen = "id = :only"
     with open_database(state) as database:
         results = database.execute(
-            "SELECT id, route, config_id, ended, why_ended, raw FROM results JOIN contents ON result_id = id "
+            "SELECT id, route, config_id, ended, why_ended, study_date, series_description, raw "
+            "FROM results JOIN contents ON result_id = id "
             f"WHERE {chosen} ORDER BY route, patient_id, id",
             {"only": only, "history": history, "route": route},
         )

@@ -54,6 +54,7 @@ def test_each_item_has_its_whole_reason_and_a_next_step_at_any_width(troubled):
         case = troubled.status()["attention"][0]["case"]
         assert "Plan 1" in failed
         assert f"radharm dismiss {case}" in failed
+        assert f"radharm dismiss --mask {patients(1)[-1].SOPInstanceUID}" in failed
         assert not re.search(r"[0-9a-f]{64}|\.dcm", failed)
         assert "Next: Send what is missing" in waiting
         assert "ROI 'Node': the ROI has no contours" in empty
@@ -102,7 +103,7 @@ def test_a_stored_reason_names_its_mask_wherever_the_state_folder_was(bench):
     for state in (bench.state, "/moved/state"):
         reason = f"outside: {state}/{file.relative_to(bench.state)} is for another image"
         assert with_named_objects(bench.database, bench.state, reason) == (
-            f'outside: RTSTRUCT "Plan 1" ({mask.SOPInstanceUID}) is for another image'
+            f'outside: mask "Plan 1" ({mask.SOPInstanceUID}) is for another image'
         )
 
 

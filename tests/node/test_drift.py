@@ -68,17 +68,23 @@ def test_a_lasting_fault_stays_flagged_and_old_scans_sent_late_do_not_clear_it(a
 
 def test_other_scans_hide_no_flag(add):
     add(0, 1, None, protocol="BONE", status=UNSEEN)
-    add(1, 4, 2.0, protocol="LUNG")
+    add(1, 4, 2.5, protocol="LUNG")
     add(5, 1, None, status="not corrected: age is missing")
     add(6, 1, 0.7, status="extrapolated: age is far outside the fitted range, 40 to 70")
     assert add(7, 400, 0.7)[0].warnings == [
-        "Drift: the last 4 results of LUNG lie 2.0 SD from the calibration",
+        "Drift: the last 4 results of LUNG lie 2.5 SD from the calibration",
         "Outside the calibration: BONE (1 scan)",
     ]
 
 
+def test_a_few_unusual_patients_are_no_drift(add):
+    assert add(0, 3, 1.8)[0].warnings == []
+    (trend,) = add(3, 20, 0.7)
+    assert (trend.warnings, trend.history) == ([], [])
+
+
 def test_no_machine_is_hidden_and_a_flagged_one_comes_first(add):
-    add(0, 3, 2.0, machine="Z")
+    add(0, 3, 2.5, machine="Z")
     for number in range(20):
         found = add(10, 1, 0.7, machine=f"CT{number}")
     assert (len(found), found[0].machine) == (21, "Z")

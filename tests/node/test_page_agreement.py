@@ -61,13 +61,18 @@ def agreed(bench, client):
 
 
 def test_all_views_follow_the_clinical_table_the_model_and_the_config(bench, cohort, by_age):
-    write_ages(bench.folder, {1: 47, 20: ""})
     bench.start(**by_age).receive(patients(1, 20))
     with page_of(bench) as client:
         first = agreed(bench, client)
         assert first["status"].tolist() == ["ok", "not corrected: age is missing"]
         assert 'id="changed"' not in client.get("/results/1").text + client.get("/results/2").text
         assert "Outside the calibration" not in client.get("/").text
+
+        (bench.folder / "clinical.csv").write_text("patient_id,age\nSIM-002,47\nSIM-021,50\nSIM-021,60\n")
+        assert agreed(bench, client)["status"].tolist() == first["status"].tolist()
+
+        (bench.folder / "clinical.csv").unlink()
+        assert agreed(bench, client)["status"].str.startswith("not corrected").all()
 
         write_ages(bench.folder, {1: 65, 20: 50})
         second = agreed(bench, client)

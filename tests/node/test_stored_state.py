@@ -14,6 +14,7 @@ import pytest
 
 import radharm
 from tests.node.bench import encoded
+from tests.node.page import page_of
 from tests.node.support import pacs, patients, sr_output
 
 STATES = sorted(Path(__file__).parent.glob("state-v*"))
@@ -41,6 +42,17 @@ def test_stored_results_are_exported_as_they_were(stored, bench):
     radharm.write_table(bench.start(routes=[{"name": "ct"}]).export(history=True), bench.folder / "now.csv")
     now = radharm.read_table(bench.folder / "now.csv")
     pd.testing.assert_frame_equal(now[stored.columns], stored, check_exact=True)
+
+
+def test_stored_results_show_on_the_page(stored, bench):
+    with page_of(bench.start(routes=[{"name": "ct"}])) as client:
+        home = client.get("/").raise_for_status().text
+        assert ("SIM-001" in home, "2000-01-01" in home, "cannot be brought" in home) == (True, True, False)
+        for row in stored.to_dict("records"):
+            page = client.get(f"/results/{row['result_id']}").raise_for_status().text
+            assert f"{row['original_glcm_Contrast']:.6g}" in page
+            assert 'id="changed"' not in page
+    assert bench.export()["study_date"].tolist() == ["2000-01-01"]
 
 
 def test_a_node_finishes_the_work_that_was_stored(stored, bench):

@@ -74,25 +74,23 @@ def _outside_calibration(results: Sequence[sqlite3.Row]) -> list[str]:
     return [f"Outside the calibration: {name} ({counted(count, 'scan')})" for name, count in counts.items()]
 
 
-def _running_medians(measured: Sequence[sqlite3.Row]) -> np.ndarray:
-    distances = np.array([row["drift"] for row in measured])
-    if len(distances) < FEWEST:
-        return np.empty(0)
-    return np.median(sliding_window_view(distances, min(WINDOW, len(distances))), axis=1)
-
-
 def _present_drift(measured: Sequence[sqlite3.Row], scans: str) -> list[str]:
-    latest = measured[-WINDOW:]
-    return [
-        f"Drift: the last {len(latest)} {scans} lie {distance:.1f} SD from the calibration"
-        for distance in _running_medians(latest)
-        if distance > LIMIT
-    ]
+    latest = [row["drift"] for row in measured[-WINDOW:]]
+    if len(latest) < FEWEST:
+        return []
+    distance = np.median(latest)
+    # The median of fewer scans strays further by chance, so the margin grows as its standard error does.
+    if distance <= USUAL + (LIMIT - USUAL) * math.sqrt(WINDOW / len(latest)):
+        return []
+    return [f"Drift: the last {len(latest)} {scans} lie {distance:.1f} SD from the calibration"]
 
 
 def _earlier_drift(measured: Sequence[sqlite3.Row]) -> list[str]:
     """The dates of the last spell of drift. Its results are still in exports, however good the later ones."""
-    drifting = _running_medians(measured) > LIMIT
+    if len(measured) <= WINDOW:
+        return []
+    windows = sliding_window_view([row["drift"] for row in measured], WINDOW)
+    drifting = np.median(windows, axis=1) > LIMIT
     if not drifting.any():
         return []
     first = last = int(np.flatnonzero(drifting)[-1])
