@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from radharm.config import load_config as load_config
     from radharm.correction.batch_corrector import BatchCorrector as BatchCorrector
     from radharm.correction.corrector import Corrector as Corrector
-    from radharm.correction.corrector import KeepFeatures as KeepFeatures
+    from radharm.correction.keep_features import KeepFeatures as KeepFeatures
     from radharm.correction.rows import Rows as Rows
     from radharm.errors import CaseError as CaseError
     from radharm.errors import InputError as InputError
@@ -42,7 +42,8 @@ __version__ = "0.1.0"
 _NAMES_BY_MODULE = {
     "config": ["load_config"],
     "correction.batch_corrector": ["BatchCorrector"],
-    "correction.corrector": ["Corrector", "KeepFeatures"],
+    "correction.corrector": ["Corrector"],
+    "correction.keep_features": ["KeepFeatures"],
     "correction.rows": ["Rows"],
     "evaluation.augmented": ["Augmented"],
     "errors": ["CaseError", "InputError", "RadharmError"],

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from typing import Any
 
 from radharm.errors import InputError
+from radharm.feature_names import is_feature_name
 
 # These help a reader to tell a patient's scans apart, and may give the patient away.
 DESCRIPTIVE = ("study_date", "series_description")
@@ -29,10 +30,11 @@ BOOKKEEPING = frozenset(
 # What a node's export adds.
 BOOKKEEPING |= {"route", "result_id", "config_id", "ended", "why_ended"}
 
-_PYRADIOMICS_NAME = re.compile(
-    r"^(?!diagnostics_).+_(shape|shape2D|firstorder|glcm|glrlm|glszm|gldm|ngtdm)_\w+$", re.IGNORECASE
-)
 _ACQUISITION_NAME = re.compile(r"(^|_)acq_")
+_QUANTITY_NAME = re.compile(
+    r"thick|spacing|voxel|pixel|exposure|current|dose|ctdi|pitch|strength|tesla|angle|width|echo|repetition"
+    r"|(^|[^a-z])(mm|kvp?|mas?|ms|te|tr|ti|fov)([^a-z]|$)|acq_(?!.*(version|model|serial|name|iterative))"
+)
 _PERSON = "patient|patienten|pat|pt|subject|subj|sub|participant|person|individual|animal|mouse"
 _NUMBER = "id|uid|identifier|no|nr|num|number|code|key"
 # The names of a patient's ID, in lower case and without punctuation. The surest come first.
@@ -71,6 +73,22 @@ def is_acquisition(name: str) -> bool:
 def is_descriptive(name: str) -> bool:
     """Whether a column is `study_date` or `series_description`, or a wide table's `T2_series_description`."""
     return name in DESCRIPTIVE or name.endswith(tuple(f"_{column}" for column in DESCRIPTIVE))
+
+
+def is_quantity(name: str) -> bool:
+    """Tell whether a column's name says that it holds a measured value, so that `2.50` is `2.5`.
+
+    Args:
+        name: The column's name.
+
+    Returns:
+        True for a scan parameter, False for what may be a code, such as the software version `5.10`.
+
+    Example:
+        >>> is_quantity("SliceThickness"), is_quantity("software")
+        (True, False)
+    """
+    return bool(_QUANTITY_NAME.search(name.casefold()))
 
 
 def patient_columns(names: Iterable[Any]) -> list[str]:
@@ -117,7 +135,7 @@ def is_identifier(name: str) -> bool:
 def feature_columns(
     columns: Iterable[str], features: Sequence[str] | None = None, exclude: Sequence[str] = ()
 ) -> list[str]:
-    """The columns that fit `features` (by default: named as pyradiomics names them) and not `exclude`.
+    """The columns that fit `features` (by default: named as radiomics tools name them) and not `exclude`.
 
     A pattern that starts with `*` passes over patient IDs, a row index and pyradiomics' diagnostics.
     """
@@ -125,7 +143,7 @@ def feature_columns(
     candidates = [name for name in names if name not in BOOKKEEPING and not is_acquisition(name)]
     candidates = [name for name in candidates if not is_descriptive(name)]
     if features is None:
-        chosen = [name for name in candidates if _PYRADIOMICS_NAME.match(name)]
+        chosen = [name for name in candidates if is_feature_name(name)]
     else:
         chosen = matching(candidates, features)
         labels = {*patient_columns(chosen), *filter(_NO_FEATURE.fullmatch, chosen)}
@@ -134,7 +152,11 @@ def feature_columns(
     excluded = set(matching(chosen, exclude))
     chosen = [name for name in chosen if name not in excluded]
     if not chosen:
-        wanted = "is named as pyradiomics names features" if features is None else f"fits {list(features)}"
+        wanted = (
+            "is named as pyradiomics, IBSI, LIFEx or CaPTk name features"
+            if features is None
+            else f"fits {list(features)}"
+        )
         raise InputError(
             f"No column {wanted}{' and is not excluded' if excluded else ''}. Name the feature columns "
             f"with `features:` in the config. The table's columns start with {names[:8]}."

@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validat
 from sklearn.pipeline import make_pipeline
 
 from benchmarks.dafit import experiment
-from radharm.correction.corrector import KeepFeatures
+from radharm.correction.keep_features import KeepFeatures
 from radharm.errors import InputError
 from radharm.evaluation.augmented import Augmented
 from radharm.tables import write_table

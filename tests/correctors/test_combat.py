@@ -218,9 +218,10 @@ def test_memory_stays_under_three_tables():
     assert peak < 2 * table.memory_usage().sum()
 
 
-def test_covbat_equals_its_definition():
+@pytest.mark.parametrize("mean_only", [False, True])
+def test_covbat_equals_its_definition(mean_only):
     table = cohort()
-    scaler = StandardScaler().fit(after_combat := combat(table).to_numpy())
+    scaler = StandardScaler().fit(after_combat := combat(table, mean_only=mean_only).to_numpy())
     pca = PCA().fit(scaler.transform(after_combat))
     scores = pd.DataFrame(pca.transform(scaler.transform(after_combat)))
     leading = scores.iloc[:, : np.argmax(pca.explained_variance_ratio_.cumsum() > 0.95) + 1]
@@ -228,7 +229,7 @@ def test_covbat_equals_its_definition():
     residuals = leading - by_site.transform("mean")
     scores[leading.columns] = residuals / by_site.transform("std") * residuals.std(ddof=0)
     expected = scaler.inverse_transform(pca.inverse_transform(scores.to_numpy()))
-    assert_allclose(features(CovBat(batch="site").fit_transform(table)), expected)
+    assert_allclose(features(CovBat(batch="site", mean_only=mean_only).fit_transform(table)), expected)
 
 
 def test_covbat_removes_a_difference_in_correlation_that_combat_leaves():

@@ -44,6 +44,8 @@ def _find_lines(path: Path, node: yaml.Node, at: tuple[str | int, ...], lines: L
     elif isinstance(node, yaml.SequenceNode):
         children = [(position, item, item) for position, item in enumerate(node.value)]  # type: ignore[misc]
     else:
+        if node.tag == _TAG + "float" and "correctors" in at and ("reference" in at or "fit_on" in at):
+            node.tag = _TAG + "str"  # The batch 5.10 is not the batch 5.1.
         return
     for name, marked, child in children:
         line = marked.start_mark.line + 1

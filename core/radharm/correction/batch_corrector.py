@@ -3,13 +3,13 @@
 from collections import Counter
 from typing import Annotated
 
-import numpy as np
 from pydantic import Field
 
+from radharm.columns import is_quantity
 from radharm.config.batch import Batch
 from radharm.correction.batches import SEPARATOR, columns_of, labels_of, learn_makers, refuse_unknown
 from radharm.correction.corrector import Corrector
-from radharm.correction.labels import label_text, listed, positions_in, unified
+from radharm.correction.labels import label_text, listed, positions_in, quantity_text, unified
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
 
@@ -62,14 +62,18 @@ class BatchCorrector(Corrector):
 
     def position_of(self, reference: str) -> int:
         """Where the batch that a user names stands in `batches_`."""
-        label = SEPARATOR.join(label_text(part) for part in reference.split(SEPARATOR.strip()))
-        positions = positions_in([reference, label], self.batches_)
-        if np.all(positions < 0):
-            raise InputError(
-                f"The reference {reference!r} is not among the batches of {self._title} with at least "
-                f"{self.min_batch_size} rows: {listed(map(repr, self.batches_), 30)}."
-            )
-        return int(positions.max())
+        spellings = [label_text] if self.keeps_codes_ else []
+        if not self.keeps_codes_ or any(map(is_quantity, columns_of(self.batch))):
+            spellings.append(quantity_text)
+        for spelled in spellings:
+            by_parts = SEPARATOR.join(map(spelled, reference.split(SEPARATOR.strip())))
+            position = positions_in([spelled(reference), by_parts], self.batches_).max()
+            if position >= 0:
+                return int(position)
+        raise InputError(
+            f"The reference {reference!r} is not among the batches of {self._title} with at least "
+            f"{self.min_batch_size} rows: {listed(map(repr, self.batches_), 30)}."
+        )
 
     @property
     def _title(self) -> str:

@@ -11,11 +11,11 @@ from pydantic import ValidationError
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
-from radharm.columns import AUGMENTATION, NOT_CORRECTED, STATUS, feature_columns
+from radharm.columns import AUGMENTATION, NOT_CORRECTED, STATUS, feature_columns, is_quantity
 from radharm.config.section import Names
 from radharm.config.step import options_schema
 from radharm.correction.frames import FeatureFrame
-from radharm.correction.labels import listed, positions_in
+from radharm.correction.labels import listed, positions_in, quantity_text
 from radharm.correction.regression import is_constant
 from radharm.correction.rows import INPUT_STATUS, Rows, has_own_status
 from radharm.errors import InputError, PluginError
@@ -30,12 +30,14 @@ class Corrector(Plugin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=N
     those are what a model file stores. To correct by batch, subclass `BatchCorrector`.
 
     Options:
-        features: Patterns of the columns to correct. By default, those named as pyradiomics names them.
+        features: Patterns of the columns to correct. By default, those named like features.
         exclude: Patterns of columns to leave as they are.
         fit_on: Learn only from the rows with these labels, such as `{group: control}`.
     """
 
     learns_from_simulated_rows: ClassVar[bool] = False
+    # A model that was stored without this attribute learned `5.10` as the label `5.1`, and `01` as `1`.
+    keeps_codes_ = False
 
     features: Names | None = None
     exclude: Names = ()
@@ -115,6 +117,7 @@ class Corrector(Plugin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=N
         self.dropped_: dict[str, str] = {}
         self.seen_: dict[str, Any] = {}
         self.own_status_ = has_own_status(X)
+        self.keeps_codes_ = True
 
         everything = Rows(X, self.own_status_)
         self._select(everything)
@@ -140,7 +143,7 @@ class Corrector(Plugin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=N
         frame = FeatureFrame(X, self.features_)
         values = frame.values()
         own_status = self._has_own_status(X)
-        everything = Rows(X, own_status)
+        everything = Rows(X, own_status, self.keeps_codes_)
         self._require_columns(everything)
         self.screen(everything.usable())
         rows = everything.usable()
@@ -201,7 +204,8 @@ class Corrector(Plugin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=N
         if AUGMENTATION in rows and not self.learns_from_simulated_rows:
             rows.refuse(rows.labels(AUGMENTATION) != "", "simulated")
         for name, wanted in (self.fit_on or {}).items():
-            rows.refuse(positions_in(rows.cells(name), wanted) < 0, f"{name} is not {' or '.join(wanted)}")
+            labels = [quantity_text(label) for label in wanted] if is_quantity(name) else wanted
+            rows.refuse(positions_in(rows.labels(name), labels) < 0, f"{name} is not {' or '.join(wanted)}")
 
     def _require_columns(self, rows: Rows) -> None:
         for name in self.columns_needed():
@@ -241,25 +245,6 @@ class Corrector(Plugin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=N
             report = rows.refuse if np.isnan(values[row]).all() else rows.mark
             report(np.array([row]), f"{self.name} has no value for {names}")
         return values
-
-
-class KeepFeatures(TransformerMixin, BaseEstimator):
-    """The step of a scikit-learn `Pipeline` that comes after the correctors and leaves only the features."""
-
-    def __init__(self, features: Sequence[str] | None = None, exclude: Sequence[str] = ()) -> None:
-        self.features = features
-        self.exclude = exclude
-
-    def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
-        patterns = [[names] if isinstance(names, str) else names for names in (self.features, self.exclude)]
-        self.features_ = feature_columns(X.columns, patterns[0], patterns[1] or ())
-        return self
-
-    def transform(self, X: pd.DataFrame) -> pd.DataFrame:
-        return pd.DataFrame(FeatureFrame(X, self.features_).values(), index=X.index, columns=self.features_)
-
-    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        return np.array(self.features_, dtype=object)
 
 
 def _reasons(rows: Rows) -> dict[str, int]:

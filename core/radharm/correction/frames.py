@@ -119,6 +119,8 @@ def _number(cell: Any, name: str) -> float:
     if not label_text(cell):
         return np.nan
     try:
+        if isinstance(cell, str) and cell.endswith("j)") and not complex(cell).imag:
+            return complex(cell).real  # pyradiomics writes some axis lengths as (17.47+0j).
         return float(cell)
     except (TypeError, ValueError):
         raise InputError(

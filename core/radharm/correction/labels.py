@@ -1,4 +1,4 @@
-"""Cells read as labels, so that `B30f` equals `b30F ` and `5` equals `5.0`."""
+"""Cells read as labels, so that `B30f` equals `b30F ` and `5` equals `5.0`, but `5.1` is not `5.10`."""
 
 import re
 from collections.abc import Callable, Iterable
@@ -11,20 +11,39 @@ import pandas as pd
 from radharm.columns import is_identifier
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)")
+# Zeros that a number would lose, and that tell the site 01 from 1, or the version 5.10 from 5.1.
+_CODE = re.compile(r"0\d[\d.]*|\d+\.([1-9]0|[1-9]00|\d[1-9]0)")
+_LEADING_ZEROS = re.compile(r"(^|(?<=/))0+(?=\d)")
 _PATH = re.compile(r"(^|\s)([~.]*/\S|[a-z]:[\\/]|\\\\)|\S/\S+/\S|\.(nii|gz|nrrd|mh[ad]|dcm)\b", re.IGNORECASE)
 SEPARATOR = " / "
 
 
 def label_text(cell: Any) -> str:
     """A cell as it is shown: trimmed, with numbers in one spelling. A missing cell gives the empty string."""
+    text = _trimmed(cell)
+    if _CODE.fullmatch(text):
+        return text
+    whole_digits = len(text.partition(".")[0])
+    return _one_spelling(text, digits=max(7, whole_digits + 3))
+
+
+def quantity_text(cell: Any) -> str:
+    """`label_text` for a measured value, where `2.50` is `2.5`."""
+    return _one_spelling(_trimmed(cell), digits=7)
+
+
+def _trimmed(cell: Any) -> str:
     if not isinstance(cell, str) and pd.isna(cell) is True:
         return ""
-    text = " ".join(str(cell).split())
+    return " ".join(str(cell).split())
+
+
+def _one_spelling(text: str, digits: int) -> str:
+    """Round a number, so that a value that was once stored in single precision keeps its label."""
     if not _NUMBER.fullmatch(text):
         return text
     number = Decimal(text)
-    # Seven digits, so that a value that was once stored in single precision keeps its label.
-    return str(int(number)) if number == number.to_integral_value() else f"{float(number):.7g}"
+    return str(int(number)) if number == number.to_integral_value() else f"{float(number):.{digits}g}"
 
 
 def label_key(cell: Any) -> str:
@@ -35,6 +54,11 @@ def label_key(cell: Any) -> str:
 def label_texts(cells: Iterable[Any]) -> np.ndarray:
     """`label_text` of each cell."""
     return _for_each(label_text, cells)
+
+
+def quantity_texts(cells: Iterable[Any]) -> np.ndarray:
+    """`quantity_text` of each cell."""
+    return _for_each(quantity_text, cells)
 
 
 def label_keys(cells: Iterable[Any]) -> np.ndarray:
@@ -59,9 +83,18 @@ def unified(cells: Iterable[Any]) -> np.ndarray:
 
 
 def positions_in(labels: Iterable[Any], known: Iterable[str]) -> np.ndarray:
-    """Each label's position among `known`, or -1."""
+    """Each label's position among `known`, or -1. `1` finds `01` if that is the only label like it."""
     position = {label_key(label): index for index, label in enumerate(known)}
-    return np.array([position.get(key, -1) for key in label_keys(labels)], dtype=np.intp)
+    keys = label_keys(labels)
+    if unknown := set(keys).difference(position):
+        # A spreadsheet drops leading zeros.
+        unpadded: dict[str, list[int]] = {}
+        for key, index in position.items():
+            unpadded.setdefault(_LEADING_ZEROS.sub("", key), []).append(index)
+        for key in unknown:
+            alike = unpadded.get(_LEADING_ZEROS.sub("", key), [])
+            position[key] = alike[0] if len(alike) == 1 else -1
+    return np.array([position[key] for key in keys], dtype=np.intp)
 
 
 def maker(cell: Any) -> str:

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from radharm.columns import EXTRAPOLATED, NOT_CORRECTED, OK, STATUS
-from radharm.correction.labels import cell_in_status, label_texts
+from radharm.columns import EXTRAPOLATED, NOT_CORRECTED, OK, STATUS, is_quantity
+from radharm.correction.labels import cell_in_status, label_texts, quantity_texts
 from radharm.errors import InputError, nearest
 
 INPUT_STATUS = "input_status"
@@ -52,7 +52,8 @@ class Rows:
     Every array that comes from here has one item for each row, in the order of the corrector's `values`.
     """
 
-    def __init__(self, table: pd.DataFrame, own_status: bool | None = None) -> None:
+    def __init__(self, table: pd.DataFrame, own_status: bool | None = None, keep_codes: bool = True) -> None:
+        self._keep_codes = keep_codes
         self._table = table
         self._names = column_positions(table)
         self._cells: dict[str, np.ndarray] = {}
@@ -134,7 +135,9 @@ class Rows:
 
     def labels(self, name: str) -> np.ndarray:
         """A column as trimmed text, with the empty string where it is missing."""
-        return label_texts(self.cells(name))
+        if self._keep_codes and not is_quantity(name):
+            return label_texts(self.cells(name))
+        return quantity_texts(self.cells(name))
 
     def numbers(self, name: str) -> np.ndarray:
         """A column as floats, with NaN where a cell is not a finite number."""

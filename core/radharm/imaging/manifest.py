@@ -10,7 +10,7 @@ from radharm.errors import InputError, Problem
 from radharm.imaging.dicom.reader import no_preset
 from radharm.imaging.image_file import default_ids
 
-_SUFFIXES = (".csv", ".tsv", ".xlsx", ".parquet")
+_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 _KNOWN_COLUMNS = ("study_uid", "series_uid", "modality", "sequence", "study_date", "series_description")
 _OTHER_MODALITIES = ("PT", "PET", "NM", "SPECT", "US", "CR", "DX", "MG", "RTDOSE")
 
@@ -29,7 +29,7 @@ class Listing:
 
 
 def is_manifest(path: Path) -> bool:
-    return path.suffix.lower() in _SUFFIXES and path.is_file()
+    return path.name.lower().endswith(_SUFFIXES) and path.is_file()
 
 
 def read_manifest(path: Path) -> tuple[list[Listing], list[Problem]]:

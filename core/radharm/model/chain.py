@@ -3,7 +3,7 @@
 import json
 import logging
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import filterfalse
 from os import PathLike
@@ -34,8 +34,10 @@ from radharm.correction.rows import INPUT_STATUS, column_cells, column_positions
 from radharm.errors import InputError, PluginError
 from radharm.model import file, provenance
 from radharm.model.fingerprints import row_fingerprints
+from radharm.model.protocols import Protocols, learn_protocols, mark_unseen_protocols
 from radharm.plugin.registry import build, lookup, package_of
 from radharm.tables import TableSource, load_table, naming
+from radharm.tables.roles import label_columns
 
 log = logging.getLogger(__name__)
 
@@ -57,6 +59,8 @@ class Model:
     typical: dict[str, list[float]]
     #: A digest of each training row's features; None where the model's file has no such record.
     training_rows: np.ndarray | None = None
+    #: The scanners and main scan parameters of the training rows; empty where the file has no such record.
+    protocols: Protocols = field(default_factory=dict)
 
     @classmethod
     def fit(cls, table: pd.DataFrame, config: Config) -> Self:
@@ -92,6 +96,7 @@ class Model:
         features = list(dict.fromkeys(name for corrector in steps for name in corrector.features_))
         reading = config.model_dump(mode="json", include={"features", "exclude", "join", "missing"})
         reading["exclude"] += matching(evaluated, config.features or ())
+        screened = {name for corrector in steps for name in corrector.seen_.get("ranges", ())}
         return cls(
             steps,
             features,
@@ -100,12 +105,16 @@ class Model:
             reading,
             _typical(corrected, features),
             training_rows=np.unique(row_fingerprints(table, features)),
+            protocols=learn_protocols(used, screened),
         )
 
     @cached_property
     def id(self) -> str:
         """A digest of what was learned. Harmonized rows carry it in `harmonized_by`."""
-        return file.digest({"steps": [_document(step) for step in self.steps], "extraction": self.extraction})
+        learned = {"steps": [_document(step) for step in self.steps], "extraction": self.extraction}
+        if self.protocols:
+            learned["protocols"] = self.protocols
+        return file.digest(learned)
 
     def columns_needed(self) -> list[str]:
         """The columns, other than features, that a table must have."""
@@ -128,7 +137,9 @@ class Model:
         return result
 
     def _load(self, table: TableSource, config: ConfigSource) -> pd.DataFrame:
-        load = partial(load_table, wanted=self._wanted, discreet=isinstance(table, pd.DataFrame))
+        load = partial(
+            load_table, wanted=self._wanted, labels=self._labels, discreet=isinstance(table, pd.DataFrame)
+        )
         if config is None and isinstance(table, pd.DataFrame):
             loaded = table
         else:
@@ -157,6 +168,7 @@ class Model:
         result = table
         for step in self.steps:
             result = step.transform(result)
+        result = mark_unseen_protocols(result, self.protocols)
         if foreign.any():
             reason = f"{NOT_CORRECTED}extracted with other settings than the model's"
             result = result.assign(**{STATUS: result[STATUS].mask(foreign, reason)})
@@ -206,6 +218,10 @@ class Model:
     def _wanted(self) -> set[str]:
         return {*self.features, *self.columns_needed()}
 
+    @cached_property
+    def _labels(self) -> set[str]:
+        return label_columns(step.options() for step in self.steps if step.keeps_codes_)
+
     def describe(self) -> str:
         """What each step learned."""
         return "\n".join(step.summary() for step in self.steps)
@@ -219,6 +235,7 @@ class Model:
             "builds_on": self.builds_on,
             "reading": self.reading,
             "typical": self.typical,
+            "protocols": self.protocols,
             "training_rows": self.training_rows,
             "steps": [
                 {"package": package.name, "version": package.version, **_document(step)}
@@ -297,6 +314,7 @@ def load_model(path: str | PathLike[str]) -> Model:
             steps,
             *(saved[key] for key in ("features", "extraction", "builds_on", "reading", "typical")),
             training_rows=saved.get("training_rows"),
+            protocols=saved.get("protocols", {}),
         )
     except (KeyError, TypeError, AttributeError, ValidationError) as error:
         raise InputError(

@@ -6,8 +6,9 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from radharm.columns import EXTRACTION, HARMONIZED_BY, SOURCE_ROW, is_identifier
+from radharm.columns import EXTRACTION, HARMONIZED_BY, SOURCE_ROW, is_identifier, is_quantity
 from radharm.errors import InputError
+from radharm.feature_names import is_feature_name
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -27,6 +28,11 @@ _EXCEL_ERRORS = [
 _MISSING = pa.array(["", "na", "n/a", "nan", "<na>", "null", *(error.lower() for error in _EXCEL_ERRORS)])
 _MISSING_NUMBER = pa.array(["-", "--", "\u2013", "\u2014", ".", "?", "none", "n.a.", "missing", "unknown"])
 _ALWAYS_TEXT = {"roi_name", EXTRACTION, HARMONIZED_BY, SOURCE_ROW}
+# pyradiomics writes some axis lengths as complex numbers without an imaginary part.
+_REAL_AS_COMPLEX = r"^\((.+)[-+]0(\.0*)?j\)$"
+# Labels that lose something as numbers: the version 5.10, the well 1E2, a long serial number.
+_LOST_AS_NUMBER = r"(?i)^(\d+\.([1-9]0|[1-9]00|\d[1-9]0)|\d+e\d+|\d{16,})$"
+_MOST_LABELS = 100
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:
@@ -55,16 +61,20 @@ def _all(text: Column, pattern: str) -> bool:
     return pc.all(pc.match_substring_regex(text, pattern), min_count=0).as_py()
 
 
+def _any(text: Column, pattern: str) -> bool:
+    return pc.any(pc.match_substring_regex(text, pattern), min_count=0).as_py()
+
+
 def _is_identifier(name: str, text: Column) -> bool:
     """Whether the name is an ID's, and not that of the texture feature "inverse difference", a fraction."""
     if not is_identifier(name):
         return False
-    return not pc.any(pc.match_substring_regex(text, r"^\s*0[.,]\d+\s*$")).as_py()
+    return not _any(text, r"^\s*0[.,]\d+\s*$")
 
 
 def _is_code(text: Column) -> bool:
     """Whether a number would lose something: leading zeros, or digits past a float's fifteen."""
-    padded = pc.any(pc.match_substring_regex(text, r"^0\d+$"), min_count=0).as_py()
+    padded = _any(text, r"^0\d+$")
     return padded or (text.null_count < len(text) and _all(text, r"^\d{16,}$"))
 
 
@@ -85,28 +95,58 @@ def _plain_decimals(text: Column) -> Column | None:
         return None
 
 
-def _parse(text: Column, decimal: str) -> Column:
+def _with_decimal_points(text: Column, decimal: str) -> Column:
     digits = pc.replace_substring_regex(text, rf"[^-+\w{decimal}]", "")
-    return _cast(pc.replace_substring(digits, ",", "."))
+    return pc.replace_substring(digits, ",", ".")
+
+
+def _are_labels(name: str, digits: Column, is_named_as_label: bool) -> bool:
+    """Whether cells that parse as numbers must stay text, because `5.1` and `5.10` would become one label."""
+    if is_named_as_label:
+        return not is_quantity(name) and _any(digits, _LOST_AS_NUMBER)
+    if _any(digits[:8], r"\.\d{4}") or is_feature_name(name) or is_quantity(name):
+        return False
+    if _any(digits, r"^\d{16,}$") and _all(digits, r"^\d+$"):
+        return True
+    spellings = pc.unique(digits).drop_null()
+    if len(spellings) > min(_MOST_LABELS, len(digits) / 2) or not _any(spellings, _LOST_AS_NUMBER):
+        return False
+    return len(pc.unique(pc.cast(spellings, pa.float64()))) < len(spellings)
+
+
+def is_missing_mark(cell: str) -> bool:
+    """Whether a cell among numbers stands for a missing one."""
+    return cell.strip().lower() in _MISSING.to_pylist() + _MISSING_NUMBER.to_pylist()
+
+
+def plain_name(name: object) -> str:
+    """A column's name in which case, and a space for an underscore, make no difference."""
+    return str(name).casefold().replace(" ", "_")
 
 
 def interpret(
-    columns: Mapping[str, Column], text_columns: Collection[str], separator: str
+    columns: Mapping[str, Column],
+    text_columns: Collection[str],
+    label_columns: Collection[str],
+    separator: str,
 ) -> dict[str, Column]:
     """Give each text column its type. Identifiers and `text_columns` stay text as written.
 
+    So do `label_columns` where a number would lose something.
     `1,234` and `1.234` can each be read two ways: they follow the decimal mark of the other columns.
     """
     result = dict(columns)
     marks_seen: set[str] = set()
     numeric: dict[str, tuple[Column, list[str]]] = {}
-    keep_text = {name.casefold() for name in (*text_columns, *_ALWAYS_TEXT)}
+    keep_text = {plain_name(name) for name in (*text_columns, *_ALWAYS_TEXT)}
+    labels = {plain_name(name) for name in label_columns}
     for name, cells in columns.items():
         if not pa.types.is_string(cells.type):
             continue
-        is_label = name.casefold() in keep_text or _is_identifier(name, cells)
+        is_label = plain_name(name) in keep_text or _is_identifier(name, cells)
         if not is_label and (numbers := _plain_decimals(cells)) is not None:
-            result[name] = numbers
+            if not _are_labels(name, cells, plain_name(name) in labels):
+                result[name] = numbers
             marks_seen.add(".")
             continue
         text = unprotect(pc.utf8_trim_whitespace(cells))
@@ -114,6 +154,7 @@ def interpret(
         if is_label:
             continue
         digits = pc.replace_substring(pc.utf8_normalize(_blank(text, _MISSING_NUMBER), "NFKC"), "\u2212", "-")
+        digits = pc.replace_substring_regex(digits, _REAL_AS_COMPLEX, r"\1")
         if digits.null_count == len(digits) > text.null_count:
             continue
         marks = [mark for mark, pattern in _NUMBER.items() if _all(digits, pattern)]
@@ -135,5 +176,6 @@ def interpret(
                     "that is a decimal or thousands. Save it as XLSX, or with commas between the cells, "
                     "decimal points and no thousands separators"
                 )
-        result[name] = _parse(digits, marks[0])
+        digits = _with_decimal_points(digits, marks[0])
+        result[name] = digits if _are_labels(name, digits, plain_name(name) in labels) else _cast(digits)
     return result

@@ -3,7 +3,7 @@
 import logging
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from os import PathLike
 from typing import Any, TypeAlias
@@ -15,7 +15,9 @@ from radharm.columns import BOOKKEEPING, DESCRIPTIVE, matching, patient_columns
 from radharm.config import Config
 from radharm.config.join import Join
 from radharm.errors import InputError, nearest
+from radharm.tables.cells import plain_name
 from radharm.tables.read import read_table
+from radharm.tables.roles import check_features, label_columns
 
 log = logging.getLogger(__name__)
 
@@ -35,21 +37,17 @@ def _listed(names: Sequence[str], most: int = 50) -> str:
     return ", ".join(names[:most]) + rest
 
 
-def _folded(name: Any) -> str:
-    return str(name).casefold().replace(" ", "_")
-
-
 def _spelled_as(table: pd.DataFrame, wanted: Iterable[str]) -> pd.DataFrame:
     """Rename the columns that differ from a wanted name only in case, or in spaces for underscores."""
     wanted, names = set(wanted), table.columns.tolist()
-    spelling = {_folded(name): name for name in sorted(wanted.difference(names))}
+    spelling = {plain_name(name): name for name in sorted(wanted.difference(names))}
     if not spelling:
         return table
-    counts = Counter(map(_folded, names))
+    counts = Counter(map(plain_name, names))
     renamed = {
         name: spelling[key]
         for name in names
-        if (key := _folded(name)) in spelling and counts[key] == 1 and name not in wanted
+        if (key := plain_name(name)) in spelling and counts[key] == 1 and name not in wanted
     }
     return table.rename(columns=renamed) if renamed else table
 
@@ -140,10 +138,14 @@ def _counted(keys: Sequence[str]) -> str:
     return f"{len(keys)} unmatched ID{'' if len(keys) == 1 else 's'}"
 
 
-def _join(table: pd.DataFrame, join: Join, wanted: set[str], discreet: bool) -> pd.DataFrame:
+def _join(
+    table: pd.DataFrame, join: Join, wanted: set[str], labels: Collection[str], discreet: bool
+) -> pd.DataFrame:
     """Add the other table's columns. The rows and their order stay as they are."""
     columns = list(join.table_key or join.key)
-    other = read_table(join.table, sheet=join.sheet, text_columns=[*columns, "column_1"])
+    other = read_table(
+        join.table, sheet=join.sheet, text_columns=[*columns, "column_1"], label_columns=labels
+    )
     other = _spelled_as(other, [*wanted, *columns])
     if join.table_key is None and len(columns) == 1 and columns[0] not in other.columns:
         columns = [_counterpart(other, join)]
@@ -195,7 +197,12 @@ def _strings(data: Any) -> Iterator[str]:
 
 
 def load_table(
-    source: TableSource, config: Config, wanted: Iterable[str] = (), *, discreet: bool = False
+    source: TableSource,
+    config: Config,
+    wanted: Iterable[str] | None = None,
+    *,
+    labels: Collection[str] = (),
+    discreet: bool = False,
 ) -> pd.DataFrame:
     """Read a table or take a DataFrame, then apply the config's `join` and `missing`.
 
@@ -204,7 +211,8 @@ def load_table(
     Args:
         source: A table file or DataFrame.
         config: Says what to join, and which codes stand for a missing value.
-        wanted: More columns to find in any letter case.
+        wanted: The columns of a fitted model. Without them, the config's choice of features is checked.
+        labels: More columns in which `5.10` is not `5.1`, besides the config's batches.
         discreet: For new patients' rows, whose errors may become their status. No message then holds an ID
             or a cell, no error holds a path, and a row without a match gets empty cells even when alone.
 
@@ -215,15 +223,21 @@ def load_table(
         >>> load_table("features.csv", load_config({"join": {"table": "clinical.csv"}}))
     """
     keys = [name for join in config.join for name in join.key]
-    table = source if isinstance(source, pd.DataFrame) else read_table(source, text_columns=keys)
     data = config.to_data()
+    if wanted is None:
+        labels = {*labels, *label_columns([*data.get("correctors", []), data.get("evaluate", {})])}
+    table = (
+        source
+        if isinstance(source, pd.DataFrame)
+        else read_table(source, text_columns=keys, label_columns=labels)
+    )
     steps = [{**step, "use": None} for step in data.get("correctors", []) + data.get("augmenters", [])]
-    names = {*wanted, *keys, *config.missing, *_strings([steps, data.get("evaluate")])}
+    names = {*(wanted or ()), *keys, *config.missing, *_strings([steps, data.get("evaluate")])}
     names -= BOOKKEEPING - {"patient_id", "roi_name", "series_uid", "study_uid", *DESCRIPTIVE}
     table = _spelled_as(table, names)
     for number, join in enumerate(config.join, 1):
         try:
-            table = _join(table, join, names, discreet)
+            table = _join(table, join, names, labels, discreet)
         except InputError as error:
             if not discreet:
                 raise
@@ -241,6 +255,9 @@ def load_table(
         others = set(patterns).difference(columns)
         if idle := [pattern for pattern in sorted(others) if not matching(columns, [pattern])]:
             log.warning("`%s` has patterns that fit no column: %s", key, _listed(idle))
+    if wanted is None:
+        with naming(source):
+            check_features(table, config, names)
     return table
 
 

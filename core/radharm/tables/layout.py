@@ -5,27 +5,43 @@ from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
+from radharm.columns import is_identifier
 from radharm.errors import InputError
 
 LINES_SEARCHED = 100
-_SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average", "median", "sd", "std", "stdev"}
-_SUMMARIES |= {"summe", "gesamt", "mittelwert"}
+TWO_ROW_HEADER = "the header has two or more rows. Merge them into one row, with a full name for each column"
+
+
+def _commonest_width(lines: Sequence[str], separator: str) -> tuple[int, int]:
+    """How many lines the separator splits into equally many cells, and into how many."""
+    try:
+        rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
+    except csv.Error:  # Under the wrong separator, a wide line is one cell, and longer than csv allows.
+        return 0, 1
+    widths = Counter(len(row) for row in rows if len(row) > 1 and any(row))
+    if not widths:
+        return 0, 1
+    # Weighted by width, so that a few `key, value` lines above a short table do not outvote it.
+    width = max(widths, key=lambda width: widths[width] * width)
+    return widths[width], width
 
 
 def find_separator(lines: Sequence[str]) -> tuple[str, int]:
     """The separator that splits most lines into equally many cells, and that number."""
-    best = (0, 1, ",")
-    for separator in ",;\t|":
-        rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
-        widths = Counter(len(row) for row in rows if len(row) > 1 and any(row))
-        # Weighted by width, so that a few `key, value` lines above a short table do not outvote it.
-        if widths:
-            width = max(widths, key=lambda width: widths[width] * width)
-            best = max(best, (widths[width], width, separator), key=lambda score: score[:2])
-    return best[2], best[1]
+    scores = {separator: _commonest_width(lines, separator) for separator in ",;\t|"}
+    separator = max(scores, key=scores.__getitem__)
+    count, width = scores[separator]
+    # Spaces also stand inside cells, so they count only between numbers, and where nothing else does.
+    filled = [line.strip() for line in lines if line.strip()]
+    if count < len(filled) / 2:
+        spaced_count, spaced_width = _commonest_width(filled, " ")
+        if spaced_count > count and any(map(is_number, filled[-1].split())):
+            return " ", spaced_width
+    return separator, width
 
 
-def _is_number(cell: Any) -> bool:
+def is_number(cell: Any) -> bool:
+    """Whether a cell is a number, with a decimal point or comma."""
     try:
         float(str(cell).replace(",", "."))
     except ValueError:
@@ -49,24 +65,30 @@ def find_header(rows: Sequence[Sequence[Any]]) -> int:
         if below is None:
             break
         unnamed_index = filled[below].keys() - cells.keys() == {min(filled[below])}
-        names_below = len(filled[below]) > len(cells) and not any(map(_is_number, filled[below].values()))
+        names_below = len(filled[below]) > len(cells) and not any(map(is_number, filled[below].values()))
         if unnamed_index and len(cells) == widest - 1:
             break
         if len(cells) > widest / 2 and not names_below:
             break
-    if sum(map(_is_number, cells.values())) > len(cells) / 2:
+    if sum(map(is_number, cells.values())) > len(cells) / 2:
         raise InputError(f"row {position + 1} should name the columns, but holds mostly numbers")
+    above = filled.get(position - 1, {})
+    unnamed = above.keys() - cells.keys()
+    if len(above) > 1 and unnamed and below is not None and unnamed <= filled[below].keys():
+        raise InputError(TWO_ROW_HEADER)
     return position
 
 
-def is_units(first: Sequence[Any], second: Sequence[Any]) -> bool:
-    """Whether the first row below the header has no ID, and only words where the next row has numbers."""
-    above_numbers = [
-        str(cell or "").strip() for cell, below in zip(first, second, strict=True) if _is_number(below)
-    ]
-    return not str(first[0] or "").strip() and any(above_numbers) and not any(map(_is_number, first))
+def has_row_names(header: Sequence[str], rows: Sequence[Sequence[str]], separator: str, quoted: bool) -> bool:
+    """Whether the rows start with a name for which the header has no cell, as R's write.table leaves them.
 
-
-def is_summary(first_cell: Any) -> bool:
-    """Whether a row at the table's end is a spreadsheet's total or mean."""
-    return str(first_cell).strip(" :").casefold() in _SUMMARIES
+    A lost column name or an unquoted decimal comma also makes rows one cell longer, so more signs are needed.
+    """
+    if any(len(row) != len(header) + 1 for row in rows):
+        return False
+    names = [row[0] for row in rows]
+    if len(set(names)) < len(names):
+        return False
+    if separator == ",":
+        return quoted and (all(map(str.isdecimal, names)) or not is_identifier(header[0]))
+    return names == [str(number + 1) for number in range(len(names))] or not is_identifier(header[0])

@@ -1,16 +1,18 @@
 """Reading a table file into a DataFrame."""
 
 import csv
+import gzip
 import logging
 import re
 import zipfile
+import zlib
 from collections import Counter
 from collections.abc import Collection, Sequence
 from datetime import datetime
 from itertools import islice
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import pandas as pd
 import pyarrow as pa
@@ -18,14 +20,19 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from radharm.errors import InputError, nearest
+from radharm.tables.annotations import without_filler_rows, without_summaries, without_units
 from radharm.tables.cells import Column, interpret, unprotect
-from radharm.tables.layout import LINES_SEARCHED, find_header, find_separator, is_summary, is_units
+from radharm.tables.layout import LINES_SEARCHED, find_header, find_separator, has_row_names
 
 log = logging.getLogger(__name__)
 
 MAX_BYTES = 4 * 2**30
 MAX_CELLS = 250_000_000
 MAX_COLUMNS = 50_000
+
+_TEXT = (".csv", ".tsv", ".txt")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_SLICER_HEADER = ["image type", "feature class", "feature name"]
 
 
 def _check_size(*, size: int = 0, rows: int = 0, columns: int = 0) -> None:
@@ -35,13 +42,49 @@ def _check_size(*, size: int = 0, rows: int = 0, columns: int = 0) -> None:
         )
 
 
+def _is_gzip(path: Path) -> bool:
+    return path.suffix.lower() == ".gz"
+
+
+def _check_unpacked_size(path: Path) -> None:
+    with gzip.open(path) as file:
+        _check_size(size=file.seek(MAX_BYTES + 1))
+
+
+def _open_text(path: Path) -> IO[str]:
+    if _is_gzip(path):
+        return gzip.open(path, "rt", encoding="utf-8-sig", newline="")
+    return path.open(encoding="utf-8-sig", newline="")
+
+
+def _read_spaced(path: Path, skipped: int, width: int) -> list[Column]:
+    """Read cells that any number of spaces separate, which pyarrow cannot."""
+    rows = []
+    with _open_text(path) as file:
+        lines = map(str.strip, islice(file, skipped, None))
+        for number, row in enumerate(csv.reader(lines, delimiter=" ", skipinitialspace=True), skipped + 1):
+            if row and len(row) != width:
+                raise InputError(
+                    f"row {number} has {len(row)} cells, the header {width}. Between spaces, an empty cell "
+                    "or one with a space cannot be told. Save the table with commas or tabs between the cells"
+                )
+            if row:
+                rows.append(row)
+                _check_size(rows=len(rows), columns=width)
+    return [pa.array(cells, pa.string()) for cells in zip(*rows, strict=True)]
+
+
 def _read_text(path: Path) -> tuple[list[str], list[Column], str]:
-    with path.open(encoding="utf-8-sig", newline="") as file:
+    if _is_gzip(path):
+        _check_unpacked_size(path)
+    with _open_text(path) as file:
         lines = list(islice(iter(lambda: file.readline(2**24), ""), LINES_SEARCHED))
     if any("\0" in line for line in lines):
         raise UnicodeError
     separator, width = find_separator(lines)
     _check_size(columns=width)
+    if separator == " ":
+        lines = [line.strip() for line in lines]
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
     rows, last_lines = [], []
     for row in reader:
@@ -49,14 +92,21 @@ def _read_text(path: Path) -> tuple[list[str], list[Column], str]:
         last_lines.append(reader.line_num)
     position = find_header(rows)
     header = rows[position]
-    if width > len(header) and any(len(row) == width and any(row[len(header) :]) for row in rows[position:]):
+    below = [row for row in rows[position + 1 :] if any(row)]
+    is_longer = any(len(row) == width and any(row[len(header) :]) for row in below)
+    if is_longer and has_row_names(header, below, separator, lines[last_lines[position]].startswith('"')):
+        header = ["", *header]
+    elif is_longer or (separator == " " and width != len(header)):
         raise InputError(
-            f"the header (line {last_lines[position]}) has {len(header)} cells, the rows {width}"
+            f"the header (line {last_lines[position]}) has {len(header)} cells, the rows {width}. "
+            "Give each column one name, also a column of row names, and quote cells that hold the separator"
         )
     header = header[: max(width, *(at + 1 for at, cell in enumerate(header) if cell.strip()))]
     header += [""] * (width - len(header))
     if not any(map(any, rows[position + 1 :])) and len(lines) < LINES_SEARCHED:
         return header, [pa.array([], pa.string())] * len(header), separator
+    if separator == " ":
+        return header, _read_spaced(path, last_lines[position], len(header)), separator
     uneven = []
 
     def on_uneven_row(row: Any) -> str:
@@ -68,7 +118,7 @@ def _read_text(path: Path) -> tuple[list[str], list[Column], str]:
     names = [str(at) for at in range(len(header))]
     try:
         table = pyarrow.csv.read_csv(
-            path,
+            pa.input_stream(path, compression="gzip" if _is_gzip(path) else None),
             pyarrow.csv.ReadOptions(
                 skip_rows=last_lines[position], column_names=names, block_size=2**25, use_threads=False
             ),
@@ -96,6 +146,10 @@ def _cell_text(cell: Any) -> str:
 
 
 def _check_workbook_size(path: Path) -> None:
+    if not zipfile.is_zipfile(
+        path
+    ):  # An .xls file is not packed, and holds at most 17 million cells a sheet.
+        return
     with zipfile.ZipFile(path) as archive:
         _check_size(size=sum(member.file_size for member in archive.infolist()))
         for name in archive.namelist():
@@ -109,17 +163,18 @@ def _check_workbook_size(path: Path) -> None:
 def _read_workbook(
     path: Path, sheet: str | None, text_columns: Collection[str]
 ) -> tuple[list[str], list[Column], str]:
-    from python_calamine import CalamineError, CalamineWorkbook
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
     try:
         _check_workbook_size(path)
         with CalamineWorkbook.from_path(path) as book:
             if sheet is not None and sheet not in book.sheet_names:
                 raise InputError(f"no sheet is named {sheet!r}. {nearest(sheet, book.sheet_names)[:-1]}")
-            names = [sheet] if sheet else book.sheet_names
+            visible = [page.name for page in book.sheets_metadata if page.visible == SheetVisibleEnum.Visible]
+            names = [sheet] if sheet else visible or book.sheet_names
             sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
     except (CalamineError, zipfile.BadZipFile) as error:
-        raise InputError(f"not a readable Excel workbook ({error})") from error
+        raise InputError(f"not a readable workbook ({error})") from error
     tables = [page for page in sheets if page.width > 1 and page.height > 1] or sheets[:1]
     if len(tables) > 1:
         log.warning(
@@ -138,34 +193,15 @@ def _read_workbook(
     return header, columns, ""
 
 
-def _without_filler_rows(header: Sequence[str], columns: list[Column]) -> list[Column]:
-    """Drop empty rows, and copies of the header that pasting files together leaves."""
-    filler = pa.repeat(True, len(columns[0]))
-    for name, cells in zip(header, columns, strict=True):
-        if pa.types.is_string(cells.type):
-            text = pc.utf8_trim(pc.fill_null(cells, ""), " \t\xa0\ufeff")
-            filler = pc.and_(filler, pc.is_in(text, pa.array(["", name])))
-        else:
-            filler = pc.and_(filler, pc.is_null(cells))
-        if not pc.any(filler).as_py():
-            return columns
-    return [cells.filter(pc.invert(filler)) for cells in columns]
-
-
-def _without_annotation_rows(path: Path, columns: list[Column]) -> list[Column]:
-    """Drop a row of units below the header, and totals at the end."""
-    start, stop = 0, len(columns[0])
-    if stop > 1 and is_units(*([cells[row].as_py() for cells in columns] for row in (0, 1))):
-        log.warning("%s: left out the row of units below the header.", path)
-        start = 1
-    labels = next((cells for cells in columns if cells.null_count < stop), columns[0])
-    last = stop
-    while last > start and is_summary(labels[last - 1].as_py()):
-        last -= 1
-    if start < last < stop:
-        log.warning("%s: left out the summary rows at the end: %s.", path, labels[last:].to_pylist())
-        stop = last
-    return [cells[start:stop] for cells in columns]
+def _from_slicer(header: Sequence[str], columns: list[Column]) -> tuple[list[str], list[Column]]:
+    """Turn 3D Slicer's table, which has a row for each feature, into one with a row for each segment."""
+    rows = zip(*(pc.cast(cells, pa.string()).to_pylist() for cells in columns), strict=True)
+    names, features = ["roi_name"], [pa.array(header[3:], pa.string())]
+    _check_size(columns=len(columns[0]))
+    for row in rows:
+        names.append("_".join(filter(None, row[:3])))
+        features.append(pa.array(row[3:], pa.string()))
+    return names, features
 
 
 def _check_names(names: Sequence[str]) -> None:
@@ -183,38 +219,66 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     return table.reset_index(drop=not any(name and name not in table for name in table.index.names))
 
 
-def _read(path: Path, sheet: str | None, text_columns: Collection[str]) -> pd.DataFrame:
+def _read(
+    path: Path, sheet: str | None, text_columns: Collection[str], label_columns: Collection[str]
+) -> pd.DataFrame:
     suffix = path.suffix.lower()
     _check_size(size=path.stat().st_size)
     if suffix == ".parquet":
         return _read_parquet(path)
-    if suffix in (".xlsx", ".xlsm"):
+    if suffix in _WORKBOOKS:
         header, columns, separator = _read_workbook(path, sheet, text_columns)
-    elif suffix in (".csv", ".tsv", ".txt"):
+    elif path.name.lower().removesuffix(".gz").endswith(_TEXT):
         header, columns, separator = _read_text(path)
     else:
-        raise InputError("a table's name ends in .csv, .tsv, .xlsx or .parquet")
+        raise InputError(
+            "a table's name ends in .csv, .tsv, .txt (each also with .gz), .xlsx, .xls, .ods or .parquet"
+        )
     _check_size(rows=len(columns[0]), columns=len(columns))
     header = [name.strip() for name in unprotect(pa.array(header, pa.string())).to_pylist()]
-    columns = _without_annotation_rows(path, _without_filler_rows(header, columns))
+    columns = without_filler_rows(header, columns)
+    if [name.casefold() for name in header[:3]] == _SLICER_HEADER:
+        header, columns = _from_slicer(header, columns)
+    else:
+        columns = without_summaries(path, without_units(path, header, columns))
     named = [
         (name or f"column_{position}", cells)
         for position, (name, cells) in enumerate(zip(header, columns, strict=True), start=1)
         if name or cells.null_count < len(cells)
     ]
     _check_names([name for name, _ in named])
-    return pa.table(interpret(dict(named), text_columns, separator)).to_pandas()
+    return pa.table(interpret(dict(named), text_columns, label_columns, separator)).to_pandas()
 
 
 def read_table(
-    path: str | PathLike[str], *, sheet: str | None = None, text_columns: Collection[str] = ()
+    path: str | PathLike[str],
+    *,
+    sheet: str | None = None,
+    text_columns: Collection[str] = (),
+    label_columns: Collection[str] = (),
 ) -> pd.DataFrame:
-    """Read a CSV, TSV, XLSX or Parquet file. `text_columns` are never taken for numbers."""
+    """Read a table as people save it: delimited text (also gzipped), a workbook or a Parquet file.
+
+    Args:
+        path: The file. Its suffix gives the format.
+        sheet: The worksheet. By default, the first visible one that holds a table.
+        text_columns: Columns that are never taken for numbers.
+        label_columns: Columns that stay text if a number would lose something, as `5.10` would.
+
+    Returns:
+        The table, without titles, units and totals.
+
+    Raises:
+        InputError: The file is unreadable or ambiguous. The message names it and the cause.
+
+    Example:
+        >>> read_table("features.csv.gz")
+    """
     try:
-        return _read(Path(path), sheet, text_columns)
+        return _read(Path(path), sheet, text_columns, label_columns)
     except UnicodeError as error:
         raise InputError(f'{path}: not UTF-8 text. Save it as "CSV UTF-8" or as XLSX.') from error
     except OSError as error:
         raise InputError(f"{path}: {error.strerror or error}.") from error
-    except (InputError, pa.ArrowException, csv.Error) as error:
+    except (InputError, pa.ArrowException, csv.Error, EOFError, zlib.error) as error:
         raise InputError(f"{path}: {error}.") from error

@@ -1,0 +1,61 @@
+"""The step between the correctors and a learner in a scikit-learn pipeline."""
+
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.base import BaseEstimator, TransformerMixin
+
+from radharm.columns import NOT_CORRECTED, STATUS, feature_columns
+from radharm.config.section import as_list
+from radharm.correction.frames import FeatureFrame
+from radharm.correction.labels import label_texts, listed
+from radharm.errors import InputError
+
+
+class KeepFeatures(TransformerMixin, BaseEstimator):
+    """Leave only the features, and raise `InputError` for rows that a corrector refused.
+
+    A refused row has no values. An imputer would fill it with a constant, and the score would be chance.
+
+    Args:
+        features: Patterns of the columns to keep. By default, those named like features.
+        exclude: Patterns of columns to leave out.
+        allow_nan: Pass refused rows on as NaN instead of raising.
+
+    Example:
+        >>> make_pipeline(ComBat(batch="site"), KeepFeatures(), LogisticRegression()).fit(table, outcome)
+    """
+
+    def __init__(
+        self, features: Sequence[str] | None = None, exclude: Sequence[str] = (), *, allow_nan: bool = False
+    ) -> None:
+        self.features = features
+        self.exclude = exclude
+        self.allow_nan = allow_nan
+
+    def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
+        self.features_ = feature_columns(X.columns, as_list(self.features), as_list(self.exclude) or ())
+        return self
+
+    def transform(self, X: pd.DataFrame) -> pd.DataFrame:
+        values = FeatureFrame(X, self.features_).values()
+        if STATUS in X.columns and not self.allow_nan:
+            _raise_for_refused(label_texts(X[STATUS]))
+        return pd.DataFrame(values, index=X.index, columns=self.features_)
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        return np.array(self.features_, dtype=object)
+
+
+def _raise_for_refused(statuses: np.ndarray) -> None:
+    refused = Counter(status for status in statuses if status.startswith(NOT_CORRECTED))
+    if refused:
+        reasons = [f"{text.removeprefix(NOT_CORRECTED)} ({count})" for text, count in refused.most_common()]
+        raise InputError(
+            f"{refused.total()} of {len(statuses)} rows were not corrected and have no features: "
+            f"{listed(reasons, 3)}. Leave them out, or split so that the training rows hold every batch. "
+            "`KeepFeatures(allow_nan=True)` passes them on as NaN."
+        )
