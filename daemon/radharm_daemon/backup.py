@@ -74,6 +74,8 @@ def _write_archive(output: Path, database: Path, folder: Path, names: set[str]) 
         # One object may be there under two names, which must not be restored as links to one file.
         with tarfile.open(draft, "w:gz" if compressed else "w", dereference=True) as archive:
             archive.add(database, "node.sqlite")
+            for name in ("partial", "incoming", "images"):
+                archive.add(folder, name, recursive=False)  # as empty folders, for their owner only
             for name in sorted(names):
                 archive.add(folder / name, name)
 

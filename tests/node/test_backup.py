@@ -21,6 +21,7 @@ def restore(bench, archive, node=None):
     shutil.rmtree(bench.state)
     bench.state.mkdir(mode=0o700)
     subprocess.run([need_program("tar"), "-xf", archive, "-C", bench.state], check=True)
+    assert bench.status()["node"] is None
     bench.start(node, **KEYS)
     bench.run(3)
     bench.outwait()

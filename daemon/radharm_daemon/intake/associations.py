@@ -38,7 +38,7 @@ class Associations:
         except FileNotFoundError:
             return {}
         found: dict[str, Unfinished] = {}
-        series_of = {}
+        series_of: dict[str, str] = {}
         for name in names:
             key = name.partition(".")[0]
             try:

@@ -116,7 +116,7 @@ class Watcher(events.FileSystemEventHandler):
         try:
             for path, file in list(self._pending.items()):
                 if self._stopped.is_set():
-                    return
+                    break
                 if self._is_ready(path, file, now):
                     notes[path] = self._copier.take(path, file.stamp)
                     del self._pending[path]

@@ -27,7 +27,8 @@ _DOUBLE, _DECIMAL = struct.Struct("<d"), "-1.234567891e-99"
 def dataset(**attributes: Any) -> Dataset:
     """A data set with these attributes, by keyword."""
     made = Dataset()
-    made.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(made, keyword, value)
     return made
 
 
