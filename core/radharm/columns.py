@@ -19,6 +19,10 @@ SOURCE_ROW = "source_row"
 NOTES = "notes"
 STATUS = "status"
 
+# Two of the rules that `acq_exposure_source` names.
+EXPOSURE_PER_TIME = "mA x time"
+EXPOSURE_PER_REVOLUTION = "mA x revolution time / pitch"
+
 # A status is OK, or one of the two prefixes followed by its reason.
 OK = "ok"
 EXTRAPOLATED = "extrapolated: "

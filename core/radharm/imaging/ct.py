@@ -3,10 +3,9 @@
 import math
 import re
 
+from radharm.columns import EXPOSURE_PER_REVOLUTION, EXPOSURE_PER_TIME
 from radharm.imaging.dicom.header import Tags, is_ge, number, positive, text
 from radharm.imaging.dicom.rescale import is_mapped
-
-PER_REVOLUTION = "mA x revolution time / pitch"
 
 _TRUSTED_EXPOSURE_TAG = re.compile(r"SIEMENS|PHILIPS")
 _MAPS = {"EFF_ATOMIC_NUM", "ELECTRON_DENSITY", "MAT_SPECIFIC", "MAT_FRACTIONAL", "VALUE_BASED"}
@@ -70,11 +69,11 @@ def exposure(tags: Tags) -> tuple[float | None, str]:
     if current and is_ge(tags) and _is_helical(tags):
         seconds, feed = revolution_time(tags), pitch(tags)
         if seconds and feed:
-            return current * seconds / feed, PER_REVOLUTION
+            return current * seconds / feed, EXPOSURE_PER_REVOLUTION
     product = current * time / 1000 if current and time else None
     tag = positive(tags, "Exposure") or (positive(tags, "ExposureInuAs") or 0) / 1000
     if not tag or is_ge(tags):
-        return (product, "mA x time") if product else (None, "")
+        return (product, EXPOSURE_PER_TIME) if product else (None, "")
     if product and not _TRUSTED_EXPOSURE_TAG.search(text(tags, "Manufacturer").upper()):
         expected = (product, product / (pitch(tags) or 1))
         if not any(math.isclose(tag, value, rel_tol=0.1, abs_tol=1) for value in expected):

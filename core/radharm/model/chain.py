@@ -33,6 +33,7 @@ from radharm.correction.labels import listed
 from radharm.correction.rows import INPUT_STATUS, column_cells, column_positions
 from radharm.errors import InputError, PluginError
 from radharm.model import file, provenance
+from radharm.model.exposure_rule import exposure_sources, exposures_as_fitted
 from radharm.model.fingerprints import row_fingerprints
 from radharm.model.protocols import Protocols, learn_protocols, mark_unseen_protocols
 from radharm.plugin.registry import build, lookup, package_of
@@ -61,6 +62,8 @@ class Model:
     training_rows: np.ndarray | None = None
     #: The scanners and main scan parameters of the training rows; empty where the file has no such record.
     protocols: Protocols = field(default_factory=dict)
+    #: The rules by which the training rows' exposures were found; None where the file has no such record.
+    exposure_sources: list[str] | None = None
 
     @classmethod
     def fit(cls, table: pd.DataFrame, config: Config) -> Self:
@@ -106,6 +109,7 @@ class Model:
             _typical(corrected, features),
             training_rows=np.unique(row_fingerprints(table, features)),
             protocols=learn_protocols(used, screened),
+            exposure_sources=exposure_sources(used),
         )
 
     @cached_property
@@ -165,10 +169,13 @@ class Model:
             found = " and ".join(f"harmonized by {mark}" if mark else "raw" for mark in marks)
             raise InputError(f"The model was fitted on {expected}, and this table is {found}.")
         foreign = self._foreign_rows(table)
-        result = table
+        exposures = exposures_as_fitted(table, self.columns_needed(), self.exposure_sources)
+        result = table.assign(**exposures) if exposures else table
         for step in self.steps:
             result = step.transform(result)
         result = mark_unseen_protocols(result, self.protocols)
+        if exposures:
+            result = result.assign(**{name: table[name] for name in exposures})
         if foreign.any():
             reason = f"{NOT_CORRECTED}extracted with other settings than the model's"
             result = result.assign(**{STATUS: result[STATUS].mask(foreign, reason)})
@@ -236,6 +243,7 @@ class Model:
             "reading": self.reading,
             "typical": self.typical,
             "protocols": self.protocols,
+            "exposure_sources": self.exposure_sources,
             "training_rows": self.training_rows,
             "steps": [
                 {"package": package.name, "version": package.version, **_document(step)}
@@ -315,6 +323,7 @@ def load_model(path: str | PathLike[str]) -> Model:
             *(saved[key] for key in ("features", "extraction", "builds_on", "reading", "typical")),
             training_rows=saved.get("training_rows"),
             protocols=saved.get("protocols", {}),
+            exposure_sources=saved.get("exposure_sources"),
         )
     except (KeyError, TypeError, AttributeError, ValidationError) as error:
         raise InputError(

@@ -11,6 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from pydantic import Field, PositiveFloat
 
+from radharm.columns import EXPOSURE_PER_REVOLUTION
 from radharm.config.section import OneOrMore
 from radharm.config.step import options_schema
 from radharm.errors import CaseError
@@ -100,9 +101,12 @@ class Poisson(ImageAugmenter):
             for name in _PROPORTIONAL_TO_EXPOSURE
             if isinstance(value := acquisition.get(name), int | float)
         }
-        return Variant(
-            label, replace(slices.scan, source=source), {**changed, "acq_exposure_source": "simulated"}
+        # A model must be able to tell this rule from the one that it may have been fitted on.
+        per_revolution = acquisition.get("acq_exposure_source") == EXPOSURE_PER_REVOLUTION
+        changed["acq_exposure_source"] = (
+            f"{EXPOSURE_PER_REVOLUTION}, simulated" if per_revolution else "simulated"
         )
+        return Variant(label, replace(slices.scan, source=source), changed)
 
     def _read(
         self, slices: "_Slices", level: int, fraction: float, added_sd: float | None, box: Box
