@@ -1,59 +1,17 @@
 """When a case starts, and what resends, late images and restarts do to its result."""
 
-import copy
 import random
 
-import numpy as np
 import pytest
-from pydicom.uid import ImplicitVRLittleEndian, MRImageStorage, PositronEmissionTomographyImageStorage
+from pydicom.uid import ImplicitVRLittleEndian, PositronEmissionTomographyImageStorage
 
 import radharm
 from radharm.simulation import Patient
 from radharm_daemon.retry import retry
 from radharm_daemon.state.spool import Spool
 from tests.node.bench import encoded
+from tests.node.studies import MEAN, as_mr, brighter, extracted, listed_series, study, with_stale_references
 from tests.node.support import SMALL, assert_same_rows
-
-MEAN = "original_firstorder_Mean"
-
-
-def study(number=0, **options):
-    *images, mask = Patient(number, shape=SMALL, **options).datasets()
-    return images, mask
-
-
-def extracted(folder, datasets, config=None):
-    (folder / "files").mkdir(exist_ok=True)
-    for number, dataset in enumerate(datasets):
-        (folder / "files" / f"{number}.dcm").write_bytes(encoded(dataset))
-    return radharm.extract(folder / "files", config, jobs=1)
-
-
-def listed_series(mask):
-    return (
-        mask.ReferencedFrameOfReferenceSequence[0].RTReferencedStudySequence[0].RTReferencedSeriesSequence[0]
-    )
-
-
-def with_stale_references(mask):
-    contours = mask.ROIContourSequence[0].ContourSequence
-    for owner in (listed_series(mask), *contours):
-        for reference in owner.ContourImageSequence:
-            reference.ReferencedSOPInstanceUID += ".9"
-    return mask
-
-
-def as_mr(images):
-    for image in images:
-        image.Modality, image.SOPClassUID = "MR", MRImageStorage
-        image.file_meta.MediaStorageSOPClassUID = MRImageStorage
-    return images
-
-
-def brighter(image):
-    image = copy.deepcopy(image)
-    image.PixelData = (np.frombuffer(image.PixelData, "<u2") + 50).tobytes()
-    return image
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -204,19 +162,6 @@ def test_an_outcome_is_dropped_if_its_images_changed_meanwhile(bench):
     bench.outwait()
     expected = Patient(shape=SMALL).voxels()[Patient(shape=SMALL).mask()].mean() + 50
     assert bench.export(history=True)[MEAN].tolist() == [pytest.approx(expected)]
-
-
-def test_a_mask_paired_only_by_frame_moves_to_its_own_series(bench):
-    (other, _), (images, mask) = study(repeat=1), study()
-    for image in other:
-        image.FrameOfReferenceUID = images[0].FrameOfReferenceUID
-    bench.start().receive(other)
-    bench.outwait()
-    bench.receive([mask])
-    assert bench.export().empty
-    bench.receive(images)
-    bench.outwait()
-    assert bench.export(history=True)["series_uid"].tolist() == [images[0].SeriesInstanceUID]
 
 
 def test_restarts_between_any_two_steps_lose_and_double_nothing(bench, monkeypatch):

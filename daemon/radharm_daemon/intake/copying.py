@@ -25,6 +25,11 @@ def file_stamp(path: str) -> str | None:
     return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
 
 
+def modified_ns(stamp: str) -> int:
+    """When the file with this stamp was last written."""
+    return int(stamp.split()[1])
+
+
 def is_zip(path: str) -> bool:
     """Whether a file is taken for a zip archive."""
     return path.lower().endswith(".zip")
@@ -153,7 +158,7 @@ class Copier:
                 upload.write(chunk)
             if file_stamp(location.path) != stamp:
                 raise _UnreadableError("the file changed while it was read")
-            upload.commit()
+            upload.commit(source=str(location))
         finally:
             upload.discard()
         self._bell.ring()

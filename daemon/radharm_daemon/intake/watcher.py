@@ -18,7 +18,7 @@ from watchdog.observers import Observer
 from radharm.config.node import Node
 from radharm.errors import InputError
 from radharm.imaging.storage import Location, walk
-from radharm_daemon.intake.copying import Copier, file_stamp, is_zip, series_of
+from radharm_daemon.intake.copying import Copier, file_stamp, is_zip, modified_ns, series_of
 from radharm_daemon.intake.preallocated import has_blank_part, has_unwritten_part
 from radharm_daemon.intake.process import Bell
 from radharm_daemon.state.database import Database, open_database
@@ -114,7 +114,8 @@ class Watcher(events.FileSystemEventHandler):
             if path not in found and path not in unlisted and (problem or (found and not unlisted))
         ]
         try:
-            for path, file in list(self._pending.items()):
+            # Of two versions of an object, the one that is taken last wins.
+            for path, file in sorted(self._pending.items(), key=lambda item: modified_ns(item[1].stamp)):
                 if self._stopped.is_set():
                     break
                 if self._is_ready(path, file, now):

@@ -12,6 +12,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
+from radharm.plugin.output import Predecessor
 from radharm_daemon.state.database import Database, insert, update
 
 Row = dict[str, Any]
@@ -161,6 +162,28 @@ def _predecessor(database: Database, case: sqlite3.Row, sources: Iterable[str]) 
     if own and not database.execute("SELECT 1 FROM results WHERE supersedes = ?", [own]).fetchone():
         return int(own)
     return min(candidates, default=None)
+
+
+def predecessors(database: Database, result_id: int, output: str) -> list[Predecessor]:
+    """The earlier results that an output may still hold as current, the latest first.
+
+    They reach back to the last one that it is known to have got. One whose delivery was cancelled is among
+    them, since it may have arrived just before the node was killed.
+    """
+    earlier = """
+        SELECT old.id, old.uid, raw FROM results new
+        JOIN results old ON old.id = new.supersedes JOIN contents ON result_id = old.id WHERE new.id = ?
+    """
+    sent = "SELECT 1 FROM deliveries WHERE result_id = ? AND output = ? AND state = 'sent'"
+    found = []
+    while True:
+        row = database.execute(earlier, [result_id]).fetchone()
+        if row is None:
+            return found
+        result_id = row["id"]
+        found.append(Predecessor(row["uid"], unpack(row["raw"])[0].get("study_uid") or ""))
+        if database.execute(sent, [result_id, output]).fetchone():
+            return found
 
 
 def store_result(

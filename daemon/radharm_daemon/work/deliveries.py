@@ -8,7 +8,7 @@ from dataclasses import replace
 
 from radharm.plugin.registry import lookup
 from radharm_daemon.state.database import Database
-from radharm_daemon.state.results import load_outcome, queue_deliveries
+from radharm_daemon.state.results import load_outcome, predecessors, queue_deliveries
 from radharm_daemon.state.spool import Spool
 from radharm_daemon.work.chains import Chain, suspects
 from radharm_daemon.work.pool import Failure, Pool
@@ -44,16 +44,13 @@ def dispatch_delivery(database: Database, spool: Spool, pool: Pool) -> None:
         [time.time()],
     ).fetchone()
     if delivery:
-        result = database.execute(
-            "SELECT new.uid, new.created, new.model_id, old.uid FROM results new "
-            "LEFT JOIN results old ON old.id = new.supersedes WHERE new.id = ?",
-            [delivery["result_id"]],
-        ).fetchone()
-        uid, created, model_id, supersedes = result
+        query = "SELECT uid, created, model_id FROM results WHERE id = ?"
+        uid, created, model_id = database.execute(query, [delivery["result_id"]]).fetchone()
+        earlier = predecessors(database, delivery["result_id"], delivery["output"])
         outcome = load_outcome(database, delivery["result_id"])
         files = [spool.image(digest) for digest in outcome.objects]
         parcel = Parcel(
-            delivery["route"], delivery["output"], uid, created, model_id, supersedes, outcome, files
+            delivery["route"], delivery["output"], uid, created, model_id, earlier, outcome, files
         )
         pool.submit(delivery, parcel)
 

@@ -14,7 +14,7 @@ from radharm.errors import CaseError, InputError, Problem
 from radharm.imaging import Case
 from radharm.imaging.sequences import widen
 from radharm.pipeline.case import CaseResult, extract_case, to_table
-from radharm.plugin.output import Result
+from radharm.plugin.output import Predecessor, Result
 from radharm.plugin.registry import build
 from radharm_daemon.state.results import Outcome, Row, Summary
 from radharm_daemon.work.chains import Chain, measured_columns
@@ -48,7 +48,7 @@ class Parcel:
     uid: str
     created: float
     model_id: str | None
-    supersedes: str | None
+    predecessors: Sequence[Predecessor]
     outcome: Outcome
     files: Sequence[Path]
 
@@ -182,7 +182,8 @@ def start_courier(chains: Mapping[str, Chain]) -> Callable[[Parcel], None]:
             files=parcel.files,
             model_id=parcel.model_id,
             harmonized=parcel.outcome.harmonized,
-            supersedes=parcel.supersedes,
+            supersedes=parcel.predecessors[0].uid if parcel.predecessors else None,
+            predecessors=parcel.predecessors,
         )
         output.deliver(result)
 
