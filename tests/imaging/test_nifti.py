@@ -9,6 +9,7 @@ import pytest
 import SimpleITK as sitk
 from scipy.spatial.transform import Rotation
 
+import radharm
 from radharm.errors import CaseError
 from radharm.imaging import index
 from tests.imaging import build
@@ -90,6 +91,9 @@ def test_shear_changes_no_value_and_gives_the_true_volume_and_shape(tmp_path, qf
     truth = nibabel.affines.apply_affine(TILTED, np.argwhere(MASK)[:, ::-1]) * (-1, -1, 1)
     found = opened.scan.grid.to_patient(np.argwhere(only_mask(opened)))
     assert np.abs(found - truth).max() <= GRID.spacing[1] / 2
+    row = radharm.extract(image, mask=mask, jobs=1).iloc[0]
+    assert row["original_shape_VoxelVolume"] == pytest.approx(MASK.sum() * VOXEL_MM3, rel=1e-5)
+    assert row["original_firstorder_Mean"] == pytest.approx(noise()[block_mask()].mean())
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -155,7 +159,9 @@ def test_analyze_has_no_position_so_its_mask_must_have_its_voxels(tmp_path):
     assert_block(open_one(image, tmp_path / "mask.hdr"))
     assert_block(open_one(image, save(tmp_path / "mask.nii", MASK, nibabel.load(image).affine)))
     nibabel.AnalyzeImage(MASK[1:].T, SCANNER).to_filename(tmp_path / "mask.hdr")
-    assert "neither an sform nor a qform" in reasons(open_one(image, tmp_path / "mask.hdr"))
+    (contours,) = build.save(tmp_path / "rs", build.rtstruct(build.series()))
+    for mask in (tmp_path / "mask.hdr", contours):
+        assert "neither an sform nor a qform" in reasons(open_one(image, mask))
 
 
 def test_one_volume_of_four_dimensions_big_endian_bytes_and_a_false_suffix(tmp_path):
@@ -225,6 +231,8 @@ def test_an_image_saved_from_an_array_is_refused(tmp_path):
     sitk.WriteImage(sitk.GetImageFromArray(noise()), tmp_path / "image.nii")
     mask = save_image(tmp_path / "mask.nii", MASK, replace(GRID, origin=(1.0, 1.0, -5.0)))
     assert "image.nii has the mask's size but not" in reasons(open_one(tmp_path / "image.nii", mask))
+    moved = save_image(tmp_path / "mask.nii", MASK, replace(GRID, origin=(1.0, 0, 0), spacing=(1, 1, 1)))
+    assert np.array_equal(only_mask(open_one(tmp_path / "image.nii", moved)), np.roll(MASK, 1, axis=2))
 
 
 @pytest.mark.parametrize("kind", ["rtstruct", "seg"])

@@ -9,16 +9,17 @@ from hypothesis import strategies as st
 from matplotlib.path import Path as Polygon
 from scipy.spatial.transform import Rotation
 
-from radharm.imaging.masks.outlines import fill, trace
+from radharm.imaging.masks.outlines import fill, trace, without_rounding
 from tests.imaging import build
-from tests.imaging.build import GRID, block_mask, full_masks, only_mask, open_one, rectangle
+from tests.imaging.build import GRID, block_mask, full_masks, only_mask, open_one, reasons, rectangle
 from tests.support import need_module
 
 TURNED = GRID.axes @ Rotation.from_euler("xyz", [25, -40, 10], degrees=True).as_matrix()
 
 
 def filled(*polygons, xor=False, size=40):
-    outlines = trace(np.vstack(polygons).astype(float), np.array([len(one) for one in polygons]))
+    lengths = np.array([len(one) for one in polygons])
+    outlines = trace(without_rounding(np.vstack(polygons), lengths, (1, 1)), lengths)
     pixels, corner = fill(outlines, xor)
     plane = np.zeros((size, size), dtype=bool)
     plane[tuple((np.argwhere(pixels) + corner).T)] = True
@@ -72,6 +73,22 @@ def test_masks_written_by_rt_utils_come_back_voxel_for_voxel(tmp_path, spacing, 
     assert [name for name, mask in masks.items() if not np.array_equal(found.get(name), mask)] == []
 
 
+@pytest.mark.parametrize("fault", ["tilt", "gap"])
+@pytest.mark.filterwarnings("ignore::UserWarning", "ignore::DeprecationWarning")
+def test_rt_utils_masks_on_slices_that_it_misplaces_are_refused(tmp_path, fault):
+    images = build.series()
+    if fault == "gap":
+        del images[6]
+    else:
+        for at, image in enumerate(images):
+            image.ImagePositionPatient[1] = 20 + at
+    build.save(tmp_path, images)
+    written = need_module("rt_utils").RTStructBuilder.create_new(str(tmp_path))
+    written.add_roi(np.moveaxis(block_mask()[: len(images)], 0, -1))
+    written.save(str(tmp_path / "rs.dcm"))
+    assert "as if the series' slices were upright and evenly spaced" in reasons(open_one(tmp_path))
+
+
 @given(seed=st.integers(0, 10_000))
 def test_two_circles_are_united_unless_one_lies_in_the_other(seed):
     random = np.random.default_rng(seed)
@@ -106,6 +123,10 @@ def test_holes_and_islands_among_crossing_outlines():
 def test_an_outline_repeated_in_another_form_counts_once(outline):
     for again in (outline[::-1], np.roll(outline, 1, axis=0), np.vstack([outline, outline[:1]]) + 1e-4):
         assert np.array_equal(filled(outline, again), filled(outline))
+
+
+def test_an_outline_that_only_comes_near_centres_does_not_grow():
+    assert filled(box(2, 12, 2, 12) + 0.02).sum() == 100
 
 
 def test_outlines_that_touch():

@@ -19,7 +19,12 @@ from radharm.imaging.grids import is_sheared, upright
 from radharm.imaging.image_file import FileVoxels, ImageFile
 from radharm.imaging.masks.files import Entry, list_rois
 from radharm.imaging.masks.labels import LabelMap, Patch
-from radharm.imaging.masks.placement import check_frame_of_reference, check_unambiguous, place_label_map
+from radharm.imaging.masks.placement import (
+    check_frame_of_reference,
+    check_traced_slices,
+    check_unambiguous,
+    place_label_map,
+)
 from radharm.imaging.masks.region import NoVolumeError, Region, Shape, moved
 from radharm.scan import Grid, Roi, Scan
 
@@ -107,6 +112,7 @@ def _placed_shape(case: Case, image: Volume | ImageFile, entry: Entry) -> tuple[
     if isinstance(shape, Patch) and isinstance(entry.file, LabelMap):
         return place_label_map(shape, entry.file.file, drawn_on), ()
     if isinstance(drawn_on, Volume) and isinstance(entry.mask.source, Header):
+        check_traced_slices(entry.mask.source, shape, drawn_on)
         ignore = case.options.ignore_frame_of_reference
         return shape, check_frame_of_reference(entry.mask.source, drawn_on, ignore)
     check_unambiguous(drawn_on)

@@ -11,8 +11,11 @@ import numpy as np
 from radharm.errors import CaseError
 from radharm.imaging.limits import MAX_OUTLINE_PIXELS, check_voxels
 
-# In pixels: how far writing a position as a short decimal may have moved it.
-ROUNDING = 0.05
+# Writing a position with two decimals moves it by less than this.
+_ROUNDING_MM = 0.01
+# In pixels. An outline that leaves another by less than `_TOUCHING` does not cross it.
+_TOUCHING = 0.05
+_FINE_ROUNDING = 1e-3
 _ON_PATH = 1e-6
 _POINTS_AT_ONCE = 64
 
@@ -38,7 +41,28 @@ class Outline:
 
 def on_centres(vertices: np.ndarray) -> bool:
     """Whether all vertices lie on pixel centres, as those of an outline traced from a mask do."""
-    return bool(np.abs(vertices - np.rint(vertices)).max() <= ROUNDING)
+    return bool(np.abs(vertices - np.rint(vertices)).max() < _ON_PATH)
+
+
+def without_rounding(vertices: np.ndarray, lengths: np.ndarray, pixel_mm: Sequence[float]) -> np.ndarray:
+    """Put polygons that were drawn on centres or corners of pixels back exactly on those.
+
+    One polygon may lie near them by chance, so coarse rounding is undone only if it explains all.
+
+    Args:
+        vertices: The polygons' vertices, one polygon after another.
+        lengths: How many vertices each polygon has.
+        pixel_mm: The distance between rows and between columns.
+
+    Returns:
+        The vertices.
+    """
+    nearest = np.rint(2 * vertices) / 2
+    apart = np.abs(vertices - nearest)
+    if (apart <= np.minimum(_ROUNDING_MM / np.array(pixel_mm), _TOUCHING)).all():
+        return nearest
+    furthest = np.maximum.reduceat(apart.max(axis=1), np.cumsum(lengths) - lengths)
+    return np.where(np.repeat(furthest <= _FINE_ROUNDING, lengths)[:, None], nearest, vertices)
 
 
 def trace(vertices: np.ndarray, lengths: np.ndarray) -> list[Outline]:
@@ -53,7 +77,7 @@ def trace(vertices: np.ndarray, lengths: np.ndarray) -> list[Outline]:
     """
     starts = np.cumsum(lengths) - lengths
     polygon_of = np.repeat(np.arange(len(lengths)), lengths)
-    vertices = _without_rounding(vertices, starts, polygon_of)
+    vertices = vertices.round(6)
     following = np.arange(1, len(vertices) + 1)
     following[starts + lengths - 1] = starts
     ends = vertices[following]
@@ -90,13 +114,6 @@ def trace(vertices: np.ndarray, lengths: np.ndarray) -> list[Outline]:
             Outline(own, corners[at], covered[box].reshape(shapes[at]), path[box].reshape(shapes[at]))
         )
     return outlines
-
-
-def _without_rounding(vertices: np.ndarray, starts: np.ndarray, polygon_of: np.ndarray) -> np.ndarray:
-    """Put a polygon whose vertices are all centres or corners of pixels back exactly on those."""
-    nearest = np.rint(2 * vertices) / 2
-    strays = np.maximum.reduceat(np.abs(vertices - nearest).max(axis=1), starts)
-    return np.where(strays[polygon_of, None] <= ROUNDING, nearest, vertices.round(6))
 
 
 def _crossings(starts: np.ndarray, ends: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
@@ -158,7 +175,7 @@ def _solids(outlines: Sequence[Outline]) -> dict[Outline, list[Outline]]:
     depths: dict[Outline, int] = {}
     solids: dict[Outline, list[Outline]] = {}
     for at, outline in enumerate(largest_first):
-        box_holds = (lows[:at] <= lows[at] + ROUNDING) & (highs[:at] >= highs[at] - ROUNDING)
+        box_holds = (lows[:at] <= lows[at] + _TOUCHING) & (highs[:at] >= highs[at] - _TOUCHING)
         candidates = [largest_first[other] for other in np.flatnonzero(box_holds.all(axis=1))]
         candidates = [other for other in candidates if other in depths]
         if any(_repeats(outline, other) for other in candidates):
@@ -226,6 +243,6 @@ def _holds_points(outline: Outline, points: np.ndarray) -> bool:
         outside = to_point[~inside]
         along = ((outside * steps).sum(axis=2) / squared_lengths).clip(0, 1)
         distances = np.linalg.norm(outside - along[..., None] * steps, axis=2).min(axis=1)
-        if (distances > ROUNDING).any():
+        if (distances > _TOUCHING).any():
             return False
     return True

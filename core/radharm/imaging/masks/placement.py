@@ -8,10 +8,10 @@ import numpy as np
 from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Header, text
 from radharm.imaging.dicom.volume import Volume
-from radharm.imaging.grids import is_sheared, same_box
+from radharm.imaging.grids import index_map, is_sheared, same_box
 from radharm.imaging.image_file import ImageFile
 from radharm.imaging.masks.labels import Patch
-from radharm.imaging.masks.region import moved, shares_voxels
+from radharm.imaging.masks.region import Shape, lie_on_slices, moved, shares_voxels
 from radharm.imaging.masks.rtstruct import is_by_rt_utils
 from radharm.scan import Grid
 
@@ -61,7 +61,8 @@ def place_label_map(patch: Patch, mask: ImageFile, image: Volume | ImageFile) ->
 
 
 def check_unambiguous(file: Volume | ImageFile) -> None:
-    """Raise `CaseError` for a file that names two places, when nothing shows which of them is meant."""
+    """Raise `CaseError` for a file that names no place or two, when nothing shows where it lies."""
+    _check_has_position(file)
     if isinstance(file, ImageFile) and file.is_ambiguous:
         raise CaseError(
             f"the sform and the qform of {file.path} differ, and image and mask are not on one grid by "
@@ -78,19 +79,37 @@ def _matrix(image: Volume | ImageFile) -> tuple[int, ...]:
 
 def _check_position_is_kept(mask: ImageFile, image: Volume | ImageFile) -> None:
     """For two files that do not fill the same space: refuse one that was saved without its position."""
-    files = [file for file in (mask, image) if isinstance(file, ImageFile)]
-    same_size = sorted(mask.grid.shape) == sorted(_matrix(image))
-    for file, other in zip(files, ("image", "mask"), strict=False):
-        if same_size and not any(file.grid.origin) and not is_sheared(file.grid):
-            raise CaseError(
-                f"{file.path} has the {other}'s size but not its position: its origin is 0, as when it is "
-                f"saved from an array. Give it the {other}'s origin, spacing and direction"
-            )
-        if not file.has_position:
-            raise CaseError(
-                f"{file.path} has neither an sform nor a qform, and not the {other}'s size and spacing, so "
-                "it is not clear where the mask lies"
-            )
+    if sorted(mask.grid.shape) == sorted(_matrix(image)):
+        if not any(mask.grid.origin) and not is_sheared(mask.grid):
+            raise _saved_from_an_array(mask, "image")
+        if isinstance(image, ImageFile) and _is_unit_grid(image.grid) and not _is_parallel(mask, image):
+            raise _saved_from_an_array(image, "mask")
+    _check_has_position(mask)
+    _check_has_position(image)
+
+
+def _is_unit_grid(grid: Grid) -> bool:
+    return not any(grid.origin) and grid.spacing == (1, 1, 1)
+
+
+def _is_parallel(mask: ImageFile, image: ImageFile) -> bool:
+    """Whether the two grids differ only by a shift."""
+    return bool(np.allclose(index_map(mask.grid, image.grid)[0], np.eye(3), atol=1e-3))
+
+
+def _saved_from_an_array(file: ImageFile, other: str) -> CaseError:
+    return CaseError(
+        f"{file.path} has the {other}'s size but not its position: its origin is 0, as when it is saved "
+        f"from an array. Give it the {other}'s origin, spacing and direction"
+    )
+
+
+def _check_has_position(file: Volume | ImageFile) -> None:
+    if isinstance(file, ImageFile) and not file.has_position:
+        raise CaseError(
+            f"{file.path} has neither an sform nor a qform, and image and mask differ in size or spacing, "
+            "so it is not clear where the mask lies"
+        )
 
 
 def _check_slices_were_regular(mask: ImageFile, grid: Grid, image: Volume) -> None:
@@ -131,3 +150,15 @@ def check_frame_of_reference(mask: Header, image: Volume, ignore: bool) -> tuple
         "registrations are not applied. Export the mask on this series; or, if only the UID was changed, "
         "as by anonymising the two apart, set `ignore_frame_of_reference: true`"
     )
+
+
+def check_traced_slices(mask: Header, shape: Shape, image: Volume) -> None:
+    """Refuse contours by rt-utils on tilted or uneven slices, which it takes for a regular stack."""
+    if not is_by_rt_utils(mask):
+        return
+    skips_gaps = image.gaps and not lie_on_slices(image.grid.to_index(shape.points())[:, 0])
+    if image.shifts is not None or not image.is_whole_stack or skips_gaps:
+        raise CaseError(
+            f"rt-utils wrote {mask.location} as if the series' slices were upright and evenly spaced, which "
+            "they are not. Give the mask as a SEG, or as a label map with the image file that it was drawn on"
+        )

@@ -12,7 +12,7 @@ from radharm.errors import CaseError
 from radharm.imaging.dicom.elements import Elements
 from radharm.imaging.dicom.header import Header, text
 from radharm.imaging.dicom.stream import describe_damage, open_bulk, read_contours
-from radharm.imaging.masks.outlines import Outline, fill, on_centres, trace
+from radharm.imaging.masks.outlines import Outline, fill, on_centres, trace, without_rounding
 from radharm.imaging.masks.region import SAME_PLACE, NoVolumeError, Region, lie_on_slices, nearest_planes
 from radharm.scan import Grid
 
@@ -95,13 +95,14 @@ class Contours:
 
     def region(self, grid: Grid) -> Region:
         index, lengths = grid.to_index(self.vertices), self.lengths
+        index[:, 1:] = without_rounding(index[:, 1:], lengths, grid.spacing[1:])
         notes: tuple[str, ...] = ()
         if self.by_rt_utils and not on_centres(index[:, 1:]):
             # rt-utils takes the distance between rows for that between columns, and the reverse.
             aspect = grid.spacing[1] / grid.spacing[2]
-            meant = index * (1, aspect, 1 / aspect)
-            if on_centres(meant[:, 1:]):
-                index, notes = meant, ("rt-utils swapped the row and column spacing: undone",)
+            meant = without_rounding(index[:, 1:] * (aspect, 1 / aspect), lengths, grid.spacing[1:])
+            if on_centres(meant):
+                index[:, 1:], notes = meant, ("rt-utils swapped the row and column spacing: undone",)
         # In contours traced from a mask, one point is a lone voxel and two are a line of voxels.
         if not on_centres(index[:, 1:]):
             index, lengths = index[np.repeat(lengths >= 3, lengths)], lengths[lengths >= 3]
