@@ -61,7 +61,7 @@ def test_a_site_without_sick_patients_gets_a_chain_that_protects_the_outcome(tmp
     for words in ("Change in outcome AUC", "Change in batch-neutral AUC", "30 (38%)"):
         assert words in html
     plain_change = blind["outcome"]["mean"] - summary["methods"]["none"]["outcome"]["mean"]
-    assert f"{plain_change:+z.2f} (" in html
+    assert f"{plain_change:+z.3f} (" in html
 
 
 @pytest.mark.parametrize("design", [{"scanner": 0}, {"scanner": 1}])

@@ -17,7 +17,7 @@ from radharm.report.page import Page, Plot, Table, Verdict
 from radharm.report.recommendation import OBJECTIONS
 from radharm.report.wording import count, interval, number, p_value, percent
 
-_CHANGE = "+z.2f"
+_CHANGE = "+z.3f"
 
 
 def compare_page(comparison: Comparison, verdict: Verdict) -> Page:
@@ -111,43 +111,34 @@ def _outcome_figures(comparison: Comparison) -> dict[str, str]:
 
 
 def _method_table(comparison: Comparison) -> Table:
-    outcome, figures = comparison.study.outcome, _outcome_figures(comparison)
-    header = [
-        "Method",
-        "Batch AUC",
-        "Variance due to batch",
-        *(f"Change in {label[0].lower()}{label[1:]}" for label in figures.values()),
-        *(["Outcome shift, SD"] if outcome else []),
+    rows = [
+        [
+            method.label,
+            interval(method.estimate("scanner_auc")),
+            percent(np.maximum(0, method.estimate("variance_share")["mean"])),
+            number(method.estimate("order_kept")["mean"]),
+            method.refused.total(),
+            _judgement(comparison, method),
+        ]
+        for method in comparison.methods
     ]
-    rows = []
-    for method in comparison.methods:
-        changes = [interval(method.against(comparison.raw, name), _CHANGE) for name in figures]
-        if outcome:
-            changes.append(number(method.shift.size if method.shift else None))
-        if method is comparison.raw:
-            changes = [""] * len(changes)
-        rows.append(
-            [
-                method.label,
-                interval(method.estimate("scanner_auc")),
-                percent(np.maximum(0, method.estimate("variance_share")["mean"])),
-                *changes,
-                number(method.estimate("order_kept")["mean"]),
-                method.refused.total(),
-                _judgement(comparison, method),
-            ]
-        )
+    header = ["Method", "Batch AUC", "Variance due to batch", "Order kept", "Rows not corrected", "Judgement"]
     note = "Rows that one method could not correct in a split were left out of that split for all."
-    if outcome:
-        note += (
-            " Outcome shift is how far a batch's patients end up towards an outcome that they do not have."
-        )
-    if "outcome_neutral" in figures:
-        note += (
-            " The choice rests on the batch-neutral score, which gives no credit for recognising the batch."
-        )
-    header += ["Order kept", "Rows not corrected", "Judgement"]
     return Table("Every method", header, rows, note, highlight=_chosen_row(comparison))
+
+
+def _change_table(comparison: Comparison) -> Table:
+    figures = _outcome_figures(comparison)
+    rows = []
+    for method in comparison.methods[1:]:
+        changes = [interval(method.against(comparison.raw, name), _CHANGE) for name in figures]
+        rows.append([method.label, *changes, number(method.shift.size if method.shift else None)])
+    titles = [f"Change in {label[0].lower()}{label[1:]}" for label in figures.values()]
+    note = "Outcome shift is how far a batch's patients end up towards an outcome that they do not have."
+    if "outcome_neutral" in figures:
+        note += " The choice rests on the batch-neutral score, which gives no credit for knowing the batch."
+    header = ["Method", *titles, "Outcome shift, SD"]
+    return Table("Against no correction", header, rows, note, highlight=_chosen_row(comparison) - 1)
 
 
 def _chosen_row(comparison: Comparison) -> int:
@@ -157,6 +148,7 @@ def _chosen_row(comparison: Comparison) -> int:
 def _outcome_tables(comparison: Comparison) -> Iterator[Table]:
     if (outcome := comparison.study.outcome) is None:
         return
+    yield _change_table(comparison)
     names = [outcome.models[model][0] for model in comparison.models]
     figures = [*(f"outcome:{model}" for model in comparison.models), "outcome_neutral"]
     header = ["Method", *(name[0].upper() + name[1:] for name in names), "Their mean, batch-neutral"]

@@ -178,7 +178,8 @@ def parameter_table(findings: Findings) -> Table:
         effects = findings.measurement.effects[name]
         also = f" (and {listed(study.aliases[name], 3)})" if name in study.aliases else ""
         auc = staged(
-            {stage: effect.auc for stage, effect in effects.items()}, lambda found: number(found["mean"])
+            {stage: effect.clearest_auc for stage, effect in effects.items()},
+            lambda found: number(found["mean"]),
         )
         row = [
             name + also,
@@ -200,6 +201,8 @@ def parameter_table(findings: Findings) -> Table:
         if study.aliases
         else ""
     )
+    if findings.measurement.effects[study.batch.name]["before"].auc_within:
+        note += " The AUC is the clearer of those in new subjects and among a subject's own scans."
     if study.outcome:
         note += " The tie to the outcome runs from 0 to 1, with a * where p < 0.05."
     return Table("Scan parameters", [*header, "Tie to outcome"] if study.outcome else header, rows, note)

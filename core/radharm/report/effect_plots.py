@@ -62,9 +62,15 @@ def effect_bars(effects: Mapping[str, Mapping[str, Effect]]) -> Figure:
             share = effect.association.affected / max(1, effect.association.tested.sum())
             handles[stage] = affected.barh(y, share, 0.32, color=colour)[0]
             affected.text(share + 0.01, y, f"{effect.association.affected:,}", va="center", size=8.5)
-            if effect.auc:
-                found.plot([effect.auc["low"], effect.auc["high"]], [y, y], color=colour, lw=2, alpha=0.5)
-                found.plot(effect.auc["mean"], y, "o", color=colour)
+            if effect.clearest_auc:
+                found.plot(
+                    [effect.clearest_auc["low"], effect.clearest_auc["high"]],
+                    [y, y],
+                    color=colour,
+                    lw=2,
+                    alpha=0.5,
+                )
+                found.plot(effect.clearest_auc["mean"], y, "o", color=colour)
         if stages["before"].auc is None:
             found.text(0.52, row, "not run", va="center", size=8.5, color=GREY)
     found.axvline(0.5, color=GREY, ls=":")

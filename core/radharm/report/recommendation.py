@@ -81,11 +81,15 @@ def _both(comparison: Comparison, name: str) -> str:
 
 def _scanner_points(comparison: Comparison) -> Iterator[str]:
     chosen = comparison.choice[0]
-    remains = chosen is not comparison.raw and chosen.estimate("scanner_auc")["low"] > 0.5
+    remains = ""
+    if chosen is not comparison.raw and chosen.estimate("scanner_auc")["low"] > 0.5:
+        remains = ", so some of the scanner remains"
+        if comparison.biology == "outcome_neutral":
+            remains += ", or the outcome gives the batch away"
     yield (
         "On held-out subjects a classifier finds the batch with an AUC of "
         f"{_both(comparison, 'scanner_auc')}; 0.5 is "
-        f"chance{', so some of the scanner remains' if remains else ''}."
+        f"chance{remains}."
     )
     within = comparison.auc_within_subjects(chosen)
     if within and within["low"] > 0.5:
@@ -130,8 +134,8 @@ def _outcome_points(comparison: Comparison) -> Iterator[str]:
         if neutral:
             yield (
                 f"The plain {study.outcome.metric}, which also rewards recognising the batch, is "
-                f"{_both(comparison, 'outcome')}. Correction takes out any real difference between the "
-                "batches' patients too."
+                f"{_both(comparison, 'outcome')}. Correction also takes out any real difference between the "
+                "batches' patients that is not a covariate."
             )
     if not comparison.shows_signal(chosen):
         yield f"That score is not clearly better than chance, so a loss of signal could go unseen. {instead}"
