@@ -142,3 +142,29 @@ def retry(
     say(f"Queued {counted(queued.cases, 'case')} and {counted(queued.deliveries, 'delivery', 'deliveries')}.")
     if not queued.running and (queued.cases or queued.deliveries):
         say("The node is not running. They start when it does.")
+
+
+def dismiss(
+    cases: Annotated[
+        list[int] | None, typer.Argument(metavar="[CASE]...", help="Case numbers from `radharm status`.")
+    ] = None,
+    config: OptionalConfigFile = None,
+    masks: Annotated[
+        list[str] | None,
+        typer.Option(
+            "--mask", metavar="UID", help="Only this RTSTRUCT or SEG. Its cases are measured without it."
+        ),
+    ] = None,
+    undo: Annotated[bool, typer.Option("--undo", help="Take an earlier dismissal back.")] = False,
+) -> None:
+    """Give up a node's case, or set a mask aside.
+
+    A dismissed case leaves the exports and needs no more attention, until other images or masks
+    come for it. No file is deleted, and a report already sent is not recalled.
+    """
+    import radharm_daemon.dismiss
+    from radharm_daemon.overview import counted
+
+    radharm_daemon.dismiss.dismiss(config, cases or (), masks or (), undo=undo)
+    what = counted(len(set(masks)), "mask") if masks else counted(len(set(cases or ())), "case")
+    say(f"{'Restored' if undo else 'Dismissed'} {what}.")

@@ -21,7 +21,6 @@ log = logging.getLogger(__name__)
 def _run(
     config: Config,
     config_file: Path | None,
-    files: list[str],
     spool: Spool,
     bell: Bell,
     receiver: ReceiverProcess,
@@ -41,6 +40,8 @@ def _run(
     chains = load_chains(config)
     for chain in chains.values():
         chain.check()
+    paths = [config_file, *(path for chain in chains.values() for path in chain.files)]
+    files = sorted({str(path.absolute()) for path in paths if path})
     # The page harmonizes in this process, and what the core logs for a table would name patients.
     logging.getLogger("radharm").setLevel(logging.CRITICAL)
     with ExitStack() as stack:
@@ -69,10 +70,7 @@ def _run(
 def serve(config: ConfigSource = None) -> None:
     """Run a node in this process's main thread until SIGTERM or Ctrl-C."""
     config_file = Path(config) if isinstance(config, str | os.PathLike) else None
-    paths = [config_file] if config_file else []
     config = load_config(config)
-    paths += [route.model for route in config.routes if route.model]
-    files = sorted({str(Path(path).absolute()) for path in paths})
     start_logging()
     stop = threading.Event()
     with ExitStack() as stack:
@@ -85,4 +83,4 @@ def serve(config: ConfigSource = None) -> None:
         bell = stack.enter_context(closing(Bell()))
         receiver = ReceiverProcess(config.node.dicom, spool, bell)
         stack.callback(receiver.stop)
-        _run(config, config_file, files, spool, bell, receiver, stop)
+        _run(config, config_file, spool, bell, receiver, stop)

@@ -13,8 +13,11 @@ import pandas as pd
 import pytest
 
 import radharm
+from radharm_daemon.retry import retry
+from radharm_daemon.state import database as storage
 from tests.node.bench import encoded
 from tests.node.page import page_of
+from tests.node.studies import current_reports, of_patient
 from tests.node.support import pacs, patients, sr_output
 
 STATES = sorted(Path(__file__).parent.glob("state-v*"))
@@ -66,3 +69,52 @@ def test_a_node_finishes_the_work_that_was_stored(stored, bench):
     assert results["patient_id"].tolist() == everyone
     assert set(results["status"]) == {"ok"}
     assert int(results["result_id"][0]) == int(stored["result_id"].iloc[-1])
+
+
+def tables_of(state):
+    """Each table's rows as dicts, read without radharm."""
+    with closing(sqlite3.connect(state / "node.sqlite")) as database:
+        database.row_factory = sqlite3.Row
+        names = [row[0] for row in database.execute("SELECT name FROM sqlite_master WHERE type = 'table'")]
+        return {name: [dict(row) for row in database.execute(f"SELECT * FROM {name}")] for name in names}
+
+
+def test_migration_keeps_every_stored_cell(stored, bench):
+    before = tables_of(bench.state)
+    with storage.open_database(bench.state) as database:
+        assert database.execute("PRAGMA user_version").fetchone()[0] == storage.FORMAT
+        assert database.execute("PRAGMA foreign_key_check").fetchall() == []
+    after = tables_of(bench.state)
+    for name, rows in before.items():
+        assert len(after[name]) == len(rows)
+        for old, new in zip(rows, after[name], strict=True):
+            assert old.items() <= new.items()
+    owners = {(row["patient_id"], row["is_mask"]) for row in after["objects"]}
+    assert owners == {("SIM-001", 0), ("SIM-001", 1), ("SIM-002", 1)}
+
+
+def test_a_migration_that_fails_leaves_the_earlier_format_whole(stored, bench, monkeypatch):
+    before, statements = tables_of(bench.state), storage._statements
+    monkeypatch.setattr(storage, "_statements", lambda step: [*statements(step), "NOT SQL"])
+    with pytest.raises(radharm.InputError, match="cannot be opened"), storage.open_database(bench.state):
+        pass
+    assert tables_of(bench.state) == before
+
+
+def test_a_stored_result_is_the_predecessor_after_a_corrected_id(stored, bench):
+    with pacs() as (port, reports):
+        bench.start(routes=[{"name": "ct", "outputs": [sr_output(port)]}]).outwait()
+        # The stored images are the simulation's, whatever their digests were when they came.
+        bench.receive(of_patient(patients(0), "RIGHT"))
+        bench.outwait()
+    assert sorted(report.PatientID for report in reports) == ["RIGHT", "SIM-001", "SIM-003"]
+    assert sorted(report.PatientID for report in current_reports(reports)) == ["RIGHT", "SIM-003"]
+    assert bench.export()["patient_id"].tolist() == ["RIGHT", "SIM-003"]
+
+
+def test_stored_results_are_outdated_and_can_be_made_anew(stored, bench):
+    bench.start(routes=[{"name": "ct"}]).outwait()
+    assert retry(bench.config, outdated=True).cases == 1
+    bench.outwait()
+    assert retry(bench.config, outdated=True).cases == 0
+    assert bench.export()["patient_id"].tolist() == ["SIM-001", "SIM-003"]

@@ -30,6 +30,7 @@ from tests.node.studies import (
     with_stale_references,
 )
 from tests.node.support import assert_same_rows, model_route, pacs, patients, sr_output
+from tests.support import run_cli
 
 DAY = 86400
 
@@ -321,7 +322,8 @@ def test_a_faulty_mask_is_named_and_can_be_dismissed_once_it_is_mended(bench, tm
     assert "radharm dismiss --mask" in bench.reasons("failed")[0]
     assert str(bench.state) not in bench.reasons("failed")[0] + caplog.text
 
-    dismiss(bench.config, masks=[faulty.SOPInstanceUID])
+    said = run_cli("dismiss", "--mask", faulty.SOPInstanceUID, "-c", bench.folder / "node.yaml")
+    assert (said.returncode, said.stdout) == (0, "Dismissed 1 mask.\n")
     bench.receive([faulty])
     bench.outwait()
     assert_same_rows(bench.export(), extracted(tmp_path, [*images, mask]))
