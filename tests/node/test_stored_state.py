@@ -104,7 +104,6 @@ def test_a_migration_that_fails_leaves_the_earlier_format_whole(stored, bench, m
 def test_a_stored_result_is_the_predecessor_after_a_corrected_id(stored, bench):
     with pacs() as (port, reports):
         bench.start(routes=[{"name": "ct", "outputs": [sr_output(port)]}]).outwait()
-        # The stored images are the simulation's, whatever their digests were when they came.
         bench.receive(of_patient(patients(0), "RIGHT"))
         bench.outwait()
     assert sorted(report.PatientID for report in reports) == ["RIGHT", "SIM-001", "SIM-003"]

@@ -9,11 +9,15 @@ import pytest
 
 import radharm
 from radharm_daemon.dismiss import dismiss
+from radharm_daemon.export import export
 from radharm_daemon.intake import watcher
 from radharm_daemon.intake.associations import Associations, Transfer
 from radharm_daemon.intake.process import Bell
+from radharm_daemon.launch import launch
+from radharm_daemon.overview import status
 from radharm_daemon.retry import retry
 from radharm_daemon.work import cases
+from radharm_daemon.work.versions import admit
 from tests.node.bench import encoded
 from tests.node.studies import (
     MEAN,
@@ -29,7 +33,16 @@ from tests.node.studies import (
     under_a_new_uid,
     with_stale_references,
 )
-from tests.node.support import assert_same_rows, model_route, pacs, patients, sr_output
+from tests.node.support import (
+    assert_same_rows,
+    associate,
+    model_route,
+    pacs,
+    patients,
+    sr_output,
+    storescu,
+    write_config,
+)
 from tests.support import run_cli
 
 DAY = 86400
@@ -123,6 +136,28 @@ def test_a_sender_that_aborts_after_all_that_the_mask_lists_gets_its_result(benc
     transfer(bench.start(), [*(as_mr(images) if modality == "MR" else images), mask]).end(whole=False)
     bench.outwait()
     assert len(bench.export()) == 1
+
+
+def test_a_real_sender_that_stalls_and_aborts_gives_a_result_only_once_dcmtk_has_sent_all(tmp_path):
+    images, mask = study()
+    datasets = [with_stale_references(mask), *as_mr(images)]
+    expected = extracted(tmp_path, datasets)
+    config = write_config(tmp_path, {"quiet_seconds": 0.2})
+
+    def reasons():
+        return [case["reason"] for case in status(config)["attention"]]
+
+    with (tmp_path / "log").open("w") as log, launch(config, log) as node:
+        association = associate(node.address.port, {dataset.SOPClassUID for dataset in datasets})
+        for dataset in datasets[:-1]:
+            association.send_c_store(dataset)
+        node.wait_for(lambda: reasons() == [cases.STILL_SENDING])
+        association.abort()
+        node.wait_for(lambda: reasons() == [cases.BROKEN_OFF])
+        assert storescu(node.address.port, tmp_path / "files").wait() == 0
+        node.wait_for(lambda: status(config)["cases"]["done"] == 1)
+    assert len(export(config, history=True)) == 1
+    assert_same_rows(export(config), expected)
 
 
 def test_half_of_a_changed_resend_that_broke_off_gives_no_number(bench):
@@ -242,6 +277,13 @@ def test_series_without_a_mask_are_kept_longer_but_not_for_ever(bench):
     assert (len(bench.export()), bench.status()["attention"]) == (1, [])
 
 
+def test_unfinished_series_can_be_kept_for_ever(bench):
+    bench.start({"keep_images_days": 1, "keep_unfinished_days": float("inf")}).receive(study()[0])
+    bench.clock.sleep(10_000 * DAY)
+    bench.run(1)
+    assert len(bench.stored_files()) == 8
+
+
 def test_another_patient_under_the_same_uids_erases_nothing(bench, reports, tmp_path, caplog):
     images, mask = study()
     other = of_patient([mask, *map(brighter, images)], "OTHER")
@@ -279,22 +321,16 @@ def test_a_report_that_was_never_sent_does_not_break_the_line_of_predecessors(be
 
 
 def test_wide_rows_of_series_without_a_study_stay_apart(bench):
-    datasets = patients(0) + patients(0, repeat=1)
+    datasets = patients(0) + patients(0, seed=1)
     for dataset in datasets:
         dataset.StudyInstanceUID = ""
-    for dataset in datasets[9:17]:
-        dataset.FrameOfReferenceUID += ".1"
-    datasets[17].FrameOfReferenceUID = datasets[9].FrameOfReferenceUID
-    datasets[17].ReferencedFrameOfReferenceSequence[0].FrameOfReferenceUID = datasets[9].FrameOfReferenceUID
-    bench.start(wide=True, sequences={"T2": {"match": {"SeriesDescription": "t2"}}}).receive(datasets)
+    bench.start(wide=True, sequences={"CT": {"match": {"Modality": "CT"}}}).receive(datasets)
     bench.outwait()
-    assert bench.export()["series_uid"].nunique() == 2
+    assert bench.export()["CT_series_uid"].nunique() == 2
 
 
 @pytest.mark.parametrize("step", ["objects.admit", "cases.Cases._update", "scheduler.store_result"])
 def test_an_unforeseen_error_fails_one_case_and_stops_nothing(bench, monkeypatch, step):
-    from radharm_daemon.work.versions import admit
-
     def faulty(*arguments):
         if step == "objects.admit" and arguments[2].header.damage:
             return admit(*arguments)
