@@ -11,7 +11,8 @@ from radharm_daemon.web.trends import trends
 from tests.node.page import page_of
 from tests.node.support import model_route, patients
 
-NOISY = dataclasses.replace(SCANNERS[0], exposure_mas=5)
+# A fault that no header shows.
+NOISY = dataclasses.replace(SCANNERS[0], noise_hu_at_100_mas=90)
 UNSEEN = "not corrected: acq_kernel 'BONE' was not seen in the fit"
 
 

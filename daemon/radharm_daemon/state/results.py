@@ -26,7 +26,6 @@ class Summary:
     status: str
     scanner: str
     protocol: str
-    drift: float | None
 
 
 @dataclass(frozen=True)

@@ -35,10 +35,6 @@ log = logging.getLogger(__name__)
 
 MODALITIES = ("CT", "MR")
 DEFAULT_ROUTES = [Route(name=modality.lower(), match={"Modality": [modality]}) for modality in MODALITIES]
-JOIN_FAULT = (
-    "a table in `join` has no row for it, or cannot be used. "
-    "`radharm export --raw` and `radharm apply` with the node's config give the details"
-)
 
 
 def digest(*parts: Any) -> str:
@@ -154,20 +150,10 @@ class Chain:
         try:
             return self.model.apply(raw, self.config if self.config.join else None)
         except InputError as error:
-            status = NOT_CORRECTED + (self._join_fault(raw) or self.without_paths(str(error)))
+            status = NOT_CORRECTED + self.without_paths(str(error))
             refused = raw.assign(**{STATUS: status, HARMONIZED_BY: self.model.id})
             refused[measured_columns(raw)] = np.nan
             return refused
-
-    def _join_fault(self, raw: pd.DataFrame) -> str | None:
-        """A join's own error may quote other patients' keys and cells, so it never becomes a status."""
-        from radharm.tables import load_table
-
-        try:
-            load_table(raw, self.config)
-        except InputError:
-            return JOIN_FAULT
-        return None
 
     def check(self) -> None:
         """Refuse outputs that cannot be set up, and a model that would refuse all of the route's rows."""

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from radharm.columns import AUGMENTATION, OK, STATUS, feature_columns
@@ -92,19 +91,7 @@ def _extract(job: Job, chain: Chain) -> Outcome:
     )
 
 
-def _drift(rows: Sequence[Row], typical: Mapping[str, Sequence[float]]) -> float | None:
-    """The median distance of the harmonized features from the calibration's, in its standard deviations."""
-    typical = {name: pair for name, pair in typical.items() if pair[1] > 0}
-    if not typical:
-        return None
-    values = np.array([[row.get(name) for name in typical] for row in rows], dtype=float)
-    middle, spread = np.array(list(typical.values())).T
-    distances = np.abs(values - middle) / spread
-    known = distances[np.isfinite(distances)]
-    return float(np.median(known)) if known.size else None
-
-
-def _summary(finished: Sequence[Row], chain: Chain) -> Summary:
+def _summary(finished: Sequence[Row]) -> Summary:
     rows = [row for row in finished if not isinstance(row.get(AUGMENTATION), str)]
 
     def first(name: str) -> object:
@@ -117,7 +104,6 @@ def _summary(finished: Sequence[Row], chain: Chain) -> Summary:
         scanner=" ".join(str(part) for part in map(first, ("acq_manufacturer", "acq_model")) if part)
         or "Unnamed scanner",
         protocol=", ".join(form.format(value) for name, form in _PROTOCOL.items() if (value := first(name))),
-        drift=_drift(rows, chain.model.typical if chain.model else {}),
     )
 
 
@@ -138,7 +124,7 @@ def _finish(outcome: Outcome, chain: Chain) -> Outcome:
         features=features,
         harmonized=[name for name in chain.model.features if name in table] if chain.model else [],
         failures=outcome.failures + failures,
-        summary=_summary(finished, chain),
+        summary=_summary(finished),
     )
 
 
