@@ -55,7 +55,8 @@ def without_units(path: Path, header: Sequence[str], columns: list[Column]) -> l
         return columns
     numeric = [at for at, cells in enumerate(columns) if is_number(cells[min(2, len(cells) - 1)].as_py())]
     words = [at for at in numeric if not is_missing_mark(first[at])]
-    if not words:
+    only_dashes = set(first) == {"", "-"}
+    if not words and not only_dashes:
         return columns
     names = [header[at] for at in words]
     if not first[0] and all(names) and len(set(names)) == len(names):

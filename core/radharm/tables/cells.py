@@ -30,6 +30,8 @@ _MISSING_NUMBER = pa.array(["-", "--", "\u2013", "\u2014", ".", "?", "none", "n.
 _ALWAYS_TEXT = {"roi_name", EXTRACTION, HARMONIZED_BY, SOURCE_ROW}
 # pyradiomics writes some axis lengths as complex numbers without an imaginary part.
 _REAL_AS_COMPLEX = r"^\((.+)[-+]0(\.0*)?j\)$"
+# Spreadsheets can show -1.5 as (1.5) or as 1.5-.
+_ACCOUNTANTS_MINUS = r"^(?:\((\d+[.,][\d.,]+)\)|(\d+[.,][\d.,]+)-)$"
 # Labels that lose something as numbers: the version 5.10, the well 1E2, a long serial number.
 _LOST_AS_NUMBER = r"(?i)^(\d+\.([1-9]0|[1-9]00|\d[1-9]0)|\d+e\d+|\d{16,})$"
 _MOST_LABELS = 100
@@ -155,6 +157,7 @@ def interpret(
             continue
         digits = pc.replace_substring(pc.utf8_normalize(_blank(text, _MISSING_NUMBER), "NFKC"), "\u2212", "-")
         digits = pc.replace_substring_regex(digits, _REAL_AS_COMPLEX, r"\1")
+        digits = pc.replace_substring_regex(digits, _ACCOUNTANTS_MINUS, r"-\1\2")
         if digits.null_count == len(digits) > text.null_count:
             continue
         marks = [mark for mark, pattern in _NUMBER.items() if _all(digits, pattern)]
