@@ -320,7 +320,7 @@ def load_model(path: str | PathLike[str]) -> Model:
         steps = [_restore(step, Path(path)) for step in saved["steps"]]
         return Model(
             steps,
-            *(saved[key] for key in ("features", "extraction", "builds_on", "reading", "typical")),
+            **{key: saved[key] for key in ("features", "extraction", "builds_on", "reading", "typical")},
             training_rows=saved.get("training_rows"),
             protocols=saved.get("protocols", {}),
             exposure_sources=saved.get("exposure_sources"),
