@@ -17,7 +17,7 @@ def find_case(database: Database, number: int) -> Row:
     case = database.execute("SELECT * FROM cases WHERE id = ?", [str(number)]).fetchone()
     if case is None:
         raise InputError(f"There is no case {number}. `radharm status` lists the numbers.")
-    return case  # type: ignore[no-any-return]
+    return case
 
 
 def _dismiss_case(database: Database, case: Row, undo: bool) -> None:

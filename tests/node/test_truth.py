@@ -299,13 +299,14 @@ def test_another_patient_under_the_same_uids_erases_nothing(bench, reports, tmp_
 
 
 @pytest.mark.parametrize("step", [1, -1])
-def test_the_report_after_a_corrected_id_names_its_predecessor(bench, reports, step):
+def test_the_report_after_a_corrected_id_names_its_predecessor(bench, reports, caplog, step):
     bench.receive(patients(0))
     corrected = of_patient(patients(0), "RIGHT")
     for dataset in corrected[::step]:
         dataset.StudyInstanceUID += ".1"
         bench.receive([dataset])
     bench.outwait()
+    assert caplog.text.count("taken as corrected") == 1
     wrong, right = reports
     assert (current_reports(reports), right.PatientID) == ([right], "RIGHT")
     assert right.PredecessorDocumentsSequence[0].StudyInstanceUID == wrong.StudyInstanceUID

@@ -174,7 +174,7 @@ def predecessors(database: Database, result_id: int, output: str) -> list[Predec
         JOIN results old ON old.id = new.supersedes JOIN contents ON result_id = old.id WHERE new.id = ?
     """
     sent = "SELECT 1 FROM deliveries WHERE result_id = ? AND output = ? AND state = 'sent'"
-    found = []
+    found: list[Predecessor] = []
     while True:
         row = database.execute(earlier, [result_id]).fetchone()
         if row is None:

@@ -64,7 +64,7 @@ class Cases:
 
     def _find(self, route: str, key: str) -> Row | None:
         found = self._database.execute("SELECT * FROM cases WHERE route = ? AND key = ?", [route, key])
-        return found.fetchone()  # type: ignore[no-any-return]
+        return found.fetchone()
 
     def _plan(self, uids: Sequence[str]) -> dict[int, Entry]:
         group = self._objects.load(uids)

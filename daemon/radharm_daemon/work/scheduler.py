@@ -89,7 +89,9 @@ class Scheduler:
         if case["state"] != "waiting" or due is None or due[0] <= read_until:
             return False
         with self._database:
-            update(self._database, "cases", case["id"], {"due": due[0]})
+            self._database.execute(
+                "UPDATE cases SET due = ? WHERE id = ? AND state = 'waiting'", [due[0], case["id"]]
+            )
         return True
 
     def record(self, started: Row, outcome: Outcome | Failure) -> None:

@@ -54,7 +54,7 @@ def _checksum(row: Row, spool: Spool) -> int | None:
     path = spool.image(row["digest"])
     if row["checksum"] is None and path.exists():
         return digest_and_checksum(path, Header.from_json(row["header"]))[1]
-    return row["checksum"]  # type: ignore[no-any-return]
+    return row["checksum"]
 
 
 def _is_version_of(new: Version, old: Row, spool: Spool) -> bool:
@@ -96,6 +96,14 @@ def _deleted_drafts(database: Database, mask: Header) -> list[Row]:
     return drafts
 
 
+def _log_correction(database: Database, new: Version) -> None:
+    query = "SELECT 1 FROM objects WHERE series_uid = ? AND patient_id = ? AND current"
+    if not database.execute(query, [new.series_uid, new.header.patient_id]).fetchone():
+        log.warning(
+            "Series %s: the same images come under another PatientID, taken as corrected", new.series_uid
+        )
+
+
 def admit(database: Database, spool: Spool, new: Version, options: str) -> None:
     """Record an object, and retire the versions that it replaces. `options` is how its header was read."""
     execute, header = database.execute, new.header
@@ -116,6 +124,7 @@ def admit(database: Database, spool: Spool, new: Version, options: str) -> None:
         execute("UPDATE objects SET current = 0 WHERE digest = ?", [old["digest"]])
         execute("UPDATE series SET dirty = 1 WHERE uid = ?", [old["series_uid"]])
         if old["patient_id"] != header.patient_id and not old["damaged"]:
+            _log_correction(database, new)
             move_to_patient(database, new.series_uid, old["patient_id"], header.patient_id)
     row = {
         "digest": new.digest,
