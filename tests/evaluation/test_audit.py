@@ -45,7 +45,7 @@ def test_auc_equals_scikit_learn():
 
 
 def test_the_command_shows_a_planted_effect_and_its_removal(tmp_path):
-    simulate().to_csv(tmp_path / "table.csv", index=False)
+    simulate().drop(columns=["days", "event"]).to_csv(tmp_path / "table.csv", index=False)
     (tmp_path / "config.yaml").write_text(json.dumps({**COMBAT, "evaluate": {"target": "grade"}}))
     done = run_cli("audit", "table.csv", "-c", "config.yaml", "-o", "out", cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")

@@ -80,7 +80,7 @@ class Spy(Centre):
 
 
 def test_a_balanced_design_gets_a_corrector_and_a_config_that_fits(tmp_path):
-    simulate().to_csv(tmp_path / "table.csv", index=False)
+    simulate().drop(columns=["days", "event"]).to_csv(tmp_path / "table.csv", index=False)
     (tmp_path / "config.yaml").write_text("evaluate: {target: grade, repeats: 4}")
     done = run_cli("compare", "table.csv", "-c", "config.yaml", "-o", "out", "-j", 1, cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
