@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from radharm.imaging.dicom.elements import Elements
-from radharm.imaging.dicom.header import Frame, Header, number, text
+from radharm.imaging.dicom.header import Frame, Header, Tags, number, text
 
 _SOURCE_IMAGE = "ReferencedSOPInstanceUID"
 _SOURCE_FRAME = "ReferencedFrameNumber"
@@ -33,7 +33,7 @@ def with_sources(frames: Sequence[Frame], elements: Elements) -> tuple[Frame, ..
             continue
         source_frame = sources[0].get(_SOURCE_FRAME) or 0.0
         if sources[0].text("SpatialLocationsPreserved") in ("YES", "") and isinstance(source_frame, float):
-            source = {_SOURCE_IMAGE: sources[0].text(_SOURCE_IMAGE), _SOURCE_FRAME: source_frame}
+            source: Tags = {_SOURCE_IMAGE: sources[0].text(_SOURCE_IMAGE), _SOURCE_FRAME: source_frame}
             noted[at] = Frame((), {**frames[at].tags, **source})
     return tuple(noted)
 
