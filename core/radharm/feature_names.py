@@ -1,6 +1,7 @@
 """The names that radiomics tools give to their features."""
 
 import re
+from functools import lru_cache
 
 _IMAGE_TYPE = (
     r"original|wavelet[-.\w]*?|log[-._]sigma[-.\w]*?|square|squareroot|logarithm|exponential|gradient"
@@ -25,6 +26,7 @@ _FORMS = (
 _FEATURE = re.compile(rf"(?!(?i:diagnostics_|general_info_|params_|info_|check_))({'|'.join(_FORMS)})")
 
 
+@lru_cache(maxsize=65_536)
 def is_feature_name(name: str) -> bool:
     """Tell whether a column is named as pyradiomics, IBSI, LIFEx or CaPTk name a feature.
 

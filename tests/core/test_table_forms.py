@@ -162,3 +162,9 @@ def test_a_name_or_a_case_control_flag_is_no_patient_id(tmp_path):
     rows = "".join(f"Doe{number},{number % 2},{number}.nii\n" for number in range(6))
     (tmp_path / "cases.csv").write_text("PatientName,Case,Image\n" + rows)
     assert "patient_id" not in read_manifest(tmp_path / "cases.csv")[0][0].columns
+
+
+def test_a_manifest_keeps_a_version_as_written(tmp_path):
+    (tmp_path / "cases.csv").write_text("Image,software,acq_slice_thickness_mm\na.nii,5.10,2.50\n")
+    columns = read_manifest(tmp_path / "cases.csv")[0][0].columns
+    assert (columns["software"], columns["acq_slice_thickness_mm"]) == ("5.10", 2.5)

@@ -36,7 +36,8 @@ def read_manifest(path: Path) -> tuple[list[Listing], list[Problem]]:
     """The rows that name an image, and a problem for each other row. Paths are relative to the manifest."""
     from radharm.tables import read_table
 
-    table = read_table(path)
+    # Any column may become a batch later, so a version such as 5.10 must reach the feature table as written.
+    table = read_table(path, label_columns=["*"])
     names = {str(name).casefold(): name for name in table.columns}
     if "image" not in names:
         raise InputError(

@@ -108,7 +108,7 @@ class Model:
             reading,
             _typical(corrected, features),
             training_rows=np.unique(row_fingerprints(table, features)),
-            protocols=learn_protocols(used, screened),
+            protocols=learn_protocols(used, {*features, *screened}),
             exposure_sources=exposure_sources(used),
         )
 

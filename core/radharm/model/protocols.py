@@ -34,12 +34,12 @@ _FACTORS = {
 _TRUTH = {"true": "1", "false": "0"}
 
 
-def learn_protocols(table: pd.DataFrame, screened: Collection[str]) -> Protocols:
+def learn_protocols(table: pd.DataFrame, skipped: Collection[str]) -> Protocols:
     """Note the scanners and main scan parameters of the training rows.
 
     Args:
         table: The rows that the fit corrected.
-        screened: The columns whose range a corrector checks itself.
+        skipped: The features, and the columns whose range a corrector checks itself.
 
     Returns:
         Plain data for the model file.
@@ -51,7 +51,7 @@ def learn_protocols(table: pd.DataFrame, screened: Collection[str]) -> Protocols
     rows = Rows(table)
     protocols: Protocols = {}
     for column in table.columns.tolist():
-        if not isinstance(column, str) or column in screened:
+        if not isinstance(column, str) or column in skipped:
             continue
         if _is_named(column, _MANUFACTURER) or _is_named(column, _LABEL):
             labels = {_key(column, label) for label in set(rows.labels(column))} - {""}

@@ -6,7 +6,7 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from radharm.columns import EXTRACTION, HARMONIZED_BY, SOURCE_ROW, is_identifier, is_quantity
+from radharm.columns import EXTRACTION, HARMONIZED_BY, SOURCE_ROW, is_identifier, is_quantity, matching
 from radharm.errors import InputError
 from radharm.feature_names import is_feature_name
 
@@ -106,7 +106,7 @@ def _are_labels(name: str, digits: Column, is_named_as_label: bool) -> bool:
     """Whether cells that parse as numbers must stay text, because `5.1` and `5.10` would become one label."""
     if is_named_as_label:
         return not is_quantity(name) and _any(digits, _LOST_AS_NUMBER)
-    if _any(digits[:8], r"\.\d{4}") or is_feature_name(name) or is_quantity(name):
+    if is_feature_name(name) or is_quantity(name) or _any(digits[:8], r"\.\d{4}"):
         return False
     if _any(digits, r"^\d{16,}$") and _all(digits, r"^\d+$"):
         return True
@@ -141,7 +141,7 @@ def interpret(
     marks_seen: set[str] = set()
     numeric: dict[str, tuple[Column, list[str]]] = {}
     keep_text = {plain_name(name) for name in (*text_columns, *_ALWAYS_TEXT)}
-    labels = {plain_name(name) for name in label_columns}
+    labels = set(matching(map(plain_name, columns), [plain_name(name) for name in label_columns]))
     for name, cells in columns.items():
         if not pa.types.is_string(cells.type):
             continue

@@ -263,7 +263,7 @@ def read_table(
         path: The file. Its suffix gives the format.
         sheet: The worksheet. By default, the first visible one that holds a table.
         text_columns: Columns that are never taken for numbers.
-        label_columns: Columns that stay text if a number would lose something, as `5.10` would.
+        label_columns: Patterns of columns that stay text if a number would lose something, as `5.10` would.
 
     Returns:
         The table, without titles, units and totals.
