@@ -82,5 +82,5 @@ def test_every_command_key_option_and_name_is_in_the_manual():
     for kind in KINDS:
         for name, plugin in available(kind).items():
             if plugin.__module__.startswith(("radharm_plugins.", "radharm_daemon.")):
-                names |= {name, *radharm.config.step.options_schema(plugin).model_fields}
+                names |= {name, *radharm.plugin.step.options_schema(plugin).model_fields}
     assert [name for name in sorted(names) if not re.search(rf"\b{name}\b", MANUAL)] == []

@@ -6,6 +6,8 @@ The public names are imported on first use, so that the command line starts quic
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from radharm.version import __version__ as __version__
+
 if TYPE_CHECKING:
     from radharm.config import load_config as load_config
     from radharm.correction.batch_corrector import BatchCorrector as BatchCorrector
@@ -15,9 +17,7 @@ if TYPE_CHECKING:
     from radharm.errors import CaseError as CaseError
     from radharm.errors import InputError as InputError
     from radharm.errors import RadharmError as RadharmError
-    from radharm.evaluation.audit import audit as audit
     from radharm.evaluation.augmented import Augmented as Augmented
-    from radharm.evaluation.compare import compare as compare
     from radharm.model import Model as Model
     from radharm.model import apply as apply
     from radharm.model import fit as fit
@@ -25,7 +25,6 @@ if TYPE_CHECKING:
     from radharm.pipeline.augment import augment as augment
     from radharm.pipeline.cohort import extract as extract
     from radharm.pipeline.cohort import inspect as inspect
-    from radharm.pipeline.run import run as run
     from radharm.plugin.augmenter import ImageAugmenter as ImageAugmenter
     from radharm.plugin.augmenter import TableAugmenter as TableAugmenter
     from radharm.plugin.augmenter import Variant as Variant
@@ -36,8 +35,9 @@ if TYPE_CHECKING:
     from radharm.scan import Scan as Scan
     from radharm.tables import read_table as read_table
     from radharm.tables import write_table as write_table
-
-__version__ = "0.1.0"
+    from radharm.workflows.audit import audit as audit
+    from radharm.workflows.compare import compare as compare
+    from radharm.workflows.run import run as run
 
 _NAMES_BY_MODULE = {
     "config": ["load_config"],
@@ -47,12 +47,12 @@ _NAMES_BY_MODULE = {
     "correction.rows": ["Rows"],
     "evaluation.augmented": ["Augmented"],
     "errors": ["CaseError", "InputError", "RadharmError"],
-    "evaluation.audit": ["audit"],
-    "evaluation.compare": ["compare"],
+    "workflows.audit": ["audit"],
+    "workflows.compare": ["compare"],
     "model": ["Model", "apply", "fit", "load_model"],
     "pipeline.augment": ["augment"],
     "pipeline.cohort": ["extract", "inspect"],
-    "pipeline.run": ["run"],
+    "workflows.run": ["run"],
     "plugin.augmenter": ["ImageAugmenter", "TableAugmenter", "Variant"],
     "plugin.extractor": ["Extractor"],
     "plugin.hooks": ["hookimpl"],

@@ -11,9 +11,10 @@ from contextlib import closing, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from radharm.config import ConfigSource, load_config
+from radharm.config import ConfigSource
 from radharm.errors import InputError
 from radharm.files import atomic
+from radharm_daemon.config import load_node_config
 from radharm_daemon.intake.associations import Associations
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.spool import Spool
@@ -96,7 +97,7 @@ def backup(config: ConfigSource, output: Path) -> int:
     Example:
         >>> backup("node.yaml", Path("state.tar"))
     """
-    state = load_config(config).node.state
+    state = load_node_config(config).node.state
     if output.resolve().is_relative_to(state.resolve()):
         raise InputError(f"{output} lies inside the state folder. Put the backup somewhere else.")
     if output.suffix.lower() in (".zip", ".7z", ".bz2", ".xz", ".zst"):

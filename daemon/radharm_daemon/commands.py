@@ -43,7 +43,7 @@ def status(
     import json
 
     import radharm_daemon.overview
-    from radharm.config import load_config
+    from radharm_daemon.config import load_node_config
     from radharm_daemon.page_token import sign_in_link
 
     now = radharm_daemon.overview.status(config)
@@ -52,7 +52,7 @@ def status(
         return
     if node := now["node"]:
         say(f"Running as {node['ae_title']} on {node['host']}:{node['port']} (process {node['pid']}).")
-        say(f"Status page: {sign_in_link(load_config(config, only=['node']).node, node['url'])}")
+        say(f"Status page: {sign_in_link(load_node_config(config, only=['node']).node, node['url'])}")
     else:
         say("The node is not running.")
     say(f"Cases: {', '.join(f'{count} {state}' for state, count in now['cases'].items())}.")

@@ -50,7 +50,7 @@ def run_demo(output: Path) -> dict[str, Any]:
         with (log := Path(scratch, "node.log")).open("wb") as stream, launch(node_config, stream) as node:
             patients, files = _write_inputs(output)
             # Imported while the node starts, and not before.
-            from radharm.pipeline.run import harmonize_and_report
+            from radharm.workflows.run import harmonize_and_report
 
             try:
                 address = node.address

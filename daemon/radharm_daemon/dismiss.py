@@ -4,8 +4,9 @@ import time
 from collections.abc import Sequence
 from sqlite3 import Row
 
-from radharm.config import ConfigSource, load_config
+from radharm.config import ConfigSource
 from radharm.errors import InputError
+from radharm_daemon.config import load_node_config
 from radharm_daemon.state.database import Database, open_database, update
 from radharm_daemon.state.results import end_result, withdraw_results
 
@@ -66,7 +67,7 @@ def dismiss(
     """
     if not cases and not masks:
         raise InputError("Name a case by its number, or a mask with --mask UID. `radharm status` lists both.")
-    state = load_config(config, only=["node"]).node.state
+    state = load_node_config(config, only=["node"]).node.state
     with open_database(state) as database, database:
         database.execute("BEGIN IMMEDIATE")
         named = [find_case(database, number) for number in cases]

@@ -10,9 +10,10 @@ from pathlib import Path
 import pandas as pd
 
 from radharm.columns import DESCRIPTIVE, HARMONIZED_BY, IDENTITY, OK, SOURCE_ROW, STATUS
-from radharm.config import ConfigSource, load_config
+from radharm.config import ConfigSource
 from radharm.errors import InputError, nearest
 from radharm.pipeline.case import to_table
+from radharm_daemon.config import load_node_config
 from radharm_daemon.pseudonyms import pseudonym_key, pseudonymised
 from radharm_daemon.state.database import open_database
 from radharm_daemon.state.results import Row, unpack
@@ -126,7 +127,7 @@ def export(
     `route` and `result` choose a part, and a superseded `result` says so in its status.
     `chains` spares loading the config's routes again.
     """
-    config = load_config(config)
+    config = load_node_config(config)
     key = pseudonym_key(config.node.pseudonym_key_file)
     chains = {} if raw or history else chains or load_chains(config)
     stored = _stored(config.node.state, history, result, route)

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
 
-from radharm.config import load_config
 from radharm.errors import RadharmError
+from radharm_daemon.config import load_node_config
 from radharm_daemon.overview import status
 from radharm_daemon.page_token import page_token
 from radharm_daemon.state.folder import Running, running_node
@@ -39,13 +39,13 @@ class Launched:
     @property
     def address(self) -> Running:
         """Where it listens, once it does."""
-        state = load_config(self.config, only=["node"]).node.state
+        state = load_node_config(self.config, only=["node"]).node.state
         return self.wait_for(lambda: running_node(state))
 
     @property
     def token(self) -> str:
         """The status page's token, to send as a bearer token."""
-        options = load_config(self.config, only=["node"]).node
+        options = load_node_config(self.config, only=["node"]).node
         self.wait_for(lambda: running_node(options.state))
         return page_token(options)
 

@@ -8,7 +8,8 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from radharm.config import Config, ConfigSource, load_config
+from radharm.config import ConfigSource
+from radharm_daemon.config import NodeConfig, load_node_config
 from radharm_daemon.intake.process import Bell, ReceiverProcess
 from radharm_daemon.processes import lower_priority, start_logging
 from radharm_daemon.state.database import create_database, open_database
@@ -19,7 +20,7 @@ log = logging.getLogger(__name__)
 
 
 def _run(
-    config: Config,
+    config: NodeConfig,
     config_file: Path | None,
     spool: Spool,
     bell: Bell,
@@ -70,7 +71,7 @@ def _run(
 def serve(config: ConfigSource = None) -> None:
     """Run a node in this process's main thread until SIGTERM or Ctrl-C."""
     config_file = Path(config) if isinstance(config, str | os.PathLike) else None
-    config = load_config(config)
+    config = load_node_config(config)
     start_logging()
     stop = threading.Event()
     with ExitStack() as stack:

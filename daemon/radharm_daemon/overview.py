@@ -4,10 +4,10 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from radharm.config import ConfigSource, load_config
-from radharm.config.node import Node
+from radharm.config import ConfigSource
 from radharm_daemon import attention
 from radharm_daemon.attention import SHOWN
+from radharm_daemon.config import Node, load_node_config
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.folder import Running, running_node
 from radharm_daemon.state.spool import Spool
@@ -101,6 +101,6 @@ def overview(database: Database, options: Node) -> dict[str, Any]:
 
 def status(config: ConfigSource = None) -> dict[str, Any]:
     """The overview of the config's node, whether or not it runs."""
-    options = load_config(config, only=["node"]).node
+    options = load_node_config(config, only=["node"]).node
     with open_database(options.state) as database:
         return overview(database, options)

@@ -3,9 +3,9 @@
 import secrets
 from urllib.parse import urlencode
 
-from radharm.config.node import Node
 from radharm.errors import InputError
 from radharm.files import atomic
+from radharm_daemon.config import Node
 
 TOKEN_FILE = "token"
 SHORTEST_TOKEN = 16

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from radharm.plugin.hooks import hookimpl
 
 if TYPE_CHECKING:
+    from radharm.config import Config
     from radharm.plugin.output import Output
 
 
@@ -23,3 +24,10 @@ def radharm_outputs() -> list[type[Output]]:
     from radharm_daemon.outputs.dicom_sr import DicomSr
 
     return [DicomSr]
+
+
+@hookimpl
+def radharm_configs() -> list[type[Config]]:
+    from radharm_daemon.config import NodeConfig
+
+    return [NodeConfig]

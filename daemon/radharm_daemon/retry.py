@@ -4,8 +4,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from radharm.config import ConfigSource, load_config
+from radharm.config import ConfigSource
 from radharm.errors import InputError
+from radharm_daemon.config import load_node_config
 from radharm_daemon.dismiss import DISMISSED, find_case
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.folder import running_node
@@ -21,7 +22,7 @@ class Queued:
 def _outdated(database: Database, config: ConfigSource, running: bool) -> list[int]:
     from radharm_daemon.work.chains import load_chains
 
-    chains = load_chains(load_config(config)).items()
+    chains = load_chains(load_node_config(config)).items()
     wanted = {(name, chain.stamp.extraction, chain.stamp.finishing) for name, chain in chains}
     if running and wanted != set(
         map(tuple, database.execute("SELECT name, extraction, finishing FROM routes"))
@@ -43,7 +44,7 @@ def _outdated(database: Database, config: ConfigSource, running: bool) -> list[i
 
 def retry(config: ConfigSource = None, cases: Sequence[int] = (), *, outdated: bool = False) -> Queued:
     """Queue the named cases, the outdated ones, or by default all that has failed."""
-    state = load_config(config, only=["node"]).node.state
+    state = load_node_config(config, only=["node"]).node.state
     running, now = running_node(state) is not None, time.time()
     with open_database(state) as database, database:
         for case in cases:

@@ -2,8 +2,8 @@
 
 import ssl
 
-from radharm.config.node import Tls
 from radharm.errors import InputError
+from radharm_daemon.config import Tls
 
 
 def tls_context(files: Tls, *, server: bool) -> ssl.SSLContext:

@@ -12,11 +12,11 @@ from pydantic import ConfigDict, Discriminator, GetPydanticSchema, Tag, with_con
 from typing_extensions import TypedDict
 
 from radharm.columns import AUGMENTATION, SOURCE_ROW
-from radharm.config.section import Names, OneOrMore, as_list
 from radharm.correction.frames import FeatureFrame
 from radharm.correction.labels import label_keys, listed, positions_in, unified
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
+from radharm.options.section import Names, OneOrMore, as_list
 from radharm.tables import naming, read_table
 
 log = logging.getLogger(__name__)

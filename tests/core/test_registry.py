@@ -9,8 +9,8 @@ import pandas as pd
 import pytest
 from pydantic import Field
 
-from radharm.config.step import options_schema
 from radharm.plugin.base import Plugin
+from radharm.plugin.step import options_schema
 from radharm.simulation import write_study
 from tests.support import run_cli
 

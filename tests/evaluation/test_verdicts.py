@@ -13,7 +13,7 @@ from radharm.errors import InputError, Problem
 from radharm.evaluation.association import associate
 from radharm.evaluation.scanner import Effect, Measurement
 from radharm.pipeline.case import CaseResult
-from radharm.pipeline.run import harmonize_and_report
+from radharm.workflows.run import harmonize_and_report
 from tests.evaluation.cohorts import healthy_levels, simulate, sites
 
 BY_SITE = {"batch": "site", "target": "diagnosis"}

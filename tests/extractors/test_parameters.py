@@ -8,7 +8,7 @@ import pytest
 
 from radharm.config import load_config
 from radharm.errors import InputError
-from radharm.plugin.registry import build
+from radharm.plugin.step import build
 from radharm_plugins.extractors.base import PRESETS
 from radharm_plugins.extractors.native import Native
 from radharm_plugins.extractors.pyradiomics import Pyradiomics

@@ -8,8 +8,8 @@ import SimpleITK as sitk
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 
-from radharm.config.imaging import ImagingOptions
 from radharm.imaging import index, open_case
+from radharm.options.imaging import ImagingOptions
 from radharm.scan import Grid
 
 GRID = Grid((8, 12, 15), spacing=(2.5, 0.8, 0.6), origin=(-10.0, 20.0, 30.0))

@@ -6,8 +6,8 @@ import pytest
 from pydantic import ValidationError
 from pydicom import uid
 
-from radharm.config.imaging import ImagingOptions
 from radharm.imaging import index
+from radharm.options.imaging import ImagingOptions
 from tests.imaging import build
 from tests.imaging.build import open_one
 

@@ -7,8 +7,8 @@ import pytest
 import SimpleITK as sitk
 
 import radharm
-from radharm.config.imaging import ImagingOptions
 from radharm.imaging import index
+from radharm.options.imaging import ImagingOptions
 from tests.imaging import build
 from tests.imaging.build import GRID, noise, only_mask, open_all, reasons
 

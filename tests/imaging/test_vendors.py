@@ -5,8 +5,8 @@ from pydantic import ValidationError
 from pydicom import uid
 from pydicom.data import get_testdata_file
 
-from radharm.config.imaging import ImagingOptions
 from radharm.imaging import index
+from radharm.options.imaging import ImagingOptions
 from tests.imaging import build
 from tests.imaging.build import item, noise, open_all
 from tests.imaging.test_acquisition import assert_has, protocol

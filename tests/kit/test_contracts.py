@@ -17,7 +17,7 @@ from radharm import (
     Variant,
     testing,
 )
-from radharm.config.section import Names
+from radharm.options.section import Names
 from radharm.plugin.registry import lookup, offers
 from radharm.tables import write_table
 from radharm.testing import ContractError, check_plugin, checks_for, example_table

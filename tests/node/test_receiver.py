@@ -17,8 +17,8 @@ from pydicom import dcmread, uid
 from pydicom.filereader import read_partial
 from pynetdicom.sop_class import Verification
 
-from radharm.config.node import Dicom
 from radharm.simulation import Patient
+from radharm_daemon.config import Dicom
 from radharm_daemon.intake.associations import Associations, Transfer, Unfinished
 from radharm_daemon.intake.messages import file_start
 from radharm_daemon.intake.receiver import MAX_SILENT_CONNECTIONS, Receiver

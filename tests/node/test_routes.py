@@ -9,9 +9,9 @@ import pytest
 
 import radharm
 from radharm.config import load_config
-from radharm.config.node import Dicom
 from radharm.simulation import SCANNERS
 from radharm_daemon import commands
+from radharm_daemon.config import Dicom
 from radharm_daemon.retry import retry
 from radharm_daemon.state import results
 from radharm_daemon.work.chains import load_chains

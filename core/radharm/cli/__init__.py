@@ -9,12 +9,12 @@ from typing import Annotated
 
 import typer
 
-from radharm import __version__
 from radharm.cli import evidence, images, plugins, tables
 from radharm.cli.terminal import say
 from radharm.errors import RadharmError
 from radharm.parallel import spare_the_collector
 from radharm.plugin.registry import available, culprit, explain
+from radharm.version import __version__
 
 
 class _Stderr(logging.Handler):

@@ -6,12 +6,12 @@ from typing import Annotated
 from pydantic import Field
 
 from radharm.columns import is_quantity
-from radharm.config.batch import Batch
 from radharm.correction.batches import SEPARATOR, columns_of, labels_of, learn_makers, refuse_unknown
 from radharm.correction.corrector import Corrector
 from radharm.correction.labels import label_text, listed, positions_in, quantity_text, unified
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
+from radharm.options.batch import Batch
 
 
 class BatchCorrector(Corrector):

@@ -6,8 +6,6 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from radharm.config.batch import Bins
-from radharm.config.section import as_list
 from radharm.correction.labels import (
     SEPARATOR,
     cell_in_status,
@@ -18,6 +16,8 @@ from radharm.correction.labels import (
     unified,
 )
 from radharm.correction.rows import INPUT_STATUS, Rows
+from radharm.options.batch import Bins
+from radharm.options.section import as_list
 
 _KERNEL, _MANUFACTURER = "acq_kernel", "acq_manufacturer"
 

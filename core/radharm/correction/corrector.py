@@ -12,15 +12,15 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 
 from radharm.columns import AUGMENTATION, NOT_CORRECTED, STATUS, feature_columns, is_quantity
-from radharm.config.section import Names
-from radharm.config.step import options_schema
 from radharm.correction.frames import FeatureFrame
 from radharm.correction.labels import listed, positions_in, quantity_text
 from radharm.correction.regression import is_constant
 from radharm.correction.rows import INPUT_STATUS, Rows, has_own_status
 from radharm.errors import InputError, PluginError
+from radharm.options.section import Names
 from radharm.plugin.base import Plugin
 from radharm.plugin.registry import package_of
+from radharm.plugin.step import options_schema
 
 
 class Corrector(Plugin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
@@ -35,6 +35,7 @@ class Corrector(Plugin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=N
         fit_on: Learn only from the rows with these labels, such as `{group: control}`.
     """
 
+    kind = "corrector"
     learns_from_simulated_rows: ClassVar[bool] = False
     # A model that was stored without this attribute learned `5.10` as the label `5.1`, and `01` as `1`.
     keeps_codes_ = False

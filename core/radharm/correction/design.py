@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from radharm.config.batch import Bins
 from radharm.correction.batches import column_of, labels_of, learn_makers, refuse_unknown
 from radharm.correction.labels import listed, positions_in, unified
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
+from radharm.options.batch import Bins
 
 # Plain data, so that a model file can hold it: `variable`, and `low` and `high`, or `levels` and `makers`.
 # Labels that were left out for having fewer than `needed` rows may be listed in `rare`.

@@ -9,10 +9,10 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 
 from radharm.columns import NOT_CORRECTED, STATUS, feature_columns
-from radharm.config.section import as_list
 from radharm.correction.frames import FeatureFrame
 from radharm.correction.labels import label_texts, listed
 from radharm.errors import InputError
+from radharm.options.section import as_list
 
 
 class KeepFeatures(TransformerMixin, BaseEstimator):

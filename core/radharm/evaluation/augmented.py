@@ -10,7 +10,7 @@ from sklearn.utils import Tags, get_tags
 from sklearn.utils.metaestimators import available_if
 
 from radharm.columns import feature_columns
-from radharm.config.section import as_list
+from radharm.options.section import as_list
 from radharm.plugin.augmenter import TableAugmenter
 
 

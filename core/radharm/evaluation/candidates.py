@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 
 from radharm.config import Config, load_config
-from radharm.config.step import Step
 from radharm.correction.corrector import Corrector
 from radharm.errors import InputError, import_extra, nearest
 from radharm.evaluation.case_mix import same_case_mix
@@ -13,7 +12,8 @@ from radharm.evaluation.heldout import describe_failure
 from radharm.evaluation.outcome import Classes, Survivals
 from radharm.evaluation.study import Study, covariates
 from radharm.pipeline.augment import table_augmenters
-from radharm.plugin.registry import available, build
+from radharm.plugin.registry import available
+from radharm.plugin.step import Step, build
 
 NONE = "none"
 

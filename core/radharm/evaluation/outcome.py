@@ -9,12 +9,12 @@ import pandas as pd
 from scipy import stats
 from sklearn.metrics.cluster import contingency_matrix
 
-from radharm.config.evaluate import Evaluate, Survival
 from radharm.correction.labels import label_keys, listed, unified
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
 from radharm.evaluation import learners, survival
 from radharm.evaluation.survival import Events
+from radharm.options.evaluate import Evaluate, Survival
 
 CONFOUNDED_FROM = 0.5
 MAX_CLASSES = 20

@@ -9,11 +9,11 @@ import numpy as np
 import pandas as pd
 
 from radharm.columns import is_acquisition
-from radharm.config.batch import Bins
 from radharm.correction.batches import SEPARATOR, batch_labels, column_of
 from radharm.correction.labels import listed
 from radharm.correction.rows import Rows
 from radharm.evaluation.outcome import coded
+from radharm.options.batch import Bins
 
 log = logging.getLogger(__name__)
 

@@ -11,8 +11,6 @@ from scipy.sparse.csgraph import connected_components
 
 from radharm.columns import AUGMENTATION, SOURCE_ROW, feature_columns, patient_columns
 from radharm.config import Config
-from radharm.config.batch import Bins
-from radharm.config.section import as_list
 from radharm.correction.batches import column_of, columns_of
 from radharm.correction.frames import FeatureFrame
 from radharm.correction.labels import label_keys
@@ -21,6 +19,8 @@ from radharm.errors import InputError
 from radharm.evaluation.association import associate
 from radharm.evaluation.outcome import Classes, Confounding, Outcome, read_outcome
 from radharm.evaluation.parameters import MIN_ROWS, Parameter, acquisition_columns, combine, read_parameter
+from radharm.options.batch import Bins
+from radharm.options.section import as_list
 from radharm.plugin.registry import lookup
 
 MIN_SUBJECTS = 5

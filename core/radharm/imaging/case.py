@@ -7,12 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from radharm.columns import DESCRIPTIVE
-from radharm.config.imaging import ImagingOptions
 from radharm.errors import Problem
 from radharm.imaging.acquisition import Columns
 from radharm.imaging.dicom.header import Header, Tags
 from radharm.imaging.dicom.volume import Volume
 from radharm.imaging.integrity import data_file
+from radharm.options.imaging import ImagingOptions
 
 
 @dataclass(frozen=True, eq=False)

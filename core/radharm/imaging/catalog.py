@@ -6,7 +6,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from radharm.config.imaging import ImagingOptions
 from radharm.errors import CaseError, Problem
 from radharm.imaging.case import Case, Mask
 from radharm.imaging.dicom.derivation import placed_on
@@ -17,6 +16,7 @@ from radharm.imaging.overview import overview
 from radharm.imaging.pairing import NoImageError, Pairing, link_label_map, volumes_for
 from radharm.imaging.sequences import Choice, name_sequences
 from radharm.imaging.series import Series, group_series
+from radharm.options.imaging import ImagingOptions
 
 _FILES_NAMED = 10
 _MOSAIC = (

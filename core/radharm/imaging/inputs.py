@@ -6,7 +6,6 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from radharm.config.imaging import ImagingOptions
 from radharm.errors import CaseError, InputError, Problem
 from radharm.imaging.case import Case, Mask
 from radharm.imaging.catalog import Catalog, assemble, imaging_only
@@ -16,6 +15,7 @@ from radharm.imaging.image_file import default_ids, is_image_file
 from radharm.imaging.integrity import header_file
 from radharm.imaging.manifest import Listing, is_manifest, read_manifest
 from radharm.imaging.search import Workers, find_headers
+from radharm.options.imaging import ImagingOptions
 
 AnyPath = str | os.PathLike[str]
 

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from radharm.config.imaging import ImagingOptions
 from radharm.errors import CaseError, Problem
 from radharm.imaging import acquisition
 from radharm.imaging.case import Case
@@ -15,6 +14,7 @@ from radharm.imaging.image_file import ImageFile
 from radharm.imaging.masks.files import list_rois
 from radharm.imaging.opening import image_notes
 from radharm.imaging.series import Series
+from radharm.options.imaging import ImagingOptions
 from radharm.progress import track
 
 

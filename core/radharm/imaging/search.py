@@ -8,7 +8,6 @@ from itertools import chain
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 
-from radharm.config.imaging import ImagingOptions
 from radharm.errors import CaseError, Problem
 from radharm.imaging import storage
 from radharm.imaging.dicom.attributes import attributes_with
@@ -16,6 +15,7 @@ from radharm.imaging.dicom.header import Header
 from radharm.imaging.dicom.reader import inspect_file
 from radharm.imaging.image_file import is_image_file
 from radharm.imaging.storage import Location
+from radharm.options.imaging import ImagingOptions
 from radharm.parallel import run_tasks
 
 Item = TypeVar("Item")

@@ -6,7 +6,6 @@ from types import MappingProxyType
 from typing import TYPE_CHECKING, NamedTuple
 
 from radharm import columns
-from radharm.config.imaging import ImagingOptions, SequenceRule
 from radharm.errors import InputError, Problem
 from radharm.imaging.acquisition import Cell, mr_columns
 from radharm.imaging.case import Mask
@@ -14,6 +13,7 @@ from radharm.imaging.dicom.diffusion import b_value, is_original, is_unweighted_
 from radharm.imaging.dicom.header import matches
 from radharm.imaging.dicom.volume import Volume
 from radharm.imaging.series import Series
+from radharm.options.imaging import ImagingOptions, SequenceRule
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,7 +14,6 @@ import numpy as np
 import pandas as pd
 from pydantic import ValidationError
 
-from radharm import __version__
 from radharm.columns import (
     AUGMENTATION,
     EXTRACTION,
@@ -26,7 +25,6 @@ from radharm.columns import (
     matching,
 )
 from radharm.config import Config, ConfigSource, load_config
-from radharm.config.step import options_schema
 from radharm.correction.batches import columns_of
 from radharm.correction.corrector import Corrector
 from radharm.correction.labels import listed
@@ -36,9 +34,11 @@ from radharm.model import file, provenance
 from radharm.model.exposure_rule import exposure_sources, exposures_as_fitted
 from radharm.model.fingerprints import row_fingerprints
 from radharm.model.protocols import Protocols, learn_protocols, mark_unseen_protocols
-from radharm.plugin.registry import build, lookup, package_of
+from radharm.plugin.registry import lookup, package_of
+from radharm.plugin.step import build, options_schema
 from radharm.tables import TableSource, load_table, naming
 from radharm.tables.roles import label_columns
+from radharm.version import __version__
 
 log = logging.getLogger(__name__)
 

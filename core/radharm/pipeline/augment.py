@@ -4,10 +4,10 @@ import pandas as pd
 
 from radharm.columns import AUGMENTATION, SOURCE_ROW, feature_columns
 from radharm.config import Config, ConfigSource, load_config
-from radharm.config.step import Step
 from radharm.errors import InputError, PluginError
 from radharm.plugin.augmenter import TableAugmenter
-from radharm.plugin.registry import build, lookup, package_of
+from radharm.plugin.registry import lookup, package_of
+from radharm.plugin.step import Step, build
 from radharm.tables import TableSource, load_table, naming
 
 

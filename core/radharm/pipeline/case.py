@@ -17,7 +17,8 @@ from radharm.errors import PluginError, Problem, RadharmError
 from radharm.imaging import Case, open_case
 from radharm.plugin.augmenter import ImageAugmenter
 from radharm.plugin.extractor import Extractor
-from radharm.plugin.registry import build, explain, lookup, package_of
+from radharm.plugin.registry import explain, lookup, package_of
+from radharm.plugin.step import build
 from radharm.scan import Roi, Scan
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from pydantic import BaseModel
 
-from radharm.config.imaging import ImagingOptions
+from radharm.options.imaging import ImagingOptions
 from radharm.pipeline.case import Plan
 from radharm.plugin.base import Plugin
 from radharm.plugin.registry import package_of

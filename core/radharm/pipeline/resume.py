@@ -10,9 +10,9 @@ from dataclasses import asdict
 from operator import methodcaller
 from pathlib import Path
 
-from radharm.config.imaging import ImagingOptions
 from radharm.errors import Problem
 from radharm.imaging import Case
+from radharm.options.imaging import ImagingOptions
 from radharm.pipeline.case import CaseResult, Plan
 from radharm.pipeline.fingerprint import plan_fingerprint
 

@@ -29,6 +29,8 @@ class Variant:
 class ImageAugmenter(Plugin):
     """Makes extra scans before extraction. Each gives a row whose `augmentation` is the variant's label."""
 
+    kind = "augmenter"
+
     seed: int = 0
 
     def augment(self, scan: Scan, roi: Roi, acquisition: Acquisition) -> Iterator[Variant]:
@@ -41,6 +43,8 @@ class ImageAugmenter(Plugin):
 
 class TableAugmenter(Plugin):
     """Makes extra rows from a feature table."""
+
+    kind = "augmenter"
 
     seed: int = 0
 

@@ -19,6 +19,8 @@ class Plugin:
     """
 
     name: ClassVar[str]
+    #: Set by each base class, such as `corrector`. The hook `radharm_<kind>s` registers plugins of a kind.
+    kind: ClassVar[str]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

@@ -10,6 +10,8 @@ from radharm.scan import Roi, Scan
 class Extractor(Plugin):
     """Computes features. One instance serves many scans, and the ROIs of a scan come one after another."""
 
+    kind = "extractor"
+
     def extract(self, scan: Scan, roi: Roi) -> Mapping[str, float]:
         """The ROI's features by name. Raise `CaseError` with the reason where they cannot be computed."""
         raise NotImplementedError

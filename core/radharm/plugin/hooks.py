@@ -12,35 +12,33 @@ from typing import TYPE_CHECKING
 import pluggy
 
 if TYPE_CHECKING:
-    from radharm.correction.corrector import Corrector
-    from radharm.plugin.augmenter import ImageAugmenter, TableAugmenter
-    from radharm.plugin.extractor import Extractor
-    from radharm.plugin.output import Output
+    from radharm.options.section import Section
+    from radharm.plugin.base import Plugin
 
 hookspec = pluggy.HookspecMarker("radharm")
 hookimpl = pluggy.HookimplMarker("radharm")
 
 
 @hookspec
-def radharm_extractors() -> Iterable[type[Extractor]]:
+def radharm_extractors() -> Iterable[type[Plugin]]:
     """Return extractor classes."""
     return ()
 
 
 @hookspec
-def radharm_correctors() -> Iterable[type[Corrector]]:
+def radharm_correctors() -> Iterable[type[Plugin]]:
     """Return corrector classes."""
     return ()
 
 
 @hookspec
-def radharm_augmenters() -> Iterable[type[ImageAugmenter | TableAugmenter]]:
+def radharm_augmenters() -> Iterable[type[Plugin]]:
     """Return augmenter classes."""
     return ()
 
 
 @hookspec
-def radharm_outputs() -> Iterable[type[Output]]:
+def radharm_outputs() -> Iterable[type[Plugin]]:
     """Return classes that deliver a node's results."""
     return ()
 
@@ -48,4 +46,10 @@ def radharm_outputs() -> Iterable[type[Output]]:
 @hookspec
 def radharm_commands() -> Iterable[Callable[..., None]]:
     """Return typer command functions; each becomes `radharm <function name>`."""
+    return ()
+
+
+@hookspec
+def radharm_configs() -> Iterable[type[Section]]:
+    """Return subclasses of `radharm.config.Config` that add top-level keys, as the node adds `routes`."""
     return ()

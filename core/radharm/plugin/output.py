@@ -49,6 +49,8 @@ class Result:
 class Output(Plugin):
     """Delivers each result that a route has stored."""
 
+    kind = "output"
+
     def deliver(self, result: Result) -> None:
         """Raise `CaseError` where this result can never be delivered; any other error is retried later.
 

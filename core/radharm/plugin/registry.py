@@ -7,26 +7,22 @@ import re
 import traceback
 from dataclasses import dataclass, field
 from functools import cache
-from importlib import import_module
 from importlib.metadata import EntryPoint, entry_points
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pluggy
 
-from radharm.errors import InputError, PluginError, nearest
+from radharm.errors import PluginError, nearest
 from radharm.plugin import hooks
-
-if TYPE_CHECKING:
-    from radharm.config.step import Step
 
 log = logging.getLogger(__name__)
 
-# Each kind, with the module and names of the classes that its plugins derive from.
+# Each kind of plugin, with the classes that its plugins derive from.
 KINDS = {
-    "extractor": ("radharm.plugin.extractor", ["Extractor"]),
-    "corrector": ("radharm.correction.corrector", ["Corrector"]),
-    "augmenter": ("radharm.plugin.augmenter", ["ImageAugmenter", "TableAugmenter"]),
-    "output": ("radharm.plugin.output", ["Output"]),
+    "extractor": "radharm.Extractor",
+    "corrector": "radharm.Corrector",
+    "augmenter": "radharm.ImageAugmenter or radharm.TableAugmenter",
+    "output": "radharm.Output",
 }
 
 
@@ -107,10 +103,10 @@ def _name_of(kind: str, item: Any) -> str:
         (trial := typer.Typer(add_completion=False)).command()(item)
         typer.main.get_command(trial)
         return item.__name__
-    module, base_names = KINDS[kind]
-    bases = tuple(getattr(import_module(module), name) for name in base_names)
-    if not (isinstance(item, type) and issubclass(item, bases)):
-        raise TypeError(f"{item!r} is not a subclass of radharm.{' or radharm.'.join(base_names)}")
+    if kind == "config":
+        return item.__name__
+    if not isinstance(item, type) or getattr(item, "kind", None) != kind:
+        raise TypeError(f"{item!r} is not a subclass of {KINDS[kind]}")
     name = getattr(item, "name", None)
     if not (isinstance(name, str) and re.fullmatch(r"[a-z][a-z0-9_-]*", name)):
         raise TypeError(f"{item.__name__}.name must be a lower-case word, not {name!r}")
@@ -164,22 +160,7 @@ def lookup(kind: str, name: str) -> Any:
 
 def package_of(plugin: type) -> Package:
     """The package that registered a plugin class or, for an unregistered one, its module's top level."""
-    for kind, (module, base_names) in KINDS.items():
-        if any(base.__module__ == module and base.__name__ in base_names for base in plugin.__mro__):
-            name = getattr(plugin, "name", "")
-            if offers(kind).items.get(name) is plugin:
-                return offers(kind).packages[name]
+    kind, name = getattr(plugin, "kind", None), getattr(plugin, "name", "")
+    if kind in KINDS and offers(kind).items.get(name) is plugin:
+        return offers(kind).packages[name]
     return Package(plugin.__module__.partition(".")[0], "(not installed as a plugin)")
-
-
-def build(kind: str, step: Step, **defaults: Any) -> Any:
-    """Construct a config step's plugin. `defaults` fill the options that the step leaves unset."""
-    plugin = lookup(kind, step.use)
-    try:
-        return plugin(**{**defaults, **step.options})
-    except InputError:
-        raise
-    except TypeError as error:
-        raise PluginError(f"The {kind} {step.use!r} cannot be made: {explain(error, plugin)}") from error
-    except ValueError as error:
-        raise InputError(f"{kind} {step.use!r}: {error}") from error

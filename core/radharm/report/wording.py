@@ -9,13 +9,13 @@ import yaml
 
 from radharm.columns import HARMONIZED_BY
 from radharm.config import Config
-from radharm.config.step import Step
 from radharm.correction.labels import listed
 from radharm.evaluation.association import associate
 from radharm.evaluation.case_mix import OutcomeShift
 from radharm.evaluation.outcome import Classes, Confounding
 from radharm.evaluation.parameters import MIN_ROWS, Parameter
 from radharm.evaluation.study import Study
+from radharm.plugin.step import Step
 from radharm.report.page import Table
 
 NO_VALUE = "\N{EN DASH}"

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from radharm.columns import BOOKKEEPING, DESCRIPTIVE, matching, patient_columns
-from radharm.config import Config
-from radharm.config.join import Join
 from radharm.errors import InputError, nearest
+from radharm.options.join import Join
+from radharm.options.tables import TableOptions
 from radharm.tables.cells import plain_name
 from radharm.tables.read import read_table
 from radharm.tables.roles import check_features, label_columns
@@ -198,7 +198,7 @@ def _strings(data: Any) -> Iterator[str]:
 
 def load_table(
     source: TableSource,
-    config: Config,
+    config: TableOptions,
     wanted: Iterable[str] | None = None,
     *,
     labels: Collection[str] = (),

@@ -8,10 +8,10 @@ from typing import Any
 import pandas as pd
 
 from radharm.columns import BOOKKEEPING, feature_columns, is_acquisition, is_identifier, matching
-from radharm.config import Config
-from radharm.config.section import as_list
 from radharm.errors import InputError
 from radharm.feature_names import is_feature_name
+from radharm.options.section import as_list
+from radharm.options.tables import TableOptions
 
 log = logging.getLogger(__name__)
 
@@ -41,7 +41,7 @@ def label_columns(sections: Iterable[Mapping[str, Any]]) -> set[str]:
     return names
 
 
-def check_features(table: pd.DataFrame, config: Config, named: Collection[str]) -> None:
+def check_features(table: pd.DataFrame, config: TableOptions, named: Collection[str]) -> None:
     """Warn of every numeric column that has no role, since it may be a feature that would stay raw.
 
     Args:
@@ -57,7 +57,7 @@ def check_features(table: pd.DataFrame, config: Config, named: Collection[str]) 
     """
     taken: set[str] = set()
     excluded = [*config.exclude, *_TOOLS_OWN]
-    for options in [step.options for step in config.correctors] or [{}]:
+    for options in config.to_data().get("correctors") or [{}]:
         excluded += options.get("exclude") or ()
         with suppress(InputError):
             taken.update(feature_columns(table.columns, options.get("features") or config.features))

@@ -6,8 +6,8 @@ from typing import Any, TypeVar
 
 import yaml
 
-from radharm.config.step import options_schema
 from radharm.plugin.base import Plugin
+from radharm.plugin.step import options_schema
 from radharm.testing.expect import expect
 
 P = TypeVar("P", bound=Plugin)

@@ -7,8 +7,8 @@ from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
-from radharm.config.node import Dicom
 from radharm.errors import InputError
+from radharm_daemon.config import Dicom
 from radharm_daemon.processes import SPAWN, become_child
 from radharm_daemon.state.spool import Spool
 

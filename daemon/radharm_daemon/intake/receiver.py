@@ -17,7 +17,7 @@ from pynetdicom.association import Association
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.transport import AssociationSocket, RequestHandler, ThreadedAssociationServer
 
-from radharm.config.node import Dicom
+from radharm_daemon.config import Dicom
 from radharm_daemon.intake.associations import Associations, Transfer
 from radharm_daemon.intake.messages import P_DATA, PDU_HEADER, Messages, Status, is_private
 from radharm_daemon.state.spool import MEGABYTE, Spool

@@ -15,9 +15,9 @@ from dataclasses import dataclass
 from watchdog import events
 from watchdog.observers import Observer
 
-from radharm.config.node import Node
 from radharm.errors import InputError
 from radharm.imaging.storage import Location, walk
+from radharm_daemon.config import Node
 from radharm_daemon.intake.copying import Copier, file_stamp, is_zip, modified_ns, series_of
 from radharm_daemon.intake.preallocated import has_blank_part, has_unwritten_part
 from radharm_daemon.intake.process import Bell

@@ -4,9 +4,9 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from pydantic import Field
 
-from radharm.config.node import AeTitle, Tls
 from radharm.errors import CaseError
 from radharm.plugin.output import Output, Result
+from radharm_daemon.config import AeTitle, Tls
 from radharm_daemon.tls import tls_context
 
 if TYPE_CHECKING:

@@ -8,9 +8,9 @@ from typing import NamedTuple
 from pydicom import Dataset, dcmread
 from pydicom.uid import ComprehensiveSRStorage, generate_uid
 
-from radharm import __version__
 from radharm.errors import CaseError
 from radharm.plugin.output import Predecessor, Result
+from radharm.version import __version__
 from radharm_daemon.outputs.content import UTF_8, dataset
 
 # Attributes that a report must have, if only empty, and that anonymised images often lack.

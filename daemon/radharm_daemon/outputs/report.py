@@ -11,9 +11,9 @@ from pydicom.filereader import read_dataset
 from pydicom.sr.coding import Code
 from pydicom.uid import UID, ExplicitVRLittleEndian
 
-from radharm import __version__
 from radharm.columns import AUGMENTATION, EXTRACTION, NOT_CORRECTED, NOTES, STATUS
 from radharm.plugin.output import Result
+from radharm.version import __version__
 from radharm_daemon.outputs.codes import NO_UNITS, PRIVATE, feature_code, feature_unit, harmonized_code
 from radharm_daemon.outputs.content import CONTAINS, CONTEXT, MODIFIER, Encoder, container_attributes
 from radharm_daemon.outputs.document import derived_uid, document_attributes, read_attributes

@@ -11,7 +11,7 @@ from starlette.requests import Request
 from starlette.responses import PlainTextResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from radharm.config.node import Web, is_loopback
+from radharm_daemon.config import Web, is_loopback
 
 
 class Guard:

@@ -7,7 +7,7 @@ from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from radharm.config.node import Node
+from radharm_daemon.config import Node
 from radharm_daemon.overview import overview
 from radharm_daemon.state.database import open_database
 

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from radharm.config import Config, load_config
 from radharm_daemon.assessment import assess
+from radharm_daemon.config import NodeConfig, load_node_config
 from radharm_daemon.export import PIECE
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.spool import Spool
@@ -48,7 +48,7 @@ class Present:
         >>> present.refresh()
     """
 
-    def __init__(self, config: Config, chains: dict[str, Chain], config_file: Path | None = None) -> None:
+    def __init__(self, config: NodeConfig, chains: dict[str, Chain], config_file: Path | None = None) -> None:
         self.config, self.chains = config, chains
         self.trouble: str | None = None
         self.assessed = 0
@@ -77,7 +77,7 @@ class Present:
         finally:
             self._lock.release()
 
-    def on_disk(self) -> tuple[Config, dict[str, Chain]]:
+    def on_disk(self) -> tuple[NodeConfig, dict[str, Chain]]:
         """Give the config and its routes as they are now, or raise what `radharm export` would."""
         with self._lock:
             if self._file_states() != self._loaded:
@@ -108,7 +108,7 @@ class Present:
     def _reload(self) -> None:
         # Taken first, so that a file that changes while it is read is read again.
         before = self._file_states()
-        config = load_config(self._config_file) if self._config_file else self.config
+        config = load_node_config(self._config_file) if self._config_file else self.config
         node = config.node.model_copy(update={"state": self._state})
         config = config.model_copy(update={"node": node})
         self.config, self.chains = config, load_chains(config)

@@ -13,8 +13,8 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from radharm.cli.terminal import say
-from radharm.config.node import Node, Web
 from radharm.errors import InputError
+from radharm_daemon.config import Node, Web
 from radharm_daemon.page_token import page_token, sign_in_link
 from radharm_daemon.web.guard import Guard
 

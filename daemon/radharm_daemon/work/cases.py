@@ -6,7 +6,7 @@ import time
 from collections.abc import Collection, Mapping, Sequence
 from sqlite3 import Row
 
-from radharm.config import Config
+from radharm_daemon.config import NodeConfig
 from radharm_daemon.dismiss import DISMISSED
 from radharm_daemon.state.database import Database, insert, update
 from radharm_daemon.state.results import current_result, end_result, rests_on_current_objects
@@ -37,7 +37,7 @@ def set_state(
 
 class Cases:
     def __init__(
-        self, config: Config, chains: Mapping[str, Chain], database: Database, objects: Objects
+        self, config: NodeConfig, chains: Mapping[str, Chain], database: Database, objects: Objects
     ) -> None:
         self._config, self._chains, self._database, self._objects = config, chains, database, objects
         # A sender that was cut off gets the whole quiet time to go on.

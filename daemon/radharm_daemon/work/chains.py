@@ -16,16 +16,15 @@ import pandas as pd
 
 import radharm
 from radharm.columns import BOOKKEEPING, HARMONIZED_BY, NOT_CORRECTED, STATUS, is_acquisition, matching
-from radharm.config import Config
-from radharm.config.node import Route
-from radharm.config.section import paths_in
-from radharm.config.step import Step
 from radharm.errors import InputError
 from radharm.imaging.dicom.header import Tags, matches, text
+from radharm.options.section import paths_in
 from radharm.pipeline.augment import augment_table, table_augmenters
 from radharm.pipeline.case import Plan
 from radharm.pipeline.fingerprint import fingerprint, plan_fingerprint
-from radharm.plugin.registry import build, lookup, package_of
+from radharm.plugin.registry import lookup, package_of
+from radharm.plugin.step import Step, build
+from radharm_daemon.config import NodeConfig, Route
 from radharm_daemon.state.results import Stamp
 
 if TYPE_CHECKING:
@@ -56,13 +55,13 @@ class Chain:
     """`config` is the node's, with the route's own keys in place and no other route."""
 
     route: Route
-    config: Config
+    config: NodeConfig
     plan: Plan
     model: Model | None
     stamp: Stamp
 
     @classmethod
-    def load(cls, route: Route, config: Config) -> Self:
+    def load(cls, route: Route, config: NodeConfig) -> Self:
         own = {
             key: value
             for key in ("rois", "extractor", "augmenters")
@@ -84,7 +83,7 @@ class Chain:
         return cls(route, config, plan, model, stamp)
 
     @staticmethod
-    def _describe(config: Config) -> str:
+    def _describe(config: NodeConfig) -> str:
         shown = config.model_copy()
         shown.model_fields_set.difference_update({"node", "correctors", "evaluate"})
         return shown.to_yaml()
@@ -185,7 +184,7 @@ def suspects(plugins: Iterable[type]) -> str:
     return f", with a plugin of the package {' and '.join(packages)}" if packages else ""
 
 
-def load_chains(config: Config) -> dict[str, Chain]:
+def load_chains(config: NodeConfig) -> dict[str, Chain]:
     """The config's routes by name, or one for CT and one for MR."""
     routes = config.routes or DEFAULT_ROUTES
     for name, count in Counter(route.name for route in routes).items():
@@ -196,7 +195,7 @@ def load_chains(config: Config) -> dict[str, Chain]:
     return {route.name: Chain.load(route, config) for route in routes}
 
 
-def unfitted_notice(config: Config) -> str | None:
+def unfitted_notice(config: NodeConfig) -> str | None:
     """What to tell a user who expects the config's `correctors` to run."""
     bare = [route.name for route in config.routes or DEFAULT_ROUTES if route.model is None]
     if not (config.correctors and bare):

@@ -5,7 +5,7 @@ import sqlite3
 import time
 from multiprocessing.connection import wait
 
-from radharm.config import Config
+from radharm_daemon.config import NodeConfig
 from radharm_daemon.intake.process import Bell
 from radharm_daemon.overview import DISK_FULL
 from radharm_daemon.state.database import Database
@@ -29,7 +29,7 @@ DELIVERY_TIMEOUT_SECONDS = 600
 
 class Engine:
     def __init__(
-        self, config: Config, chains: dict[str, Chain], database: Database, spool: Spool, bell: Bell
+        self, config: NodeConfig, chains: dict[str, Chain], database: Database, spool: Spool, bell: Bell
     ) -> None:
         options = config.node
         self._options, self._chains, self._database = options, chains, database

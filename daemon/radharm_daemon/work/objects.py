@@ -10,11 +10,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from radharm import __version__
-from radharm.config import Config
 from radharm.imaging import DamagedFileError, Header, read_header
 from radharm.imaging.dicom.header import FORMAT, text
 from radharm.imaging.storage import Location
+from radharm.version import __version__
+from radharm_daemon.config import NodeConfig
 from radharm_daemon.intake.associations import Associations, Unfinished
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.spool import Origin, Spool, arrival_time
@@ -71,7 +71,7 @@ def _is_own_report(header: Header) -> bool:
 
 
 class Objects:
-    def __init__(self, config: Config, database: Database, spool: Spool) -> None:
+    def __init__(self, config: NodeConfig, database: Database, spool: Spool) -> None:
         self._config, self._database, self._spool = config, database, spool
         self._keywords = sorted({keyword for route in config.routes for keyword in route.match})
         self._options = digest(FORMAT, __version__, sorted({*self._keywords, *config.header_keywords()}))

@@ -5,10 +5,10 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from radharm.config import Config
 from radharm.errors import Problem
 from radharm.imaging import Case, Header, assemble
 from radharm.imaging.dicom.header import text
+from radharm_daemon.config import NodeConfig
 from radharm_daemon.dismiss import DISMISSED
 from radharm_daemon.intake.associations import Unfinished
 from radharm_daemon.work.chains import Chain, digest
@@ -172,7 +172,7 @@ def _remarks(
         yield replace(remark, awaits_mask=any(header.kind == "image" for header in series.headers))
 
 
-def _entries(group: Mapping[str, Series], config: Config, chains: Mapping[str, Chain]) -> list[Entry]:
+def _entries(group: Mapping[str, Series], config: NodeConfig, chains: Mapping[str, Chain]) -> list[Entry]:
     headers = [header for series in group.values() for header in series.headers if header.series_uid]
     catalog = assemble(without_former_ids(headers), config, by_frame=config.node.pair_by_frame_of_reference)
     entries = []
@@ -207,7 +207,7 @@ def _entries(group: Mapping[str, Series], config: Config, chains: Mapping[str, C
     return entries
 
 
-def plan(group: Mapping[str, Series], config: Config, chains: Mapping[str, Chain]) -> list[Entry]:
+def plan(group: Mapping[str, Series], config: NodeConfig, chains: Mapping[str, Chain]) -> list[Entry]:
     """An entry for each case and each route that matches it, and one for each series with a problem."""
     try:
         return _entries(group, config, chains)

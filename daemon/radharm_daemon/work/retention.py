@@ -4,7 +4,7 @@ import logging
 import math
 import time
 
-from radharm.config.node import Node
+from radharm_daemon.config import Node
 from radharm_daemon.intake.associations import Associations
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.spool import Spool

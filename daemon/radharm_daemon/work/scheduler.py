@@ -7,7 +7,7 @@ import time
 from collections.abc import Collection, Mapping
 from sqlite3 import Row
 
-from radharm.config import Config
+from radharm_daemon.config import NodeConfig
 from radharm_daemon.state.database import Database, update
 from radharm_daemon.state.results import Outcome, current_result, end_result, load_outcome, store_result
 from radharm_daemon.work.cases import Cases, set_state
@@ -24,7 +24,7 @@ PLANNING_SECONDS = 0.25
 
 class Scheduler:
     def __init__(
-        self, config: Config, chains: Mapping[str, Chain], database: Database, objects: Objects
+        self, config: NodeConfig, chains: Mapping[str, Chain], database: Database, objects: Objects
     ) -> None:
         self._config, self._chains, self._database, self._objects = config, chains, database, objects
         self._cases = Cases(config, chains, database, objects)

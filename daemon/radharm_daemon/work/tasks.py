@@ -14,7 +14,7 @@ from radharm.imaging import Case
 from radharm.imaging.sequences import widen
 from radharm.pipeline.case import CaseResult, extract_case, to_table
 from radharm.plugin.output import Predecessor, Result
-from radharm.plugin.registry import build
+from radharm.plugin.step import build
 from radharm_daemon.state.results import Outcome, Row, Summary
 from radharm_daemon.work.chains import Chain, measured_columns
 

@@ -7,12 +7,12 @@ import pandas as pd
 from pydantic import PositiveInt
 
 from radharm.columns import AUGMENTATION, HARMONIZED_BY
-from radharm.config.section import Names
 from radharm.correction.frames import FeatureFrame
 from radharm.correction.labels import listed, positions_in
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
 from radharm.model.provenance import settings_by_row, settings_columns
+from radharm.options.section import Names
 from radharm.plugin.augmenter import TableAugmenter
 from radharm_plugins.side_study import SideStudies, SideStudy, load_side_studies
 

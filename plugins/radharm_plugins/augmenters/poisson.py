@@ -12,10 +12,10 @@ import numpy as np
 from pydantic import Field, PositiveFloat
 
 from radharm.columns import EXPOSURE_PER_REVOLUTION
-from radharm.config.section import OneOrMore
-from radharm.config.step import options_schema
 from radharm.errors import CaseError
+from radharm.options.section import OneOrMore
 from radharm.plugin.augmenter import ImageAugmenter, Variant
+from radharm.plugin.step import options_schema
 from radharm.scan import Acquisition, Box, Roi, Scan
 from radharm_plugins.augmenters.noise import Noise, draw_noise, measure_noise
 

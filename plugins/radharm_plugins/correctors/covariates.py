@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from radharm.config.section import Names
 from radharm.correction.batch_corrector import BatchCorrector
 from radharm.correction.batches import columns_of
 from radharm.correction.design import Term, learn_terms, term_matrix
 from radharm.correction.labels import listed
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
+from radharm.options.section import Names
 
 
 class CovariateCorrector(BatchCorrector):

@@ -9,7 +9,6 @@ import pandas as pd
 from pydantic import Field
 
 from radharm.columns import AUGMENTATION, matching
-from radharm.config.section import Names
 from radharm.correction.batches import SEPARATOR, labels_of
 from radharm.correction.corrector import Corrector
 from radharm.correction.design import check_range
@@ -17,6 +16,7 @@ from radharm.correction.labels import cell_in_status, label_keys, listed, positi
 from radharm.correction.regression import column_blocks
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
+from radharm.options.section import Names
 from radharm_plugins.correctors.exposure_forms import (
     State,
     apply_additive,

@@ -6,8 +6,6 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from radharm.config.batch import Batch, Bins
-from radharm.config.section import Names
 from radharm.correction.batches import column_of
 from radharm.correction.corrector import Corrector
 from radharm.correction.design import (
@@ -23,6 +21,8 @@ from radharm.correction.labels import listed
 from radharm.correction.regression import false_discovery_rates, predict, regress
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
+from radharm.options.batch import Batch, Bins
+from radharm.options.section import Names
 from radharm_plugins.correctors.coverage import departures, falls_in, gaps, relations
 from radharm_plugins.correctors.zscore import mean_and_deviation
 

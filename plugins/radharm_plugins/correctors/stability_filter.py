@@ -7,11 +7,11 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from radharm.config.section import Names
 from radharm.correction.corrector import Corrector
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
 from radharm.evaluation.agreement import ccc
+from radharm.options.section import Names
 from radharm_plugins.side_study import SideStudies, SideStudy, load_side_studies
 
 _THRESHOLDS = {"ccc": 0.8, "t-test": 0.05}

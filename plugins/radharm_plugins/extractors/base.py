@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from radharm.config.yaml_file import read_yaml
 from radharm.errors import InputError
+from radharm.options.yaml_file import read_yaml
 from radharm.plugin.extractor import Extractor
 from radharm.scan import Roi, Scan
 from radharm_plugins.extractors.parameters import Parameters

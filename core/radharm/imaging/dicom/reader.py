@@ -10,7 +10,6 @@ import numpy as np
 from pydicom import uid
 from pydicom.datadict import keyword_dict
 
-from radharm.config.imaging import ImagingOptions
 from radharm.errors import CaseError
 from radharm.imaging.dicom import stream as streams
 from radharm.imaging.dicom.attributes import Attributes, attributes_with
@@ -21,6 +20,7 @@ from radharm.imaging.dicom.pixels import length_fault
 from radharm.imaging.dicom.rescale import is_mapped
 from radharm.imaging.limits import check_voxels
 from radharm.imaging.storage import READ_ERRORS, Location
+from radharm.options.imaging import ImagingOptions
 
 _HEAD_BYTES = 1 << 16
 _LABEL_MAP_SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.7"

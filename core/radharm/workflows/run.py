@@ -10,6 +10,8 @@ import pandas as pd
 from radharm.columns import AUGMENTATION, feature_columns
 from radharm.config import Config, ConfigSource
 from radharm.errors import Problem
+from radharm.evaluation.heldout import describe_failure
+from radharm.evaluation.shift import relative_shift
 from radharm.files import refuse_to_overwrite
 from radharm.imaging.sequences import widen
 from radharm.model import Model, load_model
@@ -24,6 +26,7 @@ from radharm.pipeline.cohort import (
     input_paths,
     overridden,
 )
+from radharm.report.run import write_run_report
 from radharm.tables import load_table, write_table
 
 _OPTIONAL_TABLES = ("harmonized.csv", "augmented.csv", "relative_shift.csv", "problems.csv")
@@ -49,10 +52,6 @@ def harmonize_and_report(
     note: str = "",
 ) -> Run:
     """All that follows extraction. `cohort` brings the problems, and the pictures of `raw`'s rows."""
-    from radharm.evaluation.heldout import describe_failure
-    from radharm.evaluation.shift import relative_shift
-    from radharm.report.run import write_run_report
-
     # The raw table goes first, so that a fit that fails loses no work and leaves no table of an earlier run.
     write_table(raw, output / "features.csv")
     for name in (*_OPTIONAL_TABLES, "report.html", "summary.json", "outlines.zip"):

@@ -7,8 +7,8 @@ from typing import Annotated, Any, get_type_hints
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, create_model
 
-from radharm.config.section import Section, key_error
-from radharm.errors import PluginError
+from radharm.errors import InputError, PluginError
+from radharm.options.section import Section, key_error
 from radharm.plugin.registry import explain, lookup
 
 
@@ -68,3 +68,16 @@ ExtractorStep = Annotated[Step, BeforeValidator(partial(_validate, "extractor"))
 CorrectorStep = Annotated[Step, BeforeValidator(partial(_validate, "corrector"))]
 AugmenterStep = Annotated[Step, BeforeValidator(partial(_validate, "augmenter"))]
 OutputStep = Annotated[Step, BeforeValidator(partial(_validate, "output"))]
+
+
+def build(kind: str, step: Step, **defaults: Any) -> Any:
+    """Construct a config step's plugin. `defaults` fill the options that the step leaves unset."""
+    plugin = lookup(kind, step.use)
+    try:
+        return plugin(**{**defaults, **step.options})
+    except InputError:
+        raise
+    except TypeError as error:
+        raise PluginError(f"The {kind} {step.use!r} cannot be made: {explain(error, plugin)}") from error
+    except ValueError as error:
+        raise InputError(f"{kind} {step.use!r}: {error}") from error

@@ -1,15 +1,16 @@
 """The config's `node` and `routes` sections."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from ipaddress import ip_address, ip_network
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Self, cast
 
 from pydantic import AfterValidator, Field, IPvAnyNetwork, SecretStr, model_validator
 
-from radharm.config.imaging import Keyword
-from radharm.config.section import Names, OneOrMore, Section
-from radharm.config.step import AugmenterStep, ExtractorStep, OutputStep
+from radharm.config import Config, ConfigSource, load_config
+from radharm.options.imaging import Keyword
+from radharm.options.section import Names, OneOrMore, Section
+from radharm.plugin.step import AugmenterStep, ExtractorStep, OutputStep
 
 UNFINISHED_DAYS = 90
 
@@ -137,3 +138,15 @@ class Route(Section):
     augmenters: Annotated[Sequence[AugmenterStep] | None, OneOrMore] = None
     model: Path | None = None
     outputs: Annotated[Sequence[OutputStep], OneOrMore] = ()
+
+
+class NodeConfig(Config):
+    """A config with the node's two keys."""
+
+    node: Node = Field(default={}, validate_default=True)
+    routes: Annotated[Sequence[Route], OneOrMore] = ()
+
+
+def load_node_config(source: ConfigSource = None, only: Collection[str] | None = None) -> NodeConfig:
+    """Read a config, giving `node` and `routes` their defaults if it lacks them."""
+    return cast(NodeConfig, load_config(source, only, NodeConfig))

@@ -6,7 +6,7 @@ from typing import Self
 
 from pydantic import model_validator
 
-from radharm.config.section import Names, Section
+from radharm.options.section import Names, Section
 
 
 class Join(Section):

@@ -4,8 +4,8 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from radharm.config.batch import Batch
-from radharm.config.section import Names, Section
+from radharm.options.batch import Batch
+from radharm.options.section import Names, Section
 
 ModelName = Literal["lasso", "forest", "boosting", "cox"]
 

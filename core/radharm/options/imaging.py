@@ -6,8 +6,8 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
-from radharm.config.section import Names, Section
 from radharm.errors import nearest
+from radharm.options.section import Names, Section
 
 _NUMBERED_TAG = re.compile(r"\(?(?:0x)?([0-9A-F]{4})\s*[,|]?\s*(?:0x)?([0-9A-F]{4})\)?", re.IGNORECASE)
 _CREATOR_S_TAG = re.compile(r'\(?([0-9A-F]{3}[13579BDF]),\s*"?([^"]+?)"?,\s*([0-9A-F]{2})\)?', re.IGNORECASE)

@@ -7,7 +7,7 @@ from typing import Annotated
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, FiniteFloat, Tag, with_config
 from typing_extensions import TypedDict
 
-from radharm.config.section import as_list
+from radharm.options.section import as_list
 
 
 def _ascending(edges: list[float]) -> list[float]:

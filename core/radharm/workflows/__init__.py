@@ -1,0 +1,1 @@
+"""`run`, `audit` and `compare`: the jobs that combine extraction, models, evaluation and reports."""
