@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -24,3 +25,13 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 def data():
     """The folder of reference data."""
     return data_folder()
+
+
+@pytest.fixture(autouse=True)
+def _loggers_restored():
+    """A command that runs in the tests' process sets up logging, which must not outlast its test."""
+    yield
+    for name in ("radharm", "radharm_plugins"):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [], True
+        logger.setLevel(logging.NOTSET)
