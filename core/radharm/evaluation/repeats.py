@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy import special
 
 from radharm.correction import scores
+from radharm.correction.agreement import ccc, icc
 from radharm.correction.labels import label_keys, positions_in
-from radharm.evaluation.agreement import ccc, icc, two_proportion_p
 from radharm.evaluation.parameters import Parameter
 from radharm.evaluation.study import Study
 
@@ -126,3 +127,12 @@ def _evaluation(
     if same_unit.mean() < 0.5:
         return {"median_es": None, "improved_twofold": None}
     return {"median_es": float(es[same_unit].median()), "improved_twofold": int((es[same_unit] > 2).sum())}
+
+
+def two_proportion_p(count_a: int, total_a: int, count_b: int, total_b: int) -> float:
+    """Compute the two-sided p-value of the pooled two-proportion z-test."""
+    pooled = (count_a + count_b) / (total_a + total_b)
+    if pooled in (0, 1):
+        return 1.0
+    error = np.sqrt(pooled * (1 - pooled) * (1 / total_a + 1 / total_b))
+    return float(2 * special.ndtr(-abs(count_a / total_a - count_b / total_b) / error))

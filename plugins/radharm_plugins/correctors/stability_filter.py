@@ -7,10 +7,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
+from radharm.correction.agreement import ccc
 from radharm.correction.corrector import Corrector
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
-from radharm.evaluation.agreement import ccc
 from radharm.options.section import Names
 from radharm_plugins.side_study import SideStudies, SideStudy, load_side_studies
 
