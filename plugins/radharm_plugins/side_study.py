@@ -13,7 +13,7 @@ from typing_extensions import TypedDict
 
 from radharm.columns import AUGMENTATION, SOURCE_ROW
 from radharm.correction.frames import FeatureFrame
-from radharm.correction.labels import label_keys, listed, positions_in, unified
+from radharm.correction.labels import label_keys, label_positions, listed, unify_labels
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
 from radharm.options.section import Names, OneOrMore, as_list
@@ -120,13 +120,13 @@ def _load(
             if not _has_simulated_rows(frame):
                 raise InputError("name the column that tells its measurements apart with `condition`.")
             condition, columns = AUGMENTATION, [SOURCE_ROW]
-        labels = unified(rows.cells(condition))
+        labels = unify_labels(rows.cells(condition))
         if condition == AUGMENTATION:
             labels[labels == ""] = _ORIGINAL
             reference = reference or _ORIGINAL
         conditions = _conditions(labels, condition)
-        level = positions_in(labels, conditions)
-        origin = 0 if reference is None else int(positions_in([reference], conditions)[0])
+        level = label_positions(labels, conditions)
+        origin = 0 if reference is None else int(label_positions([reference], conditions)[0])
         if origin < 0:
             raise InputError(
                 f"the reference {reference!r} is not among {condition}'s {listed(conditions, 30)}."

@@ -65,8 +65,8 @@ class Crash(Centre):
 class Picky(Centre):
     name = "picky"
 
-    def screen(self, rows):
-        super().screen(rows)
+    def check_rows(self, rows):
+        super().check_rows(rows)
         rows.refuse(np.char.endswith(rows.labels("patient_id").astype(str), "00"), "a round number")
 
 

@@ -165,7 +165,7 @@ BROKEN = {
         Centre, learn=lambda self, values, rows: setattr(self, "means_", np.linalg.inv(np.cov(values.T))[:2])
     ),
     "refuses_an_unseen_batch": like(
-        Centre, screen=lambda self, rows: setattr(rows, "batch", rows.labels("acq_kernel") == "SOFT")
+        Centre, check_rows=lambda self, rows: setattr(rows, "batch", rows.labels("acq_kernel") == "SOFT")
     ),
     "refuses_a_missing_parameter": after_transform(
         lambda table: table.fillna(dict.fromkeys(table.filter(like="original_"), 0))

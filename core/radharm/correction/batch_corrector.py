@@ -6,9 +6,15 @@ from typing import Annotated
 from pydantic import Field
 
 from radharm.columns import is_quantity
-from radharm.correction.batches import SEPARATOR, columns_of, labels_of, learn_makers, refuse_unknown
+from radharm.correction.batches import (
+    SEPARATOR,
+    columns_of,
+    combined_labels,
+    learn_manufacturers,
+    refuse_unknown,
+)
 from radharm.correction.corrector import Corrector
-from radharm.correction.labels import label_text, listed, positions_in, quantity_text, unified
+from radharm.correction.labels import label_positions, label_text, listed, quantity_text, unify_labels
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
 from radharm.options.batch import Batch
@@ -30,10 +36,10 @@ class BatchCorrector(Corrector):
     def columns_needed(self) -> list[str]:
         return columns_of(self.batch)
 
-    def survey(self, rows: Rows) -> None:
-        self.makers_ = learn_makers(rows, self.batch)
-        written = labels_of(rows, self.batch, self.makers_)[~rows.refused]
-        labels = unified(written)
+    def prepare_fit(self, rows: Rows) -> None:
+        self.makers_ = learn_manufacturers(rows, self.batch)
+        written = combined_labels(rows, self.batch, self.makers_)[~rows.refused]
+        labels = unify_labels(written)
         sizes = dict(sorted(Counter(labels).items()))
         self.spellings_ = dict(sorted({a: b for a, b in zip(written, labels, strict=True) if a != b}.items()))
         self.small_batches_ = {label: size for label, size in sizes.items() if size < self.min_batch_size}
@@ -47,9 +53,9 @@ class BatchCorrector(Corrector):
                 f"The batches of {self._title} are: {found}.{hint}"
             )
 
-    def screen(self, rows: Rows) -> None:
-        labels = labels_of(rows, self.batch, self.makers_)
-        rows.batch = positions_in(labels, self.batches_)
+    def check_rows(self, rows: Rows) -> None:
+        labels = combined_labels(rows, self.batch, self.makers_)
+        rows.batch = label_positions(labels, self.batches_)
         if (unknown := rows.batch < 0).any():
             refuse_unknown(
                 rows.where(unknown), self._title, labels[unknown], self.small_batches_, self.min_batch_size
@@ -60,14 +66,14 @@ class BatchCorrector(Corrector):
         lines = [f"batches of {self._title}: {listed((f'{label} ({n})' for label, n in sizes.items()), 30)}"]
         return lines + [f"{written!r} is read as {label!r}" for written, label in self.spellings_.items()]
 
-    def position_of(self, reference: str) -> int:
+    def batch_position(self, reference: str) -> int:
         """Where the batch that a user names stands in `batches_`."""
         spellings = [label_text] if self.keeps_codes_ else []
         if not self.keeps_codes_ or any(map(is_quantity, columns_of(self.batch))):
             spellings.append(quantity_text)
         for spelled in spellings:
             by_parts = SEPARATOR.join(map(spelled, reference.split(SEPARATOR.strip())))
-            position = positions_in([spelled(reference), by_parts], self.batches_).max()
+            position = label_positions([spelled(reference), by_parts], self.batches_).max()
             if position >= 0:
                 return int(position)
         raise InputError(

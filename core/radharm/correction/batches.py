@@ -10,10 +10,10 @@ from radharm.correction.labels import (
     SEPARATOR,
     cell_in_status,
     label_key,
+    label_positions,
     label_text,
     maker,
-    positions_in,
-    unified,
+    unify_labels,
 )
 from radharm.correction.rows import INPUT_STATUS, Rows
 from radharm.options.batch import Bins
@@ -41,11 +41,11 @@ def batch_labels(table: pd.DataFrame, batch: Sequence[str | Bins] | str | Bins) 
         Rows(table, own_status=INPUT_STATUS not in table),
         as_list(batch),
     )
-    labels = unified(labels_of(rows, variables, learn_makers(rows, variables)))
+    labels = unify_labels(combined_labels(rows, variables, learn_manufacturers(rows, variables)))
     return pd.Series([label or None for label in labels], index=table.index, dtype=object)
 
 
-def learn_makers(rows: Rows, variables: Sequence[str | Bins]) -> Makers:
+def learn_manufacturers(rows: Rows, variables: Sequence[str | Bins]) -> Makers:
     """Note whose kernels the rows have: one name at two manufacturers is two kernels."""
     makers: Makers = {}
     for name in variables:
@@ -59,7 +59,7 @@ def learn_makers(rows: Rows, variables: Sequence[str | Bins]) -> Makers:
     return makers
 
 
-def labels_of(rows: Rows, variables: Sequence[str | Bins], makers: Makers) -> np.ndarray:
+def combined_labels(rows: Rows, variables: Sequence[str | Bins], makers: Makers) -> np.ndarray:
     """Each row's label. A row that lacks one of the columns is refused, and gets the empty string."""
     columns = [_variable_labels(rows, variable, makers) for variable in variables]
     return np.array(
@@ -69,7 +69,7 @@ def labels_of(rows: Rows, variables: Sequence[str | Bins], makers: Makers) -> np
 
 def refuse_unknown(rows: Rows, title: str, labels: np.ndarray, rare: Collection[str], needed: int) -> None:
     """Refuse rows whose labels have no correction: they were `rare` in the fit, or not there at all."""
-    reasons = np.where(positions_in(labels, rare) < 0, "was not seen", f"had fewer than {needed} rows")
+    reasons = np.where(label_positions(labels, rare) < 0, "was not seen", f"had fewer than {needed} rows")
     texts = [
         f"{cell_in_status(title, label)} {reason} in the fit"
         for label, reason in zip(labels, reasons, strict=True)

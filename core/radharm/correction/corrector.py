@@ -13,7 +13,7 @@ from sklearn.exceptions import NotFittedError
 
 from radharm.columns import AUGMENTATION, NOT_CORRECTED, STATUS, feature_columns, is_quantity
 from radharm.correction.frames import FeatureFrame
-from radharm.correction.labels import listed, positions_in, quantity_text
+from radharm.correction.labels import label_positions, listed, quantity_text
 from radharm.correction.regression import is_constant
 from radharm.correction.rows import INPUT_STATUS, Rows, has_own_status
 from radharm.errors import InputError, PluginError
@@ -52,10 +52,10 @@ class Corrector(Plugin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=N
         """Return `values` corrected, each row from itself and the learned state alone."""
         raise NotImplementedError
 
-    def survey(self, rows: Rows) -> None:
-        """Before `learn`: note which labels and ranges the rows have, for `screen` to check against."""
+    def prepare_fit(self, rows: Rows) -> None:
+        """Before `learn`: note which labels and ranges the rows have, for `check_rows` to check against."""
 
-    def screen(self, rows: Rows) -> None:
+    def check_rows(self, rows: Rows) -> None:
         """Before `learn` and `correct`: `rows.refuse` what they must not see, `rows.mark` the doubtful."""
 
     def columns_needed(self) -> list[str]:
@@ -123,8 +123,8 @@ class Corrector(Plugin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=N
         everything = Rows(X, self.own_status_)
         self._select(everything)
         self._require_rows(everything)
-        self.survey(everything.usable())
-        self.screen(everything.usable())
+        self.prepare_fit(everything.usable())
+        self.check_rows(everything.usable())
         self._require_rows(everything)
         rows = everything.usable()
         if len(rows) < len(values):
@@ -146,7 +146,7 @@ class Corrector(Plugin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=N
         own_status = self._has_own_status(X)
         everything = Rows(X, own_status, self.keeps_codes_)
         self._require_columns(everything)
-        self.screen(everything.usable())
+        self.check_rows(everything.usable())
         rows = everything.usable()
         if len(rows) == len(values) > 0:
             values = self._corrected(values, rows)
@@ -206,7 +206,9 @@ class Corrector(Plugin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=N
             rows.refuse(rows.labels(AUGMENTATION) != "", "simulated")
         for name, wanted in (self.fit_on or {}).items():
             labels = [quantity_text(label) for label in wanted] if is_quantity(name) else wanted
-            rows.refuse(positions_in(rows.labels(name), labels) < 0, f"{name} is not {' or '.join(wanted)}")
+            rows.refuse(
+                label_positions(rows.labels(name), labels) < 0, f"{name} is not {' or '.join(wanted)}"
+            )
 
     def _require_columns(self, rows: Rows) -> None:
         for name in self.columns_needed():

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from radharm.correction.batches import column_of, labels_of, learn_makers, refuse_unknown
-from radharm.correction.labels import listed, positions_in, unified
+from radharm.correction.batches import column_of, combined_labels, learn_manufacturers, refuse_unknown
+from radharm.correction.labels import label_positions, listed, unify_labels
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
 from radharm.options.batch import Bins
@@ -16,15 +16,15 @@ from radharm.options.batch import Bins
 Term = dict[str, Any]
 
 # How far outside its fitted range a scan parameter is still corrected, as a share of that range.
-MARGIN = 0.25
+RANGE_MARGIN = 0.25
 
 
 def learn_terms(rows: Rows, variables: Sequence[str | Bins], categorical: Collection[str] = ()) -> list[Term]:
     """Describe each variable as the rows have it, and refuse the rows that lack one."""
     numeric = [isinstance(v, str) and v not in categorical and _is_numeric(rows, v) for v in variables]
-    makers = learn_makers(rows, variables)
+    makers = learn_manufacturers(rows, variables)
     columns = [
-        rows.required_numbers(column_of(variable)) if is_number else labels_of(rows, [variable], makers)
+        rows.required_numbers(column_of(variable)) if is_number else combined_labels(rows, [variable], makers)
         for variable, is_number in zip(variables, numeric, strict=True)
     ]
     usable = ~rows.refused
@@ -45,7 +45,7 @@ def learn_terms(rows: Rows, variables: Sequence[str | Bins], categorical: Collec
             )
         else:
             terms.append(
-                {"variable": variable, "levels": sorted(set(unified(column[usable]))), "makers": makers}
+                {"variable": variable, "levels": sorted(set(unify_labels(column[usable]))), "makers": makers}
             )
     return terms
 
@@ -66,8 +66,8 @@ def term_values(rows: Rows, term: Term) -> np.ndarray:
     name = column_of(term["variable"])
     if "levels" not in term:
         return rows.required_numbers(name)
-    labels = labels_of(rows, [term["variable"]], term["makers"])
-    codes = positions_in(labels, term["levels"])
+    labels = combined_labels(rows, [term["variable"]], term["makers"])
+    codes = label_positions(labels, term["levels"])
     if (codes < 0).any():
         refuse_unknown(
             rows.where(codes < 0), name, labels[codes < 0], term.get("rare", ()), term.get("needed", 0)
@@ -105,5 +105,5 @@ def check_term(rows: Rows, term: Term) -> None:
     values = term_values(rows, term)
     if "levels" not in term:
         low, high = term["low"], term["high"]
-        margin = MARGIN * (high - low) or 0.05 * abs(high)
+        margin = RANGE_MARGIN * (high - low) or 0.05 * abs(high)
         check_range(rows, term["variable"], values, (low, high), (low - margin, high + margin))

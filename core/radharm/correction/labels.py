@@ -72,7 +72,7 @@ def _for_each(read: Callable[[Any], str], cells: Iterable[Any]) -> np.ndarray:
     return np.array([texts[item] for item in items], dtype=object)
 
 
-def unified(cells: Iterable[Any]) -> np.ndarray:
+def unify_labels(cells: Iterable[Any]) -> np.ndarray:
     """The cells' texts, with every spelling of a label replaced by its most common one."""
     texts = label_texts(cells)
     spellings, codes, counts = np.unique(texts, return_inverse=True, return_counts=True)
@@ -82,7 +82,7 @@ def unified(cells: Iterable[Any]) -> np.ndarray:
     return np.array([commonest[label_key(text)] for text in spellings], dtype=object)[codes]
 
 
-def positions_in(labels: Iterable[Any], known: Iterable[str]) -> np.ndarray:
+def label_positions(labels: Iterable[Any], known: Iterable[str]) -> np.ndarray:
     """Each label's position among `known`, or -1. `1` finds `01` if that is the only label like it."""
     position = {label_key(label): index for index, label in enumerate(known)}
     keys = label_keys(labels)

@@ -20,7 +20,7 @@ def is_constant(values: np.ndarray) -> np.ndarray:
     return highest - lowest <= 1e-12 * np.abs(highest)
 
 
-def complete_groups(values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+def missing_patterns(values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """The features grouped by where they have values: a mask of rows, and the positions of the features."""
     present = ~np.isnan(values)
     groups: dict[bytes, list[int]] = {}
@@ -45,7 +45,7 @@ def regress(values: np.ndarray, design: np.ndarray) -> Regression:
 
     count = values.shape[1]
     fit = Regression(np.zeros(count), np.zeros((design.shape[1], count)), np.zeros(count), np.ones(count))
-    for present, features in complete_groups(values):
+    for present, features in missing_patterns(values):
         if present.sum() < 2:
             continue
         y, x = values[np.ix_(present, features)], design[present]

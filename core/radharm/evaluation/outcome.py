@@ -9,7 +9,7 @@ import pandas as pd
 from scipy import stats
 from sklearn.metrics.cluster import contingency_matrix
 
-from radharm.correction.labels import label_keys, listed, unified
+from radharm.correction.labels import label_keys, listed, unify_labels
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
 from radharm.evaluation import learners, survival
@@ -155,7 +155,7 @@ def read_outcome(rows: Rows, settings: Evaluate) -> Outcome | None:
         return _read_survival(rows, settings.survival)
     if settings.target is None:
         return None
-    labels, levels = coded(unified(rows.cells(settings.target)))
+    labels, levels = coded(unify_labels(rows.cells(settings.target)))
     if not 2 <= len(levels) <= MAX_CLASSES:
         raise InputError(
             f"evaluate.target must have 2 to {MAX_CLASSES} classes, and {settings.target!r} has "

@@ -10,7 +10,7 @@ from scipy import special
 
 from radharm.correction import scores
 from radharm.correction.agreement import ccc, icc
-from radharm.correction.labels import label_keys, positions_in
+from radharm.correction.labels import label_keys, label_positions
 from radharm.evaluation.parameters import Parameter
 from radharm.evaluation.study import Study
 
@@ -96,7 +96,7 @@ def _shared_levels(present: np.ndarray, pairs: list[list[int]]) -> list[int]:
 
 def _reference(study: Study, parameter: Parameter, commonest: int) -> int:
     """The level that a corrector takes as its reference, or else the commonest."""
-    stated = positions_in(
+    stated = label_positions(
         [step.options.get("reference") for step in study.config.correctors], parameter.levels
     )
     return int(next((position for position in stated if position >= 0), commonest))

@@ -8,7 +8,7 @@ from pydantic import PositiveInt
 
 from radharm.columns import AUGMENTATION, HARMONIZED_BY
 from radharm.correction.frames import FeatureFrame
-from radharm.correction.labels import listed, positions_in
+from radharm.correction.labels import label_positions, listed
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
 from radharm.model.provenance import settings_by_row, settings_columns
@@ -76,7 +76,7 @@ def _origins(study: SideStudy, table: pd.DataFrame) -> np.ndarray:
     """Each row's condition: its own where the study has that one, or else the reference."""
     if study.condition not in table.columns:
         return np.full(len(table), study.reference)
-    own = positions_in(table[study.condition].to_numpy(), study.conditions)
+    own = label_positions(table[study.condition].to_numpy(), study.conditions)
     return np.where(own < 0, study.reference, own)
 
 

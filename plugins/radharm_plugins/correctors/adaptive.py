@@ -6,9 +6,9 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from radharm.correction.regression import column_blocks, complete_groups, is_constant
+from radharm.correction.covariate_corrector import CovariateCorrector
+from radharm.correction.regression import column_blocks, is_constant, missing_patterns
 from radharm.correction.rows import Rows
-from radharm_plugins.correctors.covariates import CovariateCorrector
 from radharm_plugins.correctors.quantile_maps import KNOTS, apply_knots, fit_knots, with_common_mix
 from radharm_plugins.correctors.rank_tests import batch_p_values, correlations, ranks_within, worth_correcting
 from radharm_plugins.correctors.scales import best_knee, from_scale, to_scale
@@ -46,7 +46,7 @@ class Adaptive(CovariateCorrector):
         self.sources_ = np.full((len(self.batches_), KNOTS, count), np.nan)
         self.target_ = np.zeros((KNOTS, count))
         tied, wanted = np.ones(count, dtype=bool), ~self.untouched
-        for present, features in complete_groups(values):
+        for present, features in missing_patterns(values):
             for block in column_blocks(values):
                 if len(at := features[block]):
                     part = values.T[at][:, present].T

@@ -5,12 +5,12 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from radharm.correction.covariate_corrector import CovariateCorrector
 from radharm.correction.design import design_matrix
 from radharm.correction.labels import label_keys, listed
 from radharm.correction.regression import column_blocks, predict
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
-from radharm_plugins.correctors.covariates import CovariateCorrector
 from radharm_plugins.correctors.empirical_bayes import Prior, batch_maps, batch_moments
 
 # A ratio of batches' SDs that is more often due to one wild value than to a scanner.

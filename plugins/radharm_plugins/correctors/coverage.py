@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from radharm.correction.design import MARGIN
-from radharm.correction.regression import complete_groups, predict
+from radharm.correction.design import RANGE_MARGIN
+from radharm.correction.regression import missing_patterns, predict
 
 # `features` that only some rows had, with those rows' `relations` and each column's `low` and `high`.
 Gap = dict[str, np.ndarray]
@@ -39,7 +39,7 @@ def departures(design: np.ndarray, weights: np.ndarray) -> np.ndarray:
 
 def gaps(values: np.ndarray, design: np.ndarray) -> Iterator[Gap]:
     """The features whose rows lack a label, a combination or a stretch of a range that other rows have."""
-    for present, features in complete_groups(values):
+    for present, features in missing_patterns(values):
         if present.any() and not present.all():
             own = design[present]
             gap = {"relations": relations(own), "low": own.min(axis=0), "high": own.max(axis=0)}
@@ -50,4 +50,4 @@ def gaps(values: np.ndarray, design: np.ndarray) -> Iterator[Gap]:
 def falls_in(design: np.ndarray, gap: Gap) -> np.ndarray:
     """Which rows lie too far from those that had the gap's features."""
     beyond = np.maximum(gap["low"] - design, design - gap["high"])
-    return (np.maximum(beyond, departures(design, gap["relations"])) > MARGIN).any(axis=1)
+    return (np.maximum(beyond, departures(design, gap["relations"])) > RANGE_MARGIN).any(axis=1)

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from radharm.correction.regression import column_blocks, complete_groups
+from radharm.correction.regression import column_blocks, missing_patterns
 
 Prior = Literal["parametric", "nonparametric", "none"]
 
@@ -38,7 +38,7 @@ def batch_moments(values: np.ndarray, batch: np.ndarray, covariates: np.ndarray)
         np.zeros((covariates.shape[1], shape[1])),
     )
     order = np.argsort(batch, kind="stable")
-    for present, features in complete_groups(values):
+    for present, features in missing_patterns(values):
         rows = order[present[order]]
         if not len(rows):
             continue

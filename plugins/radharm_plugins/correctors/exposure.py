@@ -9,10 +9,10 @@ import pandas as pd
 from pydantic import Field
 
 from radharm.columns import AUGMENTATION, matching
-from radharm.correction.batches import SEPARATOR, labels_of
+from radharm.correction.batches import SEPARATOR, combined_labels
 from radharm.correction.corrector import Corrector
 from radharm.correction.design import check_range
-from radharm.correction.labels import cell_in_status, label_keys, listed, positions_in, unified
+from radharm.correction.labels import cell_in_status, label_keys, label_positions, listed, unify_labels
 from radharm.correction.regression import column_blocks
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
@@ -74,7 +74,7 @@ class Exposure(Corrector):
     def columns_fitted(self) -> list[str]:
         return [*super().columns_fitted(), *self.subject]
 
-    def survey(self, rows: Rows) -> None:
+    def prepare_fit(self, rows: Rows) -> None:
         known = [name for name in _protocol_columns(rows) if rows.labels(name).any()]
         # Anonymisers often remove this one, and rows without it would be lost to the calibration.
         if _ITERATIVE in rows and rows.labels(_ITERATIVE).all():
@@ -82,7 +82,7 @@ class Exposure(Corrector):
         self.protocol_ = known if self.protocol is None else list(self.protocol)
         exposure, protocol, subject = (
             self._exposures(rows),
-            unified(self._protocols(rows)),
+            unify_labels(self._protocols(rows)),
             self._subjects(rows),
         )
         usable = ~rows.refused
@@ -114,9 +114,9 @@ class Exposure(Corrector):
                 f"The reference {self.reference_:g} is far outside the calibration's exposures: {found}."
             )
 
-    def screen(self, rows: Rows) -> None:
+    def check_rows(self, rows: Rows) -> None:
         exposure, protocol = self._exposures(rows), self._protocols(rows)
-        rows.batch = positions_in(protocol, self.ranges_)
+        rows.batch = label_positions(protocol, self.ranges_)
         title, unknown = SEPARATOR.join(self.protocol_), rows.batch < 0
         rows.refuse(
             unknown, [f"{cell_in_status(title, label)} was not calibrated" for label in protocol[unknown]]
@@ -173,10 +173,10 @@ class Exposure(Corrector):
     def _protocols(self, rows: Rows) -> np.ndarray:
         if not self.protocol_:
             return np.full(len(rows), "any scanner", dtype=object)
-        return labels_of(rows, self.protocol_, {})
+        return combined_labels(rows, self.protocol_, {})
 
     def _subjects(self, rows: Rows) -> np.ndarray:
-        subject = np.unique(label_keys(labels_of(rows, self.subject, {})), return_inverse=True)[1]
+        subject = np.unique(label_keys(combined_labels(rows, self.subject, {})), return_inverse=True)[1]
         if AUGMENTATION in rows and "patient_id" in rows:
             simulated = (rows.labels(AUGMENTATION) != "") & ~rows.refused
             if (

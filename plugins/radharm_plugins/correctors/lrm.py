@@ -9,7 +9,7 @@ from pydantic import Field
 from radharm.correction.batches import column_of
 from radharm.correction.corrector import Corrector
 from radharm.correction.design import (
-    MARGIN,
+    RANGE_MARGIN,
     Term,
     check_term,
     design_matrix,
@@ -203,7 +203,7 @@ def _check_relations(rows: Rows, group: Group) -> None:
     matrices = [term_matrix(rows, term) for term in terms]
     distances = departures(np.hstack(matrices), group["relations"])
     by_term = np.split(distances, np.cumsum([matrix.shape[1] for matrix in matrices[:-1]]), axis=1)
-    for limit, report in ((MARGIN, rows.refuse), (1e-6, rows.mark)):
+    for limit, report in ((RANGE_MARGIN, rows.refuse), (1e-6, rows.mark)):
         for term, own in zip(terms, by_term, strict=True):
             reason = f"the fit saw no such {_name(term)} together with this row's other predictors"
             report(np.asarray((own > limit).any(axis=1)), reason)

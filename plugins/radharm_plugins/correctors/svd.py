@@ -6,7 +6,7 @@ import numpy as np
 from pydantic import Field
 
 from radharm.correction.batch_corrector import BatchCorrector
-from radharm.correction.batches import column_of, labels_of
+from radharm.correction.batches import column_of, combined_labels
 from radharm.correction.labels import label_keys
 from radharm.correction.regression import regress
 from radharm.correction.rows import Rows
@@ -31,7 +31,9 @@ class Svd(BatchCorrector):
         scores = score(values, components)
         p_values = np.ones((len(self.batch), scores.shape[1]))
         for position, variable in enumerate(self.batch):
-            codes = np.unique(label_keys(labels_of(rows, [variable], self.makers_)), return_inverse=True)[1]
+            codes = np.unique(
+                label_keys(combined_labels(rows, [variable], self.makers_)), return_inverse=True
+            )[1]
             p_values[position] = regress(scores, np.eye(codes.max() + 1)[codes, 1:]).p_value
         removed = np.flatnonzero(p_values.min(axis=0) < self.alpha)
         self.components_ = only(components, removed)

@@ -27,15 +27,15 @@ class CovariateCorrector(BatchCorrector):
     def columns_fitted(self) -> list[str]:
         return [*super().columns_fitted(), *self.covariates]
 
-    def survey(self, rows: Rows) -> None:
+    def prepare_fit(self, rows: Rows) -> None:
         if strays := [name for name in self.categorical if name not in self.covariates]:
             raise InputError(
                 f"{self.name}: `categorical` names {listed(strays)}, which `covariates` does not."
             )
         # A row without its covariates must not count for its batch, nor a row of a small batch for a label.
         learn_terms(rows, self.covariates, self.categorical)
-        super().survey(rows.usable())
-        super().screen(rows)
+        super().prepare_fit(rows.usable())
+        super().check_rows(rows)
         self.terms_ = learn_terms(rows.usable(), self.covariates, self.categorical)
 
     def findings(self) -> list[str]:
@@ -46,7 +46,7 @@ class CovariateCorrector(BatchCorrector):
 
     def reference_position(self) -> int | None:
         """Where the reference stands in `batches_`, if there is one."""
-        return None if self.reference is None else self.position_of(self.reference)
+        return None if self.reference is None else self.batch_position(self.reference)
 
     def leave_unlearnable(self, seen: np.ndarray, flat: np.ndarray) -> None:
         """Leave features alone by where a batch has values (`seen`), and where all the same (`flat`)."""
