@@ -10,12 +10,11 @@ from radharm_daemon.attention import SHOWN
 from radharm_daemon.config import Node, load_node_config
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.folder import Running, running_node
-from radharm_daemon.state.spool import Spool
+from radharm_daemon.state.spool import DISK_FULL, Spool
 
 CASE_STATES = ("done", "running", "queued", "waiting", "failed", "skipped")
 DELIVERY_STATES = ("sent", "pending", "failed")
 SKIPPED_SHOWN = 5
-DISK_FULL = "The state folder's disk is nearly full. New objects are refused until there is room."
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:

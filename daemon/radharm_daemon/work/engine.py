@@ -7,9 +7,8 @@ from multiprocessing.connection import wait
 
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.intake.process import Bell
-from radharm_daemon.overview import DISK_FULL
 from radharm_daemon.state.database import Database
-from radharm_daemon.state.spool import Spool
+from radharm_daemon.state.spool import DISK_FULL, Spool
 from radharm_daemon.work.chains import Chain, unfitted_notice
 from radharm_daemon.work.deliveries import dispatch_delivery, record_delivery, redirect_deliveries
 from radharm_daemon.work.objects import Objects
