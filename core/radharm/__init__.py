@@ -31,6 +31,7 @@ if TYPE_CHECKING:
     from radharm.plugin.extractor import Extractor as Extractor
     from radharm.plugin.hooks import hookimpl as hookimpl
     from radharm.plugin.output import Output as Output
+    from radharm.plugin.output import Result as Result
     from radharm.scan import Roi as Roi
     from radharm.scan import Scan as Scan
     from radharm.tables import read_table as read_table
@@ -56,7 +57,7 @@ _NAMES_BY_MODULE = {
     "plugin.augmenter": ["ImageAugmenter", "TableAugmenter", "Variant"],
     "plugin.extractor": ["Extractor"],
     "plugin.hooks": ["hookimpl"],
-    "plugin.output": ["Output"],
+    "plugin.output": ["Output", "Result"],
     "scan": ["Roi", "Scan"],
     "tables": ["read_table", "write_table"],
 }

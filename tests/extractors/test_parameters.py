@@ -45,7 +45,7 @@ def test_the_default_depends_on_the_modality():
     assert extractor.settings("MR") == {"setting": {"binWidth": 15, "normalize": True, "normalizeScale": 100}}
     assert extractor.is_local("CT")
     assert not extractor.is_local("MR")
-    assert extractor.label is None
+    assert extractor.wanted_mask_label() is None
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -54,7 +54,7 @@ def test_a_file_of_defaults_has_the_default_settings_on_every_modality(tmp_path,
     for kind in (Native, Pyradiomics):
         extractor = pickle.loads(pickle.dumps(kind(params=tmp_path / "ct.yaml")))
         assert json.dumps(extractor.settings("MR")) == json.dumps(Native().settings("CT"))
-        assert extractor.label == 1
+        assert extractor.wanted_mask_label() == 1
 
 
 def test_a_config_takes_presets_paths_and_mappings(tmp_path):

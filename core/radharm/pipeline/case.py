@@ -103,7 +103,7 @@ def extract_case(case: Case, plan: Plan) -> CaseResult:
     """A row for each ROI, followed by one for each simulated variant of it."""
     result = CaseResult()
     with _noting(result, case):
-        opened = open_case(case, plan.rois, getattr(plan.extractor, "label", None))
+        opened = open_case(case, plan.rois, plan.extractor.wanted_mask_label())
         result.problems += opened.problems
         scan = opened.scan
         for position, roi in enumerate(opened.rois):

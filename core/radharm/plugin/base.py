@@ -8,6 +8,8 @@ from typing import Any, ClassVar, dataclass_transform
 
 from pydantic.fields import FieldInfo
 
+from radharm.options.roles import Role, column_names, role_values
+
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
 class Plugin:
@@ -40,3 +42,37 @@ class Plugin:
     def options(self) -> dict[str, Any]:
         """The options by name."""
         return {option.name: getattr(self, option.name) for option in fields(self)}  # type: ignore[arg-type]
+
+    def role_values(self, *roles: Role) -> list[Any]:
+        """Find the values of the options that have these roles.
+
+        Args:
+            *roles: The roles to look for.
+
+        Returns:
+            The values in one flat list. A binned column stays `{"column": NAME, "edges": [...]}`.
+
+        Example:
+            >>> from radharm.toolkit import Role
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> ComBat(batch="site", covariates=["age"]).role_values(Role.BATCH, Role.COVARIATES)
+            ['site', 'age']
+        """
+        return role_values(type(self), self.options(), roles)
+
+    def role_columns(self, *roles: Role) -> list[str]:
+        """Find the columns that the options with these roles name.
+
+        Args:
+            *roles: The roles to look for.
+
+        Returns:
+            The columns' names, each once.
+
+        Example:
+            >>> from radharm.toolkit import Role
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> ComBat(batch={"column": "thickness", "edges": [3]}).role_columns(Role.BATCH)
+            ['thickness']
+        """
+        return column_names(self.role_values(*roles))

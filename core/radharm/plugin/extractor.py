@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from radharm.options.roles import Role
 from radharm.plugin.base import Plugin
 from radharm.scan import Roi, Scan
 
@@ -30,6 +31,10 @@ class Extractor(Plugin):
     def is_local(self, modality: str) -> bool:
         """Whether slices outside the ROI cannot change the result, so that a node need not wait for them."""
         return False
+
+    def wanted_mask_label(self) -> int | None:
+        """The one label of a mask file to read, or None for all. By default, the `Role.MASK_LABEL` option."""
+        return next(iter(self.role_values(Role.MASK_LABEL)), None)
 
     def prepare(self) -> None:
         """Do one-time work, such as compiling, in one process before any of them gets a scan."""

@@ -8,6 +8,7 @@ from typing import Annotated, Any, get_type_hints
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, create_model
 
 from radharm.errors import InputError, PluginError
+from radharm.options.roles import Role, column_names, role_values
 from radharm.options.section import Section, key_error
 from radharm.plugin.registry import explain, lookup
 
@@ -18,10 +19,26 @@ class Step(BaseModel):
     model_config = ConfigDict(extra="allow")
 
     use: str
+    _kind: str = "extractor"
 
     @property
     def options(self) -> dict[str, Any]:
+        """The options that the config sets."""
         return dict(self.model_extra or {})
+
+    @property
+    def plugin(self) -> Any:
+        """The plugin class that `use` names."""
+        return lookup(self._kind, self.use)
+
+    def role_values(self, *roles: Role) -> list[Any]:
+        """The values of the options with these roles, defaults included, as one flat list."""
+        with_defaults = options_schema(self.plugin).model_construct(**self.options)
+        return role_values(self.plugin, dict(with_defaults), roles)
+
+    def role_columns(self, *roles: Role) -> list[str]:
+        """The columns that the options with these roles name, defaults included."""
+        return column_names(self.role_values(*roles))
 
 
 def options_schema(plugin: type) -> type[Section]:
@@ -61,7 +78,10 @@ def _validate(kind: str, value: Any, info: ValidationInfo) -> Step:
     except PluginError as error:
         raise key_error({"use": str(error)}) from error
     checked = schema.model_validate(options, context=info.context)
-    return Step(use=plugin.name, **{key: item for key, item in checked if key in checked.model_fields_set})
+    given = {key: item for key, item in checked if key in checked.model_fields_set}
+    step = Step(use=plugin.name, **given)
+    step._kind = kind
+    return step
 
 
 ExtractorStep = Annotated[Step, BeforeValidator(partial(_validate, "extractor"))]

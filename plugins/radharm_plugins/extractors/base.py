@@ -5,10 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from radharm.errors import InputError
-from radharm.options.yaml_file import read_yaml
-from radharm.plugin.extractor import Extractor
-from radharm.scan import Roi, Scan
+from radharm import Extractor, InputError, Roi, Scan
+from radharm.toolkit import read_yaml
 from radharm_plugins.extractors.parameters import Parameters
 
 Preset = Literal["ct-25hu", "ct-1mm-50hu", "mr-normalized"]
@@ -25,8 +23,6 @@ class ParameterFileExtractor(Extractor):
 
     `params` is a preset's name, the path of a parameter file, or such a file's content. Without it, MR
     scans get `mr-normalized` and all others `ct-25hu`, which is pyradiomics' default.
-
-    `label` is the one label of a mask file that the parameters ask for, if they do.
     """
 
     params: Annotated[Preset | Path | dict[str, Any] | None, Field(union_mode="left_to_right")] = None
@@ -34,7 +30,9 @@ class ParameterFileExtractor(Extractor):
     def __post_init__(self) -> None:
         self._usual = _load("ct-25hu" if self.params is None else self.params)
         self._for_mr = _load("mr-normalized") if self.params is None else self._usual
-        self.label = self._usual.settings.label
+
+    def wanted_mask_label(self) -> int | None:
+        return self._usual.settings.label
 
     def parameters(self, modality: str) -> Parameters:
         return self._for_mr if modality.upper() == "MR" else self._usual

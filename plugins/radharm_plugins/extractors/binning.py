@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from radharm.errors import CaseError
-from radharm.scan import Roi, Scan
+from radharm import CaseError, Roi, Scan
 from radharm_plugins.extractors.images.intensities import normalised
 from radharm_plugins.extractors.parameters import Parameters
 

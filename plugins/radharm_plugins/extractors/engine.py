@@ -6,8 +6,7 @@ from functools import cache, lru_cache
 
 import numpy as np
 
-from radharm.errors import CaseError
-from radharm.scan import Roi, Scan
+from radharm import CaseError, Roi, Scan
 from radharm_plugins.extractors.features.firstorder import first_order
 from radharm_plugins.extractors.features.levels import GreyLevels
 from radharm_plugins.extractors.features.region import Region

@@ -2,8 +2,7 @@
 
 import importlib
 
-from radharm.errors import InputError
-from radharm.scan import Roi, Scan
+from radharm import InputError, Roi, Scan
 from radharm_plugins.extractors.base import ParameterFileExtractor, source_of
 from radharm_plugins.extractors.parameters import PYRADIOMICS_IMAGE_TYPES
 

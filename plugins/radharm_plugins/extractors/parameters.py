@@ -20,7 +20,8 @@ from pydantic import (
     field_validator,
 )
 
-from radharm.errors import InputError, nearest
+from radharm import InputError
+from radharm.toolkit import nearest
 from radharm_plugins.extractors import names
 
 logger = logging.getLogger(__name__)

@@ -7,8 +7,8 @@ from types import ModuleType
 
 import numpy as np
 
-from radharm.errors import CaseError, InputError, import_extra
-from radharm.scan import Roi, Scan
+from radharm import CaseError, InputError, Roi, Scan
+from radharm.toolkit import import_extra
 from radharm_plugins.extractors.base import ParameterFileExtractor, source_of
 from radharm_plugins.extractors.images import views
 from radharm_plugins.extractors.parameters import ImageSettings

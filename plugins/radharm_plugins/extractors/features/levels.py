@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from radharm.errors import CaseError
+from radharm import CaseError
 from radharm_plugins.extractors.features.region import Region
 from radharm_plugins.extractors.kernels.intensity import discretise, rank
 from radharm_plugins.extractors.parameters import MAX_BINS, Settings

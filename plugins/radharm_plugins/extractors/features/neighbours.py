@@ -7,7 +7,7 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from radharm.errors import CaseError
+from radharm import CaseError
 from radharm_plugins.extractors.features.region import Region
 from radharm_plugins.extractors.parameters import Settings
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from radharm.errors import CaseError
+from radharm import CaseError
 
 MAX_BOX_VOXELS = 2**30
 MAX_SIDE = 2**15

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from radharm.errors import CaseError
+from radharm import CaseError
 from radharm_plugins.extractors.features.cubes import surface_tables
 from radharm_plugins.extractors.features.region import Region
 from radharm_plugins.extractors.kernels import geometry

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from radharm.scan import Roi, Scan
+from radharm import Roi, Scan
 from radharm_plugins.extractors.images import views
 from radharm_plugins.extractors.images.intensities import CURVES, largest_magnitude
 from radharm_plugins.extractors.parameters import Settings

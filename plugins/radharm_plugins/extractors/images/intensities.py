@@ -7,8 +7,8 @@ from dataclasses import replace
 
 import numpy as np
 
-from radharm.errors import CaseError
-from radharm.scan import Box, Scan
+from radharm import CaseError, Scan
+from radharm.toolkit import Box
 from radharm_plugins.extractors.images.views import once_per_scan
 
 _SLAB_VOXELS = 2**18

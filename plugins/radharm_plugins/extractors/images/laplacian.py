@@ -9,7 +9,7 @@ from functools import lru_cache
 
 import numpy as np
 
-from radharm.scan import Roi, Scan
+from radharm import Roi, Scan
 from radharm_plugins.extractors.images import axes, views
 
 # The response at n / sigma is the sum of (a cos + b sin)(frequency * n) * exp(decay * n) over two terms:

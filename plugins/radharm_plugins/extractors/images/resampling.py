@@ -12,8 +12,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from radharm.errors import CaseError
-from radharm.scan import Box, Grid, Roi, Scan
+from radharm import CaseError, Roi, Scan
+from radharm.toolkit import Box, Grid
 from radharm_plugins.extractors.images import axes, views
 from radharm_plugins.extractors.parameters import Settings
 

@@ -10,7 +10,8 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from radharm.scan import Box, Grid, Roi, Scan
+from radharm import Roi, Scan
+from radharm.toolkit import Box, Grid
 
 if TYPE_CHECKING:
     import SimpleITK as sitk

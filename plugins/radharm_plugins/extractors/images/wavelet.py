@@ -10,7 +10,8 @@ from itertools import pairwise
 import numpy as np
 import pywt
 
-from radharm.scan import Box, Scan
+from radharm import Scan
+from radharm.toolkit import Box
 from radharm_plugins.extractors.images import axes, views
 from radharm_plugins.extractors.parameters import Settings
 
