@@ -2,12 +2,13 @@
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from radharm.imaging.contrast import has_contrast
 from radharm.imaging.ct import exposure, iterative, pitch, revolution_time, units
 from radharm.imaging.dicom.diffusion import b_value
 from radharm.imaging.dicom.header import Tags, as_text, number, positive, text
+from radharm.modality import CT, MR
 from radharm.scan import Grid
 
 Cell = float | str | None
@@ -56,7 +57,7 @@ def _vendor_kernel(tags: Tags) -> str:
     return f"{maker[0]} {kernel}" if maker and kernel else ""
 
 
-def _ct(slices: Sequence[Tags]) -> Columns:
+def _ct_columns(slices: Sequence[Tags], b_values: Sequence[float]) -> Columns:
     values, sources = zip(*map(exposure, slices), strict=True)
     return {
         "acq_kernel": _texts(slices, "ConvolutionKernel"),
@@ -96,6 +97,13 @@ def mr_columns(slices: Sequence[Tags], b_values: Sequence[float]) -> Columns:
     }
 
 
+# For each modality, the function that reads its own columns from some slices and their series' b-values.
+COLUMN_READERS: dict[str, Callable[[Sequence[Tags], Sequence[float]], Columns]] = {
+    CT.name: _ct_columns,
+    MR.name: mr_columns,
+}
+
+
 def geometry_columns(grid: Grid, thickness: float | None) -> Columns:
     """Voxel volume is h² x thickness and anisotropy h / thickness; the field of view is a volume."""
     # Seven digits drop the noise of subtracting positions, which would split one protocol into several.
@@ -117,23 +125,38 @@ def geometry_columns(grid: Grid, thickness: float | None) -> Columns:
 def dicom_columns(
     slices: Sequence[Tags], grid: Grid | None, b_values: Sequence[float], keywords: Sequence[str]
 ) -> Columns:
-    """The columns for some slices of a series. `grid` is that of the whole stack, if it has one."""
-    thickness = _mean(positive(tags, "SliceThickness") for tags in slices)
-    modality = text(slices[0], "Modality")
+    """Read the `acq_*` columns from some slices of a series.
+
+    Args:
+        slices: The attributes of each slice.
+        grid: The grid of the whole stack, if it has one.
+        b_values: The b-values of the whole series.
+        keywords: Further DICOM attributes to report.
+    """
     columns: Columns = {
         "acq_manufacturer": _texts(slices, "Manufacturer"),
         "acq_model": _texts(slices, "ManufacturerModelName"),
-        **(_ct(slices) if modality == "CT" else mr_columns(slices, b_values) if modality == "MR" else {}),
-        "acq_contrast": _label(map(has_contrast, slices)) if modality in ("CT", "MR") else None,
-        "acq_contrast_agent": _texts(slices, "ContrastBolusAgent"),
-        "acq_slice_thickness_mm": thickness,
     }
+    read_columns = COLUMN_READERS.get(text(slices[0], "Modality"))
+    if read_columns:
+        columns |= read_columns(slices, b_values)
+        columns["acq_contrast"] = _label(map(has_contrast, slices))
+    else:
+        columns["acq_contrast"] = None
+    columns["acq_contrast_agent"] = _texts(slices, "ContrastBolusAgent")
+    thickness = _mean(positive(tags, "SliceThickness") for tags in slices)
+    columns["acq_slice_thickness_mm"] = thickness
     if grid is not None:
-        gap = round(grid.spacing[0] - thickness, 4) + 0.0 if thickness else None
-        columns |= {"acq_slice_gap_mm": gap, **geometry_columns(grid, thickness)}
+        # Adding 0.0 turns -0.0 into 0.0.
+        columns["acq_slice_gap_mm"] = round(grid.spacing[0] - thickness, 4) + 0.0 if thickness else None
+        columns |= geometry_columns(grid, thickness)
     for keyword in keywords:
-        numeric = all(isinstance(tags.get(keyword), float) for tags in slices)
-        columns["acq_" + re.sub(r"\W+", "_", keyword)] = (
-            _mean(number(tags, keyword) for tags in slices) if numeric else _texts(slices, keyword)
-        )
+        columns["acq_" + re.sub(r"\W+", "_", keyword)] = _mean_or_label(slices, keyword)
     return columns
+
+
+def _mean_or_label(slices: Sequence[Tags], keyword: str) -> Cell:
+    values = [number(tags, keyword) for tags in slices]
+    if None in values:
+        return _texts(slices, keyword)
+    return _mean(values)

@@ -8,7 +8,6 @@ from typing import Any
 
 from radharm.columns import DESCRIPTIVE
 from radharm.errors import Problem
-from radharm.imaging.acquisition import Columns
 from radharm.imaging.dicom.header import Header, Tags
 from radharm.imaging.dicom.volume import Volume
 from radharm.imaging.integrity import data_file
@@ -68,7 +67,7 @@ class Case:
     options: ImagingOptions
     arrival: Arrival = Arrival()
     b_values: tuple[float, ...] = ()
-    borrowed: Columns = field(default_factory=dict)
+    borrowed: Mapping[str, float | str | None] = field(default_factory=dict)
 
     @property
     def tags(self) -> Tags:

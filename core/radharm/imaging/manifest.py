@@ -9,6 +9,7 @@ from radharm.columns import BOOKKEEPING, patient_columns
 from radharm.errors import InputError, Problem
 from radharm.imaging.dicom.reader import no_preset
 from radharm.imaging.image_file import default_ids
+from radharm.modality import MODALITIES, find_modality, modality_names
 
 _SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 _KNOWN_COLUMNS = ("study_uid", "series_uid", "modality", "sequence", "study_date", "series_description")
@@ -55,8 +56,8 @@ def read_manifest(path: Path) -> tuple[list[Listing], list[Problem]]:
             problems.append(Problem(source, "it names no image", patient_id))
         elif (modality := columns.get("modality")) in _OTHER_MODALITIES:
             problems.append(Problem(source, no_preset(modality), patient_id, failed=False))
-        elif modality not in (None, "CT", "MR"):
-            reason = f"its modality {modality!r} is not CT or MR. Names such as T1 go in a column `sequence`"
+        elif modality not in (None, *MODALITIES):
+            reason = f"its modality {modality!r} is not {modality_names('or')}. Names such as T1 go in a column `sequence`"
             problems.append(Problem(source, reason, patient_id))
         elif wrong := [one for one in (label, layer) if one and not one.isdecimal()]:
             problems.append(Problem(source, f"its label {wrong[0]!r} is not a whole number", patient_id))
@@ -95,8 +96,10 @@ def _columns(row: dict[Any, Any], id_column: str | None) -> dict[str, Any]:
             columns[f"manifest_{name}" if name in BOOKKEEPING and name != id_column else str(name)] = value
     if id_column is not None:
         columns["patient_id"] = _text(row[id_column])
-    if modality := columns.get("modality"):
-        columns["modality"] = modality.upper().replace("MRI", "MR")
+    written = columns.get("modality")
+    if written:
+        modality = find_modality(written)
+        columns["modality"] = modality.name if modality else written.upper()
     return columns
 
 

@@ -26,6 +26,7 @@ from radharm.imaging.masks.placement import (
     place_label_map,
 )
 from radharm.imaging.masks.region import NoVolumeError, Region, Shape, moved
+from radharm.modality import find_modality
 from radharm.scan import Grid, Roi, Scan
 
 _MANY_LABELS = 100
@@ -123,7 +124,7 @@ def _roi(case: Case, image: Volume | ImageFile, scan: Scan, entry: Entry) -> Roi
     """The ROI, or None if it lies in another run of an unevenly spaced stack."""
     shape, notes = _placed_shape(case, image, entry)
     volume = image if isinstance(image, Volume) else None
-    if volume and not volume.answers_for(shape):
+    if volume and not volume.overlaps(shape.points):
         return None
     region = _region(shape, entry, image.grid)
     if isinstance(image, ImageFile):
@@ -173,7 +174,7 @@ def _within_image(region: Region, entry: Entry, grid: Grid, max_outside: float) 
 def _region(shape: Shape, entry: Entry, grid: Grid) -> Region:
     if not entry.mask.drawn_on:
         return shape.region(grid)
-    homes = [volume for volume in entry.mask.drawn_on if volume.answers_for(shape)]
+    homes = [volume for volume in entry.mask.drawn_on if volume.overlaps(shape.points)]
     if len(homes) != 1:
         raise CaseError(
             "the ROI was drawn across unevenly spaced slices, so it is not carried to other series"
@@ -237,8 +238,11 @@ def image_notes(volume: Volume, slices: Sequence[Slice]) -> list[str]:
         notes.append(UNSURE_ENDS)
     if any(is_lossy(one.header) for one in slices):
         notes.append("lossy compression")
-    if text(volume.tags, "Modality") == "CT" and (other := {units(one.tags) for one in slices} - {"HU"}):
-        notes.append(f"values are not HU but {', '.join(sorted(other))}")
+    modality = find_modality(text(volume.tags, "Modality"))
+    if modality and modality.in_hounsfield_units:
+        other_units = {units(one.tags) for one in slices} - {"HU"}
+        if other_units:
+            notes.append(f"values are not HU but {', '.join(sorted(other_units))}")
     if volume.stack.repeated:
         notes.append("overlapping slabs joined: shared slices are taken from the earlier one")
     for tags in {id(one.tags): one.tags for one in slices}.values():

@@ -5,13 +5,12 @@ import io
 import numpy as np
 from PIL import Image
 
+from radharm.modality import find_modality
 from radharm.scan import Roi, Scan
 
 _SIDE = 256
 _OUTLINE = (255, 200, 0)
 _LEAST_VIEW_MM = 60
-_CT_SOFT_TISSUE = (-160, 240)
-_CT_LUNG = (-1100, 300)
 
 
 def roi_picture(scan: Scan, roi: Roi) -> bytes:
@@ -50,9 +49,10 @@ def roi_picture(scan: Scan, roi: Roi) -> bytes:
 
 def _window(values: np.ndarray, inside: np.ndarray, modality: str) -> tuple[float, float]:
     finite = values[np.isfinite(values)]
-    if modality == "CT" and (inside & np.isfinite(values)).any():
+    record = find_modality(modality)
+    if record and record.display_windows and (inside & np.isfinite(values)).any():
         low, high = np.nanpercentile(values[inside], [25, 75])
-        for window in (_CT_SOFT_TISSUE, _CT_LUNG):
+        for window in record.display_windows:
             if window[0] < low and high < window[1]:
                 return window
     darkest, brightest = np.percentile(finite, [0.5, 99.5]) if finite.size else (0, 1)

@@ -13,6 +13,7 @@ from radharm.imaging.dicom.diffusion import b_value, is_original, is_unweighted_
 from radharm.imaging.dicom.header import matches
 from radharm.imaging.dicom.volume import Volume
 from radharm.imaging.series import Series
+from radharm.modality import find_modality
 from radharm.options.imaging import ImagingOptions, SequenceRule
 
 if TYPE_CHECKING:
@@ -59,8 +60,10 @@ def _fitting(rule: SequenceRule, study: Sequence[Choice], taken: Collection[Volu
 
 def _are_meant_for(study: Sequence[Choice], rules: Iterable[SequenceRule]) -> bool:
     """Whether the rules concern this study. Those of an MR cohort leave its CT studies alone."""
-    if any(choice.series.first.modality == "MR" for choice in study):
-        return True
+    for choice in study:
+        record = find_modality(choice.series.first.modality)
+        if record and record.has_sequences:
+            return True
     for rule in rules:
         modality = {"Modality": rule.match.get("Modality", [])}
         if _fitting(rule, study) or any(matches(choice.volume.tags, modality) for choice in study):

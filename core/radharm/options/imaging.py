@@ -7,6 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import AfterValidator, Field, StringConstraints, model_validator
 
 from radharm.errors import nearest
+from radharm.modality import ModalityName
 from radharm.options.section import Names, Section
 
 _NUMBERED_TAG = re.compile(r"\(?(?:0x)?([0-9A-F]{4})\s*[,|]?\s*(?:0x)?([0-9A-F]{4})\)?", re.IGNORECASE)
@@ -72,7 +73,7 @@ class ImagingOptions(Section):
         description="Named sequences or phases. A mask drawn on one is carried to the others.",
     )
     wide: bool = Field(False, description="One row per study and ROI, with each sequence's columns prefixed.")
-    modality: Literal["CT", "MR"] | None = Field(
+    modality: ModalityName | None = Field(
         None, description="The modality of NIfTI, NRRD and MHA images, which do not record one."
     )
     max_outside: float = Field(

@@ -20,17 +20,13 @@ from radharm.imaging.dicom.pixels import length_fault
 from radharm.imaging.dicom.rescale import is_mapped
 from radharm.imaging.limits import check_voxels
 from radharm.imaging.storage import READ_ERRORS, Location
+from radharm.modality import MODALITIES, modality_names
 from radharm.options.imaging import ImagingOptions
 
 _HEAD_BYTES = 1 << 16
 _LABEL_MAP_SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.7"
 _KINDS: dict[str, Kind] = {
-    uid.CTImageStorage: "image",
-    uid.EnhancedCTImageStorage: "image",
-    uid.LegacyConvertedEnhancedCTImageStorage: "image",
-    uid.MRImageStorage: "image",
-    uid.EnhancedMRImageStorage: "image",
-    uid.LegacyConvertedEnhancedMRImageStorage: "image",
+    **{sop_class: "image" for modality in MODALITIES.values() for sop_class in modality.storage_classes},
     uid.RTStructureSetStorage: "rtstruct",
     uid.SegmentationStorage: "seg",
     _LABEL_MAP_SEGMENTATION: "seg",
@@ -153,33 +149,31 @@ def _sop_class(tags: Tags, parsed: streams.Parsed) -> str:
 
 
 def _kind(tags: Tags, parsed: streams.Parsed) -> Kind:
+    """Decide what a file is: by its SOP class or, for a private class, by its attributes."""
     sop_class, modality = _sop_class(tags, parsed), text(tags, "Modality")
     kind = _KINDS.get(sop_class) or _KINDS.get(parsed.meta.text("MediaStorageSOPClassUID"))
+    if kind == "image" and modality and modality not in MODALITIES:
+        return "other"
     if kind:
-        return "other" if kind == "image" and modality not in ("CT", "MR", "") else kind
-    if (
-        modality in ("CT", "MR")
-        and parsed.bulk
-        and ("ImageOrientationPatient" in tags or "NumberOfFrames" in tags)
-    ):
+        return kind
+    has_geometry = "ImageOrientationPatient" in tags or "NumberOfFrames" in tags
+    if modality in MODALITIES and parsed.bulk and has_geometry:
         return "image"
-    return (
-        "other"
-        if sop_class in uid.UID_dictionary or ("SeriesInstanceUID" in tags and modality)
-        else "unknown"
-    )
+    if sop_class in uid.UID_dictionary or ("SeriesInstanceUID" in tags and modality):
+        return "other"
+    return "unknown"
 
 
 def _why_not_read(tags: Tags, parsed: streams.Parsed) -> str:
     modality = text(tags, "Modality")
-    if modality in ("CT", "MR", ""):
+    if not modality or modality in MODALITIES:
         name = uid.UID_dictionary.get(_sop_class(tags, parsed), ("a private object",))[0]
-        return f"it is no slice of a CT or MR volume ({name.removesuffix(' Storage')})"
+        return f"it is no slice of a {modality_names('or')} volume ({name.removesuffix(' Storage')})"
     return no_preset(modality)
 
 
 def no_preset(modality: str) -> str:
-    return f"modality {modality} has no extraction preset: only CT and MR are read"
+    return f"modality {modality} has no extraction preset: only {modality_names('and')} are read"
 
 
 def _why_no_slice(tags: Tags, frames: Sequence[Frame]) -> str:

@@ -8,6 +8,7 @@ from itertools import pairwise
 import numpy as np
 
 from radharm.imaging.dicom.header import Slice, Tags, number, text
+from radharm.modality import find_modality
 
 _FEWEST_SLICES = 3
 _MOST_SHARED_SLICES = 5
@@ -45,7 +46,9 @@ def are_offset_phases(parts: Sequence[Sequence[Slice]], normal: np.ndarray, by_t
     if len(others[-1]) < _FEWEST_SLICES:
         return False
     tags = parts[0][0].tags
-    if not (by_tag and text(tags, "Modality") == "CT"):
+    modality = find_modality(text(tags, "Modality"))
+    may_be_interleaved = modality is None or modality.interleaves_slices
+    if may_be_interleaved or not by_tag:
         steps = [float(np.median(np.diff(levels))) for levels in (largest, *others)]
         if not all(_leaves_no_room(step, tags) for step in steps):
             return False

@@ -1,7 +1,7 @@
 """Laying a stack's slices on a regular grid, without making up the ones that are not there."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,7 +11,6 @@ from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Header, Tags, number, numbers
 from radharm.imaging.dicom.stacks import Copies, Stack
 from radharm.imaging.limits import check_voxels
-from radharm.imaging.masks.region import Shape
 from radharm.scan import Grid
 
 UNEVEN = "the slice spacing is uneven"
@@ -66,10 +65,15 @@ class Volume:
     def gaps(self) -> int:
         return sum(isinstance(one, str) and not one.startswith(UNEVEN) for one in self.slices)
 
-    def answers_for(self, shape: Shape) -> bool:
+    def overlaps(self, roi_points: Callable[[], np.ndarray]) -> bool:
+        """Whether an ROI reaches into this volume's part of the stack.
+
+        Args:
+            roi_points: Returns the ROI's points in patient coordinates. It is called only when needed.
+        """
         if self.is_whole_stack:
             return True
-        depths = self.grid.to_index(shape.points())[:, 0]
+        depths = self.grid.to_index(roi_points())[:, 0]
         return bool(depths.max() > self.span[0] and depths.min() < self.span[1])
 
     def is_continued_by(self, positions: np.ndarray) -> bool:
