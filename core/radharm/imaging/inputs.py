@@ -13,7 +13,7 @@ from radharm.imaging.dicom.header import Header
 from radharm.imaging.dicom.reader import read_header
 from radharm.imaging.image_file import default_ids, is_image_file
 from radharm.imaging.integrity import header_file
-from radharm.imaging.manifest import Listing, is_manifest, read_manifest
+from radharm.imaging.manifest import ManifestRow, is_manifest, read_manifest
 from radharm.imaging.search import Workers, find_headers
 from radharm.options.imaging import ImagingOptions
 
@@ -45,11 +45,11 @@ def index(
     others = [path for path in paths if path not in manifests]
     catalog = _index(others, None if mask is None else Path(mask), options, workers)
     for manifest in manifests:
-        listings, problems = read_manifest(manifest)
+        rows, problems = read_manifest(manifest)
         catalog.problems += problems
-        many = sum(not is_image_file(listing.image.name) for listing in listings) > _SERIES_WORTH_SHARING
-        work = partial(_index_listing, options=options)
-        for listed in (workers if many else Workers()).map(work, listings, "Reading the manifest"):
+        many = sum(not is_image_file(row.image.name) for row in rows) > _SERIES_WORTH_SHARING
+        work = partial(_index_row, options=options)
+        for listed in (workers if many else Workers()).map(work, rows, "Reading the manifest"):
             catalog.extend(listed)
     return catalog
 
@@ -103,25 +103,23 @@ def _read_mask(path: Path) -> Header | Path:
     return header
 
 
-def _index_listing(listing: Listing, options: ImagingOptions) -> Catalog:
+def _index_row(row: ManifestRow, options: ImagingOptions) -> Catalog:
     """One row of a manifest. Whatever is wrong with it fails this row alone."""
-    patient_id = str(listing.columns.get("patient_id") or "")
+    patient_id = str(row.columns.get("patient_id") or "")
     try:
-        for path in filter(None, (listing.image, listing.mask)):
+        for path in filter(None, (row.image, row.mask)):
             if not path.exists():
                 raise InputError(f"{path}: there is no such file or folder")
-        catalog = _index([listing.image], listing.mask, options, Workers())
+        catalog = _index([row.image], row.mask, options, Workers())
     except InputError as error:
-        return Catalog(options, problems=[Problem(listing.source, str(error), patient_id)])
+        return Catalog(options, problems=[Problem(row.source, str(error), patient_id)])
     for at, case in enumerate(catalog.cases):
         identity = dict(case.identity)
         if isinstance(case.image, Path):
-            identity["patient_id"] = listing.fallback_id
+            identity["patient_id"] = row.fallback_id
         identity |= {
-            name: value
-            for name, value in listing.columns.items()
-            if value is not None or name not in identity
+            name: value for name, value in row.columns.items() if value is not None or name not in identity
         }
-        masks = tuple(replace(mask, label=listing.label, layer=listing.layer) for mask in case.masks)
+        masks = tuple(replace(mask, label=row.label, layer=row.layer) for mask in case.masks)
         catalog.cases[at] = replace(case, identity=identity, masks=masks)
     return catalog

@@ -17,8 +17,13 @@ _OTHER_MODALITIES = ("PT", "PET", "NM", "SPECT", "US", "CR", "DX", "MG", "RTDOSE
 
 
 @dataclass(frozen=True)
-class Listing:
-    """One row. `columns` go into the feature table; `fallback_id` serves if nothing names the patient."""
+class ManifestRow:
+    """One row of a manifest.
+
+    Attributes:
+        columns: The values that are copied to the feature table.
+        fallback_id: The patient ID to use if neither the row nor the image names one.
+    """
 
     source: str
     image: Path
@@ -33,9 +38,13 @@ def is_manifest(path: Path) -> bool:
     return path.name.lower().endswith(_SUFFIXES) and path.is_file()
 
 
-def read_manifest(path: Path) -> tuple[list[Listing], list[Problem]]:
-    """The rows that name an image, and a problem for each other row. Paths are relative to the manifest."""
-    from radharm.tables import read_table
+def read_manifest(path: Path) -> tuple[list[ManifestRow], list[Problem]]:
+    """Read a manifest, whose paths are relative to its own folder.
+
+    Returns:
+        The usable rows, and a problem for each other row.
+    """
+    from radharm.tables import read_table  # Imported late, because it loads pandas.
 
     # Any column may become a batch later, so a version such as 5.10 must reach the feature table as written.
     table = read_table(path, label_columns=["*"])
@@ -47,29 +56,46 @@ def read_manifest(path: Path) -> tuple[list[Listing], list[Problem]]:
     rows = table.astype(object).where(table.notna(), None).to_dict("records")
     id_column = _id_column(list(table.columns), rows)
     images = [_text(row[names["image"]]) or "" for row in rows]
-    listings, problems = [], []
+    usable_rows, problems = [], []
     for count, (row, image, fallback_id) in enumerate(zip(rows, images, default_ids(images), strict=True), 1):
         source, columns = f"{path}, row {count}", _columns(row, id_column)
-        patient_id = columns.get("patient_id") or ""
         mask, label, layer = (_text(row.get(names.get(name))) for name in ("mask", "label", "label_channel"))
-        if not image:
-            problems.append(Problem(source, "it names no image", patient_id))
-        elif (modality := columns.get("modality")) in _OTHER_MODALITIES:
-            problems.append(Problem(source, no_preset(modality), patient_id, failed=False))
-        elif modality not in (None, *MODALITIES):
-            reason = f"its modality {modality!r} is not {modality_names('or')}. Names such as T1 go in a column `sequence`"
-            problems.append(Problem(source, reason, patient_id))
-        elif wrong := [one for one in (label, layer) if one and not one.isdecimal()]:
-            problems.append(Problem(source, f"its label {wrong[0]!r} is not a whole number", patient_id))
-        else:
-            paths = (_resolved(image, path), _resolved(mask, path) if mask else None)
-            numbers = (int(label) if label else None, int(layer) if layer else None)
-            listings.append(Listing(source, *paths, *numbers, columns, fallback_id))
-    return listings, problems
+        problem = _row_problem(source, image, columns, (label, layer))
+        if problem:
+            problems.append(problem)
+            continue
+        mask_path = _resolved(mask, path) if mask else None
+        numbers = (_integer(label), _integer(layer))
+        usable_rows.append(
+            ManifestRow(source, _resolved(image, path), mask_path, *numbers, columns, fallback_id)
+        )
+    return usable_rows, problems
+
+
+def _row_problem(
+    source: str, image: str, columns: dict[str, Any], labels: tuple[str | None, ...]
+) -> Problem | None:
+    """Say why a row cannot be used, if it cannot."""
+    patient_id, modality = columns.get("patient_id") or "", columns.get("modality")
+    if not image:
+        return Problem(source, "it names no image", patient_id)
+    if modality is not None and modality not in MODALITIES:
+        if modality in _OTHER_MODALITIES:
+            return Problem(source, no_preset(modality), patient_id, failed=False)
+        reason = f"its modality {modality!r} is not {modality_names('or')}"
+        return Problem(source, f"{reason}. Names such as T1 go in a column `sequence`", patient_id)
+    for label in labels:
+        if label and not label.isdecimal():
+            return Problem(source, f"its label {label!r} is not a whole number", patient_id)
+    return None
+
+
+def _integer(written: str | None) -> int | None:
+    return int(written) if written else None
 
 
 def _id_column(names: list[str], rows: list[dict[Any, Any]]) -> str | None:
-    """The column of patient IDs. A patient's real name is never one, as IDs are logged."""
+    """Find the column of patient IDs. A column of real names is never chosen, because IDs are logged."""
     for name in patient_columns(names):
         ids = {row[name] for row in rows} - {None}
         is_real_name = re.fullmatch(r"pat.*name", name, re.IGNORECASE)
@@ -80,7 +106,7 @@ def _id_column(names: list[str], rows: list[dict[Any, Any]]) -> str | None:
 
 
 def _resolved(written: str, manifest: Path) -> Path:
-    """A path as written, or as Windows copies it: with backslashes, and in quotes."""
+    """Resolve a path from a manifest. One copied in Windows may have backslashes and quotes."""
     path = manifest.parent / Path(written).expanduser()
     if path.exists():
         return path
@@ -92,8 +118,10 @@ def _columns(row: dict[Any, Any], id_column: str | None) -> dict[str, Any]:
     for name, value in row.items():
         if str(name).casefold() in _KNOWN_COLUMNS:
             columns[str(name).casefold()] = _text(value)
+        elif name in BOOKKEEPING and name != id_column:
+            columns[f"manifest_{name}"] = value
         else:
-            columns[f"manifest_{name}" if name in BOOKKEEPING and name != id_column else str(name)] = value
+            columns[str(name)] = value
     if id_column is not None:
         columns["patient_id"] = _text(row[id_column])
     written = columns.get("modality")
@@ -106,4 +134,6 @@ def _columns(row: dict[Any, Any], id_column: str | None) -> dict[str, Any]:
 def _text(value: Any) -> str | None:
     if value is None:
         return None
-    return str(int(value) if isinstance(value, float) and value.is_integer() else value)
+    if isinstance(value, float) and value.is_integer():
+        return str(int(value))
+    return str(value)
