@@ -10,8 +10,43 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from radharm.columns import AUGMENTATION as AUGMENTATION
     from radharm.columns import EXPOSURE_PER_REVOLUTION as EXPOSURE_PER_REVOLUTION
+    from radharm.columns import EXTRACTION as EXTRACTION
+    from radharm.columns import HARMONIZED_BY as HARMONIZED_BY
+    from radharm.columns import SOURCE_ROW as SOURCE_ROW
+    from radharm.columns import matching as matching
+    from radharm.correction.batches import column_of as column_of
+    from radharm.correction.batches import columns_of as columns_of
+    from radharm.correction.batches import combined_labels as combined_labels
+    from radharm.correction.covariate_corrector import CovariateCorrector as CovariateCorrector
+    from radharm.correction.design import RANGE_MARGIN as RANGE_MARGIN
+    from radharm.correction.design import Term as Term
+    from radharm.correction.design import check_range as check_range
+    from radharm.correction.design import check_term as check_term
+    from radharm.correction.design import design_matrix as design_matrix
+    from radharm.correction.design import learn_terms as learn_terms
+    from radharm.correction.design import term_matrix as term_matrix
+    from radharm.correction.design import term_values as term_values
+    from radharm.correction.frames import FeatureFrame as FeatureFrame
+    from radharm.correction.labels import SEPARATOR as SEPARATOR
+    from radharm.correction.labels import cell_in_status as cell_in_status
+    from radharm.correction.labels import label_key as label_key
+    from radharm.correction.labels import label_keys as label_keys
+    from radharm.correction.labels import label_positions as label_positions
+    from radharm.correction.labels import label_text as label_text
+    from radharm.correction.labels import listed as listed
+    from radharm.correction.labels import unify_labels as unify_labels
+    from radharm.correction.regression import Regression as Regression
+    from radharm.correction.regression import column_blocks as column_blocks
+    from radharm.correction.regression import false_discovery_rates as false_discovery_rates
+    from radharm.correction.regression import is_constant as is_constant
+    from radharm.correction.regression import missing_patterns as missing_patterns
+    from radharm.correction.regression import predict as predict
+    from radharm.correction.regression import regress as regress
     from radharm.errors import import_extra as import_extra
     from radharm.errors import nearest as nearest
+    from radharm.evaluation.agreement import ccc as ccc
+    from radharm.model.provenance import settings_by_row as settings_by_row
+    from radharm.model.provenance import settings_columns as settings_columns
     from radharm.options.batch import Bins as Bins
     from radharm.options.roles import BatchOption as BatchOption
     from radharm.options.roles import CategoricalOption as CategoricalOption
@@ -27,10 +62,52 @@ if TYPE_CHECKING:
     from radharm.scan import Acquisition as Acquisition
     from radharm.scan import Box as Box
     from radharm.scan import Grid as Grid
+    from radharm.tables import naming as naming
 
 _NAMES_BY_MODULE = {
-    "columns": ["AUGMENTATION", "EXPOSURE_PER_REVOLUTION"],
+    "columns": [
+        "AUGMENTATION",
+        "EXPOSURE_PER_REVOLUTION",
+        "EXTRACTION",
+        "HARMONIZED_BY",
+        "SOURCE_ROW",
+        "matching",
+    ],
+    "correction.batches": ["column_of", "columns_of", "combined_labels"],
+    "correction.covariate_corrector": ["CovariateCorrector"],
+    "correction.design": [
+        "RANGE_MARGIN",
+        "Term",
+        "check_range",
+        "check_term",
+        "design_matrix",
+        "learn_terms",
+        "term_matrix",
+        "term_values",
+    ],
+    "correction.frames": ["FeatureFrame"],
+    "correction.labels": [
+        "SEPARATOR",
+        "cell_in_status",
+        "label_key",
+        "label_keys",
+        "label_positions",
+        "label_text",
+        "listed",
+        "unify_labels",
+    ],
+    "correction.regression": [
+        "Regression",
+        "column_blocks",
+        "false_discovery_rates",
+        "is_constant",
+        "missing_patterns",
+        "predict",
+        "regress",
+    ],
     "errors": ["import_extra", "nearest"],
+    "evaluation.agreement": ["ccc"],
+    "model.provenance": ["settings_by_row", "settings_columns"],
     "options.batch": ["Bins"],
     "options.roles": [
         "BatchOption",
@@ -45,6 +122,7 @@ _NAMES_BY_MODULE = {
     "options.section": ["Names", "OneOrMore"],
     "options.yaml_file": ["read_yaml"],
     "scan": ["Acquisition", "Box", "Grid"],
+    "tables": ["naming"],
 }
 _MODULE_OF = {name: module for module, names in _NAMES_BY_MODULE.items() for name in names}
 

@@ -17,9 +17,19 @@ from radharm.plugin.augmenter import ImageAugmenter, TableAugmenter
 from radharm.plugin.base import Plugin
 from radharm.plugin.extractor import Extractor
 from radharm.testing import augmenters, correctors, declaration, extractors
-from radharm.testing.examples import Example, example_scan, example_table
+from radharm.testing.examples import Example, example_dicom, example_result, example_scan, example_table
 
-__all__ = ["Check", "ContractError", "Example", "check_plugin", "checks_for", "example_scan", "example_table"]
+__all__ = [
+    "Check",
+    "ContractError",
+    "Example",
+    "check_plugin",
+    "checks_for",
+    "example_dicom",
+    "example_result",
+    "example_scan",
+    "example_table",
+]
 
 _RULES: dict[type, Sequence[Callable[[Any, Any], None]]] = {
     Plugin: declaration.RULES,

@@ -6,7 +6,7 @@ import pandas as pd
 from radharm.columns import AUGMENTATION, feature_columns
 from radharm.plugin.augmenter import ImageAugmenter, TableAugmenter, Variant
 from radharm.testing.declaration import fresh
-from radharm.testing.examples import Example
+from radharm.testing.examples import Example, another_scan
 from radharm.testing.expect import expect, expect_same
 
 
@@ -45,7 +45,7 @@ def leaves_the_scan_unchanged(augmenter: ImageAugmenter, example: Example) -> No
 def same_voxels_for_the_same_seed(augmenter: ImageAugmenter, example: Example) -> None:
     """Variants depend on the scan and `seed`, never on chance or on the scans before."""
     expected = _voxels(fresh(augmenter), example)
-    _voxels(augmenter, example.altered())
+    _voxels(augmenter, another_scan(example))
     expect(np.array_equal(_voxels(augmenter, example), expected), "a second run gives other voxels.")
 
 

@@ -12,7 +12,7 @@ from radharm.pipeline.case import measure
 from radharm.plugin.extractor import Extractor
 from radharm.scan import Roi
 from radharm.testing.declaration import fresh
-from radharm.testing.examples import Example
+from radharm.testing.examples import Example, another_scan
 from radharm.testing.expect import expect, expect_same
 
 
@@ -22,7 +22,7 @@ def _features(extractor: Extractor, example: Example) -> pd.DataFrame:
 
 def gives_named_numbers(extractor: Extractor, example: Example) -> None:
     """An ordinary ROI gives a finite number under each name, and every scan gives the same names."""
-    first, second = _features(extractor, example), _features(extractor, example.altered())
+    first, second = _features(extractor, example), _features(extractor, another_scan(example))
     expect(
         np.isfinite(first).all(axis=None),
         f"{first.columns[~np.isfinite(first).all()].tolist()} have no value.",
@@ -41,7 +41,7 @@ def leaves_scan_and_mask_unchanged(extractor: Extractor, example: Example) -> No
 def same_result_after_other_scans(extractor: Extractor, example: Example) -> None:
     """A result depends on its scan and ROI, never on chance or on what was extracted before."""
     expected = _features(fresh(extractor), example)
-    _features(extractor, example.altered())
+    _features(extractor, another_scan(example))
     expect_same(_features(extractor, example), expected)
 
 
