@@ -3,7 +3,10 @@
 import fnmatch
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cached_property
+from typing import Any, Self
 
 from radharm.errors import InputError
 from radharm.feature_names import is_feature_name
@@ -16,6 +19,7 @@ HARMONIZED_BY = "harmonized_by"
 LEFT_RAW = "left_raw"
 AUGMENTATION = "augmentation"
 SOURCE_ROW = "source_row"
+SEQUENCE = "sequence"
 NOTES = "notes"
 STATUS = "status"
 
@@ -57,6 +61,74 @@ _NAMES_OF_A_PATIENT = [
 _ENDS_IN_ID = re.compile(r"(?i:(^|[^a-z])(u?id|mrn)$)|[a-z]U?I[Dd]$")
 # pyradiomics' diagnostics, and a first column without a name, as radharm and as pandas read it.
 _NO_FEATURE = re.compile(r"diagnostics_.*|column_1|Unnamed: 0")
+
+
+class ColumnRole(IntEnum):
+    """What a column holds. The members are in the order in which a table has them."""
+
+    IDENTITY = 1  # Which patient, series and ROI the row is of.
+    LABEL = 2  # Anything else that describes the row, such as its sequence or a manifest's `site`.
+    ACQUISITION = 3  # A scan parameter.
+    BOOKKEEPING = 4  # How the row was made, and whether that worked.
+    FEATURE = 5  # A number that the extractor measured.
+
+
+@dataclass(frozen=True)
+class ColumnRoles:
+    """Says which columns of a table are identity, labels, acquisition, bookkeeping and features.
+
+    An extractor may give its features any names, so they are listed. The other roles follow from
+    the names that radharm gives to its columns. `dataclasses.asdict` gives a form that JSON can hold.
+
+    Args:
+        features: The names of the feature columns.
+        per_sequence: In a wide table, all columns that belong to one sequence, in the table's order.
+
+    Example:
+        >>> roles = ColumnRoles(features=["volume"])
+        >>> roles.select(["patient_id", "volume", "age", "acq_kvp"], ColumnRole.ACQUISITION)
+        ['acq_kvp']
+    """
+
+    features: Sequence[str] = ()
+    per_sequence: Sequence[str] = ()
+
+    @classmethod
+    def combined(cls, parts: Iterable["ColumnRoles"]) -> Self:
+        """Give the roles of a table that is made of several parts' rows."""
+        features: dict[str, None] = {}
+        per_sequence: dict[str, None] = {}
+        for part in parts:
+            features.update(dict.fromkeys(part.features))
+            per_sequence.update(dict.fromkeys(part.per_sequence))
+        return cls(list(features), list(per_sequence))
+
+    @cached_property
+    def _feature_set(self) -> frozenset[str]:
+        return frozenset(self.features)
+
+    def role(self, name: str) -> ColumnRole:
+        """Give the role of one column. A wide table's `T2_series_uid` counts as a label."""
+        if name in self._feature_set:
+            return ColumnRole.FEATURE
+        if name in IDENTITY:
+            return ColumnRole.IDENTITY
+        if name in BOOKKEEPING:
+            return ColumnRole.BOOKKEEPING
+        if is_acquisition(name):
+            return ColumnRole.ACQUISITION
+        return ColumnRole.LABEL
+
+    def select(self, names: Iterable[str], *roles: ColumnRole) -> list[str]:
+        """Keep the names that have one of these roles."""
+        return [name for name in names if self.role(name) in roles]
+
+    def in_table_order(self, names: Iterable[str]) -> list[str]:
+        """Sort names by their role. In a wide table, each sequence's columns stay together at the end."""
+        last = {*self.features, *self.per_sequence}
+        names = list(names)
+        first = sorted([name for name in names if name not in last], key=self.role)
+        return first + [name for name in names if name in last]
 
 
 def matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:

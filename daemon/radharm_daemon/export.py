@@ -12,10 +12,11 @@ import pandas as pd
 from radharm.columns import DESCRIPTIVE, HARMONIZED_BY, IDENTITY, OK, SOURCE_ROW, STATUS
 from radharm.config import ConfigSource
 from radharm.errors import InputError, nearest
-from radharm.pipeline.case import to_table
+from radharm.pipeline.table import to_table
 from radharm_daemon.config import load_node_config
 from radharm_daemon.pseudonyms import pseudonym_key, pseudonymised
 from radharm_daemon.state.database import open_database
+from radharm_daemon.state.format_1 import roles_of_format_1
 from radharm_daemon.state.results import Row, unpack
 from radharm_daemon.work.chains import DEFAULT_ROUTES, Chain, load_chains
 
@@ -40,13 +41,13 @@ def _raw_table(results: Iterator[sqlite3.Row], history: bool) -> pd.DataFrame:
     pieces = []
     layouts: dict[tuple[str, ...], Row] = {}
     while rows := [row for result in islice(results, PIECE) for row in _rows(result, history)]:
-        pieces.append(to_table(rows))
+        pieces.append(to_table(rows, roles_of_format_1(rows)))
         layouts |= {tuple(row): row for row in rows}
     if len(pieces) == 1:
         return pieces[0]
     # A column that is empty in one piece must not decide the type that it has in the whole.
     whole = pd.concat([piece.dropna(axis=1, how="all") for piece in pieces], ignore_index=True)
-    return whole.reindex(columns=to_table(layouts.values()).columns)
+    return whole.reindex(columns=to_table(layouts.values(), roles_of_format_1(layouts.values())).columns)
 
 
 def _stored(state: Path, history: bool, only: int | None, route: str | None) -> dict[str, pd.DataFrame]:

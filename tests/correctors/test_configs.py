@@ -7,8 +7,9 @@ import pandas as pd
 import pytest
 
 import radharm
+from radharm.columns import ColumnRoles
 from radharm.correction.regression import regress
-from radharm.imaging.sequences import widen
+from radharm.pipeline.table import widen
 from radharm.simulation import SCANNERS, Patient, write_study
 from tests.correctors.tables import cohort, features, names
 from tests.support import REPOSITORY
@@ -81,7 +82,7 @@ def test_lrm_takes_each_sequences_parameters_out_of_a_wide_table():
         rows[name] = rng.choice(["ROW", "COL"], 180) if "direction" in name else rng.uniform(1, 2, 180)
     rows.loc[rows["sequence"] == "T2", ["acq_b_max", "acq_b_count"]] = np.nan
     rows = rows.assign(status="ok", original_glcm_Contrast=20 * rows["acq_te_ms"] + rng.normal(size=180))
-    table = widen(rows, config)
+    table, _ = widen(rows, ColumnRoles(["original_glcm_Contrast"]), config)
     result = radharm.fit(table, config).apply(table)
     for sequence in config.sequences:
         pair = [f"{sequence}_acq_te_ms", f"{sequence}_original_glcm_Contrast"]

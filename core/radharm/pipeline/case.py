@@ -6,13 +6,14 @@ import hashlib
 import json
 import logging
 import reprlib
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
 from radharm import columns
+from radharm.columns import ColumnRoles
 from radharm.errors import PluginError, Problem, RadharmError
 from radharm.imaging import Case, open_case
 from radharm.plugin.augmenter import ImageAugmenter
@@ -22,8 +23,6 @@ from radharm.plugin.step import build
 from radharm.scan import Roi, Scan
 
 if TYPE_CHECKING:
-    import pandas as pd
-
     from radharm.config import Config
 
 log = logging.getLogger(__name__)
@@ -56,8 +55,19 @@ class CaseResult:
     rows: list[Row] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     pictures: dict[int, bytes] = field(default_factory=dict)
+    roles: ColumnRoles = field(default_factory=ColumnRoles)
+
+    def add_row(self, description: Row, features: Mapping[str, float]) -> None:
+        """Append a row, and remember which of its columns are features."""
+        self.rows.append({**description, **features})
+        self._add_roles(ColumnRoles(list(features), []))
+
+    def _add_roles(self, roles: ColumnRoles) -> None:
+        if roles != self.roles:
+            self.roles = ColumnRoles.combined([self.roles, roles])
 
     def extend(self, other: CaseResult) -> None:
+        self._add_roles(other.roles)
         self.pictures.update({len(self.rows) + row: png for row, png in other.pictures.items()})
         self.rows += other.rows
         self.problems += other.problems
@@ -122,7 +132,7 @@ def extract_case(case: Case, plan: Plan) -> CaseResult:
                 if plan.augmenters:
                     source = hashlib.sha256(f"{case.key}/{position}/{roi.name}".encode()).hexdigest()
                     row |= {columns.AUGMENTATION: None, columns.SOURCE_ROW: f"row-{source[:16]}"}
-                result.rows.append(row | measure(plan.extractor, scan, roi))
+                result.add_row(row, measure(plan.extractor, scan, roi))
                 if plan.pictures:
                     from radharm.imaging.picture import roi_picture
 
@@ -131,26 +141,5 @@ def extract_case(case: Case, plan: Plan) -> CaseResult:
                     with _noting(result, case, roi.name, augmenter):
                         for variant in augmenter.augment(scan, roi, acquisition):
                             changes = {**variant.acquisition, columns.AUGMENTATION: variant.label}
-                            result.rows.append(row | changes | measure(plan.extractor, variant.scan, roi))
+                            result.add_row(row | changes, measure(plan.extractor, variant.scan, roi))
     return result
-
-
-def to_table(rows: Iterable[Row]) -> pd.DataFrame:
-    """Rows as a table: identity and labels, then acquisition, then bookkeeping, then features."""
-    import pandas as pd
-
-    rows = list(rows)
-    # Each row lists its labels before `status` and its features after it; rows may differ in both.
-    labels: dict[str, None] = dict.fromkeys(columns.IDENTITY)
-    features: dict[str, None] = {}
-    for names in dict.fromkeys(tuple(row) for row in rows):
-        split = names.index(columns.STATUS) + 1 if columns.STATUS in names else len(names)
-        labels |= dict.fromkeys(names[:split])
-        features |= dict.fromkeys(names[split:])
-
-    def group(name: str) -> int:
-        if name in columns.BOOKKEEPING:
-            return 0 if name in columns.IDENTITY else 3
-        return 2 if columns.is_acquisition(name) else 1
-
-    return pd.DataFrame(rows, columns=list(dict.fromkeys([*sorted(labels, key=group), *features])))

@@ -12,10 +12,10 @@ from typing import TYPE_CHECKING, Any
 from radharm.config import Config, ConfigSource, load_config
 from radharm.errors import InputError, Problem
 from radharm.imaging import Case, Catalog, index
-from radharm.imaging.sequences import widen
 from radharm.parallel import run_tasks
-from radharm.pipeline.case import CaseResult, Plan, extract_case, to_table
+from radharm.pipeline.case import CaseResult, Plan, extract_case
 from radharm.pipeline.resume import Finished
+from radharm.pipeline.table import to_table, widen
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -131,7 +131,8 @@ def extract(
     cohort = extract_cohort(
         inputs, config, mask=mask, jobs=jobs, scheduler=scheduler, cache=cache, on_problem=on_problem
     )
-    return widen(to_table(cohort.rows), config)
+    table, _ = widen(to_table(cohort.rows, cohort.roles), cohort.roles, config)
+    return table
 
 
 def inspect(

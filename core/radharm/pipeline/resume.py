@@ -10,6 +10,7 @@ from dataclasses import asdict
 from operator import methodcaller
 from pathlib import Path
 
+from radharm.columns import ColumnRoles
 from radharm.errors import Problem
 from radharm.imaging import Case
 from radharm.options.imaging import ImagingOptions
@@ -49,14 +50,20 @@ class Finished:
         except (OSError, ValueError):
             return None
         pictures = {int(row): base64.b64decode(png) for row, png in saved["pictures"].items()}
-        return CaseResult(saved["rows"], [Problem(**problem) for problem in saved["problems"]], pictures)
+        problems = [Problem(**problem) for problem in saved["problems"]]
+        return CaseResult(saved["rows"], problems, pictures, ColumnRoles(**saved["roles"]))
 
     def put(self, path: Path, result: CaseResult) -> None:
         """Keep a result without failures. A write that is cut short leaves no valid JSON, so it is redone."""
         if not any(problem.failed for problem in result.problems):
             pictures = {row: base64.b64encode(png).decode() for row, png in result.pictures.items()}
             problems = [asdict(problem) for problem in result.problems]
-            saved = {"rows": result.rows, "problems": problems, "pictures": pictures}
+            saved = {
+                "rows": result.rows,
+                "problems": problems,
+                "pictures": pictures,
+                "roles": asdict(result.roles),
+            }
             # An augmenter may give its acquisition values as NumPy's numbers.
             path.write_text(json.dumps(saved, default=methodcaller("item")))
 

@@ -13,10 +13,9 @@ from radharm.errors import Problem
 from radharm.evaluation.heldout import describe_failure
 from radharm.evaluation.shift import relative_shift
 from radharm.files import refuse_to_overwrite
-from radharm.imaging.sequences import widen
 from radharm.model import Model, load_model
 from radharm.pipeline.augment import augment_table, table_augmenters
-from radharm.pipeline.case import CaseResult, to_table
+from radharm.pipeline.case import CaseResult
 from radharm.pipeline.cohort import (
     Inputs,
     Params,
@@ -26,6 +25,7 @@ from radharm.pipeline.cohort import (
     input_paths,
     overridden,
 )
+from radharm.pipeline.table import to_table, widen
 from radharm.report.run import write_run_report
 from radharm.tables import load_table, write_table
 
@@ -110,8 +110,8 @@ def run(
     cohort = extract_cohort(
         inputs, config, mask=mask, jobs=jobs, scheduler=scheduler, cache=output / ".cache", pictures=True
     )
-    long = to_table(cohort.rows)
-    raw = widen(long, config)
+    long = to_table(cohort.rows, cohort.roles)
+    raw, _ = widen(long, cohort.roles, config)
     if raw is not long:
         cohort.pictures = _by_wide_row(cohort.pictures, long, raw)
     return harmonize_and_report(raw, cohort, config, output, frozen)

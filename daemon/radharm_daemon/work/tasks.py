@@ -11,10 +11,11 @@ import pandas as pd
 from radharm.columns import AUGMENTATION, OK, STATUS, feature_columns
 from radharm.errors import CaseError, InputError, Problem
 from radharm.imaging import Case
-from radharm.imaging.sequences import widen
-from radharm.pipeline.case import CaseResult, extract_case, to_table
+from radharm.pipeline.case import CaseResult, extract_case
+from radharm.pipeline.table import to_table, widen
 from radharm.plugin.output import Predecessor, Result
 from radharm.plugin.step import build
+from radharm_daemon.state.format_1 import roles_of_format_1
 from radharm_daemon.state.results import Outcome, Row, Summary
 from radharm_daemon.work.chains import Chain, measured_columns
 
@@ -74,7 +75,9 @@ def _extract(job: Job, chain: Chain) -> Outcome:
     for case in job.cases:
         result.extend(extract_case(case, chain.plan))
     rows, pictures = result.rows, result.pictures
-    if rows and (wide := widen(long := to_table(rows), chain.config)) is not long:
+    long = to_table(rows, result.roles)
+    wide, _ = widen(long, result.roles, chain.config)
+    if wide is not long:
         by_roi = {rows[position]["roi_name"]: png for position, png in reversed(pictures.items())}
         rows = _records(wide)
         pictures = {
@@ -108,7 +111,7 @@ def _summary(finished: Sequence[Row]) -> Summary:
 
 
 def _finish(outcome: Outcome, chain: Chain) -> Outcome:
-    raw = to_table(outcome.raw)
+    raw = to_table(outcome.raw, roles_of_format_1(outcome.raw))
     try:
         table, failures = chain.finish(raw), []
     except InputError as error:
@@ -162,7 +165,7 @@ def start_courier(chains: Mapping[str, Chain]) -> Callable[[Parcel], None]:
             uid=parcel.uid,
             created=datetime.fromtimestamp(parcel.created).astimezone(),
             route=parcel.route,
-            raw=to_table(parcel.outcome.raw),
+            raw=to_table(parcel.outcome.raw, roles_of_format_1(parcel.outcome.raw)),
             table=pd.DataFrame(parcel.outcome.finished),
             features=parcel.outcome.features,
             files=parcel.files,
