@@ -1,12 +1,11 @@
-"""Sequences and phases: naming a study's series by rules, carrying masks between them, the wide table."""
+"""Sequences and phases: naming a study's series by rules and carrying masks between them."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
-from radharm import columns
-from radharm.errors import InputError, Problem
+from radharm.errors import Problem
 from radharm.imaging.acquisition import Cell, mr_columns
 from radharm.imaging.case import Mask
 from radharm.imaging.dicom.diffusion import b_value, is_original, is_unweighted_part
@@ -15,12 +14,6 @@ from radharm.imaging.dicom.volume import Volume
 from radharm.imaging.series import Series
 from radharm.modality import find_modality
 from radharm.options.imaging import ImagingOptions, SequenceRule
-
-if TYPE_CHECKING:
-    import pandas as pd
-
-SEQUENCE = "sequence"
-_PER_SEQUENCE = ("series_uid", "series_description", "roi_voxels", "stack", columns.EXTRACTION)
 
 
 class Choice(NamedTuple):
@@ -128,56 +121,3 @@ def _masks_for(target: Choice, drawn: Sequence[Choice]) -> list[Mask]:
             for mask in home.masks:
                 masks.setdefault(mask.path, replace(mask, drawn_on=runs))
     return list(masks.values())
-
-
-def widen(table: "pd.DataFrame", options: ImagingOptions) -> "pd.DataFrame":
-    """With `wide: true`, one row for each study and ROI, with columns such as `T2_acq_te_ms`."""
-    if not options.wide or table.empty or (options.sequences and SEQUENCE not in table):
-        return table
-
-    import pandas as pd
-
-    if SEQUENCE not in table:
-        raise InputError(
-            "`wide: true` needs named sequences: `sequences` in the config, or in a manifest's column."
-        )
-    keys = [name for name in ("patient_id", "study_uid", "roi_name", columns.AUGMENTATION) if name in table]
-    names = table[SEQUENCE].fillna("").astype(str)
-    # A row of no sequence, such as a CT scan's in an MR cohort, stays a row of its own.
-    alone = (names == "").cumsum().where(names == "", 0)
-    row = table.groupby([*keys, alone], dropna=False, sort=False).ngroup()
-    if (repeated := pd.DataFrame({"row": row, "name": names}).duplicated()).any():
-        first = table[repeated].iloc[0]
-        raise InputError(
-            f"Patient {first['patient_id']} has several rows for ROI {first['roi_name']!r} and sequence "
-            f"{names[repeated].iloc[0]!r}, so they do not fit in one wide row."
-        )
-    own = _per_sequence_columns(table, row, keys)
-    order = [name for name in dict.fromkeys([*options.sequences, *names]) if (names == name).any()]
-    common = [name for name in table if name != SEQUENCE and (name not in own or name in columns.IDENTITY)]
-    ranked = table.iloc[names.map(order.index).argsort(kind="stable")]
-    shared = ranked[common].groupby(row).first()
-    if columns.NOTES in table:
-        notes = table[columns.NOTES].fillna("").astype(str)
-        shared[columns.NOTES] = (names + ": " + notes).where(notes != "", "").groupby(row).agg(_joined)
-    parts = []
-    for name in order:
-        part = table.loc[names == name, own].set_axis(row[names == name])
-        parts.append(
-            part.add_prefix(f"{name}_") if name else part.drop(columns=shared.columns, errors="ignore")
-        )
-    return pd.concat([shared, *parts], axis=1).reset_index(drop=True)
-
-
-def _per_sequence_columns(table: "pd.DataFrame", row: "pd.Series", keys: Sequence[str]) -> list[str]:
-    """The features, which follow `status`, the scan parameters, and whatever else differs within a row."""
-    names = list(table.columns)
-    labels = names[: names.index(columns.STATUS)]
-    varies = table[labels].groupby(row).nunique().max() > 1
-    summarised = (*keys, SEQUENCE, "modality", columns.NOTES, columns.SOURCE_ROW)
-    own = [name for name in labels if varies[name] or name in _PER_SEQUENCE or columns.is_acquisition(name)]
-    return [name for name in own if name not in summarised] + names[len(labels) + 1 :]
-
-
-def _joined(notes: Sequence[str]) -> str:
-    return "; ".join(filter(None, notes))

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from radharm import columns
-from radharm.columns import SEQUENCE, ColumnRoles, ColumnRole
+from radharm.columns import SEQUENCE, ColumnRole, ColumnRoles
 from radharm.errors import InputError
 from radharm.options.imaging import ImagingOptions
 
