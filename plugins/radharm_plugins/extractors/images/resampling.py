@@ -48,7 +48,7 @@ class _Target:
             self.spacing[axis] / self.source.spacing[axis]
         )
 
-    def label_positions(self, grid: Grid) -> list[np.ndarray] | None:
+    def positions_in(self, grid: Grid) -> list[np.ndarray] | None:
         """The voxels' centres along each axis, as indices into `grid`; None if its axes are others."""
         if np.abs(grid.axes - self.source.axes).max() > 1e-14:
             return None
@@ -123,7 +123,7 @@ def _nearest_mask(roi: Roi, target: _Target) -> np.ndarray:
 
 def _spline(scan: Scan, target: _Target, box: Box, used: np.ndarray | EllipsisType) -> np.ndarray | None:
     """The `box` of the new grid in the scan's own type, or None where SimpleITK is needed for `used`."""
-    centres = target.label_positions(scan.grid)
+    centres = target.positions_in(scan.grid)
     if centres is None:
         return None
     positions = [at[part] for at, part in zip(centres, box, strict=True)]
