@@ -17,7 +17,7 @@ from radharm.correction.corrector import Corrector
 from radharm.correction.labels import label_positions, label_text, listed, quantity_text, unify_labels
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
-from radharm.options.batch import Batch
+from radharm.options.roles import BatchOption
 
 
 class BatchCorrector(Corrector):
@@ -30,7 +30,7 @@ class BatchCorrector(Corrector):
         min_batch_size: A batch with fewer rows is left out of the fit, and is not corrected.
     """
 
-    batch: Batch
+    batch: BatchOption
     min_batch_size: Annotated[int, Field(ge=2)] = 5
 
     def columns_needed(self) -> list[str]:

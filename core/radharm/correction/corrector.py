@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -17,6 +17,7 @@ from radharm.correction.labels import label_positions, listed, quantity_text
 from radharm.correction.regression import is_constant
 from radharm.correction.rows import INPUT_STATUS, Rows, has_own_status
 from radharm.errors import InputError, PluginError
+from radharm.options.roles import Role
 from radharm.options.section import Names
 from radharm.plugin.base import Plugin
 from radharm.plugin.registry import package_of
@@ -42,7 +43,7 @@ class Corrector(Plugin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=N
 
     features: Names | None = None
     exclude: Names = ()
-    fit_on: Mapping[str, Names] | None = None
+    fit_on: Annotated[Mapping[str, Names] | None, Role.FIT_ON] = None
 
     def learn(self, values: np.ndarray, rows: Rows) -> None:
         """Learn from `values`: float64, rows by `features_`, NaN where missing, and yours to overwrite."""

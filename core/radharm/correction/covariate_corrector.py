@@ -8,7 +8,7 @@ from radharm.correction.design import Term, learn_terms, term_matrix
 from radharm.correction.labels import listed
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
-from radharm.options.section import Names
+from radharm.options.roles import CategoricalOption, CovariatesOption, ReferenceOption
 
 
 class CovariateCorrector(BatchCorrector):
@@ -20,9 +20,9 @@ class CovariateCorrector(BatchCorrector):
         reference: The batch that stays as it is and that the others are moved to.
     """
 
-    covariates: Names = ()
-    categorical: Names = ()
-    reference: str | None = None
+    covariates: CovariatesOption = ()
+    categorical: CategoricalOption = ()
+    reference: ReferenceOption = None
 
     def columns_fitted(self) -> list[str]:
         return [*super().columns_fitted(), *self.covariates]

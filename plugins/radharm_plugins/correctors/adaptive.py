@@ -6,9 +6,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from radharm.correction.covariate_corrector import CovariateCorrector
-from radharm.correction.regression import column_blocks, is_constant, missing_patterns
-from radharm.correction.rows import Rows
+from radharm import Rows
+from radharm.toolkit import CovariateCorrector, column_blocks, is_constant, missing_patterns
 from radharm_plugins.correctors.quantile_maps import KNOTS, apply_knots, fit_knots, with_common_mix
 from radharm_plugins.correctors.rank_tests import batch_p_values, correlations, ranks_within, worth_correcting
 from radharm_plugins.correctors.scales import best_knee, from_scale, to_scale

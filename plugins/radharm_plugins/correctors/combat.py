@@ -5,12 +5,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from radharm.correction.covariate_corrector import CovariateCorrector
-from radharm.correction.design import design_matrix
-from radharm.correction.labels import label_keys, listed
-from radharm.correction.regression import column_blocks, predict
-from radharm.correction.rows import Rows
-from radharm.errors import InputError
+from radharm import InputError, Rows
+from radharm.toolkit import CovariateCorrector, column_blocks, design_matrix, label_keys, listed, predict
 from radharm_plugins.correctors.empirical_bayes import Prior, batch_maps, batch_moments
 
 # A ratio of batches' SDs that is more often due to one wild value than to a scanner.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from radharm.correction.rows import Rows
+from radharm import Rows
 from radharm_plugins.correctors.zscore import mean_and_deviation
 
 # `mean`, `deviation`, `axes` (components by features) and each component's `share` of the variance.

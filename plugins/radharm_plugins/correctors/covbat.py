@@ -5,9 +5,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from radharm.correction.design import design_matrix
-from radharm.correction.regression import predict
-from radharm.correction.rows import Rows
+from radharm import Rows
+from radharm.toolkit import design_matrix, predict
 from radharm_plugins.correctors.combat import ComBat
 from radharm_plugins.correctors.components import fit_components, mark_doubtful, only, rebuild, score
 from radharm_plugins.correctors.empirical_bayes import batch_maps, batch_moments

@@ -7,8 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from radharm.correction.design import RANGE_MARGIN
-from radharm.correction.regression import missing_patterns, predict
+from radharm.toolkit import RANGE_MARGIN, missing_patterns, predict
 
 # `features` that only some rows had, with those rows' `relations` and each column's `low` and `high`.
 Gap = dict[str, np.ndarray]

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from radharm.correction.regression import column_blocks, missing_patterns
+from radharm.toolkit import column_blocks, missing_patterns
 
 Prior = Literal["parametric", "nonparametric", "none"]
 

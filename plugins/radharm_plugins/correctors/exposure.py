@@ -8,15 +8,22 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from radharm.columns import AUGMENTATION, matching
-from radharm.correction.batches import SEPARATOR, combined_labels
-from radharm.correction.corrector import Corrector
-from radharm.correction.design import check_range
-from radharm.correction.labels import cell_in_status, label_keys, label_positions, listed, unify_labels
-from radharm.correction.regression import column_blocks
-from radharm.correction.rows import Rows
-from radharm.errors import InputError
-from radharm.options.section import Names
+from radharm import Corrector, InputError, Rows
+from radharm.toolkit import (
+    AUGMENTATION,
+    SEPARATOR,
+    Names,
+    Role,
+    cell_in_status,
+    check_range,
+    column_blocks,
+    combined_labels,
+    label_keys,
+    label_positions,
+    listed,
+    matching,
+    unify_labels,
+)
 from radharm_plugins.correctors.exposure_forms import (
     State,
     apply_additive,
@@ -38,6 +45,8 @@ _SAME_SETTING = 1.1
 # A calibration serves up to this factor beyond its lowest and highest exposure.
 _REACH = 1.5
 
+_Exposure = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+
 
 class Exposure(Corrector):
     """Move features to a reference CT exposure, by a calibration on a phantom or on simulated exposures.
@@ -55,11 +64,11 @@ class Exposure(Corrector):
     name = "exposure"
     learns_from_simulated_rows = True
 
-    subject: Annotated[Names, Field(min_length=1)]
-    exposure: str = "acq_exposure_mas"
-    reference: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
+    subject: Annotated[Names, Field(min_length=1), Role.SUBJECT]
+    exposure: Annotated[str, Role.EXPOSURE] = "acq_exposure_mas"
+    reference: Annotated[_Exposure | None, Role.REFERENCE] = None
     model: Literal["auto", "additive"] = "auto"
-    protocol: Names | None = None
+    protocol: Annotated[Names | None, Role.PROTOCOL] = None
 
     @classmethod
     def options_for(

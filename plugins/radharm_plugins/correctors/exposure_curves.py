@@ -13,7 +13,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.sparse import csr_array
 
-from radharm.correction.regression import predict
+from radharm.toolkit import predict
 from radharm_plugins.correctors.scales import from_scale, to_scale
 
 # A form, fitted: see `fit_curve`. Each array's last axis runs over the features.

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from radharm.correction.regression import predict
+from radharm.toolkit import predict
 from radharm_plugins.correctors.exposure_curves import (
     Sums,
     apply_curve,

@@ -6,23 +6,24 @@ from typing import Annotated, Any
 import numpy as np
 from pydantic import Field
 
-from radharm.correction.batches import column_of
-from radharm.correction.corrector import Corrector
-from radharm.correction.design import (
+from radharm import Corrector, InputError, Rows
+from radharm.toolkit import (
     RANGE_MARGIN,
+    Bins,
+    CategoricalOption,
+    PredictorsOption,
     Term,
     check_term,
+    column_of,
     design_matrix,
+    false_discovery_rates,
     learn_terms,
+    listed,
+    predict,
+    regress,
     term_matrix,
     term_values,
 )
-from radharm.correction.labels import listed
-from radharm.correction.regression import false_discovery_rates, predict, regress
-from radharm.correction.rows import Rows
-from radharm.errors import InputError
-from radharm.options.batch import Batch, Bins
-from radharm.options.section import Names
 from radharm_plugins.correctors.coverage import departures, falls_in, gaps, relations
 from radharm_plugins.correctors.zscore import mean_and_deviation
 
@@ -45,8 +46,8 @@ class Lrm(Corrector):
 
     name = "lrm"
 
-    predictors: Batch
-    categorical: Names = ()
+    predictors: PredictorsOption
+    categorical: CategoricalOption = ()
     fdr: Annotated[float, Field(gt=0, le=1)] = 0.05
     min_batch_size: Annotated[int, Field(ge=2)] = 5
 

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.special import chdtrc
 
-from radharm.correction.regression import column_blocks, false_discovery_rates, predict, regress
+from radharm.toolkit import column_blocks, false_discovery_rates, predict, regress
 
 # Features whose ranks within batches correlate this much are corrected together.
 _RELATED = 0.7

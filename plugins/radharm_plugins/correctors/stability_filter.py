@@ -7,11 +7,8 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import Field
 
-from radharm.correction.agreement import ccc
-from radharm.correction.corrector import Corrector
-from radharm.correction.rows import Rows
-from radharm.errors import InputError
-from radharm.options.section import Names
+from radharm import Corrector, InputError, Rows
+from radharm.toolkit import ReferenceOption, SubjectOption, ccc
 from radharm_plugins.side_study import SideStudies, SideStudy, load_side_studies
 
 _THRESHOLDS = {"ccc": 0.8, "t-test": 0.05}
@@ -32,9 +29,9 @@ class StabilityFilter(Corrector):
     learns_from_simulated_rows = True
 
     side_study: SideStudies = ()
-    subject: Names | None = None
+    subject: SubjectOption = None
     condition: str | None = None
-    reference: str | None = None
+    reference: ReferenceOption = None
     test: Literal["ccc", "t-test"] | None = None
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
 

@@ -5,11 +5,8 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
-from radharm.correction.batch_corrector import BatchCorrector
-from radharm.correction.batches import column_of, combined_labels
-from radharm.correction.labels import label_keys
-from radharm.correction.regression import regress
-from radharm.correction.rows import Rows
+from radharm import BatchCorrector, Rows
+from radharm.toolkit import column_of, combined_labels, label_keys, regress
 from radharm_plugins.correctors.components import fit_components, mark_doubtful, only, rebuild, score
 
 

@@ -2,8 +2,7 @@
 
 import numpy as np
 
-from radharm.correction.corrector import Corrector
-from radharm.correction.rows import Rows
+from radharm import Corrector, Rows
 
 
 class ZScore(Corrector):
