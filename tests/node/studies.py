@@ -52,6 +52,12 @@ def brighter(image, by=50):
     return image
 
 
+def blank(image):
+    image = copy.deepcopy(image)
+    image.PixelData = bytes(len(image.PixelData))
+    return image
+
+
 def sibling_of(images):
     """Another reconstruction in the same study and frame of reference."""
     sibling = [brighter(image, 300) for image in images]

@@ -19,7 +19,8 @@ from radharm_daemon.intake.associations import Associations, Unfinished
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.spool import Origin, Spool, arrival_time
 from radharm_daemon.work.chains import digest
-from radharm_daemon.work.versions import Version, admit, digest_and_checksum
+from radharm_daemon.work.patient_ids import Checksums, checksums_by_patient, digest_and_checksum
+from radharm_daemon.work.versions import Version, admit
 
 log = logging.getLogger(__name__)
 
@@ -43,6 +44,7 @@ class Series:
     deleted: set[str]
     dismissed: list[Header]
     transfer: Unfinished | None
+    images_by_patient: dict[str, Checksums]
 
 
 def content_digest(header: Header) -> str:
@@ -225,5 +227,12 @@ class Objects:
             "SELECT senders, arrived FROM series WHERE uid = ?", [uid]
         ).fetchone()
         return Series(
-            uid, json.loads(senders), arrived, headers, deleted, dismissed, self._unfinished.get(uid)
+            uid=uid,
+            senders=json.loads(senders),
+            arrived=arrived,
+            headers=headers,
+            deleted=deleted,
+            dismissed=dismissed,
+            transfer=self._unfinished.get(uid),
+            images_by_patient=checksums_by_patient(self._database, self._spool, uid),
         )

@@ -13,13 +13,21 @@ from radharm_daemon.dismiss import DISMISSED
 from radharm_daemon.intake.associations import Unfinished
 from radharm_daemon.work.chains import Chain, digest
 from radharm_daemon.work.objects import Series, content_digest, name_of
+from radharm_daemon.work.patient_ids import (
+    may_be_a_correction,
+    shares_uids_between_patients,
+    without_masks_of_former_ids,
+)
 from radharm_daemon.work.retention import EXPIRED
-from radharm_daemon.work.versions import shares_uids_between_patients, without_former_ids
 
 log = logging.getLogger(__name__)
 
 NO_ROUTE = "no route matches it"
 NOT_ASSEMBLED = "its study cannot be assembled"
+ONLY_COPIES = (
+    "its images so far are copies of a few of another patient's. If the PatientID was corrected, send the "
+    "whole series"
+)
 SHARED_UIDS = (
     "different images of several patients came under this series' UIDs, and each patient's are measured on "
     "their own. Check the sender or its anonymiser"
@@ -114,14 +122,18 @@ def _entry(key: str, cases: Sequence[Case], chain: Chain, group: Mapping[str, Se
     )
     watched = [group[images[0].series_uid]] if certain else group.values()
     deleted = [header for header in headers if header.location.path in group[header.series_uid].deleted]
-    whole = not deleted
+    obstacle = _expired(deleted) if deleted else ""
+    for series_uid in uses:
+        if may_be_a_correction(group[series_uid].images_by_patient, images[0].patient_id):
+            obstacle = ONLY_COPIES
+    whole = not obstacle
     return Entry(
         route=chain.route.name,
         key=key,
         header=images[0],
         title=f"{_title(images, case.identity.get('stack', ''))}, route {chain.route.name}",
         uses=uses,
-        reason=_awaited(case, local) if whole else _expired(deleted),
+        reason=obstacle or _awaited(case, local),
         inputs=inputs,
         cases=cases,
         objects=[content_digest(header) for header in (*images, *masks)],
@@ -158,7 +170,7 @@ def _remarks(
 ) -> Iterator[Entry]:
     failed = [problem for problem in problems if problem.failed]
     broken = [problem.reason for problem in failed if problem not in waiting]
-    if shares_uids_between_patients(series.headers):
+    if shares_uids_between_patients(series.images_by_patient):
         log.warning("Series %s: %s", series.uid, SHARED_UIDS)
         broken.insert(0, SHARED_UIDS)
     if broken:
@@ -174,7 +186,9 @@ def _remarks(
 
 def _entries(group: Mapping[str, Series], config: NodeConfig, chains: Mapping[str, Chain]) -> list[Entry]:
     headers = [header for series in group.values() for header in series.headers if header.series_uid]
-    catalog = assemble(without_former_ids(headers), config, by_frame=config.node.pair_by_frame_of_reference)
+    catalog = assemble(
+        without_masks_of_former_ids(headers), config, by_frame=config.node.pair_by_frame_of_reference
+    )
     entries = []
     for chain in chains.values():
         taken = [
