@@ -2,8 +2,17 @@
 
 import pytest
 
-from tests.node.studies import blank, brighter, current_reports, extracted, of_patient, study
-from tests.node.support import assert_same_rows, pacs, sr_output
+from tests.node.studies import (
+    blank,
+    brighter,
+    current_reports,
+    extracted,
+    of_patient,
+    renamed,
+    study,
+    under_a_new_uid,
+)
+from tests.node.support import assert_same_rows, pacs, patients, sr_output
 
 
 @pytest.fixture
@@ -43,3 +52,42 @@ def test_a_series_of_one_slice_can_be_corrected(bench, caplog):
     bench.start().receive([image])
     bench.receive(of_patient([image], "RIGHT"))
     assert caplog.text.count("taken as corrected") == 1
+
+
+def with_an_roi_at_each_end(mask):
+    """Two masks, so that either half of the series gives a result."""
+    low, high = renamed(mask, "Low"), under_a_new_uid(renamed(mask, "High"))
+    del low.ROIContourSequence[0].ContourSequence[1:]
+    del high.ROIContourSequence[0].ContourSequence[:-1]
+    return [low, high]
+
+
+@pytest.mark.parametrize("images_before_the_stall", [2, 4])
+def test_a_correction_that_stalls_leaves_one_current_report(
+    bench, reports, tmp_path, images_before_the_stall
+):
+    images, mask = study()
+    objects = [*with_an_roi_at_each_end(mask), *images]
+    corrected, stall = of_patient(objects, "RIGHT"), 2 + images_before_the_stall
+    bench.start(routes=bench.routes)
+    for batch in (objects, corrected[:stall], corrected[stall:]):
+        bench.receive(batch)
+        bench.outwait()
+        assert len(current_reports(reports)) == 1
+    assert current_patients(reports) == ["RIGHT"]
+    assert_same_rows(bench.export(), extracted(tmp_path, corrected))
+    assert bench.status()["attention"] == []
+
+
+def test_a_correction_that_stalls_between_the_series_of_a_wide_row(bench, reports):
+    early, late = patients(0), patients(0, seed=1)
+    for name, series in (("Early", early), ("Late", late)):
+        for dataset in series:
+            dataset.SeriesDescription, dataset.StudyInstanceUID = name, "1.2.3"
+    sequences = {name: {"match": {"SeriesDescription": name}} for name in ("Early", "Late")}
+    bench.start(routes=bench.routes, wide=True, sequences=sequences)
+    for batch in (early + late, of_patient(early, "RIGHT"), of_patient(late, "RIGHT")):
+        bench.receive(batch)
+        bench.outwait()
+    assert current_patients(reports) == ["RIGHT"]
+    assert bench.export()["patient_id"].tolist() == ["RIGHT"]

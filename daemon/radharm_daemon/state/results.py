@@ -138,51 +138,56 @@ def _source_uids(database: Database, outcome: Outcome) -> set[str]:
     return {row[0] for digest in outcome.objects for row in database.execute(query, [digest])}
 
 
-# An ended result that nothing has superseded, and whose own case never will.
+# The ended results of a series or mask that nothing has superseded, and that their own case never will.
 _WITHOUT_SUCCESSOR = """
     SELECT id FROM sources JOIN results old ON id = result_id
     WHERE sources.uid = :uid AND sources.patient_id = :patient AND ended IS NOT NULL
         AND (route = :route OR route NOT IN (SELECT name FROM routes))
         AND (old.patient_id != :patient OR case_id NOT IN (SELECT id FROM cases))
-        AND NOT EXISTS (SELECT 1 FROM results WHERE supersedes = old.id)
+        AND merged_into IS NULL AND NOT EXISTS (SELECT 1 FROM results WHERE supersedes = old.id)
+"""
+_LATEST_OF_CASE = """
+    SELECT id FROM results old WHERE id = (SELECT max(id) FROM results WHERE case_id = ?)
+        AND merged_into IS NULL AND NOT EXISTS (SELECT 1 FROM results WHERE supersedes = old.id)
 """
 
 
-def _predecessor(database: Database, case: sqlite3.Row, sources: Iterable[str]) -> int | None:
-    """The result that a case's next one supersedes.
+def _results_to_supersede(database: Database, case: sqlite3.Row, sources: Iterable[str]) -> list[int]:
+    """Find the results that a case's next result supersedes. The case's own comes first.
 
-    It is another case's after a corrected ID, a renamed route, or a mask's move to another series.
+    They belong to other cases after a corrected ID, a renamed route, or a mask's move to another series.
     """
-    candidates = []
+    of_other_cases: set[int] = set()
     for uid in sources:
         names = {"uid": uid, "patient": case["patient_id"], "route": case["route"]}
-        candidates += [row[0] for row in database.execute(_WITHOUT_SUCCESSOR, names)]
-    own = database.execute("SELECT max(id) FROM results WHERE case_id = ?", [case["id"]]).fetchone()[0]
-    if own and not database.execute("SELECT 1 FROM results WHERE supersedes = ?", [own]).fetchone():
-        return int(own)
-    return min(candidates, default=None)
+        of_other_cases.update(row["id"] for row in database.execute(_WITHOUT_SUCCESSOR, names))
+    latest = database.execute(_LATEST_OF_CASE, [case["id"]]).fetchone()
+    if latest:
+        # A wide row whose series were corrected one by one has had a result under each ID.
+        return [latest["id"], *sorted(of_other_cases)]
+    # A series may give several cases, and each of the new ones takes over from one of the old.
+    return sorted(of_other_cases)[:1]
 
 
 def predecessors(database: Database, result_id: int, output: str) -> list[Predecessor]:
-    """The earlier results that an output may still hold as current, the latest first.
+    """List the earlier results that an output may still hold as current, the latest first.
 
-    They reach back to the last one that it is known to have got. One whose delivery was cancelled is among
-    them, since it may have arrived just before the node was killed.
+    The list reaches back to the last result that the output is known to have received. A result whose
+    delivery was cancelled is included, since it may have arrived just before the node was killed.
     """
-    earlier = """
-        SELECT old.id, old.uid, raw FROM results new
-        JOIN results old ON old.id = new.supersedes JOIN contents ON result_id = old.id WHERE new.id = ?
+    superseded = """
+        SELECT id, uid, raw FROM results JOIN contents ON result_id = id
+        WHERE id = (SELECT supersedes FROM results WHERE id = :new) OR merged_into = :new ORDER BY id DESC
     """
     sent = "SELECT 1 FROM deliveries WHERE result_id = ? AND output = ? AND state = 'sent'"
-    found: list[Predecessor] = []
-    while True:
-        row = database.execute(earlier, [result_id]).fetchone()
-        if row is None:
-            return found
-        result_id = row["id"]
-        found.append(Predecessor(row["uid"], unpack(row["raw"])[0].get("study_uid") or ""))
-        if database.execute(sent, [result_id, output]).fetchone():
-            return found
+    earlier = []
+    to_follow = [result_id]
+    while to_follow:
+        for row in database.execute(superseded, {"new": to_follow.pop(0)}).fetchall():
+            earlier.append(Predecessor(row["uid"], unpack(row["raw"])[0].get("study_uid") or ""))
+            if not database.execute(sent, [row["id"], output]).fetchone():
+                to_follow.append(row["id"])
+    return earlier
 
 
 def store_result(
@@ -205,15 +210,18 @@ def store_result(
         database.execute("DELETE FROM contents WHERE result_id = ?", [result_id])
     else:
         end_result(database, case["id"], "superseded")
+        superseded = _results_to_supersede(database, case, sources)
         result = {
             "uid": f"2.25.{uuid.uuid4().int}",
             "case_id": case["id"],
             "route": case["route"],
             "patient_id": case["patient_id"],
             "created": time.time(),
-            "supersedes": _predecessor(database, case, sources),
+            "supersedes": superseded[0] if superseded else None,
         }
         result_id = insert(database, "results", result | made_from | vars(outcome.summary))
+        for merged in superseded[1:]:
+            update(database, "results", merged, {"merged_into": result_id})
         for position, png in outcome.pictures.items():
             insert(database, "pictures", {"result_id": result_id, "position": position, "png": png})
     insert(database, "contents", {"result_id": result_id, **contents})

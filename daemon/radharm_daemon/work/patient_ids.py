@@ -21,7 +21,7 @@ log = logging.getLogger(__name__)
 
 # This many different slices, each the same under both IDs, show that the two IDs are one patient's.
 SLICES_THAT_PROVE_A_CORRECTION = 3
-# A blank slice holds a background value, perhaps a padding value, and the bytes of its DICOM element's header.
+# A blank slice holds a background value, perhaps a padding value, and the header of its DICOM element.
 MOST_BYTE_VALUES_IN_A_BLANK_SLICE = 16
 
 # One patient's images of one series: the checksum of the pixel data for each SOPInstanceUID.
