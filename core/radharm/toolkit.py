@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from radharm.columns import HARMONIZED_BY as HARMONIZED_BY
     from radharm.columns import SOURCE_ROW as SOURCE_ROW
     from radharm.columns import matching as matching
+    from radharm.correction.agreement import ccc as ccc
     from radharm.correction.batches import column_of as column_of
     from radharm.correction.batches import columns_of as columns_of
     from radharm.correction.batches import combined_labels as combined_labels
@@ -44,7 +45,6 @@ if TYPE_CHECKING:
     from radharm.correction.regression import regress as regress
     from radharm.errors import import_extra as import_extra
     from radharm.errors import nearest as nearest
-    from radharm.evaluation.agreement import ccc as ccc
     from radharm.model.provenance import settings_by_row as settings_by_row
     from radharm.model.provenance import settings_columns as settings_columns
     from radharm.options.batch import Bins as Bins
@@ -106,7 +106,7 @@ _NAMES_BY_MODULE = {
         "regress",
     ],
     "errors": ["import_extra", "nearest"],
-    "evaluation.agreement": ["ccc"],
+    "correction.agreement": ["ccc"],
     "model.provenance": ["settings_by_row", "settings_columns"],
     "options.batch": ["Bins"],
     "options.roles": [
