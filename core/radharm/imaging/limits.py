@@ -15,7 +15,8 @@ MAX_UNPACKED_FILE_BYTES = 4 * 2**30
 
 
 def check_voxels(shape: Iterable[float], what: str) -> None:
-    sizes = [float(size) for size in shape]
+    """Raise `CaseError`, naming `what`, if an array of this shape would exceed the limit."""
+    sizes = list(map(float, shape))
     if not math.prod(sizes) <= MAX_VOXELS:
         extent = " x ".join(f"{size:.0f}" for size in sizes)
         raise CaseError(f"{what} spans {extent} voxels; the limit is {MAX_VOXELS:,} in all")

@@ -59,7 +59,7 @@ _GE_B_VALUE_OFFSET = 1e9
 
 
 class Attributes:
-    """Reads the usual attributes and some more."""
+    """Reads the attributes that radharm always needs, and those in `more`: keywords or private tags."""
 
     def __init__(self, more: tuple[str, ...]) -> None:
         keywords = [*_KEYWORDS.split(), *_ENHANCED_NAMES, *(name for name in more if name in keyword_dict)]
@@ -83,7 +83,8 @@ class Attributes:
         ]
         nested = nested_tags(elements)
         key = (elements.charset, *raw, *nested.items())
-        if (known := self._known.get(key)) is None:
+        known = self._known.get(key)
+        if known is None:
             if len(self._known) > 1000:
                 self._known.clear()
             known = self._known[key] = {**self._convert(elements), **nested}
@@ -93,9 +94,10 @@ class Attributes:
         tags: dict[str, Value] = {}
         for tag, element in elements.raw.items():
             if tag in self._keywords:
-                if (value := convert(element, elements.charset)) is not None:
+                value = convert(element, elements.charset)
+                if value is not None:
                     tags[self._keywords[tag]] = value
-                elif self._keywords[tag] == "ContrastBolusAgent":  # Empty, it says more than when absent.
+                elif self._keywords[tag] == "ContrastBolusAgent":  # Empty and absent differ in meaning.
                     tags["ContrastBolusAgent"] = ""
             for name, private in self._private.get(tag, ()):
                 value = private.read(elements, tag)
@@ -120,10 +122,10 @@ class Attributes:
         frames, merged = [], {}
         for group in groups:
             raw = _flattened(group)
-            own = self.tags(Elements(raw, elements.charset))
-            if id(own) not in merged:
-                merged[id(own)] = (own, {**common, **own})
-            frames.append(Frame(_position(Elements(shared | raw)), merged[id(own)][1]))
+            per_frame = self.tags(Elements(raw, elements.charset))
+            if id(per_frame) not in merged:
+                merged[id(per_frame)] = (per_frame, {**common, **per_frame})
+            frames.append(Frame(_position(Elements(shared | raw)), merged[id(per_frame)][1]))
         return tuple(frames)
 
 
@@ -150,6 +152,8 @@ def _flattened(group: Elements, depth: int = 2) -> dict[int, Any]:
     for tag, element in group.raw.items():
         if not _is_functional_group(tag):
             flat[tag] = element
-        elif depth and (items := group.items_at(tag)):
-            flat.update(_flattened(items[0], depth - 1))
+        elif depth:
+            items = group.items_at(tag)
+            if items:
+                flat.update(_flattened(items[0], depth - 1))
     return flat

@@ -1,7 +1,7 @@
 """Decoding compressed frames in a process of their own.
 
 On corrupted data, native codecs may abort or hang, or only print a warning and return made-up pixels. In a
-child process, the first two cost one file and the third can be heard.
+child process, an abort or a hang costs only one file, and a warning can be caught.
 """
 
 import atexit

@@ -27,14 +27,14 @@ def with_sources(frames: Sequence[Frame], elements: Elements) -> tuple[Frame, ..
     shared = elements.items("SharedFunctionalGroupsSequence", *_SOURCE_PATH)
     groups = elements.items("PerFrameFunctionalGroupsSequence")
     noted = list(frames)
-    for at, group in enumerate(groups):
+    for index, group in enumerate(groups):
         sources = group.items(*_SOURCE_PATH) or shared
-        if frames[at].position or len(sources) != 1:
+        if frames[index].position or len(sources) != 1:
             continue
         source_frame = sources[0].get(_SOURCE_FRAME) or 0.0
         if sources[0].text("SpatialLocationsPreserved") in ("YES", "") and isinstance(source_frame, float):
             source: Tags = {_SOURCE_IMAGE: sources[0].text(_SOURCE_IMAGE), _SOURCE_FRAME: source_frame}
-            noted[at] = Frame((), {**frames[at].tags, **source})
+            noted[index] = Frame((), {**frames[index].tags, **source})
     return tuple(noted)
 
 
@@ -63,9 +63,9 @@ def placed_on(mask: Header, images: Iterable[Header]) -> Header:
             if len(image.frames) == 1:  # A reference to such an image needs no frame number.
                 planes[image.instance_uid, 0] = image.frames[0]
     frames = list(mask.frames)
-    for at, frame in enumerate(frames):
+    for index, frame in enumerate(frames):
         source = planes.get((source_of(frame), number(frame.tags, _SOURCE_FRAME)))
         if source:
             geometry = {keyword: source.tags[keyword] for keyword in _PLANE}
-            frames[at] = Frame(source.position, {**frame.tags, **geometry})
+            frames[index] = Frame(source.position, {**frame.tags, **geometry})
     return replace(mask, frames=tuple(frames))

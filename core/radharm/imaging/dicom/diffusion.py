@@ -1,10 +1,10 @@
-"""b-values, which vendors write in tags of their own, leave out at 0, or write as 0 into any sequence."""
+"""Reading b-values. Vendors use private tags, omit a b-value of 0, or write 0 for scans without diffusion."""
 
 import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from radharm.imaging.dicom.header import Header, Tags, is_ge, number, text
+from radharm.imaging.dicom.header import Header, Tags, distinct_tags, is_ge, number, text
 
 VENDOR_B_VALUE = "VendorBValue"
 
@@ -19,14 +19,16 @@ def b_value(tags: Tags) -> float | None:
 
 
 def series_b_values(slices: Iterable[Tags]) -> tuple[float, ...]:
-    """The distinct b-values; none if all are 0 and nothing else says that the series is of diffusion."""
-    distinct = list({id(tags): tags for tags in slices}.values())
-    values = {value for tags in distinct if (value := b_value(tags)) is not None}
-    return tuple(sorted(values)) if any(values) or any(map(_zero_is_meant, distinct)) else ()
+    """Return the distinct b-values. If all are 0, they count only where other tags confirm diffusion."""
+    distinct = distinct_tags(slices)
+    values = {value for value in map(b_value, distinct) if value is not None}
+    if any(values) or any(map(_zero_is_meant, distinct)):
+        return tuple(sorted(values))
+    return ()
 
 
 def _zero_is_meant(tags: Tags) -> bool:
-    """Private tags hold 0 in any sequence, and so does the standard tag at Philips."""
+    """Whether b=0 shows diffusion imaging. Private tags, and Philips' standard tag, hold 0 in any scan."""
     if "DIFFUSION" in text(tags, "ImageType"):
         return True
     return "DiffusionBValue" in tags and "PHILIPS" not in text(tags, "Manufacturer").upper()
@@ -47,8 +49,13 @@ def with_omitted_b_values(series: list[Header]) -> list[Header]:
         return series
     completed = []
     for header in series:
-        no_map = is_original(header.tags) or text(header.tags, "ImageType") in weighted_types
-        if no_map and len(header.frames) == 1 and b_value(header.tags) is None and _omits_zero(header.tags):
+        is_acquired_image = is_original(header.tags) or text(header.tags, "ImageType") in weighted_types
+        if (
+            is_acquired_image
+            and len(header.frames) == 1
+            and b_value(header.tags) is None
+            and _omits_zero(header.tags)
+        ):
             tags = {**header.tags, VENDOR_B_VALUE: 0.0}
             completed.append(replace(header, tags=tags, frames=(header.frames[0]._replace(tags=tags),)))
         else:

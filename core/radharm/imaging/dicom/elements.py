@@ -102,10 +102,10 @@ class Elements:
 
     def items(self, *path: str) -> list[Self]:
         """The items of a sequence, or of all sequences at the end of a path of sequences."""
-        found = [self]
+        items = [self]
         for keyword in path:
-            found = [item for parent in found for item in parent.items_at(keyword_dict[keyword])]
-        return found
+            items = [item for parent in items for item in parent.items_at(keyword_dict[keyword])]
+        return items
 
     def items_at(self, tag: int) -> list[Self]:
         element = self.raw.get(tag)

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from datetime import date
 from typing import Any, Literal, NamedTuple, Self
@@ -26,7 +26,7 @@ def number(tags: Tags, keyword: str) -> float | None:
 
 
 def positive(tags: Tags, keyword: str) -> float | None:
-    """Scanners and anonymisers write 0 for a parameter that they do not know."""
+    """Return a number above 0, or None. Scanners and anonymisers write 0 for an unknown parameter."""
     value = number(tags, keyword)
     return value if value and value > 0 else None
 
@@ -40,11 +40,18 @@ def as_text(value: Value) -> str:
     """A value as DICOM writes it, with a backslash between several."""
     if isinstance(value, str):
         return value
-    return "\\".join(f"{part:.10g}" for part in (value if isinstance(value, tuple) else [value]))
+    if isinstance(value, tuple):
+        return "\\".join(f"{part:.10g}" for part in value)
+    return f"{value:.10g}"
 
 
 def text(tags: Tags, keyword: str) -> str:
     return as_text(tags.get(keyword, ""))
+
+
+def distinct_tags(all_tags: Iterable[Tags]) -> list[Tags]:
+    """Drop repeats quickly: slices with equal attributes usually share one mapping object."""
+    return list({id(tags): tags for tags in all_tags}.values())
 
 
 def is_ge(tags: Tags) -> bool:
@@ -64,7 +71,7 @@ def matches(tags: Tags, rules: Mapping[str, Sequence[str]]) -> bool:
 
 
 class Frame(NamedTuple):
-    """One plane of pixels. `tags` holds its own attributes over the shared and the top-level ones."""
+    """One plane of pixels. In `tags`, its per-frame attributes override the shared and top-level ones."""
 
     position: tuple[float, ...]
     tags: Tags
@@ -72,10 +79,18 @@ class Frame(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Header:
-    """One file. `kind` is `image` for CT and MR with a place in the patient; `remark` explains `other`.
+    """What is known about one DICOM file without reading its pixels or contours.
 
-    `references` maps the series that a mask names (or "" where it names none) to instance UIDs.
-    `offset` is where the pixel data or the contours start. `damage` is empty for a sound file.
+    The node stores headers as JSON under these field names, so renaming a field needs a migration.
+
+    Attributes:
+        kind: `image` is a slice or volume of a modality that radharm reads, with a position in the patient.
+        syntax: The transfer syntax UID.
+        offset: Where the pixel data or the contours start.
+        rois: The number and name of each ROI of a mask.
+        references: The instance UIDs that a mask lists, by series UID ("" if it names no series).
+        remark: Why a file of kind `other` is not read.
+        damage: What is wrong with the file; empty if nothing is.
     """
 
     location: Location
@@ -145,7 +160,11 @@ class Header:
             raise CaseError("the stored header was written by another version of radharm")
         tags = state["tags"]
         state["location"] = Location(*state["location"])
-        state["frames"] = tuple(Frame(at, tags | own if own else tags) for at, own in state["frames"])
+        frames = []
+        for position, differing_tags in state["frames"]:
+            # Frames without tags of their own share one mapping, to save memory.
+            frames.append(Frame(position, tags | differing_tags if differing_tags else tags))
+        state["frames"] = tuple(frames)
         return cls(**state)
 
 
@@ -175,7 +194,7 @@ def _with_tuples(value: Any) -> Any:
 class DamagedFileError(CaseError):
     """A DICOM file is truncated or corrupted.
 
-    `header` holds what could be read. Give it to `assemble`, so that its series is not taken for whole.
+    `header` holds what could be read. Give it to `assemble`, which then knows that a slice is damaged.
     """
 
     def __init__(self, message: str, header: Header | None = None) -> None:

@@ -36,16 +36,20 @@ def bits_stored(tags: Tags) -> int:
     return int(number(tags, "BitsStored") or number(tags, "BitsAllocated") or 0)
 
 
-def length_fault(header: Header, length: int) -> str:
-    """Why uncompressed pixel data of this many bytes do not fit the header; empty if they do.
+def frame_size(tags: Tags) -> tuple[int, int, int]:
+    """Return a frame's rows, columns and allocated bits per pixel; 0 for one that is missing."""
+    rows, columns, bits = number(tags, "Rows"), number(tags, "Columns"), number(tags, "BitsAllocated")
+    return int(rows or 0), int(columns or 0), int(bits or 0)
 
-    Some writers pad the data. A surplus that holds values and could be more rows, columns or frames shows
-    instead that the header is wrong.
+
+def length_fault(header: Header, length: int) -> str:
+    """Say why uncompressed pixel data of `length` bytes do not fit the header; empty if they fit.
+
+    Some writers pad the data, and that is accepted. But if the extra bytes vary, and could be further rows,
+    columns or frames, then the header is wrong.
     """
-    rows, columns, bits = (
-        int(number(header.tags, name) or 0) for name in ("Rows", "Columns", "BitsAllocated")
-    )
-    needed = -(-len(header.frames) * rows * columns * bits // 8)
+    rows, columns, bits = frame_size(header.tags)
+    needed = (len(header.frames) * rows * columns * bits + 7) // 8
     surplus = length - needed
     row_bytes, column_bytes = max(columns * bits // 8, 2), max(rows * bits // 8, 2)
     whole_lines = surplus % row_bytes == 0 or surplus % column_bytes == 0
@@ -61,10 +65,11 @@ def length_fault(header: Header, length: int) -> str:
 
 def read_frames(header: Header, indices: Sequence[int]) -> list[np.ndarray]:
     """The stored values of some frames. Raises `CaseError` if the file is damaged or cannot be decoded."""
+    rows, columns, bits = frame_size(header.tags)
     layout: dict[str, Any] = {
-        "rows": int(number(header.tags, "Rows") or 0),
-        "columns": int(number(header.tags, "Columns") or 0),
-        "bits_allocated": int(number(header.tags, "BitsAllocated") or 0),
+        "rows": rows,
+        "columns": columns,
+        "bits_allocated": bits,
         "bits_stored": bits_stored(header.tags),
         "pixel_representation": int(is_signed(header.tags)),
         "pixel_keyword": header.pixel_keyword,
@@ -73,26 +78,34 @@ def read_frames(header: Header, indices: Sequence[int]) -> list[np.ndarray]:
         "number_of_frames": 1,
     }
     with open_bulk(header) as stream:
-        read = _native if header.syntax in uid.UncompressedTransferSyntaxes else _compressed
-        return [read(stream, header, index, layout) for index in indices]
+        if header.syntax in uid.UncompressedTransferSyntaxes:
+            return [_uncompressed(stream, header, index, layout) for index in indices]
+        return [_compressed(stream, header, index, layout) for index in indices]
 
 
-def _native(stream: BinaryIO, header: Header, index: int, layout: dict[str, Any]) -> np.ndarray:
+def _uncompressed(stream: BinaryIO, header: Header, index: int, layout: dict[str, Any]) -> np.ndarray:
+    """Read one frame straight into its array, in about half the time that pydicom's decoder takes."""
     shape = (layout["rows"], layout["columns"])
     bits = shape[0] * shape[1] * layout["bits_allocated"]
     start, skipped_bits = divmod(index * bits, 8)
     stream.seek(header.offset + start)
-    data = bytearray(-(-(skipped_bits + bits) // 8))
+    data = bytearray((skipped_bits + bits + 7) // 8)
     if stream.readinto(data) < len(data):  # type: ignore[attr-defined]
         raise EOFError
     if layout["bits_allocated"] == 1:
         unpacked = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")
         return unpacked[skipped_bits : skipped_bits + bits].reshape(shape)
-    kind = "f" if header.pixel_keyword != "PixelData" else "i" if layout["pixel_representation"] else "u"
+    if header.pixel_keyword != "PixelData":
+        kind = "f"
+    elif layout["pixel_representation"]:
+        kind = "i"
+    else:
+        kind = "u"
     order = ">" if header.syntax == uid.ExplicitVRBigEndian else "<"
     stored = np.dtype(f"{order}{kind}{layout['bits_allocated'] // 8}")
     pixels = np.frombuffer(data, stored).reshape(shape).astype(stored.newbyteorder("="), copy=False)
-    if kind != "f" and (unused := layout["bits_allocated"] - layout["bits_stored"]):
+    unused = layout["bits_allocated"] - layout["bits_stored"]
+    if kind != "f" and unused:
         pixels <<= unused  # The unused high bits may hold anything.
         pixels >>= unused
     return pixels

@@ -16,7 +16,7 @@ from radharm.imaging.dicom.attributes import Attributes, attributes_with
 from radharm.imaging.dicom.derivation import source_of, with_sources
 from radharm.imaging.dicom.elements import UNDEFINED_LENGTH, Elements
 from radharm.imaging.dicom.header import DamagedFileError, Frame, Header, Kind, Tags, number, numbers, text
-from radharm.imaging.dicom.pixels import length_fault
+from radharm.imaging.dicom.pixels import frame_size, length_fault
 from radharm.imaging.dicom.rescale import is_mapped
 from radharm.imaging.limits import check_voxels
 from radharm.imaging.storage import READ_ERRORS, Location
@@ -39,14 +39,23 @@ def read_header(
     options: ImagingOptions | None = None,
     keywords: Sequence[str] = (),
 ) -> Header | None:
-    """A file's header, with any further `keywords` in its tags. None for DICOMDIR and what is not DICOM.
+    """Read the header of one DICOM file.
 
-    Raises `DamagedFileError` for a file that is unreadable, truncated or corrupted.
+    Args:
+        path: The file, or a member of a zip archive.
+        options: The config, whose `tags` and `sequences` may name further attributes to read.
+        keywords: Still more attributes to read.
+
+    Returns:
+        The header, or None for a DICOMDIR and for a file that is not DICOM.
+
+    Raises:
+        DamagedFileError: The file is unreadable, truncated or corrupted.
     """
     location = path if isinstance(path, Location) else Location(os.fspath(path))
-    header = inspect_file(
-        location, attributes_with((*(options.header_keywords() if options else ()), *keywords))
-    )
+    if options:
+        keywords = [*options.header_keywords(), *keywords]
+    header = inspect_file(location, attributes_with(tuple(keywords)))
     if header is not None and header.kind == "rtstruct" and not header.damage:
         try:
             with streams.open_bulk(header) as stream:
@@ -100,6 +109,7 @@ def inspect_file(location: Location, attributes: Attributes) -> Header | None:
 def _identify(
     location: Location, size: int, parsed: streams.Parsed, elements: Elements, attributes: Attributes
 ) -> Header:
+    """Build the header from a parsed file, and check that an image's geometry and pixel format are valid."""
     tags = attributes.tags(elements)
     kind = _kind(tags, parsed)
     frames: tuple[Frame, ...] = ()
@@ -107,20 +117,21 @@ def _identify(
     if kind == "other":
         damage, remark = "", _why_not_read(tags, parsed)
     elif not damage and not parsed.bulk:
-        damage = (
-            f"{streams.TRUNCATED}: it ends before its {'contours' if kind == 'rtstruct' else 'pixel data'}"
-        )
+        missing = "contours" if kind == "rtstruct" else "pixel data"
+        damage = f"{streams.TRUNCATED}: it ends before its {missing}"
     elif not damage and "SeriesInstanceUID" not in tags:
         damage = "the file has no SeriesInstanceUID"
     if kind in ("image", "seg") and parsed.bulk:
         frames = attributes.frames(elements, tags)
         if kind == "seg":
             frames = with_sources(frames, elements)
-        remark = _why_no_slice(tags, frames) if kind == "image" else ""
+        else:
+            remark = _why_no_slice(tags, frames)
+        geometry_fault = _geometry_fault(tags, frames)
         if remark:
             kind, frames, damage = "other", (), ""
-        elif fault := _geometry_fault(tags, frames):
-            frames, damage = (), damage or fault
+        elif geometry_fault:
+            frames, damage = (), damage or geometry_fault
         elif _MODALITY_LUT in elements.raw:
             damage = "the image maps its values by a modality LUT, which radharm does not apply"
         else:
@@ -177,7 +188,7 @@ def no_preset(modality: str) -> str:
 
 
 def _why_no_slice(tags: Tags, frames: Sequence[Frame]) -> str:
-    """Why a CT or MR image is by its nature no part of a volume; empty if it is one."""
+    """Say why an image is of a kind that is never part of a volume; empty for an ordinary slice."""
     image_type = text(tags, "ImageType").upper()
     if "LOCALIZER" in image_type:
         return "it is a localizer"
@@ -216,7 +227,7 @@ def _geometry_fault(tags: Tags, frames: Sequence[Frame]) -> str:
 
 
 def _pixel_fault(tags: Tags, frames: Sequence[Frame], parsed: streams.Parsed) -> str:
-    rows, columns, bits = (int(number(tags, name) or 0) for name in ("Rows", "Columns", "BitsAllocated"))
+    rows, columns, bits = frame_size(tags)
     try:
         check_voxels((rows, columns), "each frame")
     except CaseError as error:
@@ -248,12 +259,11 @@ def _by_series(series: Iterable[Elements], instances: str) -> dict[str, tuple[st
 
 
 def _structure_set(header: Header, elements: Elements) -> Header:
+    """Add an RTSTRUCT's ROI names, its frame of reference and the images that it refers to."""
     spaces = elements.items("ReferencedFrameOfReferenceSequence")
-    series = [
-        one
-        for space in spaces
-        for one in space.items("RTReferencedStudySequence", "RTReferencedSeriesSequence")
-    ]
+    series = []
+    for space in spaces:
+        series += space.items("RTReferencedStudySequence", "RTReferencedSeriesSequence")
     references = _by_series(series, "ContourImageSequence")
     if not any(references.values()):
         with streams.open_bulk(header) as stream:
@@ -264,18 +274,22 @@ def _structure_set(header: Header, elements: Elements) -> Header:
     drawn_in = {roi.text("ReferencedFrameOfReferenceUID") for roi in rois} - {""}
     if len(drawn_in) > 1:
         raise CaseError("its ROIs lie in several frames of reference; export one structure set for each")
-    space = [*drawn_in, *(space.text("FrameOfReferenceUID") for space in spaces), header.frame_of_reference][
-        0
-    ]
+    if drawn_in:
+        frame_of_reference = drawn_in.pop()
+    elif spaces:
+        frame_of_reference = spaces[0].text("FrameOfReferenceUID")
+    else:
+        frame_of_reference = header.frame_of_reference
     return replace(
         header,
-        tags={**header.tags, "FrameOfReferenceUID": space},
+        tags={**header.tags, "FrameOfReferenceUID": frame_of_reference},
         rois=tuple((roi.integer("ROINumber"), roi.text("ROIName")) for roi in rois),
         references=references,
     )
 
 
 def _segmentation(header: Header, elements: Elements) -> Header:
+    """Add a SEG's segment names and the images that it refers to."""
     references = _by_series(elements.items("ReferencedSeriesSequence"), "ReferencedInstanceSequence")
     if not any(references.values()):
         path = ("PerFrameFunctionalGroupsSequence", "DerivationImageSequence", "SourceImageSequence")

@@ -13,7 +13,7 @@ def _line(tags: Tags, prefix: str) -> Line:
 
 
 def _has_rescale(tags: Tags) -> bool:
-    """A slope of 1 and an intercept of 0 fill required attributes, and say nothing unless they give HU."""
+    """Whether there is a real rescale. Slope 1 with intercept 0 is a placeholder, unless its type is HU."""
     return _line(tags, "Rescale") != _IDENTITY or text(tags, "RescaleType") == "HU"
 
 
@@ -46,7 +46,7 @@ def rescale(tags: Tags) -> Line:
 
 
 def rescale_notes(tags: Tags) -> list[str]:
-    """What a reader should know where the values are more than the plain rescale of the stored ones."""
+    """Return the notes for a slice whose values do not come from RescaleSlope and RescaleIntercept alone."""
     notes = []
     if is_mapped(tags):
         units = text(tags, "RealWorldValueUnits")

@@ -1,4 +1,4 @@
-"""Several acquisitions in one series: phases that lie between each other, and slabs that meet."""
+"""Recognising several acquisitions in one series: offset phases, and slabs that overlap at their ends."""
 
 import re
 from collections import Counter, defaultdict
@@ -19,11 +19,12 @@ _CLOCK = re.compile(r"(\d\d):?(\d\d):?(\d\d)")
 
 
 def _depths(slices: Sequence[Slice], normal: np.ndarray) -> np.ndarray:
+    """Return each slice's position along the normal, in millimetres."""
     return np.array([one.position for one in slices]) @ normal
 
 
-def _levels(slices: Sequence[Slice], normal: np.ndarray) -> np.ndarray:
-    """The distinct depths, ascending."""
+def _distinct_depths(slices: Sequence[Slice], normal: np.ndarray) -> np.ndarray:
+    """Return the depths in ascending order, each once."""
     depths = np.sort(_depths(slices, normal))
     return depths[np.diff(depths, prepend=-np.inf) > SAME_POSITION_MM]
 
@@ -35,14 +36,19 @@ def _distances(depths: np.ndarray, levels: np.ndarray) -> np.ndarray:
 
 
 def are_offset_phases(parts: Sequence[Sequence[Slice]], normal: np.ndarray, by_tag: bool = True) -> bool:
-    """Whether each part is a volume by itself, and one has its slices between those of the largest.
+    """Whether the parts are separate volumes, one of which has its slices between those of the largest.
 
-    MR may also acquire the odd and the even slices of one volume in turn. Each half then has wide gaps.
-    CT never does, so there it is enough that the parts were told apart `by_tag`.
+    MR may acquire the odd and the even slices of a single volume in two passes. Such halves are recognised
+    by their wide gaps. CT never does this, so the gaps are not checked if a tag tells its parts apart.
+
+    Args:
+        parts: The slices of a stack, in groups.
+        normal: The unit vector across the slices.
+        by_tag: Whether a DICOM attribute gave the groups, rather than instance numbers or times.
     """
     if len(parts) < 2 or min(map(len, parts)) < _FEWEST_SLICES:
         return False
-    largest, *others = sorted((_levels(part, normal) for part in parts), key=len, reverse=True)
+    largest, *others = sorted((_distinct_depths(part, normal) for part in parts), key=len, reverse=True)
     if len(others[-1]) < _FEWEST_SLICES:
         return False
     tags = parts[0][0].tags
@@ -50,7 +56,7 @@ def are_offset_phases(parts: Sequence[Sequence[Slice]], normal: np.ndarray, by_t
     may_be_interleaved = modality is None or modality.interleaves_slices
     if may_be_interleaved or not by_tag:
         steps = [float(np.median(np.diff(levels))) for levels in (largest, *others)]
-        if not all(_leaves_no_room(step, tags) for step in steps):
+        if not all(_are_adjacent(step, tags) for step in steps):
             return False
     for levels in others:
         inside = levels[(levels > largest[0]) & (levels < largest[-1])]
@@ -59,57 +65,70 @@ def are_offset_phases(parts: Sequence[Sequence[Slice]], normal: np.ndarray, by_t
     return False
 
 
-def _leaves_no_room(step: float, tags: Tags) -> bool:
+def _are_adjacent(step: float, tags: Tags) -> bool:
     """Whether slices this far apart are neighbours, by the spacing or thickness that they state."""
     spacing, thickness = abs(number(tags, "SpacingBetweenSlices") or 0), number(tags, "SliceThickness") or 0
     # Some scanners write the gap between slices as their spacing.
-    return step < 1.5 * (spacing if 2 * spacing >= thickness else spacing + thickness)
+    if 2 * spacing < thickness:
+        spacing += thickness
+    return step < 1.5 * spacing
 
 
 def untagged_phases(slices: Sequence[Slice], normal: np.ndarray) -> list[list[Slice]]:
-    """The offset phases that only instance numbers or times of acquisition tell apart; else none."""
+    """Find offset phases that differ only in instance numbers or acquisition times; empty if none."""
     copies = defaultdict(list)
     for one in slices:
-        copies[_identity(one)].append(one)
+        copies[_image_key(one)].append(one)
     distinct = [same[0] for same in copies.values()]
-    for parts in (_sweeps(distinct, normal), _between_pauses(distinct)):
-        if are_offset_phases(parts, normal, by_tag=False):
-            return [[copy for one in part for copy in copies[_identity(one)]] for part in parts]
+    for parts in (_sweeps(distinct, normal), _split_at_pauses(distinct)):
+        if not are_offset_phases(parts, normal, by_tag=False):
+            continue
+        phases = []
+        for part in parts:
+            phases.append([copy for one in part for copy in copies[_image_key(one)]])
+        return phases
     return []
 
 
-def _identity(one: Slice) -> tuple[str, int, tuple[float, ...]]:
+def _image_key(one: Slice) -> tuple[str, int, tuple[float, ...]]:
     return one.header.instance_uid, one.frame, one.position
 
 
-def _between_pauses(slices: Sequence[Slice]) -> list[list[Slice]]:
-    """The slices in groups, parted by the longest pauses between their times of acquisition."""
-    clocks = [_CLOCK.match(one.header.acquisition_time) for one in slices]
-    seconds = [int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3]) for clock in clocks if clock]
-    if len(seconds) < max(len(slices), 2):
+def _split_at_pauses(slices: Sequence[Slice]) -> list[list[Slice]]:
+    """Group the slices by the longest pauses between their acquisition times; empty if a time is missing."""
+    if len(slices) < 2:
         return []
+    seconds = []
+    for one in slices:
+        clock = _CLOCK.match(one.header.acquisition_time)
+        if not clock:
+            return []
+        seconds.append(int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3]))
     order = np.argsort(seconds, kind="stable")
     pauses = np.diff(np.take(seconds, order))
     starts = np.flatnonzero(pauses > max(pauses.max() / 10, _SHORTEST_PAUSE_S)) + 1
-    return [[slices[at] for at in group] for group in np.split(order, starts)]
+    groups = []
+    for indices in np.split(order, starts):
+        groups.append([slices[index] for index in indices])
+    return groups
 
 
 def _sweeps(slices: Sequence[Slice], normal: np.ndarray) -> list[list[Slice]]:
-    """The sweeps through the patient that instance numbers show, for slices in the order of those numbers.
+    """Split slices, sorted by instance number, into the scanner's passes through the patient.
 
-    Either each sweep has its own numbers, and a new one starts where the positions turn back, or each
-    counts from the same number.
+    If instance numbers repeat, each pass counts from the same number. Otherwise a new pass starts where
+    the positions turn back.
     """
     depths = _depths(slices, normal)
     ranks = [(one.header.instance_number, one.frame) for one in slices]
     sweeps: list[list[Slice]] = [[]]
     if len(set(ranks)) < len(ranks):
         seen: Counter[tuple[float, int]] = Counter()
-        for at in np.argsort(depths, kind="stable"):
-            if seen[ranks[at]] == len(sweeps):
+        for index in np.argsort(depths, kind="stable"):
+            if seen[ranks[index]] == len(sweeps):
                 sweeps.append([])
-            sweeps[seen[ranks[at]]].append(slices[at])
-            seen[ranks[at]] += 1
+            sweeps[seen[ranks[index]]].append(slices[index])
+            seen[ranks[index]] += 1
         return sweeps
     direction = 0.0
     for one, heading in zip(slices, np.sign(np.diff(depths, prepend=depths[0])).tolist(), strict=True):
@@ -123,25 +142,30 @@ def _sweeps(slices: Sequence[Slice], normal: np.ndarray) -> list[list[Slice]]:
 
 
 def repeated_at_joins(parts: Sequence[Sequence[Slice]], normal: np.ndarray) -> list[Slice]:
-    """Where slabs follow each other and share a few slices, the later slab's copies of those; else none."""
+    """Find the slices that consecutive slabs share, and return the copies of the slab acquired later.
+
+    The list is empty unless every overlap is a few slices at exactly the same positions.
+    """
     if min(map(len, parts)) < _FEWEST_SLICES:
         return []
     repeated = []
     for lower, upper in pairwise(sorted(parts, key=lambda part: _depths(part, normal).min())):
-        low, high = _levels(lower, normal), _levels(upper, normal)
+        low, high = _distinct_depths(lower, normal), _distinct_depths(upper, normal)
         top = [one for one in lower if one.position @ normal >= high[0] - _ROUNDING_MM]
         bottom = [one for one in upper if one.position @ normal <= low[-1] + _ROUNDING_MM]
         if not top:
             continue
-        shared = len(_levels(top, normal))
+        shared = len(_distinct_depths(top, normal))
         few = shared <= _MOST_SHARED_SLICES and 2 * shared < min(len(low), len(high))
         if not (few and _lie_on(top, bottom) and _lie_on(bottom, top)):
             return []
-        repeated += max(top, bottom, key=lambda copies: (bool(copies[0].header.damage), _order(copies[0])))
+        repeated += max(
+            top, bottom, key=lambda copies: (bool(copies[0].header.damage), _acquisition_order(copies[0]))
+        )
     return repeated
 
 
-def _order(one: Slice) -> tuple[float, float, int]:
+def _acquisition_order(one: Slice) -> tuple[float, float, int]:
     return number(one.tags, "AcquisitionNumber") or 0, one.header.instance_number, one.frame
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from radharm.imaging.dicom.diffusion import b_value
-from radharm.imaging.dicom.header import Header, Slice, Tags, as_text, numbers
+from radharm.imaging.dicom.header import Header, Slice, Tags, as_text, distinct_tags, numbers
 from radharm.imaging.dicom.slabs import (
     SAME_POSITION_MM,
     are_offset_phases,
@@ -23,9 +23,13 @@ Copies = tuple[Slice, ...]
 
 @dataclass(frozen=True, eq=False)
 class Stack:
-    """`slices` ascend along `axes[0]`. `labels` tell the stack from the others in its series.
+    """Parallel slices of one series that form one image.
 
-    `repeated` holds the slices that are left out because the slab before theirs has them too.
+    Attributes:
+        slices: The images at each position, ascending along `axes[0]`.
+        axes: Unit vectors along slices, rows and columns.
+        labels: What tells this stack from the others in its series, such as `b=800`.
+        repeated: The slices that are left out because an earlier slab has them too.
     """
 
     slices: Sequence[Copies]
@@ -42,11 +46,18 @@ def plane_axes(tags: Tags) -> np.ndarray:
 
 
 class _Dimension(NamedTuple):
-    """Something that tells stacks apart. A numbered one is labelled by rank, as its values say little."""
+    """An attribute that can tell stacks apart. If it is `numbered`, labels show its rank, not its value."""
 
     name: str
     value: Callable[[Tags], Any]
     numbered: bool = False
+
+    def label(self, value: Any, rank: int) -> str:
+        if self.numbered:
+            return f"{self.name}={rank}"
+        if value is None:
+            return f"{self.name}=none"
+        return f"{self.name}={as_text(value)}"
 
 
 def _by(keyword: str) -> Callable[[Tags], Any]:
@@ -59,8 +70,8 @@ _CONTRASTS = (
     _Dimension("b", b_value),
     _Dimension("component", _by("ComplexImageComponent")),
 )
-# These also vary within a sound volume, so they split it only where they sort out repeated positions,
-# or phases whose slices lie between each other.
+# These may also vary within one volume. They split a series only if that separates the images at a
+# repeated position, or phases whose slices lie between each other.
 _REPEATS = (
     _Dimension("type", _by("ImageType")),
     _Dimension("echo", _by("EchoNumbers")),
@@ -81,7 +92,12 @@ def split_series(headers: Iterable[Header]) -> list[Stack]:
     """The stacks of a series, whatever the order and the names of its files."""
     slices = [Slice(header, frame) for header in headers for frame in range(len(header.frames))]
     slices.sort(
-        key=lambda one: (bool(one.header.damage), *_rank(one), one.header.instance_uid, one.header.location)
+        key=lambda one: (
+            bool(one.header.damage),
+            *_instance_order(one),
+            one.header.instance_uid,
+            one.header.location,
+        )
     )
     groups = sorted(_by_geometry(slices), key=len, reverse=True)
     stacks = []
@@ -92,7 +108,7 @@ def split_series(headers: Iterable[Header]) -> list[Stack]:
     return stacks
 
 
-def _rank(one: Slice) -> tuple[float, int]:
+def _instance_order(one: Slice) -> tuple[float, int]:
     return one.header.instance_number, one.frame
 
 
@@ -113,8 +129,10 @@ def _by_geometry(slices: Sequence[Slice]) -> list[list[Slice]]:
         values = np.hstack(key)
         values[2:4] = np.log(values[2:4])
         alike = np.flatnonzero(np.abs(distinct - values).max(axis=1) < 5e-4)
-        first_alike[key] = alike[0] if alike.size else len(distinct)
-        if not alike.size:
+        if alike.size:
+            first_alike[key] = alike[0]
+        else:
+            first_alike[key] = len(distinct)
             distinct = np.vstack([distinct, values])
     groups: list[list[Slice]] = [[] for _ in distinct]
     for one, key in zip(slices, exact, strict=True):
@@ -133,49 +151,55 @@ def _by_position(slices: Sequence[Slice], normal: np.ndarray) -> list[list[Slice
     return places
 
 
-def _depth(places: Sequence[Sequence[Slice]]) -> int:
+def _most_images_at_a_position(places: Sequence[Sequence[Slice]]) -> int:
     """The most images at one position, copies of a file not counted."""
-    return max(len({(one.header.instance_uid, _rank(one)) for one in place}) for place in places)
+    return max(len({(one.header.instance_uid, _instance_order(one)) for one in place}) for place in places)
 
 
 def _split(
     slices: Sequence[Slice], axes: np.ndarray, labels: tuple[str, ...], dimensions: Sequence[_Dimension]
 ) -> list[Stack]:
-    places = _by_position(slices, axes[0])
-    depth = _depth(places)
-    distinct = list({id(one.tags): one.tags for one in slices}.values())
+    """Split slices by the first dimension that tells them apart, and each part by the later dimensions."""
+    positions = _by_position(slices, axes[0])
+    most_images = _most_images_at_a_position(positions)
+    all_tags = distinct_tags(one.tags for one in slices)
     for done, dimension in enumerate(dimensions, start=1):
-        if len(set(map(dimension.value, distinct))) == 1:
+        if len(set(map(dimension.value, all_tags))) == 1:
             continue
         parts = _grouped(slices, partial(_value_of, dimension))
-        repeated = repeated_at_joins(list(parts.values()), axes[0]) if dimension.name in _SLABS else []
+        repeated = []
+        if dimension.name in _SLABS:
+            repeated = repeated_at_joins(list(parts.values()), axes[0])
         if repeated:
             left_out = set(map(id, repeated))
             kept = [one for one in slices if id(one) not in left_out]
             return [replace(one, repeated=repeated) for one in _split(kept, axes, labels, dimensions[done:])]
-        if not _tells_apart(dimension, parts, depth, axes[0]):
+        if not _tells_apart(dimension, parts, most_images, axes[0]):
             continue
         stacks = []
-        for rank, value in enumerate(
-            sorted(parts, key=lambda value: (str(type(value)), value or 0)), start=1
-        ):
-            shown = rank if dimension.numbered else as_text("none" if value is None else value)
-            stacks += _split(parts[value], axes, (*labels, f"{dimension.name}={shown}"), dimensions[done:])
+        values = sorted(parts, key=lambda value: (str(type(value)), value or 0))
+        for rank, value in enumerate(values, start=1):
+            stacks += _split(parts[value], axes, (*labels, dimension.label(value, rank)), dimensions[done:])
         return stacks
-    phases = untagged_phases(slices, axes[0])
-    if phases:
-        return [
-            Stack(list(map(tuple, _by_position(phase, axes[0]))), axes, (*labels, f"repeat={count}"))
-            for count, phase in enumerate(phases, start=1)
-        ]
-    repeats = [list(_grouped(place, _rank).values()) for place in places]
-    count = len(repeats[0])
-    if count == 1 or any(len(at_place) != count for at_place in repeats):
-        return [Stack([tuple(place) for place in places], axes, labels)]
-    return [
-        Stack([tuple(at_place[repeat]) for at_place in repeats], axes, (*labels, f"repeat={repeat + 1}"))
-        for repeat in range(count)
-    ]
+    repeats = [_by_position(phase, axes[0]) for phase in untagged_phases(slices, axes[0])]
+    repeats = repeats or _repeats_by_instance_number(positions)
+    if not repeats:
+        return [Stack(list(map(tuple, positions)), axes, labels)]
+    stacks = []
+    for count, repeat in enumerate(repeats, start=1):
+        stacks.append(Stack(list(map(tuple, repeat)), axes, (*labels, f"repeat={count}")))
+    return stacks
+
+
+def _repeats_by_instance_number(positions: Sequence[Sequence[Slice]]) -> list[list[list[Slice]]]:
+    """If every position was imaged equally often, return the positions of each repeat; otherwise nothing."""
+    if len(positions[0]) == 1:
+        return []
+    images = [list(_grouped(position, _instance_order).values()) for position in positions]
+    counts = set(map(len, images))
+    if len(counts) > 1 or counts == {1}:
+        return []
+    return [list(repeat) for repeat in zip(*images, strict=True)]
 
 
 def _value_of(dimension: _Dimension, one: Slice) -> Any:
@@ -183,21 +207,23 @@ def _value_of(dimension: _Dimension, one: Slice) -> Any:
 
 
 def _tells_apart(
-    dimension: _Dimension, parts: Mapping[Any, Sequence[Slice]], depth: int, normal: np.ndarray
+    dimension: _Dimension, parts: Mapping[Any, Sequence[Slice]], most_images: int, normal: np.ndarray
 ) -> bool:
     if dimension in _CONTRASTS and _differ_clearly(parts):
         return True
-    return _sorts_out(parts, depth, normal) or are_offset_phases(list(parts.values()), normal)
+    return _resolves_repeats(parts, most_images, normal) or are_offset_phases(list(parts.values()), normal)
 
 
 def _differ_clearly(values: Iterable[Any]) -> bool:
-    """Some scanners write an echo time or b-value that wavers from slice to slice."""
+    """Whether values differ by over 10%. Some scanners' echo times or b-values vary slightly by slice."""
     known = [value for value in values if value is not None]
     if all(isinstance(value, float) for value in known):
         return max(known) > 1.1 * min(known)
     return len(known) > 1
 
 
-def _sorts_out(parts: Mapping[Any, Sequence[Slice]], depth: int, normal: np.ndarray) -> bool:
+def _resolves_repeats(parts: Mapping[Any, Sequence[Slice]], most_images: int, normal: np.ndarray) -> bool:
     """Whether a split leaves fewer images at a position, without cutting the volume into pieces."""
-    return len(parts) <= depth and all(_depth(_by_position(part, normal)) < depth for part in parts.values())
+    return len(parts) <= most_images and all(
+        _most_images_at_a_position(_by_position(part, normal)) < most_images for part in parts.values()
+    )

@@ -42,10 +42,13 @@ def may_be_dicom(head: bytes) -> bool:
 
 @dataclass
 class Parsed:
-    """A file's top level up to its bulk: the pixel data or the contours.
+    """The top-level elements of a file, up to its bulk data: the pixel data or the contours.
 
-    `bulk` is the bulk's keyword, or empty if none was reached. Parsing goes as far as it can and leaves
-    what stopped it in `damage`.
+    Attributes:
+        meta: The file meta information.
+        raw: The wanted elements by tag, not yet converted.
+        bulk: The keyword of the bulk data; empty if parsing did not reach any.
+        damage: What stopped the parsing early, if anything. What was read until then is kept.
     """
 
     meta: Elements = field(default_factory=lambda: Elements({}))
@@ -66,9 +69,8 @@ class Parsed:
         vr = stream.read(6)[4:]
         stream.seek(start)
         self.implicit_vr = not (vr.isalpha() and vr.isupper())
-        self.syntax = self.syntax or str(
-            ImplicitVRLittleEndian if self.implicit_vr else ExplicitVRLittleEndian
-        )
+        if not self.syntax:
+            self.syntax = str(ImplicitVRLittleEndian if self.implicit_vr else ExplicitVRLittleEndian)
         encoding = (self.implicit_vr, self.syntax != ExplicitVRBigEndian)
         self._read_elements(stream, encoding, wanted)
         self.bulk_offset = stream.tell()
@@ -86,14 +88,15 @@ class Parsed:
     def _read_elements(self, stream: BinaryIO, encoding: tuple[bool, bool], wanted: Collection[int]) -> None:
         unwanted_sequences = []
 
-        def stops(tag: int, _vr: str | None, length: int) -> bool:
-            if int(tag) in _BULK:
-                self.bulk, self.bulk_length = _BULK[int(tag)], length
+        def stops(pydicom_tag: int, _vr: str | None, length: int) -> bool:
+            tag = int(pydicom_tag)  # pydicom's tags are slow to hash and compare.
+            if tag in _BULK:
+                self.bulk, self.bulk_length = _BULK[tag], length
                 return True
             if not (length or tag):
                 raise ValueError("a part of its header is blank")
-            if length == UNDEFINED_LENGTH and int(tag) not in wanted:
-                unwanted_sequences.append(int(tag))
+            if length == UNDEFINED_LENGTH and tag not in wanted:
+                unwanted_sequences.append(tag)
                 return True
             return False
 
@@ -113,7 +116,11 @@ _last_skipped: dict[tuple[int, bool, bool], bytes] = {}
 
 
 def _skip_sequence(stream: BinaryIO, encoding: tuple[bool, bool], tag: int) -> None:
-    """Pass a sequence of undefined length. Only parsing finds its end, unless the last file had the same."""
+    """Move past a sequence of undefined length.
+
+    Finding its end needs slow parsing. The slices of a series often repeat a sequence byte for byte, so
+    the one last seen at this tag is tried first.
+    """
     start, known = stream.tell(), _last_skipped.get((tag, *encoding))
     if known and stream.read(len(known)) == known:
         return
@@ -126,6 +133,7 @@ def _skip_sequence(stream: BinaryIO, encoding: tuple[bool, bool], tag: int) -> N
 
 
 def parse(stream: BinaryIO, size: int, wanted: Collection[int]) -> Parsed:
+    """Read the wanted tags of a file of `size` bytes. Damage is recorded in the result, never raised."""
     parsed = Parsed()
     try:
         parsed.read(stream, size, wanted)
@@ -135,6 +143,7 @@ def parse(stream: BinaryIO, size: int, wanted: Collection[int]) -> Parsed:
 
 
 def describe_damage(error: Exception) -> str:
+    """Turn an error of pydicom or a codec into a reason for the user."""
     if isinstance(error, CaseError):
         return str(error)
     if isinstance(error, EOFError) or str(error).startswith("No tag to read"):

@@ -1,4 +1,4 @@
-"""Laying a stack's slices on a regular grid, without making up the ones that are not there."""
+"""Placing a stack's slices on a regular grid. A missing slice is marked, never interpolated."""
 
 import math
 from collections.abc import Callable, Sequence
@@ -24,11 +24,13 @@ _EVERYWHERE = (-math.inf, math.inf)
 
 @dataclass(frozen=True, eq=False)
 class Volume:
-    """Evenly spaced slices. In place of a slice that cannot be read, `slices` holds the reason.
+    """Evenly spaced slices on a grid. A stack whose spacing changes gives one volume for each even run.
 
-    A stack whose spacing changes gives one volume for each even run, and `span` is the range of slice
-    indices, reaching up to the next runs, that this one answers for. With gantry tilt, `shifts` holds where
-    each slice's first pixel lies on the grid, in rows and columns.
+    Attributes:
+        slices: The images at each position of the grid, or the reason why that slice cannot be read.
+        span: The range of slice indices in which an ROI counts as this volume's. It reaches up to the
+            neighbouring runs.
+        shifts: With gantry tilt, the row and column of the grid at which each slice's first pixel lies.
     """
 
     grid: Grid
@@ -46,9 +48,11 @@ class Volume:
     @property
     def headers(self) -> list[Header]:
         """The files of the whole stack."""
-        return list(
-            {one.header.location: one.header for copies in self.stack.slices for one in copies}.values()
-        )
+        by_location = {}
+        for copies in self.stack.slices:
+            for one in copies:
+                by_location[one.header.location] = one.header
+        return list(by_location.values())
 
     @property
     def acquired(self) -> Grid:
@@ -78,11 +82,11 @@ class Volume:
 
     def is_continued_by(self, positions: np.ndarray) -> bool:
         """Whether one of these positions is where a slice before the first or after the last would lie."""
-        own = np.array([copies[0].position for copies in self.stack.slices])
-        if len(own) < 2 or not self.is_whole_stack:
+        present = np.array([copies[0].position for copies in self.stack.slices])
+        if len(present) < 2 or not self.is_whole_stack:
             return False
-        step = (own[-1] - own[0]) / (len(self.slices) - 1)
-        distances = np.linalg.norm(positions[:, None] - [own[0] - step, own[-1] + step], axis=2)
+        step = (present[-1] - present[0]) / (len(self.slices) - 1)
+        distances = np.linalg.norm(positions[:, None] - [present[0] - step, present[-1] + step], axis=2)
         return bool(distances.min() <= _tolerance(self.grid.spacing[0]))
 
     @property
@@ -90,46 +94,49 @@ class Volume:
         return isinstance(self.slices[0], str) and self.slices[0].startswith(UNSURE_ENDS)
 
     def with_unsure_ends(self, doubt: str) -> Self:
-        """This volume, refusing any read that reaches an end: more slices may belong there."""
-        ends, reason = (0, len(self.slices) - 1), f"{UNSURE_ENDS}: {doubt}"
-        return replace(
-            self, slices=tuple(reason if at in ends else one for at, one in enumerate(self.slices))
-        )
+        """Copy the volume with its first and last slice unreadable, because more may belong beyond them."""
+        slices = list(self.slices)
+        slices[0] = slices[-1] = f"{UNSURE_ENDS}: {doubt}"
+        return replace(self, slices=tuple(slices))
 
 
 def lay_out(stack: Stack) -> list[Volume]:
+    """Turn a stack into one volume, or into one for each evenly spaced run if its spacing changes."""
     positions = np.array([copies[0].position for copies in stack.slices])
     depths = positions @ stack.axes[0]
     label = ", ".join(stack.labels)
-    if (places := _lattice(depths)) is not None:
-        return [_volume(stack, label, slice(None), places)]
+    grid_indices = _lattice(depths)
+    if grid_indices is not None:
+        return [_volume(stack, label, slice(None), grid_indices)]
     steps = np.diff(depths)
     uneven = f"{UNEVEN} ({steps.min():.4g} to {steps.max():.4g} mm), and slices are never interpolated"
     runs = _even_runs(depths)
     if not runs:
         raise CaseError(uneven)
     volumes = []
-    for at, run in enumerate(runs):
+    for index, run in enumerate(runs):
         count = run.stop - run.start
         run_label = ", ".join([*stack.labels, f"slices={run.start + 1}-{run.stop}"])
         volume = _volume(stack, run_label, run, np.arange(count), uneven)
         step, first = volume.grid.spacing[0], np.array(volume.grid.origin) @ stack.axes[0]
         margin = 0.1 * step
-        low = min(depths[runs[at - 1].stop - 1] + margin, depths[run.start] - margin) if at else -math.inf
-        last = at == len(runs) - 1
-        high = math.inf if last else max(depths[runs[at + 1].start] - margin, depths[run.stop - 1] + margin)
+        low, high = _EVERYWHERE
+        if index > 0:
+            low = min(depths[runs[index - 1].stop - 1] + margin, depths[run.start] - margin)
+        if index < len(runs) - 1:
+            high = max(depths[runs[index + 1].start] - margin, depths[run.stop - 1] + margin)
         volumes.append(replace(volume, span=((low - first) / step, (high - first) / step)))
     return volumes
 
 
 def _tolerance(step: float) -> float:
-    """How far a slice may lie from its place: its position, and the ends', may be rounded to 0.1 mm."""
+    """How far a slice may lie from its grid_index: its position, and the ends', may be rounded to 0.1 mm."""
     return min(max(0.02 * step, 0.101), 0.2 * step)
 
 
-def _fits(depths: np.ndarray, places: np.ndarray) -> bool:
-    step = (depths[-1] - depths[0]) / places[-1]
-    return bool(np.abs(depths - depths[0] - places * step).max() <= _tolerance(step))
+def _fits(depths: np.ndarray, grid_indices: np.ndarray) -> bool:
+    step = (depths[-1] - depths[0]) / grid_indices[-1]
+    return bool(np.abs(depths - depths[0] - grid_indices * step).max() <= _tolerance(step))
 
 
 def _lattice(depths: np.ndarray) -> np.ndarray | None:
@@ -138,11 +145,14 @@ def _lattice(depths: np.ndarray) -> np.ndarray | None:
         return np.zeros(1, dtype=int)
     steps = np.diff(depths)
     strides = np.rint(steps / np.quantile(steps, 0.5, method="lower")).astype(int)
-    places = np.concatenate([[0], np.cumsum(strides)])
-    return places if strides.min() > 0 and places[-1] < 10 * len(depths) and _fits(depths, places) else None
+    grid_indices = np.concatenate([[0], np.cumsum(strides)])
+    if strides.min() > 0 and grid_indices[-1] < 10 * len(depths) and _fits(depths, grid_indices):
+        return grid_indices
+    return None
 
 
 def _even_runs(depths: np.ndarray) -> list[slice]:
+    """Find the runs of at least three evenly spaced slices. Neighbouring runs share their end slice."""
     runs, start = [], 0
     while start + _SHORTEST_RUN <= len(depths):
         stop = start + 2
@@ -158,23 +168,27 @@ def _even_runs(depths: np.ndarray) -> list[slice]:
     return runs
 
 
-def _volume(stack: Stack, label: str, run: slice, places: np.ndarray, beyond: str = "") -> Volume:
-    """The grid of a run. Where the stack goes on past the run, one unreadable slice stands for the rest."""
+def _volume(stack: Stack, label: str, run: slice, grid_indices: np.ndarray, beyond: str = "") -> Volume:
+    """Build the volume of one run of a stack.
+
+    Where the stack goes on past the run, one unreadable slice is added, with `beyond` as its reason.
+    """
     present: Sequence[Copies] = stack.slices[run]
     tags, axes = present[0][0].tags, stack.axes
     positions = np.array([copies[0].position for copies in present])
     offsets = (positions - positions[0]) @ np.linalg.inv(axes)
     declared = abs(number(tags, "SpacingBetweenSlices") or number(tags, "SliceThickness") or 1.0)
-    step = float(offsets[-1, 0] / places[-1]) if places[-1] else declared
+    step = float(offsets[-1, 0] / grid_indices[-1]) if grid_indices[-1] else declared
     row_mm, column_mm = numbers(tags, "PixelSpacing")
     before = int(present[0] is not stack.slices[0])
     after = int(present[-1] is not stack.slices[-1])
     start = positions[0] @ axes[0]
     slices: list[Copies | str] = [
-        f"the slice at {start + place * step:.1f} mm is missing" for place in range(places[-1] + 1)
+        f"the slice at {start + grid_index * step:.1f} mm is missing"
+        for grid_index in range(grid_indices[-1] + 1)
     ]
-    for place, copies in zip(places, present, strict=True):
-        slices[place] = copies
+    for grid_index, copies in zip(grid_indices, present, strict=True):
+        slices[grid_index] = copies
     slices = [beyond] * before + slices + [beyond] * after
 
     size = np.array([number(tags, "Rows"), number(tags, "Columns")])
@@ -188,7 +202,7 @@ def _volume(stack: Stack, label: str, run: slice, places: np.ndarray, beyond: st
         corner = np.floor(in_plane.min(axis=0))
         size = size + np.ceil(in_plane.max(axis=0)) - corner
         shifts = np.zeros((len(slices), 2))
-        shifts[places + before] = in_plane - corner
+        shifts[grid_indices + before] = in_plane - corner
         tilt = math.degrees(math.atan2(np.hypot(*offsets[:, 1:].T).max(), offsets[-1, 0]))
     check_voxels((len(slices), *size), "the volume")
     spacing = (step, row_mm, column_mm)

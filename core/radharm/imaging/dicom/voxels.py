@@ -22,7 +22,7 @@ class Voxels:
     def __init__(self, volume: Volume) -> None:
         self._volume = volume
         self._stored: dict[int, np.ndarray] = {}
-        self._first = {at: one[0] for at, one in enumerate(volume.slices) if not isinstance(one, str)}
+        self._first = {index: one[0] for index, one in enumerate(volume.slices) if not isinstance(one, str)}
         present = [copies[0] for copies in volume.stack.slices]
         self._dtype = _value_type(present) if volume.shifts is None else np.dtype(np.float64)
 
@@ -31,18 +31,19 @@ class Voxels:
         for copies in self._volume.slices[span]:
             if isinstance(copies, str):
                 raise CaseError(copies)
-            if (header := copies[0].header).damage:
+            header = copies[0].header
+            if header.damage:
                 raise CaseError(f"{header.location}: {header.damage}")
 
     def __call__(self, box: Box) -> np.ndarray:
         self._decode(box[0])
         values = np.empty([max(part.stop - part.start, 0) for part in box], self._dtype)
-        for plane, at in zip(values, range(box[0].start, box[0].stop), strict=True):
-            slope, intercept = rescale(self._first[at].tags)
+        for plane, index in zip(values, range(box[0].start, box[0].stop), strict=True):
+            slope, intercept = rescale(self._first[index].tags)
             if self._volume.shifts is not None:
-                stored = _shifted(self._stored[at], box, self._volume.shifts[at], "edge")
+                stored = _shifted(self._stored[index], box, self._volume.shifts[index], "edge")
             else:
-                stored = self._stored[at][box[1:]]
+                stored = self._stored[index][box[1:]]
             if self._dtype.kind == "f":
                 plane[:] = stored * np.float64(slope) + intercept
             else:  # The type holds every result, so a step that wraps around does no harm.
@@ -56,44 +57,47 @@ class Voxels:
         """Where a box holds no measurement: pixel padding, or beside a tilted slice. None if nowhere."""
         self.check(box[0])
         span, shifts = range(box[0].start, box[0].stop), self._volume.shifts
-        ranges = [_padding_range(self._first[at].tags) for at in span]
+        ranges = [_padding_range(self._first[index].tags) for index in span]
         if shifts is None and not any(ranges):
             return None
         self._decode(box[0])
         planes = []
-        for at, padding in zip(span, ranges, strict=True):
-            stored = self._stored[at][box[1:]] if shifts is None else self._stored[at]
+        for index, padding in zip(span, ranges, strict=True):
+            stored = self._stored[index]
+            if shifts is None:
+                stored = stored[box[1:]]
             low, high = padding or (1, 0)
             padded = (stored >= low) & (stored <= high)
-            planes.append(
-                padded if shifts is None else _shifted(~padded, box, shifts[at], "constant") < 1 - 1e-9
-            )
+            if shifts is not None:  # A shifted pixel is padding if any padding is mixed into it.
+                padded = _shifted(~padded, box, shifts[index], "constant") < 1 - 1e-9
+            planes.append(padded)
         return np.array(planes)
 
     def _decode(self, span: slice) -> None:
+        """Decode a range of slices, opening each file once. All copies of a slice must be equal."""
         self.check(span)
         by_file: dict[object, list[tuple[int, Slice]]] = defaultdict(list)
-        for at in range(span.start, span.stop):
-            if at not in self._stored and not isinstance(copies := self._volume.slices[at], str):
-                for one in copies:
-                    if not one.header.damage:
-                        by_file[one.header.location].append((at, one))
+        for index in range(span.start, span.stop):
+            copies = self._volume.slices[index]
+            if index in self._stored or isinstance(copies, str):
+                continue
+            for one in copies:
+                if not one.header.damage:
+                    by_file[one.header.location].append((index, one))
         decoded: dict[int, np.ndarray] = {}
         for wanted in by_file.values():
             frames = read_frames(wanted[0][1].header, [one.frame for _, one in wanted])
-            for (at, one), pixels in zip(wanted, frames, strict=True):
-                first = self._first[at]
-                known = decoded.setdefault(at, pixels)
+            for (index, one), pixels in zip(wanted, frames, strict=True):
+                known = decoded.setdefault(index, pixels)
                 same = known is pixels or np.array_equal(known, pixels)
-                if not same or rescale(one.tags) != rescale(first.tags):
-                    copies = self._volume.slices[at]
-                    files = " and ".join(
-                        str(copy.header.location) for copy in copies[:3] if isinstance(copy, Slice)
-                    )
-                    raise CaseError(
-                        f"{files} hold different images at one position, and no tag tells them apart"
-                    )
+                if not same or rescale(one.tags) != rescale(self._first[index].tags):
+                    raise self._conflict(index)
         self._stored |= decoded
+
+    def _conflict(self, index: int) -> CaseError:
+        copies = self._volume.slices[index]
+        files = " and ".join(str(copy.header.location) for copy in copies[:3] if isinstance(copy, Slice))
+        return CaseError(f"{files} hold different images at one position, and no tag tells them apart")
 
 
 def _value_type(slices: Iterable[Slice]) -> np.dtype:
@@ -107,12 +111,10 @@ def _value_type(slices: Iterable[Slice]) -> np.dtype:
         bits = min(int(number(one.tags, "BitsAllocated") or 0) if unscaled else bits_stored(one.tags), 64)
         lowest = -(2 ** (bits - 1)) if is_signed(one.tags) else 0
         ends += [lowest * slope + intercept, (lowest + 2**bits - 1) * slope + intercept]
-    fitting = (
-        kind
-        for kind in _INTEGER_TYPES
-        if all(np.iinfo(kind).min <= end <= np.iinfo(kind).max for end in ends)
-    )
-    return np.dtype(next(fitting, np.float64))
+    for kind in _INTEGER_TYPES:
+        if np.iinfo(kind).min <= min(ends, default=0) and max(ends, default=0) <= np.iinfo(kind).max:
+            return np.dtype(kind)
+    return np.dtype(np.float64)
 
 
 def _padding_range(tags: Tags) -> tuple[int, int] | None:
@@ -120,14 +122,14 @@ def _padding_range(tags: Tags) -> tuple[int, int] | None:
     if first is None:
         return None
     limit = number(tags, "PixelPaddingRangeLimit")
-    # Writers mix up US and SS here: the 16 bits mean what they mean in a pixel.
+    # Writers mix up US and SS here: read the 16 bits as signed only if the pixels are.
     ends = np.array([first, first if limit is None else limit]).astype(np.int64)
     low, high = sorted(ends.astype(np.int16 if is_signed(tags) else np.uint16).tolist())
     return low, high
 
 
 def _shifted(plane: np.ndarray, box: Box, shift: np.ndarray, outside: str) -> np.ndarray:
-    """A box of a plane whose first pixel lies at `shift`, by linear interpolation.
+    """A box of a plane whose first pixel lies index `shift`, by linear interpolation.
 
     Beyond the plane, the value is that of its `edge`, or a `constant` 0.
     """

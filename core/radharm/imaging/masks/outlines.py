@@ -47,7 +47,7 @@ def on_centres(vertices: np.ndarray) -> bool:
 def without_rounding(vertices: np.ndarray, lengths: np.ndarray, pixel_mm: Sequence[float]) -> np.ndarray:
     """Put polygons that were drawn on centres or corners of pixels back exactly on those.
 
-    One polygon may lie near them by chance, so coarse rounding is undone only if it explains all.
+    A single polygon may lie near them by chance, so coarse rounding is undone only if all polygons do.
 
     Args:
         vertices: The polygons' vertices, one polygon after another.
@@ -59,9 +59,10 @@ def without_rounding(vertices: np.ndarray, lengths: np.ndarray, pixel_mm: Sequen
     """
     nearest = np.rint(2 * vertices) / 2
     apart = np.abs(vertices - nearest)
-    if (apart <= np.minimum(_ROUNDING_MM / np.array(pixel_mm), _TOUCHING)).all():
+    row_tolerance, column_tolerance = np.minimum(_ROUNDING_MM / np.array(pixel_mm), _TOUCHING)
+    if apart[:, 0].max() <= row_tolerance and apart[:, 1].max() <= column_tolerance:
         return nearest
-    furthest = np.maximum.reduceat(apart.max(axis=1), np.cumsum(lengths) - lengths)
+    furthest = np.maximum.reduceat(np.maximum(*apart.T), np.cumsum(lengths) - lengths)
     return np.where(np.repeat(furthest <= _FINE_ROUNDING, lengths)[:, None], nearest, vertices)
 
 
@@ -80,7 +81,8 @@ def trace(vertices: np.ndarray, lengths: np.ndarray) -> list[Outline]:
     vertices = vertices.round(6)
     following = np.arange(1, len(vertices) + 1)
     following[starts + lengths - 1] = starts
-    ends = vertices[following]
+    # Rows and columns are kept in separate arrays: NumPy is several times slower on an array of pairs.
+    rows, columns = vertices.T.copy()
 
     # The boxes of all polygons lie one after another in a flat array.
     corners = np.floor(np.minimum.reduceat(vertices, starts)).astype(int)
@@ -89,45 +91,65 @@ def trace(vertices: np.ndarray, lengths: np.ndarray) -> list[Outline]:
     sizes = shapes.prod(axis=1)
     offsets = np.cumsum(sizes) - sizes
 
-    def places(edges: np.ndarray, points: np.ndarray) -> np.ndarray:
-        polygons = polygon_of[edges]
-        rows, columns = (points.astype(int) - corners[polygons]).T
-        return offsets[polygons] + rows * shapes[polygons, 1] + columns
+    widths = shapes[:, 1]
+    origins = offsets - corners[:, 0] * widths - corners[:, 1]
 
-    row_edges, row_points = _crossings(vertices, ends, axis=0)
+    def flat_index(edges: np.ndarray, row: np.ndarray, column: np.ndarray) -> np.ndarray:
+        polygons = polygon_of[edges]
+        return origins[polygons] + row.astype(int) * widths[polygons] + column.astype(int)
+
+    edges, row, column = _crossings(rows, columns, following)
     covered = np.zeros(sizes.sum(), dtype=bool)
-    flipped, times = np.unique(places(row_edges, np.ceil(row_points - _ON_PATH)), return_counts=True)
+    flipped, times = np.unique(flat_index(edges, row, np.ceil(column - _ON_PATH)), return_counts=True)
     covered[flipped[times % 2 == 1]] = True
     np.logical_xor.accumulate(covered, out=covered)
 
     path = np.zeros(len(covered), dtype=bool)
-    own_vertices = (np.arange(len(vertices)), vertices)
-    for edges, points in [(row_edges, row_points), _crossings(vertices, ends, axis=1), own_vertices]:
-        is_centre = (np.abs(points - np.rint(points)) < _ON_PATH).all(axis=1)
-        path[places(edges[is_centre], np.rint(points[is_centre]))] = True
+    on_rows = (edges, row, column)
+    edges, column, row = _crossings(columns, rows, following)
+    on_columns = (edges, row, column)
+    on_vertices = (np.arange(len(vertices)), rows, columns)
+    for edges, row, column in (on_rows, on_columns, on_vertices):
+        is_centre = _is_whole(row) & _is_whole(column)
+        path[flat_index(edges[is_centre], np.rint(row[is_centre]), np.rint(column[is_centre]))] = True
     covered |= path
 
     outlines = []
-    for at, own in enumerate(np.split(vertices, starts[1:])):
-        box = slice(offsets[at], offsets[at] + sizes[at])
+    for index, shape in enumerate(shapes.tolist()):
+        polygon = vertices[starts[index] : starts[index] + lengths[index]]
+        box = slice(offsets[index], offsets[index] + sizes[index])
         outlines.append(
-            Outline(own, corners[at], covered[box].reshape(shapes[at]), path[box].reshape(shapes[at]))
+            Outline(polygon, corners[index], covered[box].reshape(shape), path[box].reshape(shape))
         )
     return outlines
 
 
-def _crossings(starts: np.ndarray, ends: np.ndarray, axis: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each edge that crosses a row (axis 0) or a column of centres, and where. An edge's high end is open."""
-    first = np.ceil(np.minimum(starts[:, axis], ends[:, axis])).astype(int)
-    counts = np.ceil(np.maximum(starts[:, axis], ends[:, axis])).astype(int) - first
+def _is_whole(coordinates: np.ndarray) -> np.ndarray:
+    return np.abs(coordinates - np.rint(coordinates)) < _ON_PATH
+
+
+def _crossings(
+    across: np.ndarray, along: np.ndarray, following: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Find where the edges cross the lines of pixel centres. The line at an edge's high end does not count.
+
+    Args:
+        across: Each vertex's coordinate across the lines: its row, if the lines are rows.
+        along: Each vertex's other coordinate.
+        following: For each vertex, the index of the vertex at which its edge ends.
+
+    Returns:
+        For each crossing: the edge, the line, and the position along the line.
+    """
+    across_end, along_end = across[following], along[following]
+    first = np.ceil(np.minimum(across, across_end)).astype(int)
+    counts = np.ceil(np.maximum(across, across_end)).astype(int) - first
     if counts.sum() > MAX_OUTLINE_PIXELS:
         raise CaseError(f"the ROI's contours are longer than the limit of {MAX_OUTLINE_PIXELS:,} pixels")
-    edges = np.repeat(np.arange(len(starts)), counts)
+    edges = np.repeat(np.arange(len(across)), counts)
     lines = first[edges] + np.arange(len(edges)) - np.repeat(np.cumsum(counts) - counts, counts)
-    start, step = starts[edges], ends[edges] - starts[edges]
-    points = start + step * ((lines - start[:, axis]) / step[:, axis])[:, None]
-    points[:, axis] = lines
-    return edges, points
+    fraction = (lines - across[edges]) / (across_end - across)[edges]
+    return edges, lines, along[edges] + (along_end - along)[edges] * fraction
 
 
 def fill(outlines: Sequence[Outline], xor: bool) -> tuple[np.ndarray, np.ndarray]:
@@ -166,16 +188,21 @@ def _cut_out(hole: Outline, solid: np.ndarray, corner: np.ndarray) -> None:
 
 
 def _solids(outlines: Sequence[Outline]) -> dict[Outline, list[Outline]]:
-    """The outlines that are no holes, each with its holes. An outline inside a hole is an island."""
+    """Map each outline that is not a hole to its holes. An outline inside a hole is solid again."""
     largest_first = sorted(
         outlines, key=lambda one: (np.count_nonzero(one.covered), abs(_signed_area(one))), reverse=True
     )
-    lows = np.array([one.vertices.min(axis=0) for one in largest_first])
-    highs = np.array([one.vertices.max(axis=0) for one in largest_first])
+    vertices = np.concatenate([one.vertices for one in largest_first])
+    lengths = np.array([len(one.vertices) for one in largest_first])
+    starts = np.cumsum(lengths) - lengths
+    lows, highs = np.minimum.reduceat(vertices, starts), np.maximum.reduceat(vertices, starts)
     depths: dict[Outline, int] = {}
     solids: dict[Outline, list[Outline]] = {}
-    for at, outline in enumerate(largest_first):
-        box_holds = (lows[:at] <= lows[at] + _TOUCHING) & (highs[:at] >= highs[at] - _TOUCHING)
+    for rank, outline in enumerate(largest_first):
+        if rank == 0:
+            depths[outline], solids[outline] = 0, []
+            continue
+        box_holds = (lows[:rank] <= lows[rank] + _TOUCHING) & (highs[:rank] >= highs[rank] - _TOUCHING)
         candidates = [largest_first[other] for other in np.flatnonzero(box_holds.all(axis=1))]
         candidates = [other for other in candidates if other in depths]
         if any(_repeats(outline, other) for other in candidates):
@@ -210,8 +237,14 @@ def _repeats(outline: Outline, other: Outline) -> bool:
 
 
 def _encloses(outer: Outline, inner: Outline) -> bool:
-    pixels = np.argwhere(inner.covered) + inner.corner
-    return bool(_covers(outer, pixels).all()) and _holds_points(outer, inner.vertices)
+    """Whether all pixels and all vertices of one outline lie inside another."""
+    start = np.maximum(outer.corner, inner.corner)
+    stop = np.minimum(outer.corner + outer.covered.shape, inner.corner + inner.covered.shape).clip(start)
+    in_outer = outer.covered[tuple(map(slice, start - outer.corner, stop - outer.corner))]
+    in_inner = inner.covered[tuple(map(slice, start - inner.corner, stop - inner.corner))]
+    if np.count_nonzero(in_outer & in_inner) < np.count_nonzero(inner.covered):
+        return False
+    return _holds_points(outer, inner.vertices)
 
 
 def _covers(outline: Outline, pixels: np.ndarray) -> np.ndarray:

@@ -31,6 +31,8 @@ def is_by_rt_utils(header: Header) -> bool:
 
 
 class StructureSet:
+    """An RTSTRUCT file. An ROI's points are parsed only when its shape is asked for."""
+
     def __init__(self, header: Header) -> None:
         self.rois: Sequence[tuple[int, str]] = header.rois
         self._location = header.location
@@ -66,7 +68,7 @@ class StructureSet:
 
 
 def _points(contour: Elements) -> np.ndarray:
-    """ContourData from its bytes, which also serves where it is too long for its VR and comes as UN."""
+    """Parse ContourData from its bytes. This also works for long ones, which are stored as UN."""
     element = contour.raw.get(_CONTOUR_DATA)
     data = (element.value or b"").rstrip(b" \0") if element is not None else b""
     try:
@@ -94,65 +96,80 @@ class Contours:
         return self.vertices.tobytes() + self.lengths.tobytes()
 
     def region(self, grid: Grid) -> Region:
-        index, lengths = grid.to_index(self.vertices), self.lengths
-        index[:, 1:] = without_rounding(index[:, 1:], lengths, grid.spacing[1:])
-        notes: tuple[str, ...] = ()
-        if self.by_rt_utils and not on_centres(index[:, 1:]):
-            # rt-utils takes the distance between rows for that between columns, and the reverse.
-            aspect = grid.spacing[1] / grid.spacing[2]
-            meant = without_rounding(index[:, 1:] * (aspect, 1 / aspect), lengths, grid.spacing[1:])
-            if on_centres(meant):
-                index[:, 1:], notes = meant, ("rt-utils swapped the row and column spacing: undone",)
+        """Fill the contours, and give each slice of the grid the nearest plane of them."""
+        index, notes = self._indices(grid)
+        lengths = self.lengths
         # In contours traced from a mask, one point is a lone voxel and two are a line of voxels.
-        if not on_centres(index[:, 1:]):
+        # In any other contours, they enclose nothing.
+        if lengths.min() < 3 and not on_centres(index[:, 1:]):
             index, lengths = index[np.repeat(lengths >= 3, lengths)], lengths[lengths >= 3]
         if not len(lengths):
             raise NoVolumeError(_TOO_FEW_POINTS)
-        starts = np.cumsum(lengths) - lengths
-        lowest, highest = np.minimum.reduceat(index[:, 0], starts), np.maximum.reduceat(index[:, 0], starts)
-        if (highest - lowest).max() > 0.5:
-            raise CaseError(
-                "the contours are not parallel to the image's slices: they were drawn on another image"
-            )
-        depths = (lowest + highest) / 2
-        order = np.argsort(depths)
-        plane_of = np.empty(len(depths), dtype=int)
-        plane_of[order] = np.cumsum(np.diff(depths[order], prepend=depths[order[0]]) > SAME_PLACE)
-        planes = np.bincount(plane_of, depths) / np.bincount(plane_of)
-
+        plane_of, planes = _group_into_planes(index[:, 0], lengths)
         on_slices = lie_on_slices(planes)
-        pitch = (
-            1.0 if on_slices or len(planes) == 1 else float(np.quantile(np.diff(planes), 0.5, method="lower"))
-        )
-        chosen = nearest_planes(planes, pitch)
+        plane_spacing = 1.0
+        if not on_slices and len(planes) > 1:
+            plane_spacing = float(np.quantile(np.diff(planes), 0.5, method="lower"))
+        chosen = nearest_planes(planes, plane_spacing)
         filled = self._filled(trace(index[:, 1:], lengths), plane_of)
-        region = Region.from_planes({at: filled[plane] for at, plane in chosen.items()})
+        region = Region.from_planes({slice_index: filled[plane] for slice_index, plane in chosen.items()})
         notes += _skipped_slices(region.mask)
         if on_slices:
             return replace(region, notes=notes)
         notes += ("contours lie between slices: each slice takes the nearest",)
-        return replace(region, notes=notes, between_slices=pitch < 1 - SAME_PLACE)
+        return replace(region, notes=notes, between_slices=plane_spacing < 1 - SAME_PLACE)
+
+    def _indices(self, grid: Grid) -> tuple[np.ndarray, tuple[str, ...]]:
+        """Return the vertices as indices of the grid, and a note if a writer's mistake was undone."""
+        index = grid.to_index(self.vertices)
+        index[:, 1:] = without_rounding(index[:, 1:], self.lengths, grid.spacing[1:])
+        if self.by_rt_utils and not on_centres(index[:, 1:]):
+            # rt-utils swaps the distance between rows with the distance between columns.
+            aspect = grid.spacing[1] / grid.spacing[2]
+            meant = without_rounding(index[:, 1:] * (aspect, 1 / aspect), self.lengths, grid.spacing[1:])
+            if on_centres(meant):
+                index[:, 1:] = meant
+                return index, ("rt-utils swapped the row and column spacing: undone",)
+        return index, ()
 
     def _filled(self, outlines: Sequence[Outline], plane_of: np.ndarray) -> dict[int, Region]:
         by_plane: dict[int, list[Outline]] = {}
         for outline, plane in zip(outlines, plane_of.tolist(), strict=True):
             by_plane.setdefault(plane, []).append(outline)
         regions = {}
-        for plane, own in by_plane.items():
-            pixels, corner = fill(own, self.xor)
+        for plane, in_plane in by_plane.items():
+            pixels, corner = fill(in_plane, self.xor)
             regions[plane] = Region(pixels[None], np.array([0, *corner]))
         return regions
 
 
+def _group_into_planes(vertex_depths: np.ndarray, lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the plane that each polygon lies in, and the planes' depths in slices, ascending."""
+    starts = np.cumsum(lengths) - lengths
+    lowest, highest = np.minimum.reduceat(vertex_depths, starts), np.maximum.reduceat(vertex_depths, starts)
+    if (highest - lowest).max() > 0.5:
+        raise CaseError(
+            "the contours are not parallel to the image's slices: they were drawn on another image"
+        )
+    depths = (lowest + highest) / 2
+    order = np.argsort(depths)
+    plane_of = np.empty(len(depths), dtype=int)
+    plane_of[order] = np.cumsum(np.diff(depths[order], prepend=depths[order[0]]) > SAME_PLACE)
+    return plane_of, np.bincount(plane_of, depths) / np.bincount(plane_of)
+
+
 def _skipped_slices(mask: np.ndarray) -> tuple[str, ...]:
-    """A note on slices left blank between overlapping contours. An ROI that is mostly stripes is refused."""
+    """Note the slices left blank between overlapping contours. Refuse an ROI that skips most slices."""
     drawn = np.flatnonzero(mask.any(axis=(1, 2))).tolist()
-    gaps = [
-        high - low - 1 for low, high in pairwise(drawn) if high > low + 1 and (mask[low] & mask[high]).any()
-    ]
+    gaps = []
+    for low, high in pairwise(drawn):
+        if high > low + 1 and (mask[low] & mask[high]).any():
+            gaps.append(high - low - 1)
+    if not gaps:
+        return ()
     if len(gaps) > max(1, (len(drawn) - 1) / 2):
         raise CaseError(
             f"the ROI has contours on only {len(drawn)} of its {drawn[-1] - drawn[0] + 1} slices: "
             "interpolate them where it was drawn, or give the series of thicker slices that it is for"
         )
-    return (f"no contour on {sum(gaps)} slice(s) inside the ROI",) if gaps else ()
+    return (f"no contour on {sum(gaps)} slice(s) inside the ROI",)
