@@ -1,7 +1,9 @@
 """Every built-in passes every check, and every check fails on a plugin that is broken in its way."""
 
 import threading
+import weakref
 from dataclasses import replace
+from typing import Annotated
 
 import numpy as np
 import pandas as pd
@@ -12,6 +14,7 @@ from radharm import (
     Corrector,
     Extractor,
     ImageAugmenter,
+    Output,
     Scan,
     TableAugmenter,
     Variant,
@@ -20,7 +23,8 @@ from radharm import (
 from radharm.options.section import Names
 from radharm.plugin.registry import lookup, offers
 from radharm.tables import write_table
-from radharm.testing import ContractError, check_plugin, checks_for, example_table
+from radharm.testing import ContractError, check_plugin, checks_for, example_result, example_table
+from radharm.toolkit import Role
 from tests.support import need_module
 
 KERNEL = {"batch": "acq_kernel"}
@@ -86,6 +90,13 @@ class Double(TableAugmenter):
         return table.assign(augmentation="double", **{name: 2 * table[name] for name in features})
 
 
+class Discard(Output):
+    name = "discard"
+
+    def deliver(self, result):
+        pass
+
+
 def like(base, **changes):
     return type("Broken", (base,), changes)
 
@@ -142,7 +153,15 @@ FEATURE = "original_firstorder_Mean"
 BROKEN = {
     "has_a_name": like(Mean, name="My Mean"),
     "options_fit_a_config": like(Mean, __annotations__={"size": int}, size="large"),
-    "can_be_sent_to_workers": like(Mean, __post_init__=lambda self: setattr(self, "lock", threading.Lock())),
+    "can_be_sent_to_workers": like(Mean, __post_init__=lambda self: setattr(self, "ref", weakref.ref(Mean))),
+    "options_suit_their_roles": like(Centre, __annotations__={"size": Annotated[int, Role.BATCH]}, size=3),
+    "delivers_a_result": like(Discard, deliver=lambda self, result: result.table["age"]),
+    "accepts_a_result_twice": like(
+        Discard, deliver=lambda self, result: (result.files[0].parent / result.uid).mkdir()
+    ),
+    "leaves_the_result_unchanged": like(Discard, deliver=lambda self, result: result.files[0].unlink()),
+    "copes_with_a_refused_row": like(Discard, deliver=lambda self, result: result.table[FEATURE].astype(int)),
+    "copes_with_a_replacement": like(Discard, deliver=lambda self, result: {None: 0}[result.supersedes]),
     "corrects_the_rows_it_was_fitted_on": like(Centre, correct=lambda self, values, rows: values * np.nan),
     "keeps_rows_and_other_columns": after_transform(lambda table: table.drop(columns="age")),
     "leaves_its_input_unchanged": WritesToTable,
@@ -202,7 +221,7 @@ BROKEN = {
         lambda rows: rows.assign(**{FEATURE: rows[FEATURE].to_numpy().mean()})
     ),
 }
-SOUND = [Centre(), Mean(), Brighter(), Double()]
+SOUND = [Centre(), Mean(), Brighter(), Double(), Discard()]
 
 
 @pytest.mark.parametrize("plugin", SOUND, ids=lambda plugin: plugin.name)
@@ -236,3 +255,19 @@ def test_checks_run_on_the_authors_own_data_and_leave_it_alone():
 def test_a_class_in_place_of_a_plugin_is_explained():
     with pytest.raises(TypeError, match="with its options"):
         testing.checks_for(Centre)
+
+
+def test_only_an_output_may_hold_what_cannot_be_pickled():
+    def hold_a_lock(self):
+        self.lock = threading.Lock()
+
+    check_plugin(like(Discard, __post_init__=hold_a_lock)())
+    with pytest.raises(ContractError, match="can_be_sent_to_workers"):
+        check_plugin(like(Mean, __post_init__=hold_a_lock)())
+
+
+def test_a_faulty_output_cannot_harm_the_authors_files(tmp_path):
+    result = example_result(tmp_path)
+    with pytest.raises(ContractError, match="leaves_the_result_unchanged"):
+        check_plugin(BROKEN["leaves_the_result_unchanged"](), result)
+    assert all(path.exists() for path in result.files)

@@ -16,6 +16,7 @@ class Kind(StrEnum):
     corrector = "corrector"
     extractor = "extractor"
     augmenter = "augmenter"
+    output = "output"
 
 
 @app.command("list")

@@ -9,15 +9,16 @@ from typing import Any, ClassVar, dataclass_transform
 from pydantic.fields import FieldInfo
 
 from radharm.options.roles import Role, column_names, role_values
+from radharm.plugin.docstrings import docstring_with_all_options
 
 
 @dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
 class Plugin:
-    """Annotated attributes of a subclass are its keyword-only options, unless they start or end with `_`.
+    """The base class of all plugins. A subclass declares its options as annotated class attributes.
 
-    The same declaration is the constructor and the schema that the YAML config is checked against:
-    pydantic's types and constraints apply, and a `Path` is taken relative to the config file.
-    The first line of the docstring shows in `radharm plugins list`.
+    The options make the keyword-only constructor, and the schema that a config is checked against:
+    pydantic's types and constraints apply, and a `Path` is taken relative to the config file. A name that
+    starts or ends with `_` is no option. The first line of the docstring shows in `radharm plugins list`.
     """
 
     name: ClassVar[str]
@@ -35,12 +36,22 @@ class Plugin:
                 raise TypeError(f"Declare the option as `{name}: Annotated[TYPE, Field(...)] = DEFAULT`.")
             if isinstance(default, list | dict | set) and "ClassVar" not in str(hint):
                 setattr(cls, name, field(default_factory=partial(deepcopy, default)))
-        described = cls.__doc__
+        # `dataclass` would give a class without a docstring its signature as one.
+        docstring = cls.__doc__
         dataclass(kw_only=True, eq=False, repr=False)(cls)
-        cls.__doc__ = described
+        cls.__doc__ = docstring_with_all_options(cls, docstring)
 
     def options(self) -> dict[str, Any]:
-        """The options by name."""
+        """List the plugin's options.
+
+        Returns:
+            Every option's value by its name, defaults included.
+
+        Example:
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> ComBat(batch="site").options()["batch"]
+            'site'
+        """
         return {option.name: getattr(self, option.name) for option in fields(self)}  # type: ignore[arg-type]
 
     def role_values(self, *roles: Role) -> list[Any]:

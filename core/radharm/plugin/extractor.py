@@ -9,32 +9,129 @@ from radharm.scan import Roi, Scan
 
 
 class Extractor(Plugin):
-    """Computes features. One instance serves many scans, and the ROIs of a scan come one after another."""
+    """The base class of plugins that compute features. Write `extract`; the other methods have defaults.
+
+    One instance serves many scans, and the ROIs of a scan come one after another.
+
+    Example:
+        >>> from radharm import Extractor
+        >>> from radharm.testing import check_plugin
+        >>> class Mean(Extractor):
+        ...     name = "mean"
+        ...     def extract(self, scan, roi):
+        ...         return {"original_firstorder_Mean": scan.read(roi.box)[roi.mask].mean()}
+        >>> check_plugin(Mean())
+    """
 
     kind = "extractor"
 
     def extract(self, scan: Scan, roi: Roi) -> Mapping[str, float]:
-        """The ROI's features by name. Raise `CaseError` with the reason where they cannot be computed."""
+        """Compute the features of one ROI.
+
+        Args:
+            scan: The image. `scan.read(roi.box)` gives the voxels that `roi.mask` covers.
+            roi: The region to measure.
+
+        Returns:
+            The features by name.
+
+        Raises:
+            CaseError: The features cannot be computed, for the reason in the message.
+
+        Example:
+            >>> from radharm.testing import example_scan
+            >>> from radharm_plugins.extractors.native import Native
+            >>> example = example_scan()
+            >>> extractor = Native(params={"featureClass": {"firstorder": ["Mean"]}})
+            >>> list(extractor.extract(example.scan, example.roi))
+            ['original_firstorder_Mean']
+        """
         raise NotImplementedError
 
     def review(self, scan: Scan, roi: Roi) -> Sequence[str]:
-        """Notes for the ROI's row, asked for before `extract`. Raise `CaseError` to refuse the ROI."""
+        """Look at an ROI before `extract`, to refuse it or to add notes to its row.
+
+        Args:
+            scan: The image.
+            roi: The region that is about to be measured.
+
+        Returns:
+            The notes. By default there are none.
+
+        Raises:
+            CaseError: The ROI is refused, for the reason in the message.
+
+        Example:
+            >>> from radharm import Extractor
+            >>> from radharm.testing import example_scan
+            >>> example = example_scan()
+            >>> Extractor().review(example.scan, example.roi)
+            ()
+        """
         return ()
 
     def settings(self, modality: str) -> dict[str, Any]:
-        """All that decides a feature's value on this modality, as plain JSON data.
+        """State everything that affects a feature's value.
 
-        It is stored beside each row, and a model refuses rows whose settings differ from its own.
+        The settings are stored beside each row. A model refuses rows whose settings differ from its own.
+
+        Args:
+            modality: The scan's DICOM modality, such as `CT`.
+
+        Returns:
+            Plain JSON data. By default, the extractor's name and its options as text.
+
+        Example:
+            >>> from radharm import Extractor
+            >>> class Histogram(Extractor):
+            ...     name = "histogram"
+            ...     bins: int = 16
+            >>> Histogram().settings("CT")
+            {'extractor': 'histogram', 'bins': '16'}
         """
-        return {"extractor": self.name, **{key: str(value) for key, value in self.options().items()}}
+        options = {name: str(value) for name, value in self.options().items()}
+        return {"extractor": self.name, **options}
 
     def is_local(self, modality: str) -> bool:
-        """Whether slices outside the ROI cannot change the result, so that a node need not wait for them."""
+        """Tell whether the features depend only on the ROI's slices. A node then waits for no others.
+
+        Args:
+            modality: The scan's DICOM modality, such as `CT`.
+
+        Returns:
+            True if slices outside the ROI cannot change the result. By default False.
+
+        Example:
+            >>> from radharm_plugins.extractors.native import Native
+            >>> Native().is_local("CT"), Native().is_local("MR")
+            (True, False)
+        """
         return False
 
     def wanted_mask_label(self) -> int | None:
-        """The one label of a mask file to read, or None for all. By default, the `Role.MASK_LABEL` option."""
+        """Tell which label of a mask file is the ROI.
+
+        Returns:
+            The label, or None for every label. By default, the option that has `Role.MASK_LABEL`.
+
+        Example:
+            >>> from radharm import Extractor
+            >>> from radharm.toolkit import MaskLabelOption
+            >>> class Mine(Extractor):
+            ...     region: MaskLabelOption = None
+            >>> Mine(region=2).wanted_mask_label()
+            2
+        """
         return next(iter(self.role_values(Role.MASK_LABEL)), None)
 
     def prepare(self) -> None:
-        """Do one-time work, such as compiling, in one process before any of them gets a scan."""
+        """Do one-time work, such as compiling. One worker calls this before any worker gets a scan.
+
+        Example:
+            >>> from pathlib import Path
+            >>> from radharm import Extractor
+            >>> class Cached(Extractor):
+            ...     def prepare(self):
+            ...         Path("cache").mkdir(exist_ok=True)
+            >>> Cached().prepare()
+        """

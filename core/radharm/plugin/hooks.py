@@ -51,5 +51,5 @@ def radharm_commands() -> Iterable[Callable[..., None]]:
 
 @hookspec
 def radharm_configs() -> Iterable[type[Section]]:
-    """Return subclasses of `radharm.config.Config` that add top-level keys, as the node adds `routes`."""
+    """Return subclasses of `radharm.toolkit.Config` that add top-level keys, as the node adds `routes`."""
     return ()

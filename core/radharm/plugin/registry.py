@@ -1,4 +1,4 @@
-"""Finding plugins through the `radharm` entry-point group. A broken one costs only itself."""
+"""Finding plugins through the `radharm` entry-point group. A broken one does not stop the others."""
 
 from __future__ import annotations
 
@@ -39,7 +39,14 @@ class Package:
 
 @dataclass
 class Offers:
-    """What the installed packages offer of one kind, and why anything was turned down."""
+    """The plugins of one kind that the installed packages register.
+
+    Attributes:
+        items: The usable plugins, by name.
+        packages: The package of each, by the plugin's name.
+        faults: A message for each package that could not be loaded.
+        clashes: A message for each name that several packages claim.
+    """
 
     items: dict[str, Any] = field(default_factory=dict)
     packages: dict[str, Package] = field(default_factory=dict)
@@ -48,43 +55,63 @@ class Offers:
 
 
 @cache
-def _entries() -> list[tuple[EntryPoint, Package]]:
-    found = []
+def _entry_points() -> list[tuple[EntryPoint, Package]]:
+    entries = []
     for entry in entry_points(group="radharm"):
         assert entry.dist is not None
         metadata = entry.dist.metadata
-        found.append((entry, Package(metadata["Name"], metadata["Version"])))
-    return found
+        entries.append((entry, Package(metadata["Name"], metadata["Version"])))
+    return entries
+
+
+def _top_level(module: str) -> str:
+    return module.partition(".")[0]
 
 
 def culprit(error: BaseException) -> str | None:
-    """The last place in a third party's package that the error came through, if there is one."""
-    owners = {entry.module.partition(".")[0]: by for entry, by in _entries() if by.name != "radharm"}
+    """The last file and line of a third party's package in the error's traceback, if there is one."""
+    third_parties = {}
+    for entry, package in _entry_points():
+        if package.name != "radharm":
+            third_parties[_top_level(entry.module)] = package
     for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
-        if package := owners.get(frame.f_globals.get("__name__", "").partition(".")[0]):
-            return f"the package {package} ({frame.f_code.co_filename}, line {line})"
+        module = _top_level(frame.f_globals.get("__name__", ""))
+        if module in third_parties:
+            return f"the package {third_parties[module]} ({frame.f_code.co_filename}, line {line})"
     return None
 
 
-def explain(error: BaseException, suspect: type | None = None) -> str:
-    """An unexpected error in one line, with the package that raised it, or else the suspect's."""
-    place = culprit(error) or (suspect and f"the package {package_of(suspect)}")
-    return f"{type(error).__name__}{f' in {place}' if place else ''}: {error}"
+def explain(error: BaseException, plugin: type | None = None) -> str:
+    """Describe an unexpected error in one line.
+
+    The line names the third party's package that raised the error, or else the package of `plugin`.
+    """
+    place = culprit(error)
+    if place is None and plugin is not None:
+        place = f"the package {package_of(plugin)}"
+    if place is None:
+        return f"{type(error).__name__}: {error}"
+    return f"{type(error).__name__} in {place}: {error}"
 
 
 def _fault(package: Package, failure: str, error: BaseException) -> str:
-    return f"{'A plugin' if culprit(error) else f'The package {package}'} {failure}: {explain(error)}"
+    """The message for a package that failed. It names the package once."""
+    if culprit(error):
+        return f"A plugin {failure}: {explain(error)}"
+    return f"The package {package} {failure}: {explain(error)}"
 
 
 @cache
 def _load() -> tuple[pluggy.PluginManager, dict[str, Package], list[str]]:
+    """Import every entry point. Gives the manager, the package of each entry point, and the faults."""
     manager = pluggy.PluginManager("radharm")
     manager.add_hookspecs(hooks)
     packages, faults = {}, []
-    for entry, package in _entries():
+    for entry, package in _entry_points():
         key = f"{package.name}:{entry.name}"
         try:
-            manager.register(module := entry.load(), key)
+            module = entry.load()
+            manager.register(module, key)
             manager.check_pending()
             if not manager.get_hookcallers(module):
                 raise TypeError(f"{entry.value} has no function that is marked with @radharm.hookimpl")
@@ -96,12 +123,14 @@ def _load() -> tuple[pluggy.PluginManager, dict[str, Package], list[str]]:
 
 
 def _name_of(kind: str, item: Any) -> str:
+    """The name of something that a hook returned. Raises an error if it is no usable plugin of its kind."""
     if kind == "command":
         import typer
 
-        # Built alone first, since a signature that typer rejects would stop every command.
-        (trial := typer.Typer(add_completion=False)).command()(item)
-        typer.main.get_command(trial)
+        # Build the command alone first, since a signature that typer rejects would stop every command.
+        app = typer.Typer(add_completion=False)
+        app.command()(item)
+        typer.main.get_command(app)
         return item.__name__
     if kind == "config":
         return item.__name__
@@ -115,28 +144,29 @@ def _name_of(kind: str, item: Any) -> str:
 
 @cache
 def offers(kind: str) -> Offers:
-    """Call one kind's hook package by package. Of two equal names, only a built-in's stays usable."""
+    """Collect the plugins of a kind, by calling its hook in one package after another."""
     manager, packages, faults = _load()
-    found = Offers(faults=list(faults))
+    result = Offers(faults=list(faults))
     claims: dict[str, list[tuple[Package, Any]]] = {}
     for hook in getattr(manager.hook, f"radharm_{kind}s").get_hookimpls():
         package = packages[hook.plugin_name]
         try:
             named = [(_name_of(kind, item), item) for item in hook.function()]
         except (Exception, SystemExit) as error:
-            found.faults.append(_fault(package, f"failed to give its {kind}s", error))
+            result.faults.append(_fault(package, f"failed to give its {kind}s", error))
             continue
         for name, item in named:
             claims.setdefault(name, []).append((package, item))
     for name, claimants in sorted(claims.items()):
         if len(claimants) > 1:
+            # Of several plugins with one name, only a built-in stays usable.
             owners = " and ".join(str(package) for package, _ in claimants)
-            claimants = [claim for claim in claimants if claim[0].name == "radharm"]
+            claimants = [(package, item) for package, item in claimants if package.name == "radharm"]
             outcome = "radharm's own is used" if claimants else "neither is used"
-            found.clashes[name] = f"The {kind} name {name!r} is claimed by {owners}: {outcome}. Rename one."
+            result.clashes[name] = f"The {kind} name {name!r} is claimed by {owners}: {outcome}. Rename one."
         if claimants:
-            found.packages[name], found.items[name] = claimants[0]
-    return found
+            result.packages[name], result.items[name] = claimants[0]
+    return result
 
 
 def available(kind: str) -> dict[str, Any]:
@@ -147,15 +177,15 @@ def available(kind: str) -> dict[str, Any]:
 @cache
 def lookup(kind: str, name: str) -> Any:
     """The plugin class with this name."""
-    found, name = offers(kind), name.casefold()
-    if name in found.items:
-        if name in found.clashes:
-            log.warning(found.clashes[name])
-        return found.items[name]
-    if name in found.clashes:
-        raise PluginError(found.clashes[name])
-    missing = f"No {kind} named {name!r} is installed. {nearest(name, found.items)}"
-    raise PluginError("\n  ".join([missing, *found.faults]))
+    installed, name = offers(kind), name.casefold()
+    if name in installed.items:
+        if name in installed.clashes:
+            log.warning(installed.clashes[name])
+        return installed.items[name]
+    if name in installed.clashes:
+        raise PluginError(installed.clashes[name])
+    missing = f"No {kind} named {name!r} is installed. {nearest(name, installed.items)}"
+    raise PluginError("\n  ".join([missing, *installed.faults]))
 
 
 def package_of(plugin: type) -> Package:
@@ -163,4 +193,4 @@ def package_of(plugin: type) -> Package:
     kind, name = getattr(plugin, "kind", None), getattr(plugin, "name", "")
     if kind in KINDS and offers(kind).items.get(name) is plugin:
         return offers(kind).packages[name]
-    return Package(plugin.__module__.partition(".")[0], "(not installed as a plugin)")
+    return Package(_top_level(plugin.__module__), "(not installed as a plugin)")

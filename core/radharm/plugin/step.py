@@ -10,7 +10,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationIn
 from radharm.errors import InputError, PluginError
 from radharm.options.roles import Role, column_names, role_values
 from radharm.options.section import Section, key_error
+from radharm.plugin.base import Plugin
 from radharm.plugin.registry import explain, lookup
+
+_DEFAULT_PLUGINS = {"extractor": "native"}
 
 
 class Step(BaseModel):
@@ -51,25 +54,52 @@ def options_schema(plugin: type) -> type[Section]:
         ) from error
 
 
+def checked_options(plugin: Plugin) -> dict[str, Any]:
+    """Check the options of a plugin that was made in Python, as those in a config are checked.
+
+    Args:
+        plugin: The plugin, usually `self` in `__post_init__`.
+
+    Returns:
+        The options by name, converted to their declared types.
+
+    Raises:
+        ValueError: An option does not fit its declaration.
+
+    Example:
+        >>> from radharm import Extractor
+        >>> from radharm.toolkit import Names, checked_options
+        >>> class Mine(Extractor):
+        ...     filters: Names = ()
+        >>> checked_options(Mine(filters="wavelet"))
+        {'filters': ['wavelet']}
+    """
+    return dict(options_schema(type(plugin)).model_validate(plugin.options()))
+
+
 @cache
 def _schema(plugin: type) -> type[Section]:
     hints = get_type_hints(plugin, include_extras=True)
     declared: dict[str, Any] = {}
     for option in fields(plugin):
+        hint = hints[option.name]
         if option.default_factory is not MISSING:
-            declared[option.name] = (hints[option.name], Field(default_factory=option.default_factory))
+            declared[option.name] = (hint, Field(default_factory=option.default_factory))
+        elif option.init and option.default is MISSING:
+            declared[option.name] = (hint, Field())
         elif option.init:
-            declared[option.name] = (hints[option.name], ... if option.default is MISSING else option.default)
+            declared[option.name] = (hint, option.default)
     return create_model(plugin.__name__, __base__=Section, **declared)
 
 
 def _validate(kind: str, value: Any, info: ValidationInfo) -> Step:
+    """Turn a config's entry into a step, and check its options against the plugin that it names."""
     if isinstance(value, str):
         value = {"use": value}
     if not isinstance(value, Mapping | Step):
         raise ValueError("write a step as {use: NAME, option: value}")
     options = dict(value)
-    name = options.pop("use", "native" if kind == "extractor" else None)
+    name = options.pop("use", _DEFAULT_PLUGINS.get(kind))
     if not isinstance(name, str):
         raise ValueError(f"the key 'use' must name the {kind}")
     try:

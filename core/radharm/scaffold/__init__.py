@@ -9,7 +9,7 @@ from string import Template
 from radharm.errors import InputError
 from radharm.plugin.registry import offers
 
-KINDS = ("corrector", "extractor", "augmenter")
+KINDS = ("corrector", "extractor", "augmenter", "output")
 _LONGEST_NAME = 40
 # radharm's own modules, `compare`'s word for no correction, and words that YAML does not read as text.
 _RESERVED = {"radharm", "plugins", "daemon", "none", "null", "true", "false", "yes", "no", "on", "off"}
@@ -19,10 +19,10 @@ def new_plugin(name: str, kind: str = "corrector", folder: str | PathLike[str] =
     """Write the package `radharm-NAME` to the new folder `folder/NAME`, and return that."""
     if kind not in KINDS:
         raise InputError(f"A plugin's kind is one of {', '.join(KINDS)}, not {kind!r}.")
-    use = _checked(name, kind)
+    use = _name_in_configs(name, kind)
     words = re.split("[-_]", use)
     module = "_".join(["radharm", *words])
-    fields = {
+    placeholders = {
         "name": use,
         "kind": kind,
         "module": module,
@@ -42,7 +42,7 @@ def new_plugin(name: str, kind: str = "corrector", folder: str | PathLike[str] =
         for target, source in layout.items():
             template = files(__name__).joinpath(f"templates/{source}.template").read_text(encoding="utf-8")
             (root / target).parent.mkdir(parents=True, exist_ok=True)
-            (root / target).write_text(Template(template).substitute(fields), encoding="utf-8")
+            (root / target).write_text(Template(template).substitute(placeholders), encoding="utf-8")
     except FileExistsError as error:
         raise InputError(f"{root} exists already. Choose another name, or move it away.") from error
     except OSError as error:
@@ -50,18 +50,18 @@ def new_plugin(name: str, kind: str = "corrector", folder: str | PathLike[str] =
     return root
 
 
-def _checked(name: str, kind: str) -> str:
-    """The plugin's name in a config: `Radharm-Fancy` gives `fancy`."""
+def _name_in_configs(name: str, kind: str) -> str:
+    """The name that configs will `use`, such as `fancy` for `Radharm-Fancy`. It must be valid and free."""
     use = re.sub("^radharm[-_]", "", name.lower())
-    if not (
-        name.isascii() and re.fullmatch("[a-z][a-z0-9]*([-_][a-z0-9]+)*", use) and len(use) <= _LONGEST_NAME
-    ):
+    is_words = name.isascii() and re.fullmatch("[a-z][a-z0-9]*([-_][a-z0-9]+)*", use)
+    if not is_words or len(use) > _LONGEST_NAME:
         raise InputError(
             f"{name!r} cannot name a plugin. Use up to {_LONGEST_NAME} letters and digits, a letter first, "
             "with - or _ between words."
         )
     if use in _RESERVED:
         raise InputError(f"The name {use!r} is reserved. Choose another.")
-    if owner := offers(kind).packages.get(use):
+    owner = offers(kind).packages.get(use)
+    if owner:
         raise InputError(f"The package {owner} has the {kind} {use!r} already. Choose another name.")
     return use

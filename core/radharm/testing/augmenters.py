@@ -23,16 +23,18 @@ def labels_its_variants(augmenter: ImageAugmenter, example: Example) -> None:
     variants = _variants(augmenter, example)
     labels = [variant.label for variant in variants]
     expect(labels and all(labels) and len(set(labels)) == len(labels), f"the labels are {labels}.")
-    changed = {name for variant in variants for name in variant.acquisition}
-    expect(all(name.startswith("acq_") for name in changed), f"it changes {sorted(changed)}.")
+    for variant in variants:
+        changed = sorted(variant.acquisition)
+        expect(all(name.startswith("acq_") for name in changed), f"it changes {changed}.")
 
 
 def keeps_the_grid(augmenter: ImageAugmenter, example: Example) -> None:
     """A variant has its source's grid and modality, since the source's ROI is used on it."""
     for variant in _variants(augmenter, example):
         scan = variant.scan
-        found = (scan.grid.shape, scan.read().shape, scan.grid.spacing, scan.modality)
-        expect(found == (*[example.voxels.shape] * 2, example.spacing, example.modality), f"{found}.")
+        actual = (scan.grid.shape, scan.read().shape, scan.grid.spacing, scan.modality)
+        expected = (example.voxels.shape, example.voxels.shape, example.spacing, example.modality)
+        expect(actual == expected, f"{actual} instead of {expected}.")
 
 
 def leaves_the_scan_unchanged(augmenter: ImageAugmenter, example: Example) -> None:
@@ -75,7 +77,8 @@ def names_each_source_row(augmenter: TableAugmenter, table: pd.DataFrame) -> Non
     rows = _new_rows(augmenter, table)
     expect(rows.index.isin(table.index).all(), "some index labels are not the table's.")
     changed = [*feature_columns(table.columns), AUGMENTATION]
-    expect_same(*(part.drop(columns=changed, errors="ignore") for part in (rows, table.loc[rows.index])))
+    sources = table.loc[rows.index]
+    expect_same(rows.drop(columns=changed, errors="ignore"), sources.drop(columns=changed, errors="ignore"))
 
 
 def leaves_the_table_unchanged(augmenter: TableAugmenter, table: pd.DataFrame) -> None:

@@ -2,12 +2,16 @@
 
 import copy
 import re
+from collections.abc import Mapping
 from typing import Any, TypeVar
 
+import cloudpickle
 import yaml
 
+from radharm.options.roles import Role, option_roles, role_values
 from radharm.plugin.base import Plugin
-from radharm.plugin.step import options_schema
+from radharm.plugin.output import Output
+from radharm.plugin.step import checked_options, options_schema
 from radharm.testing.expect import expect
 
 P = TypeVar("P", bound=Plugin)
@@ -31,9 +35,25 @@ def options_fit_a_config(plugin: Plugin, data: Any) -> None:
     schema.model_validate(yaml.safe_load(written))
 
 
+def options_suit_their_roles(plugin: Plugin, data: Any) -> None:
+    """An option whose role is a set of columns names columns, and a mask label is a whole number."""
+    for role in dict.fromkeys(option_roles(type(plugin)).values()):
+        for value in role_values(type(plugin), checked_options(plugin), [role]):
+            if role is Role.MASK_LABEL:
+                expect(isinstance(value, int), f"the option for {role} holds {value!r}.")
+            elif role is not Role.REFERENCE:
+                is_binned_column = isinstance(value, Mapping) and "column" in value
+                expect(isinstance(value, str) or is_binned_column, f"the option for {role} holds {value!r}.")
+
+
 def can_be_sent_to_workers(plugin: Plugin, data: Any) -> None:
-    """A new plugin holds no lock, open file or other thing that cannot be copied."""
-    copy.deepcopy(plugin)
+    """A new plugin holds no lock, open file or other thing that cannot be pickled."""
+    if isinstance(plugin, Output):
+        # A node makes an output in the process that uses it, so only the options are sent.
+        cloudpickle.loads(cloudpickle.dumps(plugin.options()))
+    else:
+        # Local workers and Dask both use cloudpickle.
+        cloudpickle.loads(cloudpickle.dumps(plugin))
 
 
-RULES = [has_a_name, options_fit_a_config, can_be_sent_to_workers]
+RULES = [has_a_name, options_fit_a_config, options_suit_their_roles, can_be_sent_to_workers]

@@ -9,20 +9,27 @@ def expect(condition: object, finding: str) -> None:
         raise AssertionError(finding)
 
 
-def expect_same(found: pd.DataFrame, expected: pd.DataFrame) -> None:
-    """Equal cells by position and column name, but for the rounding of a column's largest value."""
-    expect(len(found) == len(expected), f"{len(found)} rows instead of {len(expected)}.")
-    odd = set(found.columns) ^ set(expected.columns)
-    expect(not odd, f"the columns differ in {sorted(odd)}.")
+def expect_same(actual: pd.DataFrame, expected: pd.DataFrame) -> None:
+    """Require equal cells, matched by row position and column name."""
+    expect(len(actual) == len(expected), f"{len(actual)} rows instead of {len(expected)}.")
+    unmatched = set(actual.columns) ^ set(expected.columns)
+    expect(not unmatched, f"the columns differ in {sorted(unmatched)}.")
     for name in expected.columns:
-        ours, theirs = found[name].to_numpy(), expected[name].to_numpy()
-        if ours.dtype.kind == theirs.dtype.kind == "f":
-            rounding = 1e-9 * np.max(np.abs(theirs), where=np.isfinite(theirs), initial=0)
-            same = np.isclose(ours, theirs, rtol=0, atol=rounding, equal_nan=True)
-        else:
-            same = np.array(
-                [(pd.isna(a) and pd.isna(b)) or str(a) == str(b) for a, b in zip(ours, theirs, strict=True)]
-            )
+        actual_cells, expected_cells = actual[name].to_numpy(), expected[name].to_numpy()
+        same = _same_cells(actual_cells, expected_cells)
         if not same.all():
             row = same.argmin()
-            raise AssertionError(f"{name} is {ours[row]} instead of {theirs[row]}.")
+            raise AssertionError(f"{name} is {actual_cells[row]} instead of {expected_cells[row]}.")
+
+
+def _same_cells(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Which cells are equal. Numbers may differ by a rounding error in the column's largest value."""
+    if actual.dtype.kind == expected.dtype.kind == "f":
+        rounding = 1e-9 * np.max(np.abs(expected), where=np.isfinite(expected), initial=0)
+        return np.isclose(actual, expected, rtol=0, atol=rounding, equal_nan=True)
+    both_missing = pd.isna(actual) & pd.isna(expected)
+    return both_missing | (_as_text(actual) == _as_text(expected))
+
+
+def _as_text(cells: np.ndarray) -> np.ndarray:
+    return np.array([str(cell) for cell in cells], dtype=object)

@@ -58,8 +58,8 @@ def copes_with_tiny_and_flat_rois(extractor: Extractor, example: Example) -> Non
 
 def states_its_settings(extractor: Extractor, example: Example) -> None:
     """`settings` is plain JSON data, and equal for equal options: a model compares it row by row."""
-    other = fresh(extractor)
-    first, second = (json.dumps(one.settings(example.modality), sort_keys=True) for one in (extractor, other))
+    first = json.dumps(extractor.settings(example.modality), sort_keys=True)
+    second = json.dumps(fresh(extractor).settings(example.modality), sort_keys=True)
     expect(first == second, f"{first} and then {second}.")
 
 
