@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from radharm.columns import HARMONIZED_BY as HARMONIZED_BY
     from radharm.columns import SOURCE_ROW as SOURCE_ROW
     from radharm.columns import matching as matching
+    from radharm.config import Config as Config
     from radharm.correction.agreement import ccc as ccc
     from radharm.correction.batches import column_of as column_of
     from radharm.correction.batches import columns_of as columns_of
@@ -45,6 +46,8 @@ if TYPE_CHECKING:
     from radharm.correction.regression import regress as regress
     from radharm.errors import import_extra as import_extra
     from radharm.errors import nearest as nearest
+    from radharm.modality import Modality as Modality
+    from radharm.modality import find_modality as find_modality
     from radharm.model.provenance import settings_by_row as settings_by_row
     from radharm.model.provenance import settings_columns as settings_columns
     from radharm.options.batch import Bins as Bins
@@ -59,6 +62,8 @@ if TYPE_CHECKING:
     from radharm.options.section import Names as Names
     from radharm.options.section import OneOrMore as OneOrMore
     from radharm.options.yaml_file import read_yaml as read_yaml
+    from radharm.plugin.output import Predecessor as Predecessor
+    from radharm.plugin.step import checked_options as checked_options
     from radharm.scan import Acquisition as Acquisition
     from radharm.scan import Box as Box
     from radharm.scan import Grid as Grid
@@ -73,6 +78,8 @@ _NAMES_BY_MODULE = {
         "SOURCE_ROW",
         "matching",
     ],
+    "config": ["Config"],
+    "correction.agreement": ["ccc"],
     "correction.batches": ["column_of", "columns_of", "combined_labels"],
     "correction.covariate_corrector": ["CovariateCorrector"],
     "correction.design": [
@@ -106,7 +113,7 @@ _NAMES_BY_MODULE = {
         "regress",
     ],
     "errors": ["import_extra", "nearest"],
-    "correction.agreement": ["ccc"],
+    "modality": ["Modality", "find_modality"],
     "model.provenance": ["settings_by_row", "settings_columns"],
     "options.batch": ["Bins"],
     "options.roles": [
@@ -121,6 +128,8 @@ _NAMES_BY_MODULE = {
     ],
     "options.section": ["Names", "OneOrMore"],
     "options.yaml_file": ["read_yaml"],
+    "plugin.output": ["Predecessor"],
+    "plugin.step": ["checked_options"],
     "scan": ["Acquisition", "Box", "Grid"],
     "tables": ["naming"],
 }
