@@ -147,8 +147,8 @@ def check_plugin(plugin: Plugin, data: CheckData = None, skip: Collection[str] =
 
     Example:
         >>> from radharm.testing import check_plugin
-        >>> from radharm_plugins.correctors.zscore import ZScore
-        >>> check_plugin(ZScore(batch="acq_kernel"))
+        >>> from radharm_plugins.correctors.combat import ComBat
+        >>> check_plugin(ComBat(batch="acq_kernel"))
     """
     faults: dict[str, str] = {}
     for check in checks_for(plugin, data, skip):
