@@ -61,6 +61,7 @@ if TYPE_CHECKING:
     from radharm.options.roles import SubjectOption as SubjectOption
     from radharm.options.section import Names as Names
     from radharm.options.section import OneOrMore as OneOrMore
+    from radharm.options.section import as_list as as_list
     from radharm.options.yaml_file import read_yaml as read_yaml
     from radharm.plugin.output import Predecessor as Predecessor
     from radharm.plugin.step import checked_options as checked_options
@@ -126,7 +127,7 @@ _NAMES_BY_MODULE = {
         "Role",
         "SubjectOption",
     ],
-    "options.section": ["Names", "OneOrMore"],
+    "options.section": ["Names", "OneOrMore", "as_list"],
     "options.yaml_file": ["read_yaml"],
     "plugin.output": ["Predecessor"],
     "plugin.step": ["checked_options"],

@@ -4,20 +4,27 @@ import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, NotRequired
+from typing import Annotated, Any, ClassVar, NotRequired, Protocol
 
 import numpy as np
 import pandas as pd
 from pydantic import ConfigDict, Discriminator, GetPydanticSchema, Tag, with_config
 from typing_extensions import TypedDict
 
-from radharm.columns import AUGMENTATION, SOURCE_ROW
-from radharm.correction.frames import FeatureFrame
-from radharm.correction.labels import label_keys, label_positions, listed, unify_labels
-from radharm.correction.rows import Rows
-from radharm.errors import InputError
-from radharm.options.section import Names, OneOrMore, as_list
-from radharm.tables import naming, read_table
+from radharm import InputError, Rows, read_table
+from radharm.toolkit import (
+    AUGMENTATION,
+    SOURCE_ROW,
+    FeatureFrame,
+    Names,
+    OneOrMore,
+    as_list,
+    label_keys,
+    label_positions,
+    listed,
+    naming,
+    unify_labels,
+)
 
 log = logging.getLogger(__name__)
 
@@ -30,7 +37,7 @@ Table = Annotated[Path | str | pd.DataFrame, GetPydanticSchema(lambda _, handler
 
 @with_config(ConfigDict(extra="forbid", coerce_numbers_to_str=True))
 class Entry(TypedDict):
-    """A side study whose columns differ from those that its step names."""
+    """A side study in a config that names its own columns, in place of those of the plugin's options."""
 
     table: Table
     subject: NotRequired[Names | None]
@@ -38,16 +45,29 @@ class Entry(TypedDict):
     reference: NotRequired[str]
 
 
-_BY_FORM = Discriminator(lambda study: "entry" if isinstance(study, dict) else "path")
-_Study = Annotated[Annotated[Table, Tag("path")] | Annotated[Entry, Tag("entry")], _BY_FORM]
-SideStudies = Annotated[Sequence[_Study], OneOrMore]
+def _form_of(side_study: Any) -> str:
+    return "entry" if isinstance(side_study, dict) else "path"
+
+
+_PathOrEntry = Annotated[
+    Annotated[Table, Tag("path")] | Annotated[Entry, Tag("entry")], Discriminator(_form_of)
+]
+SideStudies = Annotated[Sequence[_PathOrEntry], OneOrMore]
 
 
 @dataclass(frozen=True, eq=False)
 class SideStudy:
-    """`values` has the rows of `table` and a column for each of `features`, NaN where the study lacks one.
+    """A side study that has been read and checked.
 
-    `level` is each row's position in `conditions`, and `subject` its number, or None in an unpaired study.
+    Attributes:
+        name: What messages call it.
+        table: Its table.
+        values: Its rows by the wanted features, with NaN for a feature that it lacks.
+        condition: The column that tells its measurements apart.
+        conditions: The labels in that column.
+        row_conditions: Each row's position in `conditions`, or -1 if its cell is empty.
+        subject: Each row's subject as a number, or None if the study is unpaired.
+        reference: The reference's position in `conditions`.
     """
 
     name: str
@@ -55,50 +75,84 @@ class SideStudy:
     values: np.ndarray
     condition: str
     conditions: list[str]
-    level: np.ndarray
+    row_conditions: np.ndarray
     subject: np.ndarray | None
     reference: int
 
-    def comparisons(self, origin: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The values under `origin` and under each other condition. If paired, their rows match."""
-        found = []
-        for other in np.delete(np.arange(len(self.conditions)), origin):
-            first, second = np.flatnonzero(self.level == origin), np.flatnonzero(self.level == other)
-            if self.subject is not None:
-                _, kept, matched = np.intersect1d(
-                    self.subject[first], self.subject[second], return_indices=True
-                )
-                if unpaired := len(first) + len(second) - 2 * len(kept):
-                    names = self.conditions[origin], self.conditions[other]
-                    log.warning("%s: %d rows of %r and %r have no pair.", self.name, unpaired, *names)
-                first, second = first[kept], second[matched]
-            if min(len(first), len(second)) >= FEWEST_SUBJECTS:
-                found.append((self.values[first], self.values[second]))
-        if not found:
+    def comparisons(self, baseline: int) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Set one condition against each of the others.
+
+        Args:
+            baseline: That condition's position in `conditions`.
+
+        Returns:
+            For each other condition with enough subjects, the values under the baseline and under that
+            condition. In a paired study, the rows of the two belong to the same subjects.
+        """
+        pairs = []
+        for other in np.delete(np.arange(len(self.conditions)), baseline):
+            baseline_rows, other_rows = self._rows_of(baseline, other)
+            if min(len(baseline_rows), len(other_rows)) >= FEWEST_SUBJECTS:
+                pairs.append((self.values[baseline_rows], self.values[other_rows]))
+        if not pairs:
             hint = "" if self.subject is None else " For an unpaired study, leave out `subject`."
             raise InputError(
                 f"{self.name}: fewer than {FEWEST_SUBJECTS} subjects have both {self.condition} "
-                f"{self.conditions[origin]!r} and another.{hint}"
+                f"{self.conditions[baseline]!r} and another.{hint}"
             )
-        return found
+        return pairs
 
-
-def load_side_studies(step: Any, features: Sequence[str], own: pd.DataFrame) -> list[SideStudy]:
-    """The studies that a plugin's options `side_study`, `subject`, `condition` and `reference` describe.
-
-    Without `side_study`, the table `own` is the study.
-    """
-    shared = {"subject": step.subject, "condition": step.condition, "reference": step.reference}
-    entries = [entry if isinstance(entry, dict) else {"table": entry} for entry in as_list(step.side_study)]
-    if not (entries or step.condition or _has_simulated_rows(own)):
-        raise InputError(
-            f"{step.name} needs a `side_study`, or a table with simulated rows, such as poisson's."
+    def _rows_of(self, baseline: int, other: int) -> tuple[np.ndarray, np.ndarray]:
+        """The rows of two conditions. In a paired study, only those of subjects that have both."""
+        baseline_rows = np.flatnonzero(self.row_conditions == baseline)
+        other_rows = np.flatnonzero(self.row_conditions == other)
+        if self.subject is None:
+            return baseline_rows, other_rows
+        paired, in_baseline, in_other = np.intersect1d(
+            self.subject[baseline_rows], self.subject[other_rows], return_indices=True
         )
-    studies = [_load(features, **{**shared, **entry}) for entry in entries or [{"table": own}]]
-    absent = [name for name in features if not any(name in study.table.columns for study in studies)]
+        unpaired = len(baseline_rows) + len(other_rows) - 2 * len(paired)
+        if unpaired:
+            labels = self.conditions[baseline], self.conditions[other]
+            log.warning("%s: %d rows of %r and %r have no pair.", self.name, unpaired, *labels)
+        return baseline_rows[in_baseline], other_rows[in_other]
+
+
+class SideStudyOptions(Protocol):
+    """The options of a plugin that reads side studies."""
+
+    name: ClassVar[str]
+    side_study: SideStudies
+    subject: Names | None
+    condition: str | None
+    reference: str | None
+
+
+def load_side_studies(
+    plugin: SideStudyOptions, features: Sequence[str], main_table: pd.DataFrame
+) -> list[SideStudy]:
+    """Read the side studies that a plugin's options describe.
+
+    Args:
+        plugin: The plugin.
+        features: The features to read. Each must be in at least one study.
+        main_table: The table that the plugin works on. It is the side study if the options name none.
+    """
+    entries = as_list(plugin.side_study)
+    if not (entries or plugin.condition or _has_simulated_rows(main_table)):
+        raise InputError(
+            f"{plugin.name} needs a `side_study`, or a table with simulated rows, such as poisson's."
+        )
+    studies = []
+    for entry in entries or [main_table]:
+        options = {"subject": plugin.subject, "condition": plugin.condition, "reference": plugin.reference}
+        options.update(entry if isinstance(entry, dict) else {"table": entry})
+        studies.append(_load(features, **options))  # type: ignore[arg-type]
+    columns = {name for study in studies for name in study.table.columns}
+    absent = [name for name in features if name not in columns]
     if absent:
         raise InputError(
-            f"{listed(study.name for study in studies)}: {step.name} finds no column for {listed(absent)}. "
+            f"{listed(study.name for study in studies)}: {plugin.name} finds no column for {listed(absent)}. "
             "Add these features to the side study, or leave them out with `exclude:`."
         )
     return studies
@@ -111,35 +165,37 @@ def _has_simulated_rows(table: pd.DataFrame) -> bool:
 def _load(
     features: Sequence[str], table: Table, subject: Names | None, condition: str | None, reference: str | None
 ) -> SideStudy:
-    columns = list(as_list(subject) or ())
-    name = "the side study" if isinstance(table, pd.DataFrame) else str(table)
-    frame = table if isinstance(table, pd.DataFrame) else read_table(table, text_columns=columns)
+    subject_columns = list(as_list(subject) or ())
+    if isinstance(table, pd.DataFrame):
+        name, frame = "the side study", table
+    else:
+        name, frame = str(table), read_table(table, text_columns=subject_columns)
     rows = Rows(frame)
     with naming(name):
         if condition is None:
             if not _has_simulated_rows(frame):
                 raise InputError("name the column that tells its measurements apart with `condition`.")
-            condition, columns = AUGMENTATION, [SOURCE_ROW]
+            condition, subject_columns = AUGMENTATION, [SOURCE_ROW]
         labels = unify_labels(rows.cells(condition))
         if condition == AUGMENTATION:
             labels[labels == ""] = _ORIGINAL
             reference = reference or _ORIGINAL
-        conditions = _conditions(labels, condition)
-        level = label_positions(labels, conditions)
-        origin = 0 if reference is None else int(label_positions([reference], conditions)[0])
-        if origin < 0:
+        conditions = _ordered_conditions(labels, condition)
+        row_conditions = label_positions(labels, conditions)
+        reference_position = 0 if reference is None else int(label_positions([reference], conditions)[0])
+        if reference_position < 0:
             raise InputError(
                 f"the reference {reference!r} is not among {condition}'s {listed(conditions, 30)}."
             )
         present = [feature in frame.columns for feature in features]
         values = np.full((len(frame), len(features)), np.nan)
         values[:, present] = FeatureFrame(frame, np.compress(present, features).tolist()).values()
-        subjects = _subjects(rows, columns, labels) if columns else None
-    return SideStudy(name, frame, values, condition, conditions, level, subjects, origin)
+        subjects = _subject_numbers(rows, subject_columns, labels) if subject_columns else None
+    return SideStudy(name, frame, values, condition, conditions, row_conditions, subjects, reference_position)
 
 
-def _conditions(labels: np.ndarray, column: str) -> list[str]:
-    """Numbers in rising order, and texts in the table's."""
+def _ordered_conditions(labels: np.ndarray, column: str) -> list[str]:
+    """The distinct labels: in rising order if they are numbers, and otherwise in the order of the rows."""
     conditions = [label for label in dict.fromkeys(labels) if label]
     if len(conditions) < 2:
         raise InputError(
@@ -150,14 +206,21 @@ def _conditions(labels: np.ndarray, column: str) -> list[str]:
     return conditions
 
 
-def _subjects(rows: Rows, columns: list[str], labels: np.ndarray) -> np.ndarray:
-    """A number for each subject. Where a subject repeats within a condition, each of its ROIs is one."""
+def _subject_numbers(rows: Rows, columns: list[str], conditions: np.ndarray) -> np.ndarray:
+    """Number each row's subject.
+
+    If a subject has several rows under one condition, each of its ROIs counts as a subject of its own.
+    """
     keys = pd.DataFrame({name: label_keys(rows.cells(name)) for name in columns})
-    if (blank := (keys == "").any(axis=1) & (labels != "")).any():
-        raise InputError(f"row {blank.argmax() + 1} has no {' or '.join(columns)}, so it cannot be paired.")
+    has_condition = conditions != ""
+    lacks_subject = (keys == "").any(axis=1) & has_condition
+    if lacks_subject.any():
+        raise InputError(
+            f"row {lacks_subject.argmax() + 1} has no {' or '.join(columns)}, so it cannot be paired."
+        )
 
     def repeated() -> pd.Series:
-        return keys.assign(_condition=labels).duplicated() & (labels != "")
+        return keys.assign(_condition=conditions).duplicated() & has_condition
 
     if repeated().any() and "roi_name" in rows:
         keys["roi_name"] = label_keys(rows.cells("roi_name"))
@@ -165,7 +228,7 @@ def _subjects(rows: Rows, columns: list[str], labels: np.ndarray) -> np.ndarray:
         row = repeated().argmax()
         subject = " / ".join(rows.labels(name)[row] for name in columns)
         raise InputError(
-            f"{subject} has more than one row of {labels[row]!r}. "
+            f"{subject} has more than one row of {conditions[row]!r}. "
             "List the column that tells them apart under `subject` too."
         )
     return keys.groupby(list(keys.columns)).ngroup().to_numpy()

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from radharm.plugin.hooks import hookimpl
+from radharm import hookimpl
 
 if TYPE_CHECKING:
-    from radharm.plugin.augmenter import ImageAugmenter, TableAugmenter
+    from radharm import ImageAugmenter, TableAugmenter
 
 
 @hookimpl

@@ -8,23 +8,19 @@ import numpy as np
 import pandas as pd
 from scipy.optimize import nnls
 
-from radharm.columns import AUGMENTATION, EXTRACTION
-from radharm.correction.labels import label_key, label_text
-from radharm.correction.rows import Rows
-from radharm.errors import CaseError, InputError
-from radharm.scan import Acquisition
-from radharm.tables import naming, read_table
+from radharm import CaseError, InputError, Rows, read_table
+from radharm.toolkit import AUGMENTATION, EXTRACTION, Acquisition, label_key, label_text, naming
 
 _VARIANCE = "original_firstorder_Variance"
 _PROTOCOL = ("acq_manufacturer", "acq_model", "acq_kernel", "acq_kvp", "acq_slice_thickness_mm")
 _SETTINGS_THAT_CHANGE_NOISE = ("resampledPixelSpacing", "normalize", "resegmentRange")
-# How far beyond the phantom's lowest exposure the law is trusted.
+# The law is trusted down to this fraction of the phantom's lowest exposure.
 _LOWEST_FRACTION = 0.5
 
 
 @dataclass(frozen=True)
 class NoiseLaw:
-    """The noise of one protocol, in HU and mAs."""
+    """The noise variance of one protocol, in HU squared: photon / mAs + electronic / mAs squared."""
 
     protocol: dict[str, str]
     photon: float
@@ -36,7 +32,13 @@ class NoiseLaw:
 
 
 def calibrate(path: Path, exposure: str, roi: str) -> list[NoiseLaw]:
-    """A law for each protocol that the table has at more than one exposure."""
+    """Fit a noise law for each protocol that a phantom's table has at more than one exposure.
+
+    Args:
+        path: The phantom's feature table.
+        exposure: Its column with the exposure.
+        roi: Its column that names the insert.
+    """
     if path.is_dir():
         raise InputError(f"{path}: `phantom` is a table. Make it with: radharm extract {path} -o phantom.csv")
     rows = Rows(read_table(path))
@@ -48,14 +50,14 @@ def calibrate(path: Path, exposure: str, roi: str) -> list[NoiseLaw]:
             roi=rows.labels(roi), mas=rows.numbers(exposure), variance=rows.numbers(_VARIANCE)
         )
     scans = scans[(scans["mas"] > 0) & scans["variance"].notna()]
-    stated = [name for name in _PROTOCOL if name in scans]
-    groups = [group for _, group in scans.groupby(stated)] if stated else [scans]
+    protocol_columns = [name for name in _PROTOCOL if name in scans]
+    by_protocol = scans.groupby(protocol_columns) if protocol_columns else [((), scans)]
     laws = []
-    for group in groups:
-        inserts = [_terms(part) for _, part in group.groupby("roi") if _exposure_count(part) > 1]
-        if inserts and (terms := np.median(inserts, axis=0)).any():
-            protocol = {name: group[name].iloc[0] for name in stated}
-            laws.append(NoiseLaw(protocol, terms[0], terms[1], group["mas"].min()))
+    for labels, protocol_scans in by_protocol:
+        photon, electronic = _median_terms(protocol_scans)
+        if photon or electronic:
+            protocol = dict(zip(protocol_columns, labels, strict=True))
+            laws.append(NoiseLaw(protocol, photon, electronic, protocol_scans["mas"].min()))
     if not laws:
         raise InputError(f"{path}: no ROI's variance falls as {exposure} rises. Scan at several exposures.")
     return laws
@@ -63,21 +65,36 @@ def calibrate(path: Path, exposure: str, roi: str) -> list[NoiseLaw]:
 
 def law_for(laws: list[NoiseLaw], acquisition: Acquisition, target_mas: float) -> NoiseLaw:
     """The law of a scan's protocol, if it holds down to `target_mas`."""
-    faults = []
+    mismatches = []
     for law in laws:
-        differences = [
-            f"{name} is {label_text(acquisition.get(name)) or 'missing'}, the phantom's {value}"
-            for name, value in law.protocol.items()
-            if value and label_key(value) != label_key(acquisition.get(name))
-        ]
+        differences = _protocol_differences(law, acquisition)
         if differences:
-            faults.append(differences)
+            mismatches.append(differences)
         elif target_mas < _LOWEST_FRACTION * law.lowest_mas:
             raise CaseError(f"{target_mas:g} mAs is far below the phantom's lowest, {law.lowest_mas:g} mAs")
         else:
             return law
-    closest = min(faults, key=len)
+    closest = min(mismatches, key=len)
     raise CaseError(f"the phantom was not scanned with this protocol: {'; '.join(closest)}")
+
+
+def _protocol_differences(law: NoiseLaw, acquisition: Acquisition) -> list[str]:
+    differences = []
+    for name, phantom_value in law.protocol.items():
+        scan_value = acquisition.get(name)
+        if phantom_value and label_key(phantom_value) != label_key(scan_value):
+            differences.append(
+                f"{name} is {label_text(scan_value) or 'missing'}, the phantom's {phantom_value}"
+            )
+    return differences
+
+
+def _median_terms(scans: pd.DataFrame) -> np.ndarray:
+    """The photon and electronic terms, as medians over the inserts that have several exposures."""
+    terms = [_insert_terms(insert) for _, insert in scans.groupby("roi") if _exposure_count(insert) > 1]
+    if not terms:
+        return np.zeros(2)
+    return np.median(terms, axis=0)
 
 
 def _exposure_count(insert: pd.DataFrame) -> int:
@@ -85,16 +102,23 @@ def _exposure_count(insert: pd.DataFrame) -> int:
     return 1 + int(np.sum(np.diff(np.log(np.sort(insert["mas"]))) > 0.1))
 
 
-def _terms(insert: pd.DataFrame) -> np.ndarray:
-    """One insert's photon and electronic terms, fitted by relative error beside its own texture."""
+def _insert_terms(insert: pd.DataFrame) -> np.ndarray:
+    """Fit one insert's photon and electronic terms, by least relative error.
+
+    A constant term takes up the insert's own texture. The electronic term needs four exposures.
+    """
     mas, variance = insert["mas"].to_numpy(), insert["variance"].clip(lower=1).to_numpy()
     design = np.column_stack([np.ones_like(mas), 1 / mas, (_exposure_count(insert) > 3) / mas**2])
     terms = nnls(design / variance[:, None], np.ones_like(mas))[0][1:]
-    return terms if variance[mas.argmin()] > variance[mas.argmax()] else np.zeros(2)
+    if variance[mas.argmin()] <= variance[mas.argmax()]:
+        return np.zeros(2)
+    return terms
 
 
 def _check_settings(rows: Rows) -> None:
-    for text in set(rows.labels(EXTRACTION)) if EXTRACTION in rows else ():
+    if EXTRACTION not in rows:
+        return
+    for text in set(rows.labels(EXTRACTION)):
         for name in _SETTINGS_THAT_CHANGE_NOISE:
             if re.search(rf'"{name}": ?(\[|true)', text):
                 raise InputError(

@@ -11,12 +11,15 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from pydantic import Field, PositiveFloat
 
-from radharm.columns import EXPOSURE_PER_REVOLUTION
-from radharm.errors import CaseError
-from radharm.options.section import OneOrMore
-from radharm.plugin.augmenter import ImageAugmenter, Variant
-from radharm.plugin.step import options_schema
-from radharm.scan import Acquisition, Box, Roi, Scan
+from radharm import CaseError, ImageAugmenter, Roi, Scan, Variant
+from radharm.toolkit import (
+    EXPOSURE_PER_REVOLUTION,
+    Acquisition,
+    Box,
+    OneOrMore,
+    checked_options,
+    find_modality,
+)
 from radharm_plugins.augmenters.noise import Noise, draw_noise, measure_noise
 
 _EXPOSURE = "acq_exposure_mas"
@@ -31,13 +34,24 @@ class Poisson(ImageAugmenter):
     The variance of photon noise is proportional to 1/exposure, so a scan with noise of variance v becomes
     one at the fraction f of its exposure by adding noise of variance v (1/f - 1).
 
-    Options:
+    Args:
         exposures: The exposures to simulate, in mAs.
-        fractions: The same, as fractions of each scan's own. Without any level: 0.75, 0.5 and 0.25.
-        reductions: The same, as mAs below each scan's own.
-        noise: `textured` has the correlation between pixels that each slice's own noise has.
-        phantom: A phantom's feature table at several exposures, for v. By default each slice gives v.
-        phantom_exposure, phantom_roi: That table's columns for the exposure and the insert.
+        fractions: The exposures to simulate, as fractions of each scan's own. If none of the three options
+            for exposures is set, these are 0.75, 0.5 and 0.25.
+        reductions: The exposures to simulate, as mAs below each scan's own.
+        noise: `textured` noise has the same correlation between pixels as each slice's own; `white` has none.
+        phantom: A phantom's feature table at several exposures, which gives v. By default v is measured
+            in each slice.
+        phantom_exposure: The column of that table with the exposure.
+        phantom_roi: The column of that table that names the insert.
+
+    Example:
+        >>> from radharm.testing import example_scan
+        >>> from radharm_plugins.augmenters.poisson import Poisson
+        >>> example = example_scan()
+        >>> (variant,) = Poisson(exposures=50).augment(example.scan, example.roi, example.acquisition)
+        >>> variant.label, variant.acquisition["acq_exposure_mas"]
+        ('poisson 50 mAs', 50.0)
     """
 
     name = "poisson"
@@ -51,100 +65,115 @@ class Poisson(ImageAugmenter):
     phantom_roi: str = "roi_name"
 
     def __post_init__(self) -> None:
-        vars(self).update(options_schema(type(self)).model_validate(self.options()))
+        vars(self).update(checked_options(self))
         if self.phantom:
             from radharm_plugins.augmenters.phantom import calibrate
 
             self._laws = calibrate(self.phantom, self.phantom_exposure, self.phantom_roi)
 
     def augment(self, scan: Scan, roi: Roi, acquisition: Acquisition) -> Iterator[Variant]:
-        if scan.modality not in ("CT", ""):
+        modality = find_modality(scan.modality)
+        # An image file may not state its modality.
+        if scan.modality and not (modality and modality.in_hounsfield_units):
             raise CaseError(f"poisson simulates CT, and this is {scan.modality}")
-        own = float(acquisition.get(_EXPOSURE) or np.nan)
-        if not own > 0 and (self.exposures or self.reductions or self.phantom):
+        scan_mas = float(acquisition.get(_EXPOSURE) or np.nan)
+        if not scan_mas > 0 and (self.exposures or self.reductions or self.phantom):
             raise CaseError("poisson needs the scan's exposure, which is missing; `fractions` alone does not")
         slices = _Slices(scan, roi)
         refusals = []
-        for level, fraction in self._levels(own).items():
+        for level, fraction in self._levels(scan_mas).items():
             try:
-                yield self._variant(slices, acquisition, f"poisson {level}", fraction, own)
+                yield self._variant(slices, acquisition, f"poisson {level}", fraction, scan_mas)
             except CaseError as error:
                 refusals.append(f"poisson {level}: {error}")
         if refusals:
             raise CaseError("; ".join(refusals))
 
-    def _levels(self, own: float) -> dict[str, float]:
+    def _levels(self, scan_mas: float) -> dict[str, float]:
         """Each level's name, and its fraction of the scan's exposure."""
-        fractions = self.fractions or (() if self.exposures or self.reductions else _DEFAULT_FRACTIONS)
-        return {
-            **{f"{mas:g} mAs": mas / own for mas in self.exposures},
-            **{f"{100 * fraction:g}%": fraction for fraction in fractions},
-            **{f"minus {mas:g} mAs": 1 - mas / own for mas in self.reductions},
-        }
+        fractions = self.fractions
+        if not (self.exposures or self.fractions or self.reductions):
+            fractions = _DEFAULT_FRACTIONS
+        levels = {}
+        for mas in self.exposures:
+            levels[f"{mas:g} mAs"] = mas / scan_mas
+        for fraction in fractions:
+            levels[f"{100 * fraction:g}%"] = fraction
+        for mas in self.reductions:
+            levels[f"minus {mas:g} mAs"] = 1 - mas / scan_mas
+        return levels
 
     def _variant(
-        self, slices: "_Slices", acquisition: Acquisition, label: str, fraction: float, own: float
+        self, slices: "_Slices", acquisition: Acquisition, label: str, fraction: float, scan_mas: float
     ) -> Variant:
         if fraction > 1 + 1e-9:
-            raise CaseError(f"the scan has {own:g} mAs, and adding noise cannot raise its exposure")
+            raise CaseError(f"the scan has {scan_mas:g} mAs, and adding noise cannot raise its exposure")
         if fraction <= 0:
-            raise CaseError(f"the scan has only {own:g} mAs")
-        fraction, added_sd = min(fraction, 1), None
+            raise CaseError(f"the scan has only {scan_mas:g} mAs")
+        fraction, phantom_sd = min(fraction, 1), None
         if self.phantom:
             from radharm_plugins.augmenters.phantom import law_for
 
-            law = law_for(self._laws, acquisition, fraction * own)
-            added_sd = np.sqrt(law.variance(fraction * own) - law.variance(own))
-        source = partial(self._read, slices, zlib.crc32(label.encode()), fraction, added_sd)
-        changed: dict[str, float | str] = {
-            name: float(f"{fraction * value:.12g}")
-            for name in _PROPORTIONAL_TO_EXPOSURE
-            if isinstance(value := acquisition.get(name), int | float)
-        }
-        # A model must be able to tell this rule from the one that it may have been fitted on.
-        per_revolution = acquisition.get("acq_exposure_source") == EXPOSURE_PER_REVOLUTION
-        changed["acq_exposure_source"] = (
-            f"{EXPOSURE_PER_REVOLUTION}, simulated" if per_revolution else "simulated"
-        )
-        return Variant(label, replace(slices.scan, source=source), changed)
+            law = law_for(self._laws, acquisition, fraction * scan_mas)
+            phantom_sd = np.sqrt(law.variance(fraction * scan_mas) - law.variance(scan_mas))
+        source = partial(self._read_with_noise, slices, zlib.crc32(label.encode()), fraction, phantom_sd)
+        return Variant(label, replace(slices.scan, source=source), _at_lower_exposure(acquisition, fraction))
 
-    def _read(
-        self, slices: "_Slices", level: int, fraction: float, added_sd: float | None, box: Box
+    def _read_with_noise(
+        self, slices: "_Slices", level_seed: int, fraction: float, phantom_sd: float | None, box: Box
     ) -> np.ndarray:
+        """Read a box of the simulated scan. `phantom_sd` is the SD to add, if a phantom gave it."""
         voxels = np.array(slices.scan.read(box), dtype=float)
-        textured = self.noise == "textured"
         for pixels, index in zip(voxels, range(box[0].start, box[0].stop), strict=True):
-            fingerprint, noise = slices[index]
-            if noise is None and (textured or added_sd is None):
-                if index in slices.outlined:
+            checksum, noise = slices[index]
+            sd, texture = phantom_sd, _WHITE
+            if phantom_sd is None or self.noise == "textured":
+                if noise is None and index in slices.of_roi:
                     raise CaseError(f"poisson finds no noisy soft tissue to measure in slice {index + 1}")
-                continue
-            sd = noise.sd * np.sqrt(1 / fraction - 1) if noise and added_sd is None else added_sd
-            key = [self.seed % 2**32, level, fingerprint]
-            field = draw_noise(key, *box[1:], noise.texture if noise and textured else _WHITE)
-            # Whole numbers, as a scanner's are: histogram features depend on the ties.
-            pixels += np.rint(sd * field)
+                if noise is None:
+                    continue
+                if phantom_sd is None:
+                    sd = noise.sd * np.sqrt(1 / fraction - 1)
+                if self.noise == "textured":
+                    texture = noise.texture
+            unit_noise = draw_noise([self.seed % 2**32, level_seed, checksum], *box[1:], texture)
+            # Round to whole numbers as a scanner does, because histogram features depend on the ties.
+            pixels += np.rint(sd * unit_noise)
         return voxels
 
 
+def _at_lower_exposure(acquisition: Acquisition, fraction: float) -> Acquisition:
+    """The `acq_*` values that change when the exposure falls to this fraction."""
+    changed: dict[str, float | str] = {}
+    for name in _PROPORTIONAL_TO_EXPOSURE:
+        value = acquisition.get(name)
+        if isinstance(value, int | float):
+            changed[name] = float(f"{fraction * value:.12g}")
+    changed["acq_exposure_source"] = "simulated"
+    # A model checks whether exposures were counted per revolution, so a simulated scan must still say so.
+    if acquisition.get("acq_exposure_source") == EXPOSURE_PER_REVOLUTION:
+        changed["acq_exposure_source"] = f"{EXPOSURE_PER_REVOLUTION}, simulated"
+    return changed
+
+
 class _Slices:
-    """What is known about each slice of a scan. It all comes from that slice's pixels alone."""
+    """The noise of each slice of a scan. It is measured once, from that slice's pixels alone."""
 
     _by_scan: ClassVar[WeakKeyDictionary[Scan, dict[int, tuple[int, Noise | None]]]] = WeakKeyDictionary()
 
     def __init__(self, scan: Scan, roi: Roi) -> None:
         self.scan = scan
-        self.outlined = range(roi.box[0].start, roi.box[0].stop)
-        self._known = self._by_scan.setdefault(scan, {})
+        self.of_roi = range(roi.box[0].start, roi.box[0].stop)
+        self._measured = self._by_scan.setdefault(scan, {})
 
     def __getitem__(self, index: int) -> tuple[int, Noise | None]:
-        """The slice's fingerprint and its noise."""
-        if index not in self._known:
+        """A checksum of the slice's pixels, to seed its noise with, and its measured noise."""
+        if index not in self._measured:
             (pixels,) = self.scan.read((slice(index, index + 1), slice(None), slice(None)))
             # Adding zero turns -0.0 into 0.0.
             pixels = np.ascontiguousarray(pixels, np.float32) + 0.0
-            self._known[index] = (
+            self._measured[index] = (
                 zlib.crc32(pixels.data),
                 measure_noise(pixels, min(self.scan.grid.spacing[1:])),
             )
-        return self._known[index]
+        return self._measured[index]
