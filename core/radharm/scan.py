@@ -17,7 +17,22 @@ Acquisition = Mapping[str, float | str | None]
 
 @dataclass(frozen=True, eq=False)
 class Grid:
-    """Voxel `index` lies at `origin + (index * spacing) @ axes`; `axes` holds one unit vector a row."""
+    """Where the voxels of an image lie in the patient.
+
+    The voxel at `index` lies at `origin + (index * spacing) @ axes`.
+
+    Args:
+        shape: The number of slices, rows and columns.
+        spacing: The millimetres between slices, between rows and between columns.
+        origin: The centre of the first voxel, as x, y and z in LPS millimetres.
+        axes: One unit vector in each row: the directions in which the slice, row and column index grow.
+
+    Example:
+        >>> import numpy as np
+        >>> grid = Grid((10, 64, 64), spacing=(5.0, 0.5, 0.5))
+        >>> grid.to_patient(np.array([2, 0, 4])).tolist()
+        [2.0, 0.0, 10.0]
+    """
 
     shape: tuple[int, int, int]
     spacing: tuple[float, float, float] = (1.0, 1.0, 1.0)
@@ -25,18 +40,54 @@ class Grid:
     axes: np.ndarray = field(default_factory=lambda: np.eye(3)[::-1])
 
     def to_patient(self, index: np.ndarray) -> np.ndarray:
+        """Convert voxel indices to patient coordinates.
+
+        Args:
+            index: One (slice, row, column), or an array with one in each row. Fractions are allowed.
+
+        Returns:
+            The x, y and z of each, in LPS millimetres.
+
+        Example:
+            >>> import numpy as np
+            >>> Grid((4, 8, 8), spacing=(3.0, 1.0, 1.0)).to_patient(np.array([1, 0, 0])).tolist()
+            [0.0, 0.0, 3.0]
+        """
         return (index * np.array(self.spacing)) @ self.axes + self.origin
 
     def to_index(self, points: np.ndarray) -> np.ndarray:
+        """Convert patient coordinates to voxel indices.
+
+        Args:
+            points: One (x, y, z) in LPS millimetres, or an array with one in each row.
+
+        Returns:
+            The slice, row and column of each, not rounded.
+
+        Example:
+            >>> import numpy as np
+            >>> Grid((4, 8, 8), spacing=(2.0, 1.0, 1.0)).to_index(np.array([0, 0, 3])).tolist()
+            [1.5, 0.0, 0.0]
+        """
         return (points - np.array(self.origin)) @ np.linalg.inv(self.axes) / self.spacing
 
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """An image whose slices are decoded only when they are read.
+    """An image whose slices are decoded only when they are read. `from_array` makes one from an array.
 
-    `source(box)` returns the rescaled values (HU for CT) in a box with explicit, in-range bounds, and
-    raises `CaseError` where a slice is missing or damaged. Callers never write to what it returns.
+    Args:
+        grid: Where the voxels lie.
+        source: A function that returns the rescaled values (HU for CT) in a box. The box's bounds are always
+            given and inside the image. It raises `CaseError` where a slice is missing or damaged.
+        modality: DICOM's name of the modality, such as `CT`; empty if it is not known.
+
+    Example:
+        >>> import numpy as np
+        >>> scan = Scan.from_array(np.zeros((4, 8, 8)), modality="CT")
+        >>> brighter = Scan(scan.grid, lambda box: scan.read(box) + 10, scan.modality)
+        >>> float(brighter.read().max())
+        10.0
     """
 
     grid: Grid
@@ -47,20 +98,63 @@ class Scan:
     def from_array(
         cls, voxels: np.ndarray, spacing: tuple[float, float, float] = (1.0, 1.0, 1.0), modality: str = ""
     ) -> Self:
+        """Make a scan from voxels in memory.
+
+        Args:
+            voxels: The values by slice, row and column. They are not copied.
+            spacing: The millimetres between slices, between rows and between columns.
+            modality: DICOM's name of the modality, such as `CT`.
+
+        Returns:
+            An axial scan whose first voxel lies at the origin.
+
+        Example:
+            >>> import numpy as np
+            >>> Scan.from_array(np.zeros((4, 8, 8)), spacing=(3.0, 1.0, 1.0)).grid.shape
+            (4, 8, 8)
+        """
         slices, rows, columns = voxels.shape
         return cls(Grid((slices, rows, columns), spacing), voxels.__getitem__, modality)
 
     def read(self, box: Box = (slice(None), slice(None), slice(None))) -> np.ndarray:
-        """The voxels in `box`, by default all of them."""
+        """Read voxels. Only the slices in the box are decoded.
+
+        Args:
+            box: A slice object for each axis, such as an ROI's `box`. The default is the whole image.
+
+        Returns:
+            The values by slice, row and column. Copy them before you change them.
+
+        Raises:
+            CaseError: A slice in the box is missing or damaged.
+
+        Example:
+            >>> import numpy as np
+            >>> Scan.from_array(np.zeros((4, 8, 8))).read(np.s_[1:3, :, :5]).shape
+            (2, 8, 5)
+        """
         z, y, x = (slice(*part.indices(size)[:2]) for part, size in zip(box, self.grid.shape, strict=True))
         return self.source((z, y, x))
 
 
 @dataclass(frozen=True, eq=False)
 class Roi:
-    """A region of a scan: `mask` is boolean and covers only `box`, the region's bounding box.
+    """A region of interest in a scan. `from_mask` makes one from an array.
 
-    `drawn` is the region as a label map holds it, on that file's own grid, to which resampling is aligned.
+    Args:
+        name: The name that its rows get.
+        box: Its bounding box in the scan, as a slice object for each axis.
+        mask: A boolean array of the box's size that is true inside the region.
+        notes: Remarks for the `notes` column.
+        drawn: For an ROI from a label map, that file's grid and the ROI on it. Resampling is aligned to
+            this grid.
+
+    Example:
+        >>> import numpy as np
+        >>> scan = Scan.from_array(np.arange(8).reshape(2, 2, 2))
+        >>> roi = Roi.from_mask("bright", scan.read() > 4)
+        >>> scan.read(roi.box)[roi.mask].tolist()
+        [5, 6, 7]
     """
 
     name: str
@@ -77,23 +171,58 @@ class Roi:
         corner: tuple[int, int, int] = (0, 0, 0),
         notes: tuple[str, ...] = (),
     ) -> Self:
-        """Crop a mask whose first voxel lies at index `corner` of the scan."""
+        """Make an ROI by cropping a mask to its bounding box.
+
+        Args:
+            name: The ROI's name.
+            mask: An array by slice, row and column that is not 0 inside the region.
+            corner: The index in the scan of the mask's first voxel, if the mask covers only part of it.
+            notes: Remarks for the `notes` column.
+
+        Returns:
+            The ROI.
+
+        Raises:
+            CaseError: The mask is empty.
+
+        Example:
+            >>> import numpy as np
+            >>> mask = np.zeros((4, 8, 8), dtype=bool)
+            >>> mask[1:3, 2:5, 2:6] = True
+            >>> Roi.from_mask("GTV", mask).mask.shape
+            (2, 3, 4)
+        """
         spans = []
         for axis in range(3):
-            used = np.flatnonzero(mask.any(axis=tuple(other for other in range(3) if other != axis)))
+            used = np.flatnonzero(mask.any(axis=tuple({0, 1, 2} - {axis})))
             if not used.size:
                 raise CaseError("the ROI is empty: it covers no voxel of the image")
             spans.append(slice(int(used[0]), int(used[-1]) + 1))
             mask = mask[(slice(None),) * axis + (spans[-1],)]
-        z, y, x = (slice(span.start + at, span.stop + at) for span, at in zip(spans, corner, strict=True))
+        z, y, x = (
+            slice(span.start + offset, span.stop + offset) for span, offset in zip(spans, corner, strict=True)
+        )
         return cls(name, (z, y, x), np.array(mask, dtype=bool, order="C"), notes)
 
     @property
     def voxel_count(self) -> int:
+        """The number of voxels inside the region."""
         return int(np.count_nonzero(self.mask))
 
     def full_mask(self, grid: Grid) -> np.ndarray:
-        """The mask at the size of the whole scan."""
+        """Expand the mask to the size of the whole scan.
+
+        Args:
+            grid: The scan's grid.
+
+        Returns:
+            A boolean array of the grid's shape.
+
+        Example:
+            >>> import numpy as np
+            >>> Roi.from_mask("GTV", np.ones((1, 2, 2))).full_mask(Grid((4, 8, 8))).shape
+            (4, 8, 8)
+        """
         full = np.zeros(grid.shape, dtype=bool)
         full[self.box] = self.mask
         return full

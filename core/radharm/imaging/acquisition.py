@@ -33,14 +33,18 @@ _GAUSS_PER_TESLA = 10_000
 
 
 def _mean(values: Iterable[float | None]) -> float | None:
+    """Return the mean, or None if any value is unknown. Equal values give that value exactly."""
     listed = list(values)
     known = [value for value in listed if value is not None]
     if not known or len(known) < len(listed):
         return None
-    return known[0] if len(set(known)) == 1 else math.fsum(known) / len(known)
+    if len(set(known)) == 1:
+        return known[0]
+    return math.fsum(known) / len(known)
 
 
 def _label(values: Iterable[str]) -> str | None:
+    """Join the distinct texts with ` | `; None if all are empty."""
     return " | ".join(sorted(set(values) - {""})) or None
 
 
@@ -53,8 +57,8 @@ def _texts(slices: Sequence[Tags], keyword: str) -> str | None:
 
 
 def _vendor_kernel(tags: Tags) -> str:
-    maker, kernel = text(tags, "Manufacturer").upper().split(), text(tags, "ConvolutionKernel")
-    return f"{maker[0]} {kernel}" if maker and kernel else ""
+    manufacturer, kernel = text(tags, "Manufacturer").upper().split(), text(tags, "ConvolutionKernel")
+    return f"{manufacturer[0]} {kernel}" if manufacturer and kernel else ""
 
 
 def _ct_columns(slices: Sequence[Tags], b_values: Sequence[float]) -> Columns:
@@ -75,7 +79,9 @@ def _ct_columns(slices: Sequence[Tags], b_values: Sequence[float]) -> Columns:
 
 def _tesla(tags: Tags) -> float | None:
     strength = positive(tags, "MagneticFieldStrength")
-    return strength / _GAUSS_PER_TESLA if strength and strength > 100 else strength
+    if strength and strength > 100:  # Some scanners write gauss.
+        return strength / _GAUSS_PER_TESLA
+    return strength
 
 
 def _phase_direction(tags: Tags) -> str:
@@ -84,13 +90,15 @@ def _phase_direction(tags: Tags) -> str:
 
 
 def mr_columns(slices: Sequence[Tags], b_values: Sequence[float]) -> Columns:
+    """Read the MR parameters of some slices. `b_values` are those of their whole series."""
+    stack_b_value = None
+    if b_values and len(set(map(b_value, slices))) == 1:
+        stack_b_value = b_value(slices[0])
     return {
         "acq_field_strength_t": _mean(map(_tesla, slices)),
         **_means(slices, _MR_NUMBERS),
         "acq_phase_direction": _label(map(_phase_direction, slices)),
-        "acq_b_value": _mean(map(b_value, slices))
-        if b_values and len(set(map(b_value, slices))) == 1
-        else None,
+        "acq_b_value": stack_b_value,
         "acq_b_values": " | ".join(map(as_text, b_values)) or None,
         "acq_b_max": max(b_values, default=None),
         "acq_b_count": len(b_values) or None,
@@ -105,7 +113,11 @@ COLUMN_READERS: dict[str, Callable[[Sequence[Tags], Sequence[float]], Columns]] 
 
 
 def geometry_columns(grid: Grid, thickness: float | None) -> Columns:
-    """Voxel volume is h² x thickness and anisotropy h / thickness; the field of view is a volume."""
+    """Return the columns that describe a grid.
+
+    For a pixel spacing h, the voxel volume is h² x thickness and the anisotropy is h / thickness. The field
+    of view is the volume that the grid covers.
+    """
     # Seven digits drop the noise of subtracting positions, which would split one protocol into several.
     slice_mm, row_mm, column_mm = (float(f"{value:.7g}") for value in grid.spacing)
     area, (slices, rows, columns) = row_mm * column_mm, grid.shape

@@ -34,9 +34,12 @@ class Mask:
 
 @dataclass(frozen=True)
 class Arrival:
-    """How the images at hand compare with those that a series' masks list.
+    """How the images of a series compare with the images that its masks list.
 
-    `listed` is 0 where the masks list no image, or only UIDs that no image of the series has.
+    Attributes:
+        listed: How many images the masks list; 0 also if none of the listed UIDs is in the series.
+        absent: How many of those are missing.
+        unlisted: How many images the series has besides.
     """
 
     listed: int = 0
@@ -49,15 +52,19 @@ class Arrival:
 
     @property
     def complete(self) -> bool:
-        """Whether the images at hand are just those listed, which may be only those drawn on."""
+        """Whether the series has exactly the listed images. Some masks list only those they are drawn on."""
         return self.all_listed_arrived and not self.unlisted
 
 
 @dataclass(frozen=True, eq=False)
 class Case:
-    """What `open_case` reads. `identity` holds the first columns of each of its rows.
+    """One image with its masks, which `open_case` reads.
 
-    `b_values` are those of the whole series, and `borrowed` holds parameters taken from another sequence.
+    Attributes:
+        source: Where the image is, for messages.
+        identity: The first columns of each of its rows, such as `patient_id`.
+        b_values: The b-values of the whole series.
+        borrowed: The `acq_*` values that `parameters_from` takes from another sequence.
     """
 
     source: str
@@ -77,26 +84,33 @@ class Case:
     @property
     def headers(self) -> list[Header]:
         """The DICOM files that the result depends on."""
-        volumes = [self.image, *(volume for mask in self.masks for volume in mask.drawn_on)]
-        images = [header for volume in volumes if isinstance(volume, Volume) for header in volume.headers]
-        return [*images, *(mask.source for mask in self.masks if isinstance(mask.source, Header))]
+        headers = []
+        if isinstance(self.image, Volume):
+            headers += self.image.headers
+        for mask in self.masks:
+            for volume in mask.drawn_on:
+                headers += volume.headers
+        return headers + [mask.source for mask in self.masks if isinstance(mask.source, Header)]
 
     @property
     def files(self) -> list[str]:
         """Every file that the result depends on."""
-        plain = [
-            part for part in (self.image, *(mask.source for mask in self.masks)) if isinstance(part, Path)
-        ]
-        dicom = {header.location.path for header in self.headers}
-        return sorted(dicom.union(map(str, [*plain, *map(data_file, plain)])))
+        files = {header.location.path for header in self.headers}
+        for source in (self.image, *(mask.source for mask in self.masks)):
+            if isinstance(source, Path):
+                files |= {str(source), str(data_file(source))}
+        return sorted(files)
 
     @property
     def key(self) -> str:
-        """Tells this case from all others. For DICOM it does not change when files move or more arrive."""
-        files = [
-            (str(mask.source), mask.label, mask.layer) for mask in self.masks if isinstance(mask.source, Path)
-        ]
-        image = [str(self.image), *(mask.path for mask in self.masks)] if isinstance(self.image, Path) else []
+        """A unique ID of the case. For DICOM it stays the same when files move or more arrive."""
+        files = []
+        for mask in self.masks:
+            if isinstance(mask.source, Path):
+                files.append((str(mask.source), mask.label, mask.layer))
+        image = []
+        if isinstance(self.image, Path):
+            image = [str(self.image), *(mask.path for mask in self.masks)]
         identity = sorted(item for item in self.identity.items() if item[0] not in DESCRIPTIVE)
         return hashlib.sha256(repr((identity, image, files)).encode()).hexdigest()[:32]
 
@@ -104,7 +118,7 @@ class Case:
     def state(self) -> str:
         """What the result depends on besides `files` and the config, such as a damaged neighbour."""
         slices = self.image.slices if isinstance(self.image, Volume) else ()
-        reasons = [(at, one) for at, one in enumerate(slices) if isinstance(one, str)]
+        reasons = [(index, one) for index, one in enumerate(slices) if isinstance(one, str)]
         return repr((reasons, self.b_values, self.borrowed, [mask.notes for mask in self.masks]))
 
     def problem(self, reason: str, roi_name: str = "", failed: bool = True) -> Problem:

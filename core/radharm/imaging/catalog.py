@@ -14,7 +14,7 @@ from radharm.imaging.dicom.volume import Volume
 from radharm.imaging.masks.files import fingerprint
 from radharm.imaging.overview import overview
 from radharm.imaging.pairing import NoImageError, Pairing, link_label_map, volumes_for
-from radharm.imaging.sequences import Choice, name_sequences
+from radharm.imaging.sequences import StudyVolume, name_sequences
 from radharm.imaging.series import Series, group_series
 from radharm.options.imaging import ImagingOptions
 
@@ -27,7 +27,11 @@ _MOSAIC = (
 
 @dataclass
 class Catalog:
-    """`waiting` repeats those of the `problems` that more files could solve: a lone series, a lone mask."""
+    """The cases that were found in some input, and why the rest of it gives no rows.
+
+    Attributes:
+        waiting: Those of the `problems` that more files could solve, such as a series without a mask.
+    """
 
     options: ImagingOptions
     cases: list[Case] = field(default_factory=list)
@@ -51,16 +55,18 @@ class Catalog:
 
 
 def imaging_only(options: ImagingOptions | None) -> ImagingOptions:
-    """The imaging keys of what may be a whole config, so that a case stays light."""
-    own = {name: getattr(options, name) for name in ImagingOptions.model_fields} if options else {}
-    return ImagingOptions.model_construct(**own)
+    """Copy just the imaging keys from what may be a whole config, so that a case is small to pickle."""
+    if options is None:
+        return ImagingOptions.model_construct()
+    values = {name: getattr(options, name) for name in ImagingOptions.model_fields}
+    return ImagingOptions.model_construct(**values)
 
 
 def file_problem(header: Header, reason: str, failed: bool = True) -> Problem:
     return Problem(str(header.location), reason, header.patient_id, header.series_uid, failed=failed)
 
 
-def _damage(headers: Sequence[Header]) -> list[Problem]:
+def _damage_problems(headers: Sequence[Header]) -> list[Problem]:
     """A problem for each damaged file, or one for many files of a series that have the same fault."""
     alike = defaultdict(list)
     for header in headers:
@@ -84,24 +90,32 @@ def assemble(
     *,
     by_frame: bool = True,
 ) -> Catalog:
-    """Group headers into cases. A `mask` takes the place of the masks among the headers.
+    """Group headers into cases.
 
-    `by_frame` lets a mask whose references lead nowhere go to the one series in its frame of reference.
+    Args:
+        headers: The files' headers, damaged ones included.
+        options: The config's imaging keys.
+        mask: A mask to use instead of the masks among the headers.
+        by_frame: Whether a mask whose images are not found may go to the only series in its frame of
+            reference.
+
+    Returns:
+        The cases, and a problem for whatever belongs to none.
     """
     catalog = Catalog(imaging_only(options))
     distinct = {header.location: header for header in headers}
-    ordered = [
-        distinct[location] for location in sorted(distinct) if mask is None or not distinct[location].is_mask
-    ]
+    ordered = [distinct[location] for location in sorted(distinct)]
+    if mask is not None:
+        ordered = [header for header in ordered if not header.is_mask]
     if isinstance(mask, Header):
         ordered.append(mask)
-    catalog.problems += _damage(ordered)
+    catalog.problems += _damage_problems(ordered)
     catalog.series = group_series(header for header in ordered if not header.is_mask)
     if isinstance(mask, Path):
         links = [(series, Mask(mask)) for series in link_label_map(mask, catalog.series)]
     else:
-        sound_masks = [header for header in ordered if header.is_mask and not header.damage]
-        links = _link(catalog, sound_masks, Pairing(catalog.series, by_frame))
+        intact_masks = [header for header in ordered if header.is_mask and not header.damage]
+        links = _link(catalog, intact_masks, Pairing(catalog.series, by_frame))
 
     masks: dict[Volume, list[Mask]] = defaultdict(list)
     for series, linked in links:
@@ -111,19 +125,22 @@ def assemble(
     for series in catalog.series:
         studies[series.first.patient_id, series.first.study_uid].append(series)
     for study in studies.values():
-        choices = [Choice(one, volume, masks[volume]) for one in study for volume in one.volumes]
+        volumes = []
+        for series in study:
+            volumes += [StudyVolume(series, volume, masks[volume]) for volume in series.volumes]
         if catalog.options.sequences:
-            choices, lacking = name_sequences(choices, catalog.options)
+            volumes, lacking = name_sequences(volumes, catalog.options)
             for problem in lacking:
                 if problem.failed:
                     catalog.wait(problem)
                 else:
                     catalog.problems.append(problem)
-        _add_study(catalog, study, choices)
+        _add_study(catalog, study, volumes)
     return catalog
 
 
 def _link(catalog: Catalog, headers: Sequence[Header], pairing: Pairing) -> list[tuple[Series, Mask]]:
+    """Pair each mask with its series, and add a problem to the catalog for each that has none."""
     links = []
     for header in _without_duplicates(headers):
         try:
@@ -161,9 +178,10 @@ def _without_duplicates(headers: Sequence[Header]) -> list[Header]:
     return distinct
 
 
-def _add_study(catalog: Catalog, study: Sequence[Series], choices: Sequence[Choice]) -> None:
-    masked = [choice for choice in choices if choice.masks]
-    used = {choice.series for choice in masked}
+def _add_study(catalog: Catalog, study: Sequence[Series], volumes: Sequence[StudyVolume]) -> None:
+    """Add a case for each volume that has masks, and a problem for each series that gives no case."""
+    masked = [one for one in volumes if one.masks]
+    used = {one.series for one in masked}
     for series in study:
         catalog.problems += series.problems
         if series.has_mosaics:
@@ -176,12 +194,17 @@ def _add_study(catalog: Catalog, study: Sequence[Series], choices: Sequence[Choi
             else:
                 catalog.wait(series.problem("the study's masks are for other series", failed=False))
     for series, volume, masks, sequence, borrowed in masked:
-        own = [mask.source for mask in masks if isinstance(mask.source, Header) and not mask.drawn_on]
-        arrival = series.arrival(own)
-        labels = {"stack": volume.label, "sequence": sequence}
-        identity = series.identity | {name: label for name, label in labels.items() if label}
-        source = f"{series.source}, {volume.label}" if volume.label else series.source
-        image = series.checked(volume, arrival)
+        direct_masks = [
+            mask.source for mask in masks if isinstance(mask.source, Header) and not mask.drawn_on
+        ]
+        arrival = series.arrival(direct_masks)
+        identity, source = dict(series.identity), series.source
+        if volume.label:
+            identity["stack"] = volume.label
+            source += f", {volume.label}"
+        if sequence:
+            identity["sequence"] = sequence
+        image = series.with_ends_checked(volume, arrival)
         case = Case(
             source, identity, image, tuple(masks), catalog.options, arrival, series.b_values, dict(borrowed)
         )

@@ -6,7 +6,7 @@ from radharm.imaging.dicom.header import Tags, number, text
 
 _NONE = ("NONE", "NO", "N", "0", "NATIVE", "N/A", "NA", "NO CONTRAST", "WITHOUT", "WITHOUT CONTRAST")
 _VASCULAR = re.compile(r"\bI\.?[VA]\b|VENOUS|ARTERIAL|VASCULAR")
-# Routes into the gut, and agents that are given by no other.
+# Routes into the gut, and agents that are only given that way.
 _ENTERAL = re.compile(
     r"\b(ORAL|RECTAL|ENTERAL|ENEMA|P\.?O\b|PER OS|MOUTH|BARIUM|GASTRO|READI.?CAT|REDI.?CAT|VOLUMEN|E.?Z.?CAT)"
 )
@@ -14,7 +14,7 @@ _BETWEEN_AGENTS = re.compile(r"[&+,;/\\]|\bAND\b")
 
 
 def has_contrast(tags: Tags) -> str:
-    """`yes`, `no`, or "" where the file has the contrast module and leaves it blank.
+    """Return `yes` or `no`; or "" if the file has the contrast attributes but leaves them blank.
 
     Contrast that was only swallowed or given rectally enhances no tissue, and counts as none.
     """
@@ -41,7 +41,9 @@ def has_contrast(tags: Tags) -> str:
     if agent or volume:
         return "yes"
     # Anonymisers empty the agent's name, whereas a scan without contrast has no such attribute.
-    return "" if "ContrastBolusAgent" in tags and volume is None else "no"
+    if "ContrastBolusAgent" in tags and volume is None:
+        return ""
+    return "no"
 
 
 def _is_enteral(words: str) -> bool:

@@ -1,4 +1,4 @@
-"""What CT vendors each state in their own way: units, exposure, pitch and iterative reconstruction."""
+"""CT parameters that each vendor records differently: units, exposure, pitch, iterative reconstruction."""
 
 import math
 import re
@@ -21,8 +21,8 @@ _NOT_ITERATIVE = "none"
 
 def units(tags: Tags) -> str:
     """What a CT image's values are: HU unless it says otherwise."""
-    mapped = text(tags, "RealWorldValueUnits") if is_mapped(tags) else ""
-    if mapped:
+    mapped = text(tags, "RealWorldValueUnits")
+    if mapped and is_mapped(tags):
         return "HU" if mapped == _HU_IN_UCUM else mapped
     declared = text(tags, "RescaleType").upper()
     if declared not in _NO_OTHER_UNITS and not declared.startswith("HOUNSFIELD"):
@@ -53,27 +53,31 @@ def pitch(tags: Tags) -> float | None:
     if feed and width:
         return feed / width
     ratio = _GE_PITCH.search(text(tags, "GEPitch"))
-    return float(ratio[1]) if ratio and 0 < float(ratio[1]) <= _HIGHEST_GE_PITCH else None
+    if ratio and 0 < float(ratio[1]) <= _HIGHEST_GE_PITCH:
+        return float(ratio[1])
+    return None
 
 
 def exposure(tags: Tags) -> tuple[float | None, str]:
     """One slice's mAs and where it comes from, or None and why.
 
     GE's Exposure tag holds other quantities, and in a helical scan so does its ExposureTime. Siemens' and
-    Philips' Exposure tag holds the effective mAs. Any other maker's is used unless current and time
+    Philips' Exposure tag holds the effective mAs. Any other vendor's is used unless current and time
     contradict it. ExposureTime is never divided by the pitch: the standard has already done so.
     """
     if units(tags) != "HU":
         return None, "none: not HU"
     current, time = positive(tags, "XRayTubeCurrent"), positive(tags, "ExposureTime")
     if current and is_ge(tags) and _is_helical(tags):
-        seconds, feed = revolution_time(tags), pitch(tags)
-        if seconds and feed:
-            return current * seconds / feed, EXPOSURE_PER_REVOLUTION
+        seconds, spiral_pitch = revolution_time(tags), pitch(tags)
+        if seconds and spiral_pitch:
+            return current * seconds / spiral_pitch, EXPOSURE_PER_REVOLUTION
     product = current * time / 1000 if current and time else None
     tag = positive(tags, "Exposure") or (positive(tags, "ExposureInuAs") or 0) / 1000
     if not tag or is_ge(tags):
-        return (product, EXPOSURE_PER_TIME) if product else (None, "")
+        if product:
+            return product, EXPOSURE_PER_TIME
+        return None, ""
     if product and not _TRUSTED_EXPOSURE_TAG.search(text(tags, "Manufacturer").upper()):
         expected = (product, product / (pitch(tags) or 1))
         if not any(math.isclose(tag, value, rel_tol=0.1, abs_tol=1) for value in expected):
@@ -95,9 +99,9 @@ def iterative(tags: Tags) -> str:
         strength = re.fullmatch(r".+\\(\d)", kernel)
         if strength:
             return f"strength {strength[1]}"
-        # The I and J kernels are iterative ones, which here have lost their strength.
+        # The I and J kernels are iterative, so here the strength is missing from the file.
         return "" if kernel[0] in "IJ" else _NOT_ITERATIVE
-    # GE leaves its tags out of a plain reconstruction, but so do anonymisers that keep other private tags.
+    # GE omits these tags without iterative reconstruction. But an anonymiser may also remove just these.
     untouched = "GERevolutionTime" in tags and text(tags, "PatientIdentityRemoved") != "YES"
     return _NOT_ITERATIVE if untouched else ""
 

@@ -1,4 +1,4 @@
-"""Comparing grids, and standing a sheared one upright."""
+"""Comparing grids, and resampling a sheared grid to one with perpendicular axes."""
 
 import itertools
 import math
@@ -23,10 +23,10 @@ def same_box(first: Grid, second: Grid) -> bool:
     """Whether two grids of one size fill the same space, to under half a voxel, in any order of the axes."""
     if sorted(first.shape) != sorted(second.shape):
         return False
-    found, own = second.to_index(_corners(first)), second.to_index(_corners(second))
-    apart = np.abs(found[:, None] - own)
+    first_corners, second_corners = second.to_index(_corners(first)), second.to_index(_corners(second))
+    apart = np.abs(first_corners[:, None] - second_corners)
     # The thickness of a single slice is often made up.
-    apart[..., np.array(second.shape) == 1] = np.abs(found.mean(axis=0))[np.array(second.shape) == 1]
+    apart[..., np.array(second.shape) == 1] = np.abs(first_corners.mean(axis=0))[np.array(second.shape) == 1]
     return bool(apart.max(axis=2).min(axis=0).max() < 0.45)
 
 

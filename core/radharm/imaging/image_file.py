@@ -28,10 +28,11 @@ def stem(path: Path) -> str:
 
 
 def default_ids(paths: Sequence[str]) -> list[str]:
-    """What stands for the patient where nothing names one: the file's name, or its path if names repeat."""
+    """Make patient IDs for image files: each file's name, or its whole path if names repeat."""
     stems = {path: stem(Path(path)) for path in paths}
-    distinct = len(set(stems.values())) == len(stems)
-    return [stems[path] if distinct else path for path in paths]
+    if len(set(stems.values())) < len(stems):
+        return list(paths)
+    return [stems[path] for path in paths]
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +40,7 @@ class ImageFile:
     """A file whose header has been read.
 
     Attributes:
-        grids: Where the voxels lie, followed by the other places that a program may take the header to mean.
+        grids: Where the voxels lie, followed by the other ways in which programs read this header.
         layers: The number of volumes or channels.
         is_ambiguous: Whether the header names two places, as a NIfTI file's sform and qform can.
         has_position: Whether the header names a place at all.
@@ -105,7 +106,13 @@ class ImageFile:
 
 @dataclass(frozen=True, eq=False)
 class FileVoxels:
-    """Voxels by layer, as a `Scan`'s source. `zeroed` and `padding` mark where the first has no number."""
+    """The voxels of an image file, as a `Scan`'s source.
+
+    Attributes:
+        layers: The values by layer, slice, row and column. The scan is the first layer.
+        zeroed: Where NaN or infinity was replaced by 0.
+        padding: Where voxels were added to make a sheared image upright.
+    """
 
     layers: np.ndarray
     zeroed: np.ndarray | None = None
@@ -118,7 +125,9 @@ class FileVoxels:
         """Raise `CaseError` if the ROI has voxels without a number."""
         faults = {"are NaN or infinite": self.zeroed, "lie beside the image's tilted slices": self.padding}
         for fault, voxels in faults.items():
-            count = 0 if voxels is None else np.count_nonzero(voxels[roi.box] & roi.mask)
+            if voxels is None:
+                continue
+            count = np.count_nonzero(voxels[roi.box] & roi.mask)
             if count:
                 raise CaseError(f"{count} of the ROI's {roi.voxel_count} voxels {fault}")
 

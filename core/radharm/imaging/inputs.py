@@ -19,7 +19,7 @@ from radharm.options.imaging import ImagingOptions
 
 AnyPath = str | os.PathLike[str]
 
-_SERIES_WORTH_SHARING = 8
+_FEWEST_SERIES_FOR_WORKERS = 8
 
 
 def index(
@@ -30,26 +30,41 @@ def index(
     jobs: int | None = 1,
     scheduler: str | None = None,
 ) -> Catalog:
-    """Find the cases in the inputs, reading only headers. A `mask` takes the place of any masks among them.
+    """Find the cases in some inputs, reading only headers.
 
-    `jobs` and `scheduler` say where to read the headers, if there are enough of them to share out.
+    Args:
+        inputs: Folders, zip archives, DICOM files, image files or manifests.
+        mask: A mask to use instead of any masks among the inputs.
+        options: The config's imaging keys.
+        jobs: How many processes read headers, if there are enough files to make that worthwhile.
+        scheduler: The address of a Dask scheduler to use instead of local processes.
+
+    Returns:
+        The cases, and a problem for whatever belongs to none.
+
+    Raises:
+        InputError: A path does not exist, or the mask or a manifest cannot be used.
     """
     options, workers = imaging_only(options), Workers(jobs, scheduler)
-    paths = list(dict.fromkeys(map(Path, [inputs] if isinstance(inputs, str | os.PathLike) else inputs)))
-    for path in [*paths, *([] if mask is None else [Path(mask)])]:
-        if not path.exists():
+    if isinstance(inputs, str | os.PathLike):
+        inputs = [inputs]
+    paths = list(dict.fromkeys(map(Path, inputs)))
+    mask_path = None if mask is None else Path(mask)
+    for path in [*paths, mask_path]:
+        if path is not None and not path.exists():
             raise InputError(f"{path}: there is no such file or folder.")
     manifests = [path for path in paths if is_manifest(path)]
     if manifests and mask is not None:
         raise InputError(f"{manifests[0]} is a manifest, which names its own masks: leave out --mask.")
     others = [path for path in paths if path not in manifests]
-    catalog = _index(others, None if mask is None else Path(mask), options, workers)
+    catalog = _index(others, mask_path, options, workers)
     for manifest in manifests:
         rows, problems = read_manifest(manifest)
         catalog.problems += problems
-        many = sum(not is_image_file(row.image.name) for row in rows) > _SERIES_WORTH_SHARING
+        dicom_rows = sum(not is_image_file(row.image.name) for row in rows)
+        row_workers = workers if dicom_rows > _FEWEST_SERIES_FOR_WORKERS else Workers()
         work = partial(_index_row, options=options)
-        for listed in (workers if many else Workers()).map(work, rows, "Reading the manifest"):
+        for listed in row_workers.map(work, rows, "Reading the manifest"):
             catalog.extend(listed)
     return catalog
 
@@ -113,13 +128,13 @@ def _index_row(row: ManifestRow, options: ImagingOptions) -> Catalog:
         catalog = _index([row.image], row.mask, options, Workers())
     except InputError as error:
         return Catalog(options, problems=[Problem(row.source, str(error), patient_id)])
-    for at, case in enumerate(catalog.cases):
+    for position, case in enumerate(catalog.cases):
         identity = dict(case.identity)
         if isinstance(case.image, Path):
             identity["patient_id"] = row.fallback_id
-        identity |= {
-            name: value for name, value in row.columns.items() if value is not None or name not in identity
-        }
+        for name, value in row.columns.items():
+            if value is not None or name not in identity:
+                identity[name] = value
         masks = tuple(replace(mask, label=row.label, layer=row.layer) for mask in case.masks)
-        catalog.cases[at] = replace(case, identity=identity, masks=masks)
+        catalog.cases[position] = replace(case, identity=identity, masks=masks)
     return catalog

@@ -23,13 +23,16 @@ def _text_header(path: Path) -> bytes:
     return start[: end.end()] if end else start
 
 
-def _partner(path: Path, own: str, other: str) -> Path:
+def _partner(path: Path, this_suffix: str, other_suffix: str) -> Path:
     """The other file of a .hdr/.img pair, of which each may be compressed; without one, the file itself."""
     bare = path.with_suffix("") if path.suffix.lower() == ".gz" else path
-    if bare.suffix.lower() != own:
+    if bare.suffix.lower() != this_suffix:
         return path
-    names = [bare.stem + suffix for suffix in (other, other.upper(), f"{other}.gz")]
-    return next((partner for partner in map(path.with_name, names) if partner.is_file()), path)
+    for suffix in (other_suffix, other_suffix.upper(), f"{other_suffix}.gz"):
+        partner = path.with_name(bare.stem + suffix)
+        if partner.is_file():
+            return partner
+    return path
 
 
 def header_file(path: Path) -> Path:
@@ -42,14 +45,17 @@ def data_file(path: Path) -> Path:
     if path.suffix.lower() not in (".nhdr", ".mhd") or not path.is_file():
         return _partner(path, ".hdr", ".img")
     named = _DATA_FILE.search(_text_header(path))
-    data = path.parent / named[1].decode(errors="surrogateescape").strip() if named else path
+    if not named:
+        return path
+    data = path.parent / named[1].decode(errors="surrogateescape").strip()
     return data if data.is_file() else path
 
 
 def check_whole(path: Path) -> None:
     """Raise `CaseError` if a compressed NRRD or MetaImage file ends early or fails its checksum."""
     try:
-        if _COMPRESSED.search(header := _text_header(path)):
+        header = _text_header(path)
+        if _COMPRESSED.search(header):
             data = data_file(path)
             with data.open("rb") as file:
                 file.seek(len(header) if data == path else 0)
@@ -61,6 +67,7 @@ def check_whole(path: Path) -> None:
 def _check_stream(file: BinaryIO) -> None:
     inflater = zlib.decompressobj(_ZLIB_OR_GZIP)
     while not inflater.eof:
-        if not (packed := file.read(_CHUNK)):
+        packed = file.read(_CHUNK)
+        if not packed:
             raise EOFError("its compressed data end early")
         inflater.decompress(packed)

@@ -24,7 +24,7 @@ _RAS_TO_LPS = np.array([-1.0, -1.0, 1.0])
 _UNIT_BITS = 0b111
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # By code: metres and microns. Anything else is read as millimetres.
 # nibabel reports each harmless repair of a header, by default on the terminal.
-_UNHEARD = logging.Logger("nibabel", level=logging.CRITICAL)
+_SILENT_LOGGER = logging.Logger("nibabel", level=logging.CRITICAL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,8 +32,8 @@ class Nifti:
     """A file whose header has been read.
 
     Attributes:
-        grids: Where the voxels lie, followed by the other places that a program may take the header to mean.
-        is_ambiguous: Whether the sform and the qform name two places, rather than one with some loss.
+        grids: Where the voxels lie, followed by the other ways in which programs read this header.
+        is_ambiguous: Whether the sform and the qform differ by more than the qform's lack of shear.
         has_position: Whether there is an sform or a qform at all.
     """
 
@@ -119,7 +119,7 @@ def _is_single(path: Path) -> bool:
 
 @contextmanager
 def _opened(path: Path) -> Iterator[Any]:
-    """The file's bytes. A name may end in .gz without cause, so the content says whether they are packed."""
+    """Open a file, unpacking it if its content is gzip. Some plain files are wrongly named .gz."""
     with path.open("rb") as file:
         is_packed = path.suffix.lower() != ".img" and file.read(2) == b"\x1f\x8b"
     with gzip.open(path) if is_packed else path.open("rb") as stream:
@@ -138,7 +138,7 @@ def _read_header(path: Path) -> Any:
     if kind is None:
         raise ValueError("it does not start with such a header")
     header = kind(block[: kind.sizeof_hdr], check=False)
-    header.check_fix(logger=_UNHEARD)
+    header.check_fix(logger=_SILENT_LOGGER)
     if _is_single(path):
         header.set_data_offset(max(header.get_data_offset(), kind.single_vox_offset))
     if min(header.get_data_shape(), default=0) < 1:

@@ -10,15 +10,15 @@ from radharm.errors import CaseError, Problem
 from radharm.imaging import acquisition
 from radharm.imaging.case import Case
 from radharm.imaging.ct import units
-from radharm.imaging.dicom.header import Header, Slice, number, text
+from radharm.imaging.dicom.header import Header, Slice, distinct_tags, number, text
 from radharm.imaging.dicom.pixels import is_lossy
 from radharm.imaging.dicom.rescale import rescale_notes
 from radharm.imaging.dicom.volume import UNSURE_ENDS, Volume
 from radharm.imaging.dicom.voxels import Voxels
 from radharm.imaging.grids import is_sheared, upright
 from radharm.imaging.image_file import FileVoxels, ImageFile
-from radharm.imaging.masks.files import Entry, list_rois
-from radharm.imaging.masks.labels import LabelMap, Patch
+from radharm.imaging.masks.files import RoiEntry, list_rois
+from radharm.imaging.masks.labels import LabelMap, LabelShape
 from radharm.imaging.masks.placement import (
     check_frame_of_reference,
     check_traced_slices,
@@ -34,7 +34,7 @@ _MANY_LABELS = 100
 
 @dataclass(frozen=True, eq=False)
 class OpenCase:
-    """`problems` says why each chosen ROI that is not in `rois` is left out."""
+    """A case's scan and ROIs. `problems` says why a chosen ROI is missing from `rois`."""
 
     case: Case
     scan: Scan
@@ -42,21 +42,32 @@ class OpenCase:
     problems: list[Problem] = field(default_factory=list)
 
     def acquisition(self, roi: Roi) -> acquisition.Columns:
-        """The `acq_*` columns, averaged over the ROI's slices. A manifest's own columns come first."""
+        """Return the `acq_*` columns, averaged over the ROI's slices. A manifest's values override them."""
         case, grid = self.case, self.scan.grid
         if isinstance(case.image, Volume):
             slices = [one.tags for one in _slices_of(roi, case.image)]
-            found = acquisition.dicom_columns(slices, case.image.acquired, case.b_values, case.options.tags)
-            found |= case.borrowed
+            columns = acquisition.dicom_columns(slices, case.image.acquired, case.b_values, case.options.tags)
+            columns |= case.borrowed
         else:
-            found = acquisition.geometry_columns(grid, grid.spacing[0])
-        return found | {name: case.identity[name] for name in found if case.identity.get(name) is not None}
+            columns = acquisition.geometry_columns(grid, grid.spacing[0])
+        return columns | {
+            name: case.identity[name] for name in columns if case.identity.get(name) is not None
+        }
 
 
 def open_case(case: Case, rois: Sequence[str] | None = None, label: int | None = None) -> OpenCase:
-    """Open the ROIs whose names fit `rois`, by default all; of a label map, only `label` if that is given.
+    """Open a case's scan, and turn its masks into ROIs on the scan's grid.
 
-    Raises `CaseError` if the image or all masks cannot be read, or no ROI fits.
+    Args:
+        case: The case.
+        rois: Patterns for the names of the ROIs to open. The default is all.
+        label: The only label to take from a label map.
+
+    Returns:
+        The scan and its ROIs.
+
+    Raises:
+        CaseError: The image or all masks cannot be read, or no ROI matches.
     """
     entries, errors = list_rois(case, label)
     if not entries:
@@ -68,10 +79,12 @@ def open_case(case: Case, rois: Sequence[str] | None = None, label: int | None =
             "; ".join([*errors, f"no ROI matched {list(rois or ())}; the ROIs present are {present}"])
         )
     modality = str(case.identity.get("modality") or "")
-    image = case.image if isinstance(case.image, Volume) else ImageFile.open(case.image)
-    if isinstance(image, Volume):
+    image: Volume | ImageFile
+    if isinstance(case.image, Volume):
+        image = case.image
         scan = Scan(image.grid, Voxels(image), modality)
     else:
+        image = ImageFile.open(case.image)
         scan = _file_scan(image, modality)
         if len(entries) > _MANY_LABELS and 1 < len(np.unique(scan.read())) < len(entries) / 10:
             raise CaseError(
@@ -81,7 +94,8 @@ def open_case(case: Case, rois: Sequence[str] | None = None, label: int | None =
     opened = OpenCase(case, scan, problems=[case.problem(error) for error in errors])
     for entry in chosen:
         try:
-            if roi := _roi(case, image, scan, entry):
+            roi = _roi(case, image, scan, entry)
+            if roi:
                 opened.rois.append(roi)
         except NoVolumeError as error:
             opened.problems.append(case.problem(str(error), entry.row_name, failed=False))
@@ -90,7 +104,7 @@ def open_case(case: Case, rois: Sequence[str] | None = None, label: int | None =
     return opened
 
 
-def _chosen(entries: list[Entry], patterns: Sequence[str] | None) -> list[Entry]:
+def _chosen(entries: list[RoiEntry], patterns: Sequence[str] | None) -> list[RoiEntry]:
     if not patterns:
         return entries
     wanted = [patterns] if isinstance(patterns, str) else list(patterns)
@@ -106,11 +120,11 @@ def _file_scan(file: ImageFile, modality: str) -> Scan:
     return Scan(upright(file.grid), file.read_upright(), modality)
 
 
-def _placed_shape(case: Case, image: Volume | ImageFile, entry: Entry) -> tuple[Shape, tuple[str, ...]]:
+def _placed_shape(case: Case, image: Volume | ImageFile, entry: RoiEntry) -> tuple[Shape, tuple[str, ...]]:
     """The ROI's shape in the image's coordinates, and the notes on how it got there."""
     shape = entry.file.shape(entry.number)
     drawn_on = entry.mask.drawn_on[0] if entry.mask.drawn_on else image
-    if isinstance(shape, Patch) and isinstance(entry.file, LabelMap):
+    if isinstance(shape, LabelShape) and isinstance(entry.file, LabelMap):
         return place_label_map(shape, entry.file.file, drawn_on), ()
     if isinstance(drawn_on, Volume) and isinstance(entry.mask.source, Header):
         check_traced_slices(entry.mask.source, shape, drawn_on)
@@ -120,7 +134,7 @@ def _placed_shape(case: Case, image: Volume | ImageFile, entry: Entry) -> tuple[
     return shape, ()
 
 
-def _roi(case: Case, image: Volume | ImageFile, scan: Scan, entry: Entry) -> Roi | None:
+def _roi(case: Case, image: Volume | ImageFile, scan: Scan, entry: RoiEntry) -> Roi | None:
     """The ROI, or None if it lies in another run of an unevenly spaced stack."""
     shape, notes = _placed_shape(case, image, entry)
     volume = image if isinstance(image, Volume) else None
@@ -129,7 +143,7 @@ def _roi(case: Case, image: Volume | ImageFile, scan: Scan, entry: Entry) -> Roi
     region = _region(shape, entry, image.grid)
     if isinstance(image, ImageFile):
         notes += tuple(image.notes)
-        if is_sheared(image.grid):  # The ROI is shifted along with the voxels, so it keeps just its own.
+        if is_sheared(image.grid):  # The ROI is shifted with the image, so it keeps the same voxels.
             region = replace(moved(region, image.grid, scan.grid), notes=region.notes)
     region = replace(region, notes=(*region.notes, *notes))
     if isinstance(scan.source, Voxels):
@@ -146,13 +160,13 @@ def _roi(case: Case, image: Volume | ImageFile, scan: Scan, entry: Entry) -> Roi
     elif isinstance(scan.source, FileVoxels):
         scan.source.check(roi)
     is_whole = roi.voxel_count == np.count_nonzero(region.mask)
-    if isinstance(shape, Patch) and is_whole and not is_sheared(shape.grid):
-        z, y, x = shape.own.corner.tolist()
-        roi = replace(roi, drawn=(shape.grid, Roi.from_mask(roi.name, shape.own.mask, (z, y, x))))
+    if isinstance(shape, LabelShape) and is_whole and not is_sheared(shape.grid):
+        z, y, x = shape.voxels.corner.tolist()
+        roi = replace(roi, drawn=(shape.grid, Roi.from_mask(roi.name, shape.voxels.mask, (z, y, x))))
     return roi
 
 
-def _within_image(region: Region, entry: Entry, grid: Grid, max_outside: float) -> Roi:
+def _within_image(region: Region, entry: RoiEntry, grid: Grid, max_outside: float) -> Roi:
     total = int(np.count_nonzero(region.mask))
     if not total:
         raise CaseError("the ROI is empty: it holds no voxel's centre")
@@ -160,7 +174,8 @@ def _within_image(region: Region, entry: Entry, grid: Grid, max_outside: float) 
     stop = np.clip(region.corner + region.mask.shape, start, grid.shape)
     mask = region.mask[tuple(map(slice, (start - region.corner).clip(0), (stop - region.corner).clip(0)))]
     notes = [*entry.mask.notes, *region.notes]
-    if outside := total - int(np.count_nonzero(mask)):
+    outside = total - int(np.count_nonzero(mask))
+    if outside:
         share = f"{_percent(outside, total)} of the ROI lies outside the image"
         if outside == total:
             raise CaseError(f"{share}: {entry.mask.path} is for another image, or has lost its position")
@@ -171,15 +186,15 @@ def _within_image(region: Region, entry: Entry, grid: Grid, max_outside: float) 
     return Roi.from_mask(entry.row_name, mask, (z, y, x), tuple(notes))
 
 
-def _region(shape: Shape, entry: Entry, grid: Grid) -> Region:
+def _region(shape: Shape, entry: RoiEntry, grid: Grid) -> Region:
     if not entry.mask.drawn_on:
         return shape.region(grid)
-    homes = [volume for volume in entry.mask.drawn_on if volume.overlaps(shape.points)]
-    if len(homes) != 1:
+    runs = [volume for volume in entry.mask.drawn_on if volume.overlaps(shape.points)]
+    if len(runs) != 1:
         raise CaseError(
             "the ROI was drawn across unevenly spaced slices, so it is not carried to other series"
         )
-    region = moved(shape.region(homes[0].grid), homes[0].grid, grid)
+    region = moved(shape.region(runs[0].grid), runs[0].grid, grid)
     return replace(
         region,
         notes=(*region.notes, "mask carried from another series"),
@@ -193,29 +208,34 @@ def _percent(part: int, whole: int) -> str:
 
 
 def _check_slices_are_there(region: Region, grid: Grid) -> None:
-    """A mask is drawn on slices, so a plane of it where the series has none shows that slices are lost."""
+    """Refuse an ROI that is drawn where the series has no slice, since this shows that slices are lost."""
     if region.between_slices:
         raise CaseError(
             "the ROI has contours between the series' slices: slices are missing, or it was drawn on a "
             "series of thinner ones"
         )
     used = np.flatnonzero(region.mask.any(axis=(1, 2))) + region.corner[0]
-    if region.on_slices and (beyond := np.count_nonzero((used < 0) | (used >= grid.shape[0]))):
+    beyond = np.count_nonzero((used < 0) | (used >= grid.shape[0]))
+    if region.on_slices and beyond:
         raise CaseError(
             f"the ROI is drawn on {beyond} slice(s) beyond the end of the series, which are missing"
         )
 
 
 def _check_rescaled_alike(slices: Sequence[Slice]) -> None:
-    bare = [one for one in slices if "RescaleIntercept" not in one.tags]
-    if bare and any(number(one.tags, "RescaleIntercept") for one in slices):
-        raise CaseError(f"{bare[0].header.location} lacks the RescaleIntercept that the other slices have")
+    without_intercept = [one for one in slices if "RescaleIntercept" not in one.tags]
+    if without_intercept and any(number(one.tags, "RescaleIntercept") for one in slices):
+        raise CaseError(
+            f"{without_intercept[0].header.location} lacks the RescaleIntercept that the other slices have"
+        )
 
 
 def _without_padding(roi: Roi, voxels: Voxels) -> Roi:
     padding = voxels.padding(roi.box)
-    count = 0 if padding is None else int(np.count_nonzero(padding & roi.mask))
-    if padding is None or not count:
+    if padding is None:
+        return roi
+    count = int(np.count_nonzero(padding & roi.mask))
+    if not count:
         return roi
     if count == roi.voxel_count:
         raise CaseError("the ROI holds only padding: it lies outside the scanner's field of view")
@@ -226,7 +246,12 @@ def _without_padding(roi: Roi, voxels: Voxels) -> Roi:
 
 def _slices_of(roi: Roi, volume: Volume) -> list[Slice]:
     used = np.flatnonzero(roi.mask.any(axis=(1, 2))) + roi.box[0].start
-    return [copies[0] for at in used if not isinstance(copies := volume.slices[at], str)]
+    slices = []
+    for index in used:
+        copies = volume.slices[index]
+        if not isinstance(copies, str):
+            slices.append(copies[0])
+    return slices
 
 
 def image_notes(volume: Volume, slices: Sequence[Slice]) -> list[str]:
@@ -245,6 +270,6 @@ def image_notes(volume: Volume, slices: Sequence[Slice]) -> list[str]:
             notes.append(f"values are not HU but {', '.join(sorted(other_units))}")
     if volume.stack.repeated:
         notes.append("overlapping slabs joined: shared slices are taken from the earlier one")
-    for tags in {id(one.tags): one.tags for one in slices}.values():
+    for tags in distinct_tags(one.tags for one in slices):
         notes += rescale_notes(tags)
     return list(dict.fromkeys(notes))

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from radharm.progress import track
 def overview(
     all_series: Sequence[Series], cases: Sequence[Case], problems: Sequence[Problem], options: ImagingOptions
 ) -> list[dict[str, Any]]:
+    """Return a row for each series, each image file, and each problem that belongs to no series."""
     cases_of, problems_of = defaultdict(list), defaultdict(list)
     for case in cases:
         if isinstance(case.image, Volume):
@@ -29,14 +31,14 @@ def overview(
         problems_of[problem.patient_id, problem.series_uid].append(problem)
     rows = []
     for series in track(all_series, "Inspecting series"):
-        own = [
-            case for stack in dict.fromkeys(one.stack for one in series.volumes) for case in cases_of[stack]
-        ]
-        first = series.first
-        reported = problems_of.pop((first.patient_id, first.series_uid), []) if first.series_uid else []
-        rows.append(_series_row(series, own, reported, options))
+        series_cases, series_problems = [], []
+        for stack in dict.fromkeys(volume.stack for volume in series.volumes):
+            series_cases += cases_of[stack]
+        if series.first.series_uid:
+            series_problems = problems_of.pop((series.first.patient_id, series.first.series_uid), [])
+        rows.append(_series_row(series, series_cases, series_problems, options))
     rows += [_file_row(case, case.image) for case in cases if isinstance(case.image, Path)]
-    for problem in (problem for left in problems_of.values() for problem in left):
+    for problem in chain.from_iterable(problems_of.values()):
         identity = {"patient_id": problem.patient_id, "series_uid": problem.series_uid}
         rows.append({**identity, "source": problem.source, "problems": problem.reason})
     return rows
@@ -62,36 +64,42 @@ def _masks(cases: Sequence[Case]) -> tuple[dict[str, Any], list[str]]:
 def _series_row(
     series: Series, cases: Sequence[Case], problems: Sequence[Problem], options: ImagingOptions
 ) -> dict[str, Any]:
-    slices = [frame.tags for header in series.headers for frame in header.frames] or [series.first.tags]
+    row: dict[str, Any] = dict(series.identity)
+    del row["series_description"]
+    row["description"] = series.first.series_description
+    row["source"] = series.source
+    row["files"] = len(series.headers)
+    row["stacks"] = _joined(volume.label for volume in series.volumes)
+    if options.sequences:
+        row["sequence"] = _joined(case.identity.get("sequence", "") for case in cases)
+
+    slices = [frame.tags for frame in series.frames] or [series.first.tags]
     largest = max(series.volumes, key=lambda volume: len(volume.slices), default=None)
     grid = largest.acquired if largest and largest.is_whole_stack else None
-    masks, errors = _masks(cases)
-    volumes = [*series.volumes, *(case.image for case in cases if isinstance(case.image, Volume))]
-    gaps = [one for volume in volumes for one in volume.slices if isinstance(one, str)]
-    reasons = [
-        one.reason if one.source == series.source else f"{one.source}: {one.reason}" for one in problems
-    ]
-    notes = [
-        note
-        for volume in series.volumes
-        for note in image_notes(volume, [one[0] for one in volume.stack.slices])
-    ]
-    return {
-        **{name: value for name, value in series.identity.items() if name != "series_description"},
-        "description": series.first.series_description,
-        "source": series.source,
-        "files": len(series.headers),
-        "stacks": _joined(volume.label for volume in series.volumes),
-        **(
-            {"sequence": _joined(case.identity.get("sequence", "") for case in cases)}
-            if options.sequences
-            else {}
-        ),
-        **acquisition.dicom_columns(slices, grid, series.b_values, options.tags),
-        **masks,
-        "notes": _joined(notes),
-        "problems": _joined([*reasons, *errors, *list(dict.fromkeys(gaps))[:5]]),
-    }
+    row |= acquisition.dicom_columns(slices, grid, series.b_values, options.tags)
+
+    masks, mask_errors = _masks(cases)
+    row |= masks
+    notes, reasons = [], []
+    for volume in series.volumes:
+        notes += image_notes(volume, [copies[0] for copies in volume.stack.slices])
+    for problem in problems:
+        if problem.source == series.source:
+            reasons.append(problem.reason)
+        else:
+            reasons.append(f"{problem.source}: {problem.reason}")
+    row["notes"] = _joined(notes)
+    row["problems"] = _joined([*reasons, *mask_errors, *_unreadable_slices(series, cases)[:5]])
+    return row
+
+
+def _unreadable_slices(series: Series, cases: Sequence[Case]) -> list[str]:
+    """Return the distinct reasons why slices of a series cannot be read."""
+    reasons = []
+    for image in [*series.volumes, *(case.image for case in cases)]:
+        if isinstance(image, Volume):
+            reasons += [one for one in image.slices if isinstance(one, str)]
+    return list(dict.fromkeys(reasons))
 
 
 def _file_row(case: Case, path: Path) -> dict[str, Any]:

@@ -20,10 +20,12 @@ class NoImageError(CaseError):
 
 
 class Pairing:
-    """Links masks by series UID, then by instance UIDs, then by a frame of reference unique in the study.
+    """Finds a mask's series: by series UID, else by instance UIDs, else by frame of reference.
 
-    Without `by_frame` the last step is left out. That is for callers whose series may be still to come: the
-    only one in a frame of reference so far may be another reconstruction than the one drawn on.
+    Args:
+        all_series: The series to choose from.
+        by_frame: Whether to take the last step. Turn it off while more series may still arrive: the only
+            one in a frame of reference so far may not be the reconstruction that the mask was drawn on.
     """
 
     def __init__(self, all_series: Iterable[Series], by_frame: bool = True) -> None:
@@ -39,13 +41,25 @@ class Pairing:
                 self._by_space[_space_of(series.first)].append(series)
 
     def link(self, header: Header) -> list[tuple[Series, Mask]]:
-        named = [series for uid in header.references if uid for series in self._by_series.get(uid, ())]
-        if not named:
-            instances = (uid for uids in header.references.values() for uid in uids)
-            named = list(dict.fromkeys(one for uid in instances for one in self._by_instance.get(uid, ())))
+        """Return each series that a mask belongs to. Raises `NoImageError` if there is none."""
+        named = self._named_series(header) or self._series_with_listed_images(header)
         if named:
             return [(series, Mask(header)) for series in _of_the_patient(header, named)]
         return [(self._by_frame_of_reference(header), Mask(header, notes=(_BY_FRAME,)))]
+
+    def _named_series(self, header: Header) -> list[Series]:
+        named = []
+        for series_uid in header.references:
+            if series_uid:
+                named += self._by_series.get(series_uid, [])
+        return named
+
+    def _series_with_listed_images(self, header: Header) -> list[Series]:
+        listed = []
+        for instance_uids in header.references.values():
+            for instance_uid in instance_uids:
+                listed += self._by_instance.get(instance_uid, [])
+        return list(dict.fromkeys(listed))
 
     def _by_frame_of_reference(self, header: Header) -> Series:
         candidates = self._by_space.get(_space_of(header), [])
@@ -76,16 +90,21 @@ def _space_of(header: Header) -> tuple[str, str, str]:
 
 
 def _of_the_patient(mask: Header, named: Sequence[Series]) -> list[Series]:
-    own = [series for series in named if series.first.patient_id == mask.patient_id]
-    if not own and len(named) == 1 and not (mask.patient_id and named[0].first.patient_id):
-        own = list(named)
-    if not own:
+    """Narrow the series that a mask names to its patient, then to its frame of reference and its study."""
+    candidates = [series for series in named if series.first.patient_id == mask.patient_id]
+    if not candidates and len(named) == 1 and not (mask.patient_id and named[0].first.patient_id):
+        candidates = list(named)
+    if not candidates:
         raise CaseError("the series that the mask names has another PatientID than the mask")
     # A mask may also name series that were only looked at, in other frames of reference.
-    own = [series for series in own if series.first.frame_of_reference == mask.frame_of_reference] or own
-    if len(own) > 1 and any(series.first.frame_of_reference != mask.frame_of_reference for series in own):
+    candidates = [
+        series for series in candidates if series.first.frame_of_reference == mask.frame_of_reference
+    ] or candidates
+    if len(candidates) > 1 and any(
+        series.first.frame_of_reference != mask.frame_of_reference for series in candidates
+    ):
         raise CaseError("the mask names several series, and shares a frame of reference with none of them")
-    return [series for series in own if series.first.study_uid == mask.study_uid] or own
+    return [series for series in candidates if series.first.study_uid == mask.study_uid] or candidates
 
 
 def link_label_map(path: Path, all_series: Sequence[Series]) -> list[Series]:
@@ -113,7 +132,13 @@ def link_label_map(path: Path, all_series: Sequence[Series]) -> list[Series]:
 
 
 def volumes_for(mask: Mask, series: Series) -> list[Volume]:
-    """The volumes in the plane that the mask lists images of, or else in the series' main plane."""
-    listed = set().union(*mask.source.references.values()) if isinstance(mask.source, Header) else set()
-    home = max(series.volumes, key=lambda volume: any(one.instance_uid in listed for one in volume.headers))
-    return [volume for volume in series.volumes if volume.stack.axes is home.stack.axes]
+    """Return the series' volumes in the plane of the images that the mask lists, or in its main plane."""
+    listed: set[str] = set()
+    if isinstance(mask.source, Header):
+        listed.update(*mask.source.references.values())
+    axes = series.volumes[0].stack.axes
+    for volume in series.volumes:
+        if any(header.instance_uid in listed for header in volume.headers):
+            axes = volume.stack.axes
+            break
+    return [volume for volume in series.volumes if volume.stack.axes is axes]

@@ -16,14 +16,14 @@ _LEAST_VIEW_MM = 60
 def roi_picture(scan: Scan, roi: Roi) -> bytes:
     """A PNG of the slice in which the ROI is largest, upright and in true proportions."""
     largest = int(np.count_nonzero(roi.mask, axis=(1, 2)).argmax())
-    at = roi.box[0].start + largest
+    slice_index = roi.box[0].start + largest
     spacing, size = np.array(scan.grid.spacing[1:]), np.array(scan.grid.shape[1:])
     start, stop = np.array([[part.start, part.stop] for part in roi.box[1:]]).T
     view_mm = min(max(1.6 * ((stop - start) * spacing).max(), _LEAST_VIEW_MM), (size * spacing).max())
     extent = np.minimum(np.ceil(view_mm / spacing).astype(int), size)
     low = np.clip((start + stop - extent) // 2, 0, size - extent)
     rows, columns = map(slice, low.tolist(), (low + extent).tolist())
-    values = scan.read((slice(at, at + 1), rows, columns))[0].astype(np.float32)
+    values = scan.read((slice(slice_index, slice_index + 1), rows, columns))[0].astype(np.float32)
     inside = np.zeros(size, dtype=bool)
     inside[roi.box[1:]] = roi.mask[largest]
     inside = inside[rows, columns]
@@ -48,6 +48,7 @@ def roi_picture(scan: Scan, roi: Roi) -> bytes:
 
 
 def _window(values: np.ndarray, inside: np.ndarray, modality: str) -> tuple[float, float]:
+    """Choose the modality's first usual window that holds the ROI's quartiles, or else one that fits."""
     finite = values[np.isfinite(values)]
     record = find_modality(modality)
     if record and record.display_windows and (inside & np.isfinite(values)).any():
@@ -55,7 +56,9 @@ def _window(values: np.ndarray, inside: np.ndarray, modality: str) -> tuple[floa
         for window in record.display_windows:
             if window[0] < low and high < window[1]:
                 return window
-    darkest, brightest = np.percentile(finite, [0.5, 99.5]) if finite.size else (0, 1)
+    if not finite.size:
+        return 0.0, 1.0
+    darkest, brightest = np.percentile(finite, [0.5, 99.5])
     return float(darkest), float(brightest)
 
 

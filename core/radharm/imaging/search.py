@@ -21,7 +21,7 @@ from radharm.parallel import run_tasks
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_FILES_WORTH_SHARING = 1000
+_FEWEST_FILES_FOR_WORKERS = 1000
 _FILES_PER_TASK = 250
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 _PACKED_SUFFIXES = (".gz", ".tgz", ".tar", ".bz2", ".xz", ".7z", ".rar")
@@ -40,42 +40,53 @@ class Workers(NamedTuple):
 def find_headers(
     paths: Sequence[Path], options: ImagingOptions, workers: Workers, mask_given: bool
 ) -> tuple[list[Header], list[Problem]]:
-    """The headers of all DICOM files, damaged ones too, and what the user should hear of the other files."""
+    """Return the headers of all DICOM files, damaged ones too, and problems for other files that matter."""
     problems: list[Problem] = []
     locations = list(_locations(paths, lambda source, reason: problems.append(Problem(source, reason))))
-    tasks = [locations[at : at + _FILES_PER_TASK] for at in range(0, len(locations), _FILES_PER_TASK)]
-    workers = workers if len(locations) > _FILES_WORTH_SHARING else Workers()
+    tasks = [
+        locations[start : start + _FILES_PER_TASK] for start in range(0, len(locations), _FILES_PER_TASK)
+    ]
+    if len(locations) <= _FEWEST_FILES_FOR_WORKERS:
+        workers = Workers()
     read = partial(_read_headers, keywords=tuple(options.header_keywords()))
-    found = list(chain.from_iterable(workers.map(read, tasks, "Reading headers")))
-    headers = [header for header in found if header]
-    others = [location for location, header in zip(locations, found, strict=True) if not header]
+    results = list(chain.from_iterable(workers.map(read, tasks, "Reading headers")))
+    headers = [header for header in results if header]
+    others = [location for location, header in zip(locations, results, strict=True) if not header]
 
     given = {str(path) for path in paths}
-    namings = {_naming(header.location) for header in headers if header.kind == "image"} if others else set()
-    passed: Counter[tuple[str, str]] = Counter()
+    slice_patterns = (
+        {_name_pattern(header.location) for header in headers if header.kind == "image"} if others else set()
+    )
+    skipped: Counter[tuple[str, str]] = Counter()
     for location in others:
         folder, name = location.split()
         if name.startswith("._") or name.upper() in ("DICOMDIR", "DIRFILE"):
             continue
-        if _naming(location) in namings:
+        reason = _why_unread(name, given=str(location) in given)
+        if _name_pattern(location) in slice_patterns:
             damage = "the file is named like the slices beside it, but is empty or not DICOM"
             headers.append(Header(location, "unknown", damage=damage))
-        elif reason := _why_unread(name, given=str(location) in given):
+        elif reason:
             problems.append(Problem(str(location), reason))
         elif is_image_file(name):
             if not mask_given:
-                passed[
+                skipped[
                     folder, "NIfTI, NRRD or MHA file(s): name one with --mask, or list them in a manifest"
                 ] += 1
         elif name.lower().endswith(_PACKED_SUFFIXES):
-            passed[folder, "packed file(s) other than zip: unpack those that hold DICOM"] += 1
-    problems += [Problem(folder, f"{count} {what}", failed=False) for (folder, what), count in passed.items()]
+            skipped[folder, "packed file(s) other than zip: unpack those that hold DICOM"] += 1
+    problems += [
+        Problem(folder, f"{count} {what}", failed=False) for (folder, what), count in skipped.items()
+    ]
     return headers, problems
 
 
 def _locations(paths: Iterable[Path], report: Callable[[str, str], None]) -> Iterator[Location]:
     for path in paths:
-        for file in storage.walk(path, report) if path.is_dir() else [str(path)]:
+        files: Iterable[str] = [str(path)]
+        if path.is_dir():
+            files = storage.walk(path, report)
+        for file in files:
             if not file.lower().endswith(".zip") or Path(file).name.startswith("._"):
                 yield Location(file)
                 continue
@@ -91,7 +102,7 @@ def _read_headers(locations: Sequence[Location], keywords: tuple[str, ...]) -> l
 
 
 def _why_unread(name: str, given: bool) -> str:
-    """What is wrong with a file that is not DICOM; empty for clutter."""
+    """Say what is wrong with a file that is not DICOM; empty if nobody would expect it to be read."""
     if given:
         return "the file is not DICOM, a zip archive, NIfTI, NRRD, MHA or a manifest table"
     if name.lower().endswith(_DICOM_SUFFIXES):
@@ -101,7 +112,7 @@ def _why_unread(name: str, given: bool) -> str:
     return ""
 
 
-def _naming(location: Location) -> tuple[str, str]:
+def _name_pattern(location: Location) -> tuple[str, str]:
     """A file's folder and its name without the numbers, which the slices of a series have in common."""
     folder, name = location.split()
     return folder, re.sub(r"\d+", "0", name)

@@ -1,5 +1,6 @@
 """Sequences and phases: naming a study's series by rules and carrying masks between them."""
 
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 from types import MappingProxyType
@@ -16,7 +17,7 @@ from radharm.modality import find_modality
 from radharm.options.imaging import ImagingOptions, SequenceRule
 
 
-class Choice(NamedTuple):
+class StudyVolume(NamedTuple):
     """A volume of a study, with the masks to apply to it."""
 
     series: Series
@@ -26,64 +27,84 @@ class Choice(NamedTuple):
     borrowed: Mapping[str, Cell] = MappingProxyType({})
 
 
-def _fitting(rule: SequenceRule, study: Sequence[Choice], taken: Collection[Volume] = ()) -> list[Choice]:
-    """The highest and lowest b-values are those of the study, which may have a series for each."""
-    found = [
-        choice for choice in study if choice.volume not in taken and matches(choice.volume.tags, rule.match)
-    ]
+def _fitting(
+    rule: SequenceRule, study: Sequence[StudyVolume], taken: Collection[Volume] = ()
+) -> list[StudyVolume]:
+    """Return the volumes of a study that fit a rule, other than those that are `taken`."""
+    matched = [one for one in study if one.volume not in taken and matches(one.volume.tags, rule.match)]
     if rule.b_value is None:
-        return found
-    weighted = [choice.volume.tags for choice in study if b_value(choice.volume.tags)]
-    stacks: dict[float | None, list[Choice]] = {}
-    for choice in found:
-        if choice.series.b_values:
-            stacks.setdefault(b_value(choice.volume.tags), []).append(choice)
-    if 0 not in stacks:
-        unlabelled = [choice for choice in found if not choice.series.b_values]
-        stacks[0] = [choice for choice in unlabelled if is_unweighted_part(choice.volume.tags, weighted)]
-    values = [value for choice in found for value in choice.series.b_values] + ([0] if stacks[0] else [])
-    if not values:
+        return matched
+    # A study may have one series for each b-value, so the highest and lowest are sought across series.
+    by_b_value = _by_b_value(matched, study)
+    b_values: list[float] = []
+    for one in matched:
+        b_values += one.series.b_values
+    if by_b_value[0]:
+        b_values.append(0)
+    if not b_values:
         return []
-    unknown = [choice for choice in stacks.get(None, []) if is_original(choice.volume.tags)]
-    if rule.b_value == "lowest" and min(values) > 0 and unknown:
-        return []  # A stack that states no b-value may well have the lowest.
-    ends = {"highest": max(values), "lowest": min(values)}
-    return stacks.get(ends[rule.b_value] if isinstance(rule.b_value, str) else rule.b_value, [])
+    if rule.b_value == "highest":
+        return by_b_value[max(b_values)]
+    if rule.b_value == "lowest":
+        has_unknown = any(is_original(one.volume.tags) for one in by_b_value[None])
+        if has_unknown and min(b_values) > 0:
+            return []  # A stack that states no b-value may well have the lowest.
+        return by_b_value[min(b_values)]
+    return by_b_value[rule.b_value]
 
 
-def _are_meant_for(study: Sequence[Choice], rules: Iterable[SequenceRule]) -> bool:
+def _by_b_value(
+    matched: Sequence[StudyVolume], study: Sequence[StudyVolume]
+) -> defaultdict[float | None, list[StudyVolume]]:
+    """Group diffusion volumes by b-value. If none states b=0, look for it in a series without b-values."""
+    groups = defaultdict(list)
+    for one in matched:
+        if one.series.b_values:
+            groups[b_value(one.volume.tags)].append(one)
+    if 0 not in groups:
+        weighted = [one.volume.tags for one in study if b_value(one.volume.tags)]
+        for one in matched:
+            if not one.series.b_values and is_unweighted_part(one.volume.tags, weighted):
+                groups[0].append(one)
+    return groups
+
+
+def _rules_apply_to(study: Sequence[StudyVolume], rules: Iterable[SequenceRule]) -> bool:
     """Whether the rules concern this study. Those of an MR cohort leave its CT studies alone."""
-    for choice in study:
-        record = find_modality(choice.series.first.modality)
+    for one in study:
+        record = find_modality(one.series.first.modality)
         if record and record.has_sequences:
             return True
     for rule in rules:
         modality = {"Modality": rule.match.get("Modality", [])}
-        if _fitting(rule, study) or any(matches(choice.volume.tags, modality) for choice in study):
+        if _fitting(rule, study) or any(matches(one.volume.tags, modality) for one in study):
             return True
     return False
 
 
-def name_sequences(study: Sequence[Choice], options: ImagingOptions) -> tuple[list[Choice], list[Problem]]:
-    """The study's named sequences, each with all masks of its frame of reference, and what is lacking."""
-    drawn = [choice for choice in study if choice.masks]
+def name_sequences(
+    study: Sequence[StudyVolume], options: ImagingOptions
+) -> tuple[list[StudyVolume], list[Problem]]:
+    """Name the sequences of one study, and give each all masks of its frame of reference.
+
+    Returns:
+        The volumes to extract, and a problem for each sequence that no volume or several volumes fit.
+    """
+    drawn = [one for one in study if one.masks]
     if not drawn:
         return list(study), []
-    if not _are_meant_for(study, options.sequences.values()):
+    if not _rules_apply_to(study, options.sequences.values()):
         reason = "no series of this study fits any of the named sequences, so its rows have no sequence"
         return list(study), [drawn[0].series.problem(reason, failed=False)]
-    named: dict[str, Choice] = {}
+    named: dict[str, StudyVolume] = {}
     problems = []
     for name, rule in options.sequences.items():
         # A stack is one sequence only: the map "DWI_ADC" must not pass for the DWI as well.
-        taken = {choice.volume for choice in named.values()}
+        taken = {one.volume for one in named.values()}
         fitting = _fitting(rule, study, taken)
-        reached = [choice._replace(masks=_masks_for(choice, drawn), sequence=name) for choice in fitting]
-        reached = [choice for choice in reached if choice.masks]
-        with_own = [choice for choice in reached if not choice.masks[0].drawn_on]
-        candidates = with_own or reached
+        candidates = _with_masks(fitting, drawn)
         if len(candidates) == 1:
-            named[name] = candidates[0]
+            named[name] = candidates[0]._replace(sequence=name)
         elif candidates:
             listed = "; ".join(f"{one.series.source} {one.volume.label}".strip() for one in candidates[:6])
             problems.append(
@@ -96,28 +117,44 @@ def name_sequences(study: Sequence[Choice], options: ImagingOptions) -> tuple[li
             problems.append(fitting[0].series.problem(reason))
         else:
             problems.append(drawn[0].series.problem(f"no series of this study fits sequence {name}"))
-    for name, choice in named.items():
-        if lender := options.sequences[name].parameters_from:
-            named[name] = choice._replace(borrowed=_parameters(named.get(lender)))
-    taken = {choice.volume for choice in named.values()}
-    whole_series = {choice.series for choice in named.values()}
-    unnamed = [choice for choice in drawn if choice.volume not in taken and choice.series not in whole_series]
-    return [*named.values(), *([] if options.wide else unnamed)], problems
+    for name, one in named.items():
+        source = options.sequences[name].parameters_from
+        if source:
+            named[name] = one._replace(borrowed=_parameters(named.get(source)))
+    volumes = list(named.values())
+    if not options.wide:
+        named_series = {one.series for one in volumes}
+        volumes += [one for one in drawn if one.series not in named_series]
+    return volumes, problems
 
 
-def _parameters(lender: Choice | None) -> dict[str, Cell]:
-    if lender is None:
+def _with_masks(volumes: Sequence[StudyVolume], drawn: Sequence[StudyVolume]) -> list[StudyVolume]:
+    """Give volumes their masks. Return those that were drawn on or, if none was, those that got any mask."""
+    drawn_on, carried_to = [], []
+    for one in volumes:
+        masks = _masks_for(one, drawn)
+        if one.masks:
+            drawn_on.append(one._replace(masks=masks))
+        elif masks:
+            carried_to.append(one._replace(masks=masks))
+    return drawn_on or carried_to
+
+
+def _parameters(source: StudyVolume | None) -> dict[str, Cell]:
+    if source is None:
         return dict.fromkeys(mr_columns([{}], ()))
-    return mr_columns([copies[0].tags for copies in lender.volume.stack.slices], lender.series.b_values)
+    return mr_columns([copies[0].tags for copies in source.volume.stack.slices], source.series.b_values)
 
 
-def _masks_for(target: Choice, drawn: Sequence[Choice]) -> list[Mask]:
+def _masks_for(target: StudyVolume, drawn: Sequence[StudyVolume]) -> list[Mask]:
     """The volume's own masks, then those of the other series in its frame of reference."""
     masks = {mask.path: mask for mask in target.masks}
     space = target.series.first.frame_of_reference
-    for home in drawn:
-        if space and home.series.first.frame_of_reference == space:
-            runs = tuple(volume for volume in home.series.volumes if volume.stack is home.volume.stack)
-            for mask in home.masks:
+    for drawn_volume in drawn:
+        if space and drawn_volume.series.first.frame_of_reference == space:
+            runs = tuple(
+                volume for volume in drawn_volume.series.volumes if volume.stack is drawn_volume.volume.stack
+            )
+            for mask in drawn_volume.masks:
                 masks.setdefault(mask.path, replace(mask, drawn_on=runs))
     return list(masks.values())

@@ -5,6 +5,7 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
@@ -12,29 +13,33 @@ from radharm.columns import DESCRIPTIVE
 from radharm.errors import CaseError, Problem
 from radharm.imaging.case import Arrival
 from radharm.imaging.dicom.diffusion import series_b_values, with_omitted_b_values
-from radharm.imaging.dicom.header import Header, text
+from radharm.imaging.dicom.header import Frame, Header, text
 from radharm.imaging.dicom.stacks import split_series
 from radharm.imaging.dicom.volume import Volume, lay_out
 
 
 @dataclass(eq=False)
 class Series:
-    """The files of one series. `strays` are damaged files beside them that do not say where they belong."""
+    """The files of one series.
+
+    Attributes:
+        damaged_neighbours: Files in the same folders that are too damaged to tell their series.
+    """
 
     headers: list[Header]
-    strays: Sequence[Header] = ()
+    damaged_neighbours: Sequence[Header] = ()
     volumes: list[Volume] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
 
     @cached_property
     def first(self) -> Header:
-        """The file that speaks for the series."""
+        """The file whose attributes describe the series: an undamaged image, if there is one."""
         return min(self.headers, key=lambda one: (one.kind != "image", bool(one.damage), one.instance_uid))
 
     @cached_property
     def source(self) -> str:
         """Where the series lies and which it is, for messages."""
-        paths = {header.location.split()[0] for header in self.headers}
+        paths = _folders(self.headers)
         if len(self.headers) == 1:
             return str(self.first.location)
         try:
@@ -49,9 +54,15 @@ class Series:
 
     @cached_property
     def identity(self) -> dict[str, str | None]:
-        names = ("patient_id", "study_uid", "series_uid", "modality")
-        described = {name: getattr(self.first, name) or None for name in DESCRIPTIVE}
-        return {name: getattr(self.first, name) for name in names} | described
+        identity: dict[str, str | None] = {
+            "patient_id": self.first.patient_id,
+            "study_uid": self.first.study_uid,
+            "series_uid": self.first.series_uid,
+            "modality": self.first.modality,
+        }
+        for name in DESCRIPTIVE:
+            identity[name] = getattr(self.first, name) or None
+        return identity
 
     @cached_property
     def instance_uids(self) -> set[str]:
@@ -59,7 +70,11 @@ class Series:
 
     @cached_property
     def b_values(self) -> tuple[float, ...]:
-        return series_b_values(frame.tags for header in self.headers for frame in header.frames)
+        return series_b_values(frame.tags for frame in self.frames)
+
+    @property
+    def frames(self) -> list[Frame]:
+        return [frame for header in self.headers for frame in header.frames]
 
     @property
     def has_mosaics(self) -> bool:
@@ -69,20 +84,23 @@ class Series:
         return Problem(self.source, reason, self.first.patient_id, self.first.series_uid, failed=failed)
 
     def arrival(self, masks: Iterable[Header]) -> Arrival:
+        """Compare the series' images with those that its masks list."""
         listed: set[str] = set()
         for mask in masks:
-            own = set(mask.references.get(self.first.series_uid, ()))
+            of_this_series = set(mask.references.get(self.first.series_uid, ()))
             unattributed = set(mask.references.get("", ()))
-            if own & self.instance_uids:
-                listed |= own
+            if of_this_series & self.instance_uids:
+                listed |= of_this_series
             elif unattributed <= self.instance_uids:
                 listed |= unattributed
         slices = {header.instance_uid for header in self.headers if header.kind == "image"}
         return Arrival(len(listed), len(listed - self.instance_uids), len(slices - listed))
 
-    def checked(self, volume: Volume, arrival: Arrival) -> Volume:
-        """The volume, with its ends in doubt if there are signs of lost slices that no gap accounts for."""
-        damaged = [*self._unplaced_damaged, *(() if arrival.complete else self.strays)]
+    def with_ends_checked(self, volume: Volume, arrival: Arrival) -> Volume:
+        """Mark a volume's ends as unsure if more slices seem to be lost than it has gaps."""
+        damaged = list(self._unplaced_damaged)
+        if not arrival.complete:
+            damaged += self.damaged_neighbours
         gaps = sum(one.gaps for one in self.volumes)
         if len(damaged) > gaps:
             doubt = f"{damaged[0].location} is damaged"
@@ -101,9 +119,10 @@ class Series:
 
     @cached_property
     def _positions(self) -> np.ndarray:
-        return np.array(list({frame.position for header in self.headers for frame in header.frames}))
+        return np.array(list({frame.position for frame in self.frames}))
 
     def lay_out(self) -> None:
+        """Fill `volumes` from the headers, and `problems` with the reasons why some images are in none."""
         for remark in sorted({header.remark for header in self.headers} - {""}):
             count = sum(header.remark == remark for header in self.headers)
             part = "" if count == len(self.headers) else f"{count} of its {len(self.headers)} images: "
@@ -126,7 +145,7 @@ def _is_mosaic(header: Header) -> bool:
 
 
 def group_series(headers: Iterable[Header]) -> list[Series]:
-    """The series among some headers, masks left out, ordered by patient, study and series UID."""
+    """Group the headers of images into series, ordered by patient, study and series UID."""
     members = defaultdict(list)
     for header in headers:
         members[header.patient_id, header.study_uid, header.series_uid].append(header)
@@ -135,21 +154,34 @@ def group_series(headers: Iterable[Header]) -> list[Series]:
         # Where all files of a series have damaged headers, its UIDs may be damaged too.
         if all(header.damage and not (header.frames and header.series_uid) for header in group):
             unattributed += members.pop(key)
-    strays = defaultdict(list)
-    if unattributed:
-        sound = {one.instance_uid for group in members.values() for one in group if not one.damage}
-        for header in unattributed:
-            if header.instance_uid not in sound:
-                strays[header.location.split()[0]].append(header)
-    found = []
+    damaged_by_folder = _without_intact_copy(unattributed, chain.from_iterable(members.values()))
+    all_series = []
     for key in sorted(members):
-        folders = sorted({header.location.split()[0] for header in members[key]}) if strays else []
-        beside = [stray for folder in folders for stray in strays.get(folder, ())]
-        found.append(Series(with_omitted_b_values(members[key]), beside))
-    sources = Counter(series.source for series in found)
-    for series in found:
+        neighbours = []
+        if damaged_by_folder:
+            for folder in sorted(_folders(members[key])):
+                neighbours += damaged_by_folder.get(folder, [])
+        all_series.append(Series(with_omitted_b_values(members[key]), neighbours))
+    sources = Counter(series.source for series in all_series)
+    for series in all_series:
         if sources[series.source] > 1:  # In a flattened folder, series numbers repeat.
             example = min(header.location for header in series.headers).split()[1]
             series.source = f"{series.source.removesuffix(')')}, with {example})"
         series.lay_out()
-    return found
+    return all_series
+
+
+def _folders(headers: Iterable[Header]) -> set[str]:
+    return {header.location.split()[0] for header in headers}
+
+
+def _without_intact_copy(damaged: Sequence[Header], others: Iterable[Header]) -> dict[str, list[Header]]:
+    """Return, by folder, the damaged files of which the other files hold no intact copy."""
+    if not damaged:
+        return {}
+    intact = {header.instance_uid for header in others if not header.damage}
+    by_folder = defaultdict(list)
+    for header in damaged:
+        if header.instance_uid not in intact:
+            by_folder[header.location.split()[0]].append(header)
+    return by_folder

@@ -11,7 +11,9 @@ from radharm.modality import ModalityName
 from radharm.options.section import Names, Section
 
 _NUMBERED_TAG = re.compile(r"\(?(?:0x)?([0-9A-F]{4})\s*[,|]?\s*(?:0x)?([0-9A-F]{4})\)?", re.IGNORECASE)
-_CREATOR_S_TAG = re.compile(r'\(?([0-9A-F]{3}[13579BDF]),\s*"?([^"]+?)"?,\s*([0-9A-F]{2})\)?', re.IGNORECASE)
+_TAG_WITH_CREATOR = re.compile(
+    r'\(?([0-9A-F]{3}[13579BDF]),\s*"?([^"]+?)"?,\s*([0-9A-F]{2})\)?', re.IGNORECASE
+)
 _FIRST_PRIVATE_ELEMENT = 0x1000
 
 
@@ -19,7 +21,7 @@ def _checked_keyword(keyword: str) -> str:
     """A standard attribute's keyword, or a private tag as `0053,1040` or `0053,GEHC_CT_ADVAPP_001,40`."""
     from pydicom.datadict import dictionary_VR, keyword_dict, keyword_for_tag
 
-    by_creator, numbered = _CREATOR_S_TAG.fullmatch(keyword), _NUMBERED_TAG.fullmatch(keyword)
+    by_creator, numbered = _TAG_WITH_CREATOR.fullmatch(keyword), _NUMBERED_TAG.fullmatch(keyword)
     if by_creator:
         return f"{by_creator[1].upper()},{by_creator[2]},{by_creator[3].upper()}"
     if numbered:
@@ -37,7 +39,8 @@ def _checked_keyword(keyword: str) -> str:
     representation = dictionary_VR(keyword)
     if representation == "PN":
         raise ValueError(f"{keyword} holds a person's name, which radharm never reads")
-    if representation in ("SQ", "UN", "AT", "NONE") or "O" in {vr[0] for vr in representation.split(" or ")}:
+    is_binary = any(vr.startswith("O") for vr in representation.split(" or "))
+    if is_binary or representation in ("SQ", "UN", "AT", "NONE"):
         raise ValueError(f"{keyword} holds neither text nor numbers")
     return keyword
 
@@ -51,7 +54,7 @@ class SequenceRule(Section):
 
     match: dict[Keyword, Names] = Field(
         default_factory=dict,
-        description="DICOM keywords, each with the patterns of which its value must fit one.",
+        description="DICOM keywords, each with patterns. Its value must match one of them.",
     )
     b_value: Literal["highest", "lowest"] | float | None = Field(
         None, description="Which stack of a diffusion series to take."
@@ -98,4 +101,7 @@ class ImagingOptions(Section):
 
     def header_keywords(self) -> Sequence[str]:
         """The keywords that this config needs from each file, beyond the usual ones."""
-        return [*self.tags, *(keyword for rule in self.sequences.values() for keyword in rule.match)]
+        keywords = list(self.tags)
+        for rule in self.sequences.values():
+            keywords.extend(rule.match)
+        return keywords

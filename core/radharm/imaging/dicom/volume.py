@@ -130,7 +130,7 @@ def lay_out(stack: Stack) -> list[Volume]:
 
 
 def _tolerance(step: float) -> float:
-    """How far a slice may lie from its grid_index: its position, and the ends', may be rounded to 0.1 mm."""
+    """How far a slice may lie from its grid position. Files may round each position to 0.1 mm."""
     return min(max(0.02 * step, 0.101), 0.2 * step)
 
 

@@ -129,7 +129,7 @@ def _padding_range(tags: Tags) -> tuple[int, int] | None:
 
 
 def _shifted(plane: np.ndarray, box: Box, shift: np.ndarray, outside: str) -> np.ndarray:
-    """A box of a plane whose first pixel lies index `shift`, by linear interpolation.
+    """A box of a plane whose first pixel lies at `shift`, by linear interpolation.
 
     Beyond the plane, the value is that of its `edge`, or a `constant` 0.
     """

@@ -16,7 +16,7 @@ from radharm.imaging.masks.rtstruct import StructureSet
 from radharm.imaging.masks.seg import Segmentation
 
 
-class Entry(NamedTuple):
+class RoiEntry(NamedTuple):
     """One ROI of a case. `name` is as the file has it, and `row_name` is unique in the case."""
 
     mask: Mask
@@ -31,7 +31,7 @@ def _open_dicom(header: Header, threshold: float) -> MaskFile:
 
 
 def fingerprint(header: Header) -> str:
-    """The same for copies of one mask in any encoding."""
+    """Hash a mask's names and shapes, so that copies in different encodings are recognised."""
     digest = hashlib.sha256(repr(header.rois).encode())
     try:
         file = _open_dicom(header, 0.5)
@@ -45,37 +45,53 @@ def fingerprint(header: Header) -> str:
     return digest.hexdigest()
 
 
-def list_rois(case: Case, label: int | None = None) -> tuple[list[Entry], list[str]]:
-    """The ROIs of all masks that can be read, and why the others cannot. `label` is for label maps."""
+def list_rois(case: Case, label: int | None = None) -> tuple[list[RoiEntry], list[str]]:
+    """List a case's ROIs, each with a name that is unique in the case.
+
+    Args:
+        case: The case.
+        label: The only label to take from a label map, unless its manifest row names one.
+
+    Returns:
+        The ROIs of the masks that can be read, and why the other masks cannot.
+    """
     entries, errors = [], []
     for mask in case.masks:
         try:
-            if isinstance(mask.source, Path):
-                file: MaskFile = LabelMap(
-                    mask.source, label if mask.label is None else mask.label, mask.layer
-                )
-            else:
-                file = _open_dicom(mask.source, case.options.seg_threshold)
+            file = _open_mask(mask, label, case.options.seg_threshold)
         except CaseError as error:
             errors.append(str(error))
             continue
         if not file.rois:
             errors.append(f"{mask.path}: the mask holds no ROI")
-        names = [name or f"ROI {number}" for number, name in file.rois]
-        repeated = _repeated(names)
-        for (number, _), name in zip(file.rois, names, strict=True):
-            entries.append(
-                Entry(mask, file, number, name, f"{name} #{number}" if name.casefold() in repeated else name)
-            )
-    own = {entry.name.casefold() for entry in entries if not entry.mask.drawn_on}
-    entries = [entry for entry in entries if not entry.mask.drawn_on or entry.name.casefold() not in own]
-    repeated, titles = _repeated([entry.row_name for entry in entries]), _titles(case.masks)
-    return [
-        entry._replace(row_name=f"{entry.row_name} [{titles[entry.mask]}]")
-        if entry.row_name.casefold() in repeated
-        else entry
-        for entry in entries
-    ], errors
+        entries += _entries_of(mask, file)
+    # An ROI drawn on this series takes the place of one with the same name from another series.
+    drawn_here = {entry.name.casefold() for entry in entries if not entry.mask.drawn_on}
+    kept = [entry for entry in entries if not entry.mask.drawn_on or entry.name.casefold() not in drawn_here]
+    repeated, titles = _repeated([entry.row_name for entry in kept]), _titles(case.masks)
+    for index, entry in enumerate(kept):
+        if entry.row_name.casefold() in repeated:
+            kept[index] = entry._replace(row_name=f"{entry.row_name} [{titles[entry.mask]}]")
+    return kept, errors
+
+
+def _open_mask(mask: Mask, label: int | None, threshold: float) -> MaskFile:
+    if isinstance(mask.source, Header):
+        return _open_dicom(mask.source, threshold)
+    if mask.label is not None:
+        label = mask.label
+    return LabelMap(mask.source, label, mask.layer)
+
+
+def _entries_of(mask: Mask, file: MaskFile) -> list[RoiEntry]:
+    """List one file's ROIs. Those that share a name get their number added."""
+    names = [name or f"ROI {number}" for number, name in file.rois]
+    repeated = _repeated(names)
+    entries = []
+    for (number, _), name in zip(file.rois, names, strict=True):
+        row_name = f"{name} #{number}" if name.casefold() in repeated else name
+        entries.append(RoiEntry(mask, file, number, name, row_name))
+    return entries
 
 
 def _repeated(names: Sequence[str]) -> set[str]:
@@ -83,16 +99,21 @@ def _repeated(names: Sequence[str]) -> set[str]:
 
 
 def _titles(masks: Sequence[Mask]) -> dict[Mask, str]:
-    """For each mask, the first of its labels that no other mask has."""
-    labels = []
-    for count, mask in enumerate(masks, start=1):
-        if isinstance(source := mask.source, Path):
-            labels.append([stem(source), f"mask {count}"])
-        else:
-            described = [text(source.tags, keyword) for keyword in ("StructureSetLabel", "SeriesDescription")]
-            labels.append([*described, source.instance_uid, f"mask {count}"])
-    uses = Counter(label for own in labels for label in {label.casefold() for label in own})
-    return {
-        mask: next(label for label in own if (label and uses[label.casefold()] == 1) or label is own[-1])
-        for mask, own in zip(masks, labels, strict=True)
-    }
+    """Give each mask the first of its descriptions that no other mask has, or else its number."""
+    titles = {mask: f"mask {count}" for count, mask in enumerate(masks, start=1)}
+    uses: Counter[str] = Counter()
+    for mask in masks:
+        uses.update(set(map(str.casefold, [*_descriptions(mask), titles[mask]])))
+    for mask in masks:
+        for description in _descriptions(mask):
+            if description and uses[description.casefold()] == 1:
+                titles[mask] = description
+                break
+    return titles
+
+
+def _descriptions(mask: Mask) -> list[str]:
+    if isinstance(mask.source, Path):
+        return [stem(mask.source)]
+    header = mask.source
+    return [text(header.tags, "StructureSetLabel"), header.series_description, header.instance_uid]

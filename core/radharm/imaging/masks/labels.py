@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,7 +19,7 @@ _LEAST_ROUNDING, _MOST_ROUNDING = 1e-3, 0.1
 
 
 def _whole_labels(file: ImageFile) -> np.ndarray:
-    """The file's layers. If all values are whole numbers but for rounding, they are made so."""
+    """Read the file's layers, and round their values if all are very close to whole numbers."""
     layers = file.read().layers
     if layers.dtype.kind == "f":
         used = layers != 0
@@ -46,12 +47,11 @@ def _label_boxes(labels: np.ndarray, background: int = 0) -> dict[int, tuple[sli
 
     ranks = np.zeros(used.mask.shape, dtype=np.uint16)
     ranks[used.mask] = np.searchsorted(values, present) + 1
-    return {
-        int(value): tuple(
-            slice(part.start + at, part.stop + at) for part, at in zip(inner, used.corner, strict=True)
-        )
-        for value, inner in zip(values, find_objects(ranks), strict=True)
-    }
+    boxes = {}
+    for value, cropped_box in zip(values, find_objects(ranks), strict=True):
+        start, stop = np.array([(part.start, part.stop) for part in cropped_box]).T + used.corner
+        boxes[int(value)] = tuple(map(slice, start, stop))
+    return boxes
 
 
 def _region(labels: np.ndarray, value: int, box: tuple[slice, ...]) -> Region:
@@ -64,59 +64,68 @@ def label_regions(labels: np.ndarray, background: int) -> Iterator[tuple[int, Re
 
 
 @dataclass(frozen=True, eq=False)
-class Patch:
-    """Voxels of the mask file's own grid."""
+class LabelShape:
+    """One ROI of a label map, as voxels of that file's own grid."""
 
-    own: Region
+    voxels: Region
     grid: Grid
 
     def points(self) -> np.ndarray:
-        return self.grid.to_patient(self.own.corners())
+        return self.grid.to_patient(self.voxels.corners())
 
     def content(self) -> bytes:
-        return self.points().tobytes() + self.own.mask.tobytes()
+        return self.points().tobytes() + self.voxels.mask.tobytes()
 
     def region(self, grid: Grid) -> Region:
-        return moved(self.own, self.grid, grid)
+        return moved(self.voxels, self.grid, grid)
+
+
+class _Label(NamedTuple):
+    layer: int
+    value: int
+    box: tuple[slice, ...]
 
 
 class LabelMap:
     """ROIs are named `label_1`, `label_2`..., or as 3D Slicer named them."""
 
     def __init__(self, path: Path, label: int | None = None, layer: int | None = None) -> None:
-        file = ImageFile.open(path)
-        self.file, self._layers = file, _whole_labels(file)
+        self.file = ImageFile.open(path)
+        self._layers = _whole_labels(self.file)
+        all_labels = []
         try:
-            found = [
-                (at, value, box)
-                for at, labels in enumerate(self._layers)
-                if layer in (None, at)
-                for value, box in _label_boxes(labels).items()
-            ]
+            for layer_index, labels in enumerate(self._layers):
+                if layer in (None, layer_index):
+                    for value, box in _label_boxes(labels).items():
+                        all_labels.append(_Label(layer_index, value, box))
         except CaseError as error:
             raise CaseError(f"{path}: {error}") from error
-        if not found:
+        if not all_labels:
             raise CaseError(f"{path}: the mask is empty")
-        self._labels = [one for one in found if label in (None, one[1])]
+        self._labels = [one for one in all_labels if label in (None, one.value)]
         if not self._labels:
-            present = ", ".join(str(value) for _, value, _ in found[:30])
+            present = ", ".join(str(one.value) for one in all_labels[:30])
             raise CaseError(f"{path}: the mask has no label {label}; its labels are {present}")
-        names = _slicer_names(file.metadata)
-        self.rois: Sequence[tuple[int, str]] = [
-            (number, names.get((at, value)) or (f"layer_{at}_" if file.layers > 1 else "") + f"label_{value}")
-            for number, (at, value, _) in enumerate(self._labels, start=1)
-        ]
+        slicer_names = _slicer_names(self.file.metadata)
+        rois = []
+        for number, one in enumerate(self._labels, start=1):
+            name = f"label_{one.value}"
+            if self.file.layers > 1:
+                name = f"layer_{one.layer}_{name}"
+            rois.append((number, slicer_names.get((one.layer, one.value)) or name))
+        self.rois: Sequence[tuple[int, str]] = rois
 
-    def shape(self, number: int) -> Patch:
-        at, value, box = self._labels[number - 1]
-        return Patch(_region(self._layers[at], value, box), self.file.grid)
+    def shape(self, number: int) -> LabelShape:
+        layer, value, box = self._labels[number - 1]
+        return LabelShape(_region(self._layers[layer], value, box), self.file.grid)
 
 
 def _slicer_names(metadata: dict[str, str]) -> dict[tuple[int, int], str]:
     """The segments' names in a .seg.nrrd file, by layer and label."""
     names = {}
     for key, name in metadata.items():
-        if match := re.fullmatch(r"Segment(\d+)_Name", key):
+        match = re.fullmatch(r"Segment(\d+)_Name", key)
+        if match:
             layer = metadata.get(f"Segment{match[1]}_Layer", match[1])
             value = metadata.get(f"Segment{match[1]}_LabelValue", "1")
             if layer.isdecimal() and value.isdecimal():

@@ -10,7 +10,7 @@ from radharm.imaging.dicom.header import Header, text
 from radharm.imaging.dicom.volume import Volume
 from radharm.imaging.grids import index_map, is_sheared, same_box
 from radharm.imaging.image_file import ImageFile
-from radharm.imaging.masks.labels import Patch
+from radharm.imaging.masks.labels import LabelShape
 from radharm.imaging.masks.region import Shape, lie_on_slices, moved, shares_voxels
 from radharm.imaging.masks.rtstruct import is_by_rt_utils
 from radharm.scan import Grid
@@ -18,14 +18,14 @@ from radharm.scan import Grid
 _OTHER_FRAME = "the mask states another frame of reference"
 
 
-def place_label_map(patch: Patch, mask: ImageFile, image: Volume | ImageFile) -> Patch:
+def place_label_map(shape: LabelShape, mask: ImageFile, image: Volume | ImageFile) -> LabelShape:
     """Put an ROI of a label map where it was drawn.
 
     A NIfTI header can be read in several ways, and the program that wrote the mask took one of them. If
     the mask has the image's voxels by any reading of the two headers, it was drawn on those voxels.
 
     Args:
-        patch: The ROI.
+        shape: The ROI.
         mask: Its file.
         image: What it was drawn on.
 
@@ -37,31 +37,35 @@ def place_label_map(patch: Patch, mask: ImageFile, image: Volume | ImageFile) ->
     """
     image_grids = (image.grid,) if isinstance(image, Volume) else image.grids
     readings = list(itertools.product(image_grids, mask.grids))
-    whole = [(theirs, own) for theirs, own in readings if same_box(own, theirs)]
-    if not mask.has_position or (isinstance(image, ImageFile) and not image.has_position):
+    both_have_position = mask.has_position and (isinstance(image, Volume) or image.has_position)
+    same_space, cropped = [], []
+    for image_grid, mask_grid in readings:
         # A made-up position may fill the right space by chance, but mirrored.
-        whole = [(theirs, own) for theirs, own in whole if np.allclose(own.axes, theirs.axes, atol=1e-3)]
-    cropped = [(theirs, own) for theirs, own in readings if shares_voxels(own, theirs)]
-    if not whole:
+        trust_direction = both_have_position or np.allclose(mask_grid.axes, image_grid.axes, atol=1e-3)
+        if trust_direction and same_box(mask_grid, image_grid):
+            same_space.append((image_grid, mask_grid))
+        if shares_voxels(mask_grid, image_grid):
+            cropped.append((image_grid, mask_grid))
+    if not same_space:
         _check_position_is_kept(mask, image)
-    if whole or cropped:
-        theirs, own = (whole or cropped)[0]
+    if same_space or cropped:
+        image_grid, mask_grid = (same_space or cropped)[0]
     else:
         check_unambiguous(mask)
         check_unambiguous(image)
-        theirs, own = readings[0]
+        image_grid, mask_grid = readings[0]
     if isinstance(image, Volume):
-        _check_slices_were_regular(mask, own, image)
-    region = patch.own
+        _check_slices_were_regular(mask, mask_grid, image)
+    region = shape.voxels
     if mask.is_ambiguous:
         region = replace(region, notes=("the mask's sform and qform differ: the one that fits is used",))
-    if theirs is image.grid:
-        return Patch(region, own)
-    return Patch(moved(region, own, theirs), image.grid)
+    if image_grid is image.grid:
+        return LabelShape(region, mask_grid)
+    return LabelShape(moved(region, mask_grid, image_grid), image.grid)
 
 
 def check_unambiguous(file: Volume | ImageFile) -> None:
-    """Raise `CaseError` for a file that names no place or two, when nothing shows where it lies."""
+    """Raise `CaseError` for an image file that states no position, or two different ones."""
     _check_has_position(file)
     if isinstance(file, ImageFile) and file.is_ambiguous:
         raise CaseError(
@@ -71,7 +75,7 @@ def check_unambiguous(file: Volume | ImageFile) -> None:
 
 
 def _matrix(image: Volume | ImageFile) -> tuple[int, ...]:
-    """The size of the array that a program makes of the image."""
+    """Return the shape of the array that other programs get when they load the image."""
     if isinstance(image, Volume):
         return len(image.stack.slices), *image.acquired.shape[1:]
     return image.grid.shape
@@ -139,14 +143,15 @@ def check_frame_of_reference(mask: Header, image: Volume, ignore: bool) -> tuple
     Raises:
         CaseError: The two state different frames of reference.
     """
-    own, theirs = mask.frame_of_reference, text(image.tags, "FrameOfReferenceUID")
-    if not own or not theirs or own == theirs:
+    mask_frame, image_frame = mask.frame_of_reference, text(image.tags, "FrameOfReferenceUID")
+    if not mask_frame or not image_frame or mask_frame == image_frame:
         return ()
     # Early releases of rt-utils made a frame of reference up, but used the series' coordinates.
     if ignore or (is_by_rt_utils(mask) and text(image.tags, "SeriesInstanceUID") in mask.references):
         return (_OTHER_FRAME,)
     raise CaseError(
-        f"{mask.location} lies in another frame of reference ({own}) than its series ({theirs}), and "
+        f"{mask.location} lies in another frame of reference ({mask_frame}) "
+        f"than its series ({image_frame}), and "
         "registrations are not applied. Export the mask on this series; or, if only the UID was changed, "
         "as by anonymising the two apart, set `ignore_frame_of_reference: true`"
     )

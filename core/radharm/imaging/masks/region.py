@@ -25,10 +25,12 @@ class NoVolumeError(CaseError):
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """A boolean mask whose first voxel lies at index `corner` of a grid. It may reach beyond the grid.
+    """A boolean mask on a grid. It may reach beyond the grid.
 
-    `on_slices` says that the shape was drawn slice by slice on this grid, and `between_slices` that it has
-    planes where the grid has no slice.
+    Attributes:
+        corner: The index in the grid of the mask's first voxel.
+        on_slices: Whether the shape was drawn slice by slice on this grid.
+        between_slices: Whether the shape has planes where the grid has no slice.
     """
 
     mask: np.ndarray
@@ -50,10 +52,10 @@ class Region:
     @classmethod
     def from_planes(cls, planes: Mapping[int, "Region"]) -> "Region":
         """Stack regions of one slice each at the given slice indices."""
-        planes = {at: plane for at, plane in planes.items() if plane.mask.size}
+        planes = {index: plane for index, plane in planes.items() if plane.mask.size}
         if not planes:
             return cls(np.zeros((0, 0, 0), dtype=bool), np.zeros(3, dtype=int))
-        starts = np.array([(at, *plane.corner[1:]) for at, plane in planes.items()])
+        starts = np.array([(index, *plane.corner[1:]) for index, plane in planes.items()])
         stops = starts + [plane.mask.shape for plane in planes.values()]
         corner = starts.min(axis=0)
         check_voxels(stops.max(axis=0) - corner, "the ROI")
@@ -89,18 +91,26 @@ class MaskFile(Protocol):
     def shape(self, number: int) -> Shape: ...
 
 
-def nearest_planes(depths: np.ndarray, pitch: float) -> dict[int, int]:
-    """For each slice, which of some ascending planes, each `pitch` slices thick, holds the slice's centre."""
-    if depths[-1] - depths[0] + pitch > MAX_ROI_SLICES:
+def nearest_planes(depths: np.ndarray, plane_spacing: float) -> dict[int, int]:
+    """Assign a mask's planes to an image's slices.
+
+    Args:
+        depths: The planes' positions as slice indices, ascending.
+        plane_spacing: How thick each plane is, in slices.
+
+    Returns:
+        For each slice whose centre lies within a plane, the index of that plane.
+    """
+    if depths[-1] - depths[0] + plane_spacing > MAX_ROI_SLICES:
         raise CaseError(f"the ROI spans more than the limit of {MAX_ROI_SLICES:,} slices")
-    slices = np.arange(math.floor(depths[0] - pitch), math.ceil(depths[-1] + pitch) + 1)
+    slices = np.arange(math.floor(depths[0] - plane_spacing), math.ceil(depths[-1] + plane_spacing) + 1)
     nearest = np.searchsorted((depths[1:] + depths[:-1]) / 2, slices + 1e-6)
     distance = slices + 1e-6 - depths[nearest]
-    among = np.where(distance > 0, nearest + 1, nearest - 1)
+    neighbour = np.where(distance > 0, nearest + 1, nearest - 1)
     # Rounded positions must not open a crack between two neighbouring planes.
-    bridged = (among >= 0) & (among < len(depths))
-    bridged &= np.abs(depths[among.clip(0, len(depths) - 1)] - depths[nearest]) < 1.25 * pitch
-    held = bridged | (np.abs(distance) < pitch / 2)
+    bridged = (neighbour >= 0) & (neighbour < len(depths))
+    bridged &= np.abs(depths[neighbour.clip(0, len(depths) - 1)] - depths[nearest]) < 1.25 * plane_spacing
+    held = bridged | (np.abs(distance) < plane_spacing / 2)
     return dict(zip(slices[held].tolist(), nearest[held].tolist(), strict=True))
 
 
@@ -109,7 +119,7 @@ def lie_on_slices(depths: np.ndarray) -> bool:
 
 
 def _exact_map(region: Region, source: Grid, target: Grid) -> tuple[np.ndarray, np.ndarray] | None:
-    """If the region's voxels are voxels of the target, the signed permutation and where its corners go."""
+    """If the region's voxels are voxels of the target, return the signed axis permutation and its corners."""
     matrix, offset = index_map(source, target)
     steps, corners = np.rint(matrix), region.corners() @ matrix + offset
     permutes = np.array_equal(steps @ steps.T, np.eye(3)) and np.abs(matrix - steps).max() < SAME_PLACE
@@ -127,7 +137,8 @@ def moved(region: Region, source: Grid, target: Grid) -> Region:
     """A region of one grid as a region of another, by nearest neighbour where their voxels differ."""
     if not region.mask.size:
         return region
-    if exact := _exact_map(region, source, target):
+    exact = _exact_map(region, source, target)
+    if exact:
         steps, corners = exact
         flipped = np.flip(region.mask, tuple(np.flatnonzero(steps.sum(axis=1) < 0)))
         mask = flipped.transpose(np.abs(steps).argmax(axis=0))

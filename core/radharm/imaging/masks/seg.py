@@ -38,7 +38,7 @@ class Segmentation:
         if self._kind == "LABELMAP":
             parts = [(frame, regions[number]) for frame, regions in self._label_map if number in regions]
         else:
-            parts = [(frame, region) for frame, region in self._own_frames(number) if region.mask.size]
+            parts = [(frame, region) for frame, region in self._segment_frames(number) if region.mask.size]
         if self._kind == "FRACTIONAL":
             notes.append(f"fractional mask cut at {self._threshold:g}")
         if not parts:
@@ -52,13 +52,17 @@ class Segmentation:
             for index, pixels in zip(some, read_frames(self._header, some), strict=True):
                 yield self._header.frames[index], pixels[None]
 
-    def _own_frames(self, segment: int) -> Iterator[tuple[Frame, Region]]:
-        frames, least = self._header.frames, 1.0
+    def _segment_frames(self, segment: int) -> Iterator[tuple[Frame, Region]]:
+        frames, threshold = self._header.frames, 1.0
         if self._kind == "FRACTIONAL":
-            least = self._threshold * (number(self._header.tags, "MaximumFractionalValue") or 255)
-        own = [at for at, frame in enumerate(frames) if frame.tags.get("ReferencedSegmentNumber") == segment]
-        for frame, pixels in self._decoded(own):
-            region = Region.cropped(pixels >= int(np.ceil(least)), (0, 0, 0))
+            threshold = self._threshold * (number(self._header.tags, "MaximumFractionalValue") or 255)
+        indices = [
+            index
+            for index, frame in enumerate(frames)
+            if frame.tags.get("ReferencedSegmentNumber") == segment
+        ]
+        for frame, pixels in self._decoded(indices):
+            region = Region.cropped(pixels >= int(np.ceil(threshold)), (0, 0, 0))
             yield frame, replace(region, mask=region.mask.copy())
 
     @cached_property
@@ -78,7 +82,12 @@ def _frame_grid(frame: Frame, slice_mm: float) -> Grid:
 
 @dataclass(frozen=True, eq=False)
 class Planes:
-    """A segment's frames that are not empty. All the file's `frames` together show how thick one is."""
+    """One segment of a SEG.
+
+    Attributes:
+        parts: The segment's frames that are not empty, each with its pixels.
+        frames: All frames of the file. Their positions show how thick a frame is.
+    """
 
     parts: Sequence[tuple[Frame, Region]]
     frames: Sequence[Frame]
@@ -105,11 +114,11 @@ class Planes:
         if np.ptp(depths, axis=1).max() <= SAME_PLACE:
             return self._on_parallel(grid, depths.mean(axis=1))
         first = self.parts[0][0]
-        own = _frame_grid(first, self._thickness_mm(plane_axes(first.tags)[0]))
-        depths = own.to_index(self.points())[:, 0].reshape(len(self.parts), -1)
+        segment_grid = _frame_grid(first, self._thickness_mm(plane_axes(first.tags)[0]))
+        depths = segment_grid.to_index(self.points())[:, 0].reshape(len(self.parts), -1)
         if np.ptp(depths, axis=1).max() > SAME_PLACE:
             raise CaseError("the segment's frames are not parallel to each other")
-        return moved(self._on_parallel(own, depths.mean(axis=1)), own, grid)
+        return moved(self._on_parallel(segment_grid, depths.mean(axis=1)), segment_grid, grid)
 
     def _closest_frames_mm(self, normal: np.ndarray) -> float:
         steps = np.diff(np.sort(np.array([frame.position for frame in self.frames]) @ normal))
@@ -121,25 +130,30 @@ class Planes:
         declared = abs(number(tags, "SpacingBetweenSlices") or 0)
         if closest == np.inf:
             return declared or abs(number(tags, "SliceThickness") or 1.0)
-        steps = closest / declared if declared else 0
-        return declared if round(steps) >= 1 and abs(steps - round(steps)) < 0.02 else closest
+        if declared:
+            steps = closest / declared
+            if round(steps) >= 1 and abs(steps - round(steps)) < 0.02:
+                return declared
+        return closest
 
     def _on_parallel(self, grid: Grid, depths: np.ndarray) -> Region:
+        """Place the frames on a grid whose slices are parallel to them. `depths` are in its slices."""
         order = np.argsort(depths)
         depths = depths[order]
         if (np.diff(depths) * grid.spacing[0] < 0.005).any():
             raise CaseError("the segment has several frames at one position, as for several time points")
-        pitch = self._thickness_mm(grid.axes[0]) / grid.spacing[0]
+        plane_spacing = self._thickness_mm(grid.axes[0]) / grid.spacing[0]
         on_slices = lie_on_slices(depths)
         declared = abs(number(self.parts[0][0].tags, "SpacingBetweenSlices") or 0) / grid.spacing[0]
-        if on_slices and not (pitch > 1.5 and abs(pitch - declared) < SAME_PLACE and len(self.frames) > 1):
-            pitch = 1
+        is_declared_thicker = plane_spacing > 1.5 and abs(plane_spacing - declared) < SAME_PLACE
+        if on_slices and not (is_declared_thicker and len(self.frames) > 1):
+            plane_spacing = 1
         planes = {}
-        for at, nearest in nearest_planes(depths, pitch).items():
+        for index, nearest in nearest_planes(depths, plane_spacing).items():
             frame, part = self.parts[order[nearest]]
-            own = _frame_grid(frame, grid.spacing[0])
-            x, y, z = (frame.position + (at - depths[nearest]) * grid.spacing[0] * grid.axes[0]).tolist()
-            planes[at] = moved(part, replace(own, origin=(x, y, z)), grid)
-        exact = on_slices and pitch == 1 and all(plane.on_slices for plane in planes.values())
+            frame_grid = _frame_grid(frame, grid.spacing[0])
+            x, y, z = (frame.position + (index - depths[nearest]) * grid.spacing[0] * grid.axes[0]).tolist()
+            planes[index] = moved(part, replace(frame_grid, origin=(x, y, z)), grid)
+        exact = on_slices and plane_spacing == 1 and all(plane.on_slices for plane in planes.values())
         notes = self.notes if exact else (*self.notes, RESAMPLED)
-        return replace(Region.from_planes(planes), notes=notes, on_slices=on_slices and pitch == 1)
+        return replace(Region.from_planes(planes), notes=notes, on_slices=on_slices and plane_spacing == 1)
