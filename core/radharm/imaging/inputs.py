@@ -19,7 +19,7 @@ from radharm.options.imaging import ImagingOptions
 
 AnyPath = str | os.PathLike[str]
 
-_FEWEST_SERIES_FOR_WORKERS = 8
+_MOST_SERIES_WITHOUT_WORKERS = 8
 
 
 def index(
@@ -62,7 +62,7 @@ def index(
         rows, problems = read_manifest(manifest)
         catalog.problems += problems
         dicom_rows = sum(not is_image_file(row.image.name) for row in rows)
-        row_workers = workers if dicom_rows > _FEWEST_SERIES_FOR_WORKERS else Workers()
+        row_workers = workers if dicom_rows > _MOST_SERIES_WITHOUT_WORKERS else Workers()
         work = partial(_index_row, options=options)
         for listed in row_workers.map(work, rows, "Reading the manifest"):
             catalog.extend(listed)

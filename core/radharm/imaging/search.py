@@ -21,7 +21,7 @@ from radharm.parallel import run_tasks
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_FEWEST_FILES_FOR_WORKERS = 1000
+_MOST_FILES_WITHOUT_WORKERS = 1000
 _FILES_PER_TASK = 250
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 _PACKED_SUFFIXES = (".gz", ".tgz", ".tar", ".bz2", ".xz", ".7z", ".rar")
@@ -46,7 +46,7 @@ def find_headers(
     tasks = [
         locations[start : start + _FILES_PER_TASK] for start in range(0, len(locations), _FILES_PER_TASK)
     ]
-    if len(locations) <= _FEWEST_FILES_FOR_WORKERS:
+    if len(locations) <= _MOST_FILES_WITHOUT_WORKERS:
         workers = Workers()
     read = partial(_read_headers, keywords=tuple(options.header_keywords()))
     results = list(chain.from_iterable(workers.map(read, tasks, "Reading headers")))
