@@ -11,15 +11,16 @@ from pydantic_core import ErrorDetails
 from radharm.errors import InputError
 from radharm.options.evaluate import Evaluate
 from radharm.options.imaging import ImagingOptions
-from radharm.options.section import Names, OneOrMore, paths_in
+from radharm.options.roles import LABEL_ROLES, Role
+from radharm.options.section import Names, OneOrMore, as_list, nested_values, paths_in
 from radharm.options.tables import TableOptions
-from radharm.options.yaml_file import Lines, read_yaml, to_yaml
+from radharm.options.yaml_file import KeyPath, Lines, read_yaml, to_yaml
 from radharm.plugin.registry import available
 from radharm.plugin.step import AugmenterStep, CorrectorStep, ExtractorStep, Step
 
 
 class Config(TableOptions, ImagingOptions):
-    """Every key is optional."""
+    """A checked config, as `load_config` gives it. Every key is optional."""
 
     rois: Names | None = None
     extractor: ExtractorStep = Step(use="native")
@@ -28,34 +29,82 @@ class Config(TableOptions, ImagingOptions):
     evaluate: Evaluate = Field(default_factory=Evaluate)
 
     def tables_named(self) -> list[Path]:
-        """The files that joins and plugins read, which no output may replace."""
+        """Give the files that joins and plugins read, which no output may replace."""
         return paths_in(self.model_dump(include={"join", "correctors", "augmenters"}))
 
     def to_yaml(self) -> str:
+        """Give the keys that were set, as YAML."""
         return to_yaml(self.to_data())
+
+    def label_columns(self) -> set[str]:
+        values = [*(self.evaluate.batch or ()), self.evaluate.subject]
+        for step in self.correctors:
+            values += step.role_values(*LABEL_ROLES)
+        # A column that is cut into ranges is given as a mapping, and holds numbers.
+        return {value for value in values if isinstance(value, str)}
+
+    def named_columns(self) -> set[str]:
+        # A plugin may name a column in an option without a role, so all options count.
+        options = [step.options for step in (*self.correctors, *self.augmenters)]
+        return set(nested_values([options, self.evaluate.model_dump(exclude_unset=True)], str))
+
+    def feature_patterns(self) -> list[Sequence[str] | None]:
+        patterns = [step.role_values(Role.FEATURES) or self.features for step in self.correctors]
+        return patterns or [self.features]
+
+    def excluded_patterns(self) -> list[str]:
+        patterns = list(self.exclude)
+        for step in self.correctors:
+            patterns += step.role_values(Role.EXCLUDE)
+        return patterns
 
 
 ConfigSource = Config | Mapping[str, Any] | str | PathLike[str] | None
 
 
-def _describe(error: ErrorDetails, source: str, lines: Lines) -> str:
+def _describe_error(error: ErrorDetails, data: Mapping[str, Any], source: str, lines: Lines) -> str:
+    """Say where in the config an error is and what is wrong: `FILE, line N: KEY (PLUGIN): MESSAGE`."""
     # pydantic puts the names of a union's members into the path; the file has no such keys.
-    at: tuple[str | int, ...] = ()
+    key_path: KeyPath = ()
     for part in error["loc"]:
-        if not lines or (*at, part) in lines:
-            at = (*at, part)
+        if not lines or (*key_path, part) in lines:
+            key_path = (*key_path, part)
+    if key_path in lines:
+        source += f", line {lines[key_path]}"
+    key = ".".join(part for part in key_path if isinstance(part, str))
+    plugin = _plugin_at(data, error["loc"])
+    if plugin:
+        key += f" ({plugin})"
+
     message = error["msg"].removeprefix("Value error, ")
     if error["type"] == "missing":
         message = f"the key {error['loc'][-1]!r} is required"
     elif error["type"] not in ("key", "value_error") and not isinstance(error["input"], dict | list):
         message += f", not {error['input']!r}"
-    line = f", line {lines[at]}" if at in lines else ""
-    key = ".".join(part for part in at if isinstance(part, str))
-    return ": ".join(filter(None, [source + line, key, message]))
+    return ": ".join(filter(None, [source, key, message]))
+
+
+def _plugin_at(data: Any, key_path: KeyPath) -> str | None:
+    """Give the name of the plugin whose option this key path leads to, if it leads to one."""
+    for part in key_path:
+        if isinstance(part, int):
+            # One item may stand for a list of one.
+            data = dict(enumerate(as_list(data) or ())).get(part)
+        elif part == "use":
+            return None
+        elif isinstance(data, str) and key_path[0] in ("extractor", "correctors", "augmenters"):
+            return data  # A step may be given by its name alone.
+        elif not isinstance(data, Mapping):
+            return None
+        elif isinstance(data.get("use"), str):
+            return data["use"]
+        else:
+            data = data.get(part)
+    return None
 
 
 def _schema_for(keys: Collection[str]) -> type[Config]:
-    """`Config`, or the subclass from a plugin that knows the most of these top-level keys."""
+    """Choose `Config`, or the subclass from a plugin that knows the most of these top-level keys."""
     if Config.model_fields.keys() >= set(keys):
         return Config
     schemas = [Config, *available("config").values()]
@@ -79,7 +128,8 @@ def load_config(
         InputError: A key or value is wrong. The message names the file and the line.
 
     Example:
-        >>> load_config({"correctors": [{"use": "combat", "batch": "site"}]}).correctors[0].use
+        >>> import radharm
+        >>> radharm.load_config({"correctors": [{"use": "combat", "batch": "site"}]}).correctors[0].use
         'combat'
     """
     if isinstance(source, schema or Config):
@@ -106,5 +156,5 @@ def load_config(
     try:
         return schema.model_validate(filled, context={"folder": folder})
     except ValidationError as error:
-        messages = dict.fromkeys(_describe(detail, name, lines) for detail in error.errors())
+        messages = dict.fromkeys(_describe_error(detail, filled, name, lines) for detail in error.errors())
         raise InputError("\n".join(messages)) from None

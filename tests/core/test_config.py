@@ -17,7 +17,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [{f'*a{n - 1}, ' * 9}]\n" for 
         ("rois: [a]\ncorectors: []", r"line 2: corectors: unknown key.*'correctors'"),
         (
             "correctors:\n  - use: combat\n    bacth: [site]",
-            r"line 3: correctors.bacth: unknown key.*'batch'",
+            r"line 3: correctors.bacth \(combat\): unknown key.*'batch'",
         ),
         ("correctors:\n  - use: combta", r"line 2: .*No corrector named 'combta'.*'combat'"),
         ("correctors:\n  - use: combat", r"line 2: .*'batch' is required"),

@@ -5,7 +5,7 @@ import radharm
 from radharm.columns import feature_columns
 from radharm.config import load_config
 from radharm.imaging import index
-from radharm.tables.join import load_table
+from radharm.tables import load_table
 from tests.imaging import build
 
 

@@ -41,8 +41,8 @@ class Corrector(Plugin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=N
     # A model that was stored without this attribute learned `5.10` as the label `5.1`, and `01` as `1`.
     keeps_codes_ = False
 
-    features: Names | None = None
-    exclude: Names = ()
+    features: Annotated[Names | None, Role.FEATURES] = None
+    exclude: Annotated[Names, Role.EXCLUDE] = ()
     fit_on: Annotated[Mapping[str, Names] | None, Role.FIT_ON] = None
 
     def learn(self, values: np.ndarray, rows: Rows) -> None:

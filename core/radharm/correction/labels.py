@@ -1,129 +1,15 @@
-"""Cells read as labels, so that `B30f` equals `b30F ` and `5` equals `5.0`, but `5.1` is not `5.10`."""
+"""Moved to `radharm.labels`."""
 
-import re
-from collections.abc import Callable, Iterable
-from decimal import Decimal
-from typing import Any
-
-import numpy as np
-import pandas as pd
-
-from radharm.columns import is_identifier
-
-_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)")
-# Zeros that a number would lose, and that tell the site 01 from 1, or the version 5.10 from 5.1.
-_CODE = re.compile(r"0\d[\d.]*|\d+\.([1-9]0|[1-9]00|\d[1-9]0)")
-_LEADING_ZEROS = re.compile(r"(^|(?<=/))0+(?=\d)")
-_PATH = re.compile(r"(^|\s)([~.]*/\S|[a-z]:[\\/]|\\\\)|\S/\S+/\S|\.(nii|gz|nrrd|mh[ad]|dcm)\b", re.IGNORECASE)
-SEPARATOR = " / "
-
-
-def label_text(cell: Any) -> str:
-    """A cell as it is shown: trimmed, with numbers in one spelling. A missing cell gives the empty string."""
-    text = _trimmed(cell)
-    if _CODE.fullmatch(text):
-        return text
-    whole_digits = len(text.partition(".")[0])
-    return _one_spelling(text, digits=max(7, whole_digits + 3))
-
-
-def quantity_text(cell: Any) -> str:
-    """`label_text` for a measured value, where `2.50` is `2.5`."""
-    return _one_spelling(_trimmed(cell), digits=7)
-
-
-def _trimmed(cell: Any) -> str:
-    if not isinstance(cell, str) and pd.isna(cell) is True:
-        return ""
-    return " ".join(str(cell).split())
-
-
-def _one_spelling(text: str, digits: int) -> str:
-    """Round a number, so that a value that was once stored in single precision keeps its label."""
-    if not _NUMBER.fullmatch(text):
-        return text
-    number = Decimal(text)
-    return str(int(number)) if number == number.to_integral_value() else f"{float(number):.{digits}g}"
-
-
-def label_key(cell: Any) -> str:
-    """What is compared: a cell's text without case and spaces."""
-    return label_text(cell).casefold().replace(" ", "")
-
-
-def label_texts(cells: Iterable[Any]) -> np.ndarray:
-    """`label_text` of each cell."""
-    return _for_each(label_text, cells)
-
-
-def quantity_texts(cells: Iterable[Any]) -> np.ndarray:
-    """`quantity_text` of each cell."""
-    return _for_each(quantity_text, cells)
-
-
-def label_keys(cells: Iterable[Any]) -> np.ndarray:
-    """`label_key` of each cell."""
-    return _for_each(label_key, cells)
-
-
-def _for_each(read: Callable[[Any], str], cells: Iterable[Any]) -> np.ndarray:
-    items = cells.tolist() if isinstance(cells, np.ndarray) else list(cells)
-    texts = {item: read(item) for item in set(items)}
-    return np.array([texts[item] for item in items], dtype=object)
-
-
-def unify_labels(cells: Iterable[Any]) -> np.ndarray:
-    """The cells' texts, with every spelling of a label replaced by its most common one."""
-    texts = label_texts(cells)
-    spellings, codes, counts = np.unique(texts, return_inverse=True, return_counts=True)
-    commonest: dict[str, str] = {}
-    for position in np.argsort(-counts, kind="stable"):
-        commonest.setdefault(label_key(spellings[position]), spellings[position])
-    return np.array([commonest[label_key(text)] for text in spellings], dtype=object)[codes]
-
-
-def label_positions(labels: Iterable[Any], known: Iterable[str]) -> np.ndarray:
-    """Each label's position among `known`, or -1. `1` finds `01` if that is the only label like it."""
-    position = {label_key(label): index for index, label in enumerate(known)}
-    keys = label_keys(labels)
-    if unknown := set(keys).difference(position):
-        # A spreadsheet drops leading zeros.
-        unpadded: dict[str, list[int]] = {}
-        for key, index in position.items():
-            unpadded.setdefault(_LEADING_ZEROS.sub("", key), []).append(index)
-        for key in unknown:
-            alike = unpadded.get(_LEADING_ZEROS.sub("", key), [])
-            position[key] = alike[0] if len(alike) == 1 else -1
-    return np.array([position[key] for key in keys], dtype=np.intp)
-
-
-def maker(cell: Any) -> str:
-    """A manufacturer's first word: `Philips` and `Philips Medical Systems` are one company."""
-    word = re.search(r"[^\W_]+", label_text(cell))
-    return word[0].upper() if word else ""
-
-
-def cell_in_status(column: str, label: str) -> str:
-    """Name a row's own cell for its status, which is exported and sent where IDs and paths must not go.
-
-    Args:
-        column: The column's name, or several joined by ` / `.
-        label: The row's label in that column.
-
-    Returns:
-        The column and the label, or only the column if the label is an ID or a path.
-
-    Example:
-        >>> cell_in_status("site", "A"), cell_in_status("patient_id", "007")
-        ("site 'A'", 'its patient_id')
-    """
-    if _PATH.search(label) or any(map(is_identifier, column.split(SEPARATOR))):
-        return f"its {column}"
-    return f"{column} {label!r}"
-
-
-def listed(names: Iterable[Any], limit: int = 6) -> str:
-    """The first few names, for a message."""
-    texts = [str(name) for name in names]
-    more = f" and {len(texts) - limit} more" if len(texts) > limit else ""
-    return ", ".join(texts[:limit]) + more
+from radharm.labels import SEPARATOR as SEPARATOR
+from radharm.labels import cell_in_status as cell_in_status
+from radharm.labels import exact_key as exact_key
+from radharm.labels import label_key as label_key
+from radharm.labels import label_keys as label_keys
+from radharm.labels import label_positions as label_positions
+from radharm.labels import label_text as label_text
+from radharm.labels import label_texts as label_texts
+from radharm.labels import listed as listed
+from radharm.labels import maker as maker
+from radharm.labels import quantity_text as quantity_text
+from radharm.labels import quantity_texts as quantity_texts
+from radharm.labels import unify_labels as unify_labels

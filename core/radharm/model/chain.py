@@ -34,10 +34,10 @@ from radharm.model import file, provenance
 from radharm.model.exposure_rule import exposure_sources, exposures_as_fitted
 from radharm.model.fingerprints import row_fingerprints
 from radharm.model.protocols import Protocols, learn_protocols, mark_unseen_protocols
+from radharm.options.roles import LABEL_ROLES
 from radharm.plugin.registry import lookup, package_of
 from radharm.plugin.step import build, options_schema
 from radharm.tables import TableSource, load_table, naming
-from radharm.tables.roles import label_columns
 from radharm.version import __version__
 
 log = logging.getLogger(__name__)
@@ -227,7 +227,11 @@ class Model:
 
     @cached_property
     def _labels(self) -> set[str]:
-        return label_columns(step.options() for step in self.steps if step.keeps_codes_)
+        values = []
+        for step in self.steps:
+            if step.keeps_codes_:
+                values += step.role_values(*LABEL_ROLES)
+        return {value for value in values if isinstance(value, str)}
 
     def describe(self) -> str:
         """What each step learned."""

@@ -18,7 +18,17 @@ def _ascending(edges: list[float]) -> list[float]:
 
 @with_config({"extra": "forbid"})
 class Bins(TypedDict):
-    """A numeric column cut into ranges. Each range includes its upper edge."""
+    """A numeric column cut into ranges. Each range includes its upper edge.
+
+    Args:
+        column: The column's name.
+        edges: The values between the ranges, in ascending order.
+
+    Example:
+        >>> from radharm.toolkit import Bins
+        >>> Bins(column="acq_slice_thickness_mm", edges=[1.5, 3])
+        {'column': 'acq_slice_thickness_mm', 'edges': [1.5, 3]}
+    """
 
     column: str
     edges: Annotated[list[FiniteFloat], BeforeValidator(as_list), AfterValidator(_ascending)]

@@ -18,7 +18,7 @@ class Survival(Section):
 
 
 class Evaluate(Section):
-    """Which columns stand for the scanner and for biology, and how hard to look."""
+    """Which columns stand for the scanner and for biology, and which methods and models to try how often."""
 
     batch: Batch | None = None
     parameters: Names = ()

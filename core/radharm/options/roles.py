@@ -28,6 +28,8 @@ class Role(Enum):
         EXPOSURE: The column with the exposure.
         FIT_ON: A mapping from columns to the labels of the rows to learn from.
         REFERENCE: The batch or setting that the others are corrected towards.
+        FEATURES: Patterns of the columns to correct.
+        EXCLUDE: Patterns of the columns to leave as they are.
         MASK_LABEL: For an extractor, the one label of a mask file to read.
 
     Example:
@@ -49,6 +51,8 @@ class Role(Enum):
     EXPOSURE = "exposure"
     FIT_ON = "fit_on"
     REFERENCE = "reference"
+    FEATURES = "features"
+    EXCLUDE = "exclude"
     MASK_LABEL = "mask_label"
 
 

@@ -2,17 +2,21 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, ValidationError, ValidationInfo, model_validator
 from pydantic_core import InitErrorDetails, PydanticCustomError
 
 from radharm.errors import nearest
 
+Value = TypeVar("Value")
+
 
 def as_list(value: Any) -> Any:
     """Let one item stand for a list of one."""
-    return value if value is None or isinstance(value, list | tuple) else [value]
+    if value is None or isinstance(value, list | tuple):
+        return value
+    return [value]
 
 
 OneOrMore = BeforeValidator(as_list)
@@ -20,30 +24,39 @@ Names = Annotated[Sequence[str], OneOrMore]
 
 
 def key_error(messages: Mapping[Any, str]) -> ValidationError:
-    """An error for a validator to raise, so that each message is shown with its key's line."""
-    details = [
-        InitErrorDetails(type=PydanticCustomError("key", "{text}", {"text": text}), loc=(key,), input=key)
-        for key, text in messages.items()
-    ]
+    """Make an error for a validator to raise, so that each message is shown with its key's line."""
+    details = []
+    for key, text in messages.items():
+        error_type = PydanticCustomError("key", "{text}", {"text": text})
+        details.append(InitErrorDetails(type=error_type, loc=(key,), input=key))
     return ValidationError.from_exception_data("config", details)
 
 
-def paths_in(option: object) -> list[Path]:
-    """The files that options name, however deeply nested."""
+def nested_values(option: object, kind: type[Value]) -> list[Value]:
+    """Collect the values of one type from an option, however deeply they are nested."""
+    if isinstance(option, kind):
+        return [option]
     if isinstance(option, dict):
         option = list(option.values())
+    values = []
     if isinstance(option, list | tuple):
-        return [path for item in option for path in paths_in(item)]
-    return [option] if isinstance(option, Path) else []
+        for item in option:
+            values += nested_values(item, kind)
+    return values
 
 
-def _anchored(value: Any, folder: Path) -> Any:
+def paths_in(option: object) -> list[Path]:
+    """Collect the files that an option names."""
+    return nested_values(option, Path)
+
+
+def _with_absolute_paths(value: Any, folder: Path) -> Any:
     if isinstance(value, Path):
         return folder / value.expanduser()
     if type(value) in (list, tuple):
-        return type(value)(_anchored(item, folder) for item in value)
+        return type(value)(_with_absolute_paths(item, folder) for item in value)
     if type(value) is dict:
-        return {key: _anchored(item, folder) for key, item in value.items()}
+        return {key: _with_absolute_paths(item, folder) for key, item in value.items()}
     return value
 
 
@@ -59,13 +72,14 @@ class Section(BaseModel):
     def _name_unknown_keys(cls, value: Any) -> Any:
         if isinstance(value, Mapping):
             valid = [declared.alias or name for name, declared in cls.model_fields.items()]
-            if unknown := [str(key) for key in value if key not in valid]:
+            unknown = [str(key) for key in value if key not in valid]
+            if unknown:
                 raise key_error({key: f"unknown key. {nearest(key, valid)}" for key in unknown})
         return value
 
     @model_validator(mode="after")
-    def _anchor_paths(self, info: ValidationInfo) -> Self:
+    def _make_paths_absolute(self, info: ValidationInfo) -> Self:
         if info.context:
             for name, value in self:
-                self.__dict__[name] = _anchored(value, info.context["folder"])
+                self.__dict__[name] = _with_absolute_paths(value, info.context["folder"])
         return self

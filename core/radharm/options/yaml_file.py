@@ -12,8 +12,10 @@ MAX_BYTES = 2**20
 MAX_VALUES = 100_000
 MAX_DEPTH = 30
 
-Lines = dict[tuple[str | int, ...], int]
+KeyPath = tuple[str | int, ...]
+Lines = dict[KeyPath, int]
 _TAG = "tag:yaml.org,2002:"
+_WRITTEN_NUMBER_TAG = "!written-number"
 
 
 class _Loader(yaml.SafeLoader):
@@ -36,36 +38,75 @@ for _kind, _pattern in {
         _class.add_implicit_resolver(_TAG + _kind, re.compile(f"^(?:{_pattern})$"), None)
 
 
-def _find_lines(path: Path, node: yaml.Node, at: tuple[str | int, ...], lines: Lines) -> None:
-    if len(lines) > MAX_VALUES or len(at) > MAX_DEPTH:
+class _WrittenNumber(float):
+    """A number that keeps its spelling, so that a text option gets the batch `5.10` and not `5.1`."""
+
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def _construct_written_number(loader: _Loader, node: yaml.ScalarNode) -> float:
+    number = _WrittenNumber(loader.construct_yaml_float(node))
+    number.text = node.value
+    return number
+
+
+_Loader.add_constructor(_WRITTEN_NUMBER_TAG, _construct_written_number)
+
+
+def _find_lines(path: Path, node: yaml.Node, key_path: KeyPath, lines: Lines) -> None:
+    """Record the line of each key below a node, refuse repeated keys, and mark the correctors' numbers."""
+    if len(lines) > MAX_VALUES or len(key_path) > MAX_DEPTH:
         raise InputError(f"{path}: over the limit of {MAX_VALUES:,} values, nested {MAX_DEPTH} deep.")
     if isinstance(node, yaml.MappingNode):
         children = [(str(key.value), key, value) for key, value in node.value]
     elif isinstance(node, yaml.SequenceNode):
         children = [(position, item, item) for position, item in enumerate(node.value)]  # type: ignore[misc]
     else:
-        if node.tag == _TAG + "float" and "correctors" in at and ("reference" in at or "fit_on" in at):
-            node.tag = _TAG + "str"  # The batch 5.10 is not the batch 5.1.
+        if node.tag == _TAG + "float" and "correctors" in key_path:
+            node.tag = _WRITTEN_NUMBER_TAG
         return
-    for name, marked, child in children:
-        line = marked.start_mark.line + 1
-        if (*at, name) in lines:
-            raise InputError(f"{path}, line {line}: {name!r} is already set on line {lines[*at, name]}.")
-        lines[*at, name] = line
-        _find_lines(path, child, (*at, name), lines)
+    for name, key_node, child in children:
+        line = key_node.start_mark.line + 1
+        child_path = (*key_path, name)
+        if child_path in lines:
+            raise InputError(f"{path}, line {line}: {name!r} is already set on line {lines[child_path]}.")
+        lines[child_path] = line
+        _find_lines(path, child, child_path, lines)
 
 
 def read_yaml(path: Path) -> tuple[Any, Lines]:
-    """The file's data, and the line of each key path in it."""
+    """Read a YAML or JSON file as radharm reads a config: `007`, `NO` and `2024-01-31` stay text.
+
+    Args:
+        path: The file.
+
+    Returns:
+        The file's data, and the line number of each path of keys in it.
+
+    Raises:
+        InputError: The file is unreadable, invalid or too large, or it repeats a key.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from radharm.toolkit import read_yaml
+        >>> _ = Path("site.yaml").write_text("site: 007")
+        >>> read_yaml(Path("site.yaml"))
+        ({'site': '007'}, {('site',): 1})
+    """
     lines: Lines = {}
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)
         if len(content) > MAX_BYTES:
             raise InputError(f"{path}: over the limit of 1 MB for a YAML file.")
-        # JSON is YAML, but for the tabs that may indent it.
-        loader = _Loader(content.replace(b"\t", b" ") if path.suffix.lower() == ".json" else content)
-        if (root := loader.get_single_node()) is None:
+        if path.suffix.lower() == ".json":
+            content = content.replace(b"\t", b" ")  # JSON is valid YAML, except where tabs indent it.
+        loader = _Loader(content)
+        root = loader.get_single_node()
+        if root is None:
             return None, lines
         _find_lines(path, root, (), lines)
         return loader.construct_document(root), lines
@@ -86,4 +127,5 @@ def read_yaml(path: Path) -> tuple[Any, Lines]:
 
 
 def to_yaml(data: Any) -> str:
+    """Write plain data as YAML that `read_yaml` reads back unchanged."""
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True)

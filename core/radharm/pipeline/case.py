@@ -1,4 +1,4 @@
-"""One case in, its rows out. Whatever goes wrong is a named problem and costs no other case or ROI."""
+"""Extracting the rows of one case. An error becomes a named problem, and other cases and ROIs go on."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from radharm.errors import PluginError, Problem, RadharmError
 from radharm.imaging import Case, open_case
 from radharm.plugin.augmenter import ImageAugmenter
 from radharm.plugin.extractor import Extractor
-from radharm.plugin.registry import explain, lookup, package_of
+from radharm.plugin.registry import explain, package_of
 from radharm.plugin.step import build
-from radharm.scan import Roi, Scan
+from radharm.scan import Acquisition, Roi, Scan
 
 if TYPE_CHECKING:
     from radharm.config import Config
@@ -32,7 +32,7 @@ Row = dict[str, Any]
 
 @dataclass(frozen=True)
 class Plan:
-    """What to do with each case."""
+    """What to do with each case: which ROIs to measure, with which plugins, and whether to draw them."""
 
     extractor: Extractor
     rois: Sequence[str] | None = None
@@ -41,16 +41,17 @@ class Plan:
 
     @classmethod
     def from_config(cls, config: Config, pictures: bool = False) -> Self:
-        steps = [
-            step for step in config.augmenters if issubclass(lookup("augmenter", step.use), ImageAugmenter)
-        ]
-        augmenters = [build("augmenter", step) for step in steps]
+        """Build the config's extractor and image augmenters."""
+        augmenters = []
+        for step in config.augmenters:
+            if issubclass(step.plugin, ImageAugmenter):
+                augmenters.append(build("augmenter", step))
         return cls(build("extractor", config.extractor), config.rois, augmenters, pictures)
 
 
 @dataclass
 class CaseResult:
-    """Rows, the problems met, and PNG pictures by row position."""
+    """What one case or several gave: rows, problems, PNG pictures by row position, and the columns' roles."""
 
     rows: list[Row] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
@@ -60,34 +61,97 @@ class CaseResult:
     def add_row(self, description: Row, features: Mapping[str, float]) -> None:
         """Append a row, and remember which of its columns are features."""
         self.rows.append({**description, **features})
-        self._add_roles(ColumnRoles(list(features), []))
+        self._add_roles(ColumnRoles(list(features), per_sequence=[]))
+
+    def extend(self, other: CaseResult) -> None:
+        """Append all that another case gave."""
+        for row, png in other.pictures.items():
+            self.pictures[len(self.rows) + row] = png
+        self.rows += other.rows
+        self.problems += other.problems
+        self._add_roles(other.roles)
 
     def _add_roles(self, roles: ColumnRoles) -> None:
         if roles != self.roles:
             self.roles = ColumnRoles.combined([self.roles, roles])
 
-    def extend(self, other: CaseResult) -> None:
-        self._add_roles(other.roles)
-        self.pictures.update({len(self.rows) + row: png for row, png in other.pictures.items()})
-        self.rows += other.rows
-        self.problems += other.problems
+
+@dataclass(frozen=True)
+class _RoiOnScan:
+    """One ROI with all that is needed to measure it. `number` is its position among the case's ROIs."""
+
+    case: Case
+    scan: Scan
+    roi: Roi
+    acquisition: Acquisition
+    number: int
 
 
-@contextmanager
-def _noting(result: CaseResult, case: Case, roi_name: str = "", plugin: object = None) -> Iterator[None]:
-    """Turn an error into a problem. Running out of memory is left to the caller, who may retry."""
-    try:
-        yield
-    except RadharmError as error:
-        result.problems.append(case.problem(str(error), roi_name))
-    except MemoryError:
-        raise
-    except Exception as error:
-        log.debug("Unexpected error in %s", case.source, exc_info=True)
-        result.problems.append(case.problem(explain(error, type(plugin) if plugin else None), roi_name))
+def extract_case(case: Case, plan: Plan) -> CaseResult:
+    """Give a row for each ROI of a case, followed by a row for each simulated variant of that ROI."""
+    result = CaseResult()
+    with _errors_as_problems(result, case):
+        opened = open_case(case, plan.rois, plan.extractor.wanted_mask_label())
+        result.problems += opened.problems
+        scan = opened.scan
+        for number, roi in enumerate(opened.rois):
+            with _errors_as_problems(result, case, roi.name, plan.extractor):
+                _extract_roi(_RoiOnScan(case, scan, roi, opened.acquisition(roi), number), plan, result)
+    return result
 
 
-def _wrong_shape(features: object) -> str | None:
+def _extract_roi(target: _RoiOnScan, plan: Plan, result: CaseResult) -> None:
+    """Add one ROI's row, its picture and its simulated rows to the result."""
+    description = _describe_roi(target, plan)
+    result.add_row(description, measure(plan.extractor, target.scan, target.roi))
+    if plan.pictures:
+        result.pictures[len(result.rows) - 1] = _draw_roi(target)
+    for augmenter in plan.augmenters:
+        with _errors_as_problems(result, target.case, target.roi.name, augmenter):
+            for variant in augmenter.augment(target.scan, target.roi, target.acquisition):
+                changes = {**variant.acquisition, columns.AUGMENTATION: variant.label}
+                result.add_row(description | changes, measure(plan.extractor, variant.scan, target.roi))
+
+
+def _describe_roi(target: _RoiOnScan, plan: Plan) -> Row:
+    """Give all cells of an ROI's row but its features."""
+    case, scan, roi = target.case, target.scan, target.roi
+    settings = plan.extractor.settings(scan.modality)
+    notes = [*roi.notes, *plan.extractor.review(scan, roi)]
+    description = {
+        **case.identity,
+        "roi_name": roi.name,
+        "roi_voxels": roi.voxel_count,
+        **target.acquisition,
+        columns.EXTRACTION: json.dumps(settings, sort_keys=True, separators=(",", ":")),
+        columns.NOTES: "; ".join(notes) or None,
+        columns.STATUS: columns.OK,
+    }
+    if plan.augmenters:
+        digest = hashlib.sha256(f"{case.key}/{target.number}/{roi.name}".encode()).hexdigest()
+        description |= {columns.AUGMENTATION: None, columns.SOURCE_ROW: f"row-{digest[:16]}"}
+    return description
+
+
+def _draw_roi(target: _RoiOnScan) -> bytes:
+    from radharm.imaging.picture import roi_picture  # Imported late, because `extract` draws nothing.
+
+    return roi_picture(target.scan, target.roi)
+
+
+def measure(extractor: Extractor, scan: Scan, roi: Roi) -> dict[str, float]:
+    """Run an extractor on one ROI, and check that it returns names with numbers."""
+    features = extractor.extract(scan, roi)
+    fault = _fault_in_features(features)
+    if fault:
+        raise PluginError(
+            f"the extractor {extractor.name!r} of the package {package_of(type(extractor))} must return "
+            f"a mapping from feature names to single numbers: {fault}"
+        )
+    return {name: float(value) for name, value in features.items()}
+
+
+def _fault_in_features(features: object) -> str | None:
     if not (isinstance(features, Mapping) and features):
         return f"it gave {reprlib.repr(features)}"
     for name, value in features.items():
@@ -98,48 +162,17 @@ def _wrong_shape(features: object) -> str | None:
     return None
 
 
-def measure(extractor: Extractor, scan: Scan, roi: Roi) -> dict[str, float]:
-    """The extractor's features, checked against its contract."""
-    features = extractor.extract(scan, roi)
-    if fault := _wrong_shape(features):
-        raise PluginError(
-            f"the extractor {extractor.name!r} of the package {package_of(type(extractor))} must return "
-            f"a mapping from feature names to single numbers: {fault}"
-        )
-    return {name: float(value) for name, value in features.items()}
-
-
-def extract_case(case: Case, plan: Plan) -> CaseResult:
-    """A row for each ROI, followed by one for each simulated variant of it."""
-    result = CaseResult()
-    with _noting(result, case):
-        opened = open_case(case, plan.rois, plan.extractor.wanted_mask_label())
-        result.problems += opened.problems
-        scan = opened.scan
-        for position, roi in enumerate(opened.rois):
-            with _noting(result, case, roi.name, plan.extractor):
-                acquisition = opened.acquisition(roi)
-                settings = plan.extractor.settings(scan.modality)
-                row = {
-                    **case.identity,
-                    "roi_name": roi.name,
-                    "roi_voxels": roi.voxel_count,
-                    **acquisition,
-                    columns.EXTRACTION: json.dumps(settings, sort_keys=True, separators=(",", ":")),
-                    columns.NOTES: "; ".join([*roi.notes, *plan.extractor.review(scan, roi)]) or None,
-                    columns.STATUS: columns.OK,
-                }
-                if plan.augmenters:
-                    source = hashlib.sha256(f"{case.key}/{position}/{roi.name}".encode()).hexdigest()
-                    row |= {columns.AUGMENTATION: None, columns.SOURCE_ROW: f"row-{source[:16]}"}
-                result.add_row(row, measure(plan.extractor, scan, roi))
-                if plan.pictures:
-                    from radharm.imaging.picture import roi_picture
-
-                    result.pictures[len(result.rows) - 1] = roi_picture(scan, roi)
-                for augmenter in plan.augmenters:
-                    with _noting(result, case, roi.name, augmenter):
-                        for variant in augmenter.augment(scan, roi, acquisition):
-                            changes = {**variant.acquisition, columns.AUGMENTATION: variant.label}
-                            result.add_row(row | changes, measure(plan.extractor, variant.scan, roi))
-    return result
+@contextmanager
+def _errors_as_problems(
+    result: CaseResult, case: Case, roi_name: str = "", plugin: object = None
+) -> Iterator[None]:
+    """Record the block's error as a problem. Running out of memory is left to the caller, who may retry."""
+    try:
+        yield
+    except RadharmError as error:
+        result.problems.append(case.problem(str(error), roi_name))
+    except MemoryError:
+        raise
+    except Exception as error:
+        log.debug("Unexpected error in %s", case.source, exc_info=True)
+        result.problems.append(case.problem(explain(error, type(plugin) if plugin else None), roi_name))

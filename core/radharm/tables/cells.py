@@ -9,6 +9,7 @@ import pyarrow.compute as pc
 from radharm.columns import EXTRACTION, HARMONIZED_BY, SOURCE_ROW, is_identifier, is_quantity, matching
 from radharm.errors import InputError
 from radharm.feature_names import is_feature_name
+from radharm.tables.names import plain_name
 
 Column: TypeAlias = pa.Array | pa.ChunkedArray
 
@@ -119,11 +120,6 @@ def _are_labels(name: str, digits: Column, is_named_as_label: bool) -> bool:
 def is_missing_mark(cell: str) -> bool:
     """Whether a cell among numbers stands for a missing one."""
     return cell.strip().lower() in _MISSING.to_pylist() + _MISSING_NUMBER.to_pylist()
-
-
-def plain_name(name: object) -> str:
-    """A column's name in which case, and a space for an underscore, make no difference."""
-    return str(name).casefold().replace(" ", "_")
 
 
 def interpret(
