@@ -8,6 +8,7 @@ from typing import Annotated
 import numpy as np
 import pandas as pd
 import pytest
+from pynetdicom import AE, StoragePresentationContexts, evt
 
 from radharm import (
     BatchCorrector,
@@ -53,6 +54,20 @@ def test_built_ins_keep_the_contract(kind, name, tmp_path):
         write_table(example_table(seed=1), tmp_path / "side.csv")
         options = {**options, "side_study": tmp_path / "side.csv"}
     check_plugin(plugin(**options))
+
+
+def test_the_built_in_output_keeps_the_contract():
+    received = []
+    pacs = AE("PACS")
+    pacs.supported_contexts = StoragePresentationContexts
+    store = (evt.EVT_C_STORE, lambda event: received.append(event.request.AffectedSOPInstanceUID) or 0)
+    server = pacs.start_server(("127.0.0.1", 0), block=False, evt_handlers=[store])
+    try:
+        port = server.server_address[1]
+        check_plugin(lookup("output", "dicom_sr")(host="127.0.0.1", port=port, ae_title="PACS"))
+    finally:
+        server.shutdown()
+    assert len(received) == 7
 
 
 class Centre(BatchCorrector):
