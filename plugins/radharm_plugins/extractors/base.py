@@ -1,12 +1,13 @@
-"""What the two extractors share: the option `params`."""
+"""The base class of both extractors, which reads their option `params`."""
 
+from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
 from radharm import Extractor, InputError, Roi, Scan
-from radharm.toolkit import read_yaml
+from radharm.toolkit import find_modality, read_yaml
 from radharm_plugins.extractors.parameters import Parameters
 
 Preset = Literal["ct-25hu", "ct-1mm-50hu", "mr-normalized"]
@@ -16,49 +17,130 @@ PRESETS: dict[Preset, dict[str, Any]] = {
     "ct-1mm-50hu": {"binWidth": 50, "resampledPixelSpacing": [1, 1, 1], "interpolator": "sitkBSpline"},
     "mr-normalized": {"binWidth": 15, "normalize": True, "normalizeScale": 100},
 }
+# For images whose modality is not known.
+_DEFAULT_PRESET: Preset = "ct-25hu"
 
 
 class ParameterFileExtractor(Extractor):
-    """An extractor that is set up as pyradiomics is.
+    """An extractor that is configured by a pyradiomics parameter file.
 
-    `params` is a preset's name, the path of a parameter file, or such a file's content. Without it, MR
-    scans get `mr-normalized` and all others `ct-25hu`, which is pyradiomics' default.
+    Args:
+        params: A preset (`ct-25hu`, `ct-1mm-50hu` or `mr-normalized`), the path of a pyradiomics
+            parameter file, or such a file's content as a dict. By default, MR scans get `mr-normalized`
+            and all others `ct-25hu`, which equals pyradiomics' defaults.
     """
 
     params: Annotated[Preset | Path | dict[str, Any] | None, Field(union_mode="left_to_right")] = None
 
     def __post_init__(self) -> None:
-        self._usual = _load("ct-25hu" if self.params is None else self.params)
-        self._for_mr = _load("mr-normalized") if self.params is None else self._usual
+        self._given = None if self.params is None else _load(self.params)
 
     def wanted_mask_label(self) -> int | None:
-        return self._usual.settings.label
+        """Return the parameter file's `label`, or None if every label of a mask file is to be read.
+
+        Example:
+            >>> from radharm_plugins.extractors.native import Native
+            >>> Native(params={"setting": {"label": 2}}).wanted_mask_label()
+            2
+        """
+        return self.parameters("").settings.label
 
     def parameters(self, modality: str) -> Parameters:
-        return self._for_mr if modality.upper() == "MR" else self._usual
+        """Look up the parameters that are used for a modality.
+
+        Args:
+            modality: Such as "CT" or "MR". It matters only if `params` is not given.
+
+        Returns:
+            The validated parameters.
+
+        Example:
+            >>> from radharm_plugins.extractors.native import Native
+            >>> Native().parameters("MR").settings.normalize
+            True
+        """
+        if self._given is not None:
+            return self._given
+        record = find_modality(modality)
+        if record is None:
+            return _preset(_DEFAULT_PRESET)
+        return _preset(record.default_preset)
 
     def settings(self, modality: str) -> dict[str, Any]:
-        return self.parameters(modality).deciding()
+        """Report the settings that determine the features' values, as stored in `extraction_settings`.
+
+        Args:
+            modality: Such as "CT" or "MR".
+
+        Returns:
+            The binning and every other setting that can change a value and is not at pyradiomics' default,
+            in the form of a parameter file.
+
+        Example:
+            >>> from radharm_plugins.extractors.native import Native
+            >>> Native().settings("CT")
+            {'setting': {'binWidth': 25}}
+        """
+        return self.parameters(modality).effective_settings()
 
     def review(self, scan: Scan, roi: Roi) -> list[str]:
+        """Check that the bin width leaves the ROI enough grey levels for texture features.
+
+        Args:
+            scan: The image.
+            roi: The region in it.
+
+        Returns:
+            Notes for the ROI's row: one if there are too few grey levels, and otherwise none.
+
+        Raises:
+            CaseError: There are too few levels, and CT's bin width was used only for lack of a modality.
+
+        Example:
+            >>> from radharm.testing import example_scan
+            >>> from radharm_plugins.extractors.native import Native
+            >>> example = example_scan()
+            >>> Native().review(example.scan, example.roi)
+            []
+        """
         from radharm_plugins.extractors.binning import check_binning
 
-        guessed = self.params is None and scan.modality.upper() not in ("CT", "MR")
-        return check_binning(scan, roi, self.parameters(scan.modality), guessed)
+        assumed_ct = self.params is None and find_modality(scan.modality) is None
+        return check_binning(scan, roi, self.parameters(scan.modality), assumed_ct)
 
     def is_local(self, modality: str) -> bool:
+        """Tell whether the features depend only on the slices that hold the ROI.
+
+        Args:
+            modality: Such as "CT" or "MR".
+
+        Returns:
+            False if the image is normalised, resampled or filtered, and otherwise True.
+
+        Example:
+            >>> from radharm_plugins.extractors.native import Native
+            >>> Native().is_local("CT"), Native().is_local("MR")
+            (True, False)
+        """
         parameters = self.parameters(modality)
         settings = parameters.settings
-        return not (settings.normalize or settings.resamples or parameters.filters)
+        return not (settings.normalize or settings.resamples or parameters.has_filters)
 
 
-def source_of(params: Any) -> str:
-    """How messages refer to the parameters."""
+def params_source(params: Any) -> str:
+    """Name the parameters in a message: by their file or preset, or as `params` if they are inline."""
     return str(params) if isinstance(params, str | Path) else "params"
 
 
+@cache
+def _preset(name: str) -> Parameters:
+    """Validate a preset, once for each process."""
+    return _load(name)
+
+
 def _load(params: Any) -> Parameters:
-    source = source_of(params)
+    """Read and validate a preset, a parameter file or inline parameters."""
+    source = params_source(params)
     if isinstance(params, str) and params in PRESETS:
         return Parameters.parse({"setting": PRESETS[params]}, source)
     if not isinstance(params, str | Path):

@@ -1,4 +1,4 @@
-"""Noticing a bin width that is too wide for an image, which makes every texture 0 or 1."""
+"""Detect a bin width that is too wide for an image, which makes every texture feature 0 or 1."""
 
 import math
 
@@ -8,25 +8,26 @@ from radharm import CaseError, Roi, Scan
 from radharm_plugins.extractors.images.intensities import normalised
 from radharm_plugins.extractors.parameters import Parameters
 
-_SUV_BINS = 4
-# Only CT has values down here, in air and lung.
+# An image of standardized uptake values (SUV) starts near 0 and fills at most this many of CT's bins.
+_MAX_SUV_BINS = 4
+# Only CT has values below this, in air and lung.
 _AIR_HU = -500
 
 
-def check_binning(scan: Scan, roi: Roi, parameters: Parameters, guessed: bool) -> list[str]:
-    """A note if the bin width leaves the ROI no texture.
+def check_binning(scan: Scan, roi: Roi, parameters: Parameters, assumed_ct: bool) -> list[str]:
+    """Check that the bin width leaves the ROI enough grey levels for texture features.
 
     Args:
         scan: The image.
         roi: The region in it.
         parameters: The extraction's parameters.
-        guessed: Whether they are CT's only because neither the modality nor any parameters were given.
+        assumed_ct: Whether CT's defaults are used because neither a modality nor parameters were given.
 
     Returns:
-        The note, or none.
+        A list with one note if there are too few grey levels, and otherwise an empty list.
 
     Raises:
-        CaseError: The bin width was guessed, and nothing shows that the image is a CT.
+        CaseError: There are too few levels, CT was only assumed, and the image does not look like a CT.
     """
     settings = parameters.image_types.get("Original")
     if settings is None or settings.binCount or parameters.features.keys() <= {"shape", "shape2D"}:
@@ -38,13 +39,15 @@ def check_binning(scan: Scan, roi: Roi, parameters: Parameters, guessed: bool) -
     if not (math.isfinite(high - low) and low < high):
         return []
     bins = math.floor(high / width) - math.floor(low / width) + 1
-    like_suv = guessed and -1 < low < width / 2 and bins <= _SUV_BINS
+    like_suv = assumed_ct and -1 < low < width / 2 and bins <= _MAX_SUV_BINS
     narrow = high - low < width or like_suv
-    if bins > 1 and not (narrow and np.any(values % 1)):
+    # A narrow range of fractional values suggests units, such as ADC or SUV, that need finer bins.
+    too_few_levels = bins <= 1 or (narrow and np.any(values % 1))
+    if not too_few_levels:
         return []
     levels = "one grey level" if bins == 1 else f"only {bins} grey levels"
     finding = f"the ROI's values from {low:.3g} to {high:.3g} give {levels} at a bin width of {width:g}"
-    if guessed and not np.any(scan.read() < _AIR_HU):
+    if assumed_ct and not np.any(scan.read() < _AIR_HU):
         raise CaseError(
             f"{finding}, which is the default for CT, and the image's modality is not known. Set `modality` "
             "to CT or MR in the config or manifest, or give `params` with a binWidth or binCount that suits "

@@ -1,4 +1,4 @@
-"""From a scan and an ROI to named features, by the steps that pyradiomics takes and in its order."""
+"""Compute an ROI's features, with the same steps as pyradiomics and in the same order."""
 
 import math
 from collections.abc import Collection
@@ -15,60 +15,70 @@ from radharm_plugins.extractors.features.texture import texture
 from radharm_plugins.extractors.images import views
 from radharm_plugins.extractors.images.derived import derived_values
 from radharm_plugins.extractors.images.intensities import normalised
-from radharm_plugins.extractors.parameters import Parameters, Settings
+from radharm_plugins.extractors.parameters import Parameters
+from radharm_plugins.extractors.settings import Settings
 
 
 def extract(scan: Scan, roi: Roi, parameters: Parameters) -> dict[str, float]:
+    """Compute all the features that `parameters` ask for, by column name.
+
+    Raises:
+        CaseError: The ROI is too small or too large, or has values that cannot be measured.
+    """
     settings = parameters.settings
-    image, outline = _on_final_grid(scan, roi, parameters)
-    _check_size(outline, settings, " after resampling" if settings.resamples else "")
-    roi = outline
+    image, drawn_roi = _preprocess(scan, roi, parameters)
+    _check_size(drawn_roi, settings, " after resampling" if settings.resamples else "")
+    roi = drawn_roi
     if settings.resegmentRange:
-        roi = _resegmented(image, outline, settings)
+        roi = _resegmented(image, drawn_roi, settings)
         _check_size(roi, settings, " after resegmentation")
     region = cache(lambda margin: Region(roi.mask, image.grid.spacing, margin))
     chosen = parameters.features_for(roi.mask.shape)
     features: dict[str, float] = {}
 
-    def collect(prefix: str, found: dict[str, dict[str, float]]) -> None:
-        for kind, wanted in chosen.items():
-            if values := found.get(kind):
-                features.update(
-                    zip(_columns(prefix, kind, wanted), map(values.__getitem__, wanted), strict=True)
-                )
+    def collect(prefix: str, by_class: dict[str, dict[str, float]]) -> None:
+        for feature_class, wanted in chosen.items():
+            if feature_class in by_class:
+                columns = _column_names(prefix, feature_class, wanted)
+                values = map(by_class[feature_class].__getitem__, wanted)
+                features.update(zip(columns, values, strict=True))
 
-    if roi is outline or settings.resegmentShape:
-        solid = region(1)
+    if roi is drawn_roi or settings.resegmentShape:
+        shape_region = region(1)
     else:
         # pyradiomics measures the ROI as drawn, but only within the resegmented ROI's bounding box.
-        solid = Region(outline.mask[views.within(roi.box, outline.box)], image.grid.spacing)
+        shape_region = Region(drawn_roi.mask[views.within(roi.box, drawn_roi.box)], image.grid.spacing)
     if "shape" in chosen:
-        collect("original", {"shape": shape(solid)})
+        collect("original", {"shape": shape(shape_region)})
     if "shape2D" in chosen:
-        collect("original", {"shape2D": shape_2d(solid, settings.force2Ddimension)})
-    if classes := chosen.keys() - {"shape", "shape2D"}:
-        for image_type, own in parameters.image_types.items():
-            for name, values in derived_values(image_type, image, roi, own):
-                collect(name, _intensity_features(name, values, region(max(own.distances)), own, classes))
+        collect("original", {"shape2D": shape_2d(shape_region, settings.force2Ddimension)})
+    classes = chosen.keys() - {"shape", "shape2D"}
+    if classes:
+        for image_type, type_settings in parameters.image_types.items():
+            for name, values in derived_values(image_type, image, roi, type_settings):
+                padded_region = region(max(type_settings.distances))
+                collect(name, _intensity_features(name, values, padded_region, type_settings, classes))
     if not features:
         raise CaseError(f"none of the chosen features applies to an image of {image.grid.shape} voxels")
     return features
 
 
-def _on_final_grid(scan: Scan, roi: Roi, parameters: Parameters) -> tuple[Scan, Roi]:
+def _preprocess(scan: Scan, roi: Roi, parameters: Parameters) -> tuple[Scan, Roi]:
+    """Normalise, and then resample or crop, as far as the settings ask for it."""
     settings = parameters.settings
     if settings.normalize:
         scan = normalised(scan, settings.normalizeScale, settings.removeOutliers)
     if settings.resamples:
         from radharm_plugins.extractors.images.resampling import resampled
 
-        return resampled(scan, roi, settings, roi_only=not parameters.filters)
-    if settings.preCrop and parameters.filters:
+        return resampled(scan, roi, settings, roi_only=not parameters.has_filters)
+    if settings.preCrop and parameters.has_filters:
         return views.cropped(scan, roi, settings.padDistance)
     return scan, roi
 
 
 def _check_size(roi: Roi, settings: Settings, when: str) -> None:
+    """Refuse an ROI that is too small. `when` names the step after which it is checked, for messages."""
     dimensions = sum(size > 1 for size in roi.mask.shape)
     if not dimensions:
         raise CaseError(f"the ROI is a single voxel{when}, which has no shape or texture")
@@ -85,6 +95,7 @@ def _check_size(roi: Roi, settings: Settings, when: str) -> None:
 
 
 def _extremes(values: np.ndarray, image_name: str) -> tuple[np.number, np.number]:
+    """Return the minimum and maximum, and refuse values that are NaN or infinite."""
     low, high = values.min(), values.max()
     if not (math.isfinite(low) and math.isfinite(high)):
         raise CaseError(
@@ -95,13 +106,16 @@ def _extremes(values: np.ndarray, image_name: str) -> tuple[np.number, np.number
 
 
 def _resegmented(scan: Scan, roi: Roi, settings: Settings) -> Roi:
+    """Remove the ROI's voxels that lie outside `resegmentRange`."""
     values, bounds = scan.read(roi.box)[roi.mask], list(settings.resegmentRange or ())
     _, highest = _extremes(values, "original")
     if settings.resegmentMode == "relative":
         bounds = [highest * bound for bound in bounds]
     elif settings.resegmentMode == "sigma":
         bounds = [values.mean() + values.std() * bound for bound in bounds]
-    low, high = (*bounds, math.inf)[:2]
+    if len(bounds) == 1:
+        bounds.append(math.inf)
+    low, high = bounds
     mask = np.zeros_like(roi.mask)
     mask[roi.mask] = (values >= low) & (values <= high)
     if not mask.any():
@@ -112,16 +126,19 @@ def _resegmented(scan: Scan, roi: Roi, settings: Settings) -> Roi:
 def _intensity_features(
     image_name: str, values: np.ndarray, region: Region, settings: Settings, classes: Collection[str]
 ) -> dict[str, dict[str, float]]:
+    """Compute one image's first-order and texture features, by class and then by name."""
     low, high = _extremes(values, image_name)
     values = values.astype(float, copy=False)
-    grey = GreyLevels.of(values, low, high, region, settings)
-    found = texture(region, grey, settings, classes)
+    grey = GreyLevels.from_values(values, low, high, region, settings)
+    features = texture(region, grey, settings, classes)
     if "firstorder" in classes:
         shift, volume = settings.voxelArrayShift, math.prod(region.spacing)
-        found["firstorder"] = first_order(values, float(low), float(high), grey.shares, shift, volume)
-    return found
+        features["firstorder"] = first_order(
+            values, float(low), float(high), grey.probabilities, shift, volume
+        )
+    return features
 
 
 @lru_cache(maxsize=1024)
-def _columns(prefix: str, kind: str, features: tuple[str, ...]) -> list[str]:
-    return [f"{prefix}_{kind}_{name}" for name in features]
+def _column_names(prefix: str, feature_class: str, features: tuple[str, ...]) -> list[str]:
+    return [f"{prefix}_{feature_class}_{name}" for name in features]

@@ -1,8 +1,8 @@
 """pyradiomics' feature names. The texture classes are listed in the order in which the kernels give them."""
 
 
-def _emphases(small: str, large: str, unit: str, size: str, level_unit: str) -> tuple[str, ...]:
-    """The names that a class gives to what run lengths, zone sizes and dependence counts share."""
+def _size_feature_names(small: str, large: str, unit: str, size: str, level_unit: str) -> tuple[str, ...]:
+    """Spell the names of the 16 features that GLRLM, GLSZM and GLDM share, in one class's words."""
     return (
         f"{small}Emphasis",
         f"{large}Emphasis",
@@ -23,9 +23,9 @@ def _emphases(small: str, large: str, unit: str, size: str, level_unit: str) -> 
     )
 
 
-GLRLM = _emphases("ShortRun", "LongRun", "Run", "RunLength", "Run")
-GLSZM = _emphases("SmallArea", "LargeArea", "Zone", "SizeZone", "Zone")
-GLDM = _emphases("SmallDependence", "LargeDependence", "Dependence", "Dependence", "")
+GLRLM = _size_feature_names("ShortRun", "LongRun", "Run", "RunLength", "Run")
+GLSZM = _size_feature_names("SmallArea", "LargeArea", "Zone", "SizeZone", "Zone")
+GLDM = _size_feature_names("SmallDependence", "LargeDependence", "Dependence", "Dependence", "")
 NGTDM = ("Busyness", "Coarseness", "Complexity", "Contrast", "Strength")
 
 # fmt: off
@@ -58,7 +58,7 @@ OPTIONAL = {
     "shape2D": ("SphericalDisproportion",),
 }
 
-# pyradiomics accepts these names and gives no value for them. Each equals what stands beside it.
+# pyradiomics accepts these names and gives no value for them. Each is listed with what it would equal.
 REMOVED = {
     "glcm": {
         "Dissimilarity": "DifferenceAverage",
@@ -69,17 +69,21 @@ REMOVED = {
     "gldm": {"GrayLevelNonUniformityNormalized": "firstorder's Uniformity", "DependencePercentage": "1"},
 }
 
+
+def _default_features(feature_class: str, features: tuple[str, ...]) -> tuple[str, ...]:
+    """Drop the removed features, and sort as pyradiomics does: by its `get...FeatureValue` methods' names."""
+    kept = set(features) - set(REMOVED.get(feature_class, ()))
+    return tuple(sorted(kept, key=lambda name: f"{name}FeatureValue"))
+
+
 # What each class gives by default, in the order of pyradiomics' columns.
 DEFAULT = {
-    kind: tuple(sorted(set(features) - set(REMOVED.get(kind, ())), key=lambda name: f"{name}FeatureValue"))
-    for kind, features in {
-        "shape": _SHAPE,
-        "shape2D": _SHAPE_2D,
-        "firstorder": _FIRST_ORDER,
-        "glcm": GLCM,
-        "gldm": GLDM,
-        "glrlm": GLRLM,
-        "glszm": GLSZM,
-        "ngtdm": NGTDM,
-    }.items()
+    "shape": _default_features("shape", _SHAPE),
+    "shape2D": _default_features("shape2D", _SHAPE_2D),
+    "firstorder": _default_features("firstorder", _FIRST_ORDER),
+    "glcm": _default_features("glcm", GLCM),
+    "gldm": _default_features("gldm", GLDM),
+    "glrlm": _default_features("glrlm", GLRLM),
+    "glszm": _default_features("glszm", GLSZM),
+    "ngtdm": _default_features("ngtdm", NGTDM),
 }

@@ -3,12 +3,29 @@
 import importlib
 
 from radharm import InputError, Roi, Scan
-from radharm_plugins.extractors.base import ParameterFileExtractor, source_of
+from radharm_plugins.extractors.base import ParameterFileExtractor, params_source
 from radharm_plugins.extractors.parameters import PYRADIOMICS_IMAGE_TYPES
 
 
 class Native(ParameterFileExtractor):
-    """pyradiomics' features, with its names, values and parameter file, from compiled kernels."""
+    """Computes pyradiomics' features with compiled kernels, from the same parameter files.
+
+    The features have pyradiomics' names and values. This is the default extractor. It has every image
+    type except LBP2D and LBP3D.
+
+    Args:
+        params: A preset (`ct-25hu`, `ct-1mm-50hu` or `mr-normalized`), the path of a pyradiomics
+            parameter file, or such a file's content as a dict. By default, MR scans get `mr-normalized`
+            and all others `ct-25hu`, which equals pyradiomics' defaults.
+
+    Example:
+        >>> from radharm.testing import example_scan
+        >>> from radharm_plugins.extractors.native import Native
+        >>> example = example_scan()
+        >>> features = Native(params="ct-25hu").extract(example.scan, example.roi)
+        >>> len(features)
+        107
+    """
 
     name = "native"
 
@@ -16,21 +33,43 @@ class Native(ParameterFileExtractor):
         super().__post_init__()
         image_types = self.parameters("").image_types
         lacking = [name for name in image_types if name in PYRADIOMICS_IMAGE_TYPES]
-        lacking += [key for own in image_types.values() for key in own.deciding() if key.startswith("lbp")]
+        for settings in image_types.values():
+            lacking += [key for key in settings.effective_settings() if key.startswith("lbp")]
         if lacking:
             raise InputError(
-                f"{source_of(self.params)}: `native` lacks {lacking[0]}. "
+                f"{params_source(self.params)}: `native` lacks {lacking[0]}. "
                 "The `pyradiomics` plugin has it: extractor: {use: pyradiomics, params: ...}"
             )
 
     def prepare(self) -> None:
-        # Importing a kernel compiles it, or loads it from the cache.
+        """Compile the kernels that the parameters need, or load them from the cache."""
+        # Importing a kernel's module is what compiles or loads it.
         importlib.import_module("radharm_plugins.extractors.engine")
         parameters = self.parameters("")
         if parameters.settings.resamples or parameters.image_types.keys() & {"Wavelet", "LoG"}:
             importlib.import_module("radharm_plugins.extractors.kernels.lines")
 
     def extract(self, scan: Scan, roi: Roi) -> dict[str, float]:
+        """Compute the features of one ROI.
+
+        Args:
+            scan: The image.
+            roi: The region in it.
+
+        Returns:
+            The features by pyradiomics' names, such as `original_glcm_Contrast`.
+
+        Raises:
+            CaseError: The ROI cannot be measured. The message says why.
+
+        Example:
+            >>> from radharm.testing import example_scan
+            >>> from radharm_plugins.extractors.native import Native
+            >>> example = example_scan()
+            >>> extractor = Native(params={"featureClass": {"firstorder": ["Mean"]}})
+            >>> list(extractor.extract(example.scan, example.roi))
+            ['original_firstorder_Mean']
+        """
         from radharm_plugins.extractors.engine import extract
 
         return extract(scan, roi, self.parameters(scan.modality))

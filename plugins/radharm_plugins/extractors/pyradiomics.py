@@ -9,54 +9,88 @@ import numpy as np
 
 from radharm import CaseError, InputError, Roi, Scan
 from radharm.toolkit import import_extra
-from radharm_plugins.extractors.base import ParameterFileExtractor, source_of
+from radharm_plugins.extractors.base import ParameterFileExtractor, params_source
 from radharm_plugins.extractors.images import views
-from radharm_plugins.extractors.parameters import ImageSettings
+from radharm_plugins.extractors.settings import ImageSettings
 
-# pyradiomics skips these image types where it cannot import what they need.
-_NEEDS = {
+# pyradiomics skips these image types if it cannot import their (module, function, pip requirement).
+_REQUIREMENTS = {
     "LBP2D": [("skimage.feature", "local_binary_pattern", "scikit-image")],
     "LBP3D": [("trimesh.creation", "icosphere", "trimesh"), ("scipy.special", "sph_harm", "'scipy<1.17'")],
 }
 
 
 class Pyradiomics(ParameterFileExtractor):
-    """The pyradiomics package itself (extra `pyradiomics`, Python 3.11): slower, and has the LBP images."""
+    """Runs the pyradiomics package itself: slower than `native`, but it has the LBP image types.
+
+    It needs the extra `pyradiomics`, which builds only on Python 3.11.
+
+    Args:
+        params: A preset (`ct-25hu`, `ct-1mm-50hu` or `mr-normalized`), the path of a pyradiomics
+            parameter file, or such a file's content as a dict. By default, MR scans get `mr-normalized`
+            and all others `ct-25hu`, which equals pyradiomics' defaults.
+
+    Example:
+        >>> from radharm_plugins.extractors.pyradiomics import Pyradiomics
+        >>> extractor = Pyradiomics(params={"setting": {"binCount": 32}, "imageType": {"LBP2D": {}}})
+        >>> extractor.settings("CT")
+        {'setting': {'binCount': 32}}
+    """
 
     name = "pyradiomics"
 
     def prepare(self) -> None:
-        self._package()
+        """Check that pyradiomics, and the packages that the chosen image types need, are installed."""
+        self._import_pyradiomics()
 
-    def _package(self) -> ModuleType:
+    def _import_pyradiomics(self) -> ModuleType:
         package = import_extra("radiomics.featureextractor", "pyradiomics")
-        # It would remark on every image that a symmetric GLCM's sum average is twice its joint average.
+        # Otherwise it logs, for every image, that a symmetric GLCM's sum average is twice its joint average.
         logging.getLogger("radiomics.glcm").setLevel(logging.ERROR)
         for image_type in self.parameters("").image_types:
-            for module, function, requirement in _NEEDS.get(image_type, ()):
+            for module, function, requirement in _REQUIREMENTS.get(image_type, ()):
                 try:
                     getattr(importlib.import_module(module), function)
                 except (ImportError, AttributeError):
+                    source = params_source(self.params)
                     raise InputError(
-                        f"{source_of(self.params)}: imageType: {image_type} needs: pip install {requirement}"
+                        f"{source}: imageType: {image_type} needs: pip install {requirement}"
                     ) from None
         return package
 
     def extract(self, scan: Scan, roi: Roi) -> dict[str, float]:
+        """Compute the features of one ROI.
+
+        Args:
+            scan: The image.
+            roi: The region in it.
+
+        Returns:
+            The features by pyradiomics' names, such as `original_glcm_Contrast`.
+
+        Raises:
+            CaseError: The ROI cannot be measured. The message says why.
+        """
         parameters = self.parameters(scan.modality)
         settings = parameters.settings.model_dump(exclude={"geometryTolerance", "label", "additionalInfo"})
-        extractor = self._package().RadiomicsFeatureExtractor(**settings, additionalInfo=False)
-        extractor.enabledImagetypes = {
-            name: own.model_dump(include=set(ImageSettings.model_fields))
-            for name, own in parameters.image_types.items()
-        }
-        extractor.enabledFeatures = {
-            kind: list(wanted) for kind, wanted in parameters.features_for(roi.mask.shape).items() if wanted
-        }
+        extractor = self._import_pyradiomics().RadiomicsFeatureExtractor(**settings, additionalInfo=False)
+        extractor.enabledImagetypes = {}
+        for name, type_settings in parameters.image_types.items():
+            extractor.enabledImagetypes[name] = type_settings.model_dump(
+                include=set(ImageSettings.model_fields)
+            )
+        extractor.enabledFeatures = {}
+        for feature_class, wanted in parameters.features_for(roi.mask.shape).items():
+            # To pyradiomics, an empty list would mean all of the class's features.
+            if wanted:
+                extractor.enabledFeatures[feature_class] = list(wanted)
         voxels = scan.read(roi.box)
         if not np.isfinite(voxels[roi.mask]).all():
             raise CaseError("some of the ROI's voxels are NaN or infinite")
-        grid, drawn = (parameters.settings.resamples and roi.drawn) or (scan.grid, roi)
+        grid, drawn = scan.grid, roi
+        if parameters.settings.resamples and roi.drawn:
+            # pyradiomics aligns the resampled grid to the grid on which the mask was drawn.
+            grid, drawn = roi.drawn
         if self.is_local(scan.modality):
             # The margin gives the mask a background, without which pyradiomics finds no label in it.
             image, mask = views.itk_image(np.pad(voxels, 1), scan.grid), np.pad(roi.mask, 1)

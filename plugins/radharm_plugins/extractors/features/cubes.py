@@ -1,10 +1,13 @@
-"""Marching cubes: the triangles that the ROI's surface has within each 2 x 2 x 2 cube of voxels.
+"""Marching cubes: the triangles of the ROI's surface within each 2 x 2 x 2 cube of voxels.
 
-The polygons follow by rule. Each face of the cube is crossed between the midpoints of its edges; on a
-face whose corners alternate, those unlike the cube's corner (1, 1, 0) are cut off singly. A bent polygon
-can be split into triangles in several ways, which differ in area. `_SPLITS` holds, for each case, the
-first of `triangulations` that gives the area and volume that pyradiomics reports for that cube alone;
-a test repeats this probe.
+A cube's case is a number whose bit 4z + 2y + x is set if the corner (z, y, x) is in the ROI. The surface's
+polygons are derived from the case: they cross each face of the cube between the midpoints of its edges. If
+a face's corners are alternately inside and outside, the corners that differ from the cube's corner
+(1, 1, 0) are each cut off separately.
+
+A polygon that is not flat can be split into triangles in several ways, which differ in area. For each case,
+`_SPLITS` holds the index of the first of its `triangulations` that gives the area and volume that
+pyradiomics reports for that cube alone. A test repeats this comparison.
 """
 
 import itertools
@@ -16,6 +19,7 @@ import numpy as np
 Point = tuple[float, ...]
 Triangle = tuple[Point, Point, Point]
 
+# The cases whose corner (1, 1, 0) is outside. The others are their complements, with the same triangles.
 _PIVOT = 1 << 6
 CASES = [case for case in range(256) if not case & _PIVOT]
 
@@ -30,9 +34,11 @@ _SPLITS = (
 
 
 def _faces() -> Iterator[tuple[list[int], list[Point]]]:
-    """Each face's corner bits and the edge midpoints that follow them, anticlockwise from outside."""
+    """Yield each face's corner bits, and the edge midpoint after each, anticlockwise from outside."""
     for axis, side in itertools.product(range(3), (0, 1)):
-        square = [(side, 0, 0), (side, 1, 0), (side, 1, 1), (side, 0, 1)][:: 1 if side else -1]
+        square = [(side, 0, 0), (side, 1, 0), (side, 1, 1), (side, 0, 1)]
+        if side == 0:
+            square.reverse()
         corners = np.roll(square, axis, axis=1)
         midpoints = (corners + np.roll(corners, -1, axis=0)) / 2
         yield (corners @ (4, 2, 1)).tolist(), list(map(tuple, midpoints.tolist()))
@@ -42,38 +48,47 @@ _FACES = list(_faces())
 
 
 def _polygons(case: int) -> Iterator[list[Point]]:
-    following = {}
+    """Yield the closed polygons in which the surface cuts a cube."""
+    next_point = {}
     for bits, midpoints in _FACES:
         inside = [case >> bit & 1 for bit in bits] * 2
         for edge in range(4):
             if inside[edge + 1] > inside[edge]:
-                following[midpoints[edge]] = midpoints[(inside.index(0, edge + 1) - 1) % 4]
-    while following:
-        polygon = [min(following)]
-        while (point := following.pop(polygon[-1])) != polygon[0]:
+                next_point[midpoints[edge]] = midpoints[(inside.index(0, edge + 1) - 1) % 4]
+    while next_point:
+        polygon = [min(next_point)]
+        point = next_point.pop(polygon[0])
+        while point != polygon[0]:
             polygon.append(point)
+            point = next_point.pop(point)
         yield polygon
 
 
-def _splits(polygon: list[Point]) -> Iterator[list[Triangle]]:
+def _split_polygon(polygon: list[Point]) -> Iterator[list[Triangle]]:
+    """Yield every way to split one polygon into triangles."""
     if len(polygon) < 3:
         yield []
     for apex in range(1, len(polygon) - 1):
-        for left, right in itertools.product(_splits(polygon[: apex + 1]), _splits(polygon[apex:])):
+        for left, right in itertools.product(
+            _split_polygon(polygon[: apex + 1]), _split_polygon(polygon[apex:])
+        ):
             yield [*left, (polygon[0], polygon[apex], polygon[-1]), *right]
 
 
 def triangulations(case: int) -> list[list[Triangle]]:
-    """Every way to split the polygons of one of `CASES`, whose bit 4z + 2y + x is the corner (z, y, x)."""
-    return [list(itertools.chain(*parts)) for parts in itertools.product(*map(_splits, _polygons(case)))]
+    """List every way to split all the polygons of one of `CASES` into triangles."""
+    splits_by_polygon = [_split_polygon(polygon) for polygon in _polygons(case)]
+    return [list(itertools.chain(*splits)) for splits in itertools.product(*splits_by_polygon)]
 
 
 @cache
 def surface_tables() -> tuple[np.ndarray, np.ndarray]:
-    """Two tables over the 256 cases, for cubes of unit size.
+    """Tabulate the surface of all 256 cases, for cubes of unit size.
 
-    The first holds the outward normal of up to five triangles, as long as their area. The second, times
-    (1, z, y, x), is the signed volume between the origin and the triangles of the cube at (z, y, x).
+    Returns:
+        Two tables. The first has the outward normals of up to five triangles, each with the triangle's area
+        as its length. The second has four coefficients. Their dot product with (1, z, y, x) is the signed
+        volume between the origin and the triangles of the cube at (z, y, x).
     """
     triangles = np.zeros((256, 5, 3, 3))
     for case, split in zip(CASES[1:], _SPLITS, strict=True):

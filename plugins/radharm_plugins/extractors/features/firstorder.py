@@ -4,54 +4,76 @@ import math
 
 import numpy as np
 
-from radharm_plugins.extractors.kernels.intensity import moments, shortlist
+from radharm_plugins.extractors.kernels.intensity import moments, percentile_candidates
 from radharm_plugins.extractors.kernels.matrices import entropy
 
 
-def _percentiles(values: np.ndarray, low: float, high: float, shares: tuple[float, ...]) -> list[float]:
-    """Linear between the two nearest values, without sorting them all."""
-    positions = [divmod((values.size - 1) * share, 1) for share in shares]
-    places = sorted({int(below) + step for below, _ in positions for step in (0, 1)})
-    moved = np.array(places)
-    candidates = shortlist(values, low, high, moved)
+def _percentiles(values: np.ndarray, low: float, high: float, quantiles: tuple[float, ...]) -> list[float]:
+    """Find quantiles by linear interpolation between the two nearest values, without sorting all values."""
+    positions = [divmod((values.size - 1) * quantile, 1) for quantile in quantiles]
+    needed = sorted({int(below) + step for below, _ in positions for step in (0, 1)})
+    candidate_positions = np.array(needed)
+    candidates = percentile_candidates(values, low, high, candidate_positions)
     candidates.sort()
-    at = dict(zip(places, candidates[moved].tolist(), strict=True))
-    return [_between(at[int(below)], at[int(below) + 1], part) for below, part in positions]
+    sorted_value = dict(zip(needed, candidates[candidate_positions].tolist(), strict=True))
+    results = []
+    for whole, fraction in positions:
+        below, above = sorted_value[int(whole)], sorted_value[int(whole) + 1]
+        results.append(_interpolate(below, above, fraction))
+    return results
 
 
-def _between(low: float, high: float, part: float) -> float:
-    """Measured from the nearer end, as numpy does: the last bit decides if that end is within the range."""
-    return low + (high - low) * part if part < 0.5 else high - (high - low) * (1 - part)
+def _interpolate(low: float, high: float, fraction: float) -> float:
+    """Interpolate from the nearer end, to round exactly as NumPy does.
+
+    The last bit matters: it decides whether a voxel counts as between the 10th and 90th percentile.
+    """
+    if fraction < 0.5:
+        return low + (high - low) * fraction
+    return high - (high - low) * (1 - fraction)
 
 
 def first_order(
-    values: np.ndarray, low: float, high: float, shares: np.ndarray, shift: float, voxel_volume: float
+    values: np.ndarray, low: float, high: float, probabilities: np.ndarray, shift: float, voxel_volume: float
 ) -> dict[str, float]:
-    """Features of two or more `values`, from `low` to `high`. `shares` is the histogram of grey levels."""
+    """Compute the first-order features.
+
+    Args:
+        values: The ROI's intensities, at least two.
+        low: Their minimum.
+        high: Their maximum.
+        probabilities: The fraction of voxels at each grey level.
+        shift: The setting `voxelArrayShift`, which is added to the values for the energy features.
+        voxel_volume: In cubic millimetres.
+    """
     p10, p25, median, p75, p90 = _percentiles(values, low, high, (0.1, 0.25, 0.5, 0.75, 0.9))
-    mean, variance, third, fourth, energy, deviation, central, central_deviation = moments(
+    mean, variance, third_moment, fourth_moment, energy, deviation, robust_count, robust_deviation = moments(
         values, shift, p10, p90
     )
     if low == high:
         mean, variance, deviation = low, 0.0, 0.0
+    skewness = kurtosis = 0.0
+    if variance:
+        skewness = third_moment / variance / math.sqrt(variance)
+        kurtosis = fourth_moment / variance / variance
     return {
         "10Percentile": p10,
         "90Percentile": p90,
         "Energy": energy,
-        "Entropy": entropy(shares),
+        "Entropy": entropy(probabilities),
         "InterquartileRange": p75 - p25,
-        "Kurtosis": fourth / variance / variance if variance else 0.0,
+        "Kurtosis": kurtosis,
         "Maximum": high,
         "MeanAbsoluteDeviation": deviation,
         "Mean": mean,
         "Median": median,
         "Minimum": low,
         "Range": high - low,
-        "RobustMeanAbsoluteDeviation": central_deviation / central if central else math.nan,
+        "RobustMeanAbsoluteDeviation": robust_deviation / robust_count if robust_count else math.nan,
         "RootMeanSquared": math.sqrt(energy / values.size),
-        "Skewness": third / variance / math.sqrt(variance) if variance else 0.0,
+        "Skewness": skewness,
         "StandardDeviation": math.sqrt(variance),
         "TotalEnergy": energy * voxel_volume,
-        "Uniformity": float(shares @ shares),
+        "Uniformity": float(probabilities @ probabilities),
         "Variance": variance,
     }

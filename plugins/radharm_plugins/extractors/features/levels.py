@@ -9,29 +9,36 @@ import numpy as np
 from radharm import CaseError
 from radharm_plugins.extractors.features.region import Region
 from radharm_plugins.extractors.kernels.intensity import discretise, rank
-from radharm_plugins.extractors.parameters import MAX_BINS, Settings
+from radharm_plugins.extractors.settings import MAX_BINS, Settings
 
 MAX_LEVELS = 4096
 
-_BEYOND = np.array([np.inf])
+_INFINITE_EDGE = np.array([np.inf])
 
 
 @dataclass(frozen=True)
 class GreyLevels:
-    """`image` is the region's padded box, flat, with 0 outside the ROI; `levels` are those that occur."""
+    """An ROI's intensities after discretisation.
+
+    Attributes:
+        image: The grey levels in the region's padded box, flattened, with 0 outside the ROI.
+        voxels: The ROI's indices into `image`.
+        levels: The grey levels that occur, ascending.
+        probabilities: The fraction of voxels at each of those levels.
+    """
 
     image: np.ndarray
     voxels: np.ndarray
     levels: np.ndarray
-    shares: np.ndarray
+    probabilities: np.ndarray
 
     @classmethod
-    def of(
+    def from_values(
         cls, values: np.ndarray, low: np.number, high: np.number, region: Region, settings: Settings
     ) -> Self:
-        """Bin the ROI's `values`, whose extremes `low` and `high` are given in the image's own type."""
+        """Discretise the ROI's `values`. Their extremes, `low` and `high`, must have the image's dtype."""
         image = np.zeros(region.padded.size, np.uint16)
-        edges = _edges(low, high, settings).astype(float, copy=False)
+        edges = _bin_edges(low, high, settings).astype(float, copy=False)
         counts = np.zeros(edges.size, np.int64)
         discretise(values, edges, region.voxels, image, counts)
         levels = counts.nonzero()[0]
@@ -39,28 +46,28 @@ class GreyLevels:
 
     @cached_property
     def ranks(self) -> np.ndarray:
-        """`image` with the levels that occur numbered from 1, as the rows of texture matrices are."""
-        count, top = self.levels.size, int(self.levels[-1])
+        """`image`, with the levels that occur renumbered 1, 2, 3 and so on, like a texture matrix's rows."""
+        count, highest_level = self.levels.size, int(self.levels[-1])
         if count > MAX_LEVELS:
             raise CaseError(
                 f"the ROI has {count:,} grey levels, over the limit of {MAX_LEVELS:,} for texture "
                 "features: raise binWidth, or use binCount or normalize"
             )
-        if count == top:
+        if count == highest_level:
             return self.image
         ranks = np.zeros_like(self.image)
         rank(self.image, self.voxels, self.levels, ranks)
         return ranks
 
 
-def _edges(low: np.number, high: np.number, settings: Settings) -> np.ndarray:
-    """Bin edges, rounded as in pyradiomics: a float32 image gets edges worked out in float32."""
+def _bin_edges(low: np.number, high: np.number, settings: Settings) -> np.ndarray:
+    """Compute the bin edges with pyradiomics' rounding: in float32 for a float32 image."""
     if settings.binCount:
         try:
             edges = np.histogram_bin_edges(np.array([low, high]), settings.binCount)
         except ValueError:
-            # The values differ by rounding alone, so the ROI is flat.
-            return _edges(np.int64(0), np.int64(0), settings) + low
+            # The values differ only by rounding error, so treat the ROI as constant.
+            return _bin_edges(np.int64(0), np.int64(0), settings) + low
         edges[-1] = np.inf
         return edges
     width, magnitude = settings.binWidth, max(abs(float(low)), abs(float(high)))
@@ -69,6 +76,6 @@ def _edges(low: np.number, high: np.number, settings: Settings) -> np.ndarray:
             f"the ROI's values from {low:g} to {high:g} need over {MAX_BINS:,} bins of width {width:g}: "
             "raise binWidth, or use binCount or normalize"
         )
-    real: Any = np.float32 if isinstance(low, np.float32) and magnitude < 1e6 * width else float
-    first, last = real(low), real(high)
-    return np.concatenate((np.arange(first - first % width, last + 2 * width, width), _BEYOND))
+    float_type: Any = np.float32 if isinstance(low, np.float32) and magnitude < 1e6 * width else float
+    first, last = float_type(low), float_type(high)
+    return np.concatenate((np.arange(first - first % width, last + 2 * width, width), _INFINITE_EDGE))

@@ -1,4 +1,4 @@
-"""An ROI laid out for the kernels."""
+"""An ROI's mask in the form that the kernels take."""
 
 import math
 
@@ -11,9 +11,13 @@ MAX_SIDE = 2**15
 
 
 class Region:
-    """A mask, cropped to its bounding box, inside a margin that keeps every neighbour in range.
+    """A mask, cropped to its bounding box and padded so that no neighbour's index is out of range.
 
-    `padded` is the mask with the margin, and `voxels` are the ROI's flat positions in it.
+    Attributes:
+        mask: The mask without padding.
+        spacing: The voxel size in millimetres, as (z, y, x).
+        padded: The mask with `margin` empty voxels on each side.
+        voxels: The ROI's indices into the flattened `padded`, ascending.
     """
 
     def __init__(self, mask: np.ndarray, spacing: tuple[float, float, float], margin: int = 1) -> None:
@@ -30,5 +34,5 @@ class Region:
         self.voxels = np.flatnonzero(self.padded).astype(np.uint32)
 
     def steps(self, offsets: np.ndarray) -> np.ndarray:
-        """Offsets (z, y, x) as distances between flat positions."""
+        """Convert offsets (z, y, x) to index differences in the flattened `padded`."""
         return offsets.dot(self._strides)

@@ -1,4 +1,4 @@
-"""Size and form of the ROI, in three dimensions and in two."""
+"""Shape features, in three dimensions and in two."""
 
 import math
 
@@ -11,34 +11,39 @@ from radharm_plugins.extractors.kernels import geometry
 
 
 def _axis_lengths(moments: np.ndarray, region: Region) -> list[float]:
-    """The lengths of the ellipsoid with the ROI's second moments, shortest first."""
+    """Return the axis lengths of the ellipsoid that has the ROI's second moments, shortest first."""
     count, spacing = region.voxels.size, np.array(region.spacing)
     centre = moments[3, :3] / count
     covariance = (moments[:3, :3] / count - centre[:, None] * centre) * spacing[:, None] * spacing
     variances = np.linalg.eigvalsh(covariance, UPLO="L").tolist()
-    return [4 * math.sqrt(value) if value > 1e-13 * variances[-1] else 0.0 for value in variances]
+    rounding_error = 1e-13 * variances[-1]
+    return [4 * math.sqrt(value) if value > rounding_error else 0.0 for value in variances]
 
 
 def _squared_diameters(x_ends: np.ndarray, y_ends: np.ndarray, region: Region) -> list[float]:
-    """The largest within planes of constant z, y and x, and the largest of all."""
+    """Return the largest squared diameter in planes of constant z, y and x, and then that in 3D."""
     dz, dy, dx = region.spacing
     in_slice, slice_corners = geometry.plane_hulls(x_ends, dy, dx)
     in_column, column_corners = geometry.plane_hulls(x_ends.transpose(0, 2, 1), dz, dx)
     in_row, _ = geometry.plane_hulls(y_ends.transpose(0, 2, 1), dz, dy)
-    # A corner of the ROI's hull is a corner within every plane through it.
+    # A corner of the 3D convex hull is also a corner of the 2D hull in every plane through it.
     side, z, y = (slice_corners & column_corners.transpose(0, 2, 1)).nonzero()
     points = np.array([z * dz, y * dy, x_ends[side, z, y] * dx])
-    return [in_slice, in_column, in_row, geometry.widest(points, 0, z.size, (dz, dy, dx), 0.0)]
+    return [in_slice, in_column, in_row, geometry.squared_diameter(points, 0, z.size, (dz, dy, dx), 0.0)]
 
 
 def shape(region: Region) -> dict[str, float]:
-    """The 3D features. The region's margin must be 1: the mesh can have gaps, so its origin matters."""
+    """Compute the 3D shape features, by marching cubes.
+
+    The region's margin must be 1, as in pyradiomics. The mesh can have gaps, and its volume then depends on
+    where the origin is.
+    """
     dz, dy, dx = region.spacing
     normals, volumes = surface_tables()
-    census = geometry.cube_census(region.padded.view(np.uint8))
+    cubes = geometry.count_cubes(region.padded.view(np.uint8))
     areas = np.sqrt(normals.reshape(-1, 3) ** 2 @ np.square([dy * dx, dz * dx, dz * dy]))
-    area = float((census[:, 0] @ areas.reshape(256, -1)).sum())
-    volume = float(np.vdot(census, volumes)) * dz * dy * dx
+    area = float((cubes[:, 0] @ areas.reshape(256, -1)).sum())
+    volume = float(np.vdot(cubes, volumes)) * dz * dy * dx
     x_ends, y_ends, moments = geometry.extents(region.voxels, *region.padded.shape)
     least, minor, major = _axis_lengths(moments, region)
     in_slice, in_column, in_row, overall = map(math.sqrt, _squared_diameters(x_ends, y_ends, region))
@@ -65,7 +70,7 @@ def shape(region: Region) -> dict[str, float]:
 
 
 def shape_2d(region: Region, axis: int) -> dict[str, float]:
-    """The features of an ROI that lies in one plane across `axis`, by marching squares."""
+    """Compute the 2D shape features of an ROI that is one voxel thick along `axis`, by marching squares."""
     if region.mask.shape[axis] > 1:
         raise CaseError(
             f"shape2D needs an ROI in one plane, and this one spans {region.mask.shape[axis]} "
@@ -74,16 +79,22 @@ def shape_2d(region: Region, axis: int) -> dict[str, float]:
     height, width = (size for other, size in enumerate(region.spacing) if other != axis)
     pixels = np.pad(region.mask.squeeze(axis), 1).astype(np.uint8)
     cases = pixels[:-1, :-1] + 2 * pixels[:-1, 1:] + 4 * pixels[1:, :-1] + 8 * pixels[1:, 1:]
-    squares = np.bincount(cases.ravel(), minlength=16)
+    case_counts = np.bincount(cases.ravel(), minlength=16)
 
     def count(*cases: int) -> int:
-        return int(squares[list(cases)].sum())
+        return int(case_counts[list(cases)].sum())
 
-    # Pixels that touch only at a corner are cut off singly.
-    tips, notches = count(1, 2, 4, 8) + 2 * count(6, 9), count(7, 11, 13, 14)
-    across, down = count(3, 12), count(5, 10)
-    perimeter = (tips + notches) * math.hypot(height, width) / 2 + across * width + down * height
-    surface = (tips / 8 + 7 * notches / 8 + (across + down) / 2 + count(15)) * height * width
+    # In cases 6 and 9, two pixels touch only diagonally. Each gets an outer corner of its own.
+    outer_corners, inner_corners = count(1, 2, 4, 8) + 2 * count(6, 9), count(7, 11, 13, 14)
+    horizontal, vertical = count(3, 12), count(5, 10)
+    perimeter = (
+        (outer_corners + inner_corners) * math.hypot(height, width) / 2
+        + horizontal * width
+        + vertical * height
+    )
+    surface = (
+        (outer_corners / 8 + 7 * inner_corners / 8 + (horizontal + vertical) / 2 + count(15)) * height * width
+    )
     x_ends, y_ends, moments = geometry.extents(region.voxels, *region.padded.shape)
     _, minor, major = _axis_lengths(moments, region)
     sphericity = 2 * math.sqrt(math.pi * surface) / perimeter

@@ -1,1 +1,1 @@
-"""What happens to a scan before features are taken from it: normalising, resampling and filtering."""
+"""Normalising, resampling and filtering a scan before its features are computed."""

@@ -1,7 +1,8 @@
 """Filtering a volume along its axes.
 
-The kernels work on many lines at once and need them side by side in memory, so volumes are laid out anew
-between passes. Results keep the axes (z, y, x), in whatever layout the last pass left.
+The kernels filter many lines at once, and need those lines side by side in memory. A volume is therefore
+copied into another memory order between passes. Results always have the axes (z, y, x), but keep the
+memory order of the last pass.
 """
 
 import math
@@ -16,7 +17,7 @@ _SLAB_VOXELS = 2**16
 
 
 def weighted_sums(data: np.ndarray, axis: int, taps: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The volume whose plane `k` across `axis` is the sum of `data`'s planes `taps[k]` times `weights[k]`."""
+    """Filter along `axis`: plane `k` of the result is the sum of the planes `taps[k]` times `weights[k]`."""
     if axis == 2:
         return weighted_sums(data.swapaxes(1, 2), 1, taps, weights).swapaxes(1, 2)
     before, after = data.shape[:axis], data.shape[axis + 1 :]
@@ -27,7 +28,14 @@ def weighted_sums(data: np.ndarray, axis: int, taps: np.ndarray, weights: np.nda
 
 
 class Pass(NamedTuple):
-    """A recursive filter over the planes `line` across `axis`, of whose response the part `keep` is kept."""
+    """A recursive filter along one axis.
+
+    Attributes:
+        axis: The axis to filter along.
+        line: The indices of the input planes, in order. Repeating indices mirrors the image at its border.
+        keep: The part of the filtered line to keep.
+        coefficients: The filter, from `symmetric_filter`.
+    """
 
     axis: int
     line: np.ndarray
@@ -39,27 +47,37 @@ class Pass(NamedTuple):
 
 
 def recursive(data: np.ndarray, passes: Sequence[Pass], dtype: type) -> np.ndarray:
-    """One pass along each axis, each rounded to `dtype`. The first two go slab by slab, within the cache."""
+    """Run three passes, one along each axis, and round the result of each to `dtype`.
+
+    The first two passes work on a few planes at a time, so that their data stays in the CPU's cache.
+    """
     first, second, third = passes
-    kept = [one.keep.stop - one.keep.start for one in passes]
-    exact = dtype if np.can_cast(data.dtype, dtype) else float
+    kept_sizes = [step.keep.stop - step.keep.start for step in passes]
+    input_dtype = dtype if np.can_cast(data.dtype, dtype) else float
     data = data.transpose(third.axis, first.axis, second.axis)
     planes, rows, columns = data.shape
-    twice: np.ndarray = np.empty((planes, kept[1], kept[0]), dtype)
+    after_second: np.ndarray = np.empty((planes, kept_sizes[1], kept_sizes[0]), dtype)
     thickness = max(1, _SLAB_VOXELS // (rows * columns))
     for start in range(0, planes, thickness):
-        slab: np.ndarray = data[start : start + thickness].astype(exact, order="C")
-        once: np.ndarray = np.empty((len(slab), kept[0], columns), exact)
-        first.run(slab, once)
-        second.run(np.ascontiguousarray(once.swapaxes(1, 2), dtype), twice[start : start + thickness])
-    out: np.ndarray = np.empty(kept[::-1], dtype)
-    third.run(twice.reshape(1, planes, -1), out.reshape(1, kept[2], -1))
+        slab: np.ndarray = data[start : start + thickness].astype(input_dtype, order="C")
+        after_first: np.ndarray = np.empty((len(slab), kept_sizes[0], columns), input_dtype)
+        first.run(slab, after_first)
+        second.run(
+            np.ascontiguousarray(after_first.swapaxes(1, 2), dtype), after_second[start : start + thickness]
+        )
+    out: np.ndarray = np.empty(kept_sizes[::-1], dtype)
+    third.run(after_second.reshape(1, planes, -1), out.reshape(1, kept_sizes[2], -1))
     layout = [third.axis, second.axis, first.axis]
     return out.transpose([layout.index(axis) for axis in range(3)])
 
 
 def symmetric_filter(poles: np.ndarray, residues: np.ndarray) -> np.ndarray:
-    """The `coefficients` for the impulse response sum(residues * poles ** abs(n)), with up to four poles."""
+    """Design a recursive filter with the impulse response sum(residues * poles ** abs(n)).
+
+    Returns:
+        Three rows of five coefficients, enough for four poles: the forward numerator, the backward
+        numerator and the denominator.
+    """
     coefficients = np.zeros((3, 5))
     denominator = np.ones(1)
     numerator = np.zeros(1)

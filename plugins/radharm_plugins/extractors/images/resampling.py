@@ -1,7 +1,7 @@
 """Resampling onto pyradiomics' grid, which shares the outer corner of the mask's first voxel.
 
-SimpleITK gives the reference values. The cubic spline has a faster way here, which filters only around
-the ROI, and is used wherever rounding cannot tell the two apart.
+SimpleITK gives the reference values. For the cubic spline, this module has a faster method that filters
+only around the ROI. It is used unless rounding error could make its result differ from SimpleITK's.
 """
 
 import math
@@ -15,7 +15,7 @@ import numpy as np
 from radharm import CaseError, Roi, Scan
 from radharm.toolkit import Box, Grid
 from radharm_plugins.extractors.images import axes, views
-from radharm_plugins.extractors.parameters import Settings
+from radharm_plugins.extractors.settings import Settings
 
 if TYPE_CHECKING:
     import SimpleITK as sitk
@@ -24,13 +24,20 @@ MAX_RESAMPLED_VOXELS = 250_000_000
 
 _POLE = math.sqrt(3) - 2
 _SPLINE_FILTER = axes.symmetric_filter(np.array([_POLE]), np.array([math.sqrt(3)]))
-# A voxel this far away weighs 3e-13 in a spline coefficient.
+# A voxel this far away has a weight of only 3e-13 in a spline coefficient.
 _SPLINE_REACH = 22
 
 
 @dataclass(frozen=True)
-class _Target:
-    """The new grid: `shape` voxels of size `spacing`, from index `first` of a grid over all of `source`."""
+class _TargetGrid:
+    """The grid to resample onto: a box within a new grid that covers all of `source`.
+
+    Attributes:
+        source: The grid on which the ROI was drawn.
+        spacing: The new voxel size.
+        first: The index of the box's first voxel in the new grid.
+        shape: The box's size in voxels.
+    """
 
     source: Grid
     spacing: np.ndarray
@@ -44,19 +51,20 @@ class _Target:
         return 0.5 * (self.spacing - old) / old + self.first / (old / self.spacing)
 
     def positions(self, axis: int) -> np.ndarray:
+        """Return the new voxels' centres along one axis, as indices into `source`."""
         return self.start[axis] + np.arange(self.shape[axis]) * (
             self.spacing[axis] / self.source.spacing[axis]
         )
 
     def positions_in(self, grid: Grid) -> list[np.ndarray] | None:
-        """The voxels' centres along each axis, as indices into `grid`; None if its axes are others."""
+        """Return the centres along each axis as indices into `grid`, or None if its orientation differs."""
         if np.abs(grid.axes - self.source.axes).max() > 1e-14:
             return None
         offset = np.linalg.solve(grid.axes.T, np.subtract(self.source.origin, grid.origin)) / grid.spacing
         scale = np.divide(self.source.spacing, grid.spacing)
         return [offset[axis] + self.positions(axis) * scale[axis] for axis in range(3)]
 
-    def by_itk(self, image: "sitk.Image", interpolator: str) -> np.ndarray:
+    def resample_with_itk(self, image: "sitk.Image", interpolator: str) -> np.ndarray:
         import SimpleITK as sitk
 
         frame = views.itk_image(np.zeros((1, 1, 1), bool), self.source)
@@ -72,30 +80,49 @@ class _Target:
 
 
 def resampled(scan: Scan, roi: Roi, settings: Settings, *, roi_only: bool) -> tuple[Scan, Roi]:
-    """The ROI and `padDistance` voxels around it on the new grid. `roi_only`: no other voxel will be read."""
+    """Resample the ROI, and `padDistance` voxels around it.
+
+    Args:
+        scan: The image.
+        roi: The region in it.
+        settings: The extraction settings, which must ask for resampling.
+        roi_only: Whether the caller reads only the ROI's own voxels, so that the others can be skipped.
+
+    Returns:
+        The scan and the ROI on the new grid.
+    """
     assert settings.resampledPixelSpacing
     assert settings.interpolator
     grid, drawn = roi.drawn or (scan.grid, roi)
-    wanted = np.array(settings.resampledPixelSpacing[::-1])
-    # Across an ROI that is one voxel thick, the spacing stays.
-    new = np.where((wanted == 0) | (np.array(drawn.mask.shape) == 1), grid.spacing, wanted)
-    if np.allclose(scan.grid.spacing, new):
+    wanted_spacing = np.array(settings.resampledPixelSpacing[::-1])
+    # An axis keeps its spacing if the setting is 0, or if the ROI is one voxel thick along it.
+    new_spacing = np.where(
+        (wanted_spacing == 0) | (np.array(drawn.mask.shape) == 1), grid.spacing, wanted_spacing
+    )
+    if np.allclose(scan.grid.spacing, new_spacing):
         return views.cropped(scan, roi, settings.padDistance)
-    target = _target(grid, drawn.box, new, settings.padDistance)
+    target = _target_grid(grid, drawn.box, new_spacing, settings.padDistance)
     mask = _nearest_mask(drawn, target)
     if not mask.any():
         raise CaseError("the ROI is so small that no voxel of it is left after resampling")
     roi = Roi.from_mask(roi.name, mask)
-    box = roi.box if roi_only else views.triple(slice(0, size) for size in target.shape)
+    used: np.ndarray | EllipsisType
+    if roi_only:
+        box, used = roi.box, roi.mask
+    else:
+        box, used = views.triple(slice(0, size) for size in target.shape), ...
     voxels = None
     if settings.interpolator == "sitkBSpline":
-        voxels = _spline(scan, target, box, roi.mask if roi_only else ...)
+        voxels = _spline(scan, target, box, used)
     if voxels is None:
-        voxels = target.by_itk(views.whole_itk_image(scan), settings.interpolator)[box]
-    return Scan.from_array(voxels, views.triple(new.tolist())), replace(roi, box=views.within(roi.box, box))
+        voxels = target.resample_with_itk(views.whole_itk_image(scan), settings.interpolator)[box]
+    return Scan.from_array(voxels, views.triple(new_spacing.tolist())), replace(
+        roi, box=views.within(roi.box, box)
+    )
 
 
-def _target(grid: Grid, box: Box, spacing: np.ndarray, margin: int) -> _Target:
+def _target_grid(grid: Grid, box: Box, spacing: np.ndarray, margin: int) -> _TargetGrid:
+    """Choose the part of the new grid that covers `box` and `margin` new voxels around it."""
     ratio = grid.spacing / spacing
     low, high = np.array([(part.start, part.stop) for part in box]).T - 0.5
     first = np.maximum(np.floor(low * ratio - margin), 0)
@@ -106,61 +133,90 @@ def _target(grid: Grid, box: Box, spacing: np.ndarray, margin: int) -> _Target:
             f"resampled, the ROI's box would have {math.prod(size):.3g} voxels, over the limit of "
             f"{MAX_RESAMPLED_VOXELS:,}: raise resampledPixelSpacing, which is in millimetres"
         )
-    return _Target(grid, spacing, first, views.triple(map(int, size)))
+    return _TargetGrid(grid, spacing, first, views.triple(map(int, size)))
 
 
-def _nearest_mask(roi: Roi, target: _Target) -> np.ndarray:
+def _nearest_mask(roi: Roi, target: _TargetGrid) -> np.ndarray:
+    """Resample the ROI's mask by nearest neighbour."""
     mask = np.pad(roi.mask, 1)
     for axis in (2, 1, 0):
         shifted = target.positions(axis) + 0.5
         if np.abs(shifted - shifted.round()).min() < 1e-7:
-            # Some new centres lie on a border between old voxels.
+            # Some new centres lie exactly between two old voxels. Let SimpleITK's rounding pick one.
             image = views.itk_image(np.pad(roi.mask, [(part.start, 0) for part in roi.box]), target.source)
-            return target.by_itk(image, "sitkNearestNeighbor").view(bool)
+            return target.resample_with_itk(image, "sitkNearestNeighbor").view(bool)
         mask = mask.take(np.floor(shifted).astype(int) - roi.box[axis].start + 1, axis, mode="clip")
     return mask
 
 
-def _spline(scan: Scan, target: _Target, box: Box, used: np.ndarray | EllipsisType) -> np.ndarray | None:
-    """The `box` of the new grid in the scan's own type, or None where SimpleITK is needed for `used`."""
+def _spline(scan: Scan, target: _TargetGrid, box: Box, used: np.ndarray | EllipsisType) -> np.ndarray | None:
+    """Resample a box of the target grid with a cubic spline, filtering only the voxels near it.
+
+    Args:
+        scan: The image.
+        target: The new grid.
+        box: The part of the new grid to compute.
+        used: A mask of the voxels in `box` that will be read, or `...` for all of them.
+
+    Returns:
+        The values in the scan's dtype, or None if only SimpleITK can give pyradiomics' values.
+    """
     centres = target.positions_in(scan.grid)
     if centres is None:
         return None
-    positions = [at[part] for at, part in zip(centres, box, strict=True)]
-    beyond = [
-        np.abs(at + 0.5 - size / 2) - size / 2 for at, size in zip(positions, scan.grid.shape, strict=True)
-    ]
-    if any(np.abs(distance).min() < 1e-7 for distance in beyond):
-        return None
-    lines = [_mirrored_line(at, size) for at, size in zip(positions, scan.grid.shape, strict=True)]
-    given = scan.read(views.triple(slice(int(line.min()), int(line.max()) + 1) for line in lines))
-    passes = [
-        axes.Pass(axis, line - line.min(), slice(_SPLINE_REACH, line.size - _SPLINE_REACH), _SPLINE_FILTER)
-        for axis, line in enumerate(lines)
-    ]
-    values = axes.recursive(given, [passes[1], passes[2], passes[0]], float)
+    positions, distances_outside = [], []
+    for axis, size in enumerate(scan.grid.shape):
+        in_box = centres[axis][box[axis]]
+        # Positive for a centre outside the scan, and negative for one inside.
+        distance = np.abs(in_box + 0.5 - size / 2) - size / 2
+        if np.abs(distance).min() < 1e-7:
+            return None
+        positions.append(in_box)
+        distances_outside.append(distance)
+
+    values, dtype = _spline_coefficients(scan, positions)
     for axis in (2, 1, 0):
-        whole, t = np.divmod(positions[axis], 1)
-        weights = (
-            np.column_stack([(1 - t) ** 3, 4 + t * t * (3 * t - 6), 1 + 3 * t * (1 + t - t * t), t**3]) / 6
-        )
-        taps = (whole - whole[0]).astype(np.int64)[:, None] + np.arange(4)
-        values = axes.weighted_sums(values, axis, taps, weights)
+        values = _evaluate_spline(values, axis, positions[axis])
 
     checked = values[used]
     if not np.isfinite(checked).all():
         raise CaseError("the image cannot be resampled: voxels in or near the ROI are NaN or infinite")
-    if views.rounding_decides(np.abs(checked - checked.round()) < 1e-8):
+    # The cast to an integer type truncates, so values next to a whole number depend on rounding.
+    if views.sensitive_to_rounding(np.abs(checked - checked.round()) < 1e-8):
         return None
-    for axis, distance in enumerate(beyond):
+    for axis, distance in enumerate(distances_outside):
         values.swapaxes(0, axis)[distance > 0] = 0
-    if given.dtype.kind in "iu":
-        values.clip(np.iinfo(given.dtype).min, np.iinfo(given.dtype).max, out=values)
-    return values.astype(given.dtype, copy=False)
+    if dtype.kind in "iu":
+        values.clip(np.iinfo(dtype).min, np.iinfo(dtype).max, out=values)
+    return values.astype(dtype, copy=False)
+
+
+def _spline_coefficients(scan: Scan, positions: list[np.ndarray]) -> tuple[np.ndarray, np.dtype]:
+    """Return the B-spline coefficients around the positions along each axis, and the scan's dtype."""
+    box, passes = [], []
+    for axis, size in enumerate(scan.grid.shape):
+        line = _mirrored_line(positions[axis], size)
+        first, last = int(line.min()), int(line.max())
+        box.append(slice(first, last + 1))
+        keep = slice(_SPLINE_REACH, line.size - _SPLINE_REACH)
+        passes.append(axes.Pass(axis, line - first, keep, _SPLINE_FILTER))
+    voxels = scan.read(views.triple(box))
+    return axes.recursive(voxels, [passes[1], passes[2], passes[0]], float), voxels.dtype
+
+
+def _evaluate_spline(coefficients: np.ndarray, axis: int, positions: np.ndarray) -> np.ndarray:
+    """Interpolate along one axis, from the four coefficients around each position."""
+    whole, t = np.divmod(positions, 1)
+    weights = np.column_stack([(1 - t) ** 3, 4 + t * t * (3 * t - 6), 1 + 3 * t * (1 + t - t * t), t**3]) / 6
+    taps = (whole - whole[0]).astype(np.int64)[:, None] + np.arange(4)
+    return axes.weighted_sums(coefficients, axis, taps, weights)
 
 
 def _mirrored_line(positions: np.ndarray, size: int) -> np.ndarray:
-    """The voxels along an axis that bear on these positions, with the scan mirrored at its outer centres."""
+    """List the indices of the voxels along one axis that affect the spline at these positions.
+
+    Beyond its border, the scan is mirrored about the centres of its outermost voxels.
+    """
     first, last = math.floor(positions[0]) - 1, math.floor(positions[-1]) + 2
     period = max(2 * size - 2, 1)
     line = np.arange(first - _SPLINE_REACH, last + _SPLINE_REACH + 1) % period

@@ -1,4 +1,4 @@
-"""Parts of a scan, figures shared by its ROIs, and the scan as SimpleITK sees it."""
+"""Boxes within a scan, a cache for each scan, and conversion to SimpleITK images."""
 
 from __future__ import annotations
 
@@ -20,27 +20,30 @@ T = TypeVar("T")
 
 
 def once_per_scan(function: Callable[..., T]) -> Callable[..., T]:
-    """Remember a result for as long as its scan, the first argument, lives. It must not hold the scan."""
-    known: WeakKeyDictionary[Scan, dict[Hashable, T]] = WeakKeyDictionary()
+    """Cache a function whose first argument is a scan, until that scan is garbage collected.
+
+    The result must not hold a strong reference to the scan, or neither is ever freed.
+    """
+    results_by_scan: WeakKeyDictionary[Scan, dict[Hashable, T]] = WeakKeyDictionary()
 
     @functools.wraps(function)
-    def remembered(scan: Scan, *arguments: Hashable) -> T:
-        results = known.setdefault(scan, {})
+    def cached(scan: Scan, *arguments: Hashable) -> T:
+        results = results_by_scan.setdefault(scan, {})
         if arguments not in results:
             results[arguments] = function(scan, *arguments)
         return results[arguments]
 
-    return remembered
+    return cached
 
 
 def triple(items: Any) -> tuple[Any, Any, Any]:
-    """One value for each axis."""
+    """Make a tuple of exactly three items, one for each axis."""
     z, y, x = items
     return z, y, x
 
 
 def grown(box: Box, margins: Sequence[int], shape: Sequence[int]) -> Box:
-    """The box with a margin on each side, as far as `shape` has room."""
+    """Add a margin on each side of the box, without leaving an array of this `shape`."""
     return triple(
         slice(max(part.start - margin, 0), min(part.stop + margin, size))
         for part, margin, size in zip(box, margins, shape, strict=True)
@@ -48,22 +51,26 @@ def grown(box: Box, margins: Sequence[int], shape: Sequence[int]) -> Box:
 
 
 def within(box: Box, outer: Box) -> Box:
-    """Where the box lies in an array that covers `outer`."""
-    return triple(slice(a.start - b.start, a.stop - b.start) for a, b in zip(box, outer, strict=True))
+    """Express `box` relative to the start of `outer`."""
+    return triple(
+        slice(part.start - origin.start, part.stop - origin.start)
+        for part, origin in zip(box, outer, strict=True)
+    )
 
 
 def corner(box: Box) -> tuple[int, int, int]:
+    """Return the index of the box's first voxel."""
     return triple(part.start for part in box)
 
 
 def cropped(scan: Scan, roi: Roi, margin: int) -> tuple[Scan, Roi]:
-    """The scan cut down to the ROI's box and a margin."""
+    """Crop the scan to the ROI's box and a margin, and move the ROI to match."""
     box = grown(roi.box, [margin] * 3, scan.grid.shape)
     return Scan.from_array(scan.read(box), scan.grid.spacing), replace(roi, box=within(roi.box, box))
 
 
 def itk_image(voxels: np.ndarray, grid: Grid) -> sitk.Image:
-    """Voxels that start at the grid's origin."""
+    """Make a SimpleITK image whose first voxel is at the grid's origin."""
     import SimpleITK as sitk
 
     image = sitk.GetImageFromArray(voxels.view(np.uint8) if voxels.dtype == bool else voxels)
@@ -75,13 +82,14 @@ def itk_image(voxels: np.ndarray, grid: Grid) -> sitk.Image:
 
 @once_per_scan
 def whole_itk_image(scan: Scan) -> sitk.Image:
+    """Convert the whole scan to a SimpleITK image."""
     return itk_image(scan.read(), scan.grid)
 
 
-def rounding_decides(doubtful: np.ndarray) -> bool:
-    """Whether more voxels lie within rounding error of a threshold than chance would put there.
+def sensitive_to_rounding(near_threshold: np.ndarray) -> bool:
+    """Tell whether more voxels are within rounding error of a threshold than chance would explain.
 
-    That happens on flat ground and on coinciding grids. Only SimpleITK's own arithmetic then puts each
-    on the side where pyradiomics has it.
+    That happens in constant regions, and where the old and new grids coincide. The caller must then use
+    SimpleITK, because only the same arithmetic puts each voxel on the same side as pyradiomics does.
     """
-    return int(np.count_nonzero(doubtful)) > 1e-5 * doubtful.size
+    return int(np.count_nonzero(near_threshold)) > 1e-5 * near_threshold.size

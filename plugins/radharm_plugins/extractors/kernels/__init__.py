@@ -1,7 +1,8 @@
-"""The compiled loops.
+"""The loops that numba compiles, and the decorator that compiles them.
 
-numba caches machine code by source file, so a kernel calls only kernels of its own file, and the files
-stay small. Flat positions are unsigned, which spares each look-up the test for a negative index.
+numba caches machine code by source file, and does not notice when a function in another file changes. A
+kernel therefore calls only kernels of its own file. Indices are cast to unsigned types (`uintp`), so that
+numba does not test each of them for a negative value.
 """
 
 import sys
@@ -12,8 +13,8 @@ import numba
 from numba.core import event
 
 
-class _Notice(event.Listener):
-    """Says once why the first use is slow. Loading from the cache raises no compile event."""
+class _CompileNotice(event.Listener):
+    """Tells the user, once, that kernels are being compiled. It is silent if they are in the cache."""
 
     text = "Compiling radharm's feature kernels. This takes up to half a minute, and happens only once."
 
@@ -26,32 +27,37 @@ class _Notice(event.Listener):
         pass
 
 
-_NOTICE = _Notice()
+_NOTICE = _CompileNotice()
 
 
 def kernel(*signatures: str, reorder: bool = False) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
-    """Compile a function, or load it from the cache, when its module is imported.
+    """Make a decorator that compiles a function, or loads it from the cache, when its module is imported.
 
-    The cache lies beside the source or, in a read-only install, in the user's cache folder.
-    `reorder` lets sums and maxima of finite numbers be vectorised, which changes their last bits.
+    The cache is beside the source or, in a read-only install, in the user's cache folder.
+
+    Args:
+        signatures: The argument types to compile for, in numba's notation.
+        reorder: Let the compiler vectorise sums and maxima. All numbers must then be finite, and the last
+            bits of the results change.
     """
     fastmath: set[str] | bool = {"reassoc", "nsz", "nnan", "contract"} if reorder else False
 
-    def compiled(function: Callable[..., Any]) -> Callable[..., Any]:
+    def compile_function(function: Callable[..., Any]) -> Callable[..., Any]:
         dispatcher: Any = numba.njit(function, nogil=True, error_model="numpy", fastmath=fastmath)
         if dispatcher is function:  # NUMBA_DISABLE_JIT
             return dispatcher
         try:
             dispatcher.enable_caching()
         except RuntimeError:
-            _NOTICE.text = _NOTICE.text and (
-                "Compiling radharm's feature kernels. No cache folder can be written: "
-                "set NUMBA_CACHE_DIR to one, or every run will do this again."
-            )
+            if _NOTICE.text:
+                _NOTICE.text = (
+                    "Compiling radharm's feature kernels. No cache folder can be written: "
+                    "set NUMBA_CACHE_DIR to one, or every run will do this again."
+                )
         with event.install_listener("numba:compile", _NOTICE):
             for signature in signatures:
                 dispatcher.compile(signature)
         dispatcher.disable_compile()
         return dispatcher
 
-    return compiled
+    return compile_function

@@ -1,10 +1,14 @@
-"""Counting texture matrices.
+"""Kernels that count the texture matrices.
 
-Each kernel takes a flattened, zero-padded box of grey levels, the flat positions of the ROI's `voxels` in
-ascending order, and neighbours as positive flat steps. `ranks` numbers from 1 the levels that occur.
+They share these arguments:
 
-They go through the box in blocks. Comparisons with neighbours run over the whole block, 16 bits wide and
-free of branches so that they vectorise; only the tallying goes voxel by voxel.
+- `levels` is the ROI's box of grey levels, padded with zeros and flattened.
+- `ranks` is the same box, with the levels that occur renumbered 1, 2, 3 and so on.
+- `voxels` are the ROI's indices into that box, ascending.
+- `steps` are the positive index differences between a voxel and its neighbours.
+
+The box is processed in blocks. Comparisons with neighbours run over a whole block, on 16-bit integers and
+without branches, so that the compiler vectorises them. Only the counting goes voxel by voxel.
 """
 
 import numpy as np
@@ -17,7 +21,11 @@ _BLOCK = 1024
 
 @kernel("(u4[::1], i8)")
 def _block(voxels: np.ndarray, first: int) -> tuple[np.int64, int, int]:
-    """The block from `voxels[first]` on: its flat start and size, and where the next one's voxels begin."""
+    """Find the block that starts at `voxels[first]`.
+
+    Returns:
+        Its start and size in the flattened box, and the index in `voxels` of the next block's first voxel.
+    """
     start = np.int64(voxels[first])
     low, high = first + 1, min(first + _BLOCK, voxels.size)
     while low < high:
@@ -30,25 +38,31 @@ def _block(voxels: np.ndarray, first: int) -> tuple[np.int64, int, int]:
 
 
 @kernel("(u2[::1], u2[::1], i8, u2, u2, u2[::1])")
-def _follow(
-    behind: np.ndarray, place_behind: np.ndarray, step: int, base: int, count: int, columns: np.ndarray
+def _extend_runs(
+    behind: np.ndarray,
+    position_behind: np.ndarray,
+    step: int,
+    base: int,
+    level_count: int,
+    columns: np.ndarray,
 ) -> None:
-    """Extend runs by one `step` into a block, and set the tally column of each of its voxels.
+    """Find each voxel's position in its run along `step`, and from that its column in the tally.
 
-    A function of its own, since LLVM would not vectorise the first loop inside another.
+    This is a separate function because LLVM does not vectorise its first loop inside another loop.
     """
-    here, place = behind[step:], place_behind[step:]
+    here, position = behind[step:], position_behind[step:]
     if step == 1:
-        last = np.int64(place_behind[0])
+        last = np.int64(position_behind[0])
         for k in range(columns.size):
+            # Without a branch: last + 1 if the two levels are equal, and otherwise 0.
             last = (last + 1) & (np.int64(behind[k] ^ here[k]) - 1) >> 63
-            place[k] = last
+            position[k] = last
     else:
         for k in range(columns.size):
-            place[k] = uint16(place_behind[k] + 1) * (behind[k] == here[k])
+            position[k] = uint16(position_behind[k] + 1) * (behind[k] == here[k])
     for k in range(columns.size):
-        other, along = behind[k], place[k]
-        columns[k] = base + (uint16(count + along) if along else other)
+        other, along = behind[k], position[k]
+        columns[k] = base + (uint16(level_count + along) if along else other)
 
 
 @kernel("(u2[::1], u4[::1], i8[::1], f8[:, :, ::1], f8[:, :, ::1], f8[::1])")
@@ -60,36 +74,49 @@ def pairs_and_runs(
     runs: np.ndarray,
     totals: np.ndarray,
 ) -> int:
-    """Fill in each step's co-occurrences, run lengths and number of pairs; return the longest run.
+    """Count the co-occurrence matrix (GLCM) and the run length matrix (GLRLM) of each step.
 
-    `runs` comes zeroed. For each step a voxel makes one tally: of the level behind it if that differs,
-    else of its place in their run. Both matrices follow from these. All steps' tallies of one level
-    must number under 2 ** 16.
+    Both matrices are derived from one tally, to which each voxel adds one count for each step. If the voxel
+    one step back has another level, it counts that level. Otherwise it counts its position in their run.
+    The tally has `steps.size * (levels + 1 + maximum run length)` columns, which must be under 2 ** 16.
+
+    The results are written to `pairs`, to `runs`, which must be zeroed, and to `totals`, the number of
+    pairs for each step.
+
+    Returns:
+        The length of the longest run.
     """
-    directions, count, room = runs.shape
-    width = count + 1 + room
-    tally = np.zeros((count + 1) * directions * width, np.uint32)
-    # Each voxel's place in its run, for as far back as a step reaches.
+    directions, level_count, max_length = runs.shape
+    width = level_count + 1 + max_length
+    tally = np.zeros((level_count + 1) * directions * width, np.uint32)
+    # `positions` holds each voxel's position in its run. It goes only as far back as the longest step.
     reach = 0
     for step in steps:
         reach = max(reach, step)
-    places = np.empty((directions, min(4 * reach + 2 * _BLOCK, reach + ranks.size)), uint16)
+    positions = np.empty((directions, min(4 * reach + 2 * _BLOCK, reach + ranks.size)), uint16)
     columns = np.empty(directions * _BLOCK, uint16)
     first, origin = 0, voxels[0] - reach
     while first < voxels.size:
         start, size, last = _block(voxels, first)
-        if start + size - origin > places.shape[1]:
+        if start + size - origin > positions.shape[1]:
             for d in range(directions):
-                kept, moved = places[d, reach - steps[d] :], places[d, start - steps[d] - origin :]
+                kept, moved = positions[d, reach - steps[d] :], positions[d, start - steps[d] - origin :]
                 for k in range(min(steps[d], moved.size)):
                     kept[k] = moved[k]
             origin = start - reach
         for d in range(directions):
             step, column = steps[d], columns[d * _BLOCK : d * _BLOCK + size]
-            _follow(ranks[start - step :], places[d, start - origin - step :], step, d * width, count, column)
+            _extend_runs(
+                ranks[start - step :],
+                positions[d, start - origin - step :],
+                step,
+                d * width,
+                level_count,
+                column,
+            )
         for n in range(first, last):
-            at = voxels[uintp(n)]
-            slot, row = uintp(at - start), uintp(ranks[at] * directions * width)
+            voxel = voxels[uintp(n)]
+            slot, row = uintp(voxel - start), uintp(ranks[voxel] * directions * width)
             # The usual number of steps has a loop of its own, which is unrolled.
             if directions == 13:
                 for d in range(13):
@@ -102,17 +129,17 @@ def pairs_and_runs(
     longest = 1
     for d in range(directions):
         total = 0.0
-        for i in range(count):
+        for i in range(level_count):
             counts = tally[((i + 1) * directions + d) * width :]
             started = 0.0
-            for j in range(count):
+            for j in range(level_count):
                 pairs[d, j, i] = counts[j + 1]
                 started += counts[j + 1]
             total += started
             started += counts[0]
             length, continued = 0, 0.0
             while started:
-                longer = float(counts[count + 1 + length])
+                longer = float(counts[level_count + 1 + length])
                 runs[d, i, length] = started - longer
                 started = longer
                 continued += longer
@@ -134,10 +161,17 @@ def neighbourhoods(
     dependence: np.ndarray,
     differences: np.ndarray,
 ) -> None:
-    """Fill in the dependence matrix, and each level's summed distance from its voxels' neighbours' mean."""
+    """Count the dependence matrix (GLDM) and the neighbouring grey tone differences (NGTDM).
+
+    A neighbour is dependent if its level differs by at most `tolerance`. The results are written to
+    `dependence` and `differences`. The latter holds, for each level, the sum of the absolute differences
+    between its voxels and the mean of their neighbours.
+    """
     count, width = dependence.shape
-    tally, gaps = np.zeros((count + 1) * width, np.uint32), np.zeros((count + 1) * width, np.int64)
-    sums, present, alike = np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, uint16), np.empty(_BLOCK, uint16)
+    tally, difference_sums = np.zeros((count + 1) * width, np.uint32), np.zeros((count + 1) * width, np.int64)
+    sums = np.empty(_BLOCK, np.uint32)
+    neighbour_counts = np.empty(_BLOCK, uint16)
+    dependent = np.empty(_BLOCK, uint16)
     lowest, span = np.empty(_BLOCK, uint16), np.empty(_BLOCK, uint16)
     first = 0
     while first < voxels.size:
@@ -148,27 +182,29 @@ def neighbourhoods(
             below, above = min(level - 1, tolerance), min(0xFFFF - level, tolerance)
             lowest[k], span[k] = level - below, below + above
         for k in range(size):
-            sums[k] = present[k] = alike[k] = 0
+            sums[k] = neighbour_counts[k] = dependent[k] = 0
         for step in steps:
             ahead, behind = levels[start + step :], levels[start - step :]
             for k in range(size):
                 sums[k] += ahead[k] + behind[k]
             for k in range(size):
                 a, b, low, within = ahead[k], behind[k], lowest[k], span[k]
-                present[k] += (a != 0) + (b != 0)
-                alike[k] += (uint16(a - low) <= within) + (uint16(b - low) <= within)
+                neighbour_counts[k] += (a != 0) + (b != 0)
+                dependent[k] += (uint16(a - low) <= within) + (uint16(b - low) <= within)
         for n in range(first, last):
-            at = voxels[uintp(n)]
-            slot, row = uintp(at - start), uintp(ranks[at] * width)
-            around = present[slot]
-            tally[row + alike[slot]] += 1
-            gaps[row + around] += abs(np.int64(levels[at] * around) - np.int64(sums[slot]))
+            voxel = voxels[uintp(n)]
+            slot, row = uintp(voxel - start), uintp(ranks[voxel] * width)
+            neighbour_count = neighbour_counts[slot]
+            tally[row + dependent[slot]] += 1
+            difference_sums[row + neighbour_count] += abs(
+                np.int64(levels[voxel] * neighbour_count) - np.int64(sums[slot])
+            )
         first = last
     for i in range(count):
         differences[i] = 0
         for j in range(width):
             dependence[i, j] = tally[(i + 1) * width + j]
-            differences[i] += gaps[(i + 1) * width + j] / max(j, 1)
+            differences[i] += difference_sums[(i + 1) * width + j] / max(j, 1)
 
 
 @kernel("(u2[::1], u4[::1], i8[::1], u2[::1], u1[::1], i8)")
@@ -178,21 +214,27 @@ def zones(
     steps: np.ndarray,
     distinct: np.ndarray,
     lowest: np.ndarray,
-    count: int,
+    level_count: int,
 ) -> np.ndarray:
-    """The size-zone matrix for the sizes that occur, which stand in an extra first row.
+    """Count the size zone matrix (GLSZM), by labelling connected zones of one level.
 
-    A voxel's earlier neighbours of its own level form a set of bits, one for each step. Those that touch
-    are already joined, so `distinct[bits]` keeps one of each group; `lowest[bits]` is the first bit set.
-    The voxel takes the label of the first, and the others' labels are merged with it by union-find.
+    Each voxel gets a bit set, with one bit for each step: whether that earlier neighbour has the same level.
+    Neighbours that touch each other are in one zone already, so `distinct[bits]` keeps one bit for each
+    group of them. `lowest[bits]` is the index of the first bit that is set. The voxel takes that neighbour's
+    label, and the labels of the other groups are merged with it by union-find.
+
+    Returns:
+        The matrix, with a column for each zone size that occurs. An extra first row holds those sizes.
     """
     labels, parent = np.empty(ranks.size, np.uint32), np.empty(voxels.size + 1, np.uint32)
     sizes, label_ranks = np.empty(voxels.size + 1, np.uint32), np.empty(voxels.size + 1, uint16)
     equal, back = np.empty(_BLOCK, uint16), np.zeros(steps.size + 1, uintp)
-    links, taken, joining = np.empty(_BLOCK, uint16), np.empty(_BLOCK, np.uint32), np.empty(_BLOCK, np.uint32)
+    links = np.empty(_BLOCK, uint16)
+    block_labels = np.empty(_BLOCK, np.uint32)
+    to_merge = np.empty(_BLOCK, np.uint32)
     for bit in range(steps.size):
         back[bit] = steps[bit]
-    made = first = 0
+    label_count = first = 0
     while first < voxels.size:
         start, size, last = _block(voxels, first)
         here = ranks[start:]
@@ -203,27 +245,28 @@ def zones(
             for k in range(size):
                 equal[k] |= flag * (behind[k] == here[k])
         for n in range(last - first):
-            parent[uintp(made + n)], sizes[uintp(made + n)] = made + n, 0
-        # Short loops, so that few loads wait for a store whose address is not yet known.
-        block, joins = voxels[first:last], 0
+            parent[uintp(label_count + n)], sizes[uintp(label_count + n)] = label_count + n, 0
+        # These loops are kept separate, so that few loads wait for a store whose address is not yet known.
+        block, merge_count = voxels[first:last], 0
         for n in range(block.size):
             links[n] = distinct[equal[uintp(block[n] - start)]]
         for n in range(block.size):
-            at, bits = block[n], links[n]
-            # Every voxel drafts a new label. One with no bits steps back by 0, and so takes it up.
-            labels[at] = made
-            made += bits == 0
-            labels[at] = taken[n] = labels[at - back[lowest[bits]]]
+            voxel, bits = block[n], links[n]
+            # Without a branch: write a new label, then copy the first equal neighbour's label over it.
+            # A voxel without such a neighbour steps back by 0, and so keeps the new label.
+            labels[voxel] = label_count
+            label_count += bits == 0
+            labels[voxel] = block_labels[n] = labels[voxel - back[lowest[bits]]]
         for n in range(block.size):
-            at, label, others = block[n], taken[n], uint16(links[n] & (links[n] - 1))
-            label_ranks[label] = ranks[at]
+            voxel, label, others = block[n], block_labels[n], uint16(links[n] & (links[n] - 1))
+            label_ranks[label] = ranks[voxel]
             sizes[label] += 1
-            joining[uintp(joins)], links[uintp(joins)] = at, others
-            joins += others != 0
-        for n in range(joins):
-            at, others = joining[n], links[n]
+            to_merge[uintp(merge_count)], links[uintp(merge_count)] = voxel, others
+            merge_count += others != 0
+        for n in range(merge_count):
+            voxel, others = to_merge[n], links[n]
             while others:
-                label, other = labels[at], labels[at - back[lowest[others]]]
+                label, other = labels[voxel], labels[voxel - back[lowest[others]]]
                 while parent[label] != parent[other]:
                     if parent[label] < parent[other]:
                         label, other = other, label
@@ -233,25 +276,25 @@ def zones(
                 others = uint16(others & (others - 1))
         first = last
 
-    # A parent is older than its child, so sizes gather at the roots and leave 0 elsewhere.
+    # A parent's label is lower than its child's, so one backward pass moves all sizes to the roots.
     largest = 0
-    for n in range(made - 1, -1, -1):
-        held = sizes[uintp(n)]
+    for n in range(label_count - 1, -1, -1):
+        zone_size = sizes[uintp(n)]
         sizes[uintp(n)] = 0
-        sizes[parent[uintp(n)]] += held
-        largest = held if held > largest else largest
+        sizes[parent[uintp(n)]] += zone_size
+        largest = zone_size if zone_size > largest else largest
     column_of = np.zeros(largest + 1, np.uint32)
-    for n in range(made):
+    for n in range(label_count):
         column_of[sizes[n]] = 1
     width = 0
     for size in range(1, largest + 1):
         width += column_of[size]
-    matrix, width = np.zeros((count + 1, width)), 0
+    matrix, width = np.zeros((level_count + 1, width)), 0
     for size in range(1, largest + 1):
         if column_of[size]:
             column_of[size], matrix[0, width] = width, size
             width += 1
     column_of[0] = 0
-    for n in range(made):
+    for n in range(label_count):
         matrix[label_ranks[n], column_of[sizes[n]]] += sizes[n] != 0
     return matrix

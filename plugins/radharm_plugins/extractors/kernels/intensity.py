@@ -1,4 +1,4 @@
-"""Loops over the ROI's intensities."""
+"""Kernels for discretisation and first-order features."""
 
 import numpy as np
 from numpy import uintp
@@ -12,7 +12,8 @@ def discretise(
 ) -> None:
     """Set `levels[voxels]` to the number of edges at or below each value, and add to each level's count.
 
-    The edges are evenly spaced but for rounding. No value lies below the first or reaches the last.
+    The edges must be evenly spaced, apart from rounding. Every value must be at or above the first edge,
+    and below the last.
     """
     start, per_unit, last = edges[0], 1 / (edges[1] - edges[0]), edges.size - 1
     for n in range(values.size):
@@ -28,7 +29,7 @@ def discretise(
 
 @kernel("(u2[::1], u4[::1], f8[::1], u2[::1])")
 def rank(levels: np.ndarray, voxels: np.ndarray, occurring: np.ndarray, ranks: np.ndarray) -> None:
-    """Set `ranks[voxels]` to each level's place among those `occurring`, from 1."""
+    """Renumber the `occurring` levels 1, 2, 3 and so on, and write each voxel's new number to `ranks`."""
     rank_of = np.empty(int(occurring[-1]) + 1, np.uint16)
     for n in range(occurring.size):
         rank_of[int(occurring[n])] = n + 1
@@ -37,10 +38,18 @@ def rank(levels: np.ndarray, voxels: np.ndarray, occurring: np.ndarray, ranks: n
 
 
 @kernel("(f8[::1], f8, f8, i8[::1])")
-def shortlist(values: np.ndarray, low: float, high: float, places: np.ndarray) -> np.ndarray:
-    """A few of `values` that include those at ascending `places` in sorted order, found by a histogram.
+def percentile_candidates(values: np.ndarray, low: float, high: float, positions: np.ndarray) -> np.ndarray:
+    """Use a histogram to pick the few values that must be sorted to find some percentiles.
 
-    `places` are changed to where they are in the shortlist, once that is sorted.
+    Args:
+        values: The values, in any order.
+        low: Their minimum.
+        high: Their maximum.
+        positions: The wanted positions in the sorted `values`, ascending. They are overwritten with the
+            positions of the same values in the sorted result.
+
+    Returns:
+        The values of every histogram bucket that holds a wanted position, unsorted.
     """
     count = min(values.size // 16, 4096) + 2
     per_unit = min((count - 1) / (high - low), 1e300)
@@ -50,12 +59,12 @@ def shortlist(values: np.ndarray, low: float, high: float, places: np.ndarray) -
     for n in range(values.size):
         sizes[buckets[n]] += 1
     wanted = np.zeros(count, np.uint8)
-    seen = kept = found = 0
+    seen = kept = next_position = 0
     for bucket in range(count):
-        while found < places.size and places[found] < seen + sizes[bucket]:
-            places[found] += kept - seen
+        while next_position < positions.size and positions[next_position] < seen + sizes[bucket]:
+            positions[next_position] += kept - seen
             wanted[bucket] = 1
-            found += 1
+            next_position += 1
         seen += sizes[bucket]
         kept += sizes[bucket] * wanted[bucket]
     chosen, kept = np.empty(kept + 1), 0
@@ -67,9 +76,12 @@ def shortlist(values: np.ndarray, low: float, high: float, places: np.ndarray) -
 
 @kernel("(f8[::1], f8, f8, f8)", reorder=True)
 def moments(values: np.ndarray, shift: float, low: float, high: float) -> tuple:
-    """The mean, central moments 2 to 4, the sum of shifted squares, and the mean absolute deviation.
+    """Compute the sums and moments that first-order features need.
 
-    Then the number of values from `low` to `high`, and the sum of their absolute deviations from their mean.
+    Returns:
+        The mean; the second, third and fourth central moments; the sum of (value + `shift`) squared; the
+        mean absolute deviation; the number of values from `low` to `high`; and the sum of those values'
+        absolute deviations from their own mean.
     """
     size, total, energy, inner_size, inner_total = values.size, 0.0, 0.0, 0.0, 0.0
     for n in range(size):
@@ -79,7 +91,7 @@ def moments(values: np.ndarray, shift: float, low: float, high: float) -> tuple:
         energy += (value + shift) * (value + shift)
         inner_size += inner
         inner_total += inner * value
-    # Held between its bounds, the mean of equal values is exact.
+    # Clipping the inner mean to its bounds makes it exact if all inner values are equal.
     mean, inner_mean = total / size, min(max(inner_total / max(inner_size, 1), low), high)
     second = third = fourth = deviation = inner_deviation = 0.0
     for n in range(size):

@@ -1,4 +1,7 @@
-"""Filters along the middle axis of a three-dimensional array."""
+"""Kernels that filter along the middle axis of a three-dimensional array.
+
+Each position along the last axis is a lane, as in SIMD: many lanes are filtered at the same time.
+"""
 
 import numpy as np
 from numpy import uintp
@@ -32,15 +35,24 @@ def weighted_sums(data: np.ndarray, taps: np.ndarray, weights: np.ndarray, out: 
 
 
 @kernel("(f8[:, ::1], i8)")
-def _four(table: np.ndarray, row: int) -> tuple[float, float, float, float]:
+def _row_of_four(table: np.ndarray, row: int) -> tuple[float, float, float, float]:
     return table[row, 0], table[row, 1], table[row, 2], table[row, 3]
 
 
 @kernel("(i8[:], i8, f8[:, ::1])")
-def _lead_in(line: np.ndarray, sweep: int, coefficients: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The planes that precede a sweep, in fours, and their weights in the four numbers of its state.
+def _initial_state_weights(
+    line: np.ndarray, sweep: int, coefficients: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Express a recursive filter's state at the start of a sweep as a weighted sum of the earlier planes.
 
-    `line` goes outwards from the sweep's first plane. The last weight stands for all that lies beyond.
+    Args:
+        line: The planes' indices, from the sweep's first plane outwards.
+        sweep: 0 for the forward sweep, 1 for the backward one.
+        coefficients: As in `recursive`.
+
+    Returns:
+        The earlier planes, padded to a multiple of four, and each plane's weights in the four state
+        variables. The last plane's weights include everything beyond the end of the line.
     """
     f0, f1, f2, f3, f4 = coefficients[sweep]
     _, b1, b2, b3, b4 = coefficients[2]
@@ -72,14 +84,14 @@ def recursive(
     """Filter `data[:, line]` forwards and backwards, and put the sum, from position `start` on, in `out`.
 
     `coefficients` are the forward numerator, the backward numerator and the denominator, five each.
-    Beyond its ends, the line keeps its last values. Over planes that are not kept, a weighted sum
-    stands in for the recursion.
+    The line is extended beyond its ends by repeating its end values. The recursion runs only over the
+    planes that are kept. The other planes enter through its initial state.
     """
     kept = out.shape[1]
     state, results = np.empty(4 * _LANES), np.empty((2, kept, _LANES))
-    lead_ins = (
-        _lead_in(line[start::-1], 0, coefficients),
-        _lead_in(line[start + kept - 1 :], 1, coefficients),
+    initial_states = (
+        _initial_state_weights(line[start::-1], 0, coefficients),
+        _initial_state_weights(line[start + kept - 1 :], 1, coefficients),
     )
     _, b1, b2, b3, b4 = coefficients[2]
     for plane in range(data.shape[0]):
@@ -88,13 +100,13 @@ def recursive(
             for sweep in range(2):
                 for n in range(lanes):
                     state[n] = state[_LANES + n] = state[2 * _LANES + n] = state[3 * _LANES + n] = 0
-                rows, weights = lead_ins[sweep]
+                rows, weights = initial_states[sweep]
                 for k in range(0, rows.size, 4):
                     p, q, r, s = rows[k], rows[k + 1], rows[k + 2], rows[k + 3]
-                    p1, p2, p3, p4 = _four(weights, k)
-                    q1, q2, q3, q4 = _four(weights, k + 1)
-                    r1, r2, r3, r4 = _four(weights, k + 2)
-                    s1, s2, s3, s4 = _four(weights, k + 3)
+                    p1, p2, p3, p4 = _row_of_four(weights, k)
+                    q1, q2, q3, q4 = _row_of_four(weights, k + 1)
+                    r1, r2, r3, r4 = _row_of_four(weights, k + 2)
+                    s1, s2, s3, s4 = _row_of_four(weights, k + 3)
                     for n in range(lanes):
                         lane = uintp(first + n)
                         a, b = data[plane, p, lane], data[plane, q, lane]
@@ -106,9 +118,9 @@ def recursive(
                 f0, f1, f2, f3, f4 = coefficients[sweep]
                 for done in range(kept):
                     row = uintp(kept - 1 - done if sweep else done)
-                    at = uintp(line[uintp(start) + row])
+                    source_row = uintp(line[uintp(start) + row])
                     for n in range(lanes):
-                        value = data[plane, at, uintp(first + n)]
+                        value = data[plane, source_row, uintp(first + n)]
                         result = f0 * value + state[n]
                         state[n] = f1 * value + state[_LANES + n] - b1 * result
                         state[_LANES + n] = f2 * value + state[2 * _LANES + n] - b2 * result

@@ -1,4 +1,8 @@
-"""Features of texture matrices. Rows are the grey `levels` that occur; results are ordered as in `names`."""
+"""Kernels that compute features from texture matrices.
+
+A matrix has one row for each of the grey `levels` that occur. Features are returned in the order of
+`radharm_plugins.extractors.names`.
+"""
 
 import math
 
@@ -10,11 +14,12 @@ _EPSILON = 2.0**-52
 
 
 @kernel("(f8[::1],)")
-def entropy(shares: np.ndarray) -> float:
+def entropy(probabilities: np.ndarray) -> float:
+    """Return the Shannon entropy in bits."""
     total = 0.0
-    for share in shares:
-        if share > 0:
-            total -= share * math.log(share)
+    for probability in probabilities:
+        if probability > 0:
+            total -= probability * math.log(probability)
     return total / math.log(2)
 
 
@@ -27,18 +32,22 @@ def _dot(first: np.ndarray, second: np.ndarray) -> float:
 
 
 @kernel("(f8[::1], f8[::1])")
-def _mean_and_variance(shares: np.ndarray, values: np.ndarray) -> tuple[float, float]:
-    mean, variance, used = _dot(shares, values), 0.0, 0
-    for k in range(shares.size):
-        variance += shares[k] * (values[k] - mean) * (values[k] - mean)
-        used += shares[k] > 0
+def _mean_and_variance(probabilities: np.ndarray, values: np.ndarray) -> tuple[float, float]:
+    mean, variance, used = _dot(probabilities, values), 0.0, 0
+    for k in range(probabilities.size):
+        variance += probabilities[k] * (values[k] - mean) * (values[k] - mean)
+        used += probabilities[k] > 0
     return mean, variance if used > 1 else 0.0
 
 
 @kernel("(f8[:, ::1], f8[::1], b1)", reorder=True)
-def _cooccurrence(pairs: np.ndarray, levels: np.ndarray, symmetric: bool) -> tuple:
-    """Turn `pairs` into probabilities; return their two margins and all GLCM features but the last, MCC."""
-    count, top = levels.size, int(levels[-1])
+def _glcm_features(pairs: np.ndarray, levels: np.ndarray, symmetric: bool) -> tuple:
+    """Compute all GLCM features of one direction except MCC. Overwrites `pairs` with its probabilities.
+
+    Returns:
+        The marginal probabilities of the rows, those of the columns, and the features.
+    """
+    count, highest_level = levels.size, int(levels[-1])
     if symmetric:
         for i in range(count):
             for j in range(i + 1):
@@ -46,22 +55,25 @@ def _cooccurrence(pairs: np.ndarray, levels: np.ndarray, symmetric: bool) -> tup
     total, cells = 0.0, pairs.reshape(-1)
     for k in range(cells.size):
         total += cells[k]
-    rows, columns, sums, gaps = np.zeros(count), np.zeros(count), np.zeros(2 * top + 1), np.zeros(top)
+    rows = np.zeros(count)
+    columns = np.zeros(count)
+    sums = np.zeros(2 * highest_level + 1)
+    differences = np.zeros(highest_level)
     for k in range(cells.size):
         cells[k] /= total
-    filled, filled_count, largest = np.empty(cells.size), 0, 0.0
+    nonzero, nonzero_count, largest = np.empty(cells.size), 0, 0.0
     for i in range(count):
         for j in range(count):
-            share = pairs[i, j]
-            if share != 0:
-                rows[i] += share
-                columns[j] += share
-                sums[np.uintp(levels[i] + levels[j])] += share
-                gaps[np.uintp(abs(levels[i] - levels[j]))] += share
-                filled[filled_count] = share
-                filled_count += 1
-                largest = max(largest, share)
-    filled = filled[:filled_count]
+            probability = pairs[i, j]
+            if probability != 0:
+                rows[i] += probability
+                columns[j] += probability
+                sums[np.uintp(levels[i] + levels[j])] += probability
+                differences[np.uintp(abs(levels[i] - levels[j]))] += probability
+                nonzero[nonzero_count] = probability
+                nonzero_count += 1
+                largest = max(largest, probability)
+    nonzero = nonzero[:nonzero_count]
 
     row_mean, row_variance = _mean_and_variance(rows, levels)
     column_mean, column_variance = _mean_and_variance(columns, levels)
@@ -80,22 +92,22 @@ def _cooccurrence(pairs: np.ndarray, levels: np.ndarray, symmetric: bool) -> tup
         tendency += square
         shade += square * offset
         prominence += square * offset * offset
-    gap_mean = contrast = gap_variance = inverse_variance = id_ = idn = idm = idmn = 0.0
-    for k in range(top):
-        gap_mean += gaps[k] * k
-    for k in range(top):
-        contrast += gaps[k] * k * k
-        gap_variance += gaps[k] * (k - gap_mean) * (k - gap_mean)
-        inverse_variance += gaps[k] / (k * k) if k else 0.0
-        id_ += gaps[k] / (1 + k)
-        idn += gaps[k] / (1 + k / top)
-        idm += gaps[k] / (1 + k * k)
-        idmn += gaps[k] / (1 + k * k / (top * top))
+    difference_mean = contrast = difference_variance = inverse_variance = id_ = idn = idm = idmn = 0.0
+    for k in range(highest_level):
+        difference_mean += differences[k] * k
+    for k in range(highest_level):
+        contrast += differences[k] * k * k
+        difference_variance += differences[k] * (k - difference_mean) * (k - difference_mean)
+        inverse_variance += differences[k] / (k * k) if k else 0.0
+        id_ += differences[k] / (1 + k)
+        idn += differences[k] / (1 + k / highest_level)
+        idm += differences[k] / (1 + k * k)
+        idmn += differences[k] / (1 + k * k / (highest_level * highest_level))
 
-    joint_entropy, row_entropy, column_entropy = entropy(filled), entropy(rows), entropy(columns)
-    information = row_entropy + column_entropy - joint_entropy
-    if information < 64 * _EPSILON * joint_entropy or spread == 0:
-        information = 0.0
+    joint_entropy, row_entropy, column_entropy = entropy(nonzero), entropy(rows), entropy(columns)
+    mutual_information = row_entropy + column_entropy - joint_entropy
+    if mutual_information < 64 * _EPSILON * joint_entropy or spread == 0:
+        mutual_information = 0.0
     features = (
         covariance + row_mean * column_mean,
         prominence,
@@ -103,18 +115,18 @@ def _cooccurrence(pairs: np.ndarray, levels: np.ndarray, symmetric: bool) -> tup
         tendency,
         contrast,
         covariance / (spread + _EPSILON) if spread else 1.0,
-        gap_mean,
-        entropy(gaps),
-        gap_variance,
+        difference_mean,
+        entropy(differences),
+        difference_variance,
         id_,
         idm,
         idmn,
         idn,
-        -information / max(row_entropy, column_entropy) if information else 0.0,
-        math.sqrt(-math.expm1(-2 * information)),
+        -mutual_information / max(row_entropy, column_entropy) if mutual_information else 0.0,
+        math.sqrt(-math.expm1(-2 * mutual_information)),
         inverse_variance,
         row_mean,
-        _dot(filled, filled),
+        _dot(nonzero, nonzero),
         joint_entropy,
         largest,
         row_mean + column_mean,
@@ -125,18 +137,19 @@ def _cooccurrence(pairs: np.ndarray, levels: np.ndarray, symmetric: bool) -> tup
 
 
 @kernel("(f8[::1], f8[::1], f8)")
-def _top_eigenvalue(diagonal: np.ndarray, squares: np.ndarray, value: float) -> float:
-    """Of a symmetric tridiagonal matrix, by Newton's method from a `value` above it.
+def _top_eigenvalue(diagonal: np.ndarray, squared_subdiagonal: np.ndarray, value: float) -> float:
+    """Find the largest eigenvalue of a symmetric tridiagonal matrix, by Newton's method.
 
-    `squares[k]` is the square of the entry left of `diagonal[k]`.
+    `value` is the starting point, and must be above the eigenvalue. `squared_subdiagonal[k]` is the square
+    of the entry to the left of `diagonal[k]`.
     """
     for _ in range(500):
         inverse, slope, total = 0.0, 0.0, 0.0
         for k in range(diagonal.size):
-            pivot = value - diagonal[k] - squares[k] * inverse
+            pivot = value - diagonal[k] - squared_subdiagonal[k] * inverse
             if pivot <= 0:
                 return value
-            slope = 1 + squares[k] * slope * inverse * inverse
+            slope = 1 + squared_subdiagonal[k] * slope * inverse * inverse
             inverse = 1 / pivot
             total += slope * inverse
         value -= 1 / total
@@ -146,20 +159,21 @@ def _top_eigenvalue(diagonal: np.ndarray, squares: np.ndarray, value: float) -> 
 
 
 @kernel("(f8[:, ::1], f8[::1], f8[::1])", reorder=True)
-def _maximal_correlation(shares: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> float:
-    """The second singular value of shares / sqrt(rows x columns), by Lanczos iteration. Overwrites `shares`.
+def _maximal_correlation(probabilities: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> float:
+    """Compute the maximal correlation coefficient (MCC) by Lanczos iteration. Overwrites `probabilities`.
 
-    The first singular vector is the root of `rows`, so the search stays orthogonal to that.
+    MCC is the second singular value of probabilities / sqrt(rows x columns). The first singular vector is
+    known to be sqrt(rows), so the iteration is kept orthogonal to it.
     """
     count = rows.size
     if count < 2:
         return 1.0
     for i in range(count):
         for j in range(count):
-            shares[i, j] /= math.sqrt(rows[i] * columns[j] + _EPSILON)
+            probabilities[i, j] /= math.sqrt(rows[i] * columns[j] + _EPSILON)
     limit = min(count, 300)
-    basis, image = np.empty((limit + 1, count)), np.empty(count)
-    diagonal, squares = np.empty(limit), np.empty(limit)
+    basis, product = np.empty((limit + 1, count)), np.empty(count)
+    diagonal, squared_subdiagonal = np.empty(limit), np.empty(limit)
     for i in range(count):
         basis[0, i] = math.sqrt(rows[i])
         basis[1, i] = basis[0, i] * (i / count) + 0.01 * math.sin(1.0 + i * i)
@@ -171,21 +185,21 @@ def _maximal_correlation(shares: np.ndarray, rows: np.ndarray, columns: np.ndarr
                 overlap = _dot(vector, basis[earlier])
                 for i in range(count):
                     vector[i] -= overlap * basis[earlier, i]
-        squares[size] = _dot(vector, vector)
-        if size and squares[size] <= 1e-20 * value * value + 1e-60:
+        squared_subdiagonal[size] = _dot(vector, vector)
+        if size and squared_subdiagonal[size] <= 1e-20 * value * value + 1e-60:
             break
-        shrink = 1 / math.sqrt(squares[size])
+        inverse_norm = 1 / math.sqrt(squared_subdiagonal[size])
         for i in range(count):
-            vector[i] *= shrink
-            image[i] = 0
+            vector[i] *= inverse_norm
+            product[i] = 0
         for i in range(count):
             weight = vector[i]
             for j in range(count):
-                image[j] += weight * shares[i, j]
-        diagonal[size] = _dot(image, image)
+                product[j] += weight * probabilities[i, j]
+        diagonal[size] = _dot(product, product)
         if size:
-            before, bound = value, max(value, diagonal[size]) + math.sqrt(squares[size])
-            value = _top_eigenvalue(diagonal[: size + 1], squares, bound)
+            before, bound = value, max(value, diagonal[size]) + math.sqrt(squared_subdiagonal[size])
+            value = _top_eigenvalue(diagonal[: size + 1], squared_subdiagonal, bound)
             if size > 3 and value - before <= 1e-14 * value:
                 break
         else:
@@ -193,13 +207,13 @@ def _maximal_correlation(shares: np.ndarray, rows: np.ndarray, columns: np.ndarr
         if size + 2 > limit:
             break
         for i in range(count):
-            basis[size + 2, i] = _dot(shares[i], image)
+            basis[size + 2, i] = _dot(probabilities[i], product)
     return math.sqrt(value) if value > 1e-24 else 0.0
 
 
 @kernel("(f8[:, ::1], f8[::1], f8[::1])")
-def emphases(counts: np.ndarray, levels: np.ndarray, sizes: np.ndarray) -> tuple:
-    """The features that matrices of run lengths, zone sizes and dependence counts have in common."""
+def size_features(counts: np.ndarray, levels: np.ndarray, sizes: np.ndarray) -> tuple:
+    """Compute the 16 features that GLRLM, GLSZM and GLDM share. `sizes` has each column's size."""
     width = sizes.size
     by_level, by_size = np.zeros(levels.size), np.zeros(width)
     total = 0.0
@@ -208,16 +222,16 @@ def emphases(counts: np.ndarray, levels: np.ndarray, sizes: np.ndarray) -> tuple
             by_size[j] += counts[i, j]
     for j in range(width):
         total += by_size[j]
-    small = large = low = high = small_low = small_high = large_low = large_high = disorder = 0.0
+    small = large = low = high = small_low = small_high = large_low = large_high = entropy_nats = 0.0
     for i in range(levels.size):
         row_small = row_large = 0.0
         for j in range(width):
             if counts[i, j]:
-                share, square = counts[i, j] / total, sizes[j] * sizes[j]
-                by_level[i] += share
-                row_small += share / square
-                row_large += share * square
-                disorder -= share * math.log(share)
+                probability, square = counts[i, j] / total, sizes[j] * sizes[j]
+                by_level[i] += probability
+                row_small += probability / square
+                row_large += probability * square
+                entropy_nats -= probability * math.log(probability)
         square = levels[i] * levels[i]
         small += row_small
         large += row_large
@@ -230,7 +244,7 @@ def emphases(counts: np.ndarray, levels: np.ndarray, sizes: np.ndarray) -> tuple
     for j in range(width):
         by_size[j] /= total
     size_mean, size_variance = _mean_and_variance(by_size, sizes)
-    level_evenness, size_evenness = _dot(by_level, by_level), _dot(by_size, by_size)
+    level_nonuniformity, size_nonuniformity = _dot(by_level, by_level), _dot(by_size, by_size)
     return (
         small,
         large,
@@ -240,13 +254,13 @@ def emphases(counts: np.ndarray, levels: np.ndarray, sizes: np.ndarray) -> tuple
         small_high,
         large_low,
         large_high,
-        level_evenness * total,
-        level_evenness,
-        size_evenness * total,
-        size_evenness,
+        level_nonuniformity * total,
+        level_nonuniformity,
+        size_nonuniformity * total,
+        size_nonuniformity,
         _mean_and_variance(by_level, levels)[1],
         size_variance,
-        disorder / math.log(2),
+        entropy_nats / math.log(2),
         1 / size_mean,
     )
 
@@ -259,7 +273,7 @@ def add_glcm(
     used = 0
     for direction in range(use.size):
         if use[direction]:
-            rows, columns, features = _cooccurrence(pairs[direction], levels, symmetric)
+            rows, columns, features = _glcm_features(pairs[direction], levels, symmetric)
             for k in range(len(features)):
                 sums[k] += features[k]
             sums[-1] += _maximal_correlation(pairs[direction], rows, columns)
@@ -275,7 +289,7 @@ def add_glrlm(runs: np.ndarray, use: np.ndarray, levels: np.ndarray, longest: in
         lengths[k] = k + 1
     for direction in range(use.size):
         if use[direction]:
-            features = emphases(runs[direction], levels, lengths)
+            features = size_features(runs[direction], levels, lengths)
             for k in range(len(features)):
                 sums[k] += features[k]
             used += 1
@@ -283,22 +297,29 @@ def add_glrlm(runs: np.ndarray, use: np.ndarray, levels: np.ndarray, longest: in
 
 
 @kernel("(f8[::1], f8[::1], f8[::1], i8)")
-def grey_tone(shares: np.ndarray, differences: np.ndarray, levels: np.ndarray, voxels: int) -> tuple:
-    """The NGTDM features."""
-    count, weighted, total = levels.size, _dot(shares, differences), 0.0
-    imbalance = complexity = contrast = strength = 0.0
+def ngtdm_features(
+    probabilities: np.ndarray, differences: np.ndarray, levels: np.ndarray, voxel_count: int
+) -> tuple:
+    """Compute the NGTDM features from the `differences` of `counting.neighbourhoods`."""
+    count, weighted, total = levels.size, _dot(probabilities, differences), 0.0
+    busyness_denominator = complexity = contrast = strength = 0.0
     for i in range(count):
         total += differences[i]
         for j in range(i):
-            gap, both = levels[i] - levels[j], shares[i] + shares[j]
-            imbalance += 2 * abs(levels[i] * shares[i] - levels[j] * shares[j])
-            complexity += 2 * gap * (shares[i] * differences[i] + shares[j] * differences[j]) / both
-            contrast += 2 * shares[i] * shares[j] * gap * gap
-            strength += 2 * both * gap * gap
+            gap, probability_sum = levels[i] - levels[j], probabilities[i] + probabilities[j]
+            busyness_denominator += 2 * abs(levels[i] * probabilities[i] - levels[j] * probabilities[j])
+            complexity += (
+                2
+                * gap
+                * (probabilities[i] * differences[i] + probabilities[j] * differences[j])
+                / probability_sum
+            )
+            contrast += 2 * probabilities[i] * probabilities[j] * gap * gap
+            strength += 2 * probability_sum * gap * gap
     return (
-        weighted / imbalance if imbalance > 64 * _EPSILON else 0.0,
+        weighted / busyness_denominator if busyness_denominator > 64 * _EPSILON else 0.0,
         1 / weighted if weighted else 1e6,
-        complexity / voxels,
-        contrast * total / voxels / (count * (count - 1)) if count > 1 else 0.0,
+        complexity / voxel_count,
+        contrast * total / voxel_count / (count * (count - 1)) if count > 1 else 0.0,
         strength / total if total else 0.0,
     )
