@@ -83,7 +83,10 @@ def footprint() -> Iterator[list[object]]:
     yield ["One row through `Model.apply`, ms", 1000 * best_of(lambda: model.apply(next(rows)), 200)]
     tracemalloc.start()
     model.steps[0].fit_transform(table)
-    yield ["Peak memory at 20,000 rows, in tables", 1 + tracemalloc.get_traced_memory()[1] / values.nbytes]
+    yield [
+        "Peak memory at 20,000 rows, in table sizes",
+        1 + tracemalloc.get_traced_memory()[1] / values.nbytes,
+    ]
     tracemalloc.stop()
 
 

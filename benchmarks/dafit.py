@@ -98,7 +98,7 @@ def main() -> None:
     means, errors = by_method.mean(), by_method.sem()
     shown = ["estimated", "actual", "error", "behind"]
     print_table(
-        ["Method", "Features", "Estimated AUC", "Test AUC", "Estimation error", "DAFIT's test AUC less this"],
+        ["Method", "Features", "Estimated AUC", "Test AUC", "Estimation error", "DAFIT's lead in test AUC"],
         (
             [method, round(row["features"]), *(f"{row[s]:.3f} ± {errors.at[method, s]:.3f}" for s in shown)]
             for method, row in means.iterrows()
