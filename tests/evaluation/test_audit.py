@@ -9,7 +9,7 @@ import radharm
 from radharm.errors import InputError
 from radharm.evaluation.association import associate
 from radharm.evaluation.outcome import auc
-from radharm.evaluation.study import prepare
+from radharm.evaluation.preparation import prepare_cohort
 from tests.evaluation.cohorts import lung, simulate
 from tests.support import need_module, run_cli
 
@@ -124,13 +124,13 @@ def test_the_verdict_says_what_was_assumed_about_the_rows():
 )
 def test_numbered_sites_are_labels_though_many_are_small(name, config):
     table = simulate(60).assign(**{name: [1, 30] * 20 + list(range(2, 22))})
-    assert prepare(table, radharm.load_config(config)).batch.levels == ["1", "30"]
+    assert prepare_cohort(table, radharm.load_config(config)).batch.levels == ["1", "30"]
 
 
 def test_a_word_among_a_parameters_numbers_is_missing(caplog):
     table = simulate(60).assign(acq_exposure_mas=["auto", *range(59)])
-    study = prepare(table, radharm.load_config(COMBAT))
-    assert study.parameters[1].sizes.tolist() == [20, 19, 20]
+    cohort = prepare_cohort(table, radharm.load_config(COMBAT))
+    assert cohort.parameters[1].sizes.tolist() == [20, 19, 20]
     assert "also auto" in caplog.text
 
 

@@ -8,7 +8,8 @@ from PIL import Image
 
 import radharm
 from radharm.errors import Problem
-from radharm.report.run import write_run_report
+from radharm.evaluation.run import evaluate_run
+from radharm.workflows.run import write_run_report
 from tests.browser import browser
 from tests.evaluation.cohorts import simulate
 
@@ -22,13 +23,11 @@ def page():
         yield opened
 
 
-def report_run(folder, raw, correctors=(), model=None, **more):
+def report_run(folder, raw, correctors=(), model=None, problems=(), pictures=None, note="", **more):
     config = radharm.load_config({"correctors": list(correctors), **more.pop("config", {})})
     model = model or (radharm.fit(raw, config) if correctors else None)
-    more = {"problems": [], "pictures": {}, **more}
-    summary = write_run_report(
-        folder, raw=raw, harmonized=model and model.apply(raw), model=model, config=config, **more
-    )
+    findings = evaluate_run(raw, config, problems, model=model, harmonized=model and model.apply(raw), **more)
+    summary = write_run_report(folder, findings, pictures or {}, note)
     assert json.loads((folder / "summary.json").read_text(), parse_constant=pytest.fail) == summary
     return summary
 

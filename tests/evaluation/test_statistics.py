@@ -69,7 +69,7 @@ def cohort():
 
 def test_cox_equals_statsmodels_with_tied_times(cohort):
     x, events = cohort
-    expected = need_module("statsmodels.api").PHReg(events.time, x, events.seen, ties="breslow").fit()
+    expected = need_module("statsmodels.api").PHReg(events.time, x, events.observed, ties="breslow").fit()
     beta, covariance = survival.cox(x, events)
     np.testing.assert_allclose(beta, expected.params, atol=1e-7)
     np.testing.assert_allclose(np.sqrt(np.diag(covariance)), expected.bse, rtol=1e-5)
@@ -79,7 +79,7 @@ def test_cox_equals_statsmodels_with_tied_times(cohort):
 def test_log_rank_equals_statsmodels(cohort, count):
     x, events = cohort
     groups = pd.qcut(x[:, 1], count, labels=False)
-    expected = need_module("statsmodels.duration.survfunc").survdiff(events.time, events.seen, groups)[1]
+    expected = need_module("statsmodels.duration.survfunc").survdiff(events.time, events.observed, groups)[1]
     assert survival.log_rank_p(events, groups) == pytest.approx(expected)
 
 
@@ -89,16 +89,16 @@ def test_concordance_auc_and_curve_equal_scikit_survival(cohort):
     risk = x[:, 0].round(1)
     right, known = survival.concordant_pairs(events, risk)
     assert right / known == pytest.approx(
-        metrics.concordance_index_censored(events.seen, events.time, risk)[0]
+        metrics.concordance_index_censored(events.observed, events.time, risk)[0]
     )
 
     rows, times = np.flatnonzero(events.time < 25)[:60], np.array([2, 5, 11.5])
-    y = util.Surv.from_arrays(events.seen, events.time)
+    y = util.Surv.from_arrays(events.observed, events.time)
     np.testing.assert_allclose(
         survival.time_dependent_auc(events, events[rows], risk[rows], times),
         metrics.cumulative_dynamic_auc(y, y[rows], risk[rows], times)[0],
     )
-    curve = need_module("sksurv.nonparametric").kaplan_meier_estimator(events.seen, events.time)
+    curve = need_module("sksurv.nonparametric").kaplan_meier_estimator(events.observed, events.time)
     np.testing.assert_allclose(np.array(survival.kaplan_meier(events))[:, 1:], curve)
 
 

@@ -13,7 +13,15 @@ FDR = 0.05
 
 @dataclass(frozen=True)
 class Association:
-    """One item for each feature. `share` is of its whole variance, less what chance would explain."""
+    """The regression of each feature on a scan parameter. Every array has one item for each feature.
+
+    Attributes:
+        r2: The coefficient of determination.
+        q: The F-test's p-value, adjusted for the false discovery rate.
+        share: The share of the feature's total variance that is explained, beyond what chance would explain.
+        tested: Whether the feature varies and has enough rows for the test.
+        within_subjects: Whether each subject's mean was subtracted first.
+    """
 
     r2: np.ndarray
     q: np.ndarray
@@ -23,6 +31,7 @@ class Association:
 
     @property
     def affected(self) -> int:
+        """The number of features that depend on the parameter."""
         return int((self.q < FDR).sum())
 
     @property
@@ -44,24 +53,32 @@ def associate(values: np.ndarray, design: np.ndarray, subjects: np.ndarray) -> A
     A subject's rows with the same parameters are averaged, so that repeats do not count as evidence twice.
     Where most subjects were scanned in several ways, the regression is within subjects.
     """
-    rows = ~np.isnan(design).any(axis=1) & ~np.isnan(values).all(axis=1)
-    cells, cell = np.unique(np.column_stack([subjects, design])[rows], axis=0, return_inverse=True)
-    y, x, subject = pd.DataFrame(values[rows]).groupby(cell).mean(), pd.DataFrame(cells[:, 1:]), cells[:, 0]
-    total = y.var(ddof=0).to_numpy()
-    tested = (y.max() > y.min()).to_numpy()
-    within = bool(rows.any() and (np.unique(subject, return_counts=True)[1] > 1).mean() > 0.5)
-    means = np.ones(values.shape[1])
+    usable = ~np.isnan(design).any(axis=1) & ~np.isnan(values).all(axis=1)
+    # A cell is one subject at one setting.
+    cells, cell_of_row = np.unique(np.column_stack([subjects, design])[usable], axis=0, return_inverse=True)
+    y = pd.DataFrame(values[usable]).groupby(cell_of_row).mean()
+    x, subject = pd.DataFrame(cells[:, 1:]), cells[:, 0]
+    total_variance = y.var(ddof=0).to_numpy()
+    varies = (y.max() > y.min()).to_numpy()
+
+    cells_per_subject = np.unique(subject, return_counts=True)[1]
+    within = bool(usable.any() and (cells_per_subject > 1).mean() > 0.5)
+    intercepts = np.ones(values.shape[1])
     if within:
-        means = (y.groupby(subject).count() > 0).sum().to_numpy()
-        y, x = (part - part.groupby(subject).transform("mean") for part in (y, x))
-        # What is left of a feature that is the same in each of a subject's scans is rounding error.
-        y = y * (y.var(ddof=0) > 1e-20 * total)
+        intercepts = (y.groupby(subject).count() > 0).sum().to_numpy()
+        y = y - y.groupby(subject).transform("mean")
+        x = x - x.groupby(subject).transform("mean")
+        # A feature that is the same in all of a subject's scans now holds only rounding error. Zero it.
+        y = y * (y.var(ddof=0) > 1e-20 * total_variance)
+
     r2 = regress(y.to_numpy(), x.to_numpy()).r2
-    rank = np.linalg.matrix_rank(((x - x.mean()) / x.std()).fillna(0).to_numpy()) if len(x) else 0
-    spare = y.count().to_numpy() - means - rank
-    tested = tested & (spare > 0) & (rank > 0)
+    model_df = np.linalg.matrix_rank(((x - x.mean()) / x.std()).fillna(0).to_numpy()) if len(x) else 0
+    residual_df = y.count().to_numpy() - intercepts - model_df
+    tested = varies & (residual_df > 0) & (model_df > 0)
     q = np.ones(len(r2))
     with np.errstate(divide="ignore", invalid="ignore"):
-        q[tested] = false_discovery_rates(fdtrc(rank, spare, r2 / rank / ((1 - r2) / spare))[tested])
-        share = (r2 - (1 - r2) * rank / spare) * y.var(ddof=0).to_numpy() / total
+        f_statistic = r2 / model_df / ((1 - r2) / residual_df)
+        q[tested] = false_discovery_rates(fdtrc(model_df, residual_df, f_statistic)[tested])
+        adjusted_r2 = r2 - (1 - r2) * model_df / residual_df
+        share = adjusted_r2 * y.var(ddof=0).to_numpy() / total_variance
     return Association(np.where(tested, r2, np.nan), q, np.where(tested, share, np.nan), tested, within)

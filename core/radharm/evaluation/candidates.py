@@ -1,16 +1,19 @@
 """The chains and outcome models that `compare` tries."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib.util import find_spec
+from typing import Any
 
 from radharm.config import Config, load_config
 from radharm.correction.corrector import Corrector
 from radharm.errors import InputError, import_extra, nearest
 from radharm.evaluation.case_mix import same_case_mix
+from radharm.evaluation.cohort import Cohort
+from radharm.evaluation.corrector_options import role_values
 from radharm.evaluation.heldout import describe_failure
-from radharm.evaluation.outcome import Classes, Survivals
-from radharm.evaluation.study import Study, covariates
+from radharm.evaluation.outcome import ClassOutcome, SurvivalOutcome
+from radharm.options.roles import Role, options_with_role
 from radharm.pipeline.augment import table_augmenters
 from radharm.plugin.registry import available
 from radharm.plugin.step import Step, build
@@ -20,7 +23,13 @@ NONE = "none"
 
 @dataclass(frozen=True)
 class Candidate:
-    """`config` is the user's with this chain in it. `label` is the chain's name, made unique."""
+    """A chain of correctors for `compare` to try.
+
+    Attributes:
+        label: The chain's name, made unique among the candidates.
+        config: The user's config with this chain in it.
+        from_config: Whether this is the user's own chain.
+    """
 
     label: str
     config: Config
@@ -32,74 +41,114 @@ class Candidate:
 
 
 def chain_name(steps: Sequence[Step]) -> str:
+    """Name a chain by its steps, such as `exposure+adaptive`."""
     return "+".join(step.use for step in steps) or NONE
 
 
-def find_candidates(study: Study) -> tuple[list[Candidate], dict[str, str]]:
-    """No correction, the config's chain, and each installed corrector; and why the others were not tried."""
-    config, installed = study.config, available("corrector")
-    wanted = config.evaluate.methods
-    for name in wanted or ():
-        if name.casefold() not in (*installed, NONE):
-            raise InputError(
-                f"evaluate.methods names {name!r}, which is no corrector. {nearest(name, installed)}"
-            )
-    on_tables = table_augmenters(config)
-    on_images = [step for step in config.augmenters if step not in on_tables]
-    plain = config.model_copy(update={"correctors": [], "augmenters": on_images})
-    candidates, untried = [Candidate(NONE, plain)], {}
-    for name, plugin in sorted(installed.items()):
-        if wanted is not None and name not in map(str.casefold, wanted):
-            continue
+def find_candidates(cohort: Cohort) -> tuple[list[Candidate], dict[str, str]]:
+    """List the chains to compare: no correction, the config's chain, and each installed corrector.
+
+    Returns:
+        The candidates, and for each corrector that cannot be tried the reason.
+    """
+    config = cohort.config
+    augmenters = table_augmenters(config)
+    image_augmenters = [step for step in config.augmenters if step not in augmenters]
+    uncorrected = config.model_copy(update={"correctors": [], "augmenters": image_augmenters})
+    candidates, untried = [Candidate(NONE, uncorrected)], {}
+    for name, plugin in _requested_correctors(config).items():
         try:
-            options = plugin.options_for(study.batch.variables, covariates(study), study.subject_column)
-            if options is None:
-                untried[name] = "It needs more than a batch. To compare it, put it under `correctors`."
-                continue
-            steps = load_config({"correctors": [{"use": name, **options}]}).correctors
-            protecting = _protecting(study, plugin)
+            chains = _default_chains(cohort, name, plugin)
         except Exception as error:
             untried[name] = describe_failure(error)
-        else:
-            if steps != config.correctors or on_tables:
-                candidates.append(Candidate(name, plain.model_copy(update={"correctors": steps})))
-            if protecting and (protecting != config.correctors or on_tables):
-                label = f"{name} (protecting {config.evaluate.target})"
-                candidates.append(Candidate(label, plain.model_copy(update={"correctors": protecting})))
-    if config.correctors or on_tables:
-        name = chain_name([*config.correctors, *on_tables])
-        untried.pop(name, None)
-        label = f"{name} (config)" if any(each.label == name for each in candidates) else name
+            continue
+        if not chains:
+            untried[name] = "It needs more than a batch. To compare it, put it under `correctors`."
+        for label, steps in chains.items():
+            is_users_chain = steps == config.correctors and not augmenters
+            if not is_users_chain:
+                candidates.append(Candidate(label, uncorrected.model_copy(update={"correctors": steps})))
+    if config.correctors or augmenters:
+        label = chain_name([*config.correctors, *augmenters])
+        untried.pop(label, None)
+        if any(candidate.label == label for candidate in candidates):
+            label += " (config)"
         candidates.insert(1, Candidate(label, config, from_config=True))
     return candidates, untried
 
 
-def _protecting(study: Study, plugin: type[Corrector]) -> list[Step]:
-    """The corrector with the outcome as a covariate, if it can then correct a row without its outcome."""
-    if not isinstance(study.outcome, Classes) or same_case_mix(study):
-        return []
-    target = study.outcome.columns[0]
-    options = plugin.options_for(study.batch.variables, [*covariates(study), target], study.subject_column)
-    if options is None or "covariates" not in options:
-        return []
-    if hasattr(plugin, "categorical"):
-        options["categorical"] = [target]
-    steps = load_config({"correctors": [{"use": plugin.name, **options}]}).correctors
-    return [] if target in build("corrector", steps[0]).columns_needed() else list(steps)
+def _requested_correctors(config: Config) -> dict[str, type[Corrector]]:
+    """Select the correctors that `evaluate.methods` names, or else all installed ones, in order of name."""
+    installed = dict(sorted(available("corrector").items()))
+    if config.evaluate.methods is None:
+        return installed
+    requested = set()
+    for name in config.evaluate.methods:
+        if name.casefold() not in (*installed, NONE):
+            raise InputError(
+                f"evaluate.methods names {name!r}, which is no corrector. {nearest(name, installed)}"
+            )
+        requested.add(name.casefold())
+    return {name: plugin for name, plugin in installed.items() if name in requested}
 
 
-def find_models(study: Study) -> list[str]:
+def _default_chains(cohort: Cohort, name: str, plugin: type[Corrector]) -> dict[str, list[Step]]:
+    """Set a corrector up for the cohort's batch, by label. Empty if it needs more than a batch."""
+    options = plugin.options_for(cohort.batch.variables, _covariates(cohort), cohort.subject_column)
+    if options is None:
+        return {}
+    chains = {name: _chain(name, options)}
+    protecting = _chain_protecting_outcome(cohort, plugin)
+    if protecting:
+        chains[f"{name} (protecting {cohort.config.evaluate.target})"] = protecting
+    return chains
+
+
+def _chain(name: str, options: Mapping[str, Any]) -> list[Step]:
+    return list(load_config({"correctors": [{"use": name, **options}]}).correctors)
+
+
+def _covariates(cohort: Cohort) -> list[str]:
+    """List the covariates of the config's correctors, without the outcome."""
+    names = dict.fromkeys(role_values(cohort.config, Role.COVARIATES))
+    return [name for name in names if name not in cohort.outcome_columns]
+
+
+def _chain_protecting_outcome(cohort: Cohort, plugin: type[Corrector]) -> list[Step]:
+    """Set a corrector up with the outcome as a covariate.
+
+    The result is empty if all batches have the same case mix, if the corrector takes no covariates, or if it
+    would then need a row's outcome to correct that row.
+    """
+    if not isinstance(cohort.outcome, ClassOutcome) or same_case_mix(cohort):
+        return []
+    target = cohort.outcome.columns[0]
+    options = plugin.options_for(
+        cohort.batch.variables, [*_covariates(cohort), target], cohort.subject_column
+    )
+    if options is None or options.keys().isdisjoint(options_with_role(plugin, Role.COVARIATES)):
+        return []
+    for option in options_with_role(plugin, Role.CATEGORICAL):
+        options[option] = [target]
+    steps = _chain(plugin.name, options)
+    if target in build("corrector", steps[0]).columns_needed():
+        return []
+    return steps
+
+
+def find_models(cohort: Cohort) -> list[str]:
     """The outcome models that the config asks for; by default, all that are installed."""
-    outcome, wanted = study.outcome, study.config.evaluate.models
+    outcome, wanted = cohort.outcome, cohort.config.evaluate.models
     if outcome is None:
         return []
-    if wrong := [name for name in wanted or () if name not in outcome.models]:
-        raise InputError(
-            f"evaluate.models names {wrong[0]!r}. For this outcome, choose from {[*outcome.models]}."
-        )
-    if isinstance(outcome, Survivals) and wanted is None and not find_spec("sksurv"):
+    for name in wanted or ():
+        if name not in outcome.models:
+            raise InputError(
+                f"evaluate.models names {name!r}. For this outcome, choose from {[*outcome.models]}."
+            )
+    if isinstance(outcome, SurvivalOutcome) and wanted is None and not find_spec("sksurv"):
         return ["cox"]
     names = [name for name in outcome.models if wanted is None or name in wanted]
-    if isinstance(outcome, Survivals) and names != ["cox"]:
+    if isinstance(outcome, SurvivalOutcome) and names != ["cox"]:
         import_extra("sksurv", "survival")
     return names

@@ -1,7 +1,7 @@
-"""Whether a correction mistakes the batches' different patients for the scanner.
+"""Whether a correction mistakes a difference in case mix between the batches for a scanner effect.
 
-If one site sent more sick patients, evening out the sites' means moves the other site's healthy patients
-towards the disease. No score of the outcome within batches sees that, so it is measured here.
+If one site sent more sick patients, equalizing the sites' means moves the other site's healthy patients
+towards the disease. A score of the outcome within batches cannot see that, so it is measured here.
 """
 
 from dataclasses import dataclass
@@ -10,27 +10,27 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
+from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.learners import standardize
-from radharm.evaluation.outcome import Classes
-from radharm.evaluation.study import Study
+from radharm.evaluation.outcome import ClassOutcome
 from radharm.evaluation.survival import martingale_residuals
 
 # In SDs. One site's healthy patients differ from another's by about 0.1 more through sampling alone.
 LARGEST_SHIFT = 0.15
-# A feature counts as the outcome's where its effect is at least this share of the strongest.
+# The shift is measured on the features whose outcome effect is at least this share of the strongest.
 _STRONG_SHARE = 0.7
 _SAME_SHARE = 0.03
 
 
 @dataclass(frozen=True)
 class OutcomeShift:
-    """How far a chain leaves one batch's patients from their like in another, towards an outcome.
+    """The gap, after correction, between patients who have the same outcome and come from two batches.
 
     Attributes:
         size: The distance in SDs, averaged over the features that show the outcome most.
         batch: The batch whose patients look more like `towards` than they are.
         towards: A class of the outcome, or `higher risk`.
-        established: Whether the chain made the gap, and chance does not explain the outcome's effect.
+        established: Whether the chain changed the gap, and the outcome's effect is significant.
     """
 
     size: float = 0.0
@@ -43,63 +43,58 @@ class OutcomeShift:
         return self.size > LARGEST_SHIFT
 
 
-def same_case_mix(study: Study) -> bool:
+def same_case_mix(cohort: Cohort) -> bool:
     """Tell whether every batch has the same shares of the outcome's classes, to within 3 points.
 
     Args:
-        study: The table with its batch and outcome.
+        cohort: The table with its batch and outcome.
 
     Returns:
         False for a survival outcome, or none.
-
-    Example:
-        >>> needs_protection = not same_case_mix(study)
     """
-    if not isinstance(study.outcome, Classes):
+    if not isinstance(cohort.outcome, ClassOutcome):
         return False
-    counts = pd.DataFrame(study.outcome_counts())
+    counts = pd.DataFrame(cohort.outcome_counts())
     shares = counts / counts.sum()
     return bool((shares.max(axis=1) - shares.min(axis=1)).max() < _SAME_SHARE)
 
 
-def outcome_shift(study: Study, corrected: np.ndarray) -> OutcomeShift | None:
+def outcome_shift(cohort: Cohort, corrected: np.ndarray) -> OutcomeShift | None:
     """Measure the largest gap between two batches that their different mix of outcomes accounts for.
 
     Args:
-        study: The raw table with its batch and outcome.
-        corrected: The study's features after a chain.
+        cohort: The raw table with its batch and outcome.
+        corrected: The cohort's features after a chain.
 
     Returns:
         The largest shift over all outcomes and pairs of batches, or None where there is no outcome.
-
-    Example:
-        >>> outcome_shift(study, correct(study, study.config, all_rows).values).size
-        0.38
     """
-    if study.outcome is None:
+    if cohort.outcome is None:
         return None
-    rows = study.real & (study.batch.labels >= 0) & (study.outcome.labels >= 0)
+    rows = cohort.real & (cohort.batch.labels >= 0) & (cohort.outcome.labels >= 0)
     rows &= ~np.isnan(corrected).all(axis=1)
-    codes, batch = np.unique(study.batch.labels[rows], return_inverse=True)
+    codes, batch = np.unique(cohort.batch.labels[rows], return_inverse=True)
     if len(codes) < 2:
         return None
-    names = [study.batch.levels[code] for code in codes]
-    (before,), (after,) = standardize(study.values[rows]), standardize(corrected[rows])
-    # Survival shows a patient's risk only through much luck. Allow for that where the batches differ in it.
-    confounding = study.confounding(study.batch)
-    noisy = not isinstance(study.outcome, Classes) and confounding is not None and confounding["p"] < 0.05
+    names = [cohort.batch.levels[code] for code in codes]
+    (before,), (after,) = standardize(cohort.values[rows]), standardize(corrected[rows])
+    # A survival time is a noisy measure of risk. Allow for that noise where the batches differ in survival.
+    confounding = cohort.confounding(cohort.batch)
+    noisy = (
+        not isinstance(cohort.outcome, ClassOutcome) and confounding is not None and confounding["p"] < 0.05
+    )
     shifts = [
         _shift_towards(name, outcome, before, after, batch, names, noisy)
-        for name, outcome in _outcomes_as_numbers(study, rows).items()
+        for name, outcome in _outcomes_as_numbers(cohort, rows).items()
     ]
     return max(shifts, key=lambda shift: round(shift.size, 9))
 
 
-def _outcomes_as_numbers(study: Study, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """Membership of each class, the rarest first; or the events in excess of those expected."""
-    outcome = study.outcome
+def _outcomes_as_numbers(cohort: Cohort, rows: np.ndarray) -> dict[str, np.ndarray]:
+    """Code the outcome as numbers: 0 or 1 for each class, rarest first, or martingale residuals."""
+    outcome = cohort.outcome
     assert outcome is not None
-    if not isinstance(outcome, Classes):
+    if not isinstance(outcome, ClassOutcome):
         return {"higher risk": martingale_residuals(outcome.events[rows])}
     labels = outcome.labels[rows]
     codes, sizes = np.unique(labels, return_counts=True)
@@ -110,7 +105,7 @@ def _outcomes_as_numbers(study: Study, rows: np.ndarray) -> dict[str, np.ndarray
 
 
 @dataclass(frozen=True)
-class _Fit:
+class _Regression:
     """Each feature regressed on the batch and the outcome, in units of its residual SD."""
 
     slopes: np.ndarray
@@ -119,25 +114,25 @@ class _Fit:
     #: The standard error of a slope.
     error: float
 
-    def gaps(self, axis: np.ndarray, mix: np.ndarray) -> np.ndarray:
-        """The distances between the batches along `axis`, less what their mean outcomes account for."""
-        levels = (self.means - np.outer(mix, self.slopes)) @ axis
+    def gaps(self, direction: np.ndarray, outcome_means: np.ndarray) -> np.ndarray:
+        """The distances between the batches along `direction`, less what their mean outcomes account for."""
+        levels = (self.means - np.outer(outcome_means, self.slopes)) @ direction
         return np.subtract.outer(levels, levels)
 
 
-def _fit(values: np.ndarray, outcome: np.ndarray, batch: np.ndarray) -> _Fit:
+def _regress(values: np.ndarray, outcome: np.ndarray, batch: np.ndarray) -> _Regression:
     means = pd.DataFrame(values).groupby(batch).mean().to_numpy()
-    mix = np.bincount(batch, outcome) / np.bincount(batch)
-    x, y = outcome - mix[batch], values - means[batch]
+    outcome_means = np.bincount(batch, outcome) / np.bincount(batch)
+    x, y = outcome - outcome_means[batch], values - means[batch]
     if not x.any():
-        # No batch has both outcomes, so all that parts the batches may be the outcome.
+        # No batch has both outcomes, so any difference between the batches may be due to the outcome.
         x, y = outcome - outcome.mean(), values - values.mean(axis=0)
-    spread = max(x @ x, 1e-12)
-    slopes = x @ y / spread
+    outcome_ss = max(x @ x, 1e-12)
+    slopes = x @ y / outcome_ss
     residual_ss = ((y - np.outer(x, slopes)) ** 2).sum(axis=0)
-    deviation = np.sqrt(residual_ss / max(len(x) - len(mix) - 1, 1))
-    deviation = np.maximum(deviation, 1e-3)
-    return _Fit(slopes / deviation, means / deviation, spread**-0.5)
+    residual_sd = np.sqrt(residual_ss / max(len(x) - len(outcome_means) - 1, 1))
+    residual_sd = np.maximum(residual_sd, 1e-3)
+    return _Regression(slopes / residual_sd, means / residual_sd, outcome_ss**-0.5)
 
 
 def _shift_towards(
@@ -149,22 +144,33 @@ def _shift_towards(
     names: list[str],
     noisy: bool,
 ) -> OutcomeShift:
-    raw, corrected = _fit(before, outcome, batch), _fit(after, outcome, batch)
+    """Find the pair of batches with the largest shift towards one outcome.
+
+    Args:
+        name: The outcome, as a report names it.
+        outcome: Each row's outcome as a number.
+        before: The standardized raw features.
+        after: The standardized corrected features.
+        batch: Each row's position in `names`.
+        names: The batches' names.
+        noisy: Whether to correct for noise in the outcome.
+    """
+    raw, corrected = _regress(before, outcome, batch), _regress(after, outcome, batch)
     strength = np.abs(raw.slopes)
     strong = strength >= _STRONG_SHARE * strength.max()
-    axis = np.sign(raw.slopes) * strong / strong.sum()
-    mix = np.bincount(batch, outcome) / np.bincount(batch)
+    direction = np.sign(raw.slopes) * strong / strong.sum()
+    outcome_means = np.bincount(batch, outcome) / np.bincount(batch)
     p = 2 * stats.norm.sf(strength.max() / raw.error) * len(strength)
     if noisy and p < 0.05:
-        # Luck flattens the slopes by the share of the outcome's variance that the features explain.
-        score = before @ axis
+        # Noise in the outcome shrinks the slopes, by the share of its variance that the features explain.
+        score = before @ direction
         score -= (np.bincount(batch, score) / np.bincount(batch))[batch]
-        mix /= np.corrcoef(score, outcome - mix[batch])[0, 1] ** 2
+        outcome_means /= np.corrcoef(score, outcome - outcome_means[batch])[0, 1] ** 2
 
     # Row i, column j: how much more like the outcome batch i looks than batch j, for the same patients.
-    gap_before, gap_after = raw.gaps(axis, mix), corrected.gaps(axis, mix)
-    # Equal means would open this gap. Whatever goes beyond it is scanner that was left in.
-    gap_of_equal_means = -np.subtract.outer(mix, mix) * strength[strong].mean()
+    gap_before, gap_after = raw.gaps(direction, outcome_means), corrected.gaps(direction, outcome_means)
+    # Equalizing the means would cause this gap. Anything beyond it is remaining scanner effect.
+    gap_of_equal_means = -np.subtract.outer(outcome_means, outcome_means) * strength[strong].mean()
     shifts = np.minimum(gap_after, gap_of_equal_means)
     pair = np.unravel_index(shifts.argmax(), shifts.shape)
     if shifts[pair] <= 0:

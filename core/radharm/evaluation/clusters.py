@@ -11,7 +11,7 @@ DROP_REPEATS = 10
 
 
 def principal_components(z: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
-    """Each row's place on the first two components, and the share of the variance that they carry."""
+    """Return each row's scores on the first two components, and each component's share of the variance."""
     padded = np.pad(z, ((0, 0), (0, max(0, 2 - z.shape[1]))))
     pca = PCA(2, random_state=seed)
     return pca.fit_transform(padded), pca.explained_variance_ratio_
@@ -28,16 +28,17 @@ def k_means_purity(z: np.ndarray, labels: np.ndarray, seed: int) -> float:
 
 
 def two_medoids(z: np.ndarray) -> np.ndarray:
-    """The cluster, 0 or 1, of each row by Kaufman and Rousseeuw's PAM with Euclidean distances."""
+    """Assign each row to cluster 0 or 1 by Kaufman and Rousseeuw's PAM, with Euclidean distances."""
     distance = euclidean_distances(z)
     medoids = np.full(2, distance.sum(axis=1).argmin())
     cost = np.inf
     while True:
-        swaps = np.array([np.minimum(distance, distance[kept]).sum(axis=1) for kept in medoids[::-1]])
-        leaving, entering = np.unravel_index(swaps.argmin(), swaps.shape)
-        if swaps.min() >= cost:
+        # The total distance if medoid i (the row) were replaced by data point j (the column).
+        swap_costs = np.array([np.minimum(distance, distance[kept]).sum(axis=1) for kept in medoids[::-1]])
+        if swap_costs.min() >= cost:
             return distance[medoids].argmin(axis=0)
-        medoids[leaving], cost = entering, swaps.min()
+        leaving, entering = np.unravel_index(swap_costs.argmin(), swap_costs.shape)
+        medoids[leaving], cost = entering, swap_costs.min()
 
 
 def share_changed(first: np.ndarray, second: np.ndarray) -> float:
@@ -47,21 +48,26 @@ def share_changed(first: np.ndarray, second: np.ndarray) -> float:
 
 
 def sensitivity(before: np.ndarray, after: np.ndarray | None, seed: int) -> dict[str, np.ndarray]:
-    """The share of rows that change cluster as features are dropped at random, shaped (share, repeat).
+    """Measure the share of rows that change cluster as features are dropped at random.
 
-    `before` and `after` compare with their own clusters on all features, `between` with each other.
+    Returns:
+        Arrays shaped (dropped share, repeat). `before` and `after` compare a stage with its own clusters on
+        all features. `between` compares the two stages with each other.
     """
     rng = np.random.default_rng(seed)
-    stages = {"before": before} if after is None else {"before": before, "after": after}
-    whole = {name: two_medoids(z) for name, z in stages.items()}
-    names = ["before"] if after is None else [*stages, "between"]
-    changed = {name: np.zeros((len(DROPPED_SHARES), DROP_REPEATS)) for name in names}
-    for cell in np.ndindex(len(DROPPED_SHARES), DROP_REPEATS):
-        count = max(1, round(before.shape[1] * (1 - DROPPED_SHARES[cell[0]])))
-        columns = rng.choice(before.shape[1], count, replace=False)
-        part = {name: two_medoids(z[:, columns]) for name, z in stages.items()}
-        for name in stages:
-            changed[name][cell] = share_changed(whole[name], part[name])
+    shape = (len(DROPPED_SHARES), DROP_REPEATS)
+    stages, changed = {"before": before}, {"before": np.zeros(shape)}
+    if after is not None:
+        stages["after"] = after
+        changed |= {"after": np.zeros(shape), "between": np.zeros(shape)}
+    on_all_features = {stage: two_medoids(z) for stage, z in stages.items()}
+    for step, repeat in np.ndindex(shape):
+        kept_count = max(1, round(before.shape[1] * (1 - DROPPED_SHARES[step])))
+        kept = rng.choice(before.shape[1], kept_count, replace=False)
+        on_subset = {}
+        for stage, z in stages.items():
+            on_subset[stage] = two_medoids(z[:, kept])
+            changed[stage][step, repeat] = share_changed(on_all_features[stage], on_subset[stage])
         if after is not None:
-            changed["between"][cell] = share_changed(part["before"], part["after"])
+            changed["between"][step, repeat] = share_changed(on_subset["before"], on_subset["after"])
     return changed

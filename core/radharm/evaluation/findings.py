@@ -1,6 +1,5 @@
-"""All that an audit found, and the advice that follows from it."""
+"""The scanner's effect on a table before and after correction, and whether the correction is safe."""
 
-import re
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
 from typing import Any, Literal
@@ -9,22 +8,29 @@ import numpy as np
 
 from radharm.evaluation.association import Association, associate
 from radharm.evaluation.case_mix import OutcomeShift
+from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.repeats import Repeats
 from radharm.evaluation.scanner import Measurement
 from radharm.evaluation.structure import Sample
-from radharm.evaluation.study import Study
-
-_DRIVING_SHARE = 0.2
-_VOXEL_SIZE = re.compile(r"spacing|thick|voxel|pixel.?size|^st$", re.IGNORECASE)
 
 Harm = Literal["confounded", "shifts_outcome", "reads_outcome", "raises_scanner"]
 
 
 @dataclass(frozen=True)
 class Findings:
-    """`corrected` says whether a chain was applied, and `shift` is that of the table that it gave."""
+    """What `audit` or `run` measured.
 
-    study: Study
+    Attributes:
+        cohort: The raw table.
+        measurement: Each scan parameter's effect, before correction and on held-out rows after it.
+        repeats: The agreement of repeat scans, for each parameter that has some.
+        sample: The rows for the principal-component map and the clusters.
+        clusters: The `clusters` part of summary.json.
+        corrected: Whether correctors were applied.
+        shift: The outcome shift in the corrected table.
+    """
+
+    cohort: Cohort
     measurement: Measurement
     repeats: dict[str, Repeats] = field(default_factory=dict)
     sample: Sample | None = None
@@ -34,75 +40,63 @@ class Findings:
 
     @cached_property
     def harm(self) -> Harm | None:
-        """The gravest reason not to use the harmonized table, if there is one."""
+        """The most serious reason not to use the harmonized table, if there is one."""
         if not self.corrected:
             return None
-        confounding = self.study.confounding(self.study.batch)
-        if confounding and confounding["confounded"]:
+        if self.cohort.is_confounded:
             return "confounded"
         if self.measurement.reads_outcome:
             return "reads_outcome"
         if self.shift and self.shift.too_large and self.shift.established:
             return "shifts_outcome"
-        if self.measurement.change(self.study.batch.name) == "raised":
+        if self.measurement.change(self.cohort.batch.name) == "raised":
             return "raises_scanner"
         return None
 
     @cached_property
-    def joint(self) -> dict[str, Association]:
-        """At each stage, one regression on all the parameters that nine rows in ten state."""
-        study = self.study
-        stated = [each for each in study.parameters if each.sizes.sum() >= 0.9 * study.batch.sizes.sum()]
-        if len(stated) < 2:
+    def joint_regression(self) -> dict[str, Association]:
+        """For each stage, one regression on all parameters that are known for 90% of the rows or more."""
+        cohort = self.cohort
+        min_rows = 0.9 * cohort.batch.sizes.sum()
+        designs = [parameter.design for parameter in cohort.parameters if parameter.sizes.sum() >= min_rows]
+        if len(designs) < 2:
             return {}
-        design = np.hstack([parameter.design for parameter in stated])
+        design = np.hstack(designs)
         return {
-            stage: associate(values, design, study.subjects)
+            stage: associate(values, design, cohort.subjects)
             for stage, values in self.measurement.values.items()
         }
 
     def summary(self) -> dict[str, Any]:
-        study, measurement = self.study, self.measurement
-        rows = (measurement.rows & (study.batch.labels >= 0)).sum()
-        parameters = {
-            parameter.name: {
+        """Return the findings as fields of summary.json."""
+        cohort, measurement = self.cohort, self.measurement
+        rows = (measurement.rows & (cohort.batch.labels >= 0)).sum()
+        parameters = {}
+        for parameter in cohort.parameters:
+            repeats = self.repeats.get(parameter.name)
+            parameters[parameter.name] = {
                 "groups": dict(zip(parameter.levels, parameter.sizes, strict=True)),
-                "same_groups_as": study.aliases.get(parameter.name, []),
+                "same_groups_as": cohort.aliases.get(parameter.name, []),
                 **measurement.summary(parameter.name),
-                "confounding": study.confounding(parameter),
-                "repeats": self.repeats[parameter.name].summary if parameter.name in self.repeats else None,
+                "confounding": cohort.confounding(parameter),
+                "repeats": repeats and repeats.summary,
             }
-            for parameter in study.parameters
-        }
         return {
-            **study.summary(),
+            **cohort.summary(),
             "scanner_effect": {
-                "batch": study.batch.name,
+                "batch": cohort.batch.name,
                 "rows": rows,
-                **measurement.summary(study.batch.name),
+                **measurement.summary(cohort.batch.name),
             },
             "held_out_not_corrected": dict(measurement.refused),
-            "confounding": study.confounding(study.batch),
+            "confounding": cohort.confounding(cohort.batch),
             "outcome_shift": self.shift and asdict(self.shift),
             "do_not_use": self.harm,
-            "resample_first": voxel_size_drivers(study),
+            "resample_first": cohort.voxel_size_drivers,
             "parameters": parameters,
-            "all_parameters": {stage: found.summary() for stage, found in self.joint.items()} or None,
+            "all_parameters": {
+                stage: association.summary() for stage, association in self.joint_regression.items()
+            }
+            or None,
             "clusters": self.clusters,
         }
-
-
-def voxel_size_drivers(study: Study) -> list[str]:
-    """The parameters of voxel size that a fifth of the features or more depend on."""
-    drivers = []
-    for parameter in study.parameters:
-        names = [
-            name
-            for name in (parameter.name, *study.aliases.get(parameter.name, ()))
-            if _VOXEL_SIZE.search(name)
-        ]
-        if names:
-            found = associate(study.values, parameter.design, study.subjects)
-            if found.affected >= max(1, _DRIVING_SHARE * found.tested.sum()):
-                drivers += names
-    return drivers

@@ -9,54 +9,66 @@ from radharm.columns import NOT_CORRECTED, STATUS
 from radharm.config import Config
 from radharm.correction.frames import FeatureFrame
 from radharm.errors import RadharmError
-from radharm.evaluation.study import Study
+from radharm.evaluation.cohort import Cohort
 from radharm.model import Model
 from radharm.plugin.registry import explain
 
 
 @dataclass(frozen=True)
 class Corrected:
-    """The study's features after a chain, NaN where it dropped one; and why each refused row was refused."""
+    """A cohort's features after a chain of correctors.
+
+    Attributes:
+        values: The features; NaN where the chain dropped a feature or refused a row.
+        refusals: The reason for each refused row, by its position.
+        reads_outcome: Whether the chain needs a row's outcome to correct it.
+    """
 
     values: np.ndarray
     refusals: dict[int, str]
     reads_outcome: bool = False
 
     @classmethod
-    def of(cls, table: pd.DataFrame, features: list[str]) -> "Corrected":
-        """From a table that a model returned."""
+    def from_table(cls, table: pd.DataFrame, features: list[str]) -> "Corrected":
+        """Read the table that a model returned."""
         status = table[STATUS].astype(str).reset_index(drop=True)
         refused = status[status.str.startswith(NOT_CORRECTED)].str.removeprefix(NOT_CORRECTED)
         return cls(FeatureFrame(table.reindex(columns=features), features).values(), refused.to_dict())
 
     @property
-    def done(self) -> np.ndarray:
+    def has_values(self) -> np.ndarray:
+        """The mask of the rows that were corrected."""
         return ~np.isnan(self.values).all(axis=1)
 
     def refused(self, rows: np.ndarray) -> dict[int, str]:
-        """Why each of the masked rows that has no values has none."""
-        return {
-            row: self.refusals.get(row, "no values") for row in np.flatnonzero(rows & ~self.done).tolist()
-        }
+        """Give the reason for each row in the mask `rows` that was not corrected."""
+        positions = np.flatnonzero(rows & ~self.has_values).tolist()
+        return {row: self.refusals.get(row, "no values") for row in positions}
 
 
-def correct(study: Study, config: Config, train: np.ndarray, table: pd.DataFrame | None = None) -> Corrected:
-    """Fit the config's correctors on the masked rows, and apply them to `table`, by default the study's.
+def correct(
+    cohort: Cohort, config: Config, train: np.ndarray, table: pd.DataFrame | None = None
+) -> Corrected:
+    """Fit the config's correctors on the masked rows, and apply them to `table`, by default the cohort's.
 
     A corrector that reads the outcome as a covariate would write it into the features. So every row is
     corrected as if it had the training rows' commonest outcome.
     """
-    table = study.table if table is None else table
+    table = cohort.table if table is None else table
     if not config.correctors:
-        return Corrected(FeatureFrame(table, study.features).values(), {})
-    training = study.table[train]
-    outcome = study.outcome.columns if study.outcome else ()
-    blind = table.assign(**{name: next(iter(training[name].mode()), None) for name in outcome})
+        return Corrected(FeatureFrame(table, cohort.features).values(), {})
+    training = cohort.table[train]
+    commonest_outcome = {name: next(iter(training[name].mode()), None) for name in cohort.outcome_columns}
     model = Model.fit(training, config)
-    reads_outcome = not set(model.columns_needed()).isdisjoint(outcome)
-    return replace(Corrected.of(model.transform(blind), study.features), reads_outcome=reads_outcome)
+    corrected = Corrected.from_table(model.transform(table.assign(**commonest_outcome)), cohort.features)
+    return replace(corrected, reads_outcome=reads_outcome(model, cohort))
+
+
+def reads_outcome(model: Model, cohort: Cohort) -> bool:
+    """Tell whether a model needs a row's outcome to correct it."""
+    return not set(model.columns_needed()).isdisjoint(cohort.outcome_columns)
 
 
 def describe_failure(error: Exception) -> str:
-    """A plugin's exception as a line of a report."""
+    """Turn a plugin's exception into one line for a report."""
     return str(error) if isinstance(error, RadharmError) else explain(error)

@@ -9,15 +9,15 @@ import pandas as pd
 
 from radharm.evaluation.candidates import Candidate
 from radharm.evaluation.case_mix import OutcomeShift, outcome_shift, same_case_mix
+from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.heldout import correct, describe_failure
+from radharm.evaluation.scoring import Score
 from radharm.evaluation.splits import Estimate, estimate
-from radharm.evaluation.study import Study
-from radharm.evaluation.trial import Score
 
 
 @dataclass(frozen=True)
 class Method:
-    """A candidate that could be scored in every split. `shift` is that of its fit on all rows."""
+    """A candidate that was scored in every split. `shift` is the outcome shift of its fit on all rows."""
 
     candidate: Candidate
     scores: list[Score]
@@ -27,54 +27,65 @@ class Method:
     def label(self) -> str:
         return self.candidate.label
 
-    def figure(self, name: str) -> np.ndarray:
-        return np.array([score.figures.get(name, np.nan) for score in self.scores], float)
+    def per_split(self, name: str) -> np.ndarray:
+        """Return a metric's value in each split; NaN where it could not be computed."""
+        return np.array([score.metrics.get(name, np.nan) for score in self.scores], float)
 
     def estimate(self, name: str) -> Estimate:
-        return estimate(self.figure(name))
+        """Return a metric's mean over the splits, with its interval."""
+        return estimate(self.per_split(name))
 
-    def against(self, other: "Method", name: str) -> Estimate:
-        """This method's figure less the other's, split by split."""
-        return estimate(self.figure(name) - other.figure(name), (-1, 1))
+    def difference_from(self, other: "Method", name: str) -> Estimate:
+        """Estimate this method's metric minus the other's, paired by split."""
+        return estimate(self.per_split(name) - other.per_split(name), (-1, 1))
 
     def mean_of(self, attribute: str) -> np.ndarray | None:
-        """The mean over the splits of one of `Score`'s arrays."""
-        arrays = [array for score in self.scores if (array := getattr(score, attribute)) is not None]
-        return pd.DataFrame(np.array(arrays, float)).mean().to_numpy() if arrays else None
+        """Average one of the arrays of `Score` over the splits that have it."""
+        arrays = []
+        for score in self.scores:
+            array = getattr(score, attribute)
+            if array is not None:
+                arrays.append(array)
+        if not arrays:
+            return None
+        return pd.DataFrame(np.array(arrays, float)).mean().to_numpy()
 
     @property
     def log_rank_p(self) -> float:
-        return float(pd.Series(self.figure("log_rank_p")).dropna().median())
+        return float(pd.Series(self.per_split("log_rank_p")).dropna().median())
 
     @property
     def refused(self) -> Counter[str]:
-        """By reason, the rows that were refused in any split in which they were held out."""
-        return Counter({row: why for score in self.scores for row, why in score.refused.items()}.values())
+        """The number of rows that were refused while held out, by reason. Each row counts once."""
+        reason_by_row: dict[int, str] = {}
+        for score in self.scores:
+            reason_by_row |= score.refused
+        return Counter(reason_by_row.values())
 
 
-def collect(
-    study: Study, candidates: Sequence[Candidate], trials: Sequence[Mapping[str, Score | str]]
+def collect_methods(
+    cohort: Cohort, candidates: Sequence[Candidate], splits: Sequence[Mapping[str, Score | str]]
 ) -> tuple[list[Method], dict[str, str]]:
-    """Gather the trials by method, and say why the others failed. One failed split leaves no score."""
+    """Gather each candidate's scores, or say why it has none. One failed split rules a candidate out."""
     methods, failed = [], {}
     for candidate in candidates:
-        results = [trial[candidate.label] for trial in trials]
+        results = [split[candidate.label] for split in splits]
         scores = [result for result in results if isinstance(result, Score)]
         if len(scores) < len(results):
             first = next(result for result in results if isinstance(result, str))
             failed[candidate.label] = f"In {len(results) - len(scores)} of {len(results)} splits: {first}"
             continue
         try:
-            methods.append(Method(candidate, scores, _shift(study, candidate)))
+            methods.append(Method(candidate, scores, _shift(cohort, candidate)))
         except Exception as error:
             failed[candidate.label] = f"On all rows: {describe_failure(error)}"
     return methods, failed
 
 
-def _shift(study: Study, candidate: Candidate) -> OutcomeShift | None:
+def _shift(cohort: Cohort, candidate: Candidate) -> OutcomeShift | None:
     """The shift in the table that the user would get, from a fit on all rows."""
-    if study.outcome is None or not candidate.config.correctors:
+    if cohort.outcome is None or not candidate.config.correctors:
         return None
-    if same_case_mix(study):
+    if same_case_mix(cohort):
         return OutcomeShift()
-    return outcome_shift(study, correct(study, candidate.config, np.ones(len(study.table), bool)).values)
+    return outcome_shift(cohort, correct(cohort, candidate.config, cohort.all_rows).values)

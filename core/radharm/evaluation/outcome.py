@@ -18,12 +18,12 @@ from radharm.options.evaluate import Evaluate, Survival
 
 CONFOUNDED_FROM = 0.5
 MAX_CLASSES = 20
-_SEEN = ("1", "true", "yes", "dead", "deceased")
+_OBSERVED = ("1", "true", "yes", "dead", "deceased")
 _CENSORED = ("0", "false", "no", "alive", "living", "censored")
 
 
 class Confounding(TypedDict):
-    """How far the batch tells the outcome: `strength` runs from 0 (balanced) to 1 (they coincide)."""
+    """How well the batch predicts the outcome. `strength` runs from 0 (balanced) to 1 (they coincide)."""
 
     measure: str
     strength: float
@@ -37,24 +37,35 @@ def _confounding(measure: str, strength: float, p: float) -> Confounding:
 
 
 def auc(labels: np.ndarray, scores: np.ndarray, weights: np.ndarray | None = None) -> float:
-    """Over all classes, the share of member and non-member pairs that the class's score orders rightly."""
-    weights = np.ones(len(labels)) if weights is None else weights
-    right = pairs = 0.0
+    """Compute the one-against-the-rest AUC, pooled over the classes.
+
+    It is the share of all pairs of a class's member and a non-member in which the member has the higher score
+    for that class. A tie counts half. With only one class, the result is NaN.
+
+    Args:
+        labels: Each row's class.
+        scores: A row for each label and a column for each class.
+        weights: Each row's weight; equal by default.
+    """
+    if weights is None:
+        weights = np.ones(len(labels))
+    concordant = pairs = 0.0
     for label, score in enumerate(scores.T):
-        place = np.unique(score, return_inverse=True)[1]
-        members, others = (np.bincount(place, weights * side) for side in (labels == label, labels != label))
-        right += members @ (others.cumsum() - others / 2)
+        rank = np.unique(score, return_inverse=True)[1]
+        members = np.bincount(rank, weights * (labels == label))
+        others = np.bincount(rank, weights * (labels != label))
+        concordant += members @ (others.cumsum() - others / 2)
         pairs += members.sum() * others.sum()
-    return _share(right, pairs)
+    return _share(concordant, pairs)
 
 
-def _share(right: float, pairs: float) -> float:
-    return float(right / pairs) if pairs else np.nan
+def _share(concordant: float, pairs: float) -> float:
+    return float(concordant / pairs) if pairs else np.nan
 
 
 @dataclass(frozen=True)
-class Classes:
-    """`labels` holds each row's position in `levels`, or -1."""
+class ClassOutcome:
+    """An outcome in classes. `labels` holds each row's position in `levels`, or -1 if it is missing."""
 
     metric: ClassVar[str] = "AUC"
     models: ClassVar = learners.CLASSIFIERS
@@ -67,18 +78,20 @@ class Classes:
         return auc(self.labels[rows], prediction)
 
     def neutral_score(self, rows: np.ndarray, prediction: np.ndarray, batch: np.ndarray) -> float:
-        """The AUC with rows weighted so that each batch has the same mix of classes, and so tells nothing."""
+        """Compute the AUC with rows weighted so that every batch has the same mix of classes."""
         counts = np.zeros((batch.max() + 1, len(self.levels)))
         np.add.at(counts, (batch, self.labels[rows]), 1)
-        mixed = (counts > 0).sum(axis=1) > 1
-        weights = np.outer(counts.sum(axis=1) * mixed, counts.sum(axis=0)) / np.maximum(counts, 1)
+        has_several_classes = (counts > 0).sum(axis=1) > 1
+        weights = np.outer(counts.sum(axis=1) * has_several_classes, counts.sum(axis=0)) / np.maximum(
+            counts, 1
+        )
         return auc(self.labels[rows], prediction, weights[batch, self.labels[rows]])
 
     def can_learn(self, rows: np.ndarray) -> bool:
         return (np.bincount(self.labels[rows]) >= 2).sum() >= 2
 
-    def predict(self, model: str, task: learners.Task, rows: np.ndarray) -> np.ndarray:
-        return self.models[model][1](task, self.labels[rows], len(self.levels))
+    def predict(self, model: str, split: learners.SplitData, rows: np.ndarray) -> np.ndarray:
+        return self.models[model][1](split, self.labels[rows], len(self.levels))
 
     def confounding(self, rows: np.ndarray, batch: np.ndarray) -> Confounding:
         """Cramér's V with Bergsma's correction for small samples, and the chi-square test."""
@@ -86,14 +99,14 @@ class Classes:
         if min(counts.shape) < 2 or max(counts.shape) == len(rows):
             return _confounding("Cramér's V", np.nan, np.nan)
         test = stats.chi2_contingency(counts, correction=False)
-        free = np.array(counts.shape) - 1
+        degrees = np.array(counts.shape) - 1
         excess = max(0, test.statistic / len(rows) - test.dof / (len(rows) - 1))
-        strength = np.sqrt(excess / (free - free**2 / (len(rows) - 1)).min())
+        strength = np.sqrt(excess / (degrees - degrees**2 / (len(rows) - 1)).min())
         return _confounding("Cramér's V", min(1.0, strength), test.pvalue)
 
 
 @dataclass(frozen=True)
-class Survivals:
+class SurvivalOutcome:
     """`labels` is 1 where the event was seen, 0 where censored, and -1 where the outcome is missing."""
 
     metric: ClassVar[str] = "C-index"
@@ -107,25 +120,29 @@ class Survivals:
         return _share(*survival.concordant_pairs(self.events[rows], prediction))
 
     def neutral_score(self, rows: np.ndarray, prediction: np.ndarray, batch: np.ndarray) -> float:
-        """The C-index over pairs from one batch, which cannot be ordered by recognising the scanner."""
+        """Compute the C-index over pairs from the same batch, where recognising the scanner cannot help."""
         return _share(*self._pairs_within(rows, prediction, batch))
 
     def _pairs_within(self, rows: np.ndarray, risk: np.ndarray, batch: np.ndarray) -> np.ndarray:
-        members = (batch == code for code in np.unique(batch))
-        return np.sum(
-            [survival.concordant_pairs(self.events[rows[own]], risk[own]) for own in members], axis=0
-        )
+        """Count the concordant and the comparable pairs whose rows share a batch."""
+        counts = np.zeros(2)
+        for code in np.unique(batch):
+            in_batch = batch == code
+            counts += survival.concordant_pairs(self.events[rows[in_batch]], risk[in_batch])
+        return counts
 
     def can_learn(self, rows: np.ndarray) -> bool:
-        return self.events.seen[rows].sum() >= 3
+        return self.events.observed[rows].sum() >= 3
 
-    def predict(self, model: str, task: learners.Task, rows: np.ndarray) -> np.ndarray:
-        return self.models[model][1](task, self.events[rows])
+    def predict(self, model: str, split: learners.SplitData, rows: np.ndarray) -> np.ndarray:
+        return self.models[model][1](split, self.events[rows])
 
     def confounding(self, rows: np.ndarray, batch: np.ndarray) -> Confounding:
         """Somers' D of the batches' event rates over pairs from different batches, and the log-rank test."""
         events = self.events[rows]
-        rate = (np.bincount(batch, events.seen) / np.maximum(np.bincount(batch, events.time), 1e-300))[batch]
+        rate = (np.bincount(batch, events.observed) / np.maximum(np.bincount(batch, events.time), 1e-300))[
+            batch
+        ]
         across = survival.concordant_pairs(events, rate) - self._pairs_within(rows, rate, batch)
         strength = abs(2 * _share(*across) - 1)
         return _confounding("Somers' D", strength, survival.log_rank_p(events, batch))
@@ -136,11 +153,11 @@ class Survivals:
         return np.quantile(self.events.time[self.labels == 1], np.linspace(0.2, 0.8, 7))
 
 
-Outcome = Classes | Survivals
+Outcome = ClassOutcome | SurvivalOutcome
 
 
-def coded(labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
-    """Each label's position among the distinct ones, or -1 if it is empty; and those, in natural order."""
+def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
+    """Return each label's code, -1 for an empty one, and the distinct labels in natural order."""
 
     def natural(label: str) -> tuple[list[float], bool, str]:
         return [float(number) for number in re.findall(r"\d+\.?\d*", label)], "over" in label, label
@@ -155,28 +172,30 @@ def read_outcome(rows: Rows, settings: Evaluate) -> Outcome | None:
         return _read_survival(rows, settings.survival)
     if settings.target is None:
         return None
-    labels, levels = coded(unify_labels(rows.cells(settings.target)))
+    labels, levels = encode_labels(unify_labels(rows.cells(settings.target)))
     if not 2 <= len(levels) <= MAX_CLASSES:
         raise InputError(
             f"evaluate.target must have 2 to {MAX_CLASSES} classes, and {settings.target!r} has "
             f"{len(levels)}: {listed(levels)}. For a time to an event, use evaluate.survival."
         )
-    return Classes((settings.target,), levels, labels)
+    return ClassOutcome((settings.target,), levels, labels)
 
 
-def _read_survival(rows: Rows, columns: Survival) -> Survivals:
+def _read_survival(rows: Rows, columns: Survival) -> SurvivalOutcome:
     time, event = rows.numbers(columns.time), label_keys(rows.cells(columns.event))
     texts = rows.labels(columns.time)
-    if wrong := sorted(set(texts[~(time >= 0)]) - {""}):
+    invalid = sorted(set(texts[~(time >= 0)]) - {""})
+    if invalid:
         raise InputError(
-            f"The survival time {columns.time!r} holds {listed(wrong, 3)}: not numbers of 0 or more."
+            f"The survival time {columns.time!r} holds {listed(invalid, 3)}: not numbers of 0 or more."
         )
-    if wrong := sorted(set(event) - {"", *_SEEN, *_CENSORED}):
+    invalid = sorted(set(event) - {"", *_OBSERVED, *_CENSORED})
+    if invalid:
         raise InputError(
-            f"The event column {columns.event!r} holds {listed(wrong, 3)}. "
+            f"The event column {columns.event!r} holds {listed(invalid, 3)}. "
             "Write 1 where the event was seen and 0 where the time is censored."
         )
-    labels = np.where((event == "") | np.isnan(time), -1, np.isin(event, _SEEN))
+    labels = np.where((event == "") | np.isnan(time), -1, np.isin(event, _OBSERVED))
     if not (labels == 1).any():
         raise InputError(f"No row has both an event in {columns.event!r} and a time in {columns.time!r}.")
-    return Survivals((columns.time, columns.event), Events(time, labels == 1), labels)
+    return SurvivalOutcome((columns.time, columns.event), Events(time, labels == 1), labels)

@@ -1,4 +1,4 @@
-"""Scan parameters as the evaluation sees them: groups of rows, and terms of a regression."""
+"""Scan parameters, as groups of rows and as terms of a regression."""
 
 import logging
 import re
@@ -12,24 +12,30 @@ from radharm.columns import is_acquisition
 from radharm.correction.batches import SEPARATOR, batch_labels, column_of
 from radharm.correction.labels import listed
 from radharm.correction.rows import Rows
-from radharm.evaluation.outcome import coded
+from radharm.evaluation.outcome import encode_labels
 from radharm.options.batch import Bins
 
 log = logging.getLogger(__name__)
 
 MIN_ROWS = 5
-_MOST_SETTINGS = 12
-_MOST_CODES = 50
-_NAMES_A_CODE = re.compile(r"site|cent(er|re)|hospital|institution|scanner|batch|serial", re.IGNORECASE)
-# An image's extent follows the patient's size, or a crop.
-_NO_SETTINGS = ("_source", "acq_rows", "acq_columns", "acq_slices", "acq_fov_mm3")
+_MAX_SETTINGS = 12
+_MAX_CODES = 50
+_USUAL_BATCH_COLUMNS = ("acq_kernel", "acq_model", "acq_manufacturer")
+_SITE_LIKE_NAME = re.compile(r"site|cent(er|re)|hospital|institution|scanner|batch|serial", re.IGNORECASE)
+# An image's extent is not a scanner setting: it follows the patient's size, or a crop.
+_NOT_SETTINGS = ("_source", "acq_rows", "acq_columns", "acq_slices", "acq_fov_mm3")
 
 
 @dataclass(frozen=True)
 class Parameter:
-    """`labels` holds each row's position in `levels`: -1 where it is missing or its group is too small.
+    """A scan parameter, or a combination of several, that divides the rows into groups.
 
-    A continuous parameter keeps its `numbers` for regression, and is cut into thirds for all else.
+    Attributes:
+        variables: The columns that it is read from.
+        levels: The groups' names.
+        labels: Each row's position in `levels`; -1 where the value is missing or its group is too small.
+        numbers: The values of a continuous parameter. Regression uses these, and everything else uses their
+            thirds as groups.
     """
 
     variables: list[str | Bins]
@@ -63,42 +69,54 @@ class Parameter:
         return np.array_equal(pd.factorize(self.labels)[0], pd.factorize(other.labels)[0])
 
 
-def combine(table: pd.DataFrame, variables: Sequence[str | Bins], scored: np.ndarray) -> Parameter:
-    """The parameter whose groups are the combinations of `variables` among the `scored` rows."""
+def combine_variables(table: pd.DataFrame, variables: Sequence[str | Bins], scored: np.ndarray) -> Parameter:
+    """Group the `scored` rows by their combination of `variables`. Small groups count as missing."""
     labels = batch_labels(table, variables).where(scored, None)
     large = labels.map(labels.value_counts()) >= MIN_ROWS
-    codes, levels = coded(labels.where(large, "").to_numpy(dtype=object))
+    codes, levels = encode_labels(labels.where(large, "").to_numpy(dtype=object))
     return Parameter(list(variables), levels, codes)
 
 
 def read_parameter(table: pd.DataFrame, variable: str | Bins, scored: np.ndarray) -> Parameter:
-    """One column as a parameter. Numbers are settings or codes where few values recur, or else continuous."""
-    groups = combine(table, [variable], scored)
-    if not isinstance(variable, str) or _NAMES_A_CODE.search(variable):
-        return groups
+    """Read one column. Numbers are labels if a few values recur, and a continuous quantity otherwise."""
+    as_labels = combine_variables(table, [variable], scored)
+    if not isinstance(variable, str) or _SITE_LIKE_NAME.search(variable):
+        return as_labels
     rows = Rows(table)
-    numbers, stated = rows.numbers(variable), scored & (rows.labels(variable) != "")
-    most = _MOST_SETTINGS if is_acquisition(variable) else _MOST_CODES
-    recurring = len(groups.levels) <= most and groups.sizes.sum() >= 0.8 * stated.sum()
-    words = stated & np.isnan(numbers)
-    stated = stated & ~words
-    if recurring or words.sum() > 0.1 * stated.sum() or len(np.unique(numbers[stated])) < MIN_ROWS:
-        return groups
-    if words.any():
-        shown = listed(sorted(set(rows.labels(variable)[words])), 3)
-        log.warning("%s holds numbers and also %s, taken as missing.", variable, shown)
-    cuts = np.quantile(
-        numbers[stated], [1 / 3, 2 / 3] if stated.sum() >= 6 * MIN_ROWS else [0.5], method="lower"
-    )
-    thirds = combine(table, [Bins(column=variable, edges=np.unique(cuts).tolist())], scored)
-    return Parameter(thirds.variables, thirds.levels, thirds.labels, numbers)
+    numbers, filled = rows.numbers(variable), scored & (rows.labels(variable) != "")
+    is_word, is_number = filled & np.isnan(numbers), filled & ~np.isnan(numbers)
+    max_levels = _MAX_SETTINGS if is_acquisition(variable) else _MAX_CODES
+    few_values_recur = len(as_labels.levels) <= max_levels and as_labels.sizes.sum() >= 0.8 * filled.sum()
+    many_words = is_word.sum() > 0.1 * is_number.sum()
+    if few_values_recur or many_words or len(np.unique(numbers[is_number])) < MIN_ROWS:
+        return as_labels
+
+    if is_word.any():
+        words = listed(sorted(set(rows.labels(variable)[is_word])), 3)
+        log.warning("%s holds numbers and also %s, taken as missing.", variable, words)
+    quantiles = [1 / 3, 2 / 3] if is_number.sum() >= 6 * MIN_ROWS else [0.5]
+    edges = np.unique(np.quantile(numbers[is_number], quantiles, method="lower"))
+    ranges = combine_variables(table, [Bins(column=variable, edges=edges.tolist())], scored)
+    return Parameter(ranges.variables, ranges.levels, ranges.labels, numbers)
+
+
+def distinct_by_name(parameters: Sequence[Parameter]) -> list[Parameter]:
+    """Keep one parameter of each name, in the given order."""
+    return list({parameter.name: parameter for parameter in parameters}.values())
 
 
 def acquisition_columns(table: pd.DataFrame) -> list[str]:
-    """The `acq_*` columns that hold a setting, those that usually define a batch first."""
-    usual = ("acq_kernel", "acq_model", "acq_manufacturer")
-    names = [name for name in table.columns if isinstance(name, str) and is_acquisition(name)]
-    settings = [name for name in names if not name.endswith(_NO_SETTINGS) and table[name].nunique() > 1]
-    return sorted(
-        settings, key=lambda name: next((i for i, end in enumerate(usual) if name.endswith(end)), 9)
-    )
+    """List the `acq_*` columns that hold a setting that varies. Those that usually define a batch lead."""
+    settings = []
+    for name in table.columns:
+        is_setting = isinstance(name, str) and is_acquisition(name) and not name.endswith(_NOT_SETTINGS)
+        if is_setting and table[name].nunique() > 1:
+            settings.append(name)
+    return sorted(settings, key=_batch_priority)
+
+
+def _batch_priority(column: str) -> int:
+    for position, usual in enumerate(_USUAL_BATCH_COLUMNS):
+        if column.endswith(usual):
+            return position
+    return len(_USUAL_BATCH_COLUMNS)

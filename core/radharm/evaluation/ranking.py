@@ -7,17 +7,18 @@ from typing import Any, Literal
 
 import numpy as np
 
-from radharm.evaluation.association import associate
+from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.detection import auc_within_subjects, has_rescans
 from radharm.evaluation.heldout import correct
 from radharm.evaluation.method import Method
-from radharm.evaluation.outcome import Confounding
-from radharm.evaluation.scanner import AUC_TOLERANCE, LEAST_SHARE, Effect
+from radharm.evaluation.outcome import Confounding, SurvivalOutcome
+from radharm.evaluation.scanner import AUC_TOLERANCE, MIN_VARIANCE_SHARE, Effect
 from radharm.evaluation.splits import Estimate
-from radharm.evaluation.study import Study
+from radharm.evaluation.survival import SurvivalCurve, kaplan_meier
 
-LEAST_CORRECTED = 0.9
-LEAST_ORDER_KEPT = 0.8
+MIN_CORRECTED = 0.9
+MIN_ORDER_KEPT = 0.8
+# Differences between two methods' scores: one too small to count, and one that always matters.
 _NEGLIGIBLE = 0.005
 _LARGE = 0.05
 
@@ -43,9 +44,17 @@ Objection = Literal[
 
 @dataclass(frozen=True)
 class Comparison:
-    """`methods` starts with no correction. `failed` and `untried` say why the others have no score."""
+    """The scores of all methods, and the rules that choose among them.
 
-    study: Study
+    Attributes:
+        cohort: The raw table.
+        models: The names of the outcome models.
+        methods: The methods that were scored. The first is no correction.
+        failed: The reason for each method that failed, by label.
+        untried: The reason for each corrector that could not be set up, by name.
+    """
+
+    cohort: Cohort
     models: Sequence[str]
     methods: list[Method]
     failed: dict[str, str]
@@ -57,76 +66,93 @@ class Comparison:
 
     @cached_property
     def confounding(self) -> Confounding | None:
-        return self.study.confounding(self.study.batch)
+        return self.cohort.confounding(self.cohort.batch)
 
     @property
-    def biology(self) -> str:
-        """The figure for real signal. Where the batch tells the outcome, the plain score rewards that."""
-        return "outcome_neutral" if self.confounding and self.confounding["p"] < 0.05 else "outcome"
+    def outcome_metric(self) -> str:
+        """The name of the metric that judges whether biology is kept.
+
+        If batch and outcome are related, the plain score rewards recognising the batch. The batch-neutral
+        score is used then.
+        """
+        if self.confounding and self.confounding["p"] < 0.05:
+            return "outcome_neutral"
+        return "outcome"
 
     def shows_signal(self, method: Method) -> bool:
         """Whether the outcome is predicted better than chance, by the raw features or after this method."""
-        return any(each.estimate(self.biology)["low"] > 0.5 for each in (self.raw, method))
+        return any(each.estimate(self.outcome_metric)["low"] > 0.5 for each in (self.raw, method))
 
     @cached_property
     def scanner_is_present(self) -> bool:
-        study = self.study
-        whole = associate(study.values, study.batch.design, study.subjects)
-        return Effect(whole, self.raw.estimate("scanner_auc"), self.auc_within_subjects(self.raw)).present
+        """Whether the batch can be detected in the raw features."""
+        auc, auc_within = self.raw.estimate("scanner_auc"), self.auc_within_subjects(self.raw)
+        return Effect(self.cohort.batch_association, auc, auc_within).present
 
     def auc_within_subjects(self, method: Method) -> Estimate | None:
-        """What a subject's own scans give away of the batch, after the method's fit on all rows."""
-        study = self.study
-        if not has_rescans(study, study.batch):
+        """Detect the batch by comparing each subject's own scans, after the method's fit on all rows."""
+        cohort = self.cohort
+        if not has_rescans(cohort, cohort.batch):
             return None
-        corrected = correct(study, method.candidate.config, np.ones(len(study.table), bool))
-        return auc_within_subjects(study, study.batch, corrected.values)
+        corrected = correct(cohort, method.candidate.config, cohort.all_rows)
+        return auc_within_subjects(cohort, cohort.batch, corrected.values)
 
     def removes_scanner(self, method: Method) -> bool:
-        """The batch gets harder to find or, where the AUC has no room to show that, explains half as much."""
-        found, share = (method.against(self.raw, name) for name in ("scanner_auc", "variance_share"))
+        """Tell whether the method makes the batch clearly harder to detect.
+
+        An AUC at chance cannot fall, and one near 1 can hide a large gain. There it is enough to halve the
+        variance that the batch explains.
+        """
+        auc_change = method.difference_from(self.raw, "scanner_auc")
+        share_change = method.difference_from(self.raw, "variance_share")
         raw_auc, raw_share = self.raw.estimate("scanner_auc"), self.raw.estimate("variance_share")["mean"]
-        halves = raw_share >= LEAST_SHARE and share["high"] < 0 and share["mean"] <= -raw_share / 2
-        if found["mean"] < -AUC_TOLERANCE:
-            return found["high"] < 0 or halves
-        no_room = raw_auc["mean"] >= 1 - AUC_TOLERANCE or raw_auc["low"] <= 0.5
-        return halves and no_room and found["mean"] <= _NEGLIGIBLE
+        halves_variance = (
+            raw_share >= MIN_VARIANCE_SHARE
+            and share_change["high"] < 0
+            and share_change["mean"] <= -raw_share / 2
+        )
+        if auc_change["mean"] < -AUC_TOLERANCE:
+            return auc_change["high"] < 0 or halves_variance
+        auc_is_at_a_limit = raw_auc["mean"] >= 1 - AUC_TOLERANCE or raw_auc["low"] <= 0.5
+        return halves_variance and auc_is_at_a_limit and auc_change["mean"] <= _NEGLIGIBLE
 
     def _changes_scanner(self, method: Method) -> bool:
-        return abs(method.against(self.raw, "variance_share")["mean"]) > 1e-9
+        return abs(method.difference_from(self.raw, "variance_share")["mean"]) > 1e-9
 
-    def _loses_to(self, method: Method, other: Method) -> bool:
-        change = method.against(other, self.biology)
+    def _predicts_worse(self, method: Method, other: Method) -> bool:
+        change = method.difference_from(other, self.outcome_metric)
         return change["high"] < 0 and change["mean"] < -_NEGLIGIBLE
 
     def costs_signal(self, method: Method) -> bool:
-        """A loss that is certain or, where there is signal to lose, likely and large enough to matter."""
-        change = method.against(self.raw, self.biology)
-        doubt = np.clip((change["high"] - change["mean"]) / 2, AUC_TOLERANCE, _LARGE)
-        return self._loses_to(method, self.raw) or (change["mean"] < -doubt and self.shows_signal(self.raw))
+        """Tell whether the outcome score falls significantly, or by a large amount from above chance."""
+        change = method.difference_from(self.raw, self.outcome_metric)
+        tolerance = np.clip((change["high"] - change["mean"]) / 2, AUC_TOLERANCE, _LARGE)
+        return self._predicts_worse(method, self.raw) or (
+            change["mean"] < -tolerance and self.shows_signal(self.raw)
+        )
 
     def objections(self, method: Method) -> list[Objection]:
-        """Why a method should not be used, the gravest first."""
+        """List the reasons not to use a method, the most serious first."""
         if method is self.raw:
             return []
-        found = method.against(self.raw, "scanner_auc")
-        raised = found["mean"] > AUC_TOLERANCE and method.estimate("scanner_auc")["low"] > 0.5
-        scrambles = not self.shows_signal(method) and method.estimate("order_kept")["mean"] < LEAST_ORDER_KEPT
+        auc_change = method.difference_from(self.raw, "scanner_auc")
+        raised = auc_change["mean"] > AUC_TOLERANCE and method.estimate("scanner_auc")["low"] > 0.5
+        scrambles = not self.shows_signal(method) and method.estimate("order_kept")["mean"] < MIN_ORDER_KEPT
         checks: dict[Objection, bool] = {
-            "reads_outcome": bool(method.figure("reads_outcome").any()),
+            "reads_outcome": bool(method.per_split("reads_outcome").any()),
             "shifts_outcome": bool(method.shift and method.shift.too_large and self._changes_scanner(method)),
             "raises_scanner": raised,
             "costs_signal": self.costs_signal(method),
             "scrambles": scrambles,
-            "skips_rows": method.estimate("coverage")["mean"] < LEAST_CORRECTED,
+            "skips_rows": method.estimate("coverage")["mean"] < MIN_CORRECTED,
             "keeps_scanner": not raised and not self.removes_scanner(method),
         }
         return [objection for objection, holds in checks.items() if holds]
 
     @cached_property
     def choice(self) -> tuple[Method, Reason]:
-        """The first of the methods without objection that no other outranks, or else no correction."""
-        if self.confounding and self.confounding["confounded"]:
+        """The recommended method, which may be no correction, and the reason for it."""
+        if self.cohort.is_confounded:
             return self.raw, "confounded"
         if not self.scanner_is_present:
             return self.raw, "no_scanner_effect"
@@ -138,17 +164,23 @@ class Comparison:
         objections = [self.objections(method) for method in self.methods[1:]]
         if any(against[0] == "shifts_outcome" for against in objections):
             return self.raw, "shifts_outcome"
-        return self.raw, "costs_signal" if ["costs_signal"] in objections else "no_method_helps"
+        if ["costs_signal"] in objections:
+            return self.raw, "costs_signal"
+        return self.raw, "no_method_helps"
 
     @cached_property
     def runners_up(self) -> dict[str, str]:
-        """For each method without objection but the best, why it lost."""
+        """For each method that has no objection and is not the best, why it lost.
+
+        Three filters run in turn, each on the methods that passed the one before. `_preference` orders
+        the rest.
+        """
         remaining = [method for method in self.methods[1:] if not self.objections(method)]
         lost: dict[str, str] = {}
         for why, is_worse in (
             ("shifts patients further towards another outcome", _shifts_more),
             ("leaves more of the scanner", _leaves_more),
-            ("predicts the outcome worse", self._loses_to),
+            ("predicts the outcome worse", self._predicts_worse),
         ):
             for method in remaining:
                 better = [other.label for other in remaining if is_worse(method, other)]
@@ -161,59 +193,74 @@ class Comparison:
         return lost
 
     def transfer(self, method: Method) -> dict[str, Any] | None:
-        """Götz and Maier-Hein's estimation error: a model's AUC at home, less that in its worst batch."""
-        batch, aucs = self.study.batch, method.mean_of("transfer")
-        home = batch.sizes.argmax()
-        if aucs is None or np.isnan(aucs[home]) or np.isnan(np.delete(aucs, home)).all():
+        """Report how an outcome model that was trained on the largest batch does in the others.
+
+        Götz and Maier-Hein's estimation error is its AUC in that batch minus its AUC in the worst batch.
+        """
+        batch, aucs = self.cohort.batch, method.mean_of("transfer")
+        largest = batch.sizes.argmax()
+        if aucs is None or np.isnan(aucs[largest]) or np.isnan(np.delete(aucs, largest)).all():
             return None
         worst = np.nanmin(aucs)
         return {
-            "trained_on": batch.levels[home],
-            "estimated": aucs[home],
+            "trained_on": batch.levels[largest],
+            "estimated": aucs[largest],
             "worst": worst,
-            "estimation_error": aucs[home] - worst,
+            "estimation_error": aucs[largest] - worst,
             "by_batch": dict(zip(batch.levels, aucs, strict=True)),
         }
 
+    def survival_by_risk(self, method: Method) -> dict[str, SurvivalCurve]:
+        """Estimate survival in two groups: rows whose held-out risk was mostly `lower`, or `higher`."""
+        outcome, share_high = self.cohort.outcome, method.mean_of("high_risk")
+        if not isinstance(outcome, SurvivalOutcome) or share_high is None:
+            return {}
+        curves = {}
+        for group, rows in (("lower", share_high <= 0.5), ("higher", share_high > 0.5)):
+            if rows.any():
+                curves[group] = SurvivalCurve(*kaplan_meier(outcome.events[rows]), rows=int(rows.sum()))
+        return curves
+
     def summary(self) -> dict[str, Any]:
+        """Return the comparison as fields of summary.json."""
         chosen, reason = self.choice
         return {
             "recommended": chosen.candidate.name,
             "recommended_method": chosen.label,
             "reason": reason,
-            **self.study.summary(),
+            **self.cohort.summary(),
             "confounding": self.confounding,
-            "metric": self.study.outcome and self.study.outcome.metric,
+            "metric": self.cohort.outcome and self.cohort.outcome.metric,
             "models": list(self.models),
             "repeats": len(self.raw.scores),
-            "rows_scored_per_split": self.raw.figure("rows").mean(),
+            "rows_scored_per_split": self.raw.per_split("rows").mean(),
             "methods": {method.label: self._method_summary(method) for method in self.methods},
             "failed": self.failed,
             "not_tried": self.untried,
         }
 
     def _method_summary(self, method: Method) -> dict[str, Any]:
-        found = {
+        summary = {
             "correctors": [step.model_dump(mode="json") for step in method.candidate.config.correctors],
             "objections": self.objections(method),
             "lost_because": self.runners_up.get(method.label),
             "not_corrected": method.refused,
             "scanner_auc": method.estimate("scanner_auc"),
-            "scanner_auc_change": method.against(self.raw, "scanner_auc"),
+            "scanner_auc_change": method.difference_from(self.raw, "scanner_auc"),
             "variance_share": method.estimate("variance_share"),
             "order_kept": method.estimate("order_kept"),
         }
-        if self.study.outcome is None:
-            return found | {"outcome": None}
-        return found | {
+        if self.cohort.outcome is None:
+            return summary | {"outcome": None}
+        return summary | {
             "outcome": method.estimate("outcome"),
             "outcome_neutral": method.estimate("outcome_neutral"),
-            "outcome_change": method.against(self.raw, self.biology),
-            "outcome_change_of": self.biology,
+            "outcome_change": method.difference_from(self.raw, self.outcome_metric),
+            "outcome_change_of": self.outcome_metric,
             "outcome_shift": method.shift and asdict(method.shift),
             "outcome_by_model": {model: method.estimate(f"outcome:{model}") for model in self.models},
             "transfer": self.transfer(method),
-            "time_dependent_auc": method.mean_of("timed_auc"),
+            "time_dependent_auc": method.mean_of("time_dependent_auc"),
             "log_rank_p": method.log_rank_p,
         }
 
@@ -223,8 +270,10 @@ def _shifts_more(method: Method, other: Method) -> bool:
 
 
 def _leaves_more(method: Method, other: Method) -> bool:
-    own, others = (max(0.5, each.estimate("scanner_auc")["mean"]) for each in (method, other))
-    return own > others + _LARGE
+    # An AUC below chance is no better than chance.
+    auc = max(0.5, method.estimate("scanner_auc")["mean"])
+    other_auc = max(0.5, other.estimate("scanner_auc")["mean"])
+    return auc > other_auc + _LARGE
 
 
 def _why_not_preferred(method: Method, best: Method) -> str:
@@ -235,15 +284,17 @@ def _why_not_preferred(method: Method, best: Method) -> str:
         f"keeps less order within batches than {best.label}",
         f"leaves slightly more of the scanner than {best.label}",
     )
-    for reason, own, others in zip(reasons, _preference(method), _preference(best), strict=True):
-        if own > others:
+    for reason, value, best_value in zip(reasons, _preference(method), _preference(best), strict=True):
+        if value > best_value:
             return reason
     return f"ties with {best.label}"
 
 
 def _preference(method: Method) -> tuple[bool | float, ...]:
-    """The user's own chain, then the one that corrects most rows, disturbs least, and leaves least."""
-    coverage, kept, left = (
-        method.estimate(name)["mean"] for name in ("coverage", "order_kept", "scanner_auc")
+    """Return a sort key: the user's chain first, then most rows corrected, most order kept, lowest AUC."""
+    return (
+        not method.candidate.from_config,
+        -round(method.estimate("coverage")["mean"], 3),
+        -round(method.estimate("order_kept")["mean"], 2),
+        method.estimate("scanner_auc")["mean"],
     )
-    return not method.candidate.from_config, -round(coverage, 3), -round(kept, 2), left

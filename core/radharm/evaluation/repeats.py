@@ -1,4 +1,8 @@
-"""Agreement between scans of the same subject under different settings."""
+"""Agreement between scans of the same subject under different settings.
+
+A unit is what was scanned repeatedly: one ROI of one subject. CS and ES are the correctability score and the
+evaluation score of Zhovannik et al. (2019).
+"""
 
 from dataclasses import dataclass
 from itertools import combinations
@@ -11,12 +15,14 @@ from scipy import special
 from radharm.correction import scores
 from radharm.correction.agreement import ccc, icc
 from radharm.correction.labels import label_keys, label_positions
+from radharm.evaluation.cohort import Cohort
+from radharm.evaluation.corrector_options import role_values
 from radharm.evaluation.parameters import Parameter
-from radharm.evaluation.study import Study
+from radharm.options.roles import Role
 
 ROBUST_ICC = 0.8
-_LEAST_UNITS = 3
-_MOST_LEVELS = 15
+_MIN_UNITS = 3
+_MAX_LEVELS = 15
 
 
 @dataclass(frozen=True)
@@ -27,88 +33,115 @@ class Repeats:
     summary: dict[str, Any]
 
 
-def assess_repeats(study: Study, parameter: Parameter, stages: dict[str, np.ndarray]) -> Repeats | None:
-    """None unless three subjects, or ROIs of subjects, were each scanned at two of the parameter's levels."""
+def assess_repeats(cohort: Cohort, parameter: Parameter, stages: dict[str, np.ndarray]) -> Repeats | None:
+    """Measure how well each unit's features agree across a parameter's levels, at each stage.
+
+    Returns:
+        None unless at least three units were scanned at the same two levels.
+    """
     rows = (parameter.labels >= 0) & ~np.isnan(stages["before"]).all(axis=1)
-    roi = label_keys(study.table["roi_name"]) if "roi_name" in study.table else np.zeros(len(rows))
-    unit = pd.MultiIndex.from_arrays([study.subjects[rows], roi[rows]]).factorize()[0]
-    level = parameter.labels[rows]
-    present = (
-        pd.crosstab(unit, level).reindex(columns=range(len(parameter.levels)), fill_value=0).to_numpy() > 0
-    )
-    common = np.argsort(-present.sum(axis=0), kind="stable")[:_MOST_LEVELS]
-    pairs = [
-        list(pair)
-        for pair in combinations(sorted(common), 2)
-        if present[:, pair].all(axis=1).sum() >= _LEAST_UNITS
-    ]
+    unit, level = _unit_codes(cohort, rows), parameter.labels[rows]
+    scan_counts = pd.crosstab(unit, level).reindex(columns=range(len(parameter.levels)), fill_value=0)
+    # A row for each unit and a column for each level.
+    scanned = scan_counts.to_numpy() > 0
+    commonest_levels = np.argsort(-scanned.sum(axis=0), kind="stable")[:_MAX_LEVELS]
+    pairs = []
+    for pair in combinations(sorted(commonest_levels), 2):
+        if _count_units(scanned, list(pair)) >= _MIN_UNITS:
+            pairs.append(list(pair))
     if not pairs:
         return None
-    levels = _shared_levels(present, pairs)
+    levels = _shared_levels(scanned, pairs)
 
-    varies = np.fmax.reduce(stages["before"][rows]) > np.fmin.reduce(stages["before"][rows])
-    reference = _reference(study, parameter, common[0])
+    raw = stages["before"][rows]
+    varies = np.fmax.reduce(raw) > np.fmin.reduce(raw)
+    reference = _reference_level(cohort, parameter, commonest_levels[0])
     iccs: dict[str, np.ndarray] = {}
-    summary: dict[str, dict[str, Any]] = {}
+    by_stage: dict[str, dict[str, Any]] = {}
     for stage, values in stages.items():
         values = np.where(varies, values[rows], np.nan)
-        means = pd.DataFrame(values).groupby([unit, level]).mean()
-        cells = means.reindex(pd.MultiIndex.from_product(map(range, present.shape))).to_numpy()
-        cells = cells.reshape(*present.shape, -1)
-        iccs[stage] = icc(cells[:, levels])
-        by_pair = [_pair(cells, pair, parameter) for pair in pairs]
+        means = _means_by_unit_and_level(values, unit, level, scanned.shape)
+        iccs[stage] = icc(means[:, levels])
+        by_pair = [_pair_agreement(means, pair, parameter) for pair in pairs]
         with np.errstate(invalid="ignore", divide="ignore"):
-            cs = scores.correctability(values, unit, level, reference)
-        summary[stage] = {
-            **_robust(iccs[stage]),
+            correctability = scores.correctability(values, unit, level, reference)
+        by_stage[stage] = {
+            **_count_robust(iccs[stage]),
             "median_icc": _median(iccs[stage]),
             "median_ccc": _median(np.array([pair["median_ccc"] for pair in by_pair])),
-            "median_cs": _median(cs),
-            "correctable": int((cs > 2).sum()),
+            "median_cs": _median(correctability),
+            "correctable": int((correctability > 2).sum()),
             "pairs": by_pair,
         }
-    before, after = summary["before"], summary.get("after")
-    change: dict[str, Any] = dict.fromkeys(("robust_p", "median_es", "improved_twofold"))
-    if after and before["features"] and after["features"]:
-        change = {
-            "robust_p": two_proportion_p(
-                before["robust"], before["features"], after["robust"], after["features"]
-            ),
-            **_evaluation(stages["before"][rows][:, varies], stages["after"][rows][:, varies], unit, present),
-        }
-    described = {
-        "subjects": int(present[:, levels].all(axis=1).sum()),
+
+    before, after = by_stage["before"], by_stage.get("after")
+    summary: dict[str, Any] = {
+        "subjects": _count_units(scanned, levels),
         "levels": [parameter.levels[position] for position in levels],
         "reference": parameter.levels[reference],
+        "before": before,
+        "after": after,
+        **dict.fromkeys(("robust_p", "median_es", "improved_twofold")),
     }
-    return Repeats(iccs, {**described, "before": before, "after": after, **change})
+    if after and before["features"] and after["features"]:
+        summary["robust_p"] = two_proportion_p(
+            before["robust"], before["features"], after["robust"], after["features"]
+        )
+        summary |= _evaluation_scores(raw[:, varies], stages["after"][rows][:, varies], unit, scanned)
+    return Repeats(iccs, summary)
 
 
-def _shared_levels(present: np.ndarray, pairs: list[list[int]]) -> list[int]:
-    """The levels of the overall ICC, which needs units seen at each: the best pair, and what they share."""
-    pair = max(pairs, key=lambda levels: present[:, levels].all(axis=1).sum())
-    seen = present[present[:, pair].all(axis=1)]
-    most = seen.mean(axis=0) >= 0.8
-    return np.flatnonzero(
-        most if seen[:, most].all(axis=1).sum() >= _LEAST_UNITS else seen.all(axis=0)
-    ).tolist()
+def _unit_codes(cohort: Cohort, rows: np.ndarray) -> np.ndarray:
+    """Number the combinations of subject and ROI among the masked rows."""
+    roi = np.zeros(len(rows))
+    if "roi_name" in cohort.table:
+        roi = label_keys(cohort.table["roi_name"])
+    return pd.MultiIndex.from_arrays([cohort.subjects[rows], roi[rows]]).factorize()[0]
 
 
-def _reference(study: Study, parameter: Parameter, commonest: int) -> int:
-    """The level that a corrector takes as its reference, or else the commonest."""
-    stated = label_positions(
-        [step.options.get("reference") for step in study.config.correctors], parameter.levels
-    )
-    return int(next((position for position in stated if position >= 0), commonest))
+def _count_units(scanned: np.ndarray, levels: list[int] | np.ndarray) -> int:
+    """Count the units that were scanned at every one of the levels."""
+    return int(scanned[:, levels].all(axis=1).sum())
 
 
-def _pair(cells: np.ndarray, pair: list[int], parameter: Parameter) -> dict[str, Any]:
-    agreement = ccc(cells[:, pair[0]], cells[:, pair[1]])
+def _means_by_unit_and_level(
+    values: np.ndarray, unit: np.ndarray, level: np.ndarray, shape: tuple[int, ...]
+) -> np.ndarray:
+    """Average the rows into an array shaped (units, levels, features), with NaN where there is no scan."""
+    means = pd.DataFrame(values).groupby([unit, level]).mean()
+    every_cell = pd.MultiIndex.from_product(map(range, shape))
+    return means.reindex(every_cell).to_numpy().reshape(*shape, -1)
+
+
+def _shared_levels(scanned: np.ndarray, pairs: list[list[int]]) -> list[int]:
+    """Choose the levels for the overall ICC, which can use only units that were scanned at all of them.
+
+    Take the units of the best-covered pair, and the levels that 80% of them share. If too few units have all
+    those levels, take the levels that all of them share.
+    """
+    best_pair = max(pairs, key=lambda pair: _count_units(scanned, pair))
+    units = scanned[scanned[:, best_pair].all(axis=1)]
+    shared = units.mean(axis=0) >= 0.8
+    if _count_units(units, shared) < _MIN_UNITS:
+        shared = units.all(axis=0)
+    return np.flatnonzero(shared).tolist()
+
+
+def _reference_level(cohort: Cohort, parameter: Parameter, commonest: int) -> int:
+    """Return the level that a corrector takes as its reference, or else the commonest."""
+    for position in label_positions(role_values(cohort.config, Role.REFERENCE), parameter.levels):
+        if position >= 0:
+            return int(position)
+    return int(commonest)
+
+
+def _pair_agreement(means: np.ndarray, pair: list[int], parameter: Parameter) -> dict[str, Any]:
+    agreement = ccc(means[:, pair[0]], means[:, pair[1]])
     names = [parameter.levels[position] for position in pair]
-    return {"levels": names, **_robust(icc(cells[:, pair])), "median_ccc": _median(agreement)}
+    return {"levels": names, **_count_robust(icc(means[:, pair])), "median_ccc": _median(agreement)}
 
 
-def _robust(iccs: np.ndarray) -> dict[str, int]:
+def _count_robust(iccs: np.ndarray) -> dict[str, int]:
     return {"features": int(np.isfinite(iccs).sum()), "robust": int((iccs > ROBUST_ICC).sum())}
 
 
@@ -116,17 +149,18 @@ def _median(values: np.ndarray) -> float:
     return float(pd.Series(values).median())
 
 
-def _evaluation(
-    before: np.ndarray, after: np.ndarray, unit: np.ndarray, present: np.ndarray
+def _evaluation_scores(
+    before: np.ndarray, after: np.ndarray, unit: np.ndarray, scanned: np.ndarray
 ) -> dict[str, Any]:
-    """ES of the features that keep their unit: rescaling one changes its ES without improving it."""
-    spread = [pd.DataFrame(values).groupby(unit).mean().std() for values in (before, after)]
-    with np.errstate(invalid="ignore", divide="ignore"):
-        es = pd.DataFrame(scores.evaluation(before, after, unit)[present.sum(axis=1) > 1]).median()
-    same_unit = (spread[1] / spread[0]).between(0.5, 2)
-    if same_unit.mean() < 0.5:
+    """Summarize the ES of the features that keep their scale. Rescaling changes the ES without any gain."""
+    spread_before = pd.DataFrame(before).groupby(unit).mean().std()
+    spread_after = pd.DataFrame(after).groupby(unit).mean().std()
+    same_scale = (spread_after / spread_before).between(0.5, 2)
+    if same_scale.mean() < 0.5:
         return {"median_es": None, "improved_twofold": None}
-    return {"median_es": float(es[same_unit].median()), "improved_twofold": int((es[same_unit] > 2).sum())}
+    with np.errstate(invalid="ignore", divide="ignore"):
+        es = pd.DataFrame(scores.evaluation(before, after, unit)[scanned.sum(axis=1) > 1]).median()
+    return {"median_es": float(es[same_scale].median()), "improved_twofold": int((es[same_scale] > 2).sum())}
 
 
 def two_proportion_p(count_a: int, total_a: int, count_b: int, total_b: int) -> float:

@@ -1,27 +1,28 @@
-"""How much of the scanner a table holds, before a chain and on rows that the chain was not fitted on."""
+"""How strong the scanner's effect is, before correction and on held-out rows after it."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import Any, Literal
 
 import numpy as np
 
 from radharm.evaluation import learners
 from radharm.evaluation.association import Association, associate
+from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.detection import auc_within_subjects, pooled_auc
 from radharm.evaluation.heldout import Corrected, describe_failure
 from radharm.evaluation.parameters import MIN_ROWS, Parameter
 from radharm.evaluation.splits import Estimate, folds
-from radharm.evaluation.study import Study
 from radharm.progress import track
 
 # An AUC must move by this much, and a share of variance reach this much, to be worth a user's notice.
 AUC_TOLERANCE = 0.02
-LEAST_SHARE = 0.005
-# Finding nothing counts only where an AUC this far above chance would have been found.
+MIN_VARIANCE_SHARE = 0.005
+# If the AUC's interval is wider than this on each side, finding no effect proves little.
 _WIDEST_MARGIN = 0.2
-# A correction that is fitted on the other folds puts the AUC a little under 0.5 by itself.
+# Fitting a correction on the other folds lowers the AUC to a little under 0.5. Less is suspicious.
 _FAR_BELOW_CHANCE = 0.45
 
 Change = Literal["removed", "reduced", "inconclusive", "means_only", "unchanged", "raised"]
@@ -29,9 +30,12 @@ Change = Literal["removed", "reduced", "inconclusive", "means_only", "unchanged"
 
 @dataclass(frozen=True)
 class Effect:
-    """One parameter's mark on the features. `auc` is None where no classifier was run.
+    """One scan parameter's effect on the features.
 
-    `auc` is that for new subjects, and `auc_within` that from comparing a subject's own scans.
+    Attributes:
+        association: The regression of each feature on the parameter.
+        auc: How well a forest detects the parameter in new subjects; None if no forest was run.
+        auc_within: How well it does so by comparing a subject's own scans; None without rescans.
     """
 
     association: Association
@@ -41,8 +45,8 @@ class Effect:
     @property
     def clearest_auc(self) -> Estimate | None:
         """The AUC that gives the stronger evidence of the parameter."""
-        found = [each for each in (self.auc, self.auc_within) if each is not None]
-        return max(found, key=lambda each: each["low"], default=None)
+        estimates = [estimate for estimate in (self.auc, self.auc_within) if estimate is not None]
+        return max(estimates, key=lambda estimate: estimate["low"], default=None)
 
     @property
     def detectable(self) -> bool:
@@ -50,7 +54,7 @@ class Effect:
 
     @property
     def below_chance(self) -> bool:
-        """Whether the classifier is reliably wrong, which says that the folds differ and not the batches."""
+        """Whether the classifier is reliably wrong. That is a flaw of the folds, not a lack of effect."""
         return self.auc is not None and self.auc["high"] < _FAR_BELOW_CHANCE
 
     @property
@@ -60,6 +64,7 @@ class Effect:
 
     @property
     def present(self) -> bool:
+        """Whether the forest detects the parameter, or it affects over 5% of the features."""
         return self.detectable or self.association.affected > 0.05 * self.association.tested.sum()
 
     def summary(self) -> dict[str, Any]:
@@ -68,9 +73,17 @@ class Effect:
 
 @dataclass(frozen=True)
 class Measurement:
-    """Both stages over the same rows: those that the chain corrected when they were held out.
+    """Every parameter's effect at the stage `before` and, if the chain could be scored, `after`.
 
-    `values` and `effects` have the key `before` and, where the chain could be scored, `after`.
+    Both stages cover the same rows: those that the chain corrected while they were held out.
+
+    Attributes:
+        values: The features at each stage.
+        effects: The effects by parameter name, then by stage.
+        folds: The number of cross-validation folds.
+        refused: The number of held-out rows that the chain refused, by reason.
+        reads_outcome: Whether the chain needs a row's outcome to correct it.
+        failure: Why there is no stage `after` although there is a chain.
     """
 
     values: dict[str, np.ndarray]
@@ -90,7 +103,7 @@ class Measurement:
         return {"before": effects["before"].summary(), "after": after, "change": self.change(name)}
 
     def change(self, name: str) -> Change | None:
-        """What the chain did to a parameter's effect."""
+        """Classify what the chain did to the effect of the parameter `name`."""
         before, after = self.effects[name]["before"], self.effects[name].get("after")
         if after is None:
             return None
@@ -105,70 +118,84 @@ class Measurement:
         if before.present and not after.present:
             return "inconclusive" if after.below_chance or after.too_few_subjects else "removed"
         share = before.association.mean_share
-        halved = share >= LEAST_SHARE and after.association.mean_share <= share / 2
+        halved = share >= MIN_VARIANCE_SHARE and after.association.mean_share <= share / 2
         if not (before.present and (gain < -margin or halved)):
             return "unchanged"
         return "means_only" if after.detectable and gain > -AUC_TOLERANCE else "reduced"
 
 
 def measure(
-    study: Study, classified: Sequence[Parameter], chain: Callable[[np.ndarray], Corrected] | None
+    cohort: Cohort, classified: Sequence[Parameter], chain: Callable[[np.ndarray], Corrected] | None
 ) -> Measurement:
-    """Regress on every parameter, and cross-validate a forest for each of `classified`.
+    """Regress the features on every parameter, and cross-validate a forest for some of them.
 
-    `chain` corrects the table given the mask of the rows that it may learn from.
+    Args:
+        cohort: The raw table.
+        classified: The parameters that get a forest.
+        chain: Takes the mask of the training rows and returns all rows corrected. None measures raw only.
     """
-    seed = study.config.evaluate.seed
     # With five folds, a batch of six would lose two rows at once and be too small to fit.
-    tests = folds(study.subjects, study.strata, 6 if MIN_ROWS + 1 in study.batch.sizes else 5, seed)
+    fold_count = 6 if MIN_ROWS + 1 in cohort.batch.sizes else 5
+    test_masks = folds(cohort.subjects, cohort.strata, fold_count, cohort.config.evaluate.seed)
     stages = ("before", "after") if chain else ("before",)
-    values = {stage: np.full_like(study.values, np.nan) for stage in stages}
-    scores = {
-        (p.name, stage): np.full((len(study.table), len(p.levels)), np.nan)
-        for p in classified
-        for stage in stages
-    }
+    values = {stage: np.full_like(cohort.values, np.nan) for stage in stages}
+    scores = {}
+    for parameter, stage in product(classified, stages):
+        scores[parameter.name, stage] = np.full((len(cohort.table), len(parameter.levels)), np.nan)
+
     refused: Counter[str] = Counter()
-    for test in track(tests, "Measuring the scanner"):
+    for test in track(test_masks, "Measuring the scanner"):
         try:
-            corrected = chain(~test) if chain else Corrected(study.values, {})
+            corrected = chain(~test) if chain else Corrected(cohort.values, {})
         except Exception as error:
-            return _before_only(
-                study, classified, f"it cannot be fitted on part of the rows. {describe_failure(error)}"
-            )
-        refused.update(corrected.refused(test & (study.batch.labels >= 0)).values())
-        done = corrected.done
-        for stage, matrix in zip(stages, (study.values, corrected.values), strict=False):
-            values[stage][test & done] = matrix[test & done]
+            reason = f"it cannot be fitted on part of the rows. {describe_failure(error)}"
+            return measure_raw_only(cohort, classified, reason)
+        refused.update(corrected.refused(test & (cohort.batch.labels >= 0)).values())
+        usable = corrected.has_values
+        for stage, features in zip(stages, (cohort.values, corrected.values), strict=False):
+            values[stage][test & usable] = features[test & usable]
             for parameter in classified:
-                usable = done & (parameter.labels >= 0)
-                if (held := usable & test).any() and (train := usable & ~test).any():
-                    task = learners.Task.of(matrix[train], matrix[held], study.subjects[train], seed)
-                    found = learners.forest(task, parameter.labels[train], len(parameter.levels))
-                    scores[parameter.name, stage][held] = found
-    kept = study.batch.labels[~np.isnan(values["before"]).all(axis=1)]
-    if chain and (np.bincount(kept[kept >= 0]) >= MIN_ROWS).sum() < 2:
-        reason = next(iter(dict(refused.most_common(1))), "too few rows")
-        return _before_only(
-            study, classified, f"it corrects fewer than two batches of held-out rows ({reason})."
-        )
-    effects = {
-        parameter.name: {
-            stage: _effect(study, parameter, values[stage], scores.get((parameter.name, stage)))
-            for stage in stages
-        }
-        for parameter in {each.name: each for each in (study.batch, *study.parameters)}.values()
-    }
-    return Measurement(values, effects, len(tests), refused, corrected.reads_outcome)
+                labelled = usable & (parameter.labels >= 0)
+                train, held_out = labelled & ~test, labelled & test
+                if train.any() and held_out.any():
+                    scores[parameter.name, stage][held_out] = _classify(
+                        cohort, parameter, features, train, held_out
+                    )
+
+    if chain and _count_scored_batches(cohort, values["before"]) < 2:
+        commonest = max(refused, key=refused.__getitem__, default="too few rows")
+        reason = f"it corrects fewer than two batches of held-out rows ({commonest})."
+        return measure_raw_only(cohort, classified, reason)
+    effects: dict[str, dict[str, Effect]] = {}
+    for parameter, stage in product(cohort.batch_and_parameters, stages):
+        effect = _effect(cohort, parameter, values[stage], scores.get((parameter.name, stage)))
+        effects.setdefault(parameter.name, {})[stage] = effect
+    return Measurement(values, effects, len(test_masks), refused, corrected.reads_outcome)
 
 
-def _effect(study: Study, parameter: Parameter, values: np.ndarray, scores: np.ndarray | None) -> Effect:
-    association = associate(values, parameter.design, study.subjects)
+def measure_raw_only(cohort: Cohort, classified: Sequence[Parameter], failure: str) -> Measurement:
+    """Measure the raw features, and record why the chain could not be scored."""
+    return replace(measure(cohort, classified, None), failure=failure)
+
+
+def _classify(
+    cohort: Cohort, parameter: Parameter, features: np.ndarray, train: np.ndarray, test: np.ndarray
+) -> np.ndarray:
+    """Train a forest to detect the parameter, and return its scores for the test rows."""
+    seed = cohort.config.evaluate.seed
+    split = learners.SplitData.standardized(features[train], features[test], cohort.subjects[train], seed)
+    return learners.forest(split, parameter.labels[train], len(parameter.levels))
+
+
+def _count_scored_batches(cohort: Cohort, values: np.ndarray) -> int:
+    """Count the batches that have enough rows with values."""
+    labels = cohort.batch.labels[~np.isnan(values).all(axis=1)]
+    return int((np.bincount(labels[labels >= 0]) >= MIN_ROWS).sum())
+
+
+def _effect(cohort: Cohort, parameter: Parameter, values: np.ndarray, scores: np.ndarray | None) -> Effect:
+    association = associate(values, parameter.design, cohort.subjects)
     if scores is None:
         return Effect(association, None)
-    between = pooled_auc(parameter.labels, scores, study.subjects)
-    return Effect(association, between, auc_within_subjects(study, parameter, values))
-
-
-def _before_only(study: Study, classified: Sequence[Parameter], failure: str) -> Measurement:
-    return replace(measure(study, classified, None), failure=failure)
+    between = pooled_auc(parameter.labels, scores, cohort.subjects)
+    return Effect(association, between, auc_within_subjects(cohort, parameter, values))

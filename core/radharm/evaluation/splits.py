@@ -17,23 +17,23 @@ class Estimate(TypedDict):
     high: float
 
 
-def _places(subjects: np.ndarray, strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """For each row, its subject's place in a queue that is sorted by stratum and random within it."""
+def _shuffled_positions(subjects: np.ndarray, strata: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Sort the subjects by stratum, at random within it, and return the position of each row's subject."""
     _, first, subject = np.unique(subjects, return_index=True, return_inverse=True)
-    queue = np.lexsort((rng.random(len(first)), strata[first]))
-    return np.argsort(queue)[subject]
+    order = np.lexsort((rng.random(len(first)), strata[first]))
+    return np.argsort(order)[subject]
 
 
 def folds(subjects: np.ndarray, strata: np.ndarray, count: int, seed: int) -> list[np.ndarray]:
     """The test masks of up to `count` folds. Unlike in scikit-learn, a stratum may be a single subject."""
-    fold = _places(subjects, strata, np.random.default_rng(seed)) % count
+    fold = _shuffled_positions(subjects, strata, np.random.default_rng(seed)) % count
     return [fold == number for number in np.unique(fold)]
 
 
 def holdout(subjects: np.ndarray, strata: np.ndarray, seed: Sequence[int]) -> np.ndarray:
     """The mask of the test rows of one stratified 70/30 split of the subjects."""
     rng = np.random.default_rng(seed)
-    return (_places(subjects, strata, rng) * TEST_SHARE + rng.random()) % 1 < TEST_SHARE
+    return (_shuffled_positions(subjects, strata, rng) * TEST_SHARE + rng.random()) % 1 < TEST_SHARE
 
 
 def estimate(scores: Sequence[float] | np.ndarray, bounds: tuple[float, float] = (0, 1)) -> Estimate:
@@ -46,10 +46,10 @@ def estimate(scores: Sequence[float] | np.ndarray, bounds: tuple[float, float] =
     if len(values) < 2:
         return Estimate(mean=np.nan, low=np.nan, high=np.nan)
     error = values.std(ddof=1) * np.sqrt(1 / len(values) + TEST_SHARE / (1 - TEST_SHARE))
-    return around(values.mean(), stats.t.ppf(0.975, len(values) - 1) * error, bounds)
+    return with_margin(values.mean(), stats.t.ppf(0.975, len(values) - 1) * error, bounds)
 
 
-def around(mean: float, margin: float, bounds: tuple[float, float] = (0, 1)) -> Estimate:
+def with_margin(mean: float, margin: float, bounds: tuple[float, float] = (0, 1)) -> Estimate:
     """The interval of `margin` on each side of `mean`, cut to `bounds`."""
     low, high = np.clip([mean - margin, mean + margin], *bounds)
     return Estimate(mean=float(mean), low=float(low), high=float(high))

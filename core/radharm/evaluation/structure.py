@@ -9,80 +9,99 @@ from sklearn.metrics.cluster import contingency_matrix
 
 from radharm.correction.regression import false_discovery_rates
 from radharm.evaluation import clusters
+from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.learners import standardize
-from radharm.evaluation.outcome import Classes, Survivals
+from radharm.evaluation.outcome import ClassOutcome, SurvivalOutcome
 from radharm.evaluation.parameters import Parameter
-from radharm.evaluation.study import Study
 from radharm.evaluation.survival import log_rank_p
 
-MOST_ROWS = 800
+MAX_ROWS = 800
 
 
 @dataclass(frozen=True)
 class Sample:
-    """The rows that are mapped and clustered, with their standardized features at each stage."""
+    """The rows that are mapped and clustered.
+
+    Attributes:
+        rows: Their positions in the table.
+        z: Their standardized features at each stage.
+        components: For each stage, their first two principal components and the variance share of each.
+    """
 
     rows: np.ndarray
     z: dict[str, np.ndarray]
+    components: dict[str, tuple[np.ndarray, np.ndarray]]
 
 
-def sample(study: Study, stages: dict[str, np.ndarray]) -> Sample | None:
-    """Up to 800 rows that have a batch and values at every stage; None if they have nothing to show."""
-    measured = np.all([~np.isnan(values).all(axis=1) for values in stages.values()], axis=0)
-    rows = np.flatnonzero(measured & (study.batch.labels >= 0))
-    rows = np.sort(np.random.default_rng(study.config.evaluate.seed).permutation(rows)[:MOST_ROWS])
+def draw_sample(cohort: Cohort, stages: dict[str, np.ndarray]) -> Sample | None:
+    """Draw up to 800 rows that have a batch and values at every stage. None if too few, or all alike."""
+    seed = cohort.config.evaluate.seed
+    usable = cohort.batch.labels >= 0
+    for values in stages.values():
+        usable &= ~np.isnan(values).all(axis=1)
+    rows = np.sort(np.random.default_rng(seed).permutation(np.flatnonzero(usable))[:MAX_ROWS])
     if len(rows) < 3:
         return None
-    z = {stage: standardize(values[rows])[0] for stage, values in stages.items()}
-    return Sample(rows, z) if all(values.any() for values in z.values()) else None
+    z, components = {}, {}
+    for stage, values in stages.items():
+        z[stage] = standardize(values[rows])[0]
+        if not z[stage].any():
+            return None
+        components[stage] = clusters.principal_components(z[stage], seed)
+    return Sample(rows, z, components)
 
 
-def cluster(study: Study, chosen: Sample) -> dict[str, Any]:
-    """The `clusters` part of summary.json."""
-    seed, outcome = study.config.evaluate.seed, study.outcome
-    medoids = {stage: clusters.two_medoids(z) for stage, z in chosen.z.items()}
-    labelled = {"batch": study.batch.labels[chosen.rows]}
-    if isinstance(outcome, Classes):
-        labelled["target"] = outcome.labels[chosen.rows]
-    labelled = {name: labels for name, labels in labelled.items() if (labels >= 0).any()}
-    found: dict[str, Any] = {"rows": len(chosen.rows), "after": None, "share_changed": None}
-    found["chance_purity"] = {
-        name: np.bincount(labels[labels >= 0]).max() / (labels >= 0).sum()
-        for name, labels in labelled.items()
-    }
-    for stage, z in chosen.z.items():
-        p = np.array([_differs(parameter, chosen.rows, medoids[stage]) for parameter in study.parameters])
-        found[stage] = {
-            "purity": {
-                name: clusters.k_means_purity(z[labels >= 0], labels[labels >= 0], seed)
-                for name, labels in labelled.items()
-            },
-            "sizes": np.bincount(medoids[stage]),
-            "parameter_q": dict(
-                zip((each.name for each in study.parameters), false_discovery_rates(p), strict=True)
-            ),
+def cluster(cohort: Cohort, sample: Sample) -> dict[str, Any]:
+    """Cluster the sample at each stage, and return the `clusters` part of summary.json."""
+    seed, outcome = cohort.config.evaluate.seed, cohort.outcome
+    groupings = {"batch": cohort.batch.labels[sample.rows]}
+    if isinstance(outcome, ClassOutcome) and (outcome.labels[sample.rows] >= 0).any():
+        groupings["target"] = outcome.labels[sample.rows]
+
+    summary: dict[str, Any] = {"rows": len(sample.rows), "after": None, "share_changed": None}
+    summary["chance_purity"] = {name: _chance_purity(labels) for name, labels in groupings.items()}
+    memberships = {}
+    for stage, z in sample.z.items():
+        membership = memberships[stage] = clusters.two_medoids(z)
+        purity = {}
+        for name, labels in groupings.items():
+            purity[name] = clusters.k_means_purity(z[labels >= 0], labels[labels >= 0], seed)
+        summary[stage] = {
+            "purity": purity,
+            "sizes": np.bincount(membership),
+            "parameter_q": _parameter_q_values(cohort, sample.rows, membership),
         }
-        if isinstance(outcome, Survivals):
-            known = (study.real & (outcome.labels >= 0))[chosen.rows]
-            found[stage]["log_rank_p"] = log_rank_p(outcome.events[chosen.rows[known]], medoids[stage][known])
-    if "after" in medoids:
-        found["share_changed"] = clusters.share_changed(medoids["before"], medoids["after"])
-    curves = clusters.sensitivity(chosen.z["before"], chosen.z.get("after"), seed)
-    found["sensitivity"] = {
-        "dropped": clusters.DROPPED_SHARES,
-        "changed": {
-            name: {"mean": each.mean(axis=1), "sd": each.std(axis=1)} for name, each in curves.items()
-        },
-    }
-    return found
+        if isinstance(outcome, SurvivalOutcome):
+            known = (cohort.real & (outcome.labels >= 0))[sample.rows]
+            summary[stage]["log_rank_p"] = log_rank_p(outcome.events[sample.rows[known]], membership[known])
+    if "after" in memberships:
+        summary["share_changed"] = clusters.share_changed(memberships["before"], memberships["after"])
+
+    curves = {}
+    for name, changed in clusters.sensitivity(sample.z["before"], sample.z.get("after"), seed).items():
+        curves[name] = {"mean": changed.mean(axis=1), "sd": changed.std(axis=1)}
+    summary["sensitivity"] = {"dropped": clusters.DROPPED_SHARES, "changed": curves}
+    return summary
 
 
-def _differs(parameter: Parameter, rows: np.ndarray, groups: np.ndarray) -> float:
-    """The p-value of Kruskal-Wallis for a continuous parameter, or of chi-square, between two clusters."""
+def _chance_purity(labels: np.ndarray) -> float:
+    """Compute the purity of a single cluster, which is the share of the commonest label."""
+    return np.bincount(labels[labels >= 0]).max() / (labels >= 0).sum()
+
+
+def _parameter_q_values(cohort: Cohort, rows: np.ndarray, membership: np.ndarray) -> dict[str, float]:
+    """Test whether each parameter differs between the two clusters, with false discovery rate control."""
+    p_values = {parameter.name: _difference_p(parameter, rows, membership) for parameter in cohort.parameters}
+    return dict(zip(p_values, false_discovery_rates(np.array(list(p_values.values()))), strict=True))
+
+
+def _difference_p(parameter: Parameter, rows: np.ndarray, groups: np.ndarray) -> float:
+    """Compare two clusters by Kruskal-Wallis if the parameter is continuous, and otherwise by chi-square."""
     known = parameter.labels[rows] >= 0
     counts = contingency_matrix(groups[known], parameter.labels[rows][known])
     if min(counts.shape) < 2:
         return 1.0
     if parameter.numbers is None:
         return stats.chi2_contingency(counts, correction=False).pvalue
-    return stats.kruskal(*(parameter.numbers[rows][known & (groups == group)] for group in (0, 1))).pvalue
+    numbers = parameter.numbers[rows]
+    return stats.kruskal(numbers[known & (groups == 0)], numbers[known & (groups == 1)]).pvalue

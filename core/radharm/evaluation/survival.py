@@ -23,13 +23,22 @@ class Events:
     """Follow-up times, and whether each ended in the event."""
 
     time: np.ndarray
-    seen: np.ndarray
+    observed: np.ndarray
 
     def __getitem__(self, rows: np.ndarray) -> "Events":
-        return Events(self.time[rows], self.seen[rows])
+        return Events(self.time[rows], self.observed[rows])
 
     def censored_data(self) -> stats.CensoredData:
-        return stats.CensoredData.right_censored(self.time, ~self.seen)
+        return stats.CensoredData.right_censored(self.time, ~self.observed)
+
+
+@dataclass(frozen=True)
+class SurvivalCurve:
+    """The share of a group of `rows` rows that is without the event at each of `times`."""
+
+    times: np.ndarray
+    survival: np.ndarray
+    rows: int
 
 
 def kaplan_meier(events: Events) -> tuple[np.ndarray, np.ndarray]:
@@ -41,66 +50,66 @@ def kaplan_meier(events: Events) -> tuple[np.ndarray, np.ndarray]:
 def log_rank_p(events: Events, groups: np.ndarray) -> float:
     """The p-value of the log-rank test between two or more groups; NaN if there is nothing to compare."""
     member = (groups[:, None] == np.unique(groups)).astype(float)
-    if member.shape[1] < 2 or not events.seen.any():
+    if member.shape[1] < 2 or not events.observed.any():
         return np.nan
     order, last = _risk_sets(events.time)
     at_risk = member[order].cumsum(axis=0)
-    ends, deaths = np.unique(last[events.seen[order]], return_counts=True)
+    ends, deaths = np.unique(last[events.observed[order]], return_counts=True)
     share = at_risk[ends] / (ends + 1)[:, None]
-    excess = member[events.seen].sum(axis=0) - deaths @ share
+    excess = member[events.observed].sum(axis=0) - deaths @ share
     weight = deaths * (ends + 1 - deaths) / np.maximum(ends, 1)
     variance = np.diag(weight @ share) - (share.T * weight) @ share
-    freedom = np.linalg.matrix_rank(variance, rtol=1e-10)
-    return float(stats.chi2.sf(excess @ np.linalg.pinv(variance, rtol=1e-10) @ excess, freedom))
+    degrees = np.linalg.matrix_rank(variance, rtol=1e-10)
+    return float(stats.chi2.sf(excess @ np.linalg.pinv(variance, rtol=1e-10) @ excess, degrees))
 
 
 def concordant_pairs(events: Events, risk: np.ndarray) -> tuple[float, int]:
-    """How many pairs `risk` orders rightly (a tie is half), and how many have a known order of events."""
-    right, known = 0.0, 0
-    cases = np.flatnonzero(events.seen)
+    """Count the pairs that `risk` orders correctly (a tie is half), and the pairs that are comparable."""
+    concordant, comparable = 0.0, 0
+    cases = np.flatnonzero(events.observed)
     for rows in np.array_split(cases, len(cases) * len(risk) // _PAIRS_AT_ONCE + 1):
         time = events.time[rows, None]
-        outlived = (events.time > time) | ((events.time == time) & ~events.seen)
-        right += ((np.sign(risk[rows, None] - risk) + 1) / 2).sum(where=outlived)
-        known += int(outlived.sum())
-    return float(right), known
+        outlived = (events.time > time) | ((events.time == time) & ~events.observed)
+        concordant += ((np.sign(risk[rows, None] - risk) + 1) / 2).sum(where=outlived)
+        comparable += int(outlived.sum())
+    return float(concordant), comparable
 
 
 def time_dependent_auc(train: Events, test: Events, risk: np.ndarray, times: np.ndarray) -> np.ndarray:
     """Uno's cumulative/dynamic AUC at each time, weighted by the censoring seen in `train`."""
-    steps, which = np.unique(train.time, return_inverse=True)
-    censored = np.bincount(which, ~train.seen)
-    exposed = np.bincount(which)[::-1].cumsum()[::-1] - np.bincount(which, train.seen)
-    followed = np.r_[1, np.cumprod(1 - censored / np.maximum(exposed, 1))]
-    chance = followed[np.searchsorted(steps, test.time, side="right")]
+    train_times, time_index = np.unique(train.time, return_inverse=True)
+    censored = np.bincount(time_index, ~train.observed)
+    at_risk = np.bincount(time_index)[::-1].cumsum()[::-1] - np.bincount(time_index, train.observed)
+    censoring_curve = np.r_[1, np.cumprod(1 - censored / np.maximum(at_risk, 1))]
+    p_uncensored = censoring_curve[np.searchsorted(train_times, test.time, side="right")]
     aucs = np.full(len(times), np.nan)
     for position, time in enumerate(times):
-        cases = test.seen & (test.time <= time) & (chance > 0)
+        cases = test.observed & (test.time <= time) & (p_uncensored > 0)
         controls = np.sort(risk[test.time > time])
         if cases.any() and len(controls):
             below = sum(np.searchsorted(controls, risk[cases], side) for side in ("left", "right"))
-            aucs[position] = np.average(below / (2 * len(controls)), weights=1 / chance[cases])
+            aucs[position] = np.average(below / (2 * len(controls)), weights=1 / p_uncensored[cases])
     return aucs
 
 
 def _risk_sets(time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The order by falling time, and for each row in it the last position that is still at risk."""
+    """Sort the rows by falling time. Return that order, and for each row where its risk set ends in it."""
     order = np.argsort(-time, kind="stable")
     return order, np.searchsorted(-time[order], -time[order], side="right") - 1
 
 
 def cox(x: np.ndarray, events: Events, ridge: float = 0.0) -> tuple[np.ndarray, np.ndarray]:
-    """The coefficients of a Cox model with Breslow's ties, and their covariance."""
+    """Fit a Cox model by Newton's method, with Breslow's ties. Return coefficients and covariance."""
     order, last = _risk_sets(events.time)
-    x, seen = x[order], events.seen[order]
-    ends = last[seen]
+    x, observed = x[order], events.observed[order]
+    ends = last[observed]
     beta, step, best = np.zeros(x.shape[1]), np.zeros(x.shape[1]), -np.inf
     for _ in range(100):
         linear = x @ (beta + step)
         linear = np.maximum(linear - linear.max(), -500)
         hazard = np.exp(linear)
         total = hazard.cumsum()[ends]
-        likelihood = (linear[seen] - np.log(total)).sum() - ridge * ((beta + step) ** 2).sum() / 2
+        likelihood = (linear[observed] - np.log(total)).sum() - ridge * ((beta + step) ** 2).sum() / 2
         if likelihood < best - 1e-9:
             step /= 2
             continue
@@ -108,39 +117,43 @@ def cox(x: np.ndarray, events: Events, ridge: float = 0.0) -> tuple[np.ndarray, 
         expected = hazard * np.bincount(ends, 1 / total, len(x))[::-1].cumsum()[::-1]
         means = (hazard[:, None] * x).cumsum(axis=0)[ends] / total[:, None]
         covariance = np.linalg.inv((x.T * expected) @ x - means.T @ means + ridge * np.eye(len(beta)))
-        step = covariance @ (x.T @ (seen - expected) - ridge * beta)
+        step = covariance @ (x.T @ (observed - expected) - ridge * beta)
         if np.abs(step).max() < 1e-6:
             break
     return beta + step, covariance
 
 
 def prune_correlated(x: np.ndarray) -> np.ndarray:
-    """The columns left once, of each pair with Spearman's r over 0.9, the one more like the rest has gone."""
-    likeness = np.abs(np.atleast_2d(np.corrcoef(stats.rankdata(x, axis=0), rowvar=False)))
+    """Select columns so that no two have a Spearman's r over 0.9.
+
+    Of two such columns, the one that correlates more with all the others is dropped.
+    """
+    correlation = np.abs(np.atleast_2d(np.corrcoef(stats.rankdata(x, axis=0), rowvar=False)))
     kept = np.zeros(x.shape[1], bool)
-    for column in np.argsort(likeness.mean(axis=0), kind="stable"):
-        kept[column] = not (likeness[column, kept] > MAX_CORRELATION).any()
+    for column in np.argsort(correlation.mean(axis=0), kind="stable"):
+        kept[column] = not (correlation[column, kept] > MAX_CORRELATION).any()
     return np.flatnonzero(kept)
 
 
 def martingale_residuals(events: Events) -> np.ndarray:
-    """Each row's events less those that the Nelson-Aalen hazard expects in its follow-up."""
+    """Compute each row's observed minus expected events, by the Nelson-Aalen hazard."""
     order, last = _risk_sets(events.time)
-    seen = events.seen[order]
-    expected = np.bincount(last[seen], 1 / (last[seen] + 1), len(seen))[::-1].cumsum()[::-1]
-    return (seen - expected)[np.argsort(order)]
+    observed = events.observed[order]
+    expected = np.bincount(last[observed], 1 / (last[observed] + 1), len(observed))[::-1].cumsum()[::-1]
+    return (observed - expected)[np.argsort(order)]
 
 
 def select_cox(x: np.ndarray, events: Events) -> np.ndarray:
-    """A coefficient for each standardized column, at most five of them not zero.
+    """Fit a Cox model by backward selection. Return each column's coefficient; at most five are not zero.
 
-    After pruning, the columns most related to the martingale residuals enter, no more than the events can
-    carry. The weakest then leaves, one at a time, until all lower the AIC by their Wald statistic.
+    Correlated columns are pruned. Those most related to the martingale residuals then enter, one for every
+    three events. The weakest is removed, again and again, until each Wald statistic is large enough to lower
+    the AIC.
     """
     residual = martingale_residuals(events)
     columns = prune_correlated(x)
-    room = int(np.clip(events.seen.sum() // _EVENTS_PER_CANDIDATE, 1, _MAX_CANDIDATES))
-    columns = columns[np.argsort(-np.abs(residual @ x[:, columns]), kind="stable")[:room]]
+    max_candidates = int(np.clip(events.observed.sum() // _EVENTS_PER_CANDIDATE, 1, _MAX_CANDIDATES))
+    columns = columns[np.argsort(-np.abs(residual @ x[:, columns]), kind="stable")[:max_candidates]]
     while True:
         beta, covariance = cox(x[:, columns], events, _RIDGE)
         wald = beta**2 / np.diag(covariance)

@@ -9,31 +9,30 @@ from radharm.evaluation.findings import Findings
 from radharm.evaluation.repeats import ROBUST_ICC
 from radharm.report import effect, wording
 from radharm.report import effect_plots as draw
-from radharm.report.effect import staged
+from radharm.report.effect import before_and_after
+from radharm.report.effect_verdict import effect_verdict
 from radharm.report.page import Page, Plot, Table, Verdict
 from radharm.report.wording import number, p_value, percent
 
-_MOST_PANELS = 3
+_MAX_PANELS = 3
 
 
-def _robust(figures: dict[str, Any]) -> str:
+def _robust_share(figures: dict[str, Any]) -> str:
     return percent(figures["robust"] / figures["features"] if figures["features"] else None)
 
 
 def audit_verdict(findings: Findings) -> Verdict:
-    study = findings.study
-    verdict = effect.effect_verdict(findings, chain_name(study.config.correctors))
+    """Say what the audit found, with the agreement of repeat scans."""
+    cohort = findings.cohort
+    verdict = effect_verdict(findings, chain_name(cohort.config.correctors))
     points = list(verdict.points)
-    for name, repeats in list(findings.repeats.items())[:_MOST_PANELS]:
-        found = repeats.summary
-        after = (
-            f" before and {_robust(found['after'])} after ({wording.p_equals(found['robust_p'])})"
-            if found["after"]
-            else ""
-        )
-        points.append(
-            f"Features that are robust to {name} (ICC over {ROBUST_ICC}): {_robust(found['before'])}{after}."
-        )
+    for name, repeats in list(findings.repeats.items())[:_MAX_PANELS]:
+        summary = repeats.summary
+        shares = _robust_share(summary["before"])
+        if summary["after"]:
+            test = wording.p_equals(summary["robust_p"])
+            shares += f" before and {_robust_share(summary['after'])} after ({test})"
+        points.append(f"Features that are robust to {name} (ICC over {ROBUST_ICC}): {shares}.")
     points.append(
         "An audit does not test whether biology survives correction. `radharm compare` does, and ranks the "
         "methods."
@@ -42,15 +41,16 @@ def audit_verdict(findings: Findings) -> Verdict:
 
 
 def audit_page(findings: Findings, verdict: Verdict) -> Page:
-    study, plots = findings.study, effect.effect_plots(findings)
+    """Lay out the report of an audit."""
+    cohort, plots = findings.cohort, effect.effect_plots(findings)
     tables = [
         effect.parameter_table(findings),
-        *wording.outcome_count_tables(study),
+        *wording.outcome_count_tables(cohort),
         *_repeat_tables(findings),
     ]
     methods = effect.effect_methods(findings, refitted=True)
     if findings.repeats:
-        iccs = {name: repeats.icc for name, repeats in list(findings.repeats.items())[:_MOST_PANELS]}
+        iccs = {name: repeats.icc for name, repeats in list(findings.repeats.items())[:_MAX_PANELS]}
         caption = "Agreement of the same subject across settings. Features above the dotted line are robust."
         plots.append(Plot("Repeat scans", caption, draw.icc_curves(iccs)))
         methods += (
@@ -74,30 +74,32 @@ def audit_page(findings: Findings, verdict: Verdict) -> Page:
         )
     tables.append(effect.feature_table(findings))
     return Page(
-        "audit", wording.subtitle(study), verdict, plots, tables, methods, wording.settings(study.config)
+        "audit", wording.subtitle(cohort), verdict, plots, tables, methods, wording.settings(cohort.config)
     )
 
 
 def _repeat_tables(findings: Findings) -> list[Table]:
     overall, pairs = [], []
     for name, repeats in findings.repeats.items():
-        found = repeats.summary
+        summary = repeats.summary
         overall.append(
             [
                 name,
-                found["subjects"],
-                staged(found, _robust),
-                p_value(found["robust_p"]),
-                staged(found, lambda figures: number(figures["median_icc"])),
-                staged(found, lambda figures: number(figures["median_ccc"])),
-                staged(found, lambda figures: str(figures["correctable"])),
-                number(found["median_es"]),
+                summary["subjects"],
+                before_and_after(summary, _robust_share),
+                p_value(summary["robust_p"]),
+                before_and_after(summary, lambda figures: number(figures["median_icc"])),
+                before_and_after(summary, lambda figures: number(figures["median_ccc"])),
+                before_and_after(summary, lambda figures: str(figures["correctable"])),
+                number(summary["median_es"]),
             ]
         )
-        for position, pair in enumerate(found["before"]["pairs"]):
-            stages = {"before": pair, "after": found["after"] and found["after"]["pairs"][position]}
-            ccc = staged(stages, lambda figures: number(figures["median_ccc"]))
-            pairs.append([name, " against ".join(pair["levels"]), staged(stages, _robust), ccc])
+        for position, pair in enumerate(summary["before"]["pairs"]):
+            stages = {"before": pair, "after": summary["after"] and summary["after"]["pairs"][position]}
+            ccc = before_and_after(stages, lambda figures: number(figures["median_ccc"]))
+            pairs.append(
+                [name, " against ".join(pair["levels"]), before_and_after(stages, _robust_share), ccc]
+            )
     header = [
         "Parameter",
         "Subjects",
@@ -124,25 +126,29 @@ def _repeat_tables(findings: Findings) -> list[Table]:
 
 
 def _cluster_table(clusters: dict[str, Any]) -> Table:
-    stages = [clusters[stage] for stage in ("before", "after") if clusters[stage]]
-    rows = [
-        [
-            f"k-means purity by {name} (one cluster would give {percent(chance)})",
-            *(percent(each["purity"][name]) for each in stages),
-        ]
-        for name, chance in clusters["chance_purity"].items()
-    ]
-    rows.append(
-        ["Rows in each k-medoids cluster", *(" and ".join(map(str, each["sizes"])) for each in stages)]
-    )
-    for name in stages[0]["parameter_q"]:
-        rows.append(
-            [f"{name} differs between them, q", *(p_value(each["parameter_q"][name]) for each in stages)]
-        )
-    if "log_rank_p" in stages[0]:
-        rows.append(
-            ["Survival differs between them, log-rank p", *(p_value(each["log_rank_p"]) for each in stages)]
-        )
+    header = ["", "Value"]
+    columns = [_cluster_cells(clusters["before"], clusters["chance_purity"])]
+    if clusters["after"]:
+        header = ["", "Before", "After"]
+        columns.append(_cluster_cells(clusters["after"], clusters["chance_purity"]))
+    rows = []
+    for title in columns[0]:
+        rows.append([title, *(column[title] for column in columns)])
     if clusters["after"]:
         rows.append(["Rows that change cluster", "", percent(clusters["share_changed"])])
-    return Table("Clusters", ["", "Before", "After"] if clusters["after"] else ["", "Value"], rows)
+    return Table("Clusters", header, rows)
+
+
+def _cluster_cells(stage: dict[str, Any], chance_purity: dict[str, float]) -> dict[str, str]:
+    """Format one stage's column of the cluster table, by the title of each row."""
+    cells = {}
+    for name, chance in chance_purity.items():
+        cells[f"k-means purity by {name} (one cluster would give {percent(chance)})"] = percent(
+            stage["purity"][name]
+        )
+    cells["Rows in each k-medoids cluster"] = " and ".join(map(str, stage["sizes"]))
+    for name, q in stage["parameter_q"].items():
+        cells[f"{name} differs between them, q"] = p_value(q)
+    if "log_rank_p" in stage:
+        cells["Survival differs between them, log-rank p"] = p_value(stage["log_rank_p"])
+    return cells

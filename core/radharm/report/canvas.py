@@ -1,4 +1,4 @@
-"""The look that all plots share, and their way into a report."""
+"""The style that all plots share, and their conversion to SVG."""
 
 import io
 import warnings

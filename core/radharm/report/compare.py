@@ -7,7 +7,7 @@ import numpy as np
 
 from radharm.evaluation.learners import CLIP_SD, TREES
 from radharm.evaluation.method import Method
-from radharm.evaluation.outcome import Survivals
+from radharm.evaluation.outcome import Outcome, SurvivalOutcome
 from radharm.evaluation.ranking import Comparison
 from radharm.evaluation.survival import MAX_CORRELATION, MAX_COX_FEATURES
 from radharm.plugin.registry import lookup, package_of
@@ -21,36 +21,37 @@ _CHANGE = "+z.3f"
 
 
 def compare_page(comparison: Comparison, verdict: Verdict) -> Page:
-    study = comparison.study
-    subtitle = f"{wording.subtitle(study)} · {count(len(comparison.raw.scores), 'split')}"
+    """Lay out the report of a comparison."""
+    cohort = comparison.cohort
+    subtitle = f"{wording.subtitle(cohort)} · {count(len(comparison.raw.scores), 'split')}"
     unscored = [*comparison.failed.items(), *comparison.untried.items()]
     chains = [
-        [each.label, wording.chain_in_full(each.candidate.config.correctors)]
-        for each in comparison.methods[1:]
+        [method.label, wording.chain_in_full(method.candidate.config.correctors)]
+        for method in comparison.methods[1:]
     ]
     tables = [
         _method_table(comparison),
-        *wording.outcome_count_tables(study),
+        *wording.outcome_count_tables(cohort),
         *_outcome_tables(comparison),
         Table("Not scored", ["Method", "Why"], unscored),
         Table("Each method's options", ["Method", "Correctors"], chains, folded=True),
     ]
     plots = list(_plots(comparison))
     return Page(
-        "compare", subtitle, verdict, plots, tables, _methods(comparison), wording.settings(study.config)
+        "compare", subtitle, verdict, plots, tables, _methods(comparison), wording.settings(cohort.config)
     )
 
 
 def _plots(comparison: Comparison) -> Iterator[Plot]:
-    outcome, chosen = comparison.study.outcome, comparison.choice[0]
+    outcome = comparison.cohort.outcome
     kept = ("order_kept", "Order kept within batches", "Spearman's r with raw; more is better")
-    if outcome and not np.isnan(comparison.raw.estimate(comparison.biology)["mean"]):
+    if outcome and not np.isnan(comparison.raw.estimate(comparison.outcome_metric)["mean"]):
         kept = (
-            comparison.biology,
+            comparison.outcome_metric,
             "Biology kept",
-            f"{_outcome_figures(comparison)[comparison.biology]}; more is better",
+            f"{_outcome_metrics(comparison)[comparison.outcome_metric]}; more is better",
         )
-    figures = [
+    metrics = [
         ("scanner_auc", "Scanner left", "AUC for the batch; less is better"),
         ("variance_share", "Variance due to the batch", "Mean over features; less is better"),
         kept,
@@ -59,29 +60,32 @@ def _plots(comparison: Comparison) -> Iterator[Plot]:
         "Held-out scores with 95% intervals. Green is recommended, orange does harm, and the dotted line is "
         "chance."
     )
-    yield Plot("Every method", caption, draw.method_intervals(comparison, figures))
-    if isinstance(outcome, Survivals) and comparison.raw.mean_of("timed_auc") is not None:
-        time = outcome.columns[0]
-        groups = {
-            each.label: risk
-            for each in (comparison.raw, chosen)
-            if (risk := each.mean_of("high_risk")) is not None
-        }
-        caption = (
-            "Kaplan-Meier curves of the rows by the half of the risks that they mostly fell in when held out."
-        )
-        yield Plot("Survival by predicted risk", caption, draw.survival_curves(outcome.events, groups, time))
-        curves = {
-            each.label: curve
-            for each in comparison.methods
-            if (curve := each.mean_of("timed_auc")) is not None
-        }
-        caption = (
-            "How well the risk tells who has had the event by each time, averaged over models and splits."
-        )
-        yield Plot(
-            "Time-dependent AUC", caption, draw.timed_aucs(outcome.horizons, curves, chosen.label, time)
-        )
+    yield Plot("Every method", caption, draw.method_intervals(comparison, metrics))
+    if isinstance(outcome, SurvivalOutcome) and comparison.raw.mean_of("time_dependent_auc") is not None:
+        yield from _survival_plots(comparison, outcome)
+
+
+def _survival_plots(comparison: Comparison, outcome: SurvivalOutcome) -> Iterator[Plot]:
+    chosen, time = comparison.choice[0], outcome.columns[0]
+    survival = {}
+    for method in (comparison.raw, chosen):
+        curves = comparison.survival_by_risk(method)
+        if curves:
+            survival[method.label] = curves
+    caption = (
+        "Kaplan-Meier curves of the rows by the half of the risks that they mostly fell in when held out."
+    )
+    yield Plot("Survival by predicted risk", caption, draw.survival_curves(survival, time))
+
+    aucs = {}
+    for method in comparison.methods:
+        auc = method.mean_of("time_dependent_auc")
+        if auc is not None:
+            aucs[method.label] = auc
+    caption = "How well the risk tells who has had the event by each time, averaged over models and splits."
+    yield Plot(
+        "Time-dependent AUC", caption, draw.time_dependent_aucs(outcome.horizons, aucs, chosen.label, time)
+    )
 
 
 def _judgement(comparison: Comparison, method: Method) -> str:
@@ -99,13 +103,13 @@ def _judgement(comparison: Comparison, method: Method) -> str:
     return "not needed: no scanner effect was found"
 
 
-def _outcome_figures(comparison: Comparison) -> dict[str, str]:
+def _outcome_metrics(comparison: Comparison) -> dict[str, str]:
     """The outcome's plain score and, where the choice rests on it, the batch-neutral one, with labels."""
-    outcome = comparison.study.outcome
+    outcome = comparison.cohort.outcome
     if outcome is None:
         return {}
     labels = {"outcome": f"Outcome {outcome.metric}"}
-    if comparison.biology == "outcome_neutral":
+    if comparison.outcome_metric == "outcome_neutral":
         labels["outcome_neutral"] = f"Batch-neutral {outcome.metric}"
     return labels
 
@@ -128,14 +132,14 @@ def _method_table(comparison: Comparison) -> Table:
 
 
 def _change_table(comparison: Comparison) -> Table:
-    figures = _outcome_figures(comparison)
+    metrics = _outcome_metrics(comparison)
     rows = []
     for method in comparison.methods[1:]:
-        changes = [interval(method.against(comparison.raw, name), _CHANGE) for name in figures]
+        changes = [interval(method.difference_from(comparison.raw, name), _CHANGE) for name in metrics]
         rows.append([method.label, *changes, number(method.shift.size if method.shift else None)])
-    titles = [f"Change in {label[0].lower()}{label[1:]}" for label in figures.values()]
+    titles = [f"Change in {label[0].lower()}{label[1:]}" for label in metrics.values()]
     note = "Outcome shift is how far a batch's patients end up towards an outcome that they do not have."
-    if "outcome_neutral" in figures:
+    if "outcome_neutral" in metrics:
         note += " The choice rests on the batch-neutral score, which gives no credit for knowing the batch."
     header = ["Method", *titles, "Outcome shift, SD"]
     return Table("Against no correction", header, rows, note, highlight=_chosen_row(comparison) - 1)
@@ -145,62 +149,69 @@ def _chosen_row(comparison: Comparison) -> int:
     return [method.label for method in comparison.methods].index(comparison.choice[0].label)
 
 
-def _outcome_tables(comparison: Comparison) -> Iterator[Table]:
-    if (outcome := comparison.study.outcome) is None:
-        return
-    yield _change_table(comparison)
-    names = [outcome.models[model][0] for model in comparison.models]
-    figures = [*(f"outcome:{model}" for model in comparison.models), "outcome_neutral"]
-    header = ["Method", *(name[0].upper() + name[1:] for name in names), "Their mean, batch-neutral"]
-    rows = [
-        [method.label, *(interval(method.estimate(name)) for name in figures)]
-        for method in comparison.methods
+def _outcome_tables(comparison: Comparison) -> list[Table]:
+    outcome = comparison.cohort.outcome
+    if outcome is None:
+        return []
+    return [
+        _change_table(comparison),
+        _model_table(comparison, outcome),
+        _transfer_table(comparison, outcome),
     ]
-    if isinstance(outcome, Survivals):
+
+
+def _model_table(comparison: Comparison, outcome: Outcome) -> Table:
+    """Tabulate each method's score with each outcome model."""
+    titles = {}
+    for model in comparison.models:
+        name = outcome.models[model][0]
+        titles[f"outcome:{model}"] = name[0].upper() + name[1:]
+    titles["outcome_neutral"] = "Their mean, batch-neutral"
+    header, rows = ["Method", *titles.values()], []
+    for method in comparison.methods:
+        rows.append([method.label, *(interval(method.estimate(metric)) for metric in titles)])
+    if isinstance(outcome, SurvivalOutcome):
         header.append("Log-rank p")
         for row, method in zip(rows, comparison.methods, strict=True):
             row.append(p_value(method.log_rank_p))
     note = "The batch-neutral score gives no credit for recognising the scanner."
-    title = f"{outcome.metric} for {wording.outcome_name(comparison.study)}"
-    yield Table(title, header, rows, note, highlight=_chosen_row(comparison))
+    title = f"{outcome.metric} for {wording.outcome_name(comparison.cohort)}"
+    return Table(title, header, rows, note, highlight=_chosen_row(comparison))
 
-    transfers = {
-        method.label: found for method in comparison.methods if (found := comparison.transfer(method))
-    }
-    if transfers:
-        rows = [
-            [label, *(number(found[key]) for key in ("estimated", "worst", "estimation_error"))]
-            for label, found in transfers.items()
-        ]
-        home = next(iter(transfers.values()))["trained_on"]
-        note = (
-            f"A {names[0]} model was trained on the batch {home} alone, and tested on each batch's held-out "
-            "rows."
-        )
-        yield Table(
-            "A model taken to another scanner",
-            ["Method", "AUC at home", "AUC in the worst batch", "Estimation error"],
-            rows,
-            note,
-        )
+
+def _transfer_table(comparison: Comparison, outcome: Outcome) -> Table:
+    """Tabulate how a model from the largest batch does in the others. Without one, the table is empty."""
+    rows, note = [], ""
+    for method in comparison.methods:
+        transfer = comparison.transfer(method)
+        if transfer:
+            rows.append(
+                [method.label, *(number(transfer[key]) for key in ("estimated", "worst", "estimation_error"))]
+            )
+            note = (
+                f"A {outcome.models[comparison.models[0]][0]} model was trained on the batch "
+                f"{transfer['trained_on']} alone, and tested on each batch's held-out rows."
+            )
+    header = ["Method", "AUC at home", "AUC in the worst batch", "Estimation error"]
+    return Table("A model taken to another scanner", header, rows, note)
 
 
 def _methods(comparison: Comparison) -> str:
-    study, outcome, chosen = comparison.study, comparison.study.outcome, comparison.choice[0]
+    cohort, outcome, chosen = comparison.cohort, comparison.cohort.outcome, comparison.choice[0]
     text = (
-        f"{wording.cohort_sentence(study)} We compared no correction with "
+        f"{wording.cohort_sentence(cohort)} We compared no correction with "
         f"{', '.join(method.label for method in comparison.methods[1:]) or 'no other method'} in "
         f"{len(comparison.raw.scores)} stratified 70/30 splits of the subjects (seed "
-        f"{study.config.evaluate.seed}). Each method was fitted on the training rows and applied without the "
-        "outcome, and all were scored on the same held-out rows. Features were then standardized and cut at "
-        f"{CLIP_SD} SD, and missing values replaced by the training median. Scanner signal is the "
+        f"{cohort.config.evaluate.seed}). Each method was fitted on the training rows and applied without "
+        "the outcome, and all were scored on the same held-out rows. Features were then standardized and cut "
+        f"at {CLIP_SD} SD, and missing values replaced by the training median. Scanner signal is the "
         f"one-against-the-rest AUC of a random forest ({TREES} trees) for the batch, and the mean share of "
         "the features' variance that the batch explains."
     )
     if outcome:
         names = ", ".join(outcome.models[model][0] for model in comparison.models)
         text += (
-            f" Biological signal is the mean {outcome.metric} for {wording.outcome_name(study)} of these "
+            f" Biological signal is the mean {outcome.metric} for {wording.outcome_name(cohort)} of these "
             f"models: {names}."
         )
         if "lasso" in comparison.models:
@@ -211,7 +222,7 @@ def _methods(comparison: Comparison) -> str:
                 "to one for every three events (at most 30) entered by their score statistic, and backward "
                 f"selection left at most {MAX_COX_FEATURES}."
             )
-    if isinstance(outcome, Survivals):
+    if isinstance(outcome, SurvivalOutcome):
         text += (
             " The time-dependent AUC is Uno's. The log-rank p-value compares the two halves of the held-out "
             "risks, and is the median over the splits."
@@ -228,5 +239,5 @@ def packages(comparison: Comparison) -> Iterator[tuple[str, str]]:
         for step in method.candidate.config.correctors:
             package = package_of(lookup("corrector", step.use))
             yield package.name, package.version
-    if isinstance(comparison.study.outcome, Survivals) and comparison.models != ["cox"]:
+    if isinstance(comparison.cohort.outcome, SurvivalOutcome) and comparison.models != ["cox"]:
         yield "scikit-survival", metadata.version("scikit-survival")

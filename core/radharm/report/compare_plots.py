@@ -8,7 +8,7 @@ from matplotlib.ticker import PercentFormatter
 
 from radharm.evaluation.method import Method
 from radharm.evaluation.ranking import Comparison
-from radharm.evaluation.survival import Events, kaplan_meier
+from radharm.evaluation.survival import SurvivalCurve
 from radharm.report.canvas import GREY, GROUP_COLOURS, INK, ORANGE, TEAL, as_svg, label, panels
 
 
@@ -21,24 +21,24 @@ def _colour(comparison: Comparison, method: Method) -> str:
 
 
 @as_svg
-def method_intervals(comparison: Comparison, figures: Sequence[tuple[str, str, str]]) -> Figure:
-    """A panel for each of `figures`: its name in the scores, its title, and its axis label."""
+def method_intervals(comparison: Comparison, metrics: Sequence[tuple[str, str, str]]) -> Figure:
+    """Draw a panel for each metric, given as its name in the scores, its title and its axis label."""
     methods = comparison.methods
-    figure, axes = panels(len(figures), 1.05 + 0.33 * len(methods), sharey=True)
-    for ax, (name, title, unit) in zip(axes, figures, strict=True):
+    figure, axes = panels(len(metrics), 1.05 + 0.33 * len(methods), sharey=True)
+    for ax, (name, title, unit) in zip(axes, metrics, strict=True):
         for row, method in enumerate(methods):
-            found, colour = method.estimate(name), _colour(comparison, method)
+            estimate, colour = method.estimate(name), _colour(comparison, method)
             if method is comparison.choice[0]:
                 ax.axhspan(row - 0.5, row + 0.5, color=TEAL, alpha=0.08, lw=0)
             ax.plot(
-                [found["low"], found["high"]],
+                [estimate["low"], estimate["high"]],
                 [row, row],
                 color=colour,
                 lw=3,
                 alpha=0.4,
                 solid_capstyle="butt",
             )
-            ax.plot(found["mean"], row, "o", color=colour, clip_on=False)
+            ax.plot(estimate["mean"], row, "o", color=colour, clip_on=False)
         ax.axvline(comparison.raw.estimate(name)["mean"], color=INK, lw=0.7, alpha=0.5)
         if name == "variance_share":
             ax.xaxis.set_major_formatter(PercentFormatter(1))
@@ -52,17 +52,14 @@ def method_intervals(comparison: Comparison, figures: Sequence[tuple[str, str, s
 
 
 @as_svg
-def survival_curves(events: Events, high_risk: Mapping[str, np.ndarray], time: str) -> Figure:
-    figure, axes = panels(len(high_risk), 2.9, sharey=True)
-    for ax, (name, share) in zip(axes, high_risk.items(), strict=True):
-        for group, rows, colour in (
-            ("Lower risk", share <= 0.5, GROUP_COLOURS[0]),
-            ("Higher risk", share > 0.5, GROUP_COLOURS[1]),
-        ):
-            if rows.any():
-                ax.step(
-                    *kaplan_meier(events[rows]), where="post", color=colour, label=f"{group} ({rows.sum():,})"
-                )
+def survival_curves(by_method: Mapping[str, Mapping[str, SurvivalCurve]], time: str) -> Figure:
+    """Draw a panel for each method, with the Kaplan-Meier curves of its two risk groups."""
+    figure, axes = panels(len(by_method), 2.9, sharey=True)
+    colours = {"lower": GROUP_COLOURS[0], "higher": GROUP_COLOURS[1]}
+    for ax, (name, curves) in zip(axes, by_method.items(), strict=True):
+        for group, curve in curves.items():
+            legend = f"{group.capitalize()} risk ({curve.rows:,})"
+            ax.step(curve.times, curve.survival, where="post", color=colours[group], label=legend)
         ax.set(title=label(name), xlabel=label(time), ylim=(0, 1.03), xlim=(0, None))
         ax.legend(loc="lower left")
     axes[0].set_ylabel("Without the event")
@@ -71,7 +68,10 @@ def survival_curves(events: Events, high_risk: Mapping[str, np.ndarray], time: s
 
 
 @as_svg
-def timed_aucs(horizons: np.ndarray, curves: Mapping[str, np.ndarray], chosen: str, time: str) -> Figure:
+def time_dependent_aucs(
+    horizons: np.ndarray, curves: Mapping[str, np.ndarray], chosen: str, time: str
+) -> Figure:
+    """Draw each method's AUC against time, with a thick line for the chosen one."""
     figure, (ax,) = panels(1, 2.7)
     for position, (name, curve) in enumerate(curves.items()):
         colour = GROUP_COLOURS[position % len(GROUP_COLOURS)]

@@ -9,17 +9,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from radharm.evaluation.association import Association
-from radharm.evaluation.clusters import principal_components
 from radharm.evaluation.repeats import ROBUST_ICC
 from radharm.evaluation.scanner import Effect
 from radharm.report.canvas import GREY, GROUP_COLOURS, STAGE_COLOURS, as_svg, label, panels
 
 _MARKERS = "os^Dv"
-_MOST_IN_LEGEND = 15
+_MAX_IN_LEGEND = 15
 
 
 def _colours(levels: Sequence[str]) -> list[Any]:
-    """A scale for a ladder of numbers, and distinct hues for anything else."""
+    """Choose a colour scale for a series of numbers, and distinct hues for anything else."""
     if len(levels) > 3 and all(level.replace(".", "").isdigit() for level in levels):
         return list(colormaps["viridis"](np.linspace(0, 0.95, len(levels))))
     return [GROUP_COLOURS[code % len(GROUP_COLOURS)] for code in range(len(levels))]
@@ -27,20 +26,23 @@ def _colours(levels: Sequence[str]) -> list[Any]:
 
 @as_svg
 def component_map(
-    z: Mapping[str, np.ndarray], labels: np.ndarray, levels: Sequence[str], name: str, seed: int
+    components: Mapping[str, tuple[np.ndarray, np.ndarray]],
+    labels: np.ndarray,
+    levels: Sequence[str],
+    name: str,
 ) -> Figure:
-    figure, axes = panels(len(z), 3.3)
+    """Draw the rows on their first two principal components at each stage, coloured by their label."""
+    figure, axes = panels(len(components), 3.3)
     size, colours = np.clip(5000 / len(labels), 12, 40), _colours(levels)
-    for ax, (stage, values) in zip(axes, z.items(), strict=True):
-        places, shares = principal_components(values, seed)
+    for ax, (stage, (scores, shares)) in zip(axes, components.items(), strict=True):
         handles = {}
         for code in np.argsort(-np.bincount(labels[labels >= 0], minlength=len(levels)), kind="stable"):
-            x, y = places[labels == code].T
+            x, y = scores[labels == code].T
             marker = _MARKERS[code // len(GROUP_COLOURS) % len(_MARKERS)]
             handles[code] = ax.scatter(x, y, size, color=colours[code], marker=marker, alpha=0.75, lw=0)
         ax.set(xlabel=f"PC 1 ({shares[0]:.0%})", ylabel=f"PC 2 ({shares[1]:.0%})", xticks=[], yticks=[])
-        ax.set_title(stage.capitalize() if len(z) > 1 else "")
-    shown = sorted(list(handles)[:_MOST_IN_LEGEND])
+        ax.set_title(stage.capitalize() if len(components) > 1 else "")
+    shown = sorted(list(handles)[:_MAX_IN_LEGEND])
     names = [label(levels[code], 28) for code in shown]
     figure.legend(
         [handles[code] for code in shown],
@@ -54,33 +56,36 @@ def component_map(
 
 @as_svg
 def effect_bars(effects: Mapping[str, Mapping[str, Effect]]) -> Figure:
-    figure, (found, affected) = panels(2, 1.15 + 0.42 * len(effects), sharey=True)
+    """Draw each parameter's AUC and its share of affected features, at each stage."""
+    figure, (auc_axes, share_axes) = panels(2, 1.15 + 0.42 * len(effects), sharey=True)
     handles = {}
     for row, stages in enumerate(effects.values()):
         for position, (stage, effect) in enumerate(stages.items()):
             y, colour = row + 0.36 * (position - (len(stages) - 1) / 2), STAGE_COLOURS[stage]
             share = effect.association.affected / max(1, effect.association.tested.sum())
-            handles[stage] = affected.barh(y, share, 0.32, color=colour)[0]
-            affected.text(share + 0.01, y, f"{effect.association.affected:,}", va="center", size=8.5)
+            handles[stage] = share_axes.barh(y, share, 0.32, color=colour)[0]
+            share_axes.text(share + 0.01, y, f"{effect.association.affected:,}", va="center", size=8.5)
             if effect.clearest_auc:
-                found.plot(
+                auc_axes.plot(
                     [effect.clearest_auc["low"], effect.clearest_auc["high"]],
                     [y, y],
                     color=colour,
                     lw=2,
                     alpha=0.5,
                 )
-                found.plot(effect.clearest_auc["mean"], y, "o", color=colour)
+                auc_axes.plot(effect.clearest_auc["mean"], y, "o", color=colour)
         if stages["before"].auc is None:
-            found.text(0.52, row, "not run", va="center", size=8.5, color=GREY)
-    found.axvline(0.5, color=GREY, ls=":")
-    found.set(
+            auc_axes.text(0.52, row, "not run", va="center", size=8.5, color=GREY)
+    auc_axes.axvline(0.5, color=GREY, ls=":")
+    auc_axes.set(
         title="A classifier finds it", xlabel="Held-out AUC (0.5 is chance)", ylim=(len(effects) - 0.5, -0.5)
     )
-    found.set_xlim(min(0.4, found.get_xlim()[0]), 1.02)
-    found.set_yticks(range(len(effects)), map(label, effects))
-    affected.set(title="Features that depend on it", xlabel="Share of the features (FDR 5%)", xlim=(0, 1.09))
-    affected.xaxis.set_major_formatter(PercentFormatter(1))
+    auc_axes.set_xlim(min(0.4, auc_axes.get_xlim()[0]), 1.02)
+    auc_axes.set_yticks(range(len(effects)), map(label, effects))
+    share_axes.set(
+        title="Features that depend on it", xlabel="Share of the features (FDR 5%)", xlim=(0, 1.09)
+    )
+    share_axes.xaxis.set_major_formatter(PercentFormatter(1))
     if len(handles) > 1:
         figure.legend(handles.values(), map(str.capitalize, handles), loc="outside right upper")
     return figure
@@ -88,14 +93,15 @@ def effect_bars(effects: Mapping[str, Mapping[str, Effect]]) -> Figure:
 
 @as_svg
 def feature_profile(stages: Mapping[str, Association]) -> Figure:
+    """Draw each feature's R² at each stage, the most affected feature first."""
     figure, (ax,) = panels(1, 2.5)
     before = stages["before"]
     order = np.argsort(-before.r2, kind="stable")[: before.tested.sum()]
-    for stage, found in stages.items():
+    for stage, association in stages.items():
         size = np.clip(1600 / max(1, len(order)), 3, 20)
         style: dict[str, Any] = {"color": STAGE_COLOURS[stage], "label": stage.capitalize()}
         ax.scatter(
-            np.arange(1, len(order) + 1), found.r2[order], s=size, linewidths=0, clip_on=False, **style
+            np.arange(1, len(order) + 1), association.r2[order], s=size, linewidths=0, clip_on=False, **style
         )
     ax.set(xlabel="Features, most affected first", ylabel="R²", ylim=(0, None))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
@@ -106,6 +112,7 @@ def feature_profile(stages: Mapping[str, Association]) -> Figure:
 
 @as_svg
 def icc_curves(iccs: Mapping[str, Mapping[str, np.ndarray]]) -> Figure:
+    """Draw a panel for each parameter, with the features' ICCs in falling order."""
     figure, axes = panels(len(iccs), 2.7, sharey=True)
     for ax, (name, stages) in zip(axes, iccs.items(), strict=True):
         for stage, values in stages.items():
@@ -128,6 +135,7 @@ def icc_curves(iccs: Mapping[str, Mapping[str, np.ndarray]]) -> Figure:
 
 @as_svg
 def cluster_sensitivity(sensitivity: Mapping[str, Any]) -> Figure:
+    """Draw the share of rows that change cluster against the share of features dropped."""
     figure, (ax,) = panels(1, 2.5)
     names = {
         "before": "Before, against all features",
@@ -147,6 +155,7 @@ def cluster_sensitivity(sensitivity: Mapping[str, Any]) -> Figure:
 
 @as_svg
 def shift_curves(shifts: Mapping[str, np.ndarray]) -> Figure:
+    """Draw the features' relative shifts in rising order, one curve for each augmentation."""
     figure, (ax,) = panels(1, 2.7)
     for (name, values), colour in zip(shifts.items(), GROUP_COLOURS, strict=False):
         ordered = np.sort(values[np.isfinite(values)])

@@ -37,6 +37,8 @@ class Verdict:
 
 @dataclass(frozen=True)
 class Plot:
+    """A figure with its title and caption."""
+
     title: str
     caption: str
     svg: bytes
@@ -56,6 +58,8 @@ class Table:
 
 @dataclass(frozen=True)
 class Page:
+    """Everything that the report's template shows."""
+
     command: str
     subtitle: str
     verdict: Verdict
@@ -70,7 +74,12 @@ class Page:
 
 @dataclass(frozen=True)
 class Result:
-    """What `audit` and `compare` return: the content of summary.json, and the verdict as plain text."""
+    """The result of `audit` or `compare`.
+
+    Attributes:
+        summary: The content of summary.json.
+        verdict: The finding and its evidence, as plain text.
+    """
 
     summary: dict[str, Any]
     verdict: str
@@ -82,24 +91,30 @@ def summarize(
     """The content of summary.json: plain values only, and None for what could not be computed."""
     head = {"format": SUMMARY_FORMAT, "command": command, "verdict": str(verdict)}
     versions = {name: metadata.version(name) for name in _LIBRARIES} | dict(packages)
-    return _plain({**head, **figures, "versions": versions})
+    return _json_ready({**head, **figures, "versions": versions})
 
 
-def _plain(value: Any) -> Any:
+def _json_ready(value: Any) -> Any:
+    """Convert NumPy values to Python's, keys to text, and NaN and infinity to None."""
     if isinstance(value, np.ndarray | np.generic):
         value = value.tolist()
     if isinstance(value, Mapping):
-        return {str(key): _plain(item) for key, item in value.items()}
+        return {str(key): _json_ready(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_plain(item) for item in value]
+        return [_json_ready(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _code_in_ticks(text: object) -> Markup:
-    parts = re.split(r"`([^`]+)`", str(text))
-    return Markup().join(
-        Markup("<code>{}</code>").format(part) if odd % 2 else part for odd, part in enumerate(parts)
-    )
+    """Escape a text for HTML, and set what stands between backticks as code."""
+    html = Markup()
+    # Splitting on a group alternates between plain text and the group's content.
+    for position, part in enumerate(re.split(r"`([^`]+)`", str(text))):
+        if position % 2:
+            html += Markup("<code>{}</code>").format(part)
+        else:
+            html += part
+    return html
 
 
 def write_text(path: Path, text: str) -> None:
@@ -108,7 +123,7 @@ def write_text(path: Path, text: str) -> None:
         draft.write_text(text, encoding="utf-8", errors="replace")
 
 
-def write(output: Path, page: Page, summary: Mapping[str, Any]) -> None:
+def write_report(output: Path, page: Page, summary: Mapping[str, Any]) -> None:
     """Write report.html and summary.json into the folder `output`."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("radharm.report"),

@@ -6,14 +6,14 @@ import numpy as np
 
 from radharm.correction.labels import listed
 from radharm.evaluation.case_mix import LARGEST_SHIFT
-from radharm.evaluation.findings import voxel_size_drivers
-from radharm.evaluation.outcome import Survivals
+from radharm.evaluation.outcome import SurvivalOutcome
 from radharm.evaluation.ranking import Comparison
 from radharm.report import wording
-from radharm.report.page import Verdict
+from radharm.report.page import Tone, Verdict
 from radharm.report.wording import count, interval, number
 
 _FEW_SPLITS = 5
+_TONES: dict[str, Tone] = {"helps": "good", "no_scanner_effect": "neutral"}
 
 OBJECTIONS = {
     "reads_outcome": "needs the outcome to correct a row",
@@ -27,17 +27,16 @@ OBJECTIONS = {
 
 
 def compare_verdict(comparison: Comparison) -> Verdict:
-    study, (chosen, reason) = comparison.study, comparison.choice
-    batch = study.batch.name
-    kept = (
-        ", with no clear loss of signal for " + wording.outcome_name(study)
-        if comparison.shows_signal(chosen)
-        else ""
-    )
-    if kept and comparison.biology == "outcome_neutral":
-        kept += " within batches"
+    """Say which method to use, if any, and give the evidence."""
+    cohort, (chosen, reason) = comparison.cohort, comparison.choice
+    batch = cohort.batch.name
+    signal_kept = ""
+    if comparison.shows_signal(chosen):
+        signal_kept = f", with no clear loss of signal for {wording.outcome_name(cohort)}"
+        if comparison.outcome_metric == "outcome_neutral":
+            signal_kept += " within batches"
     headline = {
-        "helps": f"Use {chosen.label}: it reduces the effect of {batch}{kept}.",
+        "helps": f"Use {chosen.label}: it reduces the effect of {batch}{signal_kept}.",
         "confounded": f"Do not harmonize: {batch} is confounded with the outcome.",
         "shifts_outcome": (
             f"Do not harmonize: the outcome is spread unevenly over {batch}, and evening out the batches "
@@ -55,28 +54,25 @@ def compare_verdict(comparison: Comparison) -> Verdict:
         *_method_points(comparison),
     ]
     if comparison.confounding:
-        points.insert(
-            0 if reason in ("confounded", "shifts_outcome") else len(points),
-            wording.confounding_point(study, comparison.confounding),
-        )
-    if (splits := len(comparison.raw.scores)) < _FEW_SPLITS:
+        point = wording.confounding_point(cohort, comparison.confounding)
+        if reason in ("confounded", "shifts_outcome"):
+            points.insert(0, point)
+        else:
+            points.append(point)
+    splits = len(comparison.raw.scores)
+    if splits < _FEW_SPLITS:
         points.append(f"With only {splits} splits the intervals are wide. Raise `evaluate.repeats`.")
-    points += wording.resample_points(voxel_size_drivers(study)) + wording.caveats(study)
-    return Verdict(
-        headline,
-        "good" if reason == "helps" else "neutral" if reason == "no_scanner_effect" else "warning",
-        points,
-    )
+    points += wording.resample_points(cohort.voxel_size_drivers) + wording.caveats(cohort)
+    return Verdict(headline, _TONES.get(reason, "warning"), points)
 
 
-def _both(comparison: Comparison, name: str) -> str:
-    """A figure without correction and, if one is recommended, with it."""
-    chosen, raw = comparison.choice[0], f"{interval(comparison.raw.estimate(name))} in the raw features"
-    return (
-        raw
-        if chosen is comparison.raw
-        else f"{raw}, and {interval(chosen.estimate(name))} after {chosen.label}"
-    )
+def _raw_and_chosen(comparison: Comparison, metric: str) -> str:
+    """State a metric for the raw features and, if a correction is recommended, after it."""
+    chosen = comparison.choice[0]
+    text = f"{interval(comparison.raw.estimate(metric))} in the raw features"
+    if chosen is not comparison.raw:
+        text += f", and {interval(chosen.estimate(metric))} after {chosen.label}"
+    return text
 
 
 def _scanner_points(comparison: Comparison) -> Iterator[str]:
@@ -84,11 +80,11 @@ def _scanner_points(comparison: Comparison) -> Iterator[str]:
     remains = ""
     if chosen is not comparison.raw and chosen.estimate("scanner_auc")["low"] > 0.5:
         remains = ", so some of the scanner remains"
-        if comparison.biology == "outcome_neutral":
+        if comparison.outcome_metric == "outcome_neutral":
             remains += ", or the outcome gives the batch away"
     yield (
         "On held-out subjects a classifier finds the batch with an AUC of "
-        f"{_both(comparison, 'scanner_auc')}; 0.5 is "
+        f"{_raw_and_chosen(comparison, 'scanner_auc')}; 0.5 is "
         f"chance{remains}."
     )
     within = comparison.auc_within_subjects(chosen)
@@ -99,7 +95,7 @@ def _scanner_points(comparison: Comparison) -> Iterator[str]:
 
 def _shift_points(comparison: Comparison) -> Iterator[str]:
     chosen = comparison.choice[0]
-    shifting = [each for each in comparison.methods if "shifts_outcome" in comparison.objections(each)]
+    shifting = [method for method in comparison.methods if "shifts_outcome" in comparison.objections(method)]
     if not shifting:
         return
     worst = max(shifting, key=lambda method: method.shift.size if method.shift else 0)
@@ -110,39 +106,43 @@ def _shift_points(comparison: Comparison) -> Iterator[str]:
 
 
 def _outcome_points(comparison: Comparison) -> Iterator[str]:
-    study = comparison.study
+    cohort = comparison.cohort
     instead = "Methods were only required to keep the order of rows within each batch."
-    if study.outcome is None:
+    if cohort.outcome is None:
         yield (
             f"Not checked: whether biology survives. Set `evaluate.target` or `evaluate.survival`. {instead}"
         )
         return
-    name = wording.outcome_name(study)
-    if np.isnan(comparison.raw.estimate(comparison.biology)["mean"]):
+    name = wording.outcome_name(cohort)
+    if np.isnan(comparison.raw.estimate(comparison.outcome_metric)["mean"]):
         yield (
             f"Not checked: whether biology survives. Too few rows of each batch and {name} are there to "
             f"score. {instead}"
         )
         return
-    neutral = ", once the batch is made to tell nothing," if comparison.biology == "outcome_neutral" else ""
-    yield f"The {study.outcome.metric} for {name}{neutral} is {_both(comparison, comparison.biology)}."
-    if (chosen := comparison.choice[0]) is not comparison.raw:
+    neutral = (
+        ", once the batch is made to tell nothing," if comparison.outcome_metric == "outcome_neutral" else ""
+    )
+    scores = _raw_and_chosen(comparison, comparison.outcome_metric)
+    yield f"The {cohort.outcome.metric} for {name}{neutral} is {scores}."
+    chosen = comparison.choice[0]
+    if chosen is not comparison.raw:
         yield (
             f"Split by split, {chosen.label} changes it by "
-            f"{interval(chosen.against(comparison.raw, comparison.biology), '+z.2f')}."
+            f"{interval(chosen.difference_from(comparison.raw, comparison.outcome_metric), '+z.2f')}."
         )
         if neutral:
             yield (
-                f"The plain {study.outcome.metric}, which also rewards recognising the batch, is "
-                f"{_both(comparison, 'outcome')}. Correction also takes out any real difference between the "
-                "batches' patients that is not a covariate."
+                f"The plain {cohort.outcome.metric}, which also rewards recognising the batch, is "
+                f"{_raw_and_chosen(comparison, 'outcome')}. Correction also takes out any real difference "
+                "between the batches' patients that is not a covariate."
             )
     if not comparison.shows_signal(chosen):
         yield f"That score is not clearly better than chance, so a loss of signal could go unseen. {instead}"
     if (
-        isinstance(study.outcome, Survivals)
+        isinstance(cohort.outcome, SurvivalOutcome)
         and comparison.models == ["cox"]
-        and not study.config.evaluate.models
+        and not cohort.config.evaluate.models
     ):
         yield (
             "Only the Cox model ran. LASSO Cox and the survival forest need the `survival` extra: pip "
@@ -152,25 +152,29 @@ def _outcome_points(comparison: Comparison) -> Iterator[str]:
 
 def _method_points(comparison: Comparison) -> Iterator[str]:
     harmful: dict[str, list[str]] = {}
+    unproven = []
     for method in comparison.methods:
-        for objection in comparison.objections(method)[:1]:
-            raised = (
-                f" (AUC {number(method.estimate('scanner_auc')['mean'])})"
-                if objection == "raises_scanner"
-                else ""
-            )
-            harmful.setdefault(objection, []).append(method.label + raised)
-    unproven = [method for method in comparison.methods if method.label in harmful.get("keeps_scanner", ())]
-    harmful.pop("keeps_scanner", None)
+        objections = comparison.objections(method)
+        if not objections:
+            continue
+        if objections[0] == "keeps_scanner":
+            unproven.append(method)
+            continue
+        text = method.label
+        if objections[0] == "raises_scanner":
+            text += f" (AUC {number(method.estimate('scanner_auc')['mean'])})"
+        harmful.setdefault(objections[0], []).append(text)
     if unproven and comparison.choice[1] == "no_method_helps":
         best = min(unproven, key=lambda method: method.estimate("scanner_auc")["mean"])
+        change = interval(best.difference_from(comparison.raw, "scanner_auc"), "+z.2f")
         yield (
             f"Of the harmless methods, {best.label} leaves least: it changes the AUC for the batch by "
-            f"{interval(best.against(comparison.raw, 'scanner_auc'), '+z.2f')}, which is no clear gain."
+            f"{change}, which is no clear gain."
         )
     for kind, labels in harmful.items():
         yield f"Avoid {listed(labels)}: {'it' if len(labels) == 1 else 'each'} {OBJECTIONS[kind]}."
-    if refused := comparison.choice[0].refused:
+    refused = comparison.choice[0].refused
+    if refused:
         yield (
             f"{comparison.choice[0].label} could not always correct {count(refused.total(), 'row')}: "
             f"{wording.reasons(refused)}."
@@ -185,11 +189,9 @@ def _method_points(comparison: Comparison) -> Iterator[str]:
 def recommended_yaml(comparison: Comparison) -> str:
     """The user's config with the recommended chain in it."""
     chosen = comparison.choice[0]
-    advice = (
-        "Use the features as they are: there is nothing to fit"
-        if chosen is comparison.raw
-        else "For `radharm fit` or `radharm run`"
-    )
+    advice = "For `radharm fit` or `radharm run`"
+    if chosen is comparison.raw:
+        advice = "Use the features as they are: there is nothing to fit"
     return (
         f"# radharm compare recommends: {chosen.candidate.name}. "
         f"{advice}.\n{wording.settings(chosen.candidate.config)}"

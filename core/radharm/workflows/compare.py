@@ -4,18 +4,16 @@ from functools import partial
 from os import PathLike
 from pathlib import Path
 
-import numpy as np
-
 from radharm.config import ConfigSource, load_config
 from radharm.evaluation.candidates import find_candidates, find_models
 from radharm.evaluation.heldout import correct
-from radharm.evaluation.method import collect
+from radharm.evaluation.method import collect_methods
+from radharm.evaluation.preparation import prepare_cohort
 from radharm.evaluation.ranking import Comparison
-from radharm.evaluation.study import prepare
-from radharm.evaluation.trial import run_trial
+from radharm.evaluation.scoring import score_split
 from radharm.parallel import run_tasks
 from radharm.report.compare import compare_page, packages
-from radharm.report.page import Result, summarize, write, write_text
+from radharm.report.page import Result, summarize, write_report, write_text
 from radharm.report.recommendation import compare_verdict, recommended_yaml
 from radharm.tables import TableSource, load_table, naming
 
@@ -30,25 +28,45 @@ def compare(
 ) -> Result:
     """Score no correction, the config's chain and every corrector that applies, and recommend one.
 
-    With `output`, write report.html, summary.json and recommended.yaml into that folder. The splits run on
-    `jobs` processes (default: every core) or on the Dask cluster at `scheduler`, with the same result.
+    Args:
+        table: Raw features, as the path of a table or as a DataFrame.
+        config: A config, as a path, a dict or a `Config`. Its `evaluate` section names the batch, the subject
+            and the outcome.
+        output: A folder for report.html, summary.json and recommended.yaml. By default nothing is written.
+        jobs: The number of processes; by default, one for each core. The result does not depend on it.
+        scheduler: The address of a Dask scheduler, to run the splits on a cluster.
+
+    Returns:
+        A result with `verdict`, the advice as text, and `summary`, the content of summary.json.
+
+    Raises:
+        InputError: The table has fewer than two batches or five subjects, or the config's correctors cannot
+            be fitted on it.
+
+    Example:
+        >>> import radharm
+        >>> from radharm.testing import example_table
+        >>> config = {"evaluate": {"batch": "acq_kernel", "methods": ["combat"], "repeats": 3}}
+        >>> result = radharm.compare(example_table(), config, jobs=1)
+        >>> list(result.summary["methods"])
+        ['none', 'combat']
     """
     config = load_config(config)
     loaded = load_table(table, config)
     with naming(table):
-        study = prepare(loaded, config)
-        # A mistake in the config's own chain is an error, and no reason to advise against harmonizing.
-        if config.correctors and not ((found := study.confounding(study.batch)) and found["confounded"]):
-            correct(study, study.config, np.ones(len(study.table), bool))
-    candidates, untried = find_candidates(study)
-    models = find_models(study)
-    trial = partial(run_trial, study, candidates, models)
-    trials = list(run_tasks(trial, range(config.evaluate.repeats), jobs, scheduler, "Comparing methods"))
-    methods, failed = collect(study, candidates, trials)
-    comparison = Comparison(study, models, methods, failed, untried)
+        cohort = prepare_cohort(loaded, config)
+        if config.correctors and not cohort.is_confounded:
+            # Fit once, so that a mistake in the user's chain raises an error instead of counting against it.
+            correct(cohort, cohort.config, cohort.all_rows)
+    candidates, untried = find_candidates(cohort)
+    models = find_models(cohort)
+    score = partial(score_split, cohort, candidates, models)
+    splits = list(run_tasks(score, range(config.evaluate.repeats), jobs, scheduler, "Comparing methods"))
+    methods, failed = collect_methods(cohort, candidates, splits)
+    comparison = Comparison(cohort, models, methods, failed, untried)
     verdict = compare_verdict(comparison)
     summary = summarize("compare", verdict, comparison.summary(), packages(comparison))
     if output is not None:
-        write(Path(output), compare_page(comparison, verdict), summary)
+        write_report(Path(output), compare_page(comparison, verdict), summary)
         write_text(Path(output) / "recommended.yaml", recommended_yaml(comparison))
     return Result(summary, str(verdict))

@@ -8,6 +8,7 @@ import pandas as pd
 from radharm.columns import AUGMENTATION, SOURCE_ROW
 from radharm.correction.frames import FeatureFrame
 from radharm.correction.rows import Rows
+from radharm.evaluation.subjects import simulated_rows
 
 
 def relative_shift(table: pd.DataFrame, features: Sequence[str]) -> pd.DataFrame:
@@ -17,11 +18,12 @@ def relative_shift(table: pd.DataFrame, features: Sequence[str]) -> pd.DataFrame
     none. A feature whose interquartile range is zero gets NaN.
     """
     rows = Rows(table)
-    if AUGMENTATION not in rows or not (simulated := (labels := rows.labels(AUGMENTATION)) != "").any():
+    simulated = simulated_rows(rows)
+    if not simulated.any():
         return pd.DataFrame(index=pd.Index([], name="feature"))
     values = pd.DataFrame(FeatureFrame(table, features).values(), rows.labels(SOURCE_ROW), features)
     originals = values[~simulated]
     spread = (originals.quantile(0.75) - originals.quantile(0.25)).replace(0, np.nan)
     change = values[simulated] - originals.reindex(values.index[simulated]).to_numpy()
-    shifts = (100 * change.abs() / spread).groupby(labels[simulated], sort=False).median()
+    shifts = (100 * change.abs() / spread).groupby(rows.labels(AUGMENTATION)[simulated], sort=False).median()
     return shifts.T.rename_axis("feature")

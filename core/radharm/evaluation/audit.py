@@ -1,0 +1,55 @@
+"""The measurements of `radharm audit`."""
+
+from functools import partial
+
+import numpy as np
+
+from radharm.evaluation.case_mix import outcome_shift
+from radharm.evaluation.cohort import Cohort
+from radharm.evaluation.findings import Findings
+from radharm.evaluation.heldout import correct
+from radharm.evaluation.parameters import Parameter, distinct_by_name
+from radharm.evaluation.repeats import assess_repeats
+from radharm.evaluation.scanner import measure
+from radharm.evaluation.structure import cluster, draw_sample
+
+_MAX_CLASSIFIED = 4
+
+
+def audit_cohort(cohort: Cohort, corrected: np.ndarray | None) -> Findings:
+    """Measure every scan parameter's effect, the agreement of repeat scans, and the clusters.
+
+    Args:
+        cohort: The raw table.
+        corrected: The features after the config's correctors were fitted on all rows; None without any.
+    """
+    stages = {"before": cohort.values}
+    chain = shift = None
+    if corrected is not None:
+        stages["after"] = corrected
+        chain = partial(correct, cohort, cohort.config)
+        shift = outcome_shift(cohort, corrected)
+    measurement = measure(cohort, _parameters_to_classify(cohort), chain)
+
+    repeats = {}
+    for parameter in cohort.parameters:
+        agreement = assess_repeats(cohort, parameter, measurement.values)
+        if agreement:
+            repeats[parameter.name] = agreement
+    sample = draw_sample(cohort, stages)
+    return Findings(
+        cohort,
+        measurement,
+        repeats=repeats,
+        sample=sample,
+        clusters=cluster(cohort, sample) if sample else None,
+        corrected=corrected is not None,
+        shift=shift,
+    )
+
+
+def _parameters_to_classify(cohort: Cohort) -> list[Parameter]:
+    """Choose the few parameters that get a forest: the batch, its parts, then those that affect most."""
+    strongest = sorted(cohort.parameters, key=lambda parameter: -cohort.association(parameter).affected)
+    ordered = distinct_by_name([cohort.batch, *cohort.batch_parameters, *strongest])
+    return ordered[: max(_MAX_CLASSIFIED, len(cohort.batch_parameters) + 1)]

@@ -1,0 +1,177 @@
+"""The measurements of `radharm run`: what it delivered, and what its model did to the scanner's effect."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from radharm.columns import AUGMENTATION, STATUS, feature_columns
+from radharm.config import Config
+from radharm.errors import InputError, Problem, RadharmError
+from radharm.evaluation.case_mix import outcome_shift
+from radharm.evaluation.cohort import Cohort
+from radharm.evaluation.findings import Findings
+from radharm.evaluation.heldout import Corrected, correct, reads_outcome
+from radharm.evaluation.preparation import prepare_cohort
+from radharm.evaluation.relative_shift import relative_shift
+from radharm.evaluation.scanner import Measurement, measure, measure_raw_only
+from radharm.evaluation.structure import draw_sample
+from radharm.model import Model
+from radharm.model.fingerprints import row_fingerprints
+
+
+@dataclass(frozen=True)
+class RunFindings:
+    """All that the report of a run shows.
+
+    Attributes:
+        raw: The extracted table.
+        config: The run's config.
+        model: The model that was applied, if any.
+        refitted: Whether the correctors were fitted again on folds, to be scored on held-out rows.
+        statuses: The number of harmonized rows with each status.
+        problems: The series and ROIs that gave no row.
+        patients_without_rows: The patients who were in the input and are not in the table.
+        failure: Why there is no harmonized table, if one was asked for.
+        scanner_effect: The effect before and after the model; None if it could not be measured.
+        why_not_measured: The reason for that.
+        relative_shift: How far each feature moves in simulated scans; empty without any.
+    """
+
+    raw: pd.DataFrame
+    config: Config
+    model: Model | None
+    refitted: bool
+    statuses: Counter[str]
+    problems: Sequence[Problem]
+    patients_without_rows: list[str]
+    failure: str
+    scanner_effect: Findings | None
+    why_not_measured: str
+    relative_shift: pd.DataFrame
+
+    def summary(self) -> dict[str, Any]:
+        """Return the findings as fields of summary.json."""
+        summary = {
+            "rows": len(self.raw),
+            "model": self.model and self.model.id,
+            "status": self.statuses,
+            "problems": [asdict(problem) for problem in self.problems],
+            "patients_without_rows": self.patients_without_rows,
+            "failure": self.failure or None,
+            "scanner_effect": None,
+        }
+        if self.scanner_effect:
+            summary |= self.scanner_effect.summary()
+        if not self.relative_shift.empty:
+            summary["relative_shift"] = self.relative_shift.to_dict()
+        return summary
+
+
+def evaluate_run(
+    raw: pd.DataFrame,
+    config: Config,
+    problems: Sequence[Problem],
+    *,
+    model: Model | None = None,
+    harmonized: pd.DataFrame | None = None,
+    frozen: bool = False,
+    failure: str = "",
+) -> RunFindings:
+    """Measure the result of a run.
+
+    Args:
+        raw: The extracted table.
+        config: The run's config.
+        problems: The series and ROIs that gave no row.
+        model: The model that was applied, if any.
+        harmonized: The model's output, with the rows of `raw` in their order.
+        frozen: True if the model was fitted beforehand. It is then scored as it is. Otherwise the config's
+            correctors are fitted again on folds.
+        failure: Why there is no harmonized table, if one was asked for.
+    """
+    if model is None or not model.steps:
+        harmonized = None
+    statuses: Counter[str] = Counter()
+    if harmonized is not None:
+        statuses.update(harmonized[STATUS].astype(str))
+    refit = bool(harmonized is not None and config.correctors and not frozen)
+
+    scanner_effect, why_not_measured = None, ""
+    try:
+        scanner_effect = _measure_scanner_effect(raw, harmonized, model, config, refit)
+    except RadharmError as error:
+        why_not_measured = str(error)
+
+    shift = pd.DataFrame()
+    if AUGMENTATION in raw and not failure:
+        shift = relative_shift(raw, feature_columns(raw.columns, config.features, config.exclude))
+    return RunFindings(
+        raw=raw,
+        config=config,
+        model=model,
+        refitted=refit,
+        statuses=statuses,
+        problems=problems,
+        patients_without_rows=_patients_without_rows(raw, problems),
+        failure=failure,
+        scanner_effect=scanner_effect,
+        why_not_measured=why_not_measured,
+        relative_shift=shift,
+    )
+
+
+def _measure_scanner_effect(
+    raw: pd.DataFrame, harmonized: pd.DataFrame | None, model: Model | None, config: Config, refit: bool
+) -> Findings:
+    if raw.empty:
+        raise InputError("There are no rows.")
+    cohort = prepare_cohort(raw, config)
+    stages = {"before": cohort.values}
+    if harmonized is None or model is None:
+        return Findings(cohort, measure(cohort, [cohort.batch], None), sample=draw_sample(cohort, stages))
+    corrected = Corrected.from_table(harmonized.iloc[: len(raw)], cohort.features)
+    stages["after"] = corrected.values
+    if refit:
+        measurement = measure(cohort, [cohort.batch], partial(correct, cohort, cohort.config))
+    else:
+        measurement = _measure_frozen_model(cohort, model, corrected)
+    return Findings(
+        cohort,
+        replace(measurement, reads_outcome=reads_outcome(model, cohort)),
+        sample=draw_sample(cohort, stages),
+        corrected=True,
+        shift=outcome_shift(cohort, corrected.values),
+    )
+
+
+def _measure_frozen_model(cohort: Cohort, model: Model, corrected: Corrected) -> Measurement:
+    """Measure a model that was fitted beforehand, on the rows that were not among its training rows."""
+    if model.training_rows is None:
+        reason = "its file does not record which rows it was fitted on. Fit it again to have it checked."
+        return measure_raw_only(cohort, [cohort.batch], reason)
+    trained_on = np.isin(row_fingerprints(cohort.table, model.features), model.training_rows)
+    if trained_on[cohort.real].all():
+        reason = "it was fitted on these very rows. `radharm audit` with its config tests it on folds."
+        return measure_raw_only(cohort, [cohort.batch], reason)
+    left_out = dict.fromkeys(np.flatnonzero(trained_on).tolist(), "the model was fitted on it")
+    unseen = Corrected(np.where(trained_on[:, None], np.nan, corrected.values), corrected.refusals | left_out)
+    return measure(cohort, [cohort.batch], lambda train: unseen)
+
+
+def _patients_without_rows(raw: pd.DataFrame, problems: Sequence[Problem]) -> list[str]:
+    """List the patients who have a problem and no row. One without an ID is named by the ROI's source."""
+    patients = set(raw["patient_id"].astype(str)) if "patient_id" in raw else set()
+    series = set(raw["series_uid"].dropna()) if "series_uid" in raw else set()
+    missing = []
+    for problem in problems:
+        if problem.patient_id:
+            if problem.patient_id not in patients:
+                missing.append(problem.patient_id)
+        elif problem.roi_name and problem.series_uid and problem.series_uid not in series:
+            missing.append(problem.source)
+    return list(dict.fromkeys(missing))

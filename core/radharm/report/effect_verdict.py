@@ -1,0 +1,115 @@
+"""The verdict on the scanner's effect, for the reports of `run` and `audit`."""
+
+from radharm.correction.labels import listed
+from radharm.evaluation.case_mix import OutcomeShift
+from radharm.evaluation.findings import Findings
+from radharm.evaluation.scanner import Effect
+from radharm.report import wording
+from radharm.report.page import Tone, Verdict
+from radharm.report.wording import count, interval
+
+
+def _evidence(effect: Effect) -> str:
+    association = effect.association
+    within = ""
+    if effect.auc_within:
+        within = f" in new subjects, and of {interval(effect.auc_within)} among a subject's own scans"
+    return (
+        f"{association.affected:,} of {count(association.tested.sum(), 'feature')} differ in their mean by "
+        f"batch, and a classifier finds the batch with an AUC of {interval(effect.auc)}{within}"
+    )
+
+
+def effect_verdict(findings: Findings, chain: str) -> Verdict:
+    """Say what the scanner does to the features, and what the correctors named `chain` do about it."""
+    cohort, measurement = findings.cohort, findings.measurement
+    name = cohort.batch.name
+    effects = measurement.effects[name]
+    before, after = effects["before"], effects.get("after")
+    points = [f"{'Before' if after else 'As they stand'}, {_evidence(before)}; 0.5 is chance."]
+    if after:
+        points.append(f"After {chain}, on rows that it was not fitted on, {_evidence(after)}.")
+    last = after or before
+    if not last.present:
+        points += _doubts(last)
+    if findings.shift and findings.shift.too_large:
+        points.insert(0, _shift_warning(findings.shift, chain))
+    if measurement.failure:
+        points.append(f"{chain} could not be checked on held-out rows: {measurement.failure}")
+    if measurement.reads_outcome:
+        points.append(
+            "The correctors read the outcome as a covariate, which writes it into the features and inflates "
+            "any model of it. The figures here were made with it hidden. Take it out of `covariates`."
+        )
+    refused = measurement.refused
+    if refused:
+        points.append(
+            f"{count(refused.total(), 'row')} could not be corrected when held out, and count neither before "
+            f"nor after: {wording.reasons(refused)}."
+        )
+    others = []
+    for other, stages in measurement.effects.items():
+        if other != name and stages.get("after", stages["before"]).present:
+            others.append(other)
+    if others:
+        points.append(f"The features {'still' if after else 'also'} depend on {listed(others, 4)}.")
+    confounding = cohort.confounding(cohort.batch)
+    if confounding:
+        points.append(wording.confounding_point(cohort, confounding))
+    points += wording.resample_points(cohort.voxel_size_drivers) + wording.caveats(cohort)
+
+    headline, tone = _headline(findings, chain)
+    return Verdict(headline, tone, points)
+
+
+def _shift_warning(shift: OutcomeShift, chain: str) -> str:
+    text = f"{chain} {wording.shift_phrase(shift)}"
+    if not shift.established:
+        text += ", though that may be chance or scanner that was left in"
+    advice = "The batches' mix of outcomes differs; `radharm compare` looks for a chain that allows for that."
+    return f"{text}. {advice}"
+
+
+def _doubts(effect: Effect) -> list[str]:
+    """Why finding nothing may not mean that nothing is there."""
+    doubts = []
+    if effect.below_chance:
+        doubts.append(
+            "An AUC clearly below 0.5 is no sign that the batches are alike. It arises where a correction "
+            "has seen the rows, or where the batch changes each subject in a way of its own."
+        )
+    if effect.too_few_subjects:
+        doubts.append("With so few subjects, a moderate effect could go unseen.")
+    return doubts
+
+
+def _headline(findings: Findings, chain: str) -> tuple[str, Tone]:
+    cohort, name = findings.cohort, findings.cohort.batch.name
+    effects, change = findings.measurement.effects[name], findings.measurement.change(name)
+    if findings.harm:
+        why = {
+            "confounded": f"{name} and the outcome are confounded, so correcting one removes the other",
+            "reads_outcome": "it writes each row's outcome into its features",
+            "shifts_outcome": "it moves a batch's patients towards an outcome that they do not have",
+            "raises_scanner": f"it makes {name} easier to detect",
+        }[findings.harm]
+        return f"Do not use {chain} here, nor the table that it harmonized: {why}.", "warning"
+    if cohort.is_confounded:
+        outcome = wording.outcome_name(cohort)
+        return f"{name} and {outcome} are confounded: correcting one removes the other.", "warning"
+    if not any(effect.present for effect in effects.values()):
+        return f"No effect of {name} can be detected in these features.", "neutral"
+    if change is None and findings.corrected:
+        return f"The raw features carry an effect of {name}; these rows cannot test {chain}.", "neutral"
+    if change is None:
+        return f"The features carry an effect of {name}.", "warning"
+    if change == "means_only":
+        return f"Correction by {chain} evens out the means, but {name} is no harder to detect.", "neutral"
+    if change == "inconclusive":
+        return f"These rows cannot show whether {chain} removes the whole effect of {name}.", "neutral"
+    tone: Tone = "neutral" if findings.shift and findings.shift.too_large else "good"
+    if change == "removed":
+        return f"After {chain}, {name} can no longer be detected in the features.", tone
+    if change == "reduced":
+        return f"Correction by {chain} reduces the effect of {name}, but some of it remains.", tone
+    return f"Correction by {chain} does not measurably reduce the effect of {name}.", "warning"
