@@ -28,6 +28,11 @@ TRUNCATED = "the file is truncated"
 _BULK = {
     keyword_dict[name]: name for name in ("PixelData", "FloatPixelData", "DoubleFloatPixelData", CONTOURS)
 }
+_META_TAGS = [
+    keyword_dict["MediaStorageSOPClassUID"],
+    keyword_dict["MediaStorageSOPInstanceUID"],
+    keyword_dict["TransferSyntaxUID"],
+]
 _MARKER = slice(128, 132)
 _FIRST_GROUPS = (b"\x02\x00", b"\x08\x00")
 
@@ -45,7 +50,7 @@ class Parsed:
     """The top-level elements of a file, up to its bulk data: the pixel data or the contours.
 
     Attributes:
-        meta: The file meta information.
+        meta: The SOP class, instance and transfer syntax UIDs of the file meta information.
         raw: The wanted elements by tag, not yet converted.
         bulk: The keyword of the bulk data; empty if parsing did not reach any.
         damage: What stopped the parsing early, if anything. What was read until then is kept.
@@ -87,6 +92,7 @@ class Parsed:
 
     def _read_elements(self, stream: BinaryIO, encoding: tuple[bool, bool], wanted: Collection[int]) -> None:
         unwanted_sequences = []
+        tags = list(wanted)
 
         def stops(pydicom_tag: int, _vr: str | None, length: int) -> bool:
             tag = int(pydicom_tag)  # pydicom's tags are slow to hash and compare.
@@ -102,7 +108,7 @@ class Parsed:
 
         while True:
             element = None
-            for element in data_element_generator(stream, *encoding, stops, specific_tags=list(wanted)):
+            for element in data_element_generator(stream, *encoding, stops, specific_tags=tags):
                 self.raw[int(element.tag)] = element
             if element is not None and is_cut(element):
                 del self.raw[int(element.tag)]
@@ -151,9 +157,13 @@ def describe_damage(error: Exception) -> str:
     return f"the file is corrupted ({str(error)[:120] or type(error).__name__})"
 
 
+def _is_past_meta(tag: int, _vr: str | None, _length: int) -> bool:
+    return tag >> 16 != 2
+
+
 def _read_meta(stream: BinaryIO) -> Elements:
     stream.seek(_MARKER.stop if has_marker(stream.read(_MARKER.stop)) else 0)
-    elements = data_element_generator(stream, False, True, lambda tag, _vr, _length: tag >> 16 != 2)
+    elements = data_element_generator(stream, False, True, _is_past_meta, specific_tags=_META_TAGS)
     return Elements({int(element.tag): element for element in elements if not is_cut(element)})
 
 
