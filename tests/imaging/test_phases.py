@@ -78,6 +78,25 @@ def test_slabs_that_share_slices_are_one_volume_with_the_earlier_slab_s(tmp_path
     assert "slabs joined" in opened.rois[0].notes[0]
 
 
+@pytest.mark.parametrize(
+    ("first_agent", "second_time", "values"),
+    [
+        ("NONE", "120005", [[50], [150]]),
+        ("Omnipaque", "120040", [[50], [150]]),
+        ("Omnipaque", "120005", [[50, 150]]),
+    ],
+)
+def test_slabs_are_joined_only_within_one_contrast_phase(tmp_path, first_agent, second_time, values):
+    grid, slabs = replace(GRID, shape=(16, 12, 15)), []
+    for value, agent, time in [(50, first_agent, "120000"), (150, "Omnipaque", second_time)]:
+        tags = {"AcquisitionNumber": value, "ContrastBolusAgent": agent, "AcquisitionTime": time}
+        slabs.append(build.series(np.full(grid.shape, value, np.int16), grid, **tags))
+    images = build.as_one_series(slabs[0][:10], slabs[1][6:])
+    build.save(tmp_path, images, build.rtstruct(images))
+    stacks = [volume.stack for volume in index(tmp_path).series[0].volumes]
+    assert [sorted({one[0].tags["AcquisitionNumber"] for one in stack.slices}) for stack in stacks] == values
+
+
 def test_a_mosaic_is_refused(data, tmp_path):
     mask = build.save_image(tmp_path / "mask.nrrd", block_mask())
     catalog = index(data / "vendors/transfer_syntaxes/1.dcm", mask)

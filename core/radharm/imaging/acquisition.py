@@ -4,8 +4,8 @@ import math
 import re
 from collections.abc import Callable, Iterable, Sequence
 
-from radharm.imaging.contrast import has_contrast
 from radharm.imaging.ct import exposure, iterative, pitch, revolution_time, units
+from radharm.imaging.dicom.contrast import has_contrast
 from radharm.imaging.dicom.diffusion import b_value
 from radharm.imaging.dicom.header import Tags, as_text, number, positive, text
 from radharm.modality import CT, MR

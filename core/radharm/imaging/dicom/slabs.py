@@ -7,6 +7,7 @@ from itertools import pairwise
 
 import numpy as np
 
+from radharm.imaging.dicom.contrast import has_contrast
 from radharm.imaging.dicom.header import Slice, Tags, number, text
 from radharm.modality import find_modality
 
@@ -15,6 +16,8 @@ _MOST_SHARED_SLICES = 5
 _ROUNDING_MM = 0.101
 SAME_POSITION_MM = 0.005
 _SHORTEST_PAUSE_S = 2
+_LONGEST_PHASE_S = 20
+_DAY_S = 24 * 3600
 _CLOCK = re.compile(r"(\d\d):?(\d\d):?(\d\d)")
 
 
@@ -94,16 +97,23 @@ def _image_key(one: Slice) -> tuple[str, int, tuple[float, ...]]:
     return one.header.instance_uid, one.frame, one.position
 
 
+def _seconds_since_midnight(one: Slice) -> int | None:
+    clock = _CLOCK.match(one.header.acquisition_time)
+    if not clock:
+        return None
+    return int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3])
+
+
 def _split_at_pauses(slices: Sequence[Slice]) -> list[list[Slice]]:
     """Group the slices by the longest pauses between their acquisition times; empty if a time is missing."""
     if len(slices) < 2:
         return []
     seconds = []
     for one in slices:
-        clock = _CLOCK.match(one.header.acquisition_time)
-        if not clock:
+        time = _seconds_since_midnight(one)
+        if time is None:
             return []
-        seconds.append(int(clock[1]) * 3600 + int(clock[2]) * 60 + int(clock[3]))
+        seconds.append(time)
     order = np.argsort(seconds, kind="stable")
     pauses = np.diff(np.take(seconds, order))
     starts = np.flatnonzero(pauses > max(pauses.max() / 10, _SHORTEST_PAUSE_S)) + 1
@@ -144,7 +154,7 @@ def _sweeps(slices: Sequence[Slice], normal: np.ndarray) -> list[list[Slice]]:
 def repeated_at_joins(parts: Sequence[Sequence[Slice]], normal: np.ndarray) -> list[Slice]:
     """Find the slices that consecutive slabs share, and return the copies of the slab acquired later.
 
-    The list is empty unless every overlap is a few slices at exactly the same positions.
+    The list is empty unless every overlap is a few slices at the same positions, in one contrast phase.
     """
     if min(map(len, parts)) < _FEWEST_SLICES:
         return []
@@ -159,10 +169,24 @@ def repeated_at_joins(parts: Sequence[Sequence[Slice]], normal: np.ndarray) -> l
         few = shared <= _MOST_SHARED_SLICES and 2 * shared < min(len(low), len(high))
         if not (few and _lie_on(top, bottom) and _lie_on(bottom, top)):
             return []
+        if _are_different_phases(top[0], bottom[0]):
+            return []
         repeated += max(
             top, bottom, key=lambda copies: (bool(copies[0].header.damage), _acquisition_order(copies[0]))
         )
     return repeated
+
+
+def _are_different_phases(first: Slice, second: Slice) -> bool:
+    """Whether only one of two slices has contrast, or both have and were taken too long apart."""
+    contrast = {has_contrast(first.tags), has_contrast(second.tags)}
+    if contrast != {"yes"}:
+        return "yes" in contrast
+    first_time, second_time = _seconds_since_midnight(first), _seconds_since_midnight(second)
+    if first_time is None or second_time is None:
+        return False
+    apart = abs(first_time - second_time)
+    return min(apart, _DAY_S - apart) > _LONGEST_PHASE_S
 
 
 def _acquisition_order(one: Slice) -> tuple[float, float, int]:

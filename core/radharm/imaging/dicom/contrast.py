@@ -4,11 +4,21 @@ import re
 
 from radharm.imaging.dicom.header import Tags, number, text
 
-_NONE = ("NONE", "NO", "N", "0", "NATIVE", "N/A", "NA", "NO CONTRAST", "WITHOUT", "WITHOUT CONTRAST")
+# What operators type for an unenhanced scan: one word, a negation in their language, or only a flush.
+_NO_AGENT = re.compile(
+    r"""
+    NONE | N | NA | 0 | NATIV[EAO]? | NATIF | PLAIN | (UN|NON.?)ENHANCED
+    | (NO|NON|WITHOUT|WO|OHNE|KEINE?|SANS|SIN|SENZA|SEM|ZONDER|GEEN)
+      ([ _-]*(I\.?V\.?|KM|CM|MDC|PDC|[CK]ONTRAST\w*|INJECTION))*
+    | (NORMAL\ )?SALINE(\ FLUSH)? | NACL
+    """,
+    re.VERBOSE,
+)
 _VASCULAR = re.compile(r"\bI\.?[VA]\b|VENOUS|ARTERIAL|VASCULAR")
 # Routes into the gut, and agents that are only given that way.
 _ENTERAL = re.compile(
     r"\b(ORAL|RECTAL|ENTERAL|ENEMA|P\.?O\b|PER OS|MOUTH|BARIUM|GASTRO|READI.?CAT|REDI.?CAT|VOLUMEN|E.?Z.?CAT)"
+    r"|^(WATER|WASSER|EAU|H2O)$"
 )
 _BETWEEN_AGENTS = re.compile(r"[&+,;/\\]|\bAND\b")
 
@@ -27,14 +37,14 @@ def has_contrast(tags: Tags) -> str:
         return administered
     agent = (text(tags, "ContrastBolusAgent") or text(tags, "CodedContrastAgent")).upper()
     route = (text(tags, "ContrastBolusRoute") or text(tags, "CodedContrastRoute")).upper()
-    parts = [part.strip() for part in _BETWEEN_AGENTS.split(agent)]
-    if agent in _NONE or all(part in _NONE for part in parts):
+    parts = _agents_given(agent)
+    if not parts:
         return "no"
-    if _VASCULAR.search(route) or _VASCULAR.search(agent):
+    if _VASCULAR.search(route) or any(map(_VASCULAR.search, parts)):
         return "yes"
     if _is_enteral(route):
         return "no"
-    named = [part for part in parts if part not in _NONE and re.search("[A-Z]{3}", part)]
+    named = [part for part in parts if re.search("[A-Z]{3}", part)]
     if named and all(map(_is_enteral, named)):
         return "no"
     volume = number(tags, "ContrastBolusVolume")
@@ -44,6 +54,13 @@ def has_contrast(tags: Tags) -> str:
     if "ContrastBolusAgent" in tags and volume is None:
         return ""
     return "no"
+
+
+def _agents_given(agent: str) -> list[str]:
+    """Split the agent's text into its agents, and drop the parts that say that none was given."""
+    agent = re.sub(r"\b(W/O|N/A)\b", "NO", agent)
+    parts = [part.strip() for part in _BETWEEN_AGENTS.split(agent)]
+    return [part for part in parts if not _NO_AGENT.fullmatch(part)]
 
 
 def _is_enteral(words: str) -> bool:
