@@ -227,9 +227,10 @@ def test_a_mask_saved_from_an_array_is_never_misplaced_on_an_image_at_the_origin
             assert f"{mask} has the image's size but not its position" in reasons(opened)
 
 
-def test_an_image_saved_from_an_array_is_refused(tmp_path):
+@pytest.mark.parametrize("mask_origin", [(1.0, 1.0, -5.0), (0.0, 0.0, 0.0)])
+def test_an_image_saved_from_an_array_is_refused(tmp_path, mask_origin):
     sitk.WriteImage(sitk.GetImageFromArray(noise()), tmp_path / "image.nii")
-    mask = save_image(tmp_path / "mask.nii", MASK, replace(GRID, origin=(1.0, 1.0, -5.0)))
+    mask = save_image(tmp_path / "mask.nii", MASK, replace(GRID, origin=mask_origin))
     assert "image.nii has the mask's size but not" in reasons(open_one(tmp_path / "image.nii", mask))
     moved = save_image(tmp_path / "mask.nii", MASK, replace(GRID, origin=(1.0, 0, 0), spacing=(1, 1, 1)))
     assert np.array_equal(only_mask(open_one(tmp_path / "image.nii", moved)), np.roll(MASK, 1, axis=2))

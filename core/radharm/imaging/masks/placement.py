@@ -84,10 +84,14 @@ def _matrix(image: Volume | ImageFile) -> tuple[int, ...]:
 def _check_position_is_kept(mask: ImageFile, image: Volume | ImageFile) -> None:
     """For two files that do not fill the same space: refuse one that was saved without its position."""
     if sorted(mask.grid.shape) == sorted(_matrix(image)):
-        if not any(mask.grid.origin) and not is_sheared(mask.grid):
+        mask_is_at_origin = not any(mask.grid.origin) and not is_sheared(mask.grid)
+        # Of two files at the origin, the one with a spacing of 1 mm is the one that lost its geometry.
+        if mask_is_at_origin and _is_unit_grid(mask.grid):
             raise _saved_from_an_array(mask, "image")
         if isinstance(image, ImageFile) and _is_unit_grid(image.grid) and not _is_parallel(mask, image):
             raise _saved_from_an_array(image, "mask")
+        if mask_is_at_origin:
+            raise _saved_from_an_array(mask, "image")
     _check_has_position(mask)
     _check_has_position(image)
 
