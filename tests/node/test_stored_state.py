@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 
 import radharm
+from radharm.imaging import Header
 from radharm_daemon.retry import retry
 from radharm_daemon.state import database as storage
 from tests.node.bench import encoded
@@ -117,3 +118,12 @@ def test_stored_results_are_outdated_and_can_be_made_anew(stored, bench):
     bench.outwait()
     assert retry(bench.config, outdated=True).cases == 0
     assert bench.export()["patient_id"].tolist() == ["SIM-001", "SIM-003"]
+
+
+def test_stored_headers_get_the_tags_that_are_read_now(stored, bench):
+    bench.start(routes=[{"name": "ct"}]).outwait()
+    retry(bench.config, outdated=True)
+    bench.outwait()
+    query = "SELECT header FROM objects WHERE patient_id = 'SIM-001' AND NOT is_mask"
+    dates = [Header.from_json(row["header"]).study_date for row in bench.database.execute(query)]
+    assert dates == ["2000-01-01"] * 8

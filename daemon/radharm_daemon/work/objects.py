@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from radharm.imaging import DamagedFileError, Header, read_header
+from radharm.imaging.dicom.attributes import attributes_with
 from radharm.imaging.dicom.header import FORMAT, text
 from radharm.imaging.storage import Location
 from radharm.version import __version__
@@ -76,7 +77,10 @@ class Objects:
     def __init__(self, config: NodeConfig, database: Database, spool: Spool) -> None:
         self._config, self._database, self._spool = config, database, spool
         self._keywords = sorted({keyword for route in config.routes for keyword in route.match})
-        self._options = digest(FORMAT, __version__, sorted({*self._keywords, *config.header_keywords()}))
+        # A stored header is read again when the config, or a newer radharm, asks for other tags.
+        usual_tags = sorted(map(int, attributes_with(()).wanted))
+        further_keywords = sorted({*self._keywords, *config.header_keywords()})
+        self._options = digest(FORMAT, __version__, usual_tags, further_keywords)
         self._associations = Associations(spool)
         self._unfinished: dict[str, Unfinished] = {}
         folders = "|".join(re.escape(str(folder)) for folder in (spool.images, spool.incoming))
