@@ -159,6 +159,22 @@ def test_pseudonymised_tables_hold_no_id_path_date_or_description(bench, by_age,
 )
 def test_whatever_a_plugin_quotes_in_a_status_or_note_is_withheld(text, cleared):
     row = {"patient_id": "AB-1", "roi_name": "GTV [Doe Jane]", "T2_series_description": "Doe"}
+    row["T2_study_date"] = "2000-01-01"
     table = pseudonymised(pd.DataFrame([row | {"status": text, "notes": text}]), b"k" * 16)
     assert table.columns.tolist() == ["patient_id", "roi_name", "status", "notes"]
     assert (table["status"][0], table["notes"][0]) == (cleared, cleared)
+
+
+def test_pseudonymised_wide_tables_hold_no_date_or_description_of_a_sequence(bench):
+    datasets = patients(0)
+    for dataset in datasets:
+        dataset.SeriesDescription = "Jane Doe"
+    wide = {"wide": True, "sequences": {"T2": {"match": {"Modality": "CT"}}}}
+    bench.start(**wide).receive(datasets)
+    bench.outwait()
+    assert bench.export()["T2_series_description"].tolist() == ["Jane Doe"]
+    (bench.folder / "key").write_text("a secret of some length")
+    with page_of(bench.start({"pseudonym_key_file": "key"}, **wide)) as client:
+        for table in (bench.export(), bench.export(history=True), downloaded(client)):
+            assert f"T2_{FEATURE}" in table
+            assert not re.search("Jane Doe|2000-01-01|study_date|series_description", table.to_csv())
