@@ -26,7 +26,7 @@ from pydicom.uid import CTImageStorage, RTStructureSetStorage
 import radharm
 from benchmarks.support import print_table
 from radharm_daemon.export import export
-from radharm_daemon.launch import Launched, launch
+from radharm_daemon.launch import LaunchedNode, launch
 from radharm_daemon.overview import status
 from tests.node.support import associate, patients, write_config
 
@@ -67,14 +67,14 @@ class Sender:
         assoc.abort()
 
 
-def _start(senders: list[Sender], node: Launched, endless: bool) -> list[threading.Thread]:
+def _start(senders: list[Sender], node: LaunchedNode, endless: bool) -> list[threading.Thread]:
     threads = [threading.Thread(target=sender.push, args=(node.address.port, endless)) for sender in senders]
     for thread in threads:
         thread.start()
     return threads
 
 
-def _live_and_die(node: Launched, senders: list[Sender], chance: random.Random, working: bool) -> None:
+def _live_and_die(node: LaunchedNode, senders: list[Sender], chance: random.Random, working: bool) -> None:
     assert node.address
     if working:
         done = status(node.config)["cases"]["done"]

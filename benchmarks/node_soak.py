@@ -19,7 +19,7 @@ import psutil
 import radharm
 from benchmarks.support import best_of, print_table
 from radharm.simulation import write_study
-from radharm_daemon.launch import Launched, launch
+from radharm_daemon.launch import LaunchedNode, launch
 from radharm_daemon.state.database import Database, open_database
 from tests.node.support import SMALL, model_route, patients, send, write_config
 from tests.support import run_cli
@@ -27,7 +27,7 @@ from tests.support import run_cli
 STUDIES, RESULTS = 1000, 100_000
 
 
-def soak(node: Launched, studies: int) -> Iterator[list[object]]:
+def soak(node: LaunchedNode, studies: int) -> Iterator[list[object]]:
     port = node.address.port
     for number in range(1, studies + 1):
         assert send(port, patients(number)) == [0] * 9
@@ -61,7 +61,7 @@ def multiply_results(database: Database, times: int) -> None:
             )
 
 
-def answer_times(node: Launched) -> Iterator[list[object]]:
+def answer_times(node: LaunchedNode) -> Iterator[list[object]]:
     yield ["`radharm status`", best_of(lambda: run_cli("status", "-c", node.config).check_returncode())]
     with httpx.Client(
         base_url=node.address.url, auth=("", node.token), trust_env=False, timeout=60

@@ -26,7 +26,7 @@ from pydicom import dcmread
 
 import radharm
 from benchmarks.support import data_folder, print_table
-from radharm_daemon.launch import Launched, launch
+from radharm_daemon.launch import LaunchedNode, launch
 from radharm_daemon.overview import status
 from radharm_daemon.state.database import open_database
 from tests.node.support import is_isolated, orthanc, run_isolated, send, storescu, write_config
@@ -69,7 +69,7 @@ def rate(port: int, called: str, folders: Sequence[Path]) -> float:
     return sum(len(list(folder.iterdir())) for folder in folders) / (time.perf_counter() - started)
 
 
-def rate_while_extracting(node: Launched, copies: Copies, senders: int) -> float:
+def rate_while_extracting(node: LaunchedNode, copies: Copies, senders: int) -> float:
     folders = copies.folders(senders)
     if not status(node.config)["cases"]["running"]:
         send(
@@ -80,7 +80,7 @@ def rate_while_extracting(node: Launched, copies: Copies, senders: int) -> float
     return found if status(node.config)["cases"]["running"] else rate_while_extracting(node, copies, senders)
 
 
-def latency(node: Launched, copies: Copies, mask_first: bool) -> float:
+def latency(node: LaunchedNode, copies: Copies, mask_first: bool) -> float:
     *images, mask = (dcmread(io.BytesIO(content)) for content in copies.study())
     count = "SELECT count(*) FROM results WHERE status = 'ok' AND model_id IS NOT NULL"
     with open_database(node.config.parent / "state") as database:
@@ -90,7 +90,7 @@ def latency(node: Launched, copies: Copies, mask_first: bool) -> float:
         return time.time() - database.execute("SELECT max(arrived) FROM series").fetchone()[0]
 
 
-def latencies(node: Launched, copies: Copies) -> Iterator[list[object]]:
+def latencies(node: LaunchedNode, copies: Copies) -> Iterator[list[object]]:
     latency(node, copies, mask_first=False)  # the worker may still be starting
     for last, mask_first in (("the mask", False), ("a slice", True)):
         seconds = [latency(node, copies, mask_first) for _ in range(REPEATS)]
@@ -107,7 +107,7 @@ def fit_model(path: Path) -> None:
     radharm.fit(table, {"correctors": [{"use": "combat", "batch": ["acq_kernel"]}]}).save(path)
 
 
-def rates(node: Launched, folder: Path, copies: Copies) -> Iterator[list[object]]:
+def rates(node: LaunchedNode, folder: Path, copies: Copies) -> Iterator[list[object]]:
     with orthanc(folder) as (orthanc_port, _):
         for senders in (1, 4):
             ours, theirs = [], []

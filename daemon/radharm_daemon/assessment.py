@@ -1,7 +1,7 @@
-"""Keeping what lists, plots and metrics show of each result in step with what an export gives.
+"""Updating each result's stored status and drift, so that lists, plots and metrics agree with an export.
 
-A result's raw rows never change, but its harmonized ones follow the model and the clinical table. So its
-status and its distance from the calibration are worked out again, by the export's code, when those change.
+A result's raw rows never change, but its harmonized rows depend on the model and the joined tables. When
+one of those changes, the export's own code works out the status and the distance from the calibration again.
 """
 
 import sqlite3
@@ -16,8 +16,9 @@ from radharm.errors import CaseError
 from radharm.imaging import Header
 from radharm.imaging.dicom.header import text
 from radharm.imaging.dicom.reader import read_header
-from radharm_daemon.export import PIECE, measured_rows
+from radharm_daemon.export import RESULTS_PER_BATCH, measured_rows
 from radharm_daemon.state.database import Database, update
+from radharm_daemon.state.names import stored_header
 from radharm_daemon.state.results import unpack
 from radharm_daemon.state.spool import Spool
 from radharm_daemon.work.chains import Chain
@@ -40,13 +41,15 @@ def _distance(values: np.ndarray, medians: np.ndarray, deviations: np.ndarray) -
 
 
 def _worst(statuses: Sequence[str]) -> str:
-    refused = [status for status in statuses if status.startswith(NOT_CORRECTED)]
-    doubtful = [status for status in statuses if status != OK]
-    return [*refused, *doubtful, OK][0]
+    """Pick the first refusal, or else the first status that is not `ok`."""
+    for status in statuses:
+        if status.startswith(NOT_CORRECTED):
+            return status
+    return next((status for status in statuses if status != OK), OK)
 
 
 def _verdicts(table: pd.DataFrame, chain: Chain | None) -> dict[int, dict[str, object]]:
-    """Each result's status and distance, from its real rows."""
+    """Work out each result's status and drift, leaving out the rows that augmenters made."""
     if AUGMENTATION in table:
         table = table[table[AUGMENTATION].isna()]
     typical: Mapping[str, Sequence[float]] = chain.model.typical if chain and chain.model else {}
@@ -64,13 +67,12 @@ def _verdicts(table: pd.DataFrame, chain: Chain | None) -> dict[int, dict[str, o
 
 
 def _first_header(database: Database, spool: Spool, result: sqlite3.Row) -> Header | None:
-    """The header of a result's first image. The file comes first: an earlier release stored fewer tags."""
+    """Find the header of a result's first image. Prefer the file, since format 1 stored fewer tags."""
     for digest in unpack(result["record"])["objects"][:1]:
         with suppress(CaseError):
             return read_header(spool.image(digest))
-        for (stored,) in database.execute("SELECT header FROM objects WHERE digest = ?", [digest]):
-            with suppress(CaseError):
-                return Header.from_json(stored)
+        with suppress(CaseError):
+            return stored_header(database, digest)
     return None
 
 
@@ -90,7 +92,7 @@ def _scan_details(header: Header | None) -> dict[str, object]:
 
 
 def assess(database: Database, spool: Spool, route: str, chains: dict[str, Chain], basis: str) -> int:
-    """Bring some of a route's current results up to date. Call it again if it returns a whole `PIECE`.
+    """Bring a batch of a route's current results up to date.
 
     Args:
         database: The node's database.
@@ -100,13 +102,9 @@ def assess(database: Database, spool: Spool, route: str, chains: dict[str, Chain
         basis: A digest that changes whenever the route's harmonized values may.
 
     Returns:
-        How many results were updated.
-
-    Example:
-        >>> while assess(database, spool, "lung", chains, basis) == PIECE:
-        ...     pass
+        How many results were updated. If that is `RESULTS_PER_BATCH`, more may be left.
     """
-    results = database.execute(_STALE, {"route": route, "basis": basis, "most": PIECE}).fetchall()
+    results = database.execute(_STALE, {"route": route, "basis": basis, "most": RESULTS_PER_BATCH}).fetchall()
     if not results:
         return 0
     verdicts = _verdicts(measured_rows(results, chains), chains.get(route))

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from radharm_daemon.state.database import Database
+from radharm_daemon.state.names import with_named_objects
 
 SHOWN = 50
 Item = dict[str, Any]
@@ -17,7 +18,7 @@ _DELIVERIES = """
     FROM deliveries JOIN results ON results.id = result_id WHERE state = '{}' AND reason != ''
     ORDER BY deliveries.id DESC
 """
-# A point or a line is no volume by design. These ROIs were meant to be one.
+# The reasons that show an ROI to be empty by mistake. Points and lines are skipped too, but are not listed.
 _EMPTY = "(reason GLOB '*has no contours*' OR reason GLOB '* is empty*' OR reason GLOB '*fewer than three*')"
 _THEN_RESEND = "Exports follow at once. For new reports, restart the node and run `radharm retry --outdated`."
 
@@ -101,48 +102,8 @@ def _next_step(kind: str, reason: str) -> str:
     return KINDS[kind].next_step
 
 
-def with_named_objects(database: Database, state: Path, reason: str) -> str:
-    """Replace the paths of stored objects by their names. Reasons stored under format 1 hold such paths.
-
-    Args:
-        database: The node's database.
-        state: Its state folder.
-        reason: Why a case has no result.
-
-    Returns:
-        The reason, for people.
-
-    Example:
-        >>> with_named_objects(database, state, "/var/lib/radharm/images/3f/3f9c...dcm is truncated")
-        'mask "Plan 1" (1.2.826.0.1) is truncated'
-    """
-
-    def name(path: re.Match[str]) -> str:
-        # Imported late, since they load NumPy, which `radharm status` otherwise does without.
-        from radharm.imaging import Header
-        from radharm_daemon.work.objects import name_of
-
-        found = database.execute("SELECT header FROM objects WHERE digest = ?", [path[1]]).fetchone()
-        return name_of(Header.from_json(found["header"])) if found else "an object"
-
-    folder = rf"(?:{re.escape(str(state))}|\S*)"
-    return re.sub(folder + r"[/\\]images[/\\]\w\w[/\\]([0-9a-f]{64})\.dcm", name, reason)
-
-
 def count(database: Database, kind: str) -> int:
-    """Count the items of a kind.
-
-    Args:
-        database: The node's database.
-        kind: One of `KINDS`.
-
-    Returns:
-        How many there are.
-
-    Example:
-        >>> count(database, "uncorrected")
-        2
-    """
+    """Count the items of one of the `KINDS`."""
     return int(database.execute(f"SELECT count(*) FROM ({KINDS[kind].query})").fetchone()[0])
 
 
@@ -161,16 +122,13 @@ def listed(
 
     Returns:
         Each item's `kind`, `case`, `state`, `patient_id`, `title`, `reason` and `next_step`.
-
-    Example:
-        >>> listed(database, state, "waiting")[0]["next_step"]
-        'Send what is missing. If it will never come, run `radharm dismiss 7`.'
     """
     query = f"SELECT * FROM ({KINDS[kind].query}) WHERE {of_patient(database, patient)} LIMIT ? OFFSET ?"
     items = [dict(row) for row in database.execute(query, [limit, skip])]
     for item in items:
         if isinstance(item["title"], bytes):
             item["title"] = item["title"].decode(errors="replace")
+        # Reasons that were stored under format 1 hold paths.
         item["reason"] = with_named_objects(database, state, item["reason"])
         item["kind"] = kind
         item["next_step"] = _next_step(kind, item["reason"]).format(case=item["case"])
@@ -186,9 +144,6 @@ def of_patient(database: Database, part: str) -> str:
 
     Returns:
         The condition.
-
-    Example:
-        >>> database.execute(f"SELECT * FROM results WHERE {of_patient(database, 'sim-0')}")
     """
     if not part:
         return "TRUE"

@@ -93,9 +93,6 @@ def backup(config: ConfigSource, output: Path) -> int:
 
     Raises:
         InputError: No node has run with this config, or the archive cannot be written.
-
-    Example:
-        >>> backup("node.yaml", Path("state.tar"))
     """
     state = load_node_config(config).node.state
     if output.resolve().is_relative_to(state.resolve()):

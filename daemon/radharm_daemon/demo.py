@@ -19,11 +19,11 @@ from radharm.progress import track
 from radharm.scan import Roi, Scan
 from radharm.simulation import SCANNERS, Patient, write_study
 from radharm.tables import write_table
-from radharm_daemon.demo_folder import refuse_foreign, staged
+from radharm_daemon.demo_folder import refuse_to_overwrite, staged
 from radharm_daemon.export import export
 from radharm_daemon.launch import launch
 from radharm_daemon.sending import associate
-from radharm_daemon.state.folder import Running
+from radharm_daemon.state.folder import RunningNode
 
 PATIENTS = 32
 NOTE = "This study is simulated. No value in it comes from a person or from a real scanner."
@@ -42,7 +42,7 @@ _RESULTS = ("features.csv", "harmonized.csv", "model.rhm", "report.html", "summa
 
 def run_demo(output: Path) -> dict[str, Any]:
     """Write the demo's files to `output`, print the scanner's effect, and return the run's summary."""
-    refuse_foreign(output, ["config.yaml", "clinical.csv", *_RESULTS])
+    refuse_to_overwrite(output, ["config.yaml", "clinical.csv", *_RESULTS])
     scanners = " and ".join(f"{scanner.kernel} at {scanner.exposure_mas} mAs" for scanner in SCANNERS)
     say(f"{NOTE}\n\n1. Simulating CT scans of {PATIENTS} patients on two scanners: {scanners}.")
     with TemporaryDirectory(prefix="radharm-demo-") as scratch:
@@ -74,7 +74,7 @@ def run_demo(output: Path) -> dict[str, Any]:
     return run.summary
 
 
-def push(instances: Iterable[Path | Dataset], node: Running) -> None:
+def push(instances: Iterable[Path | Dataset], node: RunningNode) -> None:
     """Send simulated CT images and structure sets to a node, in one association."""
     sender = AE("SIMULATOR")
     for sop_class in (CTImageStorage, RTStructureSetStorage):

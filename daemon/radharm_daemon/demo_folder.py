@@ -24,7 +24,7 @@ def _recorded(output: Path) -> set[str]:
         return set()
 
 
-def refuse_foreign(output: Path, names: Sequence[str | Path]) -> None:
+def refuse_to_overwrite(output: Path, names: Sequence[str | Path]) -> None:
     """Stop if one of these names is taken by anything but a file as the demo wrote it."""
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file. Give a folder with -o.")
@@ -44,7 +44,7 @@ def staged(output: Path) -> Iterator[Path]:
     with TemporaryDirectory(dir=output, prefix=".") as name:
         yield (stage := Path(name))
         files = [path.relative_to(stage) for path in stage.rglob("*") if path.is_file()]
-        refuse_foreign(output, files)
+        refuse_to_overwrite(output, files)
         digests = _recorded(output) | {_digest(stage / file) for file in files}
         (stage / _RECORD).write_text(json.dumps({"format_version": 1, "digests": sorted(digests)}))
         for file in (Path(_RECORD), *files):

@@ -61,9 +61,6 @@ def dismiss(
         cases: Case numbers. With `masks`, the cases stay, and only say whose masks are meant.
         masks: The SOPInstanceUIDs of RTSTRUCT or SEG objects.
         undo: Take an earlier dismissal back.
-
-    Example:
-        >>> dismiss("node.yaml", masks=["1.2.826.0.1.3680043.8.498.1"])  # doctest: +SKIP
     """
     if not cases and not masks:
         raise InputError("Name a case by its number, or a mask with --mask UID. `radharm status` lists both.")

@@ -1,83 +1,115 @@
 """A node's results as one table."""
 
 import sqlite3
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from datetime import UTC, datetime
-from itertools import groupby, islice
+from itertools import groupby, islice, starmap
 from operator import itemgetter
 from pathlib import Path
 
 import pandas as pd
 
-from radharm.columns import DESCRIPTIVE, HARMONIZED_BY, IDENTITY, OK, SOURCE_ROW, STATUS
+from radharm.columns import DESCRIPTIVE, HARMONIZED_BY, IDENTITY, OK, SOURCE_ROW, STATUS, ColumnRoles
 from radharm.config import ConfigSource
 from radharm.errors import InputError, nearest
 from radharm.pipeline.table import to_table
 from radharm_daemon.config import load_node_config
 from radharm_daemon.pseudonyms import pseudonym_key, pseudonymised
 from radharm_daemon.state.database import open_database
-from radharm_daemon.state.format_1 import roles_of_format_1
-from radharm_daemon.state.results import Row, unpack
+from radharm_daemon.state.results import Row, unpack, unpack_roles
 from radharm_daemon.work.chains import DEFAULT_ROUTES, Chain, load_chains
 
-PIECE = 2000
+RESULTS_PER_BATCH = 2000
 RAW_AMONG_HARMONIZED = "raw: the route has no model"
 RAW_OF_A_FORMER_ROUTE = "raw: the route is no longer in the config. See `radharm status`"
 SUPERSEDED = "superseded: no longer the current result"
 
 
-def _rows(result: sqlite3.Row, history: bool) -> list[Row]:
-    provenance = {"route": result["route"], "result_id": result["id"], "config_id": result["config_id"]}
+@dataclass(frozen=True)
+class _RawTable:
+    """The stored raw rows of one route, and the roles of their columns."""
+
+    table: pd.DataFrame
+    roles: ColumnRoles
+
+
+def _leading_columns(result: sqlite3.Row, history: bool) -> Row:
+    """Return the cells that an export adds to each row of a result."""
+    cells = {"route": result["route"], "result_id": result["id"], "config_id": result["config_id"]}
     if history or result["ended"]:
         ended = result["ended"] and f"{datetime.fromtimestamp(result['ended'], UTC):%Y-%m-%dT%H:%M:%SZ}"
-        provenance |= {"ended": ended, "why_ended": result["why_ended"]}
+        cells |= {"ended": ended, "why_ended": result["why_ended"]}
     # Rows stored under format 1 lack these columns, which the node has since looked up in their headers.
-    described = {name: result[name] or None for name in DESCRIPTIVE}
-    return [provenance | described | row for row in unpack(result["raw"])]
+    for name in DESCRIPTIVE:
+        cells[name] = result[name] or None
+    return cells
 
 
-def _raw_table(results: Iterator[sqlite3.Row], history: bool) -> pd.DataFrame:
-    """Built in pieces, since rows take ten times as much memory as dicts as they do in a table."""
-    pieces = []
-    layouts: dict[tuple[str, ...], Row] = {}
-    while rows := [row for result in islice(results, PIECE) for row in _rows(result, history)]:
-        pieces.append(to_table(rows, roles_of_format_1(rows)))
-        layouts |= {tuple(row): row for row in rows}
-    if len(pieces) == 1:
-        return pieces[0]
-    # A column that is empty in one piece must not decide the type that it has in the whole.
-    whole = pd.concat([piece.dropna(axis=1, how="all") for piece in pieces], ignore_index=True)
-    return whole.reindex(columns=to_table(layouts.values(), roles_of_format_1(layouts.values())).columns)
+def _read_batch(results: Iterator[sqlite3.Row], history: bool) -> tuple[list[Row], ColumnRoles]:
+    """Read the rows of the next `RESULTS_PER_BATCH` results."""
+    rows = []
+    rows_by_roles = defaultdict(list)
+    for result in islice(results, RESULTS_PER_BATCH):
+        leading = _leading_columns(result, history)
+        for row in unpack(result["raw"]):
+            rows.append(leading | row)
+            rows_by_roles[result["roles"]].append(row)
+    return rows, ColumnRoles.combined(starmap(unpack_roles, rows_by_roles.items()))
 
 
-def _stored(state: Path, history: bool, only: int | None, route: str | None) -> dict[str, pd.DataFrame]:
-    """Each route's raw rows. One query reads them all, so they are of one moment."""
+def _raw_table(results: Iterator[sqlite3.Row], history: bool) -> _RawTable:
+    """Build a table in batches, since rows take ten times as much memory as dicts as they do in a table."""
+    tables, roles = [], ColumnRoles()
+    row_of_layout: dict[tuple[str, ...], Row] = {}
+    while True:
+        rows, batch_roles = _read_batch(results, history)
+        if not rows:
+            break
+        tables.append(to_table(rows, batch_roles))
+        roles = ColumnRoles.combined([roles, batch_roles])
+        row_of_layout |= {tuple(row): row for row in rows}
+    if len(tables) == 1:
+        return _RawTable(tables[0], roles)
+    # A column that is empty in one batch must not decide the type that it has in the whole table.
+    whole = pd.concat([table.dropna(axis=1, how="all") for table in tables], ignore_index=True)
+    return _RawTable(whole.reindex(columns=to_table(row_of_layout.values(), roles).columns), roles)
+
+
+def _stored(state: Path, history: bool, only: int | None, route: str | None) -> dict[str, _RawTable]:
+    """Read each route's raw rows. One query reads them all, so they show the node at one moment."""
     chosen = "(:history OR ended IS NULL) AND route = coalesce(:route, route)"
     if only is not None:
         chosen = "id = :only"
     with open_database(state) as database:
         results = database.execute(
-            "SELECT id, route, config_id, ended, why_ended, study_date, series_description, raw "
+            "SELECT id, route, config_id, ended, why_ended, study_date, series_description, raw, roles "
             "FROM results JOIN contents ON result_id = id "
             f"WHERE {chosen} ORDER BY route, patient_id, id",
             {"only": only, "history": history, "route": route},
         )
-        return {name: _raw_table(own, history) for name, own in groupby(results, itemgetter("route"))}
+        return {name: _raw_table(group, history) for name, group in groupby(results, itemgetter("route"))}
 
 
 def _finished(
-    stored: dict[str, pd.DataFrame], chains: dict[str, Chain], augmented: bool = True
+    stored: dict[str, _RawTable], chains: dict[str, Chain], augmented: bool = True
 ) -> dict[str, pd.DataFrame]:
-    """Each route's rows through its chain. Raw rows say so wherever they could be taken for harmonized."""
-    parts = dict(stored)
-    for route in stored.keys() & chains.keys():
-        chain, raw = chains[route], stored[route]
-        parts[route] = chain.finish(raw) if augmented else chain.harmonize(raw)
-    harmonized = any(HARMONIZED_BY in part for part in parts.values())
+    """Run each route's rows through its chain. Mark raw rows that could be mistaken for harmonized ones."""
+    parts = {}
+    for route, raw in stored.items():
+        if route not in chains:
+            parts[route] = raw.table
+        elif augmented:
+            parts[route] = chains[route].finish(raw.table, raw.roles)
+        else:
+            parts[route] = chains[route].harmonize(raw.table, raw.roles)
+    any_route_has_a_model = any(chain.model for chain in chains.values())
+    any_row_is_harmonized = any(HARMONIZED_BY in part for part in parts.values())
     for route, part in parts.items():
-        if route not in chains and any(chain.model for chain in chains.values()):
+        if route not in chains and any_route_has_a_model:
             part[STATUS] = RAW_OF_A_FORMER_ROUTE
-        elif harmonized and HARMONIZED_BY not in part:
+        elif any_row_is_harmonized and HARMONIZED_BY not in part:
             part[STATUS] = RAW_AMONG_HARMONIZED
     return parts
 
@@ -104,10 +136,6 @@ def measured_rows(results: Sequence[sqlite3.Row], chains: dict[str, Chain]) -> p
 
     Returns:
         One row for each stored raw row, in their order.
-
-    Example:
-        >>> measured_rows([result], chains)["status"].tolist()
-        ['ok']
     """
     route = results[0]["route"]
     return _finished({route: _raw_table(iter(results), history=False)}, chains, augmented=False)[route]
@@ -122,15 +150,25 @@ def export(
     result: int | None = None,
     chains: dict[str, Chain] | None = None,
 ) -> pd.DataFrame:
-    """The current results of the config's node, each route's through its model and table augmenters.
+    """Make a table of a node's current results, each route's through its table augmenters and model.
 
-    `raw` leaves them as extracted, and `history` also adds the results that have been superseded.
-    `route` and `result` choose a part, and a superseded `result` says so in its status.
-    `chains` spares loading the config's routes again.
+    Args:
+        config: The node's config.
+        raw: Leave the features as they were extracted.
+        route: Export only this route's results.
+        history: Give raw features, and include the superseded results.
+        result: Export only the result with this number. If it is superseded, its status says so.
+        chains: The config's routes, if they are already loaded.
+
+    Returns:
+        The table, pseudonymised if the config names a key.
     """
     config = load_node_config(config)
     key = pseudonym_key(config.node.pseudonym_key_file)
-    chains = {} if raw or history else chains or load_chains(config)
+    if raw or history:
+        chains = {}
+    elif not chains:
+        chains = load_chains(config)
     stored = _stored(config.node.state, history, result, route)
     known = [configured.name for configured in config.routes or DEFAULT_ROUTES]
     if route is not None and not stored and route not in known:

@@ -13,13 +13,13 @@ from radharm.errors import RadharmError
 from radharm_daemon.config import load_node_config
 from radharm_daemon.overview import status
 from radharm_daemon.page_token import page_token
-from radharm_daemon.state.folder import Running, running_node
+from radharm_daemon.state.folder import RunningNode, running_node
 
 Found = TypeVar("Found")
 
 
 @dataclass
-class Launched:
+class LaunchedNode:
     """A `radharm serve` process."""
 
     config: Path
@@ -37,7 +37,7 @@ class Launched:
         return found
 
     @property
-    def address(self) -> Running:
+    def address(self) -> RunningNode:
         """Where it listens, once it does."""
         state = load_node_config(self.config, only=["node"]).node.state
         return self.wait_for(lambda: running_node(state))
@@ -55,12 +55,12 @@ class Launched:
 
 
 @contextmanager
-def launch(config: Path, log: IO[Any] | None = None) -> Iterator[Launched]:
+def launch(config: Path, log: IO[Any] | None = None) -> Iterator[LaunchedNode]:
     """Run `radharm serve` for the length of the block. Its log goes to `log`, or else to standard error."""
     command = [sys.executable, "-m", "radharm", "serve", "-c", str(config)]
     with subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=log, stderr=log) as process:
         try:
-            yield Launched(config, process)
+            yield LaunchedNode(config, process)
         finally:
             process.terminate()
             try:

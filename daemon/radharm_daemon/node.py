@@ -10,10 +10,11 @@ from pathlib import Path
 
 from radharm.config import ConfigSource
 from radharm_daemon.config import NodeConfig, load_node_config
-from radharm_daemon.intake.process import Bell, ReceiverProcess
-from radharm_daemon.processes import lower_priority, start_logging
+from radharm_daemon.intake.process import ReceiverProcess
+from radharm_daemon.intake.wakeup import Wakeup
+from radharm_daemon.processes import lower_priority, silence_core_log, start_logging
 from radharm_daemon.state.database import create_database, open_database
-from radharm_daemon.state.folder import Running, owning
+from radharm_daemon.state.folder import RunningNode, locked_state_folder
 from radharm_daemon.state.spool import Spool
 
 log = logging.getLogger(__name__)
@@ -23,15 +24,15 @@ def _run(
     config: NodeConfig,
     config_file: Path | None,
     spool: Spool,
-    bell: Bell,
+    wakeup: Wakeup,
     receiver: ReceiverProcess,
     stop: threading.Event,
 ) -> None:
-    # These imports take a second, which the receiver's process spends on its own.
+    # These imports take a second. They are made here so that the receiver's process starts meanwhile.
     from radharm_daemon.intake.watcher import watching
     from radharm_daemon.pseudonyms import pseudonym_key
+    from radharm_daemon.web.live_config import LiveConfig
     from radharm_daemon.web.pages import Pages
-    from radharm_daemon.web.present import Present
     from radharm_daemon.web.server import serving
     from radharm_daemon.work.chains import load_chains
     from radharm_daemon.work.engine import Engine
@@ -43,27 +44,28 @@ def _run(
         chain.check()
     paths = [config_file, *(path for chain in chains.values() for path in chain.files)]
     files = sorted({str(path.absolute()) for path in paths if path})
-    # The page harmonizes in this process, and what the core logs for a table would name patients.
-    logging.getLogger("radharm").setLevel(logging.CRITICAL)
+    silence_core_log()  # the page harmonizes in this process
     with ExitStack() as stack:
         database = stack.enter_context(open_database(options.state))
-        engine = stack.enter_context(closing(Engine(config, chains, database, spool, bell)))
-        present = Present(config, chains, config_file)
-        stack.enter_context(present.refreshing())
-        pages = Pages(present, engine.troubles, receiver.counts)
+        engine = stack.enter_context(closing(Engine(config, chains, database, spool, wakeup)))
+        live = LiveConfig(config, chains, config_file)
+        stack.enter_context(live.refreshing())
+        pages = Pages(live, engine.troubles, receiver.counts)
         url = stack.enter_context(serving(pages.app(), options))
-        stack.enter_context(watching(options, spool, bell))
+        stack.enter_context(watching(options, spool, wakeup))
         dicom = options.dicom
-        node = Running(os.getpid(), time.time(), dicom.host, receiver.listen(), dicom.ae_title, url, files)
+        node = RunningNode(
+            os.getpid(), time.time(), dicom.host, receiver.listen(), dicom.ae_title, url, files
+        )
         node.announce(options.state)
         secured = " with TLS" if dicom.tls else ""
         log.info("Listening as %s on %s:%d%s", node.ae_title, node.host, node.port, secured)
         log.info("Status page at %s, state in %s", url, options.state)
-        # In a burst, a sender's answer matters more than reading what has already been stored.
+        # When many objects come at once, answering their senders matters more than reading them.
         lower_priority(5)
         while not stop.is_set():
-            engine.turn()
-            receiver.revive()
+            engine.run_once()
+            receiver.restart_if_dead()
         receiver.stop()
     log.info("Stopped. What is unfinished goes on at the next start.")
 
@@ -77,11 +79,11 @@ def serve(config: ConfigSource = None) -> None:
     with ExitStack() as stack:
         for number in (signal.SIGTERM, signal.SIGINT):
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: stop.set()))
-        stack.enter_context(owning(config.node.state))
+        stack.enter_context(locked_state_folder(config.node.state))
         spool = Spool(config.node.state, config.node.min_free_mb)
         create_database(config.node.state)
         spool.prepare()
-        bell = stack.enter_context(closing(Bell()))
-        receiver = ReceiverProcess(config.node.dicom, spool, bell)
+        wakeup = stack.enter_context(closing(Wakeup()))
+        receiver = ReceiverProcess(config.node.dicom, spool, wakeup)
         stack.callback(receiver.stop)
-        _run(config, config_file, spool, bell, receiver, stop)
+        _run(config, config_file, spool, wakeup, receiver, stop)

@@ -9,7 +9,7 @@ from radharm_daemon import attention
 from radharm_daemon.attention import SHOWN
 from radharm_daemon.config import Node, load_node_config
 from radharm_daemon.state.database import Database, open_database
-from radharm_daemon.state.folder import Running, running_node
+from radharm_daemon.state.folder import RunningNode, running_node
 from radharm_daemon.state.spool import DISK_FULL, Spool
 
 CASE_STATES = ("done", "running", "queued", "waiting", "failed", "skipped")
@@ -32,7 +32,7 @@ def cases_in(database: Database, state: str, limit: int = SHOWN, offset: int = 0
     return [dict(row) for row in database.execute(query, [state, limit, offset])]
 
 
-def _notices(database: Database, spool: Spool, node: Running | None) -> list[str]:
+def _notices(database: Database, spool: Spool, node: RunningNode | None) -> list[str]:
     notices = [] if spool.has_room() else [DISK_FULL]
     if changed := node and node.changed_files():
         notices.append(f"Restart the node to use what has changed since it started: {', '.join(changed)}")

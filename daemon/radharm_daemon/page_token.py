@@ -22,9 +22,6 @@ def page_token(options: Node) -> str:
 
     Raises:
         InputError: The state folder's token is too short to guard anything.
-
-    Example:
-        >>> headers = {"Authorization": f"Bearer {page_token(config.node)}"}
     """
     if options.web.token is not None:
         return options.web.token.get_secret_value()
@@ -51,10 +48,6 @@ def sign_in_link(options: Node, url: str) -> str:
 
     Returns:
         The address, with the state folder's token if that one is in use.
-
-    Example:
-        >>> sign_in_link(config.node, "http://127.0.0.1:8080/")
-        'http://127.0.0.1:8080/?token=3f9c...'
     """
     if options.web.token is not None or not (options.state / TOKEN_FILE).exists():
         return url

@@ -24,24 +24,30 @@ def start_logging() -> None:
     logging.captureWarnings(True)
 
 
+def silence_core_log() -> None:
+    """Drop what the core logs about a table, such as the keys that a join missed, since it names patients."""
+    logging.getLogger("radharm").setLevel(logging.CRITICAL)
+
+
 def lower_priority(steps: int) -> None:
     process = psutil.Process()
     process.nice(psutil.BELOW_NORMAL_PRIORITY_CLASS if psutil.WINDOWS else min(process.nice() + steps, 19))
 
 
 def yield_to_others() -> None:
-    """Give way at once to any process that wakes. A merely nice one first finishes its time slice."""
+    """Run only while no other process wants the CPU. With `nice` alone, a time slice would end first."""
     lower_priority(10)
     if hasattr(os, "SCHED_IDLE"):
         with suppress(OSError):  # some sandboxes forbid the call
             os.sched_setscheduler(0, os.SCHED_IDLE, os.sched_param(0))
 
 
-def become_child() -> None:
-    """Leave signals to the node, and end with it even if it is killed."""
+def set_up_child_process() -> None:
+    """Ignore SIGINT and SIGTERM, which the main process handles, and exit if that process is killed."""
 
     def follow_parent() -> None:
-        if parent := multiprocessing.parent_process():
+        parent = multiprocessing.parent_process()
+        if parent:
             parent.join()
             os._exit(1)
 

@@ -28,9 +28,6 @@ def pseudonym_key(path: Path | None) -> bytes | None:
 
     Returns:
         The secret, or None if tables are not to be pseudonymised.
-
-    Example:
-        >>> key = pseudonym_key(config.node.pseudonym_key_file)
     """
     if path is None:
         return None
@@ -78,10 +75,6 @@ def pseudonymised(table: pd.DataFrame, key: bytes) -> pd.DataFrame:
 
     Returns:
         The table, in the order of its pseudonyms.
-
-    Example:
-        >>> pseudonymised(table, key)["patient_id"][0]
-        'P-0c1f6a9d2e4b7a35c8d1'
     """
 
     def digest(value: object) -> bytes:

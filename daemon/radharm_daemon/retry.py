@@ -23,7 +23,7 @@ def _outdated(database: Database, config: ConfigSource, running: bool) -> list[i
     from radharm_daemon.work.chains import load_chains
 
     chains = load_chains(load_node_config(config)).items()
-    wanted = {(name, chain.stamp.extraction, chain.stamp.finishing) for name, chain in chains}
+    wanted = {(name, chain.fingerprints.extraction, chain.fingerprints.finishing) for name, chain in chains}
     if running and wanted != set(
         map(tuple, database.execute("SELECT name, extraction, finishing FROM routes"))
     ):

@@ -7,7 +7,7 @@ from contextlib import ExitStack, closing
 from radharm.config import load_config
 from radharm_daemon import dismiss, retry
 from radharm_daemon.export import export
-from radharm_daemon.intake.process import Bell
+from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.overview import cases_in, status
 from radharm_daemon.state import results, spool
 from radharm_daemon.state.database import create_database, open_database
@@ -89,8 +89,8 @@ class Bench(ExitStack):
         self.spool.prepare()
         self.database = self.enter_context(open_database(self.state))
         self.chains = load_chains(self.config)
-        bell = self.enter_context(closing(Bell()))
-        self.engine = engine.Engine(self.config, self.chains, self.database, self.spool, bell)
+        wakeup = self.enter_context(closing(Wakeup()))
+        self.engine = engine.Engine(self.config, self.chains, self.database, self.spool, wakeup)
         self.workers = self.engine._workers
         return self
 
@@ -108,7 +108,7 @@ class Bench(ExitStack):
     def run(self, seconds):
         end = self.clock.now + seconds
         while self.clock.now < end:
-            self.engine.turn()
+            self.engine.run_once()
 
     def outwait(self):
         self.clock.sleep(self.config.node.quiet_seconds)

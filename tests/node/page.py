@@ -5,8 +5,8 @@ from contextlib import contextmanager
 import httpx
 
 from radharm_daemon.page_token import page_token, sign_in_link
+from radharm_daemon.web.live_config import LiveConfig
 from radharm_daemon.web.pages import Pages
-from radharm_daemon.web.present import Present
 from radharm_daemon.web.server import serving
 
 
@@ -15,7 +15,7 @@ def page_of(bench, signed_in=True):
     """Yield a client for the page. `client.link` signs a browser in."""
     options = bench.config.node
     pages = Pages(
-        Present(bench.config, bench.chains, bench.folder / "node.yaml"), bench.engine.troubles, [7, 1]
+        LiveConfig(bench.config, bench.chains, bench.folder / "node.yaml"), bench.engine.troubles, [7, 1]
     )
     headers = {"Authorization": f"Bearer {page_token(options)}"} if signed_in else {}
     with (

@@ -60,7 +60,7 @@ class Hospital:
         positions = self.random.sample(sorted(positions), len(positions))
         transfer = Transfer(Associations(self.bench.spool))
         for position in positions:
-            transfer.delivers_to(person.objects[position].SeriesInstanceUID)
+            transfer.add_series(person.objects[position].SeriesInstanceUID)
             self.bench.store([person.objects[position]])
             if self.random.random() < 0.2:
                 self.bench.run(self.random.choice([0.01, 0.5]))

@@ -5,8 +5,8 @@ import re
 
 import pytest
 
-from radharm_daemon.attention import with_named_objects
 from radharm_daemon.state.database import insert
+from radharm_daemon.state.names import with_named_objects
 from tests.browser import browser
 from tests.node.page import page_of
 from tests.node.support import model_route, patients

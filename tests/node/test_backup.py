@@ -97,7 +97,7 @@ def test_the_command_says_what_it_wrote(bench, tmp_path):
 
 def test_a_transfer_that_was_open_is_restored_as_broken_off(bench, tmp_path):
     bench.start(**KEYS)
-    Transfer(Associations(bench.spool)).delivers_to("1.2.3")
+    Transfer(Associations(bench.spool)).add_series("1.2.3")
     backup(bench.config, tmp_path / "state.tar")
     restore(bench, tmp_path / "state.tar")
     associations = Associations(bench.spool)

@@ -283,7 +283,7 @@ def test_a_refused_object_leaves_its_series_broken_off(listen, spool, images):
 def test_what_was_open_when_a_node_was_killed_is_broken_off(listen, spool):
     killed = Associations(spool)
     killed.recover()
-    Transfer(killed).delivers_to("../1.2.3")
+    Transfer(killed).add_series("../1.2.3")
     listen()
     associations = Associations(spool)
     assert associations.unfinished() == {"../1.2.3": Unfinished.BROKEN}

@@ -42,7 +42,7 @@ def test_a_large_export_is_built_in_pieces_to_the_same_table(bench, monkeypatch)
         del image.ConvolutionKernel
     bench.start().receive(datasets)
     whole = bench.export()
-    monkeypatch.setattr("radharm_daemon.export.PIECE", 1)
+    monkeypatch.setattr("radharm_daemon.export.RESULTS_PER_BATCH", 1)
     assert bench.export().to_csv() == whole.to_csv()
     assert bench.export()["acq_ctdivol_mgy"].dtype == float
 

@@ -124,6 +124,6 @@ def test_stored_headers_get_the_tags_that_are_read_now(stored, bench):
     bench.start(routes=[{"name": "ct"}]).outwait()
     retry(bench.config, outdated=True)
     bench.outwait()
-    query = "SELECT header FROM objects WHERE patient_id = 'SIM-001' AND NOT is_mask"
+    query = "SELECT header FROM objects WHERE patient_id = 'SIM-001' AND current AND NOT is_mask"
     dates = [Header.from_json(row["header"]).study_date for row in bench.database.execute(query)]
     assert dates == ["2000-01-01"] * 8

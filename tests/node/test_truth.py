@@ -12,7 +12,7 @@ from radharm_daemon.dismiss import dismiss
 from radharm_daemon.export import export
 from radharm_daemon.intake import watcher
 from radharm_daemon.intake.associations import Associations, Transfer
-from radharm_daemon.intake.process import Bell
+from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.launch import launch
 from radharm_daemon.overview import status
 from radharm_daemon.retry import retry
@@ -63,7 +63,7 @@ def transfer(bench, datasets):
     associations.recover()
     opened = Transfer(associations)
     for dataset in datasets:
-        opened.delivers_to(dataset.SeriesInstanceUID)
+        opened.add_series(dataset.SeriesInstanceUID)
     bench.receive(datasets)
     return opened
 
@@ -181,8 +181,8 @@ def test_an_old_mask_in_a_watched_folder_comes_back_only_when_saved_over_the_new
     bench.start({"watch": "inbox"})
     Associations(bench.spool).recover()
     monkeypatch.setattr(watcher, "time", bench.clock)
-    with closing(Bell()) as bell:
-        folders = watcher.Watcher(bench.config.node, bench.spool, bell)
+    with closing(Wakeup()) as wakeup:
+        folders = watcher.Watcher(bench.config.node, bench.spool, wakeup)
 
         def rois():
             for _ in range(3):
@@ -406,11 +406,11 @@ def test_a_join_leaks_neither_another_patient_nor_a_path(bench, cohort, caplog, 
     radharm.fit(cohort / "raw.csv", config).save(bench.folder / "age.rhm")
     with pacs() as (port, received):
         routes = [{"name": "ct", "model": "age.rhm", "outputs": [sr_output(port)]}]
-        before = bench.start(join=join, routes=routes).chains["ct"].stamp
+        before = bench.start(join=join, routes=routes).chains["ct"].fingerprints
         clinical.write_text("patient_id,age\n" + others)
         caplog.clear()
         bench.start(join=join, routes=routes).receive(patients(0))
-    assert bench.chains["ct"].stamp.finishing != before.finishing
+    assert bench.chains["ct"].fingerprints.finishing != before.finishing
     assert bench.export()["status"][0].startswith("not corrected")
     shown = bench.export().to_csv() + str(received[0]) + str(bench.status()["attention"]) + caplog.text
     assert "KIM" not in shown

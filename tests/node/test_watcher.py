@@ -14,7 +14,7 @@ from radharm.simulation import Patient
 from radharm_daemon.intake import watcher
 from radharm_daemon.intake.associations import Associations, Unfinished
 from radharm_daemon.intake.preallocated import has_unwritten_part
-from radharm_daemon.intake.process import Bell
+from radharm_daemon.intake.wakeup import Wakeup
 from tests.node.support import SMALL
 from tests.support import unavailable
 
@@ -31,8 +31,8 @@ def scan(bench, inbox, monkeypatch):
     bench.start({"watch": "inbox"})
     bench.clock.thread_time = time.thread_time
     monkeypatch.setattr(watcher, "time", bench.clock)
-    with closing(Bell()) as bell:
-        folders = watcher.Watcher(bench.config.node, bench.spool, bell)
+    with closing(Wakeup()) as wakeup:
+        folders = watcher.Watcher(bench.config.node, bench.spool, wakeup)
 
         def scan(times=2):
             for _ in range(times):

@@ -83,7 +83,7 @@ class Transfer:
         self._associations = associations
         self._markers: dict[str, Path] = {}
 
-    def delivers_to(self, series_uid: str) -> None:
+    def add_series(self, series_uid: str) -> None:
         """Call before an object is stored. Raises `OSError` if the marker cannot be put on disk."""
         if series_uid in self._markers:
             return

@@ -12,7 +12,7 @@ from radharm.imaging import DamagedFileError, Header, read_header
 from radharm.imaging.image_file import is_image_file
 from radharm.imaging.storage import READ_ERRORS, Location, members
 from radharm_daemon.intake.associations import Associations, Transfer
-from radharm_daemon.intake.process import Bell
+from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.state.spool import MEGABYTE, WATCHED, Spool, Upload
 
 
@@ -88,8 +88,8 @@ def _header(location: Location) -> Header | None:
 class Copier:
     """Copies files into the spool. As with an association, a series is unfinished until `finish`."""
 
-    def __init__(self, spool: Spool, bell: Bell, max_bytes: float) -> None:
-        self._spool, self._bell, self._max_bytes = spool, bell, max_bytes
+    def __init__(self, spool: Spool, wakeup: Wakeup, max_bytes: float) -> None:
+        self._spool, self._wakeup, self._max_bytes = spool, wakeup, max_bytes
         self._associations = Associations(spool)
         self._transfers: dict[str, Transfer] = {}
         self._lacking: set[str] = set()
@@ -98,7 +98,7 @@ class Copier:
         """Mark a series as one that more is coming to."""
         if series_uid:
             transfer = self._transfers.setdefault(series_uid, Transfer(self._associations))
-            transfer.delivers_to(series_uid)
+            transfer.add_series(series_uid)
 
     def break_off(self, series_uid: str) -> None:
         """Mark a series as one that lacks a file, until something is delivered to it again."""
@@ -161,4 +161,4 @@ class Copier:
             upload.commit(source=str(location))
         finally:
             upload.discard()
-        self._bell.ring()
+        self._wakeup.notify()

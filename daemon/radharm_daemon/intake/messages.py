@@ -209,7 +209,7 @@ class Messages:
     def _commit(self, upload: Upload, syntax: UID) -> None:
         series_uid = _series_uid(b"".join(self._head), syntax)
         if series_uid:
-            self._transfer.delivers_to(series_uid)
+            self._transfer.add_series(series_uid)
         upload.commit()
         self._upload = None
         self._refused_instances.discard(self._command[SOP_INSTANCE])

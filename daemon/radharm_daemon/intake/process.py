@@ -1,43 +1,21 @@
-"""The receiver in a process of its own, where no other Python thread can slow it."""
+"""Running the DICOM receiver in a process of its own, where no other Python thread can slow it."""
 
 import errno
 import logging
-import socket
-from contextlib import suppress
 from multiprocessing.connection import Connection
 from typing import Any
 
 from radharm.errors import InputError
 from radharm_daemon.config import Dicom
-from radharm_daemon.processes import SPAWN, become_child
+from radharm_daemon.intake.wakeup import Wakeup
+from radharm_daemon.processes import SPAWN, set_up_child_process
 from radharm_daemon.state.spool import Spool
 
 log = logging.getLogger(__name__)
 
 
-class Bell:
-    """Wakes the node's loop from any thread or child process. Ringing never blocks."""
-
-    def __init__(self) -> None:
-        self.heard, self._rung = socket.socketpair()
-
-    def ring(self) -> None:
-        with suppress(OSError):
-            self._rung.setblocking(False)
-            self._rung.send(b"!")
-
-    def clear(self) -> None:
-        self.heard.setblocking(False)
-        with suppress(BlockingIOError):
-            self.heard.recv(2**16)
-
-    def close(self) -> None:
-        self.heard.close()
-        self._rung.close()
-
-
-def _receive(options: Dicom, spool: Spool, bell: Bell, counts: Any, pipe: Connection) -> None:
-    become_child()
+def _receive(options: Dicom, spool: Spool, wakeup: Wakeup, counts: Any, pipe: Connection) -> None:
+    set_up_child_process()
     import pynetdicom
 
     from radharm_daemon.intake.messages import Status
@@ -45,7 +23,7 @@ def _receive(options: Dicom, spool: Spool, bell: Bell, counts: Any, pipe: Connec
 
     def report(status: Status) -> None:
         counts[status != Status.SUCCESS] += 1
-        bell.ring()
+        wakeup.notify()
 
     pynetdicom._config.LOG_HANDLER_LEVEL = "none"
     try:
@@ -65,19 +43,19 @@ def _receive(options: Dicom, spool: Spool, bell: Bell, counts: Any, pipe: Connec
 
 
 class ReceiverProcess:
-    """`counts` holds the numbers of objects stored and refused."""
+    """Starts, restarts and stops the receiver. `counts` holds the numbers of objects stored and refused."""
 
-    def __init__(self, options: Dicom, spool: Spool, bell: Bell) -> None:
-        self._options, self._spool, self._bell = options, spool, bell
+    def __init__(self, options: Dicom, spool: Spool, wakeup: Wakeup) -> None:
+        self._options, self._spool, self._wakeup = options, spool, wakeup
         self.counts = SPAWN.RawArray("Q", 2)
         self._start()
 
     def _start(self) -> None:
-        self._pipe, theirs = SPAWN.Pipe()
-        arguments = (self._options, self._spool, self._bell, self.counts, theirs)
+        self._pipe, child_pipe = SPAWN.Pipe()
+        arguments = (self._options, self._spool, self._wakeup, self.counts, child_pipe)
         self._process = SPAWN.Process(target=_receive, args=arguments, daemon=True)
         self._process.start()
-        theirs.close()
+        child_pipe.close()
 
     def listen(self) -> int:
         """Open the port, and return its number."""
@@ -92,7 +70,7 @@ class ReceiverProcess:
         self._options = self._options.model_copy(update={"port": answer})
         return answer
 
-    def revive(self) -> None:
+    def restart_if_dead(self) -> None:
         """Start the receiver again, on the same port, if it has died."""
         if not self._process.is_alive():
             log.error("The DICOM receiver died (exit status %s). Starting it again.", self._process.exitcode)
@@ -100,6 +78,6 @@ class ReceiverProcess:
             self.listen()
 
     def stop(self) -> None:
-        """All that was acknowledged is on disk, so there is nothing to finish."""
+        """Kill the receiver. That loses nothing, since every acknowledged object is already on disk."""
         self._process.kill()
         self._process.join()

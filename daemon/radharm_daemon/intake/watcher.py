@@ -20,7 +20,7 @@ from radharm.imaging.storage import Location, walk
 from radharm_daemon.config import Node
 from radharm_daemon.intake.copying import Copier, file_stamp, is_zip, modified_ns, series_of
 from radharm_daemon.intake.preallocated import has_blank_part, has_unwritten_part
-from radharm_daemon.intake.process import Bell
+from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.spool import MEGABYTE, Spool
 
@@ -54,9 +54,9 @@ class _Pending:
 
 
 class Watcher(events.FileSystemEventHandler):
-    def __init__(self, options: Node, spool: Spool, bell: Bell) -> None:
+    def __init__(self, options: Node, spool: Spool, wakeup: Wakeup) -> None:
         self._options = options
-        self._copier = Copier(spool, bell, options.dicom.max_object_mb * MEGABYTE)
+        self._copier = Copier(spool, wakeup, options.dicom.max_object_mb * MEGABYTE)
         self._pending: dict[str, _Pending] = {}
         # For each file that may still be filled, its series.
         self._awaited: dict[str, str] = {}
@@ -158,7 +158,7 @@ class Watcher(events.FileSystemEventHandler):
 
 
 @contextmanager
-def watching(options: Node, spool: Spool, bell: Bell) -> Iterator[None]:
+def watching(options: Node, spool: Spool, wakeup: Wakeup) -> Iterator[None]:
     """Watch the config's folders for the length of the block."""
     for folder in options.watch:
         if options.state.resolve().is_relative_to(folder.resolve()):
@@ -171,7 +171,7 @@ def watching(options: Node, spool: Spool, bell: Bell) -> Iterator[None]:
             except OSError as error:
                 raise InputError(f"{folder}: it is no folder to watch: {error.strerror}.") from None
             log.warning("The watched folder %s did not exist, and has been made.", folder)
-    watcher, observer = Watcher(options, spool, bell), Observer()
+    watcher, observer = Watcher(options, spool, wakeup), Observer()
     observer.start()
     for folder in options.watch:
         with suppress(OSError):  # without events, the periodic scan still finds everything

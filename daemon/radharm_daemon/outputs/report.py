@@ -117,9 +117,6 @@ def measurement_report(result: Result, syntax: UID = ExplicitVRLittleEndian) -> 
 
     Raises:
         CaseError: The images have been deleted, or name no study.
-
-    Example:
-        >>> measurement_report(result).save_as("report.dcm", enforce_file_format=True)
     """
     attributes = document_attributes(result)
     attributes.update(container_attributes(_REPORT, template="1500"))

@@ -13,7 +13,7 @@ from radharm.files import atomic
 
 
 @dataclass(frozen=True)
-class Running:
+class RunningNode:
     """A node that runs, with the ports that it really got, and the config and models that it read."""
 
     pid: int
@@ -38,10 +38,10 @@ class Running:
             draft.write_text(json.dumps(asdict(self)))
 
 
-def running_node(state: Path) -> Running | None:
+def running_node(state: Path) -> RunningNode | None:
     """The node that runs on a state folder. What a killed one left behind does not count."""
     try:
-        node = Running(**json.loads((state / "running.json").read_bytes()))
+        node = RunningNode(**json.loads((state / "running.json").read_bytes()))
         process = psutil.Process(node.pid)
         # A process that started later has only been given the same number.
         return node if process.create_time() <= node.started + 2 and process.status() != "zombie" else None
@@ -50,7 +50,7 @@ def running_node(state: Path) -> Running | None:
 
 
 @contextmanager
-def owning(state: Path) -> Iterator[None]:
+def locked_state_folder(state: Path) -> Iterator[None]:
     """Make the folder, for its owner's eyes only, and keep other nodes out of it."""
     from filelock import FileLock, Timeout
 

@@ -7,13 +7,15 @@ import time
 import uuid
 import zlib
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from pydantic_core import from_json
 
+from radharm.columns import AUGMENTATION, ColumnRoles
 from radharm.plugin.output import Predecessor
 from radharm_daemon.state.database import Database, insert, update
+from radharm_daemon.state.format_1 import roles_of_format_1
 
 Row = dict[str, Any]
 
@@ -29,8 +31,15 @@ class Summary:
 
 
 @dataclass(frozen=True)
-class Stamp:
-    """Digests of a route's config, its model, and the two halves of its chain."""
+class Fingerprints:
+    """Digests of all that a route makes its results with.
+
+    Attributes:
+        config_id: The route's config.
+        model_id: Its model, if it has one.
+        extraction: All that the raw features depend on.
+        finishing: All that turns raw features into final ones: model, joined tables and table augmenters.
+    """
 
     config_id: str
     model_id: str | None
@@ -40,9 +49,20 @@ class Stamp:
 
 @dataclass
 class Outcome:
-    """What a worker made of a case. `objects` are the digests of its files, images first.
+    """What a worker made of a case.
 
-    `extraction` is set where the raw rows are an earlier result's, and is that result's.
+    Attributes:
+        raw: The extracted rows.
+        finished: Those rows after the route's table augmenters and model.
+        pictures: A PNG for each position in `raw` that has one.
+        objects: The digests of the case's files, images first.
+        features: The feature columns that the config chooses.
+        harmonized: The features that the model corrects.
+        failures: Why ROIs could not be measured.
+        skips: Why ROIs were left out on purpose.
+        summary: What lists show. None if there are no rows.
+        extraction: If `raw` was taken from an earlier result, that result's extraction fingerprint.
+        roles: The roles of the columns of `raw`.
     """
 
     raw: list[Row] = field(default_factory=list)
@@ -55,9 +75,15 @@ class Outcome:
     skips: list[str] = field(default_factory=list)
     summary: Summary | None = None
     extraction: str | None = None
+    roles: ColumnRoles = field(default_factory=ColumnRoles)
 
 
 _RECORD = ("objects", "features", "harmonized", "failures", "skips")
+
+
+def is_augmented(row: Row) -> bool:
+    """Tell whether an augmenter made a row, which is then no measurement of the patient."""
+    return isinstance(row.get(AUGMENTATION), str)
 
 
 def _pack(value: Any) -> bytes:
@@ -66,8 +92,15 @@ def _pack(value: Any) -> bytes:
 
 
 def unpack(blob: bytes) -> Any:
-    """With pydantic's parser, since Python's would take half of an export's time."""
+    """Decode a stored value. Python's own JSON parser would take half of an export's time."""
     return from_json(zlib.decompress(blob))
+
+
+def unpack_roles(blob: bytes | None, raw: Iterable[Row]) -> ColumnRoles:
+    """Decode a result's column roles. Format 1 stored none, so they are worked out from its `raw` rows."""
+    if blob is None:
+        return roles_of_format_1(raw)
+    return ColumnRoles(**unpack(blob))
 
 
 def current_result(database: Database, case_id: int) -> sqlite3.Row | None:
@@ -75,10 +108,17 @@ def current_result(database: Database, case_id: int) -> sqlite3.Row | None:
 
 
 def load_outcome(database: Database, result_id: int) -> Outcome:
-    query = "SELECT raw, finished, record FROM contents WHERE result_id = ?"
-    raw, finished, record = map(unpack, database.execute(query, [result_id]).fetchone())
+    """Read back what was stored for a result."""
+    contents = database.execute("SELECT * FROM contents WHERE result_id = ?", [result_id]).fetchone()
     pictures = database.execute("SELECT position, png FROM pictures WHERE result_id = ?", [result_id])
-    return Outcome(raw, finished, dict(map(tuple, pictures)), **record)
+    raw = unpack(contents["raw"])
+    return Outcome(
+        raw=raw,
+        finished=unpack(contents["finished"]),
+        pictures=dict(map(tuple, pictures)),
+        roles=unpack_roles(contents["roles"], raw),
+        **unpack(contents["record"]),
+    )
 
 
 def _same_cell(old: Any, new: Any) -> bool:
@@ -88,16 +128,21 @@ def _same_cell(old: Any, new: Any) -> bool:
 
 
 def _same_rows(old: Sequence[Row], new: Sequence[Row]) -> bool:
-    """Equal but for rounding, which is all that a slice far from the ROI can change."""
-    return len(old) == len(new) and all(
-        before.keys() == after.keys() and all(_same_cell(before[name], after[name]) for name in before)
-        for before, after in zip(old, new, strict=True)
-    )
+    """Tell whether rows differ by rounding at most, as they do when a slice far from the ROI changes."""
+    if len(old) != len(new):
+        return False
+    for before, after in zip(old, new, strict=True):
+        if before.keys() != after.keys():
+            return False
+        if not all(_same_cell(before[name], after[name]) for name in before):
+            return False
+    return True
 
 
 def end_result(database: Database, case_id: int, why: str) -> None:
-    """Take a case's result out of the exports, and cancel what was not delivered of it."""
-    if result := current_result(database, case_id):
+    """Take a case's result out of the exports, and cancel its deliveries that were not sent."""
+    result = current_result(database, case_id)
+    if result:
         database.execute(
             "UPDATE results SET ended = ?, why_ended = ? WHERE id = ?", [time.time(), why, result["id"]]
         )
@@ -119,14 +164,14 @@ def withdraw_results(database: Database, uid: str, patient_id: str, why: str) ->
 
 
 def move_to_patient(database: Database, series_uid: str, wrong_id: str, right_id: str) -> None:
-    """After the correction of an ID, a series' next result supersedes the one under the wrong ID."""
+    """Withdraw a series' results under a wrong ID. Its next result under the right ID supersedes them."""
     withdraw_results(database, series_uid, wrong_id, "its patient ID was corrected")
     database.execute(
         "UPDATE sources SET patient_id = ? WHERE uid = ? AND patient_id = ?", [right_id, series_uid, wrong_id]
     )
 
 
-def rests_on_current_objects(database: Database, result_id: int) -> bool:
+def uses_only_current_objects(database: Database, result_id: int) -> bool:
     """Whether none of a result's images and masks has been replaced or dismissed."""
     record = database.execute("SELECT record FROM contents WHERE result_id = ?", [result_id]).fetchone()[0]
     query = "SELECT 1 FROM objects WHERE digest = ? AND current AND NOT dismissed"
@@ -191,16 +236,24 @@ def predecessors(database: Database, result_id: int, output: str) -> list[Predec
 
 
 def store_result(
-    database: Database, case: sqlite3.Row, stamp: Stamp, outcome: Outcome, outputs: Iterable[str]
+    database: Database,
+    case: sqlite3.Row,
+    fingerprints: Fingerprints,
+    outcome: Outcome,
+    outputs: Iterable[str],
 ) -> None:
-    """Make an outcome the case's result. If it has the current one's numbers, that one stays."""
+    """Store an outcome as the case's result, and queue it for the `outputs`.
+
+    If its values equal the current result's, that result stays, so that no second report is sent.
+    """
     contents = {
         "raw": _pack(outcome.raw),
         "finished": _pack(outcome.finished),
         "record": _pack({name: getattr(outcome, name) for name in _RECORD}),
+        "roles": _pack(asdict(outcome.roles)),
     }
-    made_from = {"inputs": case["inputs"], **vars(stamp)}
-    made_from["extraction"] = outcome.extraction or stamp.extraction
+    made_from = {"inputs": case["inputs"], **vars(fingerprints)}
+    made_from["extraction"] = outcome.extraction or fingerprints.extraction
     sources = _source_uids(database, outcome)
     old = current_result(database, case["id"])
     before = load_outcome(database, old["id"]) if old else Outcome()
@@ -235,6 +288,7 @@ def store_result(
 def queue_deliveries(database: Database, result_id: int, route: str, outputs: Iterable[str]) -> None:
     """Queue a result for those of the outputs that neither have it nor wait for it."""
     query = "SELECT output FROM deliveries WHERE result_id = ? AND state != 'cancelled'"
-    for output in set(outputs).difference(row[0] for row in database.execute(query, [result_id])):
+    already_queued = {row["output"] for row in database.execute(query, [result_id])}
+    for output in set(outputs) - already_queued:
         delivery = {"result_id": result_id, "route": route, "output": output}
         insert(database, "deliveries", delivery | {"state": "pending", "due": time.time()})

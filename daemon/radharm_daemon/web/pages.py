@@ -27,9 +27,10 @@ from radharm_daemon.attention import KINDS, SHOWN
 from radharm_daemon.export import export, measured_rows
 from radharm_daemon.overview import CASE_STATES, cases_in, overview
 from radharm_daemon.state.database import Database, open_database
+from radharm_daemon.state.names import with_named_objects
 from radharm_daemon.state.results import Row, load_outcome
 from radharm_daemon.web import metrics, trends
-from radharm_daemon.web.present import Present
+from radharm_daemon.web.live_config import LiveConfig
 
 RESULTS_A_PAGE = 20
 # The home page shows this many of each kind that needs attention, and links to the rest.
@@ -38,8 +39,11 @@ LARGEST_NUMBER = 2**53
 
 
 def _number(text: object, default: int) -> int:
-    """A number from the address, small enough for SQLite."""
-    return min(int(digits[:17]), LARGEST_NUMBER) if (digits := str(text)).isdecimal() else default
+    """Read a number from the address, and cap it at what SQLite can hold."""
+    digits = str(text)
+    if not digits.isdecimal():
+        return default
+    return min(int(digits[:17]), LARGEST_NUMBER)
 
 
 def _differs(made: Row, present: Mapping[Any, Any], features: Sequence[str]) -> bool:
@@ -52,13 +56,19 @@ def _differs(made: Row, present: Mapping[Any, Any], features: Sequence[str]) -> 
 
 
 class Pages:
-    """`troubles` says what keeps the node from its work; `received` holds the receiver's counts."""
+    """The status page's request handlers.
 
-    def __init__(self, present: Present, troubles: Callable[[], list[str]], received: Sequence[int]) -> None:
-        self._present, self._troubles = present, troubles
-        self._options, self._state = present.config.node, present.config.node.state
+    Args:
+        live: The config and models as they are on disk.
+        troubles: Lists what keeps the node from working.
+        received: The receiver's running counts of objects stored and refused.
+    """
+
+    def __init__(self, live: LiveConfig, troubles: Callable[[], list[str]], received: Sequence[int]) -> None:
+        self._live, self._troubles = live, troubles
+        self._options, self._state = live.config.node, live.config.node.state
         self._metrics = metrics.registry(self._options, received)
-        self._judged: tuple[object, list[trends.Trend]] = (None, [])
+        self._cached_trends: tuple[object, list[trends.Trend]] = (None, [])
         self._exporting = threading.Lock()
         self._templates = jinja2.Environment(
             loader=jinja2.PackageLoader(__package__),
@@ -91,14 +101,14 @@ class Pages:
         page = self._templates.get_template(template).render(
             ae_title=self._options.dicom.ae_title,
             troubles=self._troubles(),
-            behind=self._present.trouble,
-            models={route: chain.model for route, chain in self._present.chains.items() if chain.model},
+            behind=self._live.trouble,
+            models={route: chain.model for route, chain in self._live.chains.items() if chain.model},
             **values,
         )
         return HTMLResponse(page)
 
-    def _sought_cases(self, database: Database, patient: str) -> list[attention.Item]:
-        """What a search finds besides results: a patient may wait, have failed or have been skipped."""
+    def _search_cases(self, database: Database, patient: str) -> list[attention.Item]:
+        """Search the cases that wait, run, have failed or were skipped for a part of a patient's ID."""
         found = []
         for kind in KINDS:
             found += attention.listed(database, self._state, kind, SHOWN + 1, patient=patient)
@@ -110,19 +120,19 @@ class Pages:
 
     def _with_names(self, database: Database, cases: list[attention.Item]) -> list[attention.Item]:
         for case in cases:
-            case["reason"] = attention.with_named_objects(database, self._state, case["reason"])
+            case["reason"] = with_named_objects(database, self._state, case["reason"])
         return cases
 
     def _trends(self, database: Database) -> list[trends.Trend]:
-        """They take every current result, so they are kept until one is added, ends or is assessed anew."""
+        """Return the trends. They read every result, so they are cached until a result changes."""
         (current,) = database.execute("SELECT count(*) FROM results WHERE ended IS NULL").fetchone()
-        version = (current, self._present.assessed)
-        if self._judged[0] != version:
-            self._judged = (version, trends.trends(database))
-        return self._judged[1]
+        version = (current, self._live.assessed)
+        if self._cached_trends[0] != version:
+            self._cached_trends = (version, trends.trends(database))
+        return self._cached_trends[1]
 
     def home(self, request: Request) -> Response:
-        self._present.refresh()
+        self._live.refresh()
         patient = request.query_params.get("patient", "").strip()
         before = _number(request.query_params.get("before"), LARGEST_NUMBER)
         with open_database(self._state) as database:
@@ -137,7 +147,7 @@ class Pages:
                 "patient": patient,
             }
             if patient:
-                cases = self._sought_cases(database, patient)
+                cases = self._search_cases(database, patient)
                 return self._render("search.html", cases=cases[:SHOWN], too_many=len(cases) > SHOWN, **found)
             now = overview(database, self._options)
             return self._render(
@@ -163,13 +173,13 @@ class Pages:
         kind, skip = request.path_params["kind"], _number(request.query_params.get("skip"), 0)
         if kind not in KINDS:
             raise HTTPException(404)
-        self._present.refresh()
+        self._live.refresh()
         with open_database(self._state) as database:
             items = attention.listed(database, self._state, kind, SHOWN + 1, skip)
         return self._list(KINDS[kind].heading, items, skip)
 
     def result(self, request: Request) -> Response:
-        self._present.refresh()
+        self._live.refresh()
         with open_database(self._state) as database:
             result = database.execute(
                 "SELECT *, (SELECT yaml FROM configs WHERE id = config_id) AS yaml "
@@ -179,7 +189,7 @@ class Pages:
             if result is None:
                 raise HTTPException(404)
             outcome = load_outcome(database, result["id"])
-            chains = self._present.chains
+            chains = self._live.chains
             chain = chains.get(result["route"])
             rows = measured_rows([result], chains).to_dict("records")
             # The rows of table augmenters follow the measured ones, and are not shown.
@@ -195,9 +205,7 @@ class Pages:
                 rows=rows,
                 harmonized=set(chain.model.features if chain and chain.model else ()),
                 changed=any(_differs(made, present, outcome.features) for made, present in pairs),
-                failures=[
-                    attention.with_named_objects(database, self._state, one) for one in outcome.failures
-                ],
+                failures=[with_named_objects(database, self._state, one) for one in outcome.failures],
                 versions=versions.fetchall(),
                 deliveries=deliveries.fetchall(),
             )
@@ -233,7 +241,7 @@ class Pages:
         path = Path(folder.name, f"{name}-raw.csv" if raw else f"{name}.csv")
         try:
             with self._exporting:
-                config, chains = self._present.on_disk()
+                config, chains = self._live.on_disk()
                 write_table(export(config, raw=raw, result=only, chains=chains), path)
         except (RadharmError, OSError) as error:
             folder.cleanup()
@@ -248,5 +256,5 @@ class Pages:
         return PlainTextResponse("\n".join(troubles or ["ok"]) + "\n", 503 if troubles else 200)
 
     def metrics(self, request: Request) -> Response:
-        self._present.refresh()
+        self._live.refresh()
         return Response(generate_latest(self._metrics), media_type=CONTENT_TYPE_LATEST)

@@ -16,7 +16,7 @@ from radharm.cli.terminal import say
 from radharm.errors import InputError
 from radharm_daemon.config import Node, Web
 from radharm_daemon.page_token import page_token, sign_in_link
-from radharm_daemon.web.guard import Guard
+from radharm_daemon.web.access import AccessControl
 
 log = logging.getLogger(__name__)
 
@@ -60,7 +60,7 @@ def serving(app: ASGIApp, options: Node) -> Iterator[str]:
     The link that signs in is printed only to a terminal: any other output may be a log or a journal.
     """
     settings = uvicorn.Config(
-        Guard(app, options.web, page_token(options)),
+        AccessControl(app, options.web, page_token(options)),
         log_config=None,
         access_log=False,
         lifespan="off",

@@ -158,10 +158,6 @@ def trends(database: Database) -> list[Trend]:
 
     Returns:
         A trend for each machine and route, those with warnings first.
-
-    Example:
-        >>> trends(database)[0].warnings
-        ['Drift: the last 10 results lie 3.2 SD from the calibration']
     """
     by_machine = defaultdict(list)
     for row in database.execute(_RESULTS):

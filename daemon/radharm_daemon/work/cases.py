@@ -1,4 +1,4 @@
-"""Keeping the cases table true to the objects at hand, and withdrawing results that no longer are."""
+"""Writing planned cases to the cases table, and withdrawing results whose objects have been replaced."""
 
 import logging
 import sqlite3
@@ -9,10 +9,10 @@ from sqlite3 import Row
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.dismiss import DISMISSED
 from radharm_daemon.state.database import Database, insert, update
-from radharm_daemon.state.results import current_result, end_result, rests_on_current_objects
+from radharm_daemon.state.results import current_result, end_result, uses_only_current_objects
 from radharm_daemon.work.chains import Chain
 from radharm_daemon.work.objects import Objects
-from radharm_daemon.work.planner import NOT_ASSEMBLED, Entry, plan
+from radharm_daemon.work.planner import NOT_ASSEMBLED, PlannedCase, plan
 
 log = logging.getLogger(__name__)
 
@@ -25,26 +25,29 @@ REPLACED = "its images or masks were replaced, and gave no result"
 
 
 def _images(inputs: str) -> str:
+    """Take the images' digest from a case's `IMAGES/MASKS`."""
     return inputs.partition("/")[0]
 
 
 def set_state(
     database: Database, case_id: int, state: str, reason: str = "", due: float | None = None
 ) -> None:
-    """Move a case to a state. It starts at `due`, or never."""
+    """Move a case to a state. It will start at the time `due`, or never if that is None."""
     update(database, "cases", case_id, {"state": state, "reason": reason, "due": due, "updated": time.time()})
 
 
 class Cases:
+    """Keeps the cases table in step with the objects that have been received."""
+
     def __init__(
         self, config: NodeConfig, chains: Mapping[str, Chain], database: Database, objects: Objects
     ) -> None:
         self._config, self._chains, self._database, self._objects = config, chains, database, objects
-        # A sender that was cut off gets the whole quiet time to go on.
+        # A sender that a restart cut off gets the whole quiet time, counted from the restart, to go on.
         self._started = time.time()
 
-    def plan(self, series_uid: str) -> dict[int, Entry]:
-        """Work out the cases of a series and its relatives again. Return those that can run, by number."""
+    def plan(self, series_uid: str) -> dict[int, PlannedCase]:
+        """Update the cases of a series and of all linked series. Return those that can run, by number."""
         uids = sorted(self._objects.related(series_uid))
         try:
             with self._database:
@@ -60,13 +63,17 @@ class Cases:
 
     def _stored(self, uids: Collection[str]) -> dict[int, Row]:
         query = "SELECT cases.* FROM uses JOIN cases ON id = case_id WHERE uses.series_uid = ?"
-        return {row["id"]: row for uid in uids for row in self._database.execute(query, [uid])}
+        cases = {}
+        for uid in uids:
+            for case in self._database.execute(query, [uid]):
+                cases[case["id"]] = case
+        return cases
 
     def _find(self, route: str, key: str) -> Row | None:
-        found = self._database.execute("SELECT * FROM cases WHERE route = ? AND key = ?", [route, key])
-        return found.fetchone()
+        query = "SELECT * FROM cases WHERE route = ? AND key = ?"
+        return self._database.execute(query, [route, key]).fetchone()
 
-    def _plan(self, uids: Sequence[str]) -> dict[int, Entry]:
+    def _plan(self, uids: Sequence[str]) -> dict[int, PlannedCase]:
         group = self._objects.load(uids)
         entries = plan(group, self._config, self._chains)
         before = self._stored(uids)
@@ -78,52 +85,54 @@ class Cases:
         return {case_id: entry for case_id, entry in planned.items() if entry.cases}
 
     def _give_up(self, series_uid: str, uids: Sequence[str], reason: str) -> None:
-        """Fail whatever would have the series planned again, so that it is tried only when asked for."""
+        """Mark the cases of these series as failed, so that they are planned again only on request."""
         database = self._database
         if not self._find("", series_uid):
-            remark = {
+            explanation = {
                 "route": "",
                 "key": series_uid,
                 "series_uid": series_uid,
                 "patient_id": "",
                 "inputs": "",
+                "title": f"Series {series_uid}",
+                "state": "failed",
+                "reason": "",
+                "updated": time.time(),
             }
-            shown = {"title": f"Series {series_uid}", "state": "failed", "reason": "", "updated": time.time()}
-            database.execute(
-                "INSERT INTO uses VALUES (?, ?)", [series_uid, insert(database, "cases", remark | shown)]
-            )
+            case_id = insert(database, "cases", explanation)
+            database.execute("INSERT INTO uses VALUES (?, ?)", [series_uid, case_id])
         for case in self._stored(uids).values():
             if case["state"] != "done" or self._withdraw_if_stale(case["id"]):
                 set_state(database, case["id"], "failed", reason)
         database.executemany("UPDATE series SET dirty = 0 WHERE uid = ?", [[uid] for uid in uids])
 
-    def _next_step(self, entry: Entry, tried: str) -> tuple[str, str, float | None]:
-        """A changed case's state, the reason, and when it starts. `tried` were its last outcome's inputs."""
+    def _next_step(self, entry: PlannedCase, tried: str) -> tuple[str, str, float | None]:
+        """Decide a changed case's state, the reason for it, and when the case starts.
+
+        `tried` holds the inputs with which the case last ran, and is empty if it never has.
+        """
         if entry.quiet_from is None:
             return entry.state, entry.reason, None
-        # Once a case has had an outcome, other images are awaited in full: half of a resend is no series.
+        # If the images of a case that has run are changing, wait: only half of them may have been resent.
         same_images, first_images = _images(tried) == _images(entry.inputs), not tried
         if entry.complete and (same_images or first_images):
             return "queued", "", min(entry.quiet_from, time.time())
         if entry.still_sending:
             return "waiting", STILL_SENDING, None
-        # Some senders never release an association, so a mask that lists just these images vouches for them.
+        # Some senders never release an association, so trust a series that has exactly the listed images.
         if entry.broken_off and not same_images and not (first_images and entry.as_listed):
             return "waiting", BROKEN_OFF, None
         quiet = self._config.node.quiet_seconds
         due = min(max(entry.quiet_from, self._started), time.time()) + quiet
         return "waiting", f"{entry.reason}. It starts once nothing has come for {quiet:g} s", due
 
-    def _update(self, entry: Entry) -> int:
+    def _update(self, entry: PlannedCase) -> int:
         database = self._database
         case = self._find(entry.route, entry.key)
-        unchanged = case is not None and case["inputs"] == entry.inputs
-        if (
-            case
-            and unchanged
-            and (case["reason"] == DISMISSED or (entry.cases and case["state"] != "waiting"))
-        ):
-            return int(case["id"])
+        if case and case["inputs"] == entry.inputs:
+            has_started = entry.cases and case["state"] != "waiting"
+            if has_started or case["reason"] == DISMISSED:
+                return int(case["id"])
         state, reason, due = self._next_step(entry, case["tried"] if case else "")
         values = {
             "route": entry.route,
@@ -146,25 +155,25 @@ class Cases:
             case_id = insert(database, "cases", values)
         database.execute("DELETE FROM uses WHERE case_id = ?", [case_id])
         database.executemany("INSERT INTO uses VALUES (?, ?)", [(uid, case_id) for uid in entry.uses])
-        # An earlier result may stand in while its successor is on the way, but not while none is.
+        # An outdated result stays in exports only while a new one is on its way.
         if due is None and reason != STILL_SENDING:
             self._withdraw_if_stale(case_id)
         return case_id
 
     def _withdraw_if_stale(self, case_id: int) -> bool:
         result = current_result(self._database, case_id)
-        if result is None or rests_on_current_objects(self._database, result["id"]):
+        if result is None or uses_only_current_objects(self._database, result["id"]):
             return False
         end_result(self._database, case_id, REPLACED)
         return True
 
-    def _retire(self, case: Row, entries: Sequence[Entry]) -> None:
-        """Drop a case that is no longer called for, unless a true result would go with none in its place."""
-        own = [entry for entry in entries if entry.header.series_uid == case["series_uid"]]
-        if own and all(entry.blocked for entry in own):
+    def _retire(self, case: Row, entries: Sequence[PlannedCase]) -> None:
+        """Delete a case that is no longer planned, unless its result is still valid and has no successor."""
+        same_series = [entry for entry in entries if entry.header.series_uid == case["series_uid"]]
+        if same_series and all(entry.keeps_earlier_result for entry in same_series):
             self._withdraw_if_stale(case["id"])
             if current_result(self._database, case["id"]):
-                set_state(self._database, case["id"], "done", own[0].reason)
+                set_state(self._database, case["id"], "done", same_series[0].reason)
                 return
         end_result(self._database, case["id"], "its series now gives other cases")
         self._database.execute("DELETE FROM cases WHERE id = ?", [case["id"]])

@@ -15,9 +15,10 @@ import numpy as np
 import pandas as pd
 
 import radharm
-from radharm.columns import BOOKKEEPING, HARMONIZED_BY, NOT_CORRECTED, STATUS, is_acquisition, matching
+from radharm.columns import HARMONIZED_BY, NOT_CORRECTED, STATUS, ColumnRoles, is_acquisition, matching
 from radharm.errors import InputError
 from radharm.imaging.dicom.header import Tags, matches, text
+from radharm.modality import MODALITIES
 from radharm.options.section import paths_in
 from radharm.pipeline.augment import augment_table, table_augmenters
 from radharm.pipeline.case import Plan
@@ -25,62 +26,64 @@ from radharm.pipeline.fingerprint import fingerprint, plan_fingerprint
 from radharm.plugin.registry import lookup, package_of
 from radharm.plugin.step import Step, build
 from radharm_daemon.config import NodeConfig, Route
-from radharm_daemon.state.results import Stamp
+from radharm_daemon.state.results import Fingerprints
 
 if TYPE_CHECKING:
     from radharm.model import Model
 
 log = logging.getLogger(__name__)
 
-MODALITIES = ("CT", "MR")
-DEFAULT_ROUTES = [Route(name=modality.lower(), match={"Modality": [modality]}) for modality in MODALITIES]
+DEFAULT_ROUTES = [
+    Route(name=modality.route_name, match={"Modality": [modality.name]}) for modality in MODALITIES.values()
+]
 
 
 def digest(*parts: Any) -> str:
+    """Return a short digest of values that JSON can hold."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
-
-
-def measured_columns(raw: pd.DataFrame) -> list[str]:
-    """All that the extractor gave, whatever its names: in the pipeline's tables it follows `status`."""
-    names = raw.columns.tolist()
-    return [
-        name
-        for name in names[names.index(STATUS) :]
-        if name not in BOOKKEEPING and not is_acquisition(name) and pd.api.types.is_float_dtype(raw[name])
-    ]
 
 
 @dataclass(frozen=True, eq=False)
 class Chain:
-    """`config` is the node's, with the route's own keys in place and no other route."""
+    """A route's chain of plugins, ready to run.
+
+    Attributes:
+        route: The route's section of the config.
+        config: The node's config, with this route's keys in place of the top-level ones, and no other route.
+        plan: How its cases are extracted.
+        model: Its model, or None if it gives raw features.
+        fingerprints: Digests of all this, which are stored with each result.
+    """
 
     route: Route
     config: NodeConfig
     plan: Plan
     model: Model | None
-    stamp: Stamp
+    fingerprints: Fingerprints
 
     @classmethod
     def load(cls, route: Route, config: NodeConfig) -> Self:
-        own = {
-            key: value
-            for key in ("rois", "extractor", "augmenters")
-            if (value := getattr(route, key)) is not None
-        }
-        config = config.model_copy(update={**own, "routes": [route]})
+        """Load a route's extractor and model."""
+        overrides: dict[str, Any] = {"routes": [route]}
+        for key in ("rois", "extractor", "augmenters"):
+            if getattr(route, key) is not None:
+                overrides[key] = getattr(route, key)
+        config = config.model_copy(update=overrides)
         plan = Plan.from_config(config, pictures=True)
         # Taken from the package, so that scikit-learn is imported only where there is a model.
-        model = radharm.load_model(route.model) if route.model else None
-        model_id = model.id if model else None
+        model, model_id, join = None, None, None
+        if route.model:
+            model = radharm.load_model(route.model)
+            model_id, join = model.id, config.join
         extraction = fingerprint(plan_fingerprint(plan, config), config.node.pair_by_frame_of_reference)
         finishing = fingerprint(
             model_id,
             [(step.use, step.options) for step in table_augmenters(config)],
-            config.join if model else None,
+            join,
             [config.missing, config.features, config.exclude],
         )
-        stamp = Stamp(digest(cls._describe(config), extraction), model_id, extraction, finishing)
-        return cls(route, config, plan, model, stamp)
+        config_id = digest(cls._describe(config), extraction)
+        return cls(route, config, plan, model, Fingerprints(config_id, model_id, extraction, finishing))
 
     @staticmethod
     def _describe(config: NodeConfig) -> str:
@@ -95,14 +98,17 @@ class Chain:
 
     @property
     def outputs(self) -> dict[str, Step]:
-        """The route's outputs, under the names that their deliveries are kept by, whatever their order."""
+        """The route's outputs, by the names that deliveries refer to. Reordering them changes no name."""
         return {f"{step.use} {digest(step.options)[:6]}": step for step in self.route.outputs}
 
     @property
     def plugins(self) -> list[type]:
         """The classes that run when a result is made."""
-        augmenters = [lookup("augmenter", step.use) for step in self.config.augmenters]
-        return [type(self.plan.extractor), *augmenters, *map(type, self.model.steps if self.model else ())]
+        plugins: list[type] = [type(self.plan.extractor)]
+        plugins += [lookup("augmenter", step.use) for step in self.config.augmenters]
+        if self.model:
+            plugins += map(type, self.model.steps)
+        return plugins
 
     @property
     def files(self) -> list[Path]:
@@ -112,17 +118,18 @@ class Chain:
         return paths_in([self.route.model, steps, tables])
 
     def without_paths(self, message: str) -> str:
-        """A message with only the names of the chain's files, since it may leave the machine."""
+        """Shorten the paths of the chain's files to their names, since a message may leave the machine."""
         for path in self.files:
             message = message.replace(str(path), path.name)
         return message
 
-    def objection(self, tags: Tags, senders: Sequence[str]) -> str | None:
-        """Why the route does not take a series with these tags, from one of these AE titles or addresses."""
+    def mismatch(self, tags: Tags, senders: Sequence[str]) -> str | None:
+        """Say why the route does not take a series with these tags and senders, or None if it does."""
         for keyword, patterns in self.route.match.items():
             if not matches(tags, {keyword: patterns}):
-                found = repr(value) if (value := text(tags, keyword)) else "none"
-                return f"wants {keyword} {' or '.join(patterns)}, and it has {found}"
+                value = text(tags, keyword)
+                shown = repr(value) if value else "none"
+                return f"wants {keyword} {' or '.join(patterns)}, and it has {shown}"
         if self.route.sender is not None and not matching(senders, self.route.sender):
             return f"wants the sender {' or '.join(self.route.sender)}, and it came from {', '.join(senders)}"
         return None
@@ -131,12 +138,12 @@ class Chain:
         """Whether slices outside the ROIs cannot change the result."""
         return self.plan.extractor.is_local(modality) and not self.plan.augmenters
 
-    def finish(self, raw: pd.DataFrame) -> pd.DataFrame:
-        """The raw rows and the table augmenters' rows through the model. A side study is in raw units."""
-        return self.harmonize(augment_table(raw, self.config))
+    def finish(self, raw: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
+        """Add the table augmenters' rows, then apply the model. Augmenters work on raw values."""
+        return self.harmonize(augment_table(raw, self.config), roles)
 
-    def harmonize(self, raw: pd.DataFrame) -> pd.DataFrame:
-        """As `radharm apply`, except that what would stop that command becomes each row's status."""
+    def harmonize(self, raw: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
+        """Apply the model. An error that would stop `radharm apply` becomes each row's status instead."""
         if self.model is None:
             return raw
         # A scan parameter or sequence that these rows all lack is a missing value, as in a cohort.
@@ -144,14 +151,15 @@ class Chain:
         expected = [name for name in self.model.columns_needed() if is_acquisition(name)]
         if not present.isdisjoint(map(str.casefold, self.model.features)):
             expected += self.model.features
-        if absent := [name for name in expected if name.casefold() not in present]:
+        absent = [name for name in expected if name.casefold() not in present]
+        if absent:
             raw = pd.concat([raw, pd.DataFrame(np.nan, raw.index, absent)], axis=1)
         try:
             return self.model.apply(raw, self.config if self.config.join else None)
         except InputError as error:
             status = NOT_CORRECTED + self.without_paths(str(error))
             refused = raw.assign(**{STATUS: status, HARMONIZED_BY: self.model.id})
-            refused[measured_columns(raw)] = np.nan
+            refused[list(roles.features)] = np.nan
             return refused
 
     def check(self) -> None:
@@ -168,7 +176,7 @@ class Chain:
                 "%s: it does not state its extraction settings. See that the route's are the same.", where
             )
         errors = []
-        modalities = matching(MODALITIES, self.route.match.get("Modality", ["*"])) or [""]
+        modalities = matching(list(MODALITIES), self.route.match.get("Modality", ["*"])) or [""]
         for modality in modalities:
             try:
                 self.model.check_settings(self.plan.extractor.settings(modality))
@@ -178,8 +186,8 @@ class Chain:
             raise InputError(f"{where}: {errors[0]}")
 
 
-def suspects(plugins: Iterable[type]) -> str:
-    """What to add when a worker is lost, which leaves no traceback to show in whose code it was."""
+def third_party_hint(plugins: Iterable[type]) -> str:
+    """Name the third-party packages among the plugins. A lost worker leaves no traceback that would."""
     packages = sorted({str(package) for package in map(package_of, plugins) if package.name != "radharm"})
     return f", with a plugin of the package {' and '.join(packages)}" if packages else ""
 
@@ -195,13 +203,13 @@ def load_chains(config: NodeConfig) -> dict[str, Chain]:
     return {route.name: Chain.load(route, config) for route in routes}
 
 
-def unfitted_notice(config: NodeConfig) -> str | None:
-    """What to tell a user who expects the config's `correctors` to run."""
-    bare = [route.name for route in config.routes or DEFAULT_ROUTES if route.model is None]
-    if not (config.correctors and bare):
+def unused_correctors_notice(config: NodeConfig) -> str | None:
+    """Explain that a node does not fit the config's `correctors`, if a user may expect that it does."""
+    raw_routes = [route.name for route in config.routes or DEFAULT_ROUTES if route.model is None]
+    if not (config.correctors and raw_routes):
         return None
     return (
-        f"The config has `correctors`, but a node only applies fitted models, so these routes give RAW "
-        f"features: {', '.join(bare)}. Run `radharm export --raw` and `radharm fit`, then name the model "
-        "file in the route's `model`."
+        "The config has `correctors`, but a node only applies fitted models, so these routes give RAW "
+        f"features: {', '.join(raw_routes)}. Run `radharm export --raw` and `radharm fit`, then name the "
+        "model file in the route's `model`."
     )

@@ -1,4 +1,4 @@
-"""Handing stored results to their routes' outputs, for as long as it takes."""
+"""Delivering stored results to their routes' outputs, and retrying until that succeeds."""
 
 import logging
 import sqlite3
@@ -10,9 +10,9 @@ from radharm.plugin.registry import lookup
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.results import load_outcome, predecessors, queue_deliveries
 from radharm_daemon.state.spool import Spool
-from radharm_daemon.work.chains import Chain, suspects
+from radharm_daemon.work.chains import Chain, third_party_hint
 from radharm_daemon.work.pool import Failure, Pool
-from radharm_daemon.work.tasks import Parcel
+from radharm_daemon.work.tasks import DeliveryTask
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +20,7 @@ LONGEST_PAUSE_SECONDS = 300
 
 
 def redirect_deliveries(database: Database, chain: Chain) -> None:
-    """What waits for an output whose options have changed goes to the route's others of that kind."""
+    """Move deliveries whose output's options have changed to the route's present outputs of that kind."""
     outputs, route = chain.outputs, chain.route.name
     query = "SELECT * FROM deliveries WHERE state IN ('pending', 'failed') AND route = ?"
     for delivery in database.execute(query, [route]).fetchall():
@@ -36,7 +36,7 @@ def redirect_deliveries(database: Database, chain: Chain) -> None:
 
 
 def dispatch_delivery(database: Database, spool: Spool, pool: Pool) -> None:
-    """Of the deliveries that are due, the one tried least goes first, so that none can block the rest."""
+    """Start a delivery that is due. The one tried least goes first, so that none can block the rest."""
     if not pool.idle():
         return
     delivery = database.execute(
@@ -49,19 +49,21 @@ def dispatch_delivery(database: Database, spool: Spool, pool: Pool) -> None:
         earlier = predecessors(database, delivery["result_id"], delivery["output"])
         outcome = load_outcome(database, delivery["result_id"])
         files = [spool.image(digest) for digest in outcome.objects]
-        parcel = Parcel(
+        task = DeliveryTask(
             delivery["route"], delivery["output"], uid, created, model_id, earlier, outcome, files
         )
-        pool.submit(delivery, parcel)
+        pool.submit(delivery, task)
 
 
 def record_delivery(
     database: Database, delivery: sqlite3.Row, failure: Failure | None, chains: Mapping[str, Chain]
 ) -> None:
+    """Store how an attempt to deliver ended, and schedule the next one if it failed."""
     name = f"Result {delivery['result_id']} to {delivery['output']}"
     chain = chains.get(delivery["route"])
-    if failure and failure.lost and chain and (step := chain.outputs.get(delivery["output"])):
-        failure = replace(failure, reason=failure.reason + suspects([lookup("output", step.use)]))
+    if failure and failure.lost and chain and delivery["output"] in chain.outputs:
+        step = chain.outputs[delivery["output"]]
+        failure = replace(failure, reason=failure.reason + third_party_hint([lookup("output", step.use)]))
     with database:
         if failure is None:
             database.execute(

@@ -1,9 +1,7 @@
-"""The objects that a node holds: reading new ones once, and finding those that belong together."""
+"""Reading newly arrived objects into the database, and loading the series that belong together."""
 
 import json
 import logging
-import os
-import re
 import sqlite3
 import zlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,6 +16,7 @@ from radharm.version import __version__
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.intake.associations import Associations, Unfinished
 from radharm_daemon.state.database import Database
+from radharm_daemon.state.names import name_of, stored_header, with_named_objects
 from radharm_daemon.state.spool import Origin, Spool, arrival_time
 from radharm_daemon.work.chains import digest
 from radharm_daemon.work.patient_ids import Checksums, checksums_by_patient, digest_and_checksum
@@ -26,16 +25,24 @@ from radharm_daemon.work.versions import Version, admit
 log = logging.getLogger(__name__)
 
 BATCH = 256
-# Planning takes time for each object of a study. So that a slow sender's images cost the same however many
-# there are, a larger study must pause for longer before it is planned again.
+# Planning a study takes time for each of its objects. The larger a study is, the longer its sender must
+# pause before it is planned again. That keeps the cost of each image the same when a sender is slow.
 SHORTEST_PAUSE_SECONDS, PAUSE_SECONDS_PER_OBJECT, LONGEST_PAUSE_SECONDS = 0.1, 0.005, 30
 
 
 @dataclass(frozen=True)
 class Series:
-    """`deleted` holds the paths of those `headers` whose files retention has deleted.
+    """A received series, as the planner needs it.
 
-    `dismissed` masks are not among the `headers`. `transfer` says why more objects may belong to it.
+    Attributes:
+        uid: Its SeriesInstanceUID.
+        senders: The AE titles and addresses that it came from.
+        arrived: When its latest object came.
+        headers: Its current objects, without the dismissed masks.
+        deleted: The paths of those objects whose files retention has deleted.
+        dismissed: The masks that the administrator has set aside.
+        transfer: Why more objects may belong to it, or None if all its transfers have ended well.
+        images_by_patient: Each patient's images, if it holds those of several patients.
     """
 
     uid: str
@@ -53,15 +60,8 @@ def content_digest(header: Header) -> str:
     return Path(header.location.path).stem
 
 
-def name_of(header: Header) -> str:
-    """How messages refer to an object, whose path would tell a user nothing."""
-    if not header.is_mask:
-        return f"image {header.instance_uid}" if header.instance_uid else "an object"
-    label = text(header.tags, "StructureSetLabel") or text(header.tags, "SeriesDescription")
-    return f'mask "{label}" ({header.instance_uid})' if label else f"mask {header.instance_uid}"
-
-
 def _links(header: Header) -> Iterator[str]:
+    """Yield what an object may share with others. Series that share a link are planned together."""
     yield from (f"series {uid}" for uid in (header.series_uid, *header.references) if uid)
     if header.study_uid:
         yield f"study {header.study_uid} {header.patient_id}"
@@ -74,6 +74,8 @@ def _is_own_report(header: Header) -> bool:
 
 
 class Objects:
+    """The DICOM objects that the node holds."""
+
     def __init__(self, config: NodeConfig, database: Database, spool: Spool) -> None:
         self._config, self._database, self._spool = config, database, spool
         self._keywords = sorted({keyword for route in config.routes for keyword in route.match})
@@ -83,13 +85,13 @@ class Objects:
         self._options = digest(FORMAT, __version__, usual_tags, further_keywords)
         self._associations = Associations(spool)
         self._unfinished: dict[str, Unfinished] = {}
-        folders = "|".join(re.escape(str(folder)) for folder in (spool.images, spool.incoming))
-        self._own_path = re.compile(
-            rf"(?:{folders})(?:{re.escape(os.sep)}[\w+%.~-]*\w)*(?: \((\w* ?series[^)]*)\))?"
-        )
 
     def ingest(self) -> float | None:
-        """Take in a batch of arrivals. If more are left, return when the oldest of them came."""
+        """Read a batch of arrivals into the database.
+
+        Returns:
+            The arrival time of the oldest object that is still unread, or None if all have been read.
+        """
         unfinished = self._associations.unfinished()
         arrivals = self._spool.arrivals(BATCH + 1)
         versions = []
@@ -99,13 +101,16 @@ class Objects:
                 path.unlink()
             else:
                 versions.append(Version(path, header, *digest_and_checksum(path, header)))
-        # A transfer has ended only once all that it brought has been read.
+        # A transfer counts as ended only once all of its objects have been read.
         more = len(arrivals) > BATCH
-        unfinished = (self._unfinished if more else {}) | unfinished | self._associations.unfinished()
+        if more:
+            unfinished = self._unfinished | unfinished
+        unfinished = unfinished | self._associations.unfinished()
+        changed_transfers = unfinished.items() ^ self._unfinished.items()
         with self._database as database:
             for version in versions:
                 self._add_safely(version)
-            for uid, _ in unfinished.items() ^ self._unfinished.items():
+            for uid, _ in changed_transfers:
                 database.execute("UPDATE series SET dirty = 1 WHERE uid = ?", [uid])
         self._unfinished = unfinished
         for version in versions:
@@ -135,44 +140,44 @@ class Objects:
         origin = Origin.of(version.path)
         admit(self._database, self._spool, version, self._options)
         known = execute("SELECT senders, pause, awaited FROM series WHERE uid = ?", [series_uid]).fetchone()
-        if not known:
+        senders = {origin.ae_title, origin.address} - {""}
+        pause, awaited = SHORTEST_PAUSE_SECONDS, ""
+        if known:
+            senders.update(json.loads(known["senders"]))
+            awaited = known["awaited"]
+            may_complete_a_case = header.is_mask or version.sop_uid == awaited
+            if not may_complete_a_case:
+                pause = known["pause"]
+        else:
             log.info("Series %s: first object from %s", series_uid, origin)
-        senders = {*(json.loads(known[0]) if known else ()), origin.ae_title, origin.address} - {""}
-        may_complete = not known or header.is_mask or version.sop_uid == known["awaited"]
-        pause = SHORTEST_PAUSE_SECONDS if may_complete else known["pause"]
         execute(
             "INSERT OR REPLACE INTO series (uid, senders, arrived, pause, awaited) VALUES (?, ?, ?, ?, ?)",
-            [
-                series_uid,
-                json.dumps(sorted(senders)),
-                arrival_time(version.path),
-                pause,
-                known["awaited"] if known else "",
-            ],
+            [series_uid, json.dumps(sorted(senders)), arrival_time(version.path), pause, awaited],
         )
         for link in _links(header):
             execute("INSERT OR IGNORE INTO links VALUES (?, ?)", [link, series_uid])
 
     def related(self, uid: str) -> set[str]:
-        """A series, and all that are linked to it, however indirectly."""
-        found, pending, followed = {uid}, [uid], set()
-        while pending:
-            for (link,) in self._database.execute(
-                "SELECT link FROM links WHERE series_uid = ?", [pending.pop()]
-            ):
-                if link not in followed:
-                    followed.add(link)
-                    linked = self._database.execute("SELECT series_uid FROM links WHERE link = ?", [link])
-                    pending += (new := {row[0] for row in linked} - found)
-                    found |= new
-        return found
+        """Return a series' UID and the UIDs of all series that are linked to it, however indirectly."""
+        execute = self._database.execute
+        related, to_visit, followed_links = {uid}, [uid], set()
+        while to_visit:
+            for (link,) in execute("SELECT link FROM links WHERE series_uid = ?", [to_visit.pop()]):
+                if link in followed_links:
+                    continue
+                followed_links.add(link)
+                for (linked,) in execute("SELECT series_uid FROM links WHERE link = ?", [link]):
+                    if linked not in related:
+                        related.add(linked)
+                        to_visit.append(linked)
+        return related
 
     def load(self, uids: Sequence[str]) -> dict[str, Series]:
         """The series by their UIDs."""
         return {uid: self._load(uid) for uid in uids}
 
     def mark_planned(self, group: Mapping[str, Series]) -> None:
-        """Note that a group's cases are up to date, and what should have it planned again."""
+        """Record that a group's cases are up to date, and which pause or image starts the next planning."""
         headers = [header for series in group.values() for header in series.headers]
         pause = min(
             max(len(headers) * PAUSE_SECONDS_PER_OBJECT, SHORTEST_PAUSE_SECONDS), LONGEST_PAUSE_SECONDS
@@ -181,34 +186,30 @@ class Objects:
         for uid, series in group.items():
             absent = {listed for mask in masks for listed in mask.references.get(uid, ())}
             absent -= {header.instance_uid for header in series.headers}
-            # No case is complete without this image. As it is chosen blindly, each time that it comes about
-            # half of the absent ones have come too, in whatever order they are sent.
+            # Pick one missing image as if at random, and plan again when it comes. By then about half of
+            # the missing images have come, in whatever order they are sent.
             awaited = min(absent, key=lambda listed: zlib.crc32(listed.encode()), default="")
             self._database.execute(
                 "UPDATE series SET dirty = 0, pause = ?, awaited = ? WHERE uid = ?", [pause, awaited, uid]
             )
 
-    def _stored_header(self, content: str, only_masks: bool = False) -> Header | None:
-        query = "SELECT header FROM objects WHERE digest = ? AND is_mask >= ?"
-        row = self._database.execute(query, [content, only_masks]).fetchone()
-        return Header.from_json(row[0]) if row else None
-
     def mask_names(self, digests: Sequence[str]) -> list[str]:
-        """The names of the masks among some objects."""
-        headers = [self._stored_header(content, only_masks=True) for content in digests]
-        return [name_of(header) for header in headers if header]
+        """Return the names of those objects that are masks."""
+        names = []
+        for content in digests:
+            query = "SELECT 1 FROM objects WHERE digest = ? AND is_mask"
+            is_mask = self._database.execute(query, [content]).fetchone()
+            header = stored_header(self._database, content) if is_mask else None
+            if header:
+                names.append(name_of(header))
+        return names
 
     def without_paths(self, message: str) -> str:
-        """A message with the objects' names in place of their paths in the state folder."""
-
-        def name(match: re.Match[str]) -> str:
-            header = self._stored_header(Path(match[0]).stem)
-            return name_of(header) if header else match[1] or "an object"
-
-        return self._own_path.sub(name, message)
+        """Replace the paths of stored objects in a message by the objects' names."""
+        return with_named_objects(self._database, self._config.node.state, message)
 
     def _load(self, uid: str) -> Series:
-        """A series' current objects. Headers are read again only if the config now asks for other tags."""
+        """Load a series' current objects. A file is read again only if other tags are now wanted."""
         headers: list[Header] = []
         dismissed: list[Header] = []
         deleted = set()
@@ -224,7 +225,11 @@ class Objects:
                 )
             else:
                 header = Header.from_json(row["header"])
-            (dismissed if row["dismissed"] else headers).append(replace(header, location=Location(str(path))))
+            header = replace(header, location=Location(str(path)))
+            if row["dismissed"]:
+                dismissed.append(header)
+            else:
+                headers.append(header)
             if not row["stored"]:
                 deleted.add(str(path))
         senders, arrived = self._database.execute(

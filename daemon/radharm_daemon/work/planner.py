@@ -1,4 +1,4 @@
-"""What related series amount to: cases for each route, when they may start, and what gives none."""
+"""Grouping related series into cases for each route, and explaining each series that gives none."""
 
 import logging
 from collections import defaultdict
@@ -11,8 +11,9 @@ from radharm.imaging.dicom.header import text
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.dismiss import DISMISSED
 from radharm_daemon.intake.associations import Unfinished
+from radharm_daemon.state.names import name_of
 from radharm_daemon.work.chains import Chain, digest
-from radharm_daemon.work.objects import Series, content_digest, name_of
+from radharm_daemon.work.objects import Series, content_digest
 from radharm_daemon.work.patient_ids import (
     may_be_a_correction,
     shares_uids_between_patients,
@@ -22,6 +23,7 @@ from radharm_daemon.work.retention import EXPIRED
 
 log = logging.getLogger(__name__)
 
+MOST_REASONS = 5
 NO_ROUTE = "no route matches it"
 NOT_ASSEMBLED = "its study cannot be assembled"
 ONLY_COPIES = (
@@ -35,12 +37,26 @@ SHARED_UIDS = (
 
 
 @dataclass(frozen=True)
-class Entry:
-    """A row of the cases table, as the objects at hand call for it.
+class PlannedCase:
+    """What a row of the cases table should hold, given the objects received so far.
 
-    It may start once its series have been quiet since `quiet_from`, and never if that is None. If it is
-    `complete`, no image that is still to come could change its result. If it is `as_listed`, its images are
-    just those that its masks list. `still_sending` and `broken_off` tell of the transfers that brought it.
+    Attributes:
+        route: The route's name. Empty for a row that only explains why a series gives no case.
+        key: What identifies the row within its route.
+        header: The header of its first object.
+        title: What lists call it.
+        uses: The UIDs of the series that it is made from.
+        reason: Why it waits, failed or is skipped.
+        state: Its state if it cannot start.
+        inputs: Digests of its images and of its masks, as `IMAGES/MASKS`.
+        cases: What a worker extracts: one case, or all that make up a wide row.
+        objects: The digests of its files, images first.
+        quiet_from: When its latest object came, which starts the quiet time. None if it cannot start.
+        complete: No image that is still to come could change its result.
+        as_listed: Its images are exactly those that its masks list.
+        still_sending: A transfer that may add to it is still open.
+        broken_off: A transfer of its images broke off.
+        awaits_mask: It is skipped for lack of a mask, which may still come.
     """
 
     route: str
@@ -61,171 +77,213 @@ class Entry:
     awaits_mask: bool = False
 
     @property
-    def blocked(self) -> bool:
-        """Whether it gives no result for a cause that says nothing against an earlier one."""
+    def keeps_earlier_result(self) -> bool:
+        """Whether it gives no result for a reason that casts no doubt on an earlier result."""
         return self.reason.startswith((NO_ROUTE, EXPIRED, NOT_ASSEMBLED))
 
 
-def _title(headers: Sequence[Header], label: str = "") -> str:
-    first = headers[0]
-    description = text(first.tags, "SeriesDescription")
-    name = [first.modality or "Unknown", description and f'"{description}"', label]
-    count = f"{len(headers)} images" if len(headers) > 1 else ""
-    return ", ".join(filter(None, [" ".join(filter(None, name)), count]))
+def _title(headers: Sequence[Header], stack: str = "") -> str:
+    """Describe a series, as in `CT "Thorax", 120 images`."""
+    title = headers[0].modality or "Unknown"
+    description = text(headers[0].tags, "SeriesDescription")
+    if description:
+        title += f' "{description}"'
+    if stack:
+        title += f" {stack}"
+    if len(headers) > 1:
+        title += f", {len(headers)} images"
+    return title
 
 
 def _study_key(case: Case) -> str:
-    """Where the study has no UID, only a patient's frame of reference shows what belongs together."""
+    """Identify a case's study. Without a study UID, the patient and the frame of reference stand in."""
     patient_id, study_uid = case.identity["patient_id"], case.identity["study_uid"]
     if study_uid:
         return digest(patient_id, study_uid)
     frame = text(case.tags, "FrameOfReferenceUID")
-    return digest(patient_id, "frame", frame) if patient_id and frame else case.key
+    if patient_id and frame:
+        return digest(patient_id, "frame", frame)
+    return case.key
 
 
-def _units(cases: Iterable[Case], wide: bool) -> dict[str, list[Case]]:
-    """A wide row needs all of a study's sequences. Otherwise each case stands alone."""
-    units = defaultdict(list)
-    for case in cases:
-        units[_study_key(case) if wide else case.key].append(case)
-    return units
+def _content_digests(headers: Iterable[Header]) -> list[str]:
+    return sorted(map(content_digest, headers))
 
 
-def _expired(deleted: Sequence[Header]) -> str:
-    """Names what must come again, since a sender would not think of an earlier mask."""
-    wanted = [name_of(header) for header in deleted if header.is_mask]
-    if len(wanted) < len(deleted):
-        wanted.insert(0, "the images")
-    return f"{EXPIRED}: {', '.join(wanted)}"
-
-
-def _awaited(case: Case, local: bool) -> str:
-    if case.arrival.absent:
-        return (
-            f"{case.arrival.absent} of the {case.arrival.listed} images that its mask lists have not arrived"
-        )
-    if not case.arrival.listed:
-        return "its mask lists none of its images, so more may come"
-    return "its images are changing" if local else "more images may come, and would change its features"
-
-
-def _entry(key: str, cases: Sequence[Case], chain: Chain, group: Mapping[str, Series]) -> Entry:
-    headers = list({header.location: header for case in cases for header in case.headers}.values())
-    images, masks = ([header for header in headers if header.is_mask == wanted] for wanted in (False, True))
-    inputs = digest(sorted(map(content_digest, images)), [case.state for case in cases])
-    inputs += "/" + digest(sorted(map(content_digest, masks)))
-    case, uses = cases[0], {header.series_uid for header in headers}
-    # Only a mask that lists the images shows that it was drawn on this series, and not on one still to come.
-    certain = case.arrival.all_listed_arrived and not chain.config.sequences
-    local = (
-        certain and chain.is_local(case.identity["modality"]) and sum(len(one.frames) for one in images) > 1
-    )
-    watched = [group[images[0].series_uid]] if certain else group.values()
+def _reason_not_to_start(headers: Sequence[Header], group: Mapping[str, Series]) -> str:
+    """Say what must be sent before a case with these objects can start. Empty if nothing must."""
     deleted = [header for header in headers if header.location.path in group[header.series_uid].deleted]
-    obstacle = _expired(deleted) if deleted else ""
-    for series_uid in uses:
-        if may_be_a_correction(group[series_uid].images_by_patient, images[0].patient_id):
-            obstacle = ONLY_COPIES
-    whole = not obstacle
-    return Entry(
+    if deleted:
+        # Masks are named, since a sender would not think of sending an earlier one again.
+        to_send = [name_of(header) for header in deleted if header.is_mask]
+        if len(to_send) < len(deleted):
+            to_send.insert(0, "the images")
+        return f"{EXPIRED}: {', '.join(to_send)}"
+    for series_uid in {header.series_uid for header in headers}:
+        if may_be_a_correction(group[series_uid].images_by_patient, headers[0].patient_id):
+            return ONLY_COPIES
+    return ""
+
+
+def _reason_to_wait(case: Case, complete: bool) -> str:
+    arrival = case.arrival
+    if arrival.absent:
+        return f"{arrival.absent} of the {arrival.listed} images that its mask lists have not arrived"
+    if not arrival.listed:
+        return "its mask lists none of its images, so more may come"
+    if complete:
+        return "its images are changing"
+    return "more images may come, and would change its features"
+
+
+def _plan_case(key: str, cases: Sequence[Case], chain: Chain, group: Mapping[str, Series]) -> PlannedCase:
+    by_location = {header.location: header for case in cases for header in case.headers}
+    images = [header for header in by_location.values() if not header.is_mask]
+    masks = [header for header in by_location.values() if header.is_mask]
+    headers = images + masks
+    image_inputs = digest(_content_digests(images), [case.state for case in cases])
+    first = cases[0]
+
+    # Only a mask that lists the images shows that it was drawn on this series, and not on one still to come.
+    series_is_certain = first.arrival.all_listed_arrived and not chain.config.sequences
+    relevant_series = [group[images[0].series_uid]] if series_is_certain else list(group.values())
+    has_several_slices = len(images) > 1 or len(images[0].frames) > 1
+    complete = series_is_certain and has_several_slices and chain.is_local(first.identity["modality"])
+
+    planned = PlannedCase(
         route=chain.route.name,
         key=key,
         header=images[0],
-        title=f"{_title(images, case.identity.get('stack', ''))}, route {chain.route.name}",
-        uses=uses,
-        reason=obstacle or _awaited(case, local),
-        inputs=inputs,
+        title=f"{_title(images, first.identity.get('stack', ''))}, route {chain.route.name}",
+        uses={header.series_uid for header in headers},
+        reason=_reason_to_wait(first, complete),
+        inputs=f"{image_inputs}/{digest(_content_digests(masks))}",
         cases=cases,
-        objects=[content_digest(header) for header in (*images, *masks)],
-        quiet_from=max(series.arrived for series in watched) if whole else None,
-        complete=local and whole,
-        as_listed=all(one.arrival.complete for one in cases),
-        still_sending=any(series.transfer is Unfinished.OPEN for series in watched),
+        objects=list(map(content_digest, headers)),
+        quiet_from=max(series.arrived for series in relevant_series),
+        complete=complete,
+        as_listed=all(case.arrival.complete for case in cases),
+        still_sending=any(series.transfer is Unfinished.OPEN for series in relevant_series),
         broken_off=any(group[image.series_uid].transfer is Unfinished.BROKEN for image in images),
     )
+    obstacle = _reason_not_to_start(headers, group)
+    if obstacle:
+        return replace(planned, reason=obstacle, quiet_from=None, complete=False)
+    return planned
 
 
-def _remark(series: Series, state: str, reasons: Iterable[str]) -> Entry:
-    """Why a series gives no case, or what is wrong with a part of it."""
-    reason = "; ".join(list(dict.fromkeys(reason.removeprefix("skipped: ") for reason in reasons))[:5])
+def _plan_route(chain: Chain, cases: Iterable[Case], group: Mapping[str, Series]) -> Iterator[PlannedCase]:
+    """Plan the cases that a route matches. With `wide`, those of one study are planned as one."""
+    by_key = defaultdict(list)
+    for case in cases:
+        if not chain.mismatch(case.tags, group[case.identity["series_uid"]].senders):
+            key = _study_key(case) if chain.config.wide else case.key
+            by_key[key].append(case)
+    for key, together in by_key.items():
+        yield _plan_case(key, together, chain, group)
+
+
+def _explanation(series: Series, state: str, reasons: Iterable[str]) -> PlannedCase:
+    """Make the row that says why a series gives no case, or what is wrong with a part of it."""
+    distinct = dict.fromkeys(reason.removeprefix("skipped: ") for reason in reasons)
+    reason = "; ".join(list(distinct)[:MOST_REASONS])
     if state == "waiting" and series.deleted:
         state, reason = "skipped", EXPIRED
     headers = series.headers or series.dismissed
-    inputs = digest(sorted(map(content_digest, headers)))
-    return Entry("", series.uid, headers[0], _title(headers), {series.uid}, reason, state, inputs)
+    inputs = digest(_content_digests(headers))
+    return PlannedCase("", series.uid, headers[0], _title(headers), {series.uid}, reason, state, inputs)
 
 
-def _unrouted(series: Series, chains: Mapping[str, Chain]) -> str | None:
-    """What each route has against a series of images, unless one takes it."""
-    image = next((header for header in series.headers if header.kind == "image"), None)
+def _first_image(series: Series) -> Header | None:
+    return next((header for header in series.headers if header.kind == "image"), None)
+
+
+def _why_no_route_matches(series: Series, chains: Mapping[str, Chain]) -> str | None:
+    """Give each route's reason for not taking a series of images, or None if a route takes it."""
+    image = _first_image(series)
     if image is None:
         return None
-    objections = {name: chain.objection(image.tags, series.senders) for name, chain in chains.items()}
-    told = "; ".join(f"{name!r} {objection}" for name, objection in objections.items())
-    return f"{NO_ROUTE}: {told}" if all(objections.values()) else None
+    reasons = []
+    for name, chain in chains.items():
+        mismatch = chain.mismatch(image.tags, series.senders)
+        if not mismatch:
+            return None
+        reasons.append(f"{name!r} {mismatch}")
+    return f"{NO_ROUTE}: {'; '.join(reasons)}"
 
 
-def _remarks(
-    series: Series, problems: Sequence[Problem], waiting: Sequence[Problem], unrouted: str | None, used: bool
-) -> Iterator[Entry]:
-    failed = [problem for problem in problems if problem.failed]
-    broken = [problem.reason for problem in failed if problem not in waiting]
+def _explain_series(
+    series: Series,
+    problems: Sequence[Problem],
+    waiting: Sequence[Problem],
+    chains: Mapping[str, Chain],
+    is_used: bool,
+) -> PlannedCase | None:
+    """Explain what is wrong with a series, if anything is.
+
+    Args:
+        series: The series.
+        problems: Its problems.
+        waiting: Those problems of the group that objects still to come can solve.
+        chains: The config's routes.
+        is_used: Whether the series is part of a case.
+    """
+    if not series.headers:
+        if not series.dismissed:
+            return None
+        reasons = [f"{name_of(mask)} was {DISMISSED}" for mask in series.dismissed]
+        return _explanation(series, "skipped", reasons)
+    if not series.headers[0].series_uid:
+        cause = series.headers[0].damage or "it has no SeriesInstanceUID"
+        return _explanation(
+            series, "failed", [f"an object from {' at '.join(series.senders[::-1])}: {cause}"]
+        )
+
+    faults, awaited = [], []
     if shares_uids_between_patients(series.images_by_patient):
         log.warning("Series %s: %s", series.uid, SHARED_UIDS)
-        broken.insert(0, SHARED_UIDS)
-    if broken:
-        yield _remark(series, "failed", broken)
-    elif unrouted:
-        yield _remark(series, "skipped", [unrouted])
-    elif failed:
-        yield _remark(series, "waiting", [problem.reason for problem in failed])
-    elif problems and not used:
-        remark = _remark(series, "skipped", [problem.reason for problem in problems])
-        yield replace(remark, awaits_mask=any(header.kind == "image" for header in series.headers))
+        faults.append(SHARED_UIDS)
+    for problem in problems:
+        if problem.failed and problem in waiting:
+            awaited.append(problem.reason)
+        elif problem.failed:
+            faults.append(problem.reason)
+    if faults:
+        return _explanation(series, "failed", faults)
+    no_route = None if is_used else _why_no_route_matches(series, chains)
+    if no_route:
+        return _explanation(series, "skipped", [no_route])
+    if awaited:
+        return _explanation(series, "waiting", awaited)
+    if problems and not is_used:
+        skipped = _explanation(series, "skipped", [problem.reason for problem in problems])
+        return replace(skipped, awaits_mask=_first_image(series) is not None)
+    return None
 
 
-def _entries(group: Mapping[str, Series], config: NodeConfig, chains: Mapping[str, Chain]) -> list[Entry]:
+def _plan(group: Mapping[str, Series], config: NodeConfig, chains: Mapping[str, Chain]) -> list[PlannedCase]:
     headers = [header for series in group.values() for header in series.headers if header.series_uid]
-    catalog = assemble(
-        without_masks_of_former_ids(headers), config, by_frame=config.node.pair_by_frame_of_reference
-    )
-    entries = []
+    headers = without_masks_of_former_ids(headers)
+    catalog = assemble(headers, config, by_frame=config.node.pair_by_frame_of_reference)
+    planned: list[PlannedCase] = []
     for chain in chains.values():
-        taken = [
-            case
-            for case in catalog.cases
-            if not chain.objection(case.tags, group[case.identity["series_uid"]].senders)
-        ]
-        entries += [_entry(key, cases, chain, group) for key, cases in _units(taken, config.wide).items()]
-    used = {uid for entry in entries for uid in entry.uses}
+        planned += _plan_route(chain, catalog.cases, group)
+    used = {uid for case in planned for uid in case.uses}
     problems = defaultdict(list)
     for problem in catalog.problems:
         problems[problem.series_uid].append(problem)
     for uid, series in group.items():
-        if not series.headers:
-            if series.dismissed:
-                entries.append(
-                    _remark(
-                        series, "skipped", [f"{name_of(mask)} was {DISMISSED}" for mask in series.dismissed]
-                    )
-                )
-            continue
-        if not series.headers[0].series_uid:
-            cause = series.headers[0].damage or "it has no SeriesInstanceUID"
-            entries.append(
-                _remark(series, "failed", [f"an object from {' at '.join(series.senders[::-1])}: {cause}"])
-            )
-            continue
-        unrouted = None if uid in used else _unrouted(series, chains)
-        entries += _remarks(series, problems[uid], catalog.waiting, unrouted, uid in used)
-    return entries
+        explanation = _explain_series(series, problems[uid], catalog.waiting, chains, is_used=uid in used)
+        if explanation:
+            planned.append(explanation)
+    return planned
 
 
-def plan(group: Mapping[str, Series], config: NodeConfig, chains: Mapping[str, Chain]) -> list[Entry]:
-    """An entry for each case and each route that matches it, and one for each series with a problem."""
+def plan(group: Mapping[str, Series], config: NodeConfig, chains: Mapping[str, Chain]) -> list[PlannedCase]:
+    """Plan a row for each case under each route that matches it, and one for each series with a problem."""
     try:
-        return _entries(group, config, chains)
+        return _plan(group, config, chains)
     except Exception as error:  # one odd study must not stop the node
         log.exception("Series %s: %s", min(group), NOT_ASSEMBLED)
         reason = f"{NOT_ASSEMBLED} ({type(error).__name__}: {error})"
-        return [_remark(series, "failed", [reason]) for series in group.values() if series.headers]
+        return [_explanation(series, "failed", [reason]) for series in group.values() if series.headers]

@@ -16,7 +16,7 @@ import psutil
 
 from radharm.errors import RadharmError
 from radharm.plugin.registry import culprit, explain
-from radharm_daemon.processes import SPAWN, become_child, yield_to_others
+from radharm_daemon.processes import SPAWN, set_up_child_process, yield_to_others
 from radharm_daemon.state.spool import MEGABYTE
 
 log = logging.getLogger(__name__)
@@ -26,9 +26,12 @@ START_SECONDS, RESTART_PAUSE_SECONDS = 900, 5
 
 @dataclass(frozen=True)
 class Failure:
-    """Why a task gave nothing. It is `final` if another attempt would end the same way.
+    """Why a task gave no outcome.
 
-    It is `lost` if its worker crashed, hung or ran out of memory.
+    Attributes:
+        reason: The message for the administrator.
+        final: Another attempt would end the same way.
+        lost: The worker crashed, hung or ran out of memory.
     """
 
     reason: str
@@ -44,7 +47,7 @@ def _yield_to_the_receiver() -> None:
 
 
 def _work(pipe: Connection) -> None:
-    become_child()
+    set_up_child_process()
     for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
         os.environ.setdefault(variable, "1")
     with suppress(EOFError, BrokenPipeError):
@@ -60,6 +63,7 @@ def _work(pipe: Connection) -> None:
 
 
 def attempt(perform: Callable[[Any], Any], task: Any) -> Any:
+    """Return `perform(task)`, or a `Failure` that describes what it raised."""
     try:
         return perform(task)
     except RadharmError as error:
@@ -77,10 +81,10 @@ def attempt(perform: Callable[[Any], Any], task: Any) -> Any:
 
 class _Worker:
     def __init__(self) -> None:
-        self.pipe, theirs = SPAWN.Pipe()
-        self.process = SPAWN.Process(target=_work, args=(theirs,), daemon=True)
+        self.pipe, child_pipe = SPAWN.Pipe()
+        self.process = SPAWN.Process(target=_work, args=(child_pipe,), daemon=True)
         self.process.start()
-        theirs.close()
+        child_pipe.close()
         self.ready = False
         self.ticket: Any = None
         self.since = time.monotonic()
@@ -90,7 +94,7 @@ class _Worker:
         self.process.join()
         self.pipe.close()
 
-    def death(self) -> str:
+    def cause_of_death(self) -> str:
         self.process.join(5)
         code = self.process.exitcode or 0
         if code >= 0:
@@ -100,7 +104,15 @@ class _Worker:
 
 
 class Pool:
-    """Each worker calls `start(*arguments)` once, and then what that returned for each task."""
+    """A fixed number of worker processes. A worker that is lost is replaced.
+
+    Args:
+        size: The number of workers.
+        start: Each worker calls `start(*arguments)` once. It returns the function that performs a task.
+        arguments: What `start` is given.
+        timeout: The seconds after which a task's worker counts as hung.
+        memory_mb: The memory above which a task's worker is ended.
+    """
 
     def __init__(
         self,
@@ -118,12 +130,12 @@ class Pool:
 
     @property
     def pipes(self) -> list[Any]:
-        """What to wait on for `collect` to have news."""
+        """The connections that become readable when `collect` has something to yield."""
         return [worker.pipe for worker in self._workers]
 
     @property
     def tickets(self) -> list[Any]:
-        """The tickets of the tasks in hand."""
+        """The tickets of the tasks that are running."""
         return [worker.ticket for worker in self._workers if worker.ticket is not None]
 
     def idle(self) -> _Worker | None:
@@ -148,12 +160,13 @@ class Pool:
                         worker.ready, worker.ticket, self.trouble = True, None, None
                     else:
                         self._lose(worker, outcome.reason)
-                elif reason := self._excess(worker):
-                    outcome = self._lose(worker, reason)
                 else:
-                    continue
+                    reason = self._exceeded_limit(worker)
+                    if not reason:
+                        continue
+                    outcome = self._lose(worker, reason)
             except (EOFError, OSError):
-                outcome = self._lose(worker, worker.death())
+                outcome = self._lose(worker, worker.cause_of_death())
             if ticket is not None:
                 yield ticket, outcome
         self._fill()
@@ -169,20 +182,19 @@ class Pool:
             worker.stop()
         self._workers.clear()
 
-    def _excess(self, worker: _Worker) -> str | None:
+    def _exceeded_limit(self, worker: _Worker) -> str | None:
+        """Say which limit of time or memory a worker has exceeded, if any."""
+        seconds = time.monotonic() - worker.since
+        if not worker.ready and seconds > START_SECONDS:
+            return f"it is not ready after {START_SECONDS} s"
         if worker.ticket is None:
-            hangs = not worker.ready and time.monotonic() - worker.since > START_SECONDS
-            return f"it is not ready after {START_SECONDS} s" if hangs else None
-        if time.monotonic() - worker.since > self._timeout:
+            return None
+        if seconds > self._timeout:
             return f"the worker gave no answer in {self._timeout:g} s (`case_timeout_seconds`)"
+        limit = self._memory_mb
         with suppress(psutil.Error):
-            if (
-                self._memory_mb
-                and psutil.Process(worker.process.pid).memory_info().rss > self._memory_mb * MEGABYTE
-            ):
-                return (
-                    f"the worker ran out of memory: it took over {self._memory_mb:g} MB (`worker_memory_mb`)"
-                )
+            if limit and psutil.Process(worker.process.pid).memory_info().rss > limit * MEGABYTE:
+                return f"the worker ran out of memory: it took over {limit:g} MB (`worker_memory_mb`)"
         return None
 
     def _lose(self, worker: _Worker, reason: str) -> Failure:

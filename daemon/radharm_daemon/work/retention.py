@@ -15,8 +15,9 @@ DAY = 86400
 BATCH = 20
 EXPIRED = "the retention rule has deleted its files; send them again"
 
-# A series is in use while one of its cases will start by itself, runs, or has a delivery pending.
-# It is unfinished while it or one of them waits without end or has failed, or a delivery has.
+# A series is in use, and is never deleted, while one of its cases is due, runs, or has a pending delivery.
+# It is unfinished, and has a time limit of its own, while it lacks a mask, or one of its cases waits or has
+# failed, or a delivery has failed.
 _DELETABLE = """
     SELECT uid FROM (
         SELECT series.uid, arrived,

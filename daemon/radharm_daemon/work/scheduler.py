@@ -1,4 +1,4 @@
-"""Each case's way from waiting to done, kept in the cases table."""
+"""Starting cases when they are due, and recording how they end."""
 
 import logging
 import math
@@ -11,27 +11,39 @@ from radharm_daemon.config import NodeConfig
 from radharm_daemon.state.database import Database, update
 from radharm_daemon.state.results import Outcome, current_result, end_result, load_outcome, store_result
 from radharm_daemon.work.cases import Cases, set_state
-from radharm_daemon.work.chains import Chain, suspects
+from radharm_daemon.work.chains import Chain, third_party_hint
 from radharm_daemon.work.objects import Objects
-from radharm_daemon.work.planner import NO_ROUTE, Entry
+from radharm_daemon.work.planner import NO_ROUTE, PlannedCase
 from radharm_daemon.work.pool import Failure, Pool
-from radharm_daemon.work.tasks import Job
+from radharm_daemon.work.tasks import CaseTask
 
 log = logging.getLogger(__name__)
 
 PLANNING_SECONDS = 0.25
 
 
+def _final_state(outcome: Outcome) -> tuple[str, str]:
+    """Return the state in which an outcome leaves its case, and the reason to show."""
+    if outcome.failures:
+        return "failed", "; ".join(outcome.failures)
+    if outcome.raw:
+        return "done", "; ".join(outcome.skips)
+    return "skipped", "; ".join(outcome.skips) or "no ROI lies in it"
+
+
 class Scheduler:
+    """Moves each case from waiting to done. All its state is kept in the cases table."""
+
     def __init__(
         self, config: NodeConfig, chains: Mapping[str, Chain], database: Database, objects: Objects
     ) -> None:
         self._config, self._chains, self._database, self._objects = config, chains, database, objects
         self._cases = Cases(config, chains, database, objects)
         # The runnable entries of the series planned last, by case.
-        self._planned: dict[int, Entry] = {}
+        self._planned: dict[int, PlannedCase] = {}
 
     def resume(self, running: Collection[int], config_changed: bool) -> None:
+        """Pick up after a restart or a full disk. `running` are the cases that workers still have."""
         execute = self._database.execute
         self._planned = {}
         for (case_id,) in execute("SELECT id FROM cases WHERE state = 'running'").fetchall():
@@ -47,7 +59,7 @@ class Scheduler:
             execute(f"UPDATE series SET dirty = 1 WHERE stored AND uid IN ({unrouted})", [NO_ROUTE + "*"])
 
     def seconds_to_next(self) -> float:
-        """How long nothing needs doing, unless something arrives or ends."""
+        """Return the seconds until a case is due or a series must be planned."""
         now = time.time()
         due = self._database.execute("SELECT min(due) FROM cases WHERE due > ?", [now]).fetchone()[0]
         paused = self._database.execute("SELECT min(arrived + pause) FROM series WHERE dirty").fetchone()[0]
@@ -57,30 +69,38 @@ class Scheduler:
         """Bring the cases of changed series up to date, and return whether time ran out first."""
         deadline = time.monotonic() + PLANNING_SECONDS
         query = "SELECT uid FROM series WHERE dirty AND abs(arrived - ?) >= pause ORDER BY arrived LIMIT 1"
-        while changed := self._database.execute(query, [time.time()]).fetchone():
+        while True:
+            changed = self._database.execute(query, [time.time()]).fetchone()
+            if changed is None:
+                return False
             if time.monotonic() > deadline:
                 return True
             self._plan(changed["uid"])
-        return False
 
     def dispatch(self, workers: Pool, read_until: float) -> None:
-        """Start the cases that are due. Time counts only as far as the arrivals have been read."""
+        """Start the cases that were due by `read_until`, the time up to which arrivals have been read."""
         query = "SELECT * FROM cases WHERE due <= ? ORDER BY due LIMIT 1"
-        while workers.idle() and (case := self._database.execute(query, [read_until]).fetchone()):
+        while workers.idle():
+            case = self._database.execute(query, [read_until]).fetchone()
+            if case is None:
+                return
             if self._postponed(case, read_until):
                 continue
-            if case["id"] not in self._planned or self._has_news(case["series_uid"]):
+            if case["id"] not in self._planned or self._has_new_objects(case["series_uid"]):
                 self._plan(case["series_uid"])
                 continue
             entry = self._planned[case["id"]]
-            job = self._job(case, entry)
+            task = self._task_for(case, entry)
             with self._database as database:
                 database.execute("BEGIN IMMEDIATE")
                 if database.execute("SELECT due FROM cases WHERE id = ?", [case["id"]]).fetchone()[0] is None:
                     continue  # It has just been dismissed.
-                self._set(case["id"], *(("running",) if job else (entry.state, entry.reason)))
-            if job:
-                workers.submit(case, job)
+                if task:
+                    self._set(case["id"], "running")
+                else:
+                    self._set(case["id"], entry.state, entry.reason)
+            if task:
+                workers.submit(case, task)
 
     def _postponed(self, case: Row, read_until: float) -> bool:
         """Put off a waiting case whose images are still coming, which spares planning its study."""
@@ -96,7 +116,7 @@ class Scheduler:
 
     def record(self, started: Row, outcome: Outcome | Failure) -> None:
         """Store what a worker made of a case, unless the case has changed since."""
-        if self._has_news(started["series_uid"]):
+        if self._has_new_objects(started["series_uid"]):
             self._plan(started["series_uid"])
         try:
             self._record(started, outcome)
@@ -112,7 +132,8 @@ class Scheduler:
         with self._database as database:
             database.execute("BEGIN IMMEDIATE")
             query = "SELECT * FROM cases WHERE id = ? AND inputs = ? AND state = 'running'"
-            if (case := database.execute(query, [started["id"], started["inputs"]]).fetchone()) is None:
+            case = database.execute(query, [started["id"], started["inputs"]]).fetchone()
+            if case is None:
                 return
             attempts = case["attempts"] + 1
             database.execute(
@@ -124,8 +145,11 @@ class Scheduler:
                     log.warning("Case %d: %s. Trying again.", case["id"], reason)
                     self._set(case["id"], "queued", reason, time.time() + attempts - 1)
                     return
-                reason += suspects(self._chains[case["route"]].plugins if outcome.lost else ())
-                outcome = Outcome(failures=[reason + f", in {attempts} attempts" * (attempts > 1)])
+                if outcome.lost:
+                    reason += third_party_hint(self._chains[case["route"]].plugins)
+                if attempts > 1:
+                    reason += f", in {attempts} attempts"
+                outcome = Outcome(failures=[reason])
             self._conclude(case, outcome)
 
     def _without_paths(self, case: Row, message: str) -> str:
@@ -135,52 +159,48 @@ class Scheduler:
         chain = self._chains[case["route"]]
         outcome.failures = [self._without_paths(case, failure) for failure in outcome.failures]
         outcome.skips = [self._without_paths(case, skip) for skip in outcome.skips]
-        state = "failed" if outcome.failures else "done" if outcome.raw else "skipped"
-        reason = "; ".join(
-            outcome.failures or outcome.skips or ([] if outcome.raw else ["no ROI lies in it"])
-        )
+        state, reason = _final_state(outcome)
         result = current_result(self._database, case["id"])
         if outcome.summary:
-            store_result(self._database, case, chain.stamp, outcome, chain.outputs)
+            store_result(self._database, case, chain.fingerprints, outcome, chain.outputs)
         elif result and result["inputs"] != case["inputs"]:
             end_result(self._database, case["id"], "its images or masks changed, and gave no result")
-        elif result and result["extraction"] != chain.stamp.extraction:
+        elif result and result["extraction"] != chain.fingerprints.extraction:
             end_result(self._database, case["id"], "its route's settings changed, and gave no result")
-        update(self._database, "cases", case["id"], {"extraction": chain.stamp.extraction})
+        update(self._database, "cases", case["id"], {"extraction": chain.fingerprints.extraction})
         advice = self._advice_on_masks(outcome) if outcome.failures else ""
         self._set(case["id"], state, reason + advice)
-        say = log.warning if outcome.failures else log.info
-        say(
-            "Case %d, series %s: %s",
-            case["id"],
-            case["series_uid"],
-            f"{state} ({reason})" if reason else state,
-        )
+        level = logging.WARNING if outcome.failures else logging.INFO
+        ending = f"{state} ({reason})" if reason else state
+        log.log(level, "Case %d, series %s: %s", case["id"], case["series_uid"], ending)
 
     def _advice_on_masks(self, outcome: Outcome) -> str:
-        """A mask that is mended under a new UID joins the faulty one, which must then be set aside."""
+        """Explain how to set a mask aside. A mended mask with a new UID does not replace the faulty one."""
         masks = self._objects.mask_names(outcome.objects)
         if len(masks) < 2:
             return ""
         return f". It has {' and '.join(masks)}; `radharm dismiss --mask UID` sets one aside"
 
-    def _job(self, case: Row, entry: Entry) -> Job | None:
-        """Stored raw features serve where extracting again would give the same, or cannot be done."""
+    def _task_for(self, case: Row, entry: PlannedCase) -> CaseTask | None:
+        """Make a case's task, or return None if it cannot run.
+
+        Stored raw features are reused if extracting would give the same, or if the files are deleted.
+        """
         result = current_result(self._database, case["id"])
-        stamp, has_files = self._chains[entry.route].stamp, entry.quiet_from is not None
+        fingerprints, has_files = self._chains[entry.route].fingerprints, entry.quiet_from is not None
         if result and result["inputs"] == entry.inputs:
             earlier = load_outcome(self._database, result["id"])
             earlier.extraction = result["extraction"]
-            as_if_extracted = earlier.extraction == stamp.extraction and not earlier.failures
-            if as_if_extracted or (not has_files and result["finishing"] != stamp.finishing):
-                return Job(entry.route, earlier=earlier)
-        return Job(entry.route, entry.cases, entry.objects) if has_files else None
+            as_if_extracted = earlier.extraction == fingerprints.extraction and not earlier.failures
+            if as_if_extracted or (not has_files and result["finishing"] != fingerprints.finishing):
+                return CaseTask(entry.route, earlier=earlier)
+        return CaseTask(entry.route, entry.cases, entry.objects) if has_files else None
 
     def _set(self, case_id: int, state: str, reason: str = "", due: float | None = None) -> None:
         set_state(self._database, case_id, state, reason, due)
 
-    def _has_news(self, uid: str) -> bool:
-        """Whether objects have come that may bear on a series' cases."""
+    def _has_new_objects(self, uid: str) -> bool:
+        """Tell whether objects have arrived for a series, or a linked one, since it was last planned."""
         dirty = {row[0] for row in self._database.execute("SELECT uid FROM series WHERE dirty")}
         return bool(dirty and dirty & self._objects.related(uid))
 

@@ -1,6 +1,5 @@
 """What the worker processes do: make a case's result, and deliver one."""
 
-import logging
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
@@ -8,17 +7,18 @@ from pathlib import Path
 
 import pandas as pd
 
-from radharm.columns import AUGMENTATION, OK, STATUS, feature_columns
+from radharm.columns import OK, STATUS, feature_columns
 from radharm.errors import CaseError, InputError, Problem
 from radharm.imaging import Case
 from radharm.pipeline.case import CaseResult, extract_case
 from radharm.pipeline.table import to_table, widen
 from radharm.plugin.output import Predecessor, Result
 from radharm.plugin.step import build
-from radharm_daemon.state.format_1 import roles_of_format_1
-from radharm_daemon.state.results import Outcome, Row, Summary
-from radharm_daemon.work.chains import Chain, measured_columns
+from radharm_daemon.processes import silence_core_log
+from radharm_daemon.state.results import Outcome, Row, Summary, is_augmented
+from radharm_daemon.work.chains import Chain
 
+_SCANNER = {"acq_manufacturer": "{}", "acq_model": "{}"}
 # The settings that tell one protocol from another. Exposure is left out: it is modulated for each patient.
 _PROTOCOL = {
     "acq_kernel": "{}",
@@ -30,7 +30,7 @@ _PROTOCOL = {
 
 
 @dataclass(frozen=True)
-class Job:
+class CaseTask:
     """Extract `cases`, or take the raw rows of `earlier`; then run the rest of the route's chain."""
 
     route: str
@@ -40,7 +40,7 @@ class Job:
 
 
 @dataclass(frozen=True)
-class Parcel:
+class DeliveryTask:
     """A stored result on its way to one of its route's outputs."""
 
     route: str
@@ -56,123 +56,152 @@ class Parcel:
 def _records(table: pd.DataFrame) -> list[Row]:
     names = table.columns.tolist()
     cells = table.to_numpy(dtype=object).tolist()
-    return [
-        {name: None if cell is pd.NA else cell for name, cell in zip(names, row, strict=True)}
-        for row in cells
-    ]
+    records = []
+    for row in cells:
+        values = [None if cell is pd.NA else cell for cell in row]
+        records.append(dict(zip(names, values, strict=True)))
+    return records
 
 
-def _told(problems: Iterable[Problem]) -> list[str]:
-    """Each reason once, after the ROIs that it holds for."""
-    rois: dict[str, list[str]] = {}
+def _describe(problems: Iterable[Problem]) -> list[str]:
+    """State each reason once, together with the ROIs that it applies to."""
+    rois_by_reason: dict[str, list[str]] = {}
     for problem in problems:
-        rois.setdefault(problem.reason, []).extend([repr(problem.roi_name)] if problem.roi_name else [])
-    return [f"ROI {', '.join(names)}: {reason}" if names else reason for reason, names in rois.items()]
+        rois = rois_by_reason.setdefault(problem.reason, [])
+        if problem.roi_name:
+            rois.append(repr(problem.roi_name))
+    return [f"ROI {', '.join(rois)}: {reason}" if rois else reason for reason, rois in rois_by_reason.items()]
 
 
-def _extract(job: Job, chain: Chain) -> Outcome:
+def _pictures_of_wide_rows(result: CaseResult, wide_rows: Sequence[Row]) -> dict[int, bytes]:
+    """Give each wide row the first picture that was made of its ROI."""
+    by_roi: dict[str, bytes] = {}
+    for position, png in result.pictures.items():
+        by_roi.setdefault(result.rows[position]["roi_name"], png)
+    pictures = {}
+    for position, row in enumerate(wide_rows):
+        if row["roi_name"] in by_roi:
+            pictures[position] = by_roi[row["roi_name"]]
+    return pictures
+
+
+def _extract(task: CaseTask, chain: Chain) -> Outcome:
     result = CaseResult()
-    for case in job.cases:
+    for case in task.cases:
         result.extend(extract_case(case, chain.plan))
     rows, pictures = result.rows, result.pictures
-    long = to_table(rows, result.roles)
-    wide, _ = widen(long, result.roles, chain.config)
-    if wide is not long:
-        by_roi = {rows[position]["roi_name"]: png for position, png in reversed(pictures.items())}
-        rows = _records(wide)
-        pictures = {
-            position: by_roi[row["roi_name"]]
-            for position, row in enumerate(rows)
-            if row["roi_name"] in by_roi
-        }
+    long_table = to_table(rows, result.roles)
+    table, roles = widen(long_table, result.roles, chain.config)
+    if table is not long_table:
+        rows = _records(table)
+        pictures = _pictures_of_wide_rows(result, rows)
     return Outcome(
         raw=rows,
+        roles=roles,
         pictures=pictures,
-        objects=list(job.objects),
-        failures=_told(problem for problem in result.problems if problem.failed),
-        skips=_told(problem for problem in result.problems if not problem.failed),
+        objects=list(task.objects),
+        failures=_describe(problem for problem in result.problems if problem.failed),
+        skips=_describe(problem for problem in result.problems if not problem.failed),
     )
 
 
+def _scan_parameter(row: Row, name: str) -> object:
+    """Return a row's value of a scan parameter. In a wide row, that is the first sequence's that has one."""
+    for column, cell in row.items():
+        if column.endswith(name) and pd.notna(cell):
+            return cell
+    return None
+
+
+def _describe_scan(row: Row, formats: Mapping[str, str]) -> list[str]:
+    parts = []
+    for name, form in formats.items():
+        value = _scan_parameter(row, name)
+        if value:
+            parts.append(form.format(value))
+    return parts
+
+
 def _summary(finished: Sequence[Row]) -> Summary:
-    rows = [row for row in finished if not isinstance(row.get(AUGMENTATION), str)]
-
-    def first(name: str) -> object:
-        """In a wide row, the first sequence's."""
-        return next((cell for key, cell in rows[0].items() if key.endswith(name) and pd.notna(cell)), None)
-
+    rows = [row for row in finished if not is_augmented(row)]
     return Summary(
         rois=", ".join(row["roi_name"] for row in rows),
         status=next((row[STATUS] for row in rows if row[STATUS] != OK), OK),
-        scanner=" ".join(str(part) for part in map(first, ("acq_manufacturer", "acq_model")) if part)
-        or "Unnamed scanner",
-        protocol=", ".join(form.format(value) for name, form in _PROTOCOL.items() if (value := first(name))),
+        scanner=" ".join(_describe_scan(rows[0], _SCANNER)) or "Unnamed scanner",
+        protocol=", ".join(_describe_scan(rows[0], _PROTOCOL)),
     )
 
 
 def _finish(outcome: Outcome, chain: Chain) -> Outcome:
-    raw = to_table(outcome.raw, roles_of_format_1(outcome.raw))
+    """Run the raw rows through the route's table augmenters and model."""
+    raw = to_table(outcome.raw, outcome.roles)
     try:
-        table, failures = chain.finish(raw), []
-    except InputError as error:
-        table, failures = chain.harmonize(raw), [str(error)]
+        table, failures = chain.finish(raw, outcome.roles), []
+    except InputError as error:  # an augmenter refused the rows
+        table, failures = chain.harmonize(raw, outcome.roles), [str(error)]
     finished = _records(table)
     try:
         features = feature_columns(raw.columns, chain.config.features, chain.config.exclude)
     except InputError:  # an extractor with names of its own
-        features = measured_columns(raw)
+        features = list(outcome.roles.features)
+    harmonized = []
+    if chain.model:
+        harmonized = [name for name in chain.model.features if name in table]
     return replace(
         outcome,
         finished=finished,
         features=features,
-        harmonized=[name for name in chain.model.features if name in table] if chain.model else [],
+        harmonized=harmonized,
         failures=outcome.failures + failures,
         summary=_summary(finished),
     )
 
 
-def _rehearse(chain: Chain) -> None:
+def _warm_up(chain: Chain) -> None:
     """Import and compile now, so that the first case is as quick as the rest."""
     import radharm.imaging.picture  # noqa: F401
 
     chain.plan.extractor.prepare()
 
 
-def start_worker(chains: Mapping[str, Chain]) -> Callable[[Job], Outcome]:
-    # What the core logs for one table, such as the keys that a join missed, would name patients.
-    logging.getLogger("radharm").setLevel(logging.CRITICAL)
+def start_case_worker(chains: Mapping[str, Chain]) -> Callable[[CaseTask], Outcome]:
+    """Prepare a worker process, and return the function that it calls for each case."""
+    silence_core_log()
     for chain in chains.values():
-        _rehearse(chain)
+        _warm_up(chain)
 
-    def work(job: Job) -> Outcome:
-        outcome = job.earlier or _extract(job, chains[job.route])
-        return _finish(outcome, chains[job.route]) if outcome.raw else outcome
+    def work(task: CaseTask) -> Outcome:
+        outcome = task.earlier or _extract(task, chains[task.route])
+        if not outcome.raw:
+            return outcome
+        return _finish(outcome, chains[task.route])
 
     return work
 
 
-def start_courier(chains: Mapping[str, Chain]) -> Callable[[Parcel], None]:
-    outputs = {
-        (route, name): build("output", step)
-        for route, chain in chains.items()
-        for name, step in chain.outputs.items()
-    }
+def start_delivery_worker(chains: Mapping[str, Chain]) -> Callable[[DeliveryTask], None]:
+    """Set up the outputs in a worker process, and return the function that it calls for each delivery."""
+    outputs = {}
+    for route, chain in chains.items():
+        for name, step in chain.outputs.items():
+            outputs[route, name] = build("output", step)
 
-    def deliver(parcel: Parcel) -> None:
-        if (output := outputs.get((parcel.route, parcel.output))) is None:
-            raise CaseError(f"the route {parcel.route!r} no longer has this output")
+    def deliver(task: DeliveryTask) -> None:
+        output = outputs.get((task.route, task.output))
+        if output is None:
+            raise CaseError(f"the route {task.route!r} no longer has this output")
         result = Result(
-            uid=parcel.uid,
-            created=datetime.fromtimestamp(parcel.created).astimezone(),
-            route=parcel.route,
-            raw=to_table(parcel.outcome.raw, roles_of_format_1(parcel.outcome.raw)),
-            table=pd.DataFrame(parcel.outcome.finished),
-            features=parcel.outcome.features,
-            files=parcel.files,
-            model_id=parcel.model_id,
-            harmonized=parcel.outcome.harmonized,
-            supersedes=parcel.predecessors[0].uid if parcel.predecessors else None,
-            predecessors=parcel.predecessors,
+            uid=task.uid,
+            created=datetime.fromtimestamp(task.created).astimezone(),
+            route=task.route,
+            raw=to_table(task.outcome.raw, task.outcome.roles),
+            table=pd.DataFrame(task.outcome.finished),
+            features=task.outcome.features,
+            files=task.files,
+            model_id=task.model_id,
+            harmonized=task.outcome.harmonized,
+            supersedes=task.predecessors[0].uid if task.predecessors else None,
+            predecessors=task.predecessors,
         )
         output.deliver(result)
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from radharm_daemon.assessment import assess
 from radharm_daemon.config import NodeConfig, load_node_config
-from radharm_daemon.export import PIECE
+from radharm_daemon.export import RESULTS_PER_BATCH
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.spool import Spool
 from radharm_daemon.work.chains import Chain, digest, load_chains
@@ -34,7 +34,7 @@ def _files_of(chain: Chain) -> list[Path]:
     return [chain.route.model, *tables]
 
 
-class Present:
+class LiveConfig:
     """Follows changes to the config file, the models and the joined tables while a node runs.
 
     Attributes:
@@ -42,10 +42,6 @@ class Present:
         chains: Its routes.
         trouble: Why the page may differ from an export, if it may.
         assessed: How many times a result has been assessed so far.
-
-    Example:
-        >>> present = Present(config, chains, Path("node.yaml"))
-        >>> present.refresh()
     """
 
     def __init__(self, config: NodeConfig, chains: dict[str, Chain], config_file: Path | None = None) -> None:
@@ -118,7 +114,7 @@ class Present:
         chain = self.chains.get(route)
         if chain is None or chain.model is None:
             return "raw"
-        return digest(chain.stamp.finishing, [self._loaded[file] for file in _files_of(chain)])
+        return digest(chain.fingerprints.finishing, [self._loaded[file] for file in _files_of(chain)])
 
     def _assess(self, database: Database, deadline: float) -> bool:
         """Return whether all results were reached."""
@@ -126,7 +122,7 @@ class Present:
             while True:
                 count = assess(database, self._spool, route, self.chains, self._basis(route))
                 self.assessed += count
-                if count < PIECE:
+                if count < RESULTS_PER_BATCH:
                     break
                 if time.monotonic() > deadline or self._closing.is_set():
                     return False

@@ -14,7 +14,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from radharm_daemon.config import Web, is_loopback
 
 
-class Guard:
+class AccessControl:
     """Checks the Host header, so that another site's page cannot read this one, and then the token.
 
     The token may come as a bearer token, as a password, or as `?token=` in the address. A browser that

@@ -1,0 +1,54 @@
+"""Naming stored objects in messages. Their paths in the state folder would tell a user nothing.
+
+`radharm.imaging` is imported only when a name is needed: it loads NumPy, which slows `radharm status`.
+"""
+
+from __future__ import annotations
+
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from radharm_daemon.state.database import Database
+
+if TYPE_CHECKING:
+    from radharm.imaging import Header
+
+# The end of a stored object's path, which format 1 may have written under another state folder.
+_IMAGE_FILE = r"[/\\]images[/\\]\w\w[/\\][0-9a-f]{64}\.dcm"
+# A message of the core may follow a path with the series that lies there, as in "(CT series 2)".
+_SERIES = r"(?: \((?P<series>\w* ?series[^)]*)\))?"
+
+
+def name_of(header: Header) -> str:
+    """Return an object's name, such as `mask "Plan 1" (1.2.826.0.1)`."""
+    from radharm.imaging.dicom.header import text
+
+    if not header.is_mask:
+        return f"image {header.instance_uid}" if header.instance_uid else "an object"
+    label = text(header.tags, "StructureSetLabel") or text(header.tags, "SeriesDescription")
+    return f'mask "{label}" ({header.instance_uid})' if label else f"mask {header.instance_uid}"
+
+
+def stored_header(database: Database, digest: str) -> Header | None:
+    """Return the header that was stored for an object, if the node knows the object."""
+    row = database.execute("SELECT header FROM objects WHERE digest = ?", [digest]).fetchone()
+    if row is None:
+        return None
+    from radharm.imaging import Header
+
+    return Header.from_json(row["header"])
+
+
+def with_named_objects(database: Database, state: Path, message: str) -> str:
+    """Replace each path into the `state` folder's images by the name of the object that lies there."""
+
+    def name(match: re.Match[str]) -> str:
+        header = stored_header(database, Path(match["path"]).stem)
+        if header:
+            return name_of(header)
+        return match["series"] or "an object"
+
+    in_state_folder = rf"{re.escape(str(state))}[/\\](?:images|incoming)(?:[/\\][\w+%.~-]*\w)*"
+    message = re.sub(rf"(?P<path>{in_state_folder}){_SERIES}", name, message)
+    return re.sub(rf"(?P<path>\S*{_IMAGE_FILE}){_SERIES}", name, message)
