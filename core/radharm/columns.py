@@ -11,7 +11,7 @@ from typing import Any, Self
 from radharm.errors import InputError
 from radharm.feature_names import is_feature_name
 
-# These help a reader to tell a patient's scans apart, and may give the patient away.
+# These help a reader to tell a patient's scans apart, but they may also identify the patient.
 DESCRIPTIVE = ("study_date", "series_description")
 IDENTITY = ("patient_id", "study_uid", "series_uid", "modality", "roi_name", "roi_voxels", *DESCRIPTIVE)
 EXTRACTION = "extraction_settings"
@@ -32,6 +32,7 @@ OK = "ok"
 EXTRAPOLATED = "extrapolated: "
 NOT_CORRECTED = "not corrected: "
 
+# Every column that radharm itself writes, but for the scan parameters and the features.
 BOOKKEEPING = frozenset(
     {*IDENTITY, EXTRACTION, HARMONIZED_BY, LEFT_RAW, AUGMENTATION, SOURCE_ROW, NOTES, STATUS}
 )
@@ -45,7 +46,7 @@ _QUANTITY_NAME = re.compile(
 )
 _PERSON = "patient|patienten|pat|pt|subject|subj|sub|participant|person|individual|animal|mouse"
 _NUMBER = "id|uid|identifier|no|nr|num|number|code|key"
-# The names of a patient's ID, in lower case and without punctuation. The surest come first.
+# The names of a patient's ID, in lower case and without punctuation. The most reliable come first.
 _NAMES_OF_A_PATIENT = [
     re.compile(pattern)
     for pattern in (
@@ -132,7 +133,19 @@ class ColumnRoles:
 
 
 def matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
-    """The names that equal a pattern or fit it as a shell wildcard, whatever their case."""
+    """Choose names by pattern, as the config's keys do.
+
+    Args:
+        names: The names to choose from.
+        patterns: Names or shell wildcards. Case does not count.
+
+    Returns:
+        The names that equal or fit a pattern, in their own order.
+
+    Example:
+        >>> matching(["GTV-1", "Lung", "gtv_nodes"], ["GTV*"])
+        ['GTV-1', 'gtv_nodes']
+    """
     if not patterns:
         return []
     literal = {pattern.casefold() for pattern in patterns}
@@ -174,7 +187,7 @@ def patient_columns(names: Iterable[Any]) -> list[str]:
         names: A table's column names.
 
     Returns:
-        Those that name a patient's ID, the surest first.
+        Those that name a patient's ID, the most reliable first.
 
     Example:
         >>> patient_columns(["ID", "age", "SubjectID"])
@@ -211,30 +224,54 @@ def is_identifier(name: str) -> bool:
 def feature_columns(
     columns: Iterable[str], features: Sequence[str] | None = None, exclude: Sequence[str] = ()
 ) -> list[str]:
-    """The columns that fit `features` (by default: named as radiomics tools name them) and not `exclude`.
+    """Choose the features of a table by their names.
 
-    A pattern that starts with `*` passes over patient IDs, a row index and pyradiomics' diagnostics.
+    Identity, acquisition and bookkeeping columns are never features.
+
+    Args:
+        columns: The table's column names.
+        features: Patterns of the features. By default, the names that radiomics tools give. A pattern that
+            starts with `*` does not take patient IDs, a row index or pyradiomics' diagnostics.
+        exclude: Patterns of columns to leave out.
+
+    Returns:
+        The features, in the table's order.
+
+    Raises:
+        InputError: No column is left.
+
+    Example:
+        >>> feature_columns(["patient_id", "age", "original_glcm_Contrast"])
+        ['original_glcm_Contrast']
     """
     names = [name for name in columns if isinstance(name, str)]
-    candidates = [name for name in names if name not in BOOKKEEPING and not is_acquisition(name)]
-    candidates = [name for name in candidates if not is_descriptive(name)]
+    candidates = [name for name in names if _may_be_feature(name)]
     if features is None:
-        chosen = [name for name in candidates if is_feature_name(name)]
+        chosen = list(filter(is_feature_name, candidates))
+        wanted = "is named as pyradiomics, IBSI, LIFEx or CaPTk name features"
     else:
-        chosen = matching(candidates, features)
-        labels = {*patient_columns(chosen), *filter(_NO_FEATURE.fullmatch, chosen)}
-        labels -= set(matching(labels, [pattern for pattern in features if not pattern.startswith("*")]))
-        chosen = [name for name in chosen if name not in labels]
+        chosen = _matching_features(candidates, features)
+        wanted = f"fits {list(features)}"
     excluded = set(matching(chosen, exclude))
-    chosen = [name for name in chosen if name not in excluded]
+    if excluded:
+        chosen = [name for name in chosen if name not in excluded]
+        wanted += " and is not excluded"
     if not chosen:
-        wanted = (
-            "is named as pyradiomics, IBSI, LIFEx or CaPTk name features"
-            if features is None
-            else f"fits {list(features)}"
-        )
         raise InputError(
-            f"No column {wanted}{' and is not excluded' if excluded else ''}. Name the feature columns "
-            f"with `features:` in the config. The table's columns start with {names[:8]}."
+            f"No column {wanted}. Name the feature columns with `features:` in the config. "
+            f"The table's columns start with {names[:8]}."
         )
     return chosen
+
+
+def _may_be_feature(name: str) -> bool:
+    return not (name in BOOKKEEPING or is_acquisition(name) or is_descriptive(name))
+
+
+def _matching_features(names: Sequence[str], patterns: Sequence[str]) -> list[str]:
+    """Match patterns, but take an ID or the like only if a pattern without a leading `*` asks for it."""
+    chosen = matching(names, patterns)
+    unlikely = {*patient_columns(chosen), *filter(_NO_FEATURE.fullmatch, chosen)}
+    specific_patterns = [pattern for pattern in patterns if not pattern.startswith("*")]
+    unlikely -= set(matching(unlikely, specific_patterns))
+    return [name for name in chosen if name not in unlikely]

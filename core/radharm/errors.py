@@ -10,15 +10,47 @@ _MOST_CHOICES = 20
 
 
 class RadharmError(Exception):
-    """A failure whose message names its cause."""
+    """The base of radharm's errors. A command shows the message without a traceback.
+
+    Args:
+        message: What went wrong, in words that a user can act on.
+
+    Example:
+        >>> import radharm
+        >>> try:
+        ...     radharm.read_table("absent.csv")
+        ... except radharm.RadharmError as error:
+        ...     print(error)
+        absent.csv: ...
+    """
 
 
 class InputError(RadharmError, ValueError):
-    """Unusable input or config: the command stops with exit status 2."""
+    """Input or a config cannot be used. A command stops with exit status 2.
+
+    Args:
+        message: The file or option, and what is wrong with it.
+
+    Example:
+        >>> import radharm
+        >>> radharm.load_config({"roi": "GTV"})
+        Traceback (most recent call last):
+        radharm.errors.InputError: config: roi: unknown key. The nearest is 'rois'.
+    """
 
 
 class CaseError(RadharmError):
-    """One series or ROI cannot be handled. The other cases go on."""
+    """One series or ROI cannot be handled. Raise it in a plugin, and the other cases go on.
+
+    Args:
+        message: The reason, which is reported with the series and the ROI. It must not name a patient.
+
+    Example:
+        >>> import radharm
+        >>> raise radharm.CaseError("the ROI has fewer than 8 voxels")
+        Traceback (most recent call last):
+        radharm.errors.CaseError: the ROI has fewer than 8 voxels
+    """
 
 
 class PluginError(RadharmError):
@@ -46,19 +78,66 @@ class Problem:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """The sentence that points from a wrong name to the closest valid one, or lists some if none is close."""
+    """Write a sentence that names the valid choice closest to a wrong name, or lists some if none is close.
+
+    Args:
+        word: What the user wrote.
+        choices: The valid names.
+
+    Returns:
+        A sentence to end an error message with.
+
+    Example:
+        >>> nearest("kernal", ["kernel", "site"])
+        "The nearest is 'kernel'."
+    """
     by_folded = {str(choice).casefold(): choice for choice in choices}
-    if match := get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.5):
-        return f"The nearest is {by_folded[match[0]]!r}."
-    names = [repr(choice) for choice in by_folded.values()]
-    more = f" and {len(names) - _MOST_CHOICES} more" if len(names) > _MOST_CHOICES else ""
-    return (
-        f"Choose from {', '.join(names[:_MOST_CHOICES])}{more}." if names else "There is none to choose from."
-    )
+    if not by_folded:
+        return "There is none to choose from."
+    close = get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.5)
+    if close:
+        return f"The nearest is {by_folded[close[0]]!r}."
+    return f"Choose from {listed(map(repr, by_folded.values()), _MOST_CHOICES)}."
+
+
+def listed(names: Iterable[object], limit: int = 6) -> str:
+    """Join the first few names for a message, and count the rest.
+
+    Args:
+        names: What to list.
+        limit: The most names to show.
+
+    Returns:
+        The names with commas between them.
+
+    Example:
+        >>> listed(["A", "B", "C", "D"], limit=2)
+        'A, B and 2 more'
+    """
+    texts = [str(name) for name in names]
+    shown = ", ".join(texts[:limit])
+    if len(texts) > limit:
+        return f"{shown} and {len(texts) - limit} more"
+    return shown
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
-    """Import a module that one of radharm's extras provides, or say how to install it."""
+    """Import a module that one of radharm's extras provides, or say how to install it.
+
+    Args:
+        module: The module's name.
+        extra: The name of the extra that installs it.
+
+    Returns:
+        The module.
+
+    Raises:
+        InputError: It is not installed.
+
+    Example:
+        >>> import_extra("json", "cluster").__name__
+        'json'
+    """
     try:
         return importlib.import_module(module)
     except ImportError as error:

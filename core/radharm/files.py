@@ -11,13 +11,31 @@ from radharm.errors import InputError
 
 
 def refuse_to_overwrite(output: Path, *inputs: str | os.PathLike[str] | None) -> None:
-    if output.exists() and any(path and Path(path).exists() and output.samefile(path) for path in inputs):
-        raise InputError(f"{output} is also an input. Give the output another name.")
+    """Raise an `InputError` if the output is the same file as one of the inputs."""
+    if not output.exists():
+        return
+    for path in inputs:
+        if path and Path(path).exists() and output.samefile(path):
+            raise InputError(f"{output} is also an input. Give the output another name.")
 
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Yield a path beside `path` to write to; it replaces `path` if the block succeeds."""
+    """Write a file so that readers see either the old one or the whole new one.
+
+    Args:
+        path: The file to write. Its folder is made if need be.
+
+    Returns:
+        A context manager that gives a temporary path. That file replaces `path` if the block succeeds.
+
+    Example:
+        >>> from pathlib import Path
+        >>> with atomic(Path("result.txt")) as draft:
+        ...     _ = draft.write_text("done")
+        >>> Path("result.txt").read_text()
+        'done'
+    """
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is a folder or a device. Give the output a file's name.")
     path.parent.mkdir(parents=True, exist_ok=True)

@@ -27,17 +27,27 @@ _WORKER_ENVIRONMENT = {
 }
 
 
-def spare_the_collector() -> None:
-    """Imports and headers make many lasting objects, which it would go over again and again, and at exit."""
+def collect_garbage_rarely() -> None:
+    """Keep Python's garbage collector from rescanning the many lasting objects of imports and headers."""
     gc.set_threshold(50_000)
     atexit.register(gc.freeze)
 
 
 @dataclass(frozen=True)
 class _Workers:
+    """A pool of workers: how to give it a task, how many tasks to queue, and the error of a dead worker."""
+
     submit: Callable[..., Future[Any]]
     tasks_ahead: int
     crash: type[Exception]
+
+    def has_crashed(self, future: Future[Any]) -> bool:
+        """Whether a task has ended because its worker died."""
+        return future.done() and isinstance(future.exception(), self.crash)
+
+
+def _wait_for(future: Future[Any]) -> None:
+    future.exception()
 
 
 @contextmanager
@@ -47,7 +57,7 @@ def _processes(count: int) -> Iterator[_Workers]:
     def executor() -> Any:
         """The running pool, or a new one if a worker's death broke it."""
         return get_reusable_executor(
-            max_workers=count, env=_WORKER_ENVIRONMENT, initializer=spare_the_collector
+            max_workers=count, env=_WORKER_ENVIRONMENT, initializer=collect_garbage_rarely
         )
 
     def submit(*task: Any) -> Future[Any]:
@@ -89,20 +99,20 @@ def _in_order(
         waiting = iter(items)
         running: deque[tuple[Item, Future[Result]]] = deque()
         while True:
-            # A local crash breaks every task in flight. Those are rerun one by one before any new one starts.
-            if not (
-                running and running[0][1].done() and isinstance(running[0][1].exception(), workers.crash)
-            ):
-                more = islice(waiting, workers.tasks_ahead - len(running))
-                running.extend((item, workers.submit(function, item)) for item in more)
+            # A local crash breaks every running task. Those are rerun one by one before any new one starts.
+            if not (running and workers.has_crashed(running[0][1])):
+                for item in islice(waiting, workers.tasks_ahead - len(running)):
+                    running.append((item, workers.submit(function, item)))
             if not running:
                 return
             item, future = running.popleft()
-            if isinstance(future.exception(), workers.crash):
+            _wait_for(future)
+            if workers.has_crashed(future):
                 for _, other in running:
-                    other.exception()
+                    _wait_for(other)
                 future = workers.submit(function, item)
-            if not isinstance(future.exception(), workers.crash):
+                _wait_for(future)
+            if not workers.has_crashed(future):
                 yield future.result()
             elif on_crash:
                 yield on_crash(item)
@@ -119,10 +129,19 @@ def run_tasks(
     on_crash: Callable[[Item], Result] | None = None,
     prepare: Callable[[], object] | None = None,
 ) -> Iterator[Result]:
-    """Yield `function(item)` in the items' order, on `jobs` processes (default: every core) or on Dask.
+    """Run a function on each item, in this process, in several, or on a Dask cluster.
 
-    An item that kills its worker twice, the second time alone, gives `on_crash(item)`.
-    `prepare` runs once before the first item, where the items will run.
+    Args:
+        function: What to run. Workers must be able to unpickle it.
+        items: Its arguments.
+        jobs: The number of processes. By default, one for each core.
+        scheduler: The address of a Dask scheduler to run on instead.
+        description: The progress bar's label.
+        on_crash: Gives the result for an item that kills its worker, and does so again when run alone.
+        prepare: Runs once before the first item, in a process where items will run.
+
+    Returns:
+        The results, in the items' order.
     """
     items = list(items)
     if jobs is not None and jobs < 1:
@@ -137,7 +156,6 @@ def run_tasks(
     else:
         from loky import cpu_count
 
-        results = _in_order(
-            function, items, on_crash, prepare, _processes(min(jobs or cpu_count(), len(items)))
-        )
+        count = min(jobs or cpu_count(), len(items))
+        results = _in_order(function, items, on_crash, prepare, _processes(count))
     return track(results, description, len(items))

@@ -10,9 +10,10 @@ from typing import Annotated
 import typer
 
 from radharm.cli import evidence, images, plugins, tables
+from radharm.cli.help import PlainCommand
 from radharm.cli.terminal import say
 from radharm.errors import RadharmError
-from radharm.parallel import spare_the_collector
+from radharm.parallel import collect_garbage_rarely
 from radharm.plugin.registry import available, culprit, explain
 from radharm.version import __version__
 
@@ -48,6 +49,7 @@ def _options(
 
 
 def build_app() -> typer.Typer:
+    """Assemble the core's commands and those of plugins."""
     app = typer.Typer(
         callback=_options,
         no_args_is_help=True,
@@ -56,18 +58,14 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
-    own: list[Callable[..., None]] = [
-        images.run,
-        images.extract,
-        images.inspect,
-        tables.fit,
-        tables.apply,
-        tables.augment,
-    ]
-    own += [evidence.audit, evidence.compare]
-    taken = {"plugins", *(command.__name__ for command in own)}
-    for command in (*own, *(item for name, item in available("command").items() if name not in taken)):
-        app.command()(command)
+    built_in: list[Callable[..., None]] = [images.run, images.extract, images.inspect]
+    built_in += [tables.fit, tables.apply, tables.augment, evidence.audit, evidence.compare]
+    for command in built_in:
+        app.command(cls=PlainCommand)(command)
+    reserved_names = {"plugins", *(command.__name__ for command in built_in)}
+    for name, command in available("command").items():
+        if name not in reserved_names:
+            app.command(cls=PlainCommand)(command)
     app.add_typer(plugins.app, name="plugins")
     return app
 
@@ -83,7 +81,8 @@ def _show_error(error: Exception) -> None:
 
 
 def main() -> None:
-    spare_the_collector()
+    """Run the `radharm` command."""
+    collect_garbage_rarely()
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

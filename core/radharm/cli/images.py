@@ -1,7 +1,8 @@
 """The commands that read images."""
 
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
@@ -20,6 +21,9 @@ from radharm.cli.terminal import (
 )
 from radharm.columns import AUGMENTATION
 from radharm.errors import Problem
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 Inputs = Annotated[
     list[Path],
@@ -74,9 +78,7 @@ def run(
         scheduler=scheduler,
     )
     failed = any(problem.failed for problem in result.problems)
-    simulated = result.raw[AUGMENTATION].notna().sum() if AUGMENTATION in result.raw else 0
-    share = f", {simulated} of them simulated" if simulated else ""
-    say(f"Raw features of {len(result.raw)} rows{share}: {output / 'features.csv'}")
+    say(f"Raw features of {_count_rows(result.raw)}: {output / 'features.csv'}")
     for what, name in (("Shift of each feature", "relative_shift.csv"), ("With copies", "augmented.csv")):
         if (output / name).exists():
             say(f"{what}: {output / name}")
@@ -89,6 +91,12 @@ def run(
         say(f"Harmonized features: {output / 'harmonized.csv'}")
     say(f"\n{result.summary['verdict']}\nReport: {output / 'report.html'}")
     raise typer.Exit(failed)
+
+
+def _count_rows(raw: "pd.DataFrame") -> str:
+    if AUGMENTATION in raw and raw[AUGMENTATION].notna().any():
+        return f"{len(raw)} rows, {raw[AUGMENTATION].notna().sum()} of them simulated"
+    return f"{len(raw)} rows"
 
 
 def extract(
@@ -126,7 +134,8 @@ def extract(
     )
     radharm.write_table(table, output)
     say_written(table, output)
-    if failures := sum(problem.failed for problem in problems):
+    failures = sum(problem.failed for problem in problems)
+    if failures:
         say(f"Failed: {failures}, see above.")
     raise typer.Exit(failures > 0)
 
@@ -142,23 +151,41 @@ def inspect(
     """Show a cohort's protocols, masks and problems, from headers alone."""
     loaded = guarded_config(config, output, *inputs) if output else config
     table = radharm.inspect(inputs, loaded, on_problem=lambda _: None)
-    cells = table.map(lambda cell: f"{cell:.4g}" if isinstance(cell, float) else cell).where(
-        table.notna(), ""
-    )
+    cells = table.map(_rounded).where(table.notna(), "")
     series = cells[cells["files"] != ""] if "files" in cells else cells[:0]
-
-    def filled(*names: str) -> list[str]:
-        return [name for name in names if name in series.columns and (series[name] != "").any()]
-
-    if protocol := filled(*_PROTOCOL):
-        counts = series.value_counts(protocol).reset_index()
-        show_table([*(name.removeprefix("acq_") for name in protocol), "series"], counts.to_numpy())
-    if not output and (names := filled("patient_id", "modality", "description", "acq_exposure_mas", "rois")):
-        say("")
-        show_table([name.removeprefix("acq_") for name in names], series[names].to_numpy())
-    if problems := [f"{row.source}: {row.problems}" for row in cells.itertuples() if row.problems]:
+    _show_protocols(series)
+    if not output:
+        _show_series(series)
+    problems = [f"{row.source}: {row.problems}" for row in cells.itertuples() if row.problems]
+    if problems:
         say("\n  ".join(["\nProblems:", *problems]))
     if output:
         radharm.write_table(table, output)
         say("")
         say_written(table, output)
+
+
+def _rounded(cell: object) -> object:
+    return f"{cell:.4g}" if isinstance(cell, float) else cell
+
+
+def _filled_columns(series: "pd.DataFrame", names: Sequence[str]) -> list[str]:
+    return [name for name in names if name in series.columns and (series[name] != "").any()]
+
+
+def _headings(names: Sequence[str]) -> list[str]:
+    return [name.removeprefix("acq_") for name in names]
+
+
+def _show_protocols(series: "pd.DataFrame") -> None:
+    names = _filled_columns(series, _PROTOCOL)
+    if names:
+        counts = series.value_counts(names).reset_index()
+        show_table([*_headings(names), "series"], counts.to_numpy())
+
+
+def _show_series(series: "pd.DataFrame") -> None:
+    names = _filled_columns(series, ["patient_id", "modality", "description", "acq_exposure_mas", "rois"])
+    if names:
+        say("")
+        show_table(_headings(names), series[names].to_numpy())

@@ -6,6 +6,7 @@ from typing import Annotated
 
 import typer
 
+from radharm.cli.help import PlainCommand
 from radharm.cli.terminal import say, show_table
 from radharm.plugin.registry import KINDS, offers
 
@@ -22,23 +23,21 @@ class Kind(StrEnum):
 @app.command("list")
 def list_plugins() -> None:
     """Show every plugin with its package, and any that failed to load."""
-    rows = [
-        (kind, name, offers(kind).packages[name], (plugin.__doc__ or "").strip().partition("\n")[0])
-        for kind in KINDS
-        for name, plugin in offers(kind).items.items()
-    ]
+    rows = []
+    for kind in KINDS:
+        for name, plugin in offers(kind).items.items():
+            summary = (plugin.__doc__ or "").strip().partition("\n")[0]
+            rows.append((kind, name, offers(kind).packages[name], summary))
     show_table(["kind", "name", "package", "what it does"], rows)
-    faults = dict.fromkeys(
-        fault
-        for found in map(offers, (*KINDS, "command"))
-        for fault in (*found.faults, *found.clashes.values())
-    )
+    faults: dict[str, None] = {}
+    for kind in (*KINDS, "command"):
+        faults.update(dict.fromkeys([*offers(kind).faults, *offers(kind).clashes.values()]))
     for fault in faults:
         say(f"Error: {fault}", err=True)
     raise typer.Exit(bool(faults))
 
 
-@app.command()
+@app.command(cls=PlainCommand)
 def new(
     name: Annotated[str, typer.Argument(help="The plugin's name, as configs will `use` it.")],
     kind: Annotated[Kind, typer.Option(help="What the plugin does.")] = Kind.corrector,

@@ -44,15 +44,17 @@ def guarded_config(path: Path | None, output: Path, *inputs: Path) -> Config:
 
 
 def _printable(text: object) -> str:
-    """Labels come from users' files, and must not steer the terminal."""
+    """Replace control characters, which a label from a user's file could use to control the terminal."""
     return re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]", "?", str(text))
 
 
 def say(text: str, err: bool = False) -> None:
+    """Print a message, with `err` to stderr."""
     typer.echo(_printable(text), err=err)
 
 
 def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """Print rows in aligned columns."""
     from rich.console import Console
     from rich.table import Column, Table
 
@@ -66,6 +68,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 
 def say_written(table: pd.DataFrame, path: Path) -> None:
+    """Print how many rows were written, and where."""
     say(f"Wrote {len(table)} row{'' if len(table) == 1 else 's'} to {path}.")
 
 

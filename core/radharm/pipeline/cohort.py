@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -14,7 +14,7 @@ from radharm.errors import InputError, Problem
 from radharm.imaging import Case, Catalog, index
 from radharm.parallel import run_tasks
 from radharm.pipeline.case import CaseResult, Plan, extract_case
-from radharm.pipeline.resume import Finished
+from radharm.pipeline.resume import ResumeCache
 from radharm.pipeline.table import to_table, widen
 
 if TYPE_CHECKING:
@@ -29,13 +29,16 @@ Params = PathArgument | Mapping[str, Any] | None
 OnProblem = Callable[[Problem], object]
 
 
-def log_problem(found: Problem) -> None:
-    log.warning("%s: %s", "Failed" if found.failed else "Skipped", found)
+def log_problem(problem: Problem) -> None:
+    """Log why a file, series or ROI gave no row."""
+    log.warning("%s: %s", "Failed" if problem.failed else "Skipped", problem)
 
 
 def input_paths(inputs: Inputs) -> list[Path]:
-    """Absolute paths, since workers on a cluster have their own working folders."""
-    return [Path(path).absolute() for path in ([inputs] if isinstance(inputs, str | PathLike) else inputs)]
+    """Make the inputs' paths absolute, since workers on a cluster have their own working folders."""
+    if isinstance(inputs, str | PathLike):
+        inputs = [inputs]
+    return [Path(path).absolute() for path in inputs]
 
 
 def _catalog(
@@ -57,6 +60,35 @@ def _extract(case: Case, plan: Plan) -> CaseResult:
         return CaseResult(problems=[case.problem("out of memory")])
 
 
+def _extract_all(
+    cases: Sequence[Case], plan: Plan, jobs: int | None, scheduler: str | None
+) -> Iterator[CaseResult]:
+    task = partial(_extract, plan=plan)
+    return run_tasks(task, cases, jobs, scheduler, "Extracting", _crashed, plan.extractor.prepare)
+
+
+def _extract_with_cache(
+    cases: Sequence[Case], plan: Plan, cache: ResumeCache, jobs: int | None, scheduler: str | None
+) -> list[CaseResult]:
+    """Extract the cases that the cache lacks, and store each as soon as it is done."""
+    paths = [cache.path(case) for case in cases]
+    results, pending = {}, {}
+    for position, path in enumerate(paths):
+        stored = cache.get(path)
+        if stored is None:
+            pending[position] = cases[position]
+        else:
+            results[position] = stored
+    if results:
+        log.info("%d of %d cases are unchanged since the last run.", len(results), len(cases))
+    extracted = _extract_all(list(pending.values()), plan, jobs, scheduler)
+    for position, result in zip(pending, extracted, strict=True):
+        results[position] = result
+        cache.put(paths[position], result)
+    cache.keep_only(paths)
+    return [results[position] for position in range(len(cases))]
+
+
 def extract_cohort(
     inputs: Inputs,
     config: Config,
@@ -68,33 +100,21 @@ def extract_cohort(
     pictures: bool = False,
     on_problem: OnProblem = log_problem,
 ) -> CaseResult:
-    """Every case's rows, in an order that does not depend on the workers. No row at all is an error."""
+    """Extract all cases, in an order that does not depend on the workers. No row at all is an error."""
     plan = Plan.from_config(config, pictures)
     catalog = _catalog(inputs, mask, config, jobs, scheduler)
     cohort = CaseResult(problems=list(catalog.problems))
-    for found in cohort.problems:
-        on_problem(found)
-    finished, paths, done = None, [], {}
-    if cache is not None and catalog.cases:
-        finished = Finished(Path(cache), plan, config)
-        paths = [finished.path(case) for case in catalog.cases]
-        done = {at: result for at, path in enumerate(paths) if (result := finished.get(path)) is not None}
-        if done:
-            log.info("%d of %d cases are unchanged since the last run.", len(done), len(paths))
-    pending = [case for at, case in enumerate(catalog.cases) if at not in done]
-    fresh = run_tasks(
-        partial(_extract, plan=plan), pending, jobs, scheduler, "Extracting", _crashed, plan.extractor.prepare
-    )
-    for at, result in zip((at for at in range(len(catalog.cases)) if at not in done), fresh, strict=True):
-        done[at] = result
-        if finished:
-            finished.put(paths[at], result)
-    for at in sorted(done):
-        cohort.extend(done[at])
-        for found in done[at].problems:
-            on_problem(found)
-    if finished:
-        finished.keep_only(paths)
+    for problem in catalog.problems:
+        on_problem(problem)
+    if cache is None or not catalog.cases:
+        results = list(_extract_all(catalog.cases, plan, jobs, scheduler))
+    else:
+        finished = ResumeCache(Path(cache), plan, config)
+        results = _extract_with_cache(catalog.cases, plan, finished, jobs, scheduler)
+    for result in results:
+        cohort.extend(result)
+        for problem in result.problems:
+            on_problem(problem)
     if not cohort.rows:
         cause = f"The first problem: {cohort.problems[0]}" if cohort.problems else "No image was found."
         raise InputError(f"Nothing was extracted. {cause}")
@@ -102,12 +122,15 @@ def extract_cohort(
 
 
 def overridden(config: ConfigSource, rois: Patterns, params: Params) -> Config:
-    """The config, with the ROIs and the parameter file that were given beside it."""
+    """Load the config, and let ROIs and a parameter file that were given beside it replace its own."""
     config = load_config(config)
-    changes: dict[str, Any] = {"rois": rois} if rois else {}
+    changes: dict[str, Any] = {}
+    if rois:
+        changes["rois"] = rois
     if params is not None:
         changes["extractor"] = {**dict(config.extractor), "params": params}
-    return config.model_copy(update={key: value for key, value in load_config(changes) if key in changes})
+    checked = load_config(changes)
+    return config.model_copy(update={key: getattr(checked, key) for key in changes})
 
 
 def extract(
@@ -122,10 +145,31 @@ def extract(
     cache: PathArgument | None = None,
     on_problem: OnProblem = log_problem,
 ) -> pd.DataFrame:
-    """Raw features, one row for each series and ROI.
+    """Compute raw features from images and their masks.
 
-    `rois` and `params` override the config. Finished cases are kept in the folder `cache`, if one is
-    given. `on_problem` hears of each file, series or ROI that gave no row; by default they are logged.
+    Args:
+        inputs: One or more DICOM folders, files or zip archives, image files or manifests.
+        config: A YAML file or a mapping. By default, every ROI gets the built-in extractor's features.
+        mask: A mask file, for images that do not come with theirs.
+        rois: Patterns of the ROI names to measure. They replace the config's.
+        params: A pyradiomics parameter file, its content, or a preset's name. It replaces the config's.
+        jobs: The number of worker processes. By default, one for each core.
+        scheduler: The address of a Dask scheduler to run on instead.
+        cache: A folder that keeps finished cases, so that a later call extracts only what changed.
+        on_problem: Called for each file, series or ROI that gave no row. By default it is logged.
+
+    Returns:
+        One row for each series and ROI, or with `wide: true` for each study and ROI.
+
+    Raises:
+        InputError: The config is wrong, or no case gave a row.
+
+    Example:
+        >>> import radharm
+        >>> from radharm.testing import example_dicom
+        >>> table = radharm.extract(example_dicom("scans"), rois="GTV", jobs=1)
+        >>> table["patient_id"].tolist(), "original_glcm_Contrast" in table
+        (['SIM-001', 'SIM-002'], True)
     """
     config = overridden(config, rois, params)
     cohort = extract_cohort(
@@ -138,12 +182,31 @@ def extract(
 def inspect(
     inputs: Inputs, config: ConfigSource = None, *, on_problem: OnProblem = log_problem
 ) -> pd.DataFrame:
-    """One row for each series, from headers alone: identity, `acq_*`, masks and problems."""
+    """List a cohort's series with their scan parameters, masks and problems, from headers alone.
+
+    Args:
+        inputs: One or more DICOM folders, files or zip archives, image files or manifests.
+        config: A YAML file or a mapping. Its keys on how images are read count.
+        on_problem: Called for each file or series that would give no row. By default it is logged.
+
+    Returns:
+        One row for each series.
+
+    Raises:
+        InputError: The config is wrong, or no image was found.
+
+    Example:
+        >>> import radharm
+        >>> from radharm.testing import example_dicom
+        >>> radharm.inspect(example_dicom("scans"))["acq_kernel"].tolist()
+        ['SOFT', 'SHARP']
+    """
     import pandas as pd
 
     catalog = _catalog(inputs, None, load_config(config), None, None)
-    for found in catalog.problems:
-        on_problem(found)
-    if not (rows := catalog.inspect()):
+    for problem in catalog.problems:
+        on_problem(problem)
+    rows = catalog.inspect()
+    if not rows:
         raise InputError("No image series was found.")
     return pd.DataFrame(rows)

@@ -1,4 +1,4 @@
-"""One answer to "would this give the same rows again?", for the resume cache and for a node."""
+"""Digests that tell the resume cache and a node whether extraction would give the same rows again."""
 
 import hashlib
 import sys
@@ -14,7 +14,7 @@ from radharm.plugin.registry import package_of
 
 
 def _content(path: Path) -> object:
-    """What a file or folder holds, wherever it lies and whatever its times."""
+    """Digest what a file or folder holds. Its location and its times do not count."""
     try:
         if path.is_dir():
             return [(child.name, _content(child)) for child in sorted(path.iterdir())]
@@ -24,30 +24,33 @@ def _content(path: Path) -> object:
         return "unreadable"
 
 
-def _spelled_out(value: object) -> object:
-    """A value in a form that prints alike in every process, with each path replaced by its content."""
+def _stable_form(value: object) -> object:
+    """Give a value in a form that prints alike in every process, with each path replaced by its content."""
     if isinstance(value, Path):
         return _content(value)
     if isinstance(value, BaseModel | Mapping):
-        return [(key, _spelled_out(item)) for key, item in dict(value).items()]
+        return [(key, _stable_form(item)) for key, item in dict(value).items()]
     if isinstance(value, set | frozenset):
-        return sorted(repr(_spelled_out(item)) for item in value)
+        return sorted(repr(_stable_form(item)) for item in value)
     if isinstance(value, list | tuple):
-        return [_spelled_out(item) for item in value]
+        return [_stable_form(item) for item in value]
     return value
 
 
 def _source_files(plugins: Iterable[Plugin]) -> list[Path]:
-    """The code that makes the rows. An edit, or an install from a later commit, changes no version number."""
-    found: list[Path] = []
-    for name in sorted({base.__module__.partition(".")[0] for one in plugins for base in type(one).__mro__}):
+    """List the source files of the plugins' packages, since code can change without a new version number."""
+    packages = set()
+    for plugin in plugins:
+        packages.update(base.__module__.partition(".")[0] for base in type(plugin).__mro__)
+    files: list[Path] = []
+    for name in sorted(packages):
         module = sys.modules.get(name)
         folders, file = getattr(module, "__path__", None), getattr(module, "__file__", None)
         if folders:
-            found += sorted(path for folder in folders for path in Path(folder).rglob("*.py"))
+            files += sorted(path for folder in folders for path in Path(folder).rglob("*.py"))
         elif file:
-            found.append(Path(file))
-    return found
+            files.append(Path(file))
+    return files
 
 
 def fingerprint(*values: object) -> str:
@@ -63,7 +66,7 @@ def fingerprint(*values: object) -> str:
         >>> fingerprint({"binWidth": 25}) == fingerprint({"binWidth": 50})
         False
     """
-    return hashlib.sha256(repr(_spelled_out(values)).encode()).hexdigest()[:16]
+    return hashlib.sha256(repr(_stable_form(values)).encode()).hexdigest()[:16]
 
 
 def plan_fingerprint(plan: Plan, options: ImagingOptions) -> str:

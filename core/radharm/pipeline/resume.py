@@ -22,8 +22,8 @@ def _digest(*parts: object) -> str:
     return hashlib.sha256(repr(parts).encode()).hexdigest()
 
 
-def _stamps(paths: Iterable[str]) -> list[object]:
-    """Size and times of files. The change time shows what `cp -p` hides."""
+def _sizes_and_times(paths: Iterable[str]) -> list[object]:
+    """List the files' sizes and times. The change time reveals a copy that kept the modification time."""
     stamps: list[object] = []
     for path in paths:
         with suppress(OSError):
@@ -32,19 +32,23 @@ def _stamps(paths: Iterable[str]) -> list[object]:
     return stamps
 
 
-class Finished:
+class ResumeCache:
     """One JSON file for each case, named by a digest of its input files, of the plan and of the code."""
 
     def __init__(self, folder: Path, plan: Plan, options: ImagingOptions) -> None:
         self._folder = folder
-        self._plan = plan_fingerprint(plan, options)
+        self._plan_fingerprint = plan_fingerprint(plan, options)
         folder.mkdir(parents=True, exist_ok=True)
 
     def path(self, case: Case) -> Path:
-        name = _digest(self._plan, case.key, case.identity, case.state, _stamps(case.files))
+        """Name the file that holds a case's result, if it was extracted as it is now."""
+        name = _digest(
+            self._plan_fingerprint, case.key, case.identity, case.state, _sizes_and_times(case.files)
+        )
         return self._folder / f"{name}.json"
 
     def get(self, path: Path) -> CaseResult | None:
+        """Read a stored result, or give None if there is no valid one."""
         try:
             saved = json.loads(path.read_bytes())
         except (OSError, ValueError):
@@ -68,5 +72,6 @@ class Finished:
             path.write_text(json.dumps(saved, default=methodcaller("item")))
 
     def keep_only(self, paths: Collection[Path]) -> None:
+        """Delete all other stored results."""
         for path in set(self._folder.glob(f"{'[0-9a-f]' * 64}.json")).difference(paths):
             path.unlink(missing_ok=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 _AIR_HU, _FAT_HU, _MUSCLE_HU = -1000, -90, 45
 _OUTLINE_POINTS = 40
-# The lesion fades outside its outline, so that the outlined voxels are free of partial volume.
+# The lesion reaches beyond its outline, so that the outlined voxels are free of partial volume.
 _LESION_MARGIN = 1.3
 
 
@@ -19,6 +19,7 @@ class Lesion:
 
     @classmethod
     def draw(cls, shape: tuple[int, int, int], rng: np.random.Generator) -> "Lesion":
+        """Choose a random lesion near the centre of the image."""
         size = np.array(shape)
         centre = (size - 1) / 2 + size * rng.uniform(-0.04, 0.04, 3)
         return cls(centre, size * np.array([0.3, 0.17, 0.17]) * rng.uniform(0.85, 1.15, 3))
@@ -52,10 +53,10 @@ def tissue(shape: tuple[int, int, int], lesion: Lesion, grade: int, rng: np.rand
     body = np.select([depth < 0.85, depth < 0.95], [_MUSCLE_HU, _FAT_HU], _AIR_HU)
     density = rng.normal(75 + 12 * grade, 7)
     mottle = rng.lognormal(np.log(13 + 7 * grade), 0.15)
-    offsets = (
-        (axis - at) / radius for axis, at, radius in zip((z, y, x), lesion.centre, lesion.radii, strict=True)
-    )
-    inside = sum(offset**2 for offset in offsets) < _LESION_MARGIN**2
+    squared_distance = np.zeros(shape)
+    for axis, centre, radius in zip((z, y, x), lesion.centre, lesion.radii, strict=True):
+        squared_distance += ((axis - centre) / radius) ** 2
+    inside = squared_distance < _LESION_MARGIN**2
     return np.where(inside, density + mottle * _smooth_field(shape, rng), body)
 
 

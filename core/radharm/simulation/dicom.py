@@ -173,5 +173,5 @@ def _item(**attributes: Any) -> Dataset:
 
 
 def _decimals(values: np.ndarray) -> list[float]:
-    """A decimal string holds at most 16 characters."""
+    """Round values, because a DICOM decimal string holds at most 16 characters."""
     return values.round(6).ravel().tolist()

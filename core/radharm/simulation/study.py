@@ -1,4 +1,4 @@
-"""Simulated patients, each a function of its number and the seed."""
+"""Simulated patients. The same number and seed always give the same patient."""
 
 from dataclasses import dataclass
 from pathlib import Path
@@ -39,7 +39,7 @@ class Patient:
 
     @property
     def grade(self) -> int:
-        """The planted biology, 0 or 1."""
+        """The lesion's grade, 0 or 1: the biology that harmonization should keep."""
         return self.number // 2 % 2
 
     @property
@@ -87,7 +87,7 @@ def write_study(
     folder: Path | str, patients: int = 12, seed: int = 0, shape: tuple[int, int, int] = _SHAPE
 ) -> list[Patient]:
     """Write each patient's DICOM files in a subfolder named by its ID. `shape` is slices, rows, columns."""
-    study = [Patient(number, seed, shape) for number in range(patients)]
-    for patient in study:
+    cohort = [Patient(number, seed, shape) for number in range(patients)]
+    for patient in cohort:
         patient.write(Path(folder, patient.patient_id))
-    return study
+    return cohort

@@ -27,8 +27,9 @@ _NAMES_OF_STATISTICS: dict[str, Callable[[pd.Series], list[Any]]] = {
     "n,count": lambda values: [values.count()],
 }
 _STATISTICS = {name: compute for names, compute in _NAMES_OF_STATISTICS.items() for name in names.split(",")}
-# This many columns settle whether a row sums up the others.
+# So many columns are enough to tell whether a row sums up the others.
 _COLUMNS_CHECKED = 40
+# An ID of up to three letters, such as `SD`, may be a patient's initials.
 _LONGEST_INITIALS = 3
 
 
@@ -50,19 +51,25 @@ def without_units(path: Path, header: Sequence[str], columns: list[Column]) -> l
     """Drop a row of units below the header, and refuse a second row of names."""
     if len(columns[0]) < 2:
         return columns
-    first = [str(cells[0].as_py() or "").strip() for cells in columns]
     if any(is_number(cells[0].as_py()) for cells in columns):
         return columns
-    numeric = [at for at, cells in enumerate(columns) if is_number(cells[min(2, len(cells) - 1)].as_py())]
-    words = [at for at in numeric if not is_missing_mark(first[at])]
-    only_dashes = set(first) == {"", "-"}
+    first_row = [str(cells[0].as_py() or "").strip() for cells in columns]
+    sample_row = min(2, len(columns[0]) - 1)
+    # The columns of numbers whose first cell is a word: their names, and those words.
+    numeric_count, names, words = 0, [], []
+    for name, word, cells in zip(header, first_row, columns, strict=True):
+        if is_number(cells[sample_row].as_py()):
+            numeric_count += 1
+            if not is_missing_mark(word):
+                names.append(name)
+                words.append(word)
+    only_dashes = set(first_row) == {"", "-"}
     if not words and not only_dashes:
         return columns
-    names = [header[at] for at in words]
-    if not first[0] and all(names) and len(set(names)) == len(names):
+    if not first_row[0] and all(names) and len(set(names)) == len(names):
         log.warning("%s: left out the row of units below the header.", path)
         return [cells[1:] for cells in columns]
-    if len({first[at] for at in words}) > max(1, len(numeric) / 2) or not all(names):
+    if len(set(words)) > max(1, numeric_count / 2) or not all(names):
         raise InputError(TWO_ROW_HEADER)
     return columns
 
@@ -71,18 +78,18 @@ def without_summaries(path: Path, columns: list[Column]) -> list[Column]:
     """Drop totals and means at the end, but keep a patient whose ID is `SD` or `Max`."""
     count = len(columns[0])
     labels = next((cells for cells in columns if cells.null_count < count), columns[0])
-    end = count
-    while end > 0 and _statistic(labels[end - 1].as_py()) in _STATISTICS:
-        end -= 1
-    if end in (0, count):
+    data_end = count
+    while data_end > 0 and _statistic(labels[data_end - 1].as_py()) in _STATISTICS:
+        data_end -= 1
+    if data_end in (0, count):
         return columns
     others = [cells for cells in columns if cells is not labels][:_COLUMNS_CHECKED]
-    names = labels[end:].to_pylist()
-    # A patient with such an ID can stand before a summary, but not after one.
-    stop = count
-    while stop > end and names.count(names[stop - end - 1]) == 1:
-        stop -= 1
-    for row in range(stop, count):
+    names = labels[data_end:].to_pylist()
+    # A name that occurs twice is a patient's, and summaries come only after all patients.
+    first_candidate = count
+    while first_candidate > data_end and names.count(names[first_candidate - data_end - 1]) == 1:
+        first_candidate -= 1
+    for row in range(first_candidate, count):
         if _is_summary(_statistic(labels[row].as_py()), row, others, is_last=row == count - 1):
             log.warning("%s: left out the summary rows at the end: %s.", path, labels[row:].to_pylist())
             return [cells[:row] for cells in columns]
@@ -100,18 +107,19 @@ def _is_summary(statistic: str, row: int, columns: Sequence[Column], is_last: bo
     """Whether a row holds the statistic of the rows above it, or else lacks the labels that they have."""
     agreements, has_text, lacks_a_cell = [], False, False
     for cells in columns:
-        cell = str(cells[row].as_py() if cells[row].is_valid else "").strip().replace(",", ".")
+        value = cells[row].as_py()
+        cell = "" if value is None else str(value).strip().replace(",", ".")
         if is_missing_mark(cell):
             lacks_a_cell |= cells[:row].null_count == 0
         elif is_number(cell):
             agreements.append(_agrees(cell, statistic, cells[:row]))
-        elif cells[row].as_py() in cells[:row].to_pylist():
+        elif value in cells[:row].to_pylist():
             return False  # It has a site, a sex or the like.
         else:
             has_text = True
     # One patient can well have the lowest or the highest value in a few columns.
-    fewest = 4 if is_last and statistic in ("min", "max", "n") else 1
-    if sum(agreements) > len(agreements) / 2 and sum(agreements) >= fewest:
+    agreements_needed = 4 if is_last and statistic in ("min", "max", "n") else 1
+    if sum(agreements) > len(agreements) / 2 and sum(agreements) >= agreements_needed:
         return True
     return lacks_a_cell and not has_text and len(statistic) > _LONGEST_INITIALS
 

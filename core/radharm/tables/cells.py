@@ -53,10 +53,12 @@ def protect(text: Column) -> Column:
 
 
 def unprotect(text: Column) -> Column:
+    """Take off the apostrophe that `protect` puts before a formula."""
     return pc.replace_substring_regex(text, r"^'('*[=@+\-\t\r])", r"\1")
 
 
 def _blank(text: Column, markers: pa.Array) -> Column:
+    """Make the cells that equal a marker missing, whatever their case."""
     return pc.if_else(pc.is_in(pc.utf8_lower(text), markers), None, text)
 
 
@@ -69,7 +71,7 @@ def _any(text: Column, pattern: str) -> bool:
 
 
 def _is_identifier(name: str, text: Column) -> bool:
-    """Whether the name is an ID's, and not that of the texture feature "inverse difference", a fraction."""
+    """Whether a column holds IDs. An `Id` that holds fractions is the feature "inverse difference"."""
     if not is_identifier(name):
         return False
     return not _any(text, r"^\s*0[.,]\d+\s*$")
@@ -81,7 +83,8 @@ def _is_code(text: Column) -> bool:
     return padded or (text.null_count < len(text) and _all(text, r"^\d{16,}$"))
 
 
-def _cast(text: Column) -> Column:
+def _to_numbers(text: Column) -> Column:
+    """Parse a column, as integers if every cell is one."""
     numbers = pc.cast(text, pa.float64())
     if not numbers.null_count and _all(text[:1], r"^-?\d+$") and _all(text, r"^-?\d{1,15}$"):
         return pc.cast(numbers, pa.int64())
@@ -89,7 +92,7 @@ def _cast(text: Column) -> Column:
 
 
 def _plain_decimals(text: Column) -> Column | None:
-    """The quick way for most feature columns: the first cells can only be decimals, and all of them parse."""
+    """Parse a column quickly if its first cells show a decimal point, as most do. Otherwise give None."""
     if not pc.any(pc.match_substring_regex(text[:8], r"^-?(0\.\d|\d+\.(\d\d?$|\d{4}))")).as_py():
         return None
     try:
@@ -103,7 +106,7 @@ def _with_decimal_points(text: Column, decimal: str) -> Column:
     return pc.replace_substring(digits, ",", ".")
 
 
-def _are_labels(name: str, digits: Column, is_named_as_label: bool) -> bool:
+def _must_stay_text(name: str, digits: Column, is_named_as_label: bool) -> bool:
     """Whether cells that parse as numbers must stay text, because `5.1` and `5.10` would become one label."""
     if is_named_as_label:
         return not is_quantity(name) and _any(digits, _LOST_AS_NUMBER)
@@ -122,59 +125,94 @@ def is_missing_mark(cell: str) -> bool:
     return cell.strip().lower() in _MISSING.to_pylist() + _MISSING_NUMBER.to_pylist()
 
 
-def interpret(
+def assign_types(
     columns: Mapping[str, Column],
     text_columns: Collection[str],
     label_columns: Collection[str],
     separator: str,
 ) -> dict[str, Column]:
-    """Give each text column its type. Identifiers and `text_columns` stay text as written.
+    """Turn the text columns that hold numbers into numbers, and mark missing cells.
 
-    So do `label_columns` where a number would lose something.
-    `1,234` and `1.234` can each be read two ways: they follow the decimal mark of the other columns.
+    Args:
+        columns: The table's columns. Those that are not text stay as they are.
+        text_columns: Columns that stay text as written, as identifiers do.
+        label_columns: Patterns of columns that stay text where a number would lose something.
+        separator: The file's separator, which helps to tell its decimal mark.
+
+    Returns:
+        The same columns with their types.
     """
     result = dict(columns)
-    marks_seen: set[str] = set()
-    numeric: dict[str, tuple[Column, list[str]]] = {}
-    keep_text = {plain_name(name) for name in (*text_columns, *_ALWAYS_TEXT)}
+    always_text = {plain_name(name) for name in (*text_columns, *_ALWAYS_TEXT)}
     labels = set(matching(map(plain_name, columns), [plain_name(name) for name in label_columns]))
+    # `1,234` and `1.234` can be read two ways. Such columns wait until the others have shown their mark.
+    table_marks: set[str] = set()
+    waiting: dict[str, tuple[Column, list[str]]] = {}
     for name, cells in columns.items():
         if not pa.types.is_string(cells.type):
             continue
-        is_label = plain_name(name) in keep_text or _is_identifier(name, cells)
-        if not is_label and (numbers := _plain_decimals(cells)) is not None:
-            if not _are_labels(name, cells, plain_name(name) in labels):
+        if plain_name(name) in always_text or _is_identifier(name, cells):
+            result[name] = _blank(_trimmed(cells), pa.array([""]))
+            continue
+        numbers = _plain_decimals(cells)
+        if numbers is not None:
+            if not _must_stay_text(name, cells, plain_name(name) in labels):
                 result[name] = numbers
-            marks_seen.add(".")
+            table_marks.add(".")
             continue
-        text = unprotect(pc.utf8_trim_whitespace(cells))
-        result[name] = text = _blank(text, pa.array([""]) if is_label else _MISSING)
-        if is_label:
-            continue
-        digits = pc.replace_substring(pc.utf8_normalize(_blank(text, _MISSING_NUMBER), "NFKC"), "\u2212", "-")
-        digits = pc.replace_substring_regex(digits, _REAL_AS_COMPLEX, r"\1")
-        digits = pc.replace_substring_regex(digits, _ACCOUNTANTS_MINUS, r"-\1\2")
-        if digits.null_count == len(digits) > text.null_count:
-            continue
-        marks = [mark for mark, pattern in _NUMBER.items() if _all(digits, pattern)]
-        if marks and not _is_code(digits):
-            numeric[name] = digits, marks
-            marks_seen.update(marks if len(marks) == 1 else ())
-    for name, (digits, marks) in numeric.items():
-        if marks == [","] and separator == "," and "." in marks_seen:
-            continue  # a list such as "1,2" in a table of decimal points
-        if len(marks) == 2 and len(marks_seen) == 1:
-            marks = list(marks_seen)
-        elif len(marks) == 2:
-            # Spreadsheets separate by semicolons where they write a thousand as 1.000.
-            unsure = "[.,]" if marks_seen or separator == ";" else ","
-            doubtful = pc.filter(digits, pc.match_substring_regex(digits, unsure))
-            if len(doubtful):
-                raise InputError(
-                    f"column {name!r} holds {doubtful[0].as_py()!r}, and the table does not show whether "
-                    "that is a decimal or thousands. Save it as XLSX, or with commas between the cells, "
-                    "decimal points and no thousands separators"
-                )
-        digits = _with_decimal_points(digits, marks[0])
-        result[name] = digits if _are_labels(name, digits, plain_name(name) in labels) else _cast(digits)
+        result[name] = text = _blank(_trimmed(cells), _MISSING)
+        digits = _in_usual_notation(text)
+        marks = _possible_decimal_marks(text, digits)
+        if marks:
+            waiting[name] = digits, marks
+        if len(marks) == 1:
+            table_marks.update(marks)
+
+    for name, (digits, marks) in waiting.items():
+        if marks == [","] and separator == "," and "." in table_marks:
+            continue  # These are lists such as "1,2" in a table of decimal points.
+        mark = marks[0] if len(marks) == 1 else _choose_decimal_mark(name, digits, table_marks, separator)
+        digits = _with_decimal_points(digits, mark)
+        if _must_stay_text(name, digits, plain_name(name) in labels):
+            result[name] = digits
+        else:
+            result[name] = _to_numbers(digits)
     return result
+
+
+def _trimmed(cells: Column) -> Column:
+    return unprotect(pc.utf8_trim_whitespace(cells))
+
+
+def _in_usual_notation(text: Column) -> Column:
+    """Rewrite the other ways to write a number, and empty the marks for a missing one."""
+    digits = pc.replace_substring(pc.utf8_normalize(_blank(text, _MISSING_NUMBER), "NFKC"), "\u2212", "-")
+    digits = pc.replace_substring_regex(digits, _REAL_AS_COMPLEX, r"\1")
+    return pc.replace_substring_regex(digits, _ACCOUNTANTS_MINUS, r"-\1\2")
+
+
+def _possible_decimal_marks(text: Column, digits: Column) -> list[str]:
+    """Give the decimal marks with which every cell is a number. A column of words or codes has none."""
+    only_missing_marks = digits.null_count == len(digits) and text.null_count < len(text)
+    if only_missing_marks:
+        return []
+    marks = [mark for mark, pattern in _NUMBER.items() if _all(digits, pattern)]
+    if marks and _is_code(digits):
+        return []
+    return marks
+
+
+def _choose_decimal_mark(name: str, digits: Column, table_marks: set[str], separator: str) -> str:
+    """Choose the mark for a column that both would fit, or refuse if the choice changes a value."""
+    if len(table_marks) == 1:
+        return next(iter(table_marks))
+    # Spreadsheets separate by semicolons where they write a thousand as 1.000.
+    ambiguous_marks = "[.,]" if table_marks or separator == ";" else ","
+    ambiguous = pc.filter(digits, pc.match_substring_regex(digits, ambiguous_marks))
+    if len(ambiguous):
+        raise InputError(
+            f"column {name!r} holds {ambiguous[0].as_py()!r}, and the table does not show whether "
+            "that is a decimal or thousands. Save it as XLSX, or with commas between the cells, "
+            "decimal points and no thousands separators"
+        )
+    return "."

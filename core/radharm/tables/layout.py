@@ -2,7 +2,7 @@
 
 import csv
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from radharm.columns import is_identifier
@@ -13,7 +13,7 @@ TWO_ROW_HEADER = "the header has two or more rows. Merge them into one row, with
 
 
 def _commonest_width(lines: Sequence[str], separator: str) -> tuple[int, int]:
-    """How many lines the separator splits into equally many cells, and into how many."""
+    """Give the number of lines that have the most common number of cells, and that number of cells."""
     try:
         rows = list(csv.reader(lines, delimiter=separator, skipinitialspace=True))
     except csv.Error:  # Under the wrong separator, a wide line is one cell, and longer than csv allows.
@@ -27,11 +27,11 @@ def _commonest_width(lines: Sequence[str], separator: str) -> tuple[int, int]:
 
 
 def find_separator(lines: Sequence[str]) -> tuple[str, int]:
-    """The separator that splits most lines into equally many cells, and that number."""
+    """Find the separator that splits most lines into equally many cells, and that number."""
     scores = {separator: _commonest_width(lines, separator) for separator in ",;\t|"}
     separator = max(scores, key=scores.__getitem__)
     count, width = scores[separator]
-    # Spaces also stand inside cells, so they count only between numbers, and where nothing else does.
+    # Spaces also stand inside cells, so they separate only if the table has numbers and nothing else fits.
     filled = [line.strip() for line in lines if line.strip()]
     if count < len(filled) / 2:
         spaced_count, spaced_width = _commonest_width(filled, " ")
@@ -50,33 +50,36 @@ def is_number(cell: Any) -> bool:
 
 
 def find_header(rows: Sequence[Sequence[Any]]) -> int:
-    """The position of the header: the first row that is over half full and no title of a fuller one."""
-    filled = {
-        position: cells
-        for position, row in enumerate(rows)
-        if (cells := {column: cell for column, cell in enumerate(row) if str(cell).strip()})
-    }
+    """Find the position of the header among a file's first rows, below any titles."""
+    filled = {}
+    for position, row in enumerate(rows):
+        cells = {column: cell for column, cell in enumerate(row) if str(cell).strip()}
+        if cells:
+            filled[position] = cells
     if not filled:
         raise InputError("the table is empty")
     widest = max(map(len, filled.values()))
     positions = list(filled)
-    for position, below in zip(positions, [*positions[1:], None], strict=True):
-        cells = filled[position]
-        if below is None:
-            break
-        unnamed_index = filled[below].keys() - cells.keys() == {min(filled[below])}
-        names_below = len(filled[below]) > len(cells) and not any(map(is_number, filled[below].values()))
-        if unnamed_index and len(cells) == widest - 1:
-            break
-        if len(cells) > widest / 2 and not names_below:
+    for position, next_position in zip(positions, [*positions[1:], -1], strict=True):
+        cells, below = filled[position], filled.get(next_position, {})
+        if not below or _is_header(cells, below, widest):
             break
     if sum(map(is_number, cells.values())) > len(cells) / 2:
         raise InputError(f"row {position + 1} should name the columns, but holds mostly numbers")
     above = filled.get(position - 1, {})
-    unnamed = above.keys() - cells.keys()
-    if len(above) > 1 and unnamed and below is not None and unnamed <= filled[below].keys():
+    named_only_above = above.keys() - cells.keys()
+    if len(above) > 1 and named_only_above and named_only_above <= below.keys():
         raise InputError(TWO_ROW_HEADER)
     return position
+
+
+def _is_header(cells: Mapping[int, Any], below: Mapping[int, Any], widest: int) -> bool:
+    """Tell a header from a title, given the filled cells of the row and of the next one."""
+    only_index_is_unnamed = below.keys() - cells.keys() == {min(below)}
+    if only_index_is_unnamed and len(cells) == widest - 1:
+        return True
+    names_are_below = len(below) > len(cells) and not any(map(is_number, below.values()))
+    return len(cells) > widest / 2 and not names_are_below
 
 
 def has_row_names(header: Sequence[str], rows: Sequence[Sequence[str]], separator: str, quoted: bool) -> bool:

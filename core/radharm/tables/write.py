@@ -33,7 +33,9 @@ def _to_arrow(values: pd.Series) -> Column:
         column = pa.array(values.map(str, na_action="ignore"), from_pandas=True)
     if pa.types.is_dictionary(column.type):
         column = column.cast(column.type.value_type)
-    return column.cast(pa.string()) if pa.types.is_large_string(column.type) else column
+    if pa.types.is_large_string(column.type):
+        column = column.cast(pa.string())
+    return column
 
 
 def _write_text(table: pa.Table, path: Path, separator: str) -> None:
@@ -74,7 +76,22 @@ def _write_workbook(table: pa.Table, path: Path) -> None:
 
 
 def write_table(table: pd.DataFrame, path: str | PathLike[str]) -> None:
-    """Write a DataFrame's columns as CSV, TSV, XLSX or Parquet, by the suffix."""
+    """Write a table whole or not at all, so that no text in it runs as a spreadsheet's formula.
+
+    Args:
+        table: The table. Its index is not written.
+        path: The file, whose suffix gives the format: `.csv`, `.tsv`, `.xlsx` or `.parquet`.
+
+    Raises:
+        InputError: The suffix is another, or the table does not fit a worksheet.
+
+    Example:
+        >>> import radharm
+        >>> from radharm.testing import example_table
+        >>> radharm.write_table(example_table(), "features.csv")
+        >>> len(radharm.read_table("features.csv"))
+        80
+    """
     check_writable(path)
     suffix = Path(path).suffix.lower()
     if suffix == ".xlsx" and (len(table) > _EXCEL_ROWS or table.shape[1] > _EXCEL_COLUMNS):

@@ -1,0 +1,89 @@
+"""Reading the header and the cells of a spreadsheet."""
+
+import logging
+import re
+import zipfile
+from collections.abc import Collection, Sequence
+from datetime import datetime
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from radharm.errors import InputError, nearest
+from radharm.tables.cells import Column
+from radharm.tables.layout import LINES_SEARCHED, find_header
+from radharm.tables.limits import check_size
+
+log = logging.getLogger(__name__)
+
+
+def read_workbook(
+    path: Path, sheet: str | None, text_columns: Collection[str]
+) -> tuple[list[str], list[Column]]:
+    """Give a worksheet's header and its columns. Columns of decimals are numbers, and the rest is text."""
+    rows = _read_sheet(path, sheet)
+    header_row = find_header(rows[:LINES_SEARCHED])
+    header = [_cell_text(cell) for cell in rows[header_row]]
+    columns = []
+    for name, (_, *cells) in zip(header, zip(*rows[header_row:], strict=True), strict=True):
+        if name not in text_columns and _holds_decimals(cells):
+            columns.append(pa.array([None if cell == "" else cell for cell in cells], pa.float64()))
+        else:
+            columns.append(pa.array([_cell_text(cell) or None for cell in cells], pa.string()))
+    return header, columns
+
+
+def _read_sheet(path: Path, sheet: str | None) -> list[list[Any]]:
+    """Give the rows of the named sheet, or else of the first visible one that holds a table."""
+    from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
+
+    try:
+        _check_workbook_size(path)
+        with CalamineWorkbook.from_path(path) as book:
+            if sheet is not None and sheet not in book.sheet_names:
+                raise InputError(f"no sheet is named {sheet!r}. {nearest(sheet, book.sheet_names)[:-1]}")
+            visible = [page.name for page in book.sheets_metadata if page.visible == SheetVisibleEnum.Visible]
+            names = [sheet] if sheet else visible or book.sheet_names
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
+    except (CalamineError, zipfile.BadZipFile) as error:
+        raise InputError(f"not a readable workbook ({error})") from error
+    with_table = [page for page in sheets if page.width > 1 and page.height > 1]
+    chosen, *others = with_table or sheets[:1]
+    if others:
+        log.warning("%s: read the sheet %r, not %s.", path, chosen.name, [page.name for page in others])
+    return chosen.to_python()
+
+
+def _check_workbook_size(path: Path) -> None:
+    # An .xls file is not packed, and holds at most 17 million cells a sheet.
+    if not zipfile.is_zipfile(path):
+        return
+    with zipfile.ZipFile(path) as archive:
+        check_size(size=sum(member.file_size for member in archive.infolist()))
+        for name in archive.namelist():
+            with archive.open(name) as part:
+                last_cell = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', part.read(4096))
+            if last_cell:
+                check_size(rows=int(last_cell[2]), columns=_column_number(last_cell[1]))
+
+
+def _column_number(letters: bytes) -> int:
+    """Count a spreadsheet's column from 1: A is 1, and AA is 27."""
+    number = 0
+    for letter in letters:
+        number = 26 * number + letter - ord("A") + 1
+    return number
+
+
+def _holds_decimals(cells: Sequence[Any]) -> bool:
+    stored_as_numbers = all(type(cell) is float or cell == "" for cell in cells)
+    return stored_as_numbers and any(cell and cell % 1 for cell in cells)
+
+
+def _cell_text(cell: Any) -> str:
+    if isinstance(cell, float) and cell.is_integer() and abs(cell) < 1e15:
+        return str(int(cell))
+    if isinstance(cell, datetime):
+        return cell.isoformat(" ")
+    return str(cell)
