@@ -115,7 +115,7 @@ def extracted(folder, low, high, config=None, background=0, **options):
 
 @pytest.mark.parametrize(("low", "high"), [(4e-4, 2.4e-3), (0.5, 12), (2, 60), (-2, 2)])
 def test_the_ct_bin_width_is_not_guessed_for_adc_suv_or_z_scores(tmp_path, low, high):
-    with pytest.raises(InputError, match=r"bin width of 25.*`modality`.*`params`"):
+    with pytest.raises(InputError, match=r"bin width of 25.*`params`.*`modality`"):
         extracted(tmp_path, low, high)
 
 

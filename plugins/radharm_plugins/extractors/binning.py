@@ -49,8 +49,8 @@ def check_binning(scan: Scan, roi: Roi, parameters: Parameters, assumed_ct: bool
     finding = f"the ROI's values from {low:.3g} to {high:.3g} give {levels} at a bin width of {width:g}"
     if assumed_ct and not np.any(scan.read() < _AIR_HU):
         raise CaseError(
-            f"{finding}, which is the default for CT, and the image's modality is not known. Set `modality` "
-            "to CT or MR in the config or manifest, or give `params` with a binWidth or binCount that suits "
-            "the image"
+            f"{finding}, which is the default for CT, and the image's modality is not known. Give `params` "
+            "with a binWidth or binCount that suits the image. If it is an ordinary CT or MR image, you can "
+            "instead set `modality` in the config or manifest"
         )
     return [f"{finding}, so its textures say little"]
