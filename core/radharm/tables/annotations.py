@@ -12,6 +12,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from radharm.errors import InputError
+from radharm.feature_names import is_feature_name
 from radharm.tables.cells import Column, is_missing_mark
 from radharm.tables.layout import TWO_ROW_HEADER, is_number
 
@@ -66,12 +67,19 @@ def without_units(path: Path, header: Sequence[str], columns: list[Column]) -> l
     only_dashes = set(first_row) == {"", "-"}
     if not words and not only_dashes:
         return columns
+    if any(map(_is_split_feature_name, names, words)):
+        raise InputError(TWO_ROW_HEADER)
     if not first_row[0] and all(names) and len(set(names)) == len(names):
         log.warning("%s: left out the row of units below the header.", path)
         return [cells[1:] for cells in columns]
     if len(set(words)) > max(1, numeric_count / 2) or not all(names):
         raise InputError(TWO_ROW_HEADER)
     return columns
+
+
+def _is_split_feature_name(above: str, below: str) -> bool:
+    """Whether two header cells only name a feature together, as `glcm` above `Contrast` does."""
+    return not is_feature_name(above) and is_feature_name(f"{above}_{below}")
 
 
 def without_summaries(path: Path, columns: list[Column]) -> list[Column]:

@@ -1,5 +1,6 @@
 """Turning columns of text cells into numbers, labels and missing values."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import TypeAlias
 
@@ -29,13 +30,16 @@ _EXCEL_ERRORS = [
 _MISSING = pa.array(["", "na", "n/a", "nan", "<na>", "null", *(error.lower() for error in _EXCEL_ERRORS)])
 _MISSING_NUMBER = pa.array(["-", "--", "\u2013", "\u2014", ".", "?", "none", "n.a.", "missing", "unknown"])
 _ALWAYS_TEXT = {"roi_name", EXTRACTION, HARMONIZED_BY, SOURCE_ROW}
-# pyradiomics writes some axis lengths as complex numbers without an imaginary part.
-_REAL_AS_COMPLEX = r"^\((.+)[-+]0(\.0*)?j\)$"
+# pyradiomics writes some axis lengths as complex numbers, whose imaginary part is 0 or a rounding error.
+_NEGLIGIBLE_IMAGINARY = r"(?:0(?:\.0*)?|\d(?:\.\d*)?e-(?:0[7-9]|[1-9]\d+))j"
+_REAL_AS_COMPLEX = rf"^\(?(-?[\d.]+(?:e[-+]?\d+)?)[-+]{_NEGLIGIBLE_IMAGINARY}\)?$"
+_ZERO_AS_COMPLEX = rf"^-?{_NEGLIGIBLE_IMAGINARY}$"
 # Spreadsheets can show -1.5 as (1.5) or as 1.5-.
 _ACCOUNTANTS_MINUS = r"^(?:\((\d+[.,][\d.,]+)\)|(\d+[.,][\d.,]+)-)$"
 # Labels that lose something as numbers: the version 5.10, the well 1E2, a long serial number.
 _LOST_AS_NUMBER = r"(?i)^(\d+\.([1-9]0|[1-9]00|\d[1-9]0)|\d+e\d+|\d{16,})$"
 _MOST_LABELS = 100
+_LABEL_NAME = re.compile(r"(?i)(software|firmware|versions?|release|site|cent(er|re)|scanner|batch)$")
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:
@@ -115,7 +119,13 @@ def _must_stay_text(name: str, digits: Column, is_named_as_label: bool) -> bool:
     if _any(digits, r"^\d{16,}$") and _all(digits, r"^\d+$"):
         return True
     spellings = pc.unique(digits).drop_null()
-    if len(spellings) > min(_MOST_LABELS, len(digits) / 2) or not _any(spellings, _LOST_AS_NUMBER):
+    if not _any(spellings, _LOST_AS_NUMBER):
+        return False
+    # A table of new patients may hold the version 5.10 without the 5.1 that a model also knows.
+    is_constant = len(spellings) == 1 and len(digits) > 1
+    if is_constant or _LABEL_NAME.search(name):
+        return True
+    if len(spellings) > min(_MOST_LABELS, len(digits) / 2):
         return False
     return len(pc.unique(pc.cast(spellings, pa.float64()))) < len(spellings)
 
@@ -188,6 +198,7 @@ def _in_usual_notation(text: Column) -> Column:
     """Rewrite the other ways to write a number, and empty the marks for a missing one."""
     digits = pc.replace_substring(pc.utf8_normalize(_blank(text, _MISSING_NUMBER), "NFKC"), "\u2212", "-")
     digits = pc.replace_substring_regex(digits, _REAL_AS_COMPLEX, r"\1")
+    digits = pc.replace_substring_regex(digits, _ZERO_AS_COMPLEX, "0")
     return pc.replace_substring_regex(digits, _ACCOUNTANTS_MINUS, r"-\1\2")
 
 

@@ -7,12 +7,13 @@ from contextlib import suppress
 import pandas as pd
 
 from radharm.columns import ColumnRole, ColumnRoles, feature_columns, is_identifier, matching
-from radharm.errors import InputError
+from radharm.errors import InputError, listed
 from radharm.feature_names import is_feature_name
 from radharm.options.tables import TableOptions
 
 log = logging.getLogger(__name__)
 
+_MOST_NAMES = 10
 # Columns that pyradiomics and pandas add, which nobody expects to be harmonized.
 _ADDED_BY_TOOLS = ("diagnostics_*", "label", "label_channel", "column_1", "Unnamed: 0")
 
@@ -40,10 +41,12 @@ def check_features(table: pd.DataFrame, config: TableOptions, named: Collection[
     expected = {*named, *matching(others, [*config.excluded_patterns(), *_ADDED_BY_TOOLS])}
     without_role = [name for name in others if name not in expected and not is_identifier(name)]
     if without_role:
+        # Whoever wrote `features` left the rest out on purpose, and needs no long list of it.
+        is_deliberate = all(config.feature_patterns())
         log.warning(
             "These numeric columns are not taken as features, and stay as they are: %s. "
             "`features` in the config takes them, and `exclude` ends this message.",
-            ", ".join(without_role),
+            listed(without_role, _MOST_NAMES if is_deliberate else len(without_role)),
         )
 
 

@@ -76,6 +76,11 @@ def _join_all(
         except InputError as error:
             if not discreet:
                 raise
+            if not join.table.exists():
+                raise InputError(
+                    f"the table of join {number} cannot be read, because its file is missing. "
+                    "Put it back, or correct `join` in the config."
+                ) from error
             raise InputError(
                 f"the table of join {number} cannot be read or joined. `radharm apply` names the cause."
             ) from error
