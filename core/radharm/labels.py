@@ -20,7 +20,18 @@ SEPARATOR = " / "
 
 
 def label_text(cell: Any) -> str:
-    """A cell as it is shown: trimmed, with numbers in one spelling. A missing cell gives the empty string."""
+    """Give a cell as it is shown: trimmed, and with numbers in one spelling.
+
+    Args:
+        cell: Text, a number or a missing value.
+
+    Returns:
+        The label. A missing cell gives the empty string.
+
+    Example:
+        >>> label_text(" B30f "), label_text(5.0), label_text("5.10")
+        ('B30f', '5', '5.10')
+    """
     text = _trimmed(cell)
     if _CODE.fullmatch(text):
         return text
@@ -29,7 +40,7 @@ def label_text(cell: Any) -> str:
 
 
 def quantity_text(cell: Any) -> str:
-    """`label_text` for a measured value, where `2.50` is `2.5`."""
+    """Give the label of a measured value, where `2.50` is `2.5`."""
     return _one_spelling(_trimmed(cell), digits=7)
 
 
@@ -44,11 +55,24 @@ def _one_spelling(text: str, digits: int) -> str:
     if not _NUMBER.fullmatch(text):
         return text
     number = Decimal(text)
-    return str(int(number)) if number == number.to_integral_value() else f"{float(number):.{digits}g}"
+    if number == number.to_integral_value():
+        return str(int(number))
+    return f"{float(number):.{digits}g}"
 
 
 def label_key(cell: Any) -> str:
-    """What is compared: a cell's text without case and spaces."""
+    """Give the form in which labels are compared: `label_text` without case and spaces.
+
+    Args:
+        cell: Text, a number or a missing value.
+
+    Returns:
+        The key. A missing cell gives the empty string.
+
+    Example:
+        >>> label_key("B30f") == label_key("b30 F")
+        True
+    """
     return label_text(cell).casefold().replace(" ", "")
 
 
@@ -62,17 +86,28 @@ def exact_key(cell: Any) -> str:
 
 
 def label_texts(cells: Iterable[Any]) -> np.ndarray:
-    """`label_text` of each cell."""
+    """Apply `label_text` to each cell."""
     return _for_each(label_text, cells)
 
 
 def quantity_texts(cells: Iterable[Any]) -> np.ndarray:
-    """`quantity_text` of each cell."""
+    """Apply `quantity_text` to each cell."""
     return _for_each(quantity_text, cells)
 
 
 def label_keys(cells: Iterable[Any]) -> np.ndarray:
-    """`label_key` of each cell."""
+    """Apply `label_key` to each cell.
+
+    Args:
+        cells: A column's cells.
+
+    Returns:
+        An array of keys.
+
+    Example:
+        >>> label_keys(["B30f", 5.0, None]).tolist()
+        ['b30f', '5', '']
+    """
     return _for_each(label_key, cells)
 
 
@@ -83,7 +118,18 @@ def _for_each(read: Callable[[Any], str], cells: Iterable[Any]) -> np.ndarray:
 
 
 def unify_labels(cells: Iterable[Any]) -> np.ndarray:
-    """The cells' texts, with every spelling of a label replaced by its most common one."""
+    """Replace every spelling of a label by its most common one.
+
+    Args:
+        cells: A column's cells.
+
+    Returns:
+        An array of labels.
+
+    Example:
+        >>> unify_labels(["B30f", "b30F", "B30f"]).tolist()
+        ['B30f', 'B30f', 'B30f']
+    """
     texts = label_texts(cells)
     spellings, codes, counts = np.unique(texts, return_inverse=True, return_counts=True)
     commonest: dict[str, str] = {}
@@ -93,10 +139,23 @@ def unify_labels(cells: Iterable[Any]) -> np.ndarray:
 
 
 def label_positions(labels: Iterable[Any], known: Iterable[str]) -> np.ndarray:
-    """Each label's position among `known`, or -1. `1` finds `01` if that is the only label like it."""
+    """Look labels up among known ones. `1` finds `01`, unless another known label is also like it.
+
+    Args:
+        labels: The cells to look up.
+        known: The labels to find them in.
+
+    Returns:
+        Each label's position in `known`, or -1.
+
+    Example:
+        >>> label_positions(["b", "C", 1], ["A", "B", "01"]).tolist()
+        [1, -1, 2]
+    """
     position = {label_key(label): index for index, label in enumerate(known)}
     keys = label_keys(labels)
-    if unknown := set(keys).difference(position):
+    unknown = set(keys).difference(position)
+    if unknown:
         # A spreadsheet drops leading zeros.
         unpadded: dict[str, list[int]] = {}
         for key, index in position.items():
@@ -108,13 +167,13 @@ def label_positions(labels: Iterable[Any], known: Iterable[str]) -> np.ndarray:
 
 
 def maker(cell: Any) -> str:
-    """A manufacturer's first word: `Philips` and `Philips Medical Systems` are one company."""
+    """Give a manufacturer's first word: `Philips` and `Philips Medical Systems` are one company."""
     word = re.search(r"[^\W_]+", label_text(cell))
     return word[0].upper() if word else ""
 
 
 def cell_in_status(column: str, label: str) -> str:
-    """Name a row's own cell for its status, which is exported and sent where IDs and paths must not go.
+    """Describe a cell for a row's status. A status is exported and sent, so it must hold no ID or path.
 
     Args:
         column: The column's name, or several joined by ` / `.
@@ -130,10 +189,3 @@ def cell_in_status(column: str, label: str) -> str:
     if _PATH.search(label) or any(map(is_identifier, column.split(SEPARATOR))):
         return f"its {column}"
     return f"{column} {label!r}"
-
-
-def listed(names: Iterable[Any], limit: int = 6) -> str:
-    """The first few names, for a message."""
-    texts = [str(name) for name in names]
-    more = f" and {len(texts) - limit} more" if len(texts) > limit else ""
-    return ", ".join(texts[:limit]) + more

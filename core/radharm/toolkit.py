@@ -29,14 +29,6 @@ if TYPE_CHECKING:
     from radharm.correction.design import term_matrix as term_matrix
     from radharm.correction.design import term_values as term_values
     from radharm.correction.frames import FeatureFrame as FeatureFrame
-    from radharm.correction.labels import SEPARATOR as SEPARATOR
-    from radharm.correction.labels import cell_in_status as cell_in_status
-    from radharm.correction.labels import label_key as label_key
-    from radharm.correction.labels import label_keys as label_keys
-    from radharm.correction.labels import label_positions as label_positions
-    from radharm.correction.labels import label_text as label_text
-    from radharm.correction.labels import listed as listed
-    from radharm.correction.labels import unify_labels as unify_labels
     from radharm.correction.regression import Regression as Regression
     from radharm.correction.regression import column_blocks as column_blocks
     from radharm.correction.regression import false_discovery_rates as false_discovery_rates
@@ -45,7 +37,15 @@ if TYPE_CHECKING:
     from radharm.correction.regression import predict as predict
     from radharm.correction.regression import regress as regress
     from radharm.errors import import_extra as import_extra
+    from radharm.errors import listed as listed
     from radharm.errors import nearest as nearest
+    from radharm.labels import SEPARATOR as SEPARATOR
+    from radharm.labels import cell_in_status as cell_in_status
+    from radharm.labels import label_key as label_key
+    from radharm.labels import label_keys as label_keys
+    from radharm.labels import label_positions as label_positions
+    from radharm.labels import label_text as label_text
+    from radharm.labels import unify_labels as unify_labels
     from radharm.modality import Modality as Modality
     from radharm.modality import find_modality as find_modality
     from radharm.model.provenance import settings_by_row as settings_by_row
@@ -94,14 +94,13 @@ _NAMES_BY_MODULE = {
         "term_values",
     ],
     "correction.frames": ["FeatureFrame"],
-    "correction.labels": [
+    "labels": [
         "SEPARATOR",
         "cell_in_status",
         "label_key",
         "label_keys",
         "label_positions",
         "label_text",
-        "listed",
         "unify_labels",
     ],
     "correction.regression": [
@@ -113,7 +112,7 @@ _NAMES_BY_MODULE = {
         "predict",
         "regress",
     ],
-    "errors": ["import_extra", "nearest"],
+    "errors": ["import_extra", "listed", "nearest"],
     "modality": ["Modality", "find_modality"],
     "model.provenance": ["settings_by_row", "settings_columns"],
     "options.batch": ["Bins"],

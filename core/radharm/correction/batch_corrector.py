@@ -14,9 +14,9 @@ from radharm.correction.batches import (
     refuse_unknown,
 )
 from radharm.correction.corrector import Corrector
-from radharm.correction.labels import label_positions, label_text, listed, quantity_text, unify_labels
 from radharm.correction.rows import Rows
-from radharm.errors import InputError
+from radharm.errors import InputError, listed
+from radharm.labels import label_positions, label_text, quantity_text, unify_labels
 from radharm.options.roles import BatchOption
 
 

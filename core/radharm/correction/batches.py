@@ -6,7 +6,8 @@ from itertools import pairwise
 import numpy as np
 import pandas as pd
 
-from radharm.correction.labels import (
+from radharm.correction.rows import INPUT_STATUS, Rows
+from radharm.labels import (
     SEPARATOR,
     cell_in_status,
     label_key,
@@ -15,7 +16,6 @@ from radharm.correction.labels import (
     maker,
     unify_labels,
 )
-from radharm.correction.rows import INPUT_STATUS, Rows
 from radharm.options.batch import Bins
 from radharm.options.section import as_list
 

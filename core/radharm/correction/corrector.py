@@ -13,10 +13,10 @@ from sklearn.exceptions import NotFittedError
 
 from radharm.columns import AUGMENTATION, NOT_CORRECTED, STATUS, feature_columns, is_quantity
 from radharm.correction.frames import FeatureFrame
-from radharm.correction.labels import label_positions, listed, quantity_text
 from radharm.correction.regression import is_constant
 from radharm.correction.rows import INPUT_STATUS, Rows, has_own_status
-from radharm.errors import InputError, PluginError
+from radharm.errors import InputError, PluginError, listed
+from radharm.labels import label_positions, quantity_text
 from radharm.options.roles import Role
 from radharm.options.section import Names
 from radharm.plugin.base import Plugin

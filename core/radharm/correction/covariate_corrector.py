@@ -5,9 +5,8 @@ import numpy as np
 from radharm.correction.batch_corrector import BatchCorrector
 from radharm.correction.batches import columns_of
 from radharm.correction.design import Term, learn_terms, term_matrix
-from radharm.correction.labels import listed
 from radharm.correction.rows import Rows
-from radharm.errors import InputError
+from radharm.errors import InputError, listed
 from radharm.options.roles import CategoricalOption, CovariatesOption, ReferenceOption
 
 

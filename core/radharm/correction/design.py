@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from radharm.correction.batches import column_of, combined_labels, learn_manufacturers, refuse_unknown
-from radharm.correction.labels import label_positions, listed, unify_labels
 from radharm.correction.rows import Rows
-from radharm.errors import InputError
+from radharm.errors import InputError, listed
+from radharm.labels import label_positions, unify_labels
 from radharm.options.batch import Bins
 
 # Plain data, so that a model file can hold it: `variable`, and `low` and `high`, or `levels` and `makers`.

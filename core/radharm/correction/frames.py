@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from radharm.columns import STATUS
-from radharm.correction.labels import label_text, listed
 from radharm.correction.rows import INPUT_STATUS, column_positions
-from radharm.errors import InputError
+from radharm.errors import InputError, listed
+from radharm.labels import label_text
 
 # Up to here, pandas' cost for each column outweighs that of copying the cells twice.
 _FEW_ROWS = 500

@@ -10,8 +10,8 @@ from sklearn.base import BaseEstimator, TransformerMixin
 
 from radharm.columns import NOT_CORRECTED, STATUS, feature_columns
 from radharm.correction.frames import FeatureFrame
-from radharm.correction.labels import label_texts, listed
-from radharm.errors import InputError
+from radharm.errors import InputError, listed
+from radharm.labels import label_texts
 from radharm.options.section import as_list
 
 

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from radharm.columns import EXTRAPOLATED, NOT_CORRECTED, OK, STATUS, is_quantity
-from radharm.correction.labels import cell_in_status, label_texts, quantity_texts
 from radharm.errors import InputError, nearest
+from radharm.labels import cell_in_status, label_texts, quantity_texts
 
 INPUT_STATUS = "input_status"
 # A column of booleans comes back from a file as text.

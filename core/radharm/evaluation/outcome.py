@@ -9,11 +9,11 @@ import pandas as pd
 from scipy import stats
 from sklearn.metrics.cluster import contingency_matrix
 
-from radharm.correction.labels import label_keys, listed, unify_labels
 from radharm.correction.rows import Rows
-from radharm.errors import InputError
+from radharm.errors import InputError, listed
 from radharm.evaluation import learners, survival
 from radharm.evaluation.survival import Events
+from radharm.labels import label_keys, unify_labels
 from radharm.options.evaluate import Evaluate, Survival
 
 CONFOUNDED_FROM = 0.5

@@ -10,8 +10,8 @@ import pandas as pd
 
 from radharm.columns import is_acquisition
 from radharm.correction.batches import SEPARATOR, batch_labels, column_of
-from radharm.correction.labels import listed
 from radharm.correction.rows import Rows
+from radharm.errors import listed
 from radharm.evaluation.outcome import encode_labels
 from radharm.options.batch import Bins
 

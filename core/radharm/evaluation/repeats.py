@@ -14,10 +14,10 @@ from scipy import special
 
 from radharm.correction import scores
 from radharm.correction.agreement import ccc, icc
-from radharm.correction.labels import label_keys, label_positions
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.corrector_options import role_values
 from radharm.evaluation.parameters import Parameter
+from radharm.labels import label_keys, label_positions
 from radharm.options.roles import Role
 
 ROBUST_ICC = 0.8

@@ -7,10 +7,10 @@ from scipy.sparse.csgraph import connected_components
 
 from radharm.columns import AUGMENTATION, SOURCE_ROW, patient_columns
 from radharm.config import Config
-from radharm.correction.labels import label_keys
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
 from radharm.evaluation.corrector_options import role_values
+from radharm.labels import label_keys
 from radharm.options.roles import Role
 
 MIN_SUBJECTS = 5

@@ -27,9 +27,8 @@ from radharm.columns import (
 from radharm.config import Config, ConfigSource, load_config
 from radharm.correction.batches import columns_of
 from radharm.correction.corrector import Corrector
-from radharm.correction.labels import listed
 from radharm.correction.rows import INPUT_STATUS, column_cells, column_positions
-from radharm.errors import InputError, PluginError
+from radharm.errors import InputError, PluginError, listed
 from radharm.model import file, provenance
 from radharm.model.exposure_rule import exposure_sources, exposures_as_fitted
 from radharm.model.fingerprints import row_fingerprints

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 
 from radharm.columns import STATUS
-from radharm.correction.labels import cell_in_status, label_key, maker
 from radharm.correction.rows import Rows
+from radharm.labels import cell_in_status, label_key, maker
 
 # For each column, `labels`, or `numbers` and the `factor` within which another number counts as seen.
 Protocols = dict[str, dict[str, Any]]

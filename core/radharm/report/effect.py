@@ -5,7 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
-from radharm.correction.labels import listed
+from radharm.errors import listed
 from radharm.evaluation.association import Association
 from radharm.evaluation.findings import Findings
 from radharm.evaluation.learners import CLIP_SD, TREES

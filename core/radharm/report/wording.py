@@ -10,7 +10,7 @@ import yaml
 
 from radharm.columns import HARMONIZED_BY
 from radharm.config import Config
-from radharm.correction.labels import listed
+from radharm.errors import listed
 from radharm.evaluation.case_mix import OutcomeShift
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.outcome import ClassOutcome, Confounding

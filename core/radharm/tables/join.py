@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from radharm.columns import DESCRIPTIVE, matching, patient_columns
-from radharm.errors import InputError, nearest
-from radharm.labels import exact_key, listed
+from radharm.errors import InputError, listed, nearest
+from radharm.labels import exact_key
 from radharm.options.join import Join
 from radharm.tables.names import respell_columns
 from radharm.tables.read import read_table

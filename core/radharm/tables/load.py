@@ -9,8 +9,8 @@ from typing import TypeAlias
 import pandas as pd
 
 from radharm.columns import BOOKKEEPING, DESCRIPTIVE, matching
-from radharm.errors import InputError, nearest
-from radharm.labels import exact_key, listed
+from radharm.errors import InputError, listed, nearest
+from radharm.labels import exact_key
 from radharm.options.tables import TableOptions
 from radharm.tables.feature_check import check_features
 from radharm.tables.join import join_table
