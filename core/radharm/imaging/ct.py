@@ -94,7 +94,9 @@ def iterative(tags: Tags) -> str:
         return kernel.split(",")[0]
     if "PhilipsIterativeLevel" in tags:
         level = text(tags, "PhilipsIterativeLevel")
-        return _NOT_ITERATIVE if level in ("", "0") else f"iDose {level}"
+        if level in ("", "0"):
+            return _NOT_ITERATIVE
+        return f"iDose {level}"
     if kernel and "SIEMENS" in text(tags, "Manufacturer").upper():
         strength = re.fullmatch(r".+\\(\d)", kernel)
         if strength:

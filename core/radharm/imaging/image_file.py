@@ -73,7 +73,9 @@ class ImageFile:
     @property
     def notes(self) -> list[str]:
         """What a reader of the features should know about this image."""
-        notes = ["the image's sform and qform differ: the sform is used"] if self.is_ambiguous else []
+        notes = []
+        if self.is_ambiguous:
+            notes.append("the image's sform and qform differ: the sform is used")
         if is_sheared(self.grid):
             notes.append(f"shear of {shear_degrees(self.grid):.1f} degrees: slices shifted by whole voxels")
         return notes
@@ -182,7 +184,9 @@ def _read_with_itk(path: Path, reader: Any) -> np.ndarray:
     except RuntimeError as error:
         raise _unreadable(path, error) from error
     voxels = sitk.GetArrayFromImage(image)
-    return np.moveaxis(voxels, -1, 0) if image.GetNumberOfComponentsPerPixel() > 1 else voxels
+    if image.GetNumberOfComponentsPerPixel() > 1:
+        return np.moveaxis(voxels, -1, 0)  # The channels become layers.
+    return voxels
 
 
 def _unreadable(path: Path, error: RuntimeError) -> CaseError:

@@ -77,7 +77,9 @@ def _index(
     images = [path for path in paths if is_image_file(path.name) and path.is_file()]
     dicom = sorted(set(paths) - set(images))
     headers, problems = find_headers(dicom, options, workers, mask_given=mask is not None)
-    catalog = assemble(headers, options, mask if headers or not images else None)
+    catalog = Catalog(options)
+    if headers or not images:  # Otherwise the mask is for the image files alone.
+        catalog = assemble(headers, options, mask)
     catalog.problems[:0] = problems
     for path, patient_id in zip(images, default_ids([str(path) for path in images]), strict=True):
         if mask is None:

@@ -83,7 +83,9 @@ class Nifti:
     def step(self) -> float:
         """The distance between two values that scaled integers can hold; 0 for any other voxels."""
         slope, _ = self.header.get_slope_inter()
-        return abs(slope or 0) if self.header.get_data_dtype().kind in "iu" else 0
+        if slope and self.header.get_data_dtype().kind in "iu":
+            return abs(slope)
+        return 0
 
     def read(self) -> np.ndarray:
         """The scaled voxels by layer, slice, row and column, in the type that ITK would give them."""
@@ -134,8 +136,10 @@ def _read_header(path: Path) -> Any:
     kinds: list[Any] = [nibabel.Nifti1Header, nibabel.Nifti2Header]
     if not _is_single(path):
         kinds.append(nibabel.Spm2AnalyzeHeader)
-    kind = next((kind for kind in kinds if kind.may_contain_header(block)), None)
-    if kind is None:
+    for kind in kinds:
+        if kind.may_contain_header(block):
+            break
+    else:
         raise ValueError("it does not start with such a header")
     header = kind(block[: kind.sizeof_hdr], check=False)
     header.check_fix(logger=_SILENT_LOGGER)
@@ -156,7 +160,9 @@ def _forms(header: Any) -> list[np.ndarray]:
     """The sform and the qform, as far as they are set and span a volume."""
     from nibabel.spatialimages import HeaderDataError
 
-    stated = [header.get_sform()] if _field(header, "sform_code") else []
+    stated = []
+    if _field(header, "sform_code"):
+        stated.append(header.get_sform())
     if _field(header, "qform_code"):
         try:
             stated.append(header.get_qform())

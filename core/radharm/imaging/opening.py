@@ -50,9 +50,10 @@ class OpenCase:
             columns |= case.borrowed
         else:
             columns = acquisition.geometry_columns(grid, grid.spacing[0])
-        return columns | {
-            name: case.identity[name] for name in columns if case.identity.get(name) is not None
-        }
+        for name in columns:
+            if case.identity.get(name) is not None:
+                columns[name] = case.identity[name]
+        return columns
 
 
 def open_case(case: Case, rois: Sequence[str] | None = None, label: int | None = None) -> OpenCase:

@@ -51,14 +51,14 @@ def _joined(parts: Iterable[str]) -> str:
 def _masks(cases: Sequence[Case]) -> tuple[dict[str, Any], list[str]]:
     """The columns that describe the masks, and why any cannot be read."""
     names, errors = [], []
-    for case in {tuple(mask.path for mask in case.masks): case for case in cases}.values():
+    by_masks = {}  # The stacks of a series usually share their masks, which need reading only once.
+    for case in cases:
+        by_masks[tuple(mask.path for mask in case.masks)] = case
+    for case in by_masks.values():
         entries, unreadable = list_rois(case)
         names += [entry.row_name for entry in entries]
         errors += unreadable
-    return {
-        "masks": _joined(mask.path for case in cases for mask in case.masks),
-        "rois": _joined(names),
-    }, errors
+    return {"masks": _joined(chain.from_iterable(by_masks)), "rois": _joined(names)}, errors
 
 
 def _series_row(

@@ -97,14 +97,13 @@ def _of_the_patient(mask: Header, named: Sequence[Series]) -> list[Series]:
     if not candidates:
         raise CaseError("the series that the mask names has another PatientID than the mask")
     # A mask may also name series that were only looked at, in other frames of reference.
-    candidates = [
-        series for series in candidates if series.first.frame_of_reference == mask.frame_of_reference
-    ] or candidates
-    if len(candidates) > 1 and any(
-        series.first.frame_of_reference != mask.frame_of_reference for series in candidates
-    ):
+    in_frame = [series for series in candidates if series.first.frame_of_reference == mask.frame_of_reference]
+    if in_frame:
+        candidates = in_frame
+    elif len(candidates) > 1:
         raise CaseError("the mask names several series, and shares a frame of reference with none of them")
-    return [series for series in candidates if series.first.study_uid == mask.study_uid] or candidates
+    in_study = [series for series in candidates if series.first.study_uid == mask.study_uid]
+    return in_study or candidates
 
 
 def link_label_map(path: Path, all_series: Sequence[Series]) -> list[Series]:
@@ -122,7 +121,10 @@ def link_label_map(path: Path, all_series: Sequence[Series]) -> list[Series]:
         grid = ImageFile.open(path).grid
     except CaseError as error:
         raise InputError(str(error)) from error
-    fitting = [one for one in usable if any(shares_voxels(grid, volume.grid) for volume in one.volumes)]
+    fitting = []
+    for series in usable:
+        if any(shares_voxels(grid, volume.grid) for volume in series.volumes):
+            fitting.append(series)
     if not fitting:
         raise InputError(
             f"{path} lies on the grid of none of the input's {len(usable)} series, so it is not clear which "

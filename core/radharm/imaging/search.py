@@ -43,22 +43,14 @@ def find_headers(
     """Return the headers of all DICOM files, damaged ones too, and problems for other files that matter."""
     problems: list[Problem] = []
     locations = list(_locations(paths, lambda source, reason: problems.append(Problem(source, reason))))
-    tasks = [
-        locations[start : start + _FILES_PER_TASK] for start in range(0, len(locations), _FILES_PER_TASK)
-    ]
-    if len(locations) <= _MOST_FILES_WITHOUT_WORKERS:
-        workers = Workers()
-    read = partial(_read_headers, keywords=tuple(options.header_keywords()))
-    results = list(chain.from_iterable(workers.map(read, tasks, "Reading headers")))
-    headers = [header for header in results if header]
-    others = [location for location, header in zip(locations, results, strict=True) if not header]
+    headers, not_dicom = _read_all(locations, options, workers)
+    if not not_dicom:
+        return headers, problems
 
-    given = {str(path) for path in paths}
-    slice_patterns = (
-        {_name_pattern(header.location) for header in headers if header.kind == "image"} if others else set()
-    )
+    given = set(map(str, paths))
+    slice_patterns = {_name_pattern(header.location) for header in headers if header.kind == "image"}
     skipped: Counter[tuple[str, str]] = Counter()
-    for location in others:
+    for location in not_dicom:
         folder, name = location.split()
         if name.startswith("._") or name.upper() in ("DICOMDIR", "DIRFILE"):
             continue
@@ -68,17 +60,34 @@ def find_headers(
             headers.append(Header(location, "unknown", damage=damage))
         elif reason:
             problems.append(Problem(str(location), reason))
-        elif is_image_file(name):
-            if not mask_given:
-                skipped[
-                    folder, "NIfTI, NRRD or MHA file(s): name one with --mask, or list them in a manifest"
-                ] += 1
-        elif name.lower().endswith(_PACKED_SUFFIXES):
+        elif is_image_file(name) and not mask_given:
+            skipped[
+                folder, "NIfTI, NRRD or MHA file(s): name one with --mask, or list them in a manifest"
+            ] += 1
+        elif not is_image_file(name) and name.lower().endswith(_PACKED_SUFFIXES):
             skipped[folder, "packed file(s) other than zip: unpack those that hold DICOM"] += 1
-    problems += [
-        Problem(folder, f"{count} {what}", failed=False) for (folder, what), count in skipped.items()
-    ]
+    for (folder, what), count in skipped.items():
+        problems.append(Problem(folder, f"{count} {what}", failed=False))
     return headers, problems
+
+
+def _read_all(
+    locations: Sequence[Location], options: ImagingOptions, workers: Workers
+) -> tuple[list[Header], list[Location]]:
+    """Return the headers of the DICOM files, and the locations of the other files."""
+    if len(locations) <= _MOST_FILES_WITHOUT_WORKERS:
+        workers = Workers()
+    starts = range(0, len(locations), _FILES_PER_TASK)
+    tasks = [locations[start : start + _FILES_PER_TASK] for start in starts]
+    read = partial(_read_headers, keywords=tuple(options.header_keywords()))
+    results = chain.from_iterable(workers.map(read, tasks, "Reading headers"))
+    headers, not_dicom = [], []
+    for location, header in zip(locations, results, strict=True):
+        if header:
+            headers.append(header)
+        else:
+            not_dicom.append(location)
+    return headers, not_dicom
 
 
 def _locations(paths: Iterable[Path], report: Callable[[str, str], None]) -> Iterator[Location]:

@@ -114,7 +114,9 @@ class Series:
 
     @cached_property
     def _unplaced_damaged(self) -> list[Header]:
-        placed = {header.instance_uid for volume in self.volumes for header in volume.headers}
+        placed: set[str] = set()
+        for volume in self.volumes:
+            placed.update(header.instance_uid for header in volume.headers)
         return [one for one in self.headers if one.damage and one.instance_uid not in placed]
 
     @cached_property
@@ -125,8 +127,10 @@ class Series:
         """Fill `volumes` from the headers, and `problems` with the reasons why some images are in none."""
         for remark in sorted({header.remark for header in self.headers} - {""}):
             count = sum(header.remark == remark for header in self.headers)
-            part = "" if count == len(self.headers) else f"{count} of its {len(self.headers)} images: "
-            self.problems.append(self.problem(part + remark, failed=False))
+            reason = remark
+            if count < len(self.headers):
+                reason = f"{count} of its {len(self.headers)} images: {remark}"
+            self.problems.append(self.problem(reason, failed=False))
         stacks = split_series(one for one in self.headers if one.kind == "image" and not _is_mosaic(one))
         for stack in stacks:
             other_plane = bool(stack.labels) and stack.labels[0].startswith("plane=")

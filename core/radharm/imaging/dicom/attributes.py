@@ -46,12 +46,9 @@ _STRUCTURAL = """
     SegmentSequence ReferencedSeriesSequence SourceImageSequence
 """
 _REFERENCE_GROUPS = {
-    keyword_dict[keyword]
-    for keyword in (
-        "ReferencedImageSequence",
-        "DerivationImageSequence",
-        "ConversionSourceAttributesSequence",
-    )
+    keyword_dict["ReferencedImageSequence"],
+    keyword_dict["DerivationImageSequence"],
+    keyword_dict["ConversionSourceAttributesSequence"],
 }
 
 _VENDOR_B_VALUES = ("SiemensBValue", "GEBValue", "PhilipsBValue")
@@ -62,12 +59,16 @@ class Attributes:
     """Reads the attributes that radharm always needs, and those in `more`: keywords or private tags."""
 
     def __init__(self, more: tuple[str, ...]) -> None:
-        keywords = [*_KEYWORDS.split(), *_ENHANCED_NAMES, *(name for name in more if name in keyword_dict)]
+        keywords, private_tags = [*_KEYWORDS.split(), *_ENHANCED_NAMES], dict(VENDOR_TAGS)
+        for name in more:
+            if name in keyword_dict:
+                keywords.append(name)
+            else:
+                private_tags[name] = named_tag(name)
         self._keywords = {keyword_dict[keyword]: keyword for keyword in keywords}
         self._private: dict[int, list[tuple[str, PrivateTag]]] = {}
-        named = {name: named_tag(name) for name in more if name not in keyword_dict}
-        for name, private in (VENDOR_TAGS | named).items():
-            for tag in private.places():
+        for name, private in private_tags.items():
+            for tag in private.possible_tags():
                 self._private.setdefault(tag, []).append((name, private))
         self._known: dict[Any, Tags] = {}
         self._shared = frozenset([*self._keywords, *self._private, *map(creator_tag, self._private)])
@@ -108,7 +109,10 @@ class Attributes:
             first = value[0] if isinstance(value, tuple) else value
             if isinstance(first, float) and first >= 0:
                 tags[VENDOR_B_VALUE] = first % _GE_B_VALUE_OFFSET
-        return tags | {classic: tags[name] for name, classic in _ENHANCED_NAMES.items() if name in tags}
+        for enhanced, classic in _ENHANCED_NAMES.items():
+            if enhanced in tags:
+                tags[classic] = tags[enhanced]
+        return tags
 
     def frames(self, elements: Elements, top: Tags) -> tuple[Frame, ...]:
         """Each frame with its attributes: its own, then the shared ones, then the top-level ones."""

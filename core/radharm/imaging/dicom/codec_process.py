@@ -30,10 +30,12 @@ def _decode(request: dict[str, Any], data: bytes, printed: IO[bytes]) -> tuple[d
     try:
         decoder = get_decoder(request["syntax"])
         plugin = _PLUGINS.get(request["syntax"], "")
-        plugin = plugin if plugin in decoder.available_plugins else ""
+        if plugin not in decoder.available_plugins:
+            plugin = ""
         pixels, _ = decoder.as_array(encapsulate([data]), decoding_plugin=plugin, **request["layout"])
     except Exception as error:  # The codecs meet damage with errors of many types.
-        return {"error": str(error).splitlines()[-1].strip() if str(error) else type(error).__name__}, b""
+        message = str(error) or type(error).__name__
+        return {"error": message.splitlines()[-1].strip()}, b""
     sys.stderr.flush()
     printed.seek(0)
     if complaint := _COMPLAINT.search(printed.read().decode(errors="replace")):

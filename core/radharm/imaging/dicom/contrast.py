@@ -9,7 +9,7 @@ _NO_AGENT = re.compile(
     r"""
     NONE | N | NA | 0 | NATIV[EAO]? | NATIF | PLAIN | (UN|NON.?)ENHANCED
     | (NO|NON|WITHOUT|WO|OHNE|KEINE?|SANS|SIN|SENZA|SEM|ZONDER|GEEN)
-      ([ _-]*(I\.?V\.?|KM|CM|MDC|PDC|[CK]ONTRAST\w*|INJECTION))*
+      ([ _-]*(I\.?V\.?|KM|CM|MDC|PDC|[CK]ONTRAST[A-Z]*\b|INJECTION))*
     | (NORMAL\ )?SALINE(\ FLUSH)? | NACL
     """,
     re.VERBOSE,

@@ -85,7 +85,9 @@ class Elements:
 
     def __init__(self, raw: Mapping[int, Any], charset: bytes = b"") -> None:
         self.raw = raw
-        self.charset: bytes = (raw[CHARACTER_SET].value or b"") if CHARACTER_SET in raw else charset
+        self.charset = charset
+        if CHARACTER_SET in raw:
+            self.charset = raw[CHARACTER_SET].value or b""
 
     def get(self, keyword: str) -> Value | None:
         return convert(self.raw.get(keyword_dict[keyword]), self.charset)
@@ -104,7 +106,9 @@ class Elements:
         """The items of a sequence, or of all sequences at the end of a path of sequences."""
         items = [self]
         for keyword in path:
-            items = [item for parent in items for item in parent.items_at(keyword_dict[keyword])]
+            parents, items = items, []
+            for parent in parents:
+                items += parent.items_at(keyword_dict[keyword])
         return items
 
     def items_at(self, tag: int) -> list[Self]:
@@ -121,7 +125,10 @@ class Elements:
                 len(datasets),
                 default_encoding,
             )
-        levels = [{int(child.tag): child for child in dataset.values()} for dataset in datasets]
-        if any(is_cut(child) for level in levels for child in level.values()):
-            raise ValueError("an element runs past the end of its sequence")
-        return [type(self)(level, self.charset) for level in levels]
+        items = []
+        for dataset in datasets:
+            children = {int(child.tag): child for child in dataset.values()}
+            if any(map(is_cut, children.values())):
+                raise ValueError("an element runs past the end of its sequence")
+            items.append(type(self)(children, self.charset))
+        return items

@@ -21,24 +21,28 @@ class PrivateTag(NamedTuple):
     element: int
     vr: str = ""
 
-    def places(self) -> list[int]:
+    def possible_tags(self) -> list[int]:
         """The tags at which a file may hold it."""
         if not self.creator:
             return [self.group << 16 | self.element]
         return [self.group << 16 | block << 8 | self.element for block in _BLOCKS]
 
     def read(self, elements: Elements, tag: int) -> Value | None:
-        """The value at one of its places: "" if it is empty, None if another creator owns the place."""
+        """Return the value at a tag: "" if it is empty, None if the tag belongs to another creator."""
         creator = str(convert(elements.raw.get(creator_tag(tag)), b"", "LO") or "")
         if self.creator and creator.upper() != self.creator.upper():
             return None
         element = elements.raw[tag]
-        vr = element.VR if element.VR not in (None, "UN") else self.vr or _listed_vr(tag, creator)
+        vr = element.VR
+        if vr in (None, "UN"):
+            vr = self.vr or _listed_vr(tag, creator)
         if vr in ("PN", "SQ"):
             return None
         if vr in ("UN", "OB", "OW") and not _is_text(element.value or b""):
             return str(element.value.hex())
-        value = convert(element, elements.charset, "DS" if vr == "UN" else vr)
+        if vr == "UN":
+            vr = "DS"  # Read it as a number if it is one, and otherwise as text.
+        value = convert(element, elements.charset, vr)
         return "" if value is None else value
 
 

@@ -26,11 +26,12 @@ from radharm.options.imaging import ImagingOptions
 _HEAD_BYTES = 1 << 16
 _LABEL_MAP_SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.7"
 _KINDS: dict[str, Kind] = {
-    **{sop_class: "image" for modality in MODALITIES.values() for sop_class in modality.storage_classes},
     uid.RTStructureSetStorage: "rtstruct",
     uid.SegmentationStorage: "seg",
     _LABEL_MAP_SEGMENTATION: "seg",
 }
+for _modality in MODALITIES.values():
+    _KINDS.update(dict.fromkeys(_modality.storage_classes, "image"))
 _MODALITY_LUT = keyword_dict["ModalityLUTSequence"]
 
 
@@ -268,8 +269,13 @@ def _structure_set(header: Header, elements: Elements) -> Header:
     if not any(references.values()):
         with streams.open_bulk(header) as stream:
             rois = streams.read_contours(stream, header)
-        images = [image for roi in rois for image in roi.items("ContourSequence", "ContourImageSequence")]
-        references[next(iter(references)) if len(references) == 1 else ""] = _instance_uids(images)
+        images = []
+        for roi in rois:
+            images += roi.items("ContourSequence", "ContourImageSequence")
+        series_uid = ""
+        if len(references) == 1:
+            (series_uid,) = references
+        references[series_uid] = _instance_uids(images)
     rois = elements.items("StructureSetROISequence")
     drawn_in = {roi.text("ReferencedFrameOfReferenceUID") for roi in rois} - {""}
     if len(drawn_in) > 1:
@@ -294,12 +300,14 @@ def _segmentation(header: Header, elements: Elements) -> Header:
     if not any(references.values()):
         path = ("PerFrameFunctionalGroupsSequence", "DerivationImageSequence", "SourceImageSequence")
         references[""] = _instance_uids(elements.items(*path) or elements.items("SourceImageSequence"))
-    segments = [
-        (one.integer("SegmentNumber"), one.text("SegmentLabel")) for one in elements.items("SegmentSequence")
-    ]
+    segments = []
+    for item in elements.items("SegmentSequence"):
+        segments.append((item.integer("SegmentNumber"), item.text("SegmentLabel")))
     if text(header.tags, "SegmentationType") == "LABELMAP":
         background = number(header.tags, "PixelPaddingValue") or 0
         segments = [segment for segment in segments if segment[0] != background]
-    elif not {frame.tags.get("ReferencedSegmentNumber") for frame in header.frames} <= dict(segments).keys():
-        raise CaseError("a frame belongs to none of the file's segments")
+    else:
+        referenced = {frame.tags.get("ReferencedSegmentNumber") for frame in header.frames}
+        if not referenced.issubset(dict(segments)):
+            raise CaseError("a frame belongs to none of the file's segments")
     return replace(header, rois=tuple(segments), references=references)

@@ -38,7 +38,10 @@ def rescale(tags: Tags) -> Line:
     """
     if is_mapped(tags):
         return _line(tags, "RealWorldValue")
-    slope, intercept = _line(tags, "PhilipsRescale" if _has_only_private_rescale(tags) else "Rescale")
+    if _has_only_private_rescale(tags):
+        slope, intercept = _line(tags, "PhilipsRescale")
+    else:
+        slope, intercept = _line(tags, "Rescale")
     if _is_inverted(tags):
         lowest_plus_highest = -1 if is_signed(tags) else 2 ** bits_stored(tags) - 1
         return -slope, intercept + slope * lowest_plus_highest

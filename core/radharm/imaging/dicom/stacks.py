@@ -90,7 +90,10 @@ _SLABS = ("stack", "acquisition")
 
 def split_series(headers: Iterable[Header]) -> list[Stack]:
     """The stacks of a series, whatever the order and the names of its files."""
-    slices = [Slice(header, frame) for header in headers for frame in range(len(header.frames))]
+    slices = []
+    for header in headers:
+        for frame in range(len(header.frames)):
+            slices.append(Slice(header, frame))
     slices.sort(
         key=lambda one: (
             bool(one.header.damage),
@@ -153,7 +156,11 @@ def _by_position(slices: Sequence[Slice], normal: np.ndarray) -> list[list[Slice
 
 def _most_images_at_a_position(places: Sequence[Sequence[Slice]]) -> int:
     """The most images at one position, copies of a file not counted."""
-    return max(len({(one.header.instance_uid, _instance_order(one)) for one in place}) for place in places)
+    most = 0
+    for place in places:
+        images = {(one.header.instance_uid, _instance_order(one)) for one in place}
+        most = max(most, len(images))
+    return most
 
 
 def _split(
@@ -224,6 +231,9 @@ def _differ_clearly(values: Iterable[Any]) -> bool:
 
 def _resolves_repeats(parts: Mapping[Any, Sequence[Slice]], most_images: int, normal: np.ndarray) -> bool:
     """Whether a split leaves fewer images at a position, without cutting the volume into pieces."""
-    return len(parts) <= most_images and all(
-        _most_images_at_a_position(_by_position(part, normal)) < most_images for part in parts.values()
-    )
+    if len(parts) > most_images:
+        return False
+    for part in parts.values():
+        if _most_images_at_a_position(_by_position(part, normal)) >= most_images:
+            return False
+    return True

@@ -162,7 +162,8 @@ def _is_past_meta(tag: int, _vr: str | None, _length: int) -> bool:
 
 
 def _read_meta(stream: BinaryIO) -> Elements:
-    stream.seek(_MARKER.stop if has_marker(stream.read(_MARKER.stop)) else 0)
+    if not has_marker(stream.read(_MARKER.stop)):
+        stream.seek(0)  # The file has no preamble.
     elements = data_element_generator(stream, False, True, _is_past_meta, specific_tags=_META_TAGS)
     return Elements({int(element.tag): element for element in elements if not is_cut(element)})
 

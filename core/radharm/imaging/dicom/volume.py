@@ -9,6 +9,7 @@ import numpy as np
 
 from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Header, Tags, number, numbers
+from radharm.imaging.dicom.pixels import frame_size
 from radharm.imaging.dicom.stacks import Copies, Stack
 from radharm.imaging.limits import check_voxels
 from radharm.scan import Grid
@@ -57,8 +58,9 @@ class Volume:
     @property
     def acquired(self) -> Grid:
         """The grid with the scanner's own matrix, and only the slices of this run."""
-        slices = sum(not (isinstance(one, str) and one.startswith(UNEVEN)) for one in self.slices)
-        rows, columns = (int(number(self.tags, keyword) or 0) for keyword in ("Rows", "Columns"))
+        in_other_runs = sum(isinstance(one, str) and one.startswith(UNEVEN) for one in self.slices)
+        slices = len(self.slices) - in_other_runs
+        rows, columns, _ = frame_size(self.tags)
         return replace(self.grid, shape=(slices, rows, columns))
 
     @property

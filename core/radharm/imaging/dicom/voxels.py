@@ -8,7 +8,7 @@ import numpy as np
 
 from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Slice, Tags, number
-from radharm.imaging.dicom.pixels import bits_stored, is_signed, read_frames
+from radharm.imaging.dicom.pixels import bits_stored, frame_size, is_signed, read_frames
 from radharm.imaging.dicom.rescale import rescale
 from radharm.imaging.dicom.volume import Volume
 from radharm.scan import Box
@@ -103,12 +103,16 @@ class Voxels:
 def _value_type(slices: Iterable[Slice]) -> np.dtype:
     """As in ITK: the smallest integer type that holds any rescaled value, or else a float."""
     ends = []
-    for one in {id(one.tags): one for one in slices if not one.header.damage}.values():
+    distinct = {id(one.tags): one for one in slices if not one.header.damage}
+    for one in distinct.values():
         slope, intercept = rescale(one.tags)
         if not (slope.is_integer() and intercept.is_integer()) or one.header.pixel_keyword != "PixelData":
             return np.dtype(np.float64)
-        unscaled = (slope, intercept) == (1, 0)
-        bits = min(int(number(one.tags, "BitsAllocated") or 0) if unscaled else bits_stored(one.tags), 64)
+        if (slope, intercept) == (1, 0):
+            _, _, bits = frame_size(one.tags)
+        else:
+            bits = bits_stored(one.tags)
+        bits = min(bits, 64)
         lowest = -(2 ** (bits - 1)) if is_signed(one.tags) else 0
         ends += [lowest * slope + intercept, (lowest + 2**bits - 1) * slope + intercept]
     for kind in _INTEGER_TYPES:
@@ -122,8 +126,10 @@ def _padding_range(tags: Tags) -> tuple[int, int] | None:
     if first is None:
         return None
     limit = number(tags, "PixelPaddingRangeLimit")
+    if limit is None:
+        limit = first
     # Writers mix up US and SS here: read the 16 bits as signed only if the pixels are.
-    ends = np.array([first, first if limit is None else limit]).astype(np.int64)
+    ends = np.array([first, limit]).astype(np.int64)
     low, high = sorted(ends.astype(np.int16 if is_signed(tags) else np.uint16).tolist())
     return low, high
 

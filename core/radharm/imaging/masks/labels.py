@@ -30,12 +30,18 @@ def _whole_labels(file: ImageFile) -> np.ndarray:
     return layers
 
 
+def _distinct(values: np.ndarray) -> np.ndarray:
+    if values.size and values.min() == values.max():
+        return values[:1]  # Most masks have one label, and this saves sorting their voxels.
+    return np.unique(values)
+
+
 def _label_boxes(labels: np.ndarray, background: int = 0) -> dict[int, tuple[slice, ...]]:
     """Each label's bounding box, in one pass however many labels there are."""
     used = Region.cropped(labels != background, (0, 0, 0))
     box = tuple(map(slice, used.corner, used.corner + used.mask.shape))
     present = labels[box][used.mask]
-    values = present[:1] if present.size and present.min() == present.max() else np.unique(present)
+    values = _distinct(present)
     if not np.isfinite(values).all() or (values != np.rint(values)).any():
         raise CaseError("the mask holds values that are not whole numbers: threshold it first")
     if len(values) > limits.MAX_LABELS:

@@ -203,8 +203,10 @@ def _solids(outlines: Sequence[Outline]) -> dict[Outline, list[Outline]]:
             depths[outline], solids[outline] = 0, []
             continue
         box_holds = (lows[:rank] <= lows[rank] + _TOUCHING) & (highs[:rank] >= highs[rank] - _TOUCHING)
-        candidates = [largest_first[other] for other in np.flatnonzero(box_holds.all(axis=1))]
-        candidates = [other for other in candidates if other in depths]
+        candidates = []
+        for larger in np.flatnonzero(box_holds.all(axis=1)):
+            if largest_first[larger] in depths:  # Repeated outlines were dropped, and have no depth.
+                candidates.append(largest_first[larger])
         if any(_repeats(outline, other) for other in candidates):
             continue
         around = [other for other in candidates if _encloses(other, outline)]

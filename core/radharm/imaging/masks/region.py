@@ -124,7 +124,9 @@ def _exact_map(region: Region, source: Grid, target: Grid) -> tuple[np.ndarray, 
     steps, corners = np.rint(matrix), region.corners() @ matrix + offset
     permutes = np.array_equal(steps @ steps.T, np.eye(3)) and np.abs(matrix - steps).max() < SAME_PLACE
     landed = np.rint(corners[0]) + (region.corners() - region.corner) @ steps
-    return (steps, landed) if permutes and np.abs(corners - landed).max() <= SAME_PLACE else None
+    if permutes and np.abs(corners - landed).max() <= SAME_PLACE:
+        return steps, landed
+    return None
 
 
 def shares_voxels(source: Grid, target: Grid) -> bool:

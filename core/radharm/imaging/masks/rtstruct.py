@@ -46,7 +46,9 @@ class StructureSet:
 
     def shape(self, number: int) -> "Contours":
         try:
-            contours = [one for item in self._items.get(number, []) for one in item.items("ContourSequence")]
+            contours = []
+            for item in self._items.get(number, []):
+                contours += item.items("ContourSequence")
             kinds = [contour.text("ContourGeometricType").upper() for contour in contours]
             if not set(kinds) <= {*_CLOSED, *_OPEN}:
                 raise ValueError("a contour has no valid ContourGeometricType")
@@ -70,7 +72,9 @@ class StructureSet:
 def _points(contour: Elements) -> np.ndarray:
     """Parse ContourData from its bytes. This also works for long ones, which are stored as UN."""
     element = contour.raw.get(_CONTOUR_DATA)
-    data = (element.value or b"").rstrip(b" \0") if element is not None else b""
+    data = b""
+    if element is not None and element.value:
+        data = element.value.rstrip(b" \0")
     try:
         values = np.fromiter(_parse_numbers(data.decode().split("\\") if data else []), float)
     except ValueError:

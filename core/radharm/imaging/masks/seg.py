@@ -34,7 +34,9 @@ class Segmentation:
         self._kind = text(header.tags, "SegmentationType")
 
     def shape(self, number: int) -> "Planes":
-        notes = ["mask stored with lossy compression"] if is_lossy(self._header) else []
+        notes = []
+        if is_lossy(self._header):
+            notes.append("mask stored with lossy compression")
         if self._kind == "LABELMAP":
             parts = [(frame, regions[number]) for frame, regions in self._label_map if number in regions]
         else:
@@ -56,11 +58,10 @@ class Segmentation:
         frames, threshold = self._header.frames, 1.0
         if self._kind == "FRACTIONAL":
             threshold = self._threshold * (number(self._header.tags, "MaximumFractionalValue") or 255)
-        indices = [
-            index
-            for index, frame in enumerate(frames)
-            if frame.tags.get("ReferencedSegmentNumber") == segment
-        ]
+        indices = []
+        for index, frame in enumerate(frames):
+            if frame.tags.get("ReferencedSegmentNumber") == segment:
+                indices.append(index)
         for frame, pixels in self._decoded(indices):
             region = Region.cropped(pixels >= int(np.ceil(threshold)), (0, 0, 0))
             yield frame, replace(region, mask=region.mask.copy())
