@@ -1,5 +1,8 @@
 """Take the scanner out of radiomic features, and show whether that worked.
 
+Work with `extract`, `fit`, `apply`, `audit`, `compare` and `run`. To write a plugin, subclass `Corrector`,
+`Extractor`, `ImageAugmenter`, `TableAugmenter` or `Output`, and see `radharm.toolkit` and `radharm.testing`.
+
 The public names are imported on first use, so that the command line starts quickly.
 """
 

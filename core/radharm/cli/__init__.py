@@ -14,7 +14,7 @@ from radharm.cli.help import PlainCommand
 from radharm.cli.terminal import say
 from radharm.errors import RadharmError
 from radharm.parallel import collect_garbage_rarely
-from radharm.plugin.registry import available, culprit, explain
+from radharm.plugin.registry import available, explain, third_party_origin
 from radharm.version import __version__
 
 
@@ -71,7 +71,7 @@ def build_app() -> typer.Typer:
 
 
 def _show_error(error: Exception) -> None:
-    if not isinstance(error, RadharmError) and culprit(error):
+    if not isinstance(error, RadharmError) and third_party_origin(error):
         logging.getLogger(__name__).debug("A plugin failed.", exc_info=error)
         say(f"Error: {explain(error)}", err=True)
     elif isinstance(error, RadharmError | OSError):

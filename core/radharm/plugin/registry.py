@@ -68,7 +68,7 @@ def _top_level(module: str) -> str:
     return module.partition(".")[0]
 
 
-def culprit(error: BaseException) -> str | None:
+def third_party_origin(error: BaseException) -> str | None:
     """The last file and line of a third party's package in the error's traceback, if there is one."""
     third_parties = {}
     for entry, package in _entry_points():
@@ -86,7 +86,7 @@ def explain(error: BaseException, plugin: type | None = None) -> str:
 
     The line names the third party's package that raised the error, or else the package of `plugin`.
     """
-    place = culprit(error)
+    place = third_party_origin(error)
     if place is None and plugin is not None:
         place = f"the package {package_of(plugin)}"
     if place is None:
@@ -96,7 +96,7 @@ def explain(error: BaseException, plugin: type | None = None) -> str:
 
 def _fault(package: Package, failure: str, error: BaseException) -> str:
     """The message for a package that failed. It names the package once."""
-    if culprit(error):
+    if third_party_origin(error):
         return f"A plugin {failure}: {explain(error)}"
     return f"The package {package} {failure}: {explain(error)}"
 

@@ -15,7 +15,7 @@ from typing import Any
 import psutil
 
 from radharm.errors import RadharmError
-from radharm.plugin.registry import culprit, explain
+from radharm.plugin.registry import explain, third_party_origin
 from radharm_daemon.processes import SPAWN, set_up_child_process, yield_to_others
 from radharm_daemon.state.spool import MEGABYTE
 
@@ -71,7 +71,7 @@ def attempt(perform: Callable[[Any], Any], task: Any) -> Any:
     except MemoryError:
         return Failure("the worker ran out of memory", lost=True)
     except OSError as error:
-        return Failure(explain(error) if culprit(error) else str(error))
+        return Failure(explain(error) if third_party_origin(error) else str(error))
     except (Exception, SystemExit) as error:
         log.error(
             "%s in a worker:\n%s", type(error).__name__, "".join(traceback.format_tb(error.__traceback__))
