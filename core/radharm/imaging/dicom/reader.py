@@ -2,7 +2,7 @@
 
 import io
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import lru_cache
 
@@ -16,6 +16,7 @@ from radharm.imaging.dicom.attributes import Attributes, attributes_with
 from radharm.imaging.dicom.derivation import source_of, with_sources
 from radharm.imaging.dicom.elements import UNDEFINED_LENGTH, Elements
 from radharm.imaging.dicom.header import DamagedFileError, Frame, Header, Kind, Tags, number, numbers, text
+from radharm.imaging.dicom.mask_header import with_segments, with_structure_set
 from radharm.imaging.dicom.pixels import frame_size, length_fault
 from radharm.imaging.dicom.rescale import is_mapped
 from radharm.imaging.limits import check_voxels
@@ -99,9 +100,9 @@ def inspect_file(location: Location, attributes: Attributes) -> Header | None:
             if fault:
                 return replace(header, damage=fault)
         if header.kind == "rtstruct" and not header.damage:
-            return _structure_set(header, elements)
+            return with_structure_set(header, elements)
         if header.kind == "seg" and not header.damage:
-            return _segmentation(header, elements)
+            return with_segments(header, elements)
     except Exception as error:  # pydicom meets damage with errors of many types
         return replace(header, damage=streams.describe_damage(error))
     return header
@@ -246,68 +247,3 @@ def _pixel_fault(tags: Tags, frames: Sequence[Frame], parsed: streams.Parsed) ->
                 "its real world value mapping is a table or has several pieces, which radharm does not apply"
             )
     return ""
-
-
-def _instance_uids(items: Iterable[Elements]) -> tuple[str, ...]:
-    return tuple(sorted({item.text("ReferencedSOPInstanceUID") for item in items} - {""}))
-
-
-def _by_series(series: Iterable[Elements], instances: str) -> dict[str, tuple[str, ...]]:
-    items: dict[str, list[Elements]] = {}
-    for one in series:
-        items.setdefault(one.text("SeriesInstanceUID"), []).extend(one.items(instances))
-    return {series_uid: _instance_uids(listed) for series_uid, listed in items.items()}
-
-
-def _structure_set(header: Header, elements: Elements) -> Header:
-    """Add an RTSTRUCT's ROI names, its frame of reference and the images that it refers to."""
-    spaces = elements.items("ReferencedFrameOfReferenceSequence")
-    series = []
-    for space in spaces:
-        series += space.items("RTReferencedStudySequence", "RTReferencedSeriesSequence")
-    references = _by_series(series, "ContourImageSequence")
-    if not any(references.values()):
-        with streams.open_bulk(header) as stream:
-            rois = streams.read_contours(stream, header)
-        images = []
-        for roi in rois:
-            images += roi.items("ContourSequence", "ContourImageSequence")
-        series_uid = ""
-        if len(references) == 1:
-            (series_uid,) = references
-        references[series_uid] = _instance_uids(images)
-    rois = elements.items("StructureSetROISequence")
-    drawn_in = {roi.text("ReferencedFrameOfReferenceUID") for roi in rois} - {""}
-    if len(drawn_in) > 1:
-        raise CaseError("its ROIs lie in several frames of reference; export one structure set for each")
-    if drawn_in:
-        frame_of_reference = drawn_in.pop()
-    elif spaces:
-        frame_of_reference = spaces[0].text("FrameOfReferenceUID")
-    else:
-        frame_of_reference = header.frame_of_reference
-    return replace(
-        header,
-        tags={**header.tags, "FrameOfReferenceUID": frame_of_reference},
-        rois=tuple((roi.integer("ROINumber"), roi.text("ROIName")) for roi in rois),
-        references=references,
-    )
-
-
-def _segmentation(header: Header, elements: Elements) -> Header:
-    """Add a SEG's segment names and the images that it refers to."""
-    references = _by_series(elements.items("ReferencedSeriesSequence"), "ReferencedInstanceSequence")
-    if not any(references.values()):
-        path = ("PerFrameFunctionalGroupsSequence", "DerivationImageSequence", "SourceImageSequence")
-        references[""] = _instance_uids(elements.items(*path) or elements.items("SourceImageSequence"))
-    segments = []
-    for item in elements.items("SegmentSequence"):
-        segments.append((item.integer("SegmentNumber"), item.text("SegmentLabel")))
-    if text(header.tags, "SegmentationType") == "LABELMAP":
-        background = number(header.tags, "PixelPaddingValue") or 0
-        segments = [segment for segment in segments if segment[0] != background]
-    else:
-        referenced = {frame.tags.get("ReferencedSegmentNumber") for frame in header.frames}
-        if not referenced.issubset(dict(segments)):
-            raise CaseError("a frame belongs to none of the file's segments")
-    return replace(header, rois=tuple(segments), references=references)
