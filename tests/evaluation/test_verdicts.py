@@ -203,3 +203,12 @@ def test_a_failed_fit_leaves_a_report_and_no_earlier_model(tmp_path):
     summary = json.loads((tmp_path / "summary.json").read_text())
     assert summary["verdict"].startswith("Harmonization failed")
     assert "aeg" in summary["failure"]
+
+
+@pytest.mark.parametrize("digits", [4, 6, 9])
+def test_training_rows_are_recognised_from_a_file_with_fewer_digits(tmp_path, digits):
+    table = simulate(60, 10).assign(original_glcm_F0=0.0)
+    table["original_glcm_F1"] *= -1e-7
+    table[:30].to_csv(tmp_path / "training.csv", index=False, float_format=f"%.{digits}g")
+    summary = run(tmp_path, table, {}, radharm.fit(tmp_path / "training.csv", COMBAT))
+    assert summary["held_out_not_corrected"] == {"the model was fitted on it": 30}

@@ -11,6 +11,7 @@ import pandas as pd
 
 from radharm.columns import AUGMENTATION, STATUS, feature_columns
 from radharm.config import Config
+from radharm.correction.frames import FeatureFrame
 from radharm.errors import InputError, Problem, RadharmError
 from radharm.evaluation.case_mix import outcome_shift
 from radharm.evaluation.cohort import Cohort
@@ -22,6 +23,9 @@ from radharm.evaluation.scanner import Measurement, measure, measure_raw_only
 from radharm.evaluation.structure import draw_sample
 from radharm.model import Model
 from radharm.model.fingerprints import row_fingerprints
+
+# The significant digits that a saved table may have. More than these do not change a fingerprint.
+_SAVED_DIGITS = range(4, 13)
 
 
 @dataclass(frozen=True)
@@ -154,13 +158,28 @@ def _measure_frozen_model(cohort: Cohort, model: Model, corrected: Corrected) ->
     if model.training_rows is None:
         reason = "its file does not record which rows it was fitted on. Fit it again to have it checked."
         return measure_raw_only(cohort, [cohort.batch], reason)
-    trained_on = np.isin(row_fingerprints(cohort.table, model.features), model.training_rows)
+    trained_on = _among_training_rows(cohort.table, model.features, model.training_rows)
     if trained_on[cohort.real].all():
         reason = "it was fitted on these very rows. `radharm audit` with its config tests it on folds."
         return measure_raw_only(cohort, [cohort.batch], reason)
     left_out = dict.fromkeys(np.flatnonzero(trained_on).tolist(), "the model was fitted on it")
     unseen = Corrected(np.where(trained_on[:, None], np.nan, corrected.values), corrected.refusals | left_out)
     return measure(cohort, [cohort.batch], lambda train: unseen)
+
+
+def _among_training_rows(table: pd.DataFrame, features: list[str], fingerprints: np.ndarray) -> np.ndarray:
+    """Mask the rows that a model was fitted on, even if it read them from a file with fewer digits."""
+    matches = np.isin(row_fingerprints(table, features), fingerprints)
+    values = FeatureFrame(
+        table.loc[:, ~table.columns.duplicated()].reindex(columns=features), features
+    ).values()
+    with np.errstate(all="ignore"):
+        magnitude = 10 ** np.floor(np.log10(np.abs(np.where(values == 0, 1, values))))
+        mantissa = values / magnitude
+    for digits in _SAVED_DIGITS:
+        rounded = pd.DataFrame(mantissa.round(digits - 1) * magnitude, columns=features)
+        matches |= np.isin(row_fingerprints(rounded, features), fingerprints)
+    return matches
 
 
 def _patients_without_rows(raw: pd.DataFrame, problems: Sequence[Problem]) -> list[str]:
