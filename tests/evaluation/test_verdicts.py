@@ -212,3 +212,25 @@ def test_training_rows_are_recognised_from_a_file_with_fewer_digits(tmp_path, di
     table[:30].to_csv(tmp_path / "training.csv", index=False, float_format=f"%.{digits}g")
     summary = run(tmp_path, table, {}, radharm.fit(tmp_path / "training.csv", COMBAT))
     assert summary["held_out_not_corrected"] == {"the model was fitted on it": 30}
+
+
+def test_a_table_that_was_harmonized_on_its_own_rows_is_not_called_clean():
+    table = simulate(120, 30, scanner=2)
+    harmonized = radharm.fit(table, COMBAT).apply(table)[table.columns]
+    result = radharm.audit(harmonized)
+    assert result.summary["scanner_effect"]["before"]["auc"]["high"] < 0.5
+    assert result.verdict.startswith("These rows cannot show")
+    assert "where a correction has seen the rows" in result.verdict
+
+
+def test_advice_on_uneven_outcomes_names_the_variant_and_the_batch_to_avoid():
+    settings = {**BY_SITE, "repeats": 4, "models": ["lasso"]}
+    table = sites([40, 12], [40, 68], biology=2)
+    verdict = radharm.compare(table, {"evaluate": {**settings, "methods": ["adaptive"]}}, jobs=1).verdict
+    assert verdict.startswith("Use adaptive (protecting diagnosis)")
+    assert "Avoid plain adaptive" in verdict
+
+    table = sites([35, 35, 8], [35, 35, 0], biology=2)
+    verdict = radharm.compare(table, {"evaluate": {**settings, "methods": ["combat"]}}, jobs=1).verdict
+    assert verdict.startswith("Do not harmonize")
+    assert "All patients of C have the same outcome" in verdict

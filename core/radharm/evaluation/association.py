@@ -38,6 +38,12 @@ class Association:
     def mean_share(self) -> float:
         return float(self.share[self.tested].mean()) if self.tested.any() else np.nan
 
+    @property
+    def means_too_equal(self) -> bool:
+        """Whether the parameter explains under a quarter of the variance that chance alone would."""
+        # `share` is R² minus what chance explains, so this is: R² < chance / 4.
+        return bool(self.tested.any() and self.mean_share < -3 * self.r2[self.tested].mean())
+
     def summary(self) -> dict[str, float]:
         return {
             "features_tested": int(self.tested.sum()),

@@ -46,7 +46,7 @@ class Augmented(MetaEstimatorMixin, BaseEstimator):
         ...     name = "shifted"
         ...
         ...     def augment(self, table, features):
-        ...         return pd.concat([table - 0.1, table + 0.1])
+        ...         return pd.concat([table - 0.1, table + 0.1]).assign(augmentation="shifted")
         >>> X = pd.DataFrame({"original_firstorder_Mean": [1.0, 2.0, 8.0, 9.0]})
         >>> model = radharm.Augmented(LogisticRegression(), Shifted()).fit(X, [0, 0, 1, 1])
         >>> model.predict(X).tolist()

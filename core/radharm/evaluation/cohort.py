@@ -137,6 +137,13 @@ class Cohort:
             counts[level] = dict(zip(names, sizes.tolist(), strict=True))
         return counts
 
+    def batches_with_one_class(self) -> list[str]:
+        """List the batches whose rows all have the same class of the outcome."""
+        if not isinstance(self.outcome, ClassOutcome):
+            return []
+        counts = self.outcome_counts() or {}
+        return [batch for batch, sizes in counts.items() if np.count_nonzero(list(sizes.values())) == 1]
+
     def summary(self) -> dict[str, Any]:
         """Return the fields of summary.json that say what was analysed."""
         return {

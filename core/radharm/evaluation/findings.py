@@ -53,6 +53,17 @@ class Findings:
             return "raises_scanner"
         return None
 
+    @property
+    def raw_auc_is_below_chance(self) -> bool:
+        """Whether the forest is reliably wrong on the table as given, as after a correction of these rows.
+
+        About one clean table in eight has an interval just below 0.5. So that counts only if the batches'
+        means are also too equal.
+        """
+        effect = self.measurement.effects[self.cohort.batch.name]["before"]
+        just_below = effect.auc is not None and effect.auc["high"] < 0.5
+        return effect.below_chance or (just_below and effect.association.means_too_equal)
+
     @cached_property
     def joint_regression(self) -> dict[str, Association]:
         """For each stage, one regression on all parameters that are known for 90% of the rows or more."""

@@ -31,7 +31,7 @@ def effect_verdict(findings: Findings, chain: str) -> Verdict:
         points.append(f"After {chain}, on rows that it was not fitted on, {_evidence(after)}.")
     last = after or before
     if not last.present:
-        points += _doubts(last)
+        points += _doubts(findings, last)
     if findings.shift and findings.shift.too_large:
         points.insert(0, _shift_warning(findings.shift, chain))
     if measurement.failure:
@@ -70,10 +70,10 @@ def _shift_warning(shift: OutcomeShift, chain: str) -> str:
     return f"{text}. {advice}"
 
 
-def _doubts(effect: Effect) -> list[str]:
+def _doubts(findings: Findings, effect: Effect) -> list[str]:
     """Why finding nothing may not mean that nothing is there."""
     doubts = []
-    if effect.below_chance:
+    if effect.below_chance or findings.raw_auc_is_below_chance:
         doubts.append(
             "An AUC clearly below 0.5 is no sign that the batches are alike. It arises where a correction "
             "has seen the rows, or where the batch changes each subject in a way of its own."
@@ -98,6 +98,8 @@ def _headline(findings: Findings, chain: str) -> tuple[str, Tone]:
         outcome = wording.outcome_name(cohort)
         return f"{name} and {outcome} are confounded: correcting one removes the other.", "warning"
     if not any(effect.present for effect in effects.values()):
+        if findings.raw_auc_is_below_chance:
+            return f"These rows cannot show whether {name} has an effect: the AUC is below chance.", "neutral"
         return f"No effect of {name} can be detected in these features.", "neutral"
     if change is None and findings.corrected:
         return f"The raw features carry an effect of {name}; these rows cannot test {chain}.", "neutral"

@@ -6,6 +6,7 @@ import numpy as np
 
 from radharm.correction.labels import listed
 from radharm.evaluation.case_mix import LARGEST_SHIFT
+from radharm.evaluation.method import Method
 from radharm.evaluation.outcome import SurvivalOutcome
 from radharm.evaluation.ranking import Comparison
 from radharm.report import wording
@@ -93,6 +94,14 @@ def _scanner_points(comparison: Comparison) -> Iterator[str]:
         yield f"{stage}, comparing a subject's own scans gives the batch away (AUC {interval(within)})."
 
 
+def _distinct_label(comparison: Comparison, method: Method) -> str:
+    """Name a method so that a warning against it cannot be read as one against the recommended variant."""
+    chosen = comparison.choice[0]
+    if method is not chosen and method.label == chosen.candidate.name:
+        return f"plain {method.label}"
+    return method.label
+
+
 def _shift_points(comparison: Comparison) -> Iterator[str]:
     chosen = comparison.choice[0]
     shifting = [method for method in comparison.methods if "shifts_outcome" in comparison.objections(method)]
@@ -100,9 +109,19 @@ def _shift_points(comparison: Comparison) -> Iterator[str]:
         return
     worst = max(shifting, key=lambda method: method.shift.size if method.shift else 0)
     if worst.shift:
-        yield f"{worst.label} mistakes outcome for scanner: it {wording.shift_phrase(worst.shift)}."
+        name = _distinct_label(comparison, worst)
+        yield f"Correction by {name} mistakes outcome for scanner: it {wording.shift_phrase(worst.shift)}."
     if chosen.shift:
         yield f"With {chosen.label} that shift is {chosen.shift.size:.2f} SD; the limit is {LARGEST_SHIFT}."
+    one_class = comparison.cohort.batches_with_one_class()
+    if (
+        comparison.choice[1] == "shifts_outcome"
+        and 0 < len(one_class) <= len(comparison.cohort.batch.levels) - 2
+    ):
+        yield (
+            f"All patients of {listed(one_class)} have the same outcome. The other batches may be safe to "
+            "harmonize: leave those patients out, and compare again."
+        )
 
 
 def _outcome_points(comparison: Comparison) -> Iterator[str]:
@@ -160,7 +179,7 @@ def _method_points(comparison: Comparison) -> Iterator[str]:
         if objections[0] == "keeps_scanner":
             unproven.append(method)
             continue
-        text = method.label
+        text = _distinct_label(comparison, method)
         if objections[0] == "raises_scanner":
             text += f" (AUC {number(method.estimate('scanner_auc')['mean'])})"
         harmful.setdefault(objections[0], []).append(text)

@@ -29,8 +29,8 @@ def run_verdict(run: RunFindings) -> Verdict:
         verdict = effect_verdict(run.scanner_effect, _chain_name(run))
         if not run.refitted and "after" in run.scanner_effect.measurement.values:
             work_done.append(
-                "The model recognises its training rows by their values. If it was fitted on these scans with "
-                "other values, as after another extraction, the figures after correction flatter it."
+                "The model recognises its training rows by their values. If it was fitted on these scans "
+                "with other values, as after another extraction, the figures after correction flatter it."
             )
         advice = "`radharm compare` tests whether biology survives correction, and ranks the methods."
         verdict = replace(verdict, points=[*verdict.points, *work_done, advice])
