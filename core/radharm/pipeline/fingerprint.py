@@ -39,7 +39,7 @@ def _stable_form(value: object) -> object:
 
 def _source_files(plugins: Iterable[Plugin]) -> list[Path]:
     """List the source files of the plugins' packages, since code can change without a new version number."""
-    packages = set()
+    packages: set[str] = set()
     for plugin in plugins:
         packages.update(base.__module__.partition(".")[0] for base in type(plugin).__mro__)
     files: list[Path] = []
