@@ -1,6 +1,6 @@
 """The verdict on the scanner's effect, for the reports of `run` and `audit`."""
 
-from radharm.correction.labels import listed
+from radharm.errors import listed
 from radharm.evaluation.case_mix import OutcomeShift
 from radharm.evaluation.findings import Findings
 from radharm.evaluation.scanner import Effect

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from radharm.correction.labels import listed
+from radharm.errors import listed
 from radharm.evaluation.case_mix import LARGEST_SHIFT
 from radharm.evaluation.method import Method
 from radharm.evaluation.outcome import SurvivalOutcome

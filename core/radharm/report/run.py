@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from radharm.columns import EXTRACTION, EXTRAPOLATED, NOT_CORRECTED
-from radharm.correction.labels import listed
-from radharm.errors import Problem
+from radharm.errors import Problem, listed
 from radharm.evaluation.run import RunFindings
 from radharm.report import effect, wording
 from radharm.report.effect_plots import shift_curves
