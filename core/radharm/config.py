@@ -20,7 +20,21 @@ from radharm.plugin.step import AugmenterStep, CorrectorStep, ExtractorStep, Ste
 
 
 class Config(TableOptions, ImagingOptions):
-    """A checked config, as `load_config` gives it. Every key is optional."""
+    """A checked config, as `load_config` gives it. Every key is optional.
+
+    The keys on how tables and images are read are inherited. A plugin adds top-level keys in a subclass.
+
+    Args:
+        rois: Patterns of the ROI names to measure. By default, all.
+        extractor: The step that computes the features.
+        correctors: The steps that harmonize them, in order.
+        augmenters: The steps that simulate scans or rows.
+        evaluate: The batch, subject and outcome for `audit` and `compare`.
+
+    Example:
+        >>> Config(rois="GTV*").rois
+        ['GTV*']
+    """
 
     rois: Names | None = None
     extractor: ExtractorStep = Step(use="native")
