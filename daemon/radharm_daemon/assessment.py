@@ -48,7 +48,7 @@ def _worst(statuses: Sequence[str]) -> str:
     return next((status for status in statuses if status != OK), OK)
 
 
-def _verdicts(table: pd.DataFrame, chain: Chain | None) -> dict[int, dict[str, object]]:
+def _assessments(table: pd.DataFrame, chain: Chain | None) -> dict[int, dict[str, object]]:
     """Work out each result's status and drift, leaving out the rows that augmenters made."""
     if AUGMENTATION in table:
         table = table[table[AUGMENTATION].isna()]
@@ -57,13 +57,13 @@ def _verdicts(table: pd.DataFrame, chain: Chain | None) -> dict[int, dict[str, o
     medians, deviations = np.array([typical[name] for name in features]).reshape(-1, 2).T
     values = table.reindex(columns=features).to_numpy(dtype=float, na_value=np.nan)
     statuses = table[STATUS].to_numpy()
-    verdicts: dict[int, dict[str, object]] = {}
+    assessments: dict[int, dict[str, object]] = {}
     for result_id, rows in table.groupby("result_id").indices.items():
-        verdicts[int(str(result_id))] = {
+        assessments[int(str(result_id))] = {
             "status": _worst(statuses[rows].tolist()),
             "drift": _distance(values[rows], medians, deviations),
         }
-    return verdicts
+    return assessments
 
 
 def _first_header(database: Database, spool: Spool, result: sqlite3.Row) -> Header | None:
@@ -107,10 +107,10 @@ def assess(database: Database, spool: Spool, route: str, chains: dict[str, Chain
     results = database.execute(_STALE, {"route": route, "basis": basis, "most": RESULTS_PER_BATCH}).fetchall()
     if not results:
         return 0
-    verdicts = _verdicts(measured_rows(results, chains), chains.get(route))
+    assessments = _assessments(measured_rows(results, chains), chains.get(route))
     changes = {}
     for result in results:
-        changes[result["id"]] = {"assessed": basis, **verdicts.get(result["id"], {})}
+        changes[result["id"]] = {"assessed": basis, **assessments.get(result["id"], {})}
         if result["machine"] is None:
             changes[result["id"]] |= _scan_details(_first_header(database, spool, result))
     with database:

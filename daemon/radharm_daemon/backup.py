@@ -28,7 +28,7 @@ class _Links:
         self.names: set[str] = set()
 
     def add(self, source: Path) -> set[str]:
-        """Link the files below a folder, the latest arrival first, and return the names of those found."""
+        """Link the files below a folder, the latest arrival first, and return their names."""
         found = set()
         for parent, _, files in os.walk(source, onerror=_raise_unless_gone):
             relative = Path(parent).relative_to(self.state).as_posix()
@@ -51,14 +51,14 @@ def _raise_unless_gone(error: OSError) -> None:
 
 
 def _freeze(links: _Links, reader: Database) -> set[str]:
-    """Fix what `reader` sees, and return the names of the files that go with it."""
+    """Start a read transaction on `reader`, and link the files of that same moment. Return their names."""
     spool = Spool(links.state, 0)
     markers = Associations(spool).folder
     # Most images are linked before the lock is taken, so that the node hardly has to wait.
     links.add(spool.images)
     with open_database(links.state) as lock, lock:
-        # While nothing is committed, the node moves only arrivals that the database knows, oldest first,
-        # and deletes only images that the database shows to be expired.
+        # This lock stops the node from committing. Until it can again, it moves only arrivals that the
+        # database already knows, oldest first, and deletes only images that the database shows to be expired.
         lock.execute("BEGIN IMMEDIATE")
         reader.execute("BEGIN")
         reader.execute("SELECT count(*) FROM routes").fetchall()
@@ -102,7 +102,7 @@ def backup(config: ConfigSource, output: Path) -> int:
     try:
         with open_database(state) as reader:
             output.parent.mkdir(parents=True, exist_ok=True)
-            # The node empties `partial/` when it starts, should a backup be killed and leave its links.
+            # The links go in `partial/`. If the backup is killed, the node removes them at its next start.
             partial = Spool(state, 0).partial
             partial.mkdir(mode=0o700, exist_ok=True)
             with TemporaryDirectory(dir=partial) as folder, TemporaryDirectory(dir=output.parent) as scratch:

@@ -50,7 +50,8 @@ def status(
     if as_json:
         say(json.dumps(now, indent=2))
         return
-    if node := now["node"]:
+    node = now["node"]
+    if node:
         say(f"Running as {node['ae_title']} on {node['host']}:{node['port']} (process {node['pid']}).")
         say(f"Status page: {sign_in_link(load_node_config(config, only=['node']).node, node['url'])}")
     else:
@@ -64,7 +65,8 @@ def status(
         say(f"Deliveries: {', '.join(f'{count} {state}' for state, count in now['deliveries'].items())}.")
     for notice in now["notices"]:
         say(notice)
-    if listed := now["attention"] + now["skipped"]:
+    listed = now["attention"] + now["skipped"]
+    if listed:
         say("")
         keys = ("case", "state", "patient_id", "title", "reason")
         rows = ([item[key] or "" for key in keys] for item in listed)
@@ -95,7 +97,8 @@ def export(
     write_table(table, output)
     failed = say_statuses(table)
     cases = status(loaded)["cases"]
-    if unfinished := sum(count for state, count in cases.items() if state not in ("done", "skipped")):
+    unfinished = sum(cases.values()) - cases["done"] - cases["skipped"]
+    if unfinished:
         say(
             f"{counted(unfinished, 'case is', 'cases are')} unfinished or failed: see `radharm status`.",
             err=True,
@@ -133,7 +136,7 @@ def retry(
     """Run failed cases and deliveries again, or the cases named.
 
     A named case starts at once, without the quiet time. Where only the model has changed, the
-    stored raw features serve, and nothing is extracted again.
+    stored raw features are reused, and nothing is extracted again.
     """
     import radharm_daemon.retry
     from radharm_daemon.overview import counted

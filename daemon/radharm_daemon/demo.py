@@ -46,10 +46,11 @@ def run_demo(output: Path) -> dict[str, Any]:
     scanners = " and ".join(f"{scanner.kernel} at {scanner.exposure_mas} mAs" for scanner in SCANNERS)
     say(f"{NOTE}\n\n1. Simulating CT scans of {PATIENTS} patients on two scanners: {scanners}.")
     with TemporaryDirectory(prefix="radharm-demo-") as scratch:
-        (node_config := Path(scratch, "node.yaml")).write_text(_NODE_CONFIG, encoding="utf-8")
-        with (log := Path(scratch, "node.log")).open("wb") as stream, launch(node_config, stream) as node:
+        node_config, log = Path(scratch, "node.yaml"), Path(scratch, "node.log")
+        node_config.write_text(_NODE_CONFIG, encoding="utf-8")
+        with log.open("wb") as stream, launch(node_config, stream) as node:
             patients, files = _write_inputs(output)
-            # Imported while the node starts, and not before.
+            # This import is slow, so it is made while the node starts.
             from radharm.workflows.run import harmonize_and_report
 
             try:
@@ -57,8 +58,9 @@ def run_demo(output: Path) -> dict[str, Any]:
                 say(f"2. Sending {len(files)} files by C-STORE to a node on {address.host}:{address.port}.")
                 push(track(files, "Sending"), address)
                 say("3. The node is extracting features. The first run also compiles the extractor.")
-                if (status := node.wait_until_idle())["cases"]["done"] < PATIENTS:
-                    raise RadharmError(f"The node finished {status['cases']['done']} of {PATIENTS} cases.")
+                done = node.wait_until_idle()["cases"]["done"]
+                if done < PATIENTS:
+                    raise RadharmError(f"The node finished {done} of {PATIENTS} cases.")
             except (RadharmError, OSError) as error:
                 raise RadharmError(
                     f"{error} Its log ends:\n{log.read_text(errors='replace')[-2000:]}"
@@ -84,7 +86,8 @@ def push(instances: Iterable[Path | Dataset], node: RunningNode) -> None:
         raise RadharmError(f"The node on {node.host}:{node.port} accepted no association.")
     try:
         for instance in instances:
-            if (status := association.send_c_store(instance).get("Status")) != 0:
+            status = association.send_c_store(instance).get("Status")
+            if status != 0:
                 raise RadharmError(f"The node did not store an instance (status {status}).")
     finally:
         association.release()

@@ -25,11 +25,12 @@ def _recorded(output: Path) -> set[str]:
 
 
 def refuse_to_overwrite(output: Path, names: Sequence[str | Path]) -> None:
-    """Stop if one of these names is taken by anything but a file as the demo wrote it."""
+    """Raise `InputError` if one of these files exists, unless the demo wrote it and it is unchanged."""
     if output.exists() and not output.is_dir():
         raise InputError(f"{output} is a file. Give a folder with -o.")
     ours = _recorded(output)
-    for path in (output / name for name in names):
+    for name in names:
+        path = output / name
         if path.exists() and (path.is_dir() or _digest(path) not in ours):
             raise InputError(
                 f"The demo would replace {path}, which is yours or which you have changed. "
@@ -42,7 +43,8 @@ def staged(output: Path) -> Iterator[Path]:
     """Yield an empty folder, and then move what was written there into `output`."""
     output.mkdir(parents=True, exist_ok=True)
     with TemporaryDirectory(dir=output, prefix=".") as name:
-        yield (stage := Path(name))
+        stage = Path(name)
+        yield stage
         files = [path.relative_to(stage) for path in stage.rglob("*") if path.is_file()]
         refuse_to_overwrite(output, files)
         digests = _recorded(output) | {_digest(stage / file) for file in files}

@@ -14,7 +14,7 @@ DISMISSED = "dismissed by the administrator"
 
 
 def find_case(database: Database, number: int) -> Row:
-    """The case that a user has named, or an `InputError`."""
+    """Return the case with this number, or raise `InputError`."""
     case = database.execute("SELECT * FROM cases WHERE id = ?", [str(number)]).fetchone()
     if case is None:
         raise InputError(f"There is no case {number}. `radharm status` lists the numbers.")
@@ -58,7 +58,7 @@ def dismiss(
 
     Args:
         config: The node's config.
-        cases: Case numbers. With `masks`, the cases stay, and only say whose masks are meant.
+        cases: Case numbers. If `masks` are given, these cases are kept, and only say whose masks are meant.
         masks: The SOPInstanceUIDs of RTSTRUCT or SEG objects.
         undo: Take an earlier dismissal back.
     """

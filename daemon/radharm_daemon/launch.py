@@ -28,17 +28,19 @@ class LaunchedNode:
     def wait_for(self, condition: Callable[[], Found | None], timeout: float = 300) -> Found:
         """Poll until `condition` gives something true, and return that."""
         deadline = time.monotonic() + timeout
-        while not (found := condition()):
+        while True:
+            found = condition()
+            if found:
+                return found
             if self.process.poll() is not None:
                 raise RadharmError(f"The node ended with exit status {self.process.returncode}.")
             if time.monotonic() > deadline:
                 raise TimeoutError(f"The node did not get there in {timeout:g} s.")
             time.sleep(0.03)
-        return found
 
     @property
     def address(self) -> RunningNode:
-        """Where it listens, once it does."""
+        """Where the node listens. This waits until it does."""
         state = load_node_config(self.config, only=["node"]).node.state
         return self.wait_for(lambda: running_node(state))
 
@@ -50,8 +52,13 @@ class LaunchedNode:
         return page_token(options)
 
     def wait_until_idle(self, timeout: float = 300) -> dict[str, Any]:
-        """Wait until all that was sent by C-STORE is worked off, and return the node's status."""
-        return self.wait_for(lambda: now if (now := status(self.config))["idle"] else None, timeout)
+        """Wait until the node has finished all that it was sent by C-STORE, and return its status."""
+
+        def status_if_idle() -> dict[str, Any] | None:
+            summary = status(self.config)
+            return summary if summary["idle"] else None
+
+        return self.wait_for(status_if_idle, timeout)
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""How a node is doing, for `radharm status`, the page and the metrics. Each query rests on an index."""
+"""How a node is doing, for `radharm status`, the page and the metrics. Each query uses an index."""
 
 from collections import Counter
 from dataclasses import asdict
@@ -18,7 +18,10 @@ SKIPPED_SHOWN = 5
 
 
 def counted(count: int, noun: str, plural: str = "") -> str:
-    return f"{count} {noun if count == 1 else plural or noun + 's'}"
+    """Write a number with its noun, as in `1 case` or `2 cases`."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count} {plural or noun + 's'}"
 
 
 def _counts(database: Database, table: str, states: tuple[str, ...]) -> dict[str, int]:
@@ -33,27 +36,35 @@ def cases_in(database: Database, state: str, limit: int = SHOWN, offset: int = 0
 
 
 def _notices(database: Database, spool: Spool, node: RunningNode | None) -> list[str]:
-    notices = [] if spool.has_room() else [DISK_FULL]
-    if changed := node and node.changed_files():
+    notices = []
+    if not spool.has_room():
+        notices.append(DISK_FULL)
+    changed = node.changed_files() if node else []
+    if changed:
         notices.append(f"Restart the node to use what has changed since it started: {', '.join(changed)}")
-    notices += [row[0] for row in database.execute("SELECT text FROM notices")]
-    routes = {
-        name: chain for name, *chain in database.execute("SELECT name, extraction, finishing FROM routes")
-    }
-    outdated, former = 0, Counter[str]()
-    for count, route, *chain in database.execute(
+    notices += [row["text"] for row in database.execute("SELECT text FROM notices")]
+    return notices + _notices_of_outdated_results(database)
+
+
+def _notices_of_outdated_results(database: Database) -> list[str]:
+    present = {}
+    for name, *fingerprints in database.execute("SELECT name, extraction, finishing FROM routes"):
+        present[name] = fingerprints
+    outdated, of_removed_routes = 0, Counter[str]()
+    for count, route, *fingerprints in database.execute(
         "SELECT count(*), route, extraction, finishing FROM results INDEXED BY results_by_chain "
         "WHERE ended IS NULL GROUP BY route, extraction, finishing"
     ):
-        if route not in routes:
-            former[route] += count
-        elif chain != routes[route]:
+        if route not in present:
+            of_removed_routes[route] += count
+        elif fingerprints != present[route]:
             outdated += count
-    notices += [
-        f"The route {route!r} is no longer in the config, so exports give its {counted(count, 'result')} "
-        "raw. `radharm retry --outdated` moves those that a present route matches."
-        for route, count in former.items()
-    ]
+    notices = []
+    for route, count in of_removed_routes.items():
+        notices.append(
+            f"The route {route!r} is no longer in the config, so exports give its {counted(count, 'result')} "
+            "raw. `radharm retry --outdated` moves those that a present route matches."
+        )
     if outdated:
         notices.append(
             f"{counted(outdated, 'result was', 'results were')} made with another config or model. "
@@ -63,10 +74,12 @@ def _notices(database: Database, spool: Spool, node: RunningNode | None) -> list
 
 
 def overview(database: Database, options: Node) -> dict[str, Any]:
-    """`attention` lists the latest that failed or waits, and `attention_totals` counts all of each kind.
+    """Sum up a node's state, as `radharm status --json` prints it.
 
-    `skipped` holds the latest series that call for no result.
-    `idle` says that nothing will happen until more arrives.
+    Returns:
+        Counts and notices, and these keys: `attention` lists the latest items that failed or wait, and
+        `attention_totals` counts all of each kind. `skipped` lists the latest series that need no result.
+        `idle` says that nothing will happen until more objects arrive.
     """
     spool = Spool(options.state, options.min_free_mb)
     node = running_node(options.state)

@@ -15,7 +15,7 @@ MIN_KEY_BYTES = 16
 WITHHELD = "(withheld)"
 _ID_ENDINGS = ("PatientID", "AccessionNumber", "StudyID")
 _UID = re.compile(r"(?<![\d.])[012](\.\d+){3,}|2\.25\.\d+")
-# What follows a path goes with it: a folder's name may hold spaces, and a file's error may quote its rows.
+# Matches a path and all text after it: a folder's name may hold spaces, and an error may quote a file's rows.
 _PATH = re.compile(r"(?<![^\s('\"])(?:~?/|[A-Za-z]:\\|\\\\)\S.*", re.DOTALL)
 _MASK_LABEL = r" \[(.*)\]$"
 
@@ -51,7 +51,7 @@ def _without_identifiers(text: str, identifiers: list[Any]) -> str:
 
 
 def _clear_free_text(table: pd.DataFrame, identifying: list[str]) -> None:
-    """A corrector or a plugin may quote any of a row's cells, or a file, in its status or notes."""
+    """Withhold identifiers from statuses and notes, where a plugin may quote any cell or a file."""
     mask_labels = table["roi_name"].str.extract(_MASK_LABEL)
     identifiers = pd.concat([table[identifying], mask_labels], axis=1).to_numpy(dtype=object)
     for name in (STATUS, NOTES):

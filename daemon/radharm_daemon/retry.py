@@ -14,32 +14,35 @@ from radharm_daemon.state.folder import running_node
 
 @dataclass(frozen=True)
 class Queued:
+    """How many cases and deliveries were queued, and whether a node runs that will start them."""
+
     cases: int
     deliveries: int
     running: bool
 
 
 def _outdated(database: Database, config: ConfigSource, running: bool) -> list[int]:
-    from radharm_daemon.work.chains import load_chains
+    """Find the cases that last ran with another config or model."""
+    from radharm_daemon.work.chains import load_chains  # loads pandas, which a plain `retry` does without
 
-    chains = load_chains(load_node_config(config)).items()
-    wanted = {(name, chain.fingerprints.extraction, chain.fingerprints.finishing) for name, chain in chains}
-    if running and wanted != set(
-        map(tuple, database.execute("SELECT name, extraction, finishing FROM routes"))
-    ):
+    wanted = set()
+    for name, chain in load_chains(load_node_config(config)).items():
+        wanted.add((name, chain.fingerprints.extraction, chain.fingerprints.finishing))
+    in_use = set(map(tuple, database.execute("SELECT name, extraction, finishing FROM routes")))
+    if running and wanted != in_use:
         raise InputError("The node still runs with an earlier config or model. Restart it first.")
     results = database.execute(
         "SELECT case_id, route, extraction, finishing FROM results WHERE ended IS NULL"
     )
-    outdated = [case for case, *made_by in results if tuple(made_by) not in wanted]
-    # What gave no result under other settings may give one now.
+    outdated = [case for case, *made_with in results if tuple(made_with) not in wanted]
+    # A case that gave no result under other settings may give one now.
     settings = {(name, extraction) for name, extraction, _ in wanted}
-    fruitless = database.execute(
+    without_result = database.execute(
         "SELECT id, route, extraction FROM cases "
         "WHERE state IN ('failed', 'skipped') AND route != '' AND inputs != '' AND reason != ?",
         [DISMISSED],
     )
-    return outdated + [case for case, *tried_with in fruitless if tuple(tried_with) not in settings]
+    return outdated + [case for case, *tried_with in without_result if tuple(tried_with) not in settings]
 
 
 def retry(config: ConfigSource = None, cases: Sequence[int] = (), *, outdated: bool = False) -> Queued:
@@ -49,7 +52,9 @@ def retry(config: ConfigSource = None, cases: Sequence[int] = (), *, outdated: b
     with open_database(state) as database, database:
         for case in cases:
             find_case(database, case)
-        chosen = [*cases, *(_outdated(database, config, running) if outdated else ())]
+        chosen = list(cases)
+        if outdated:
+            chosen += _outdated(database, config, running)
         resend = "UPDATE deliveries SET state = 'pending', attempts = 0, due = ? "
         resend += "WHERE state IN ('pending', 'failed')"
         if cases or outdated:

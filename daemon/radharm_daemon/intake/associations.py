@@ -1,7 +1,7 @@
 """Which series may be incomplete, because the association that brought them did not end in good order.
 
-Before an association's first object of a series is stored, a marker file for the two is put on disk. A
-release removes the association's markers. Any other end leaves them, so a killed node loses none.
+A marker file is put on disk before an association's first object of a series is stored. When the sender
+releases the association, its markers are removed. After any other end they stay, even if the node is killed.
 """
 
 import hashlib
@@ -101,11 +101,11 @@ class Transfer:
             marker.unlink(missing_ok=True)
             raise
         self._markers[series_uid] = marker
-        # The sender is trying again, so it is now this association whose end counts.
+        # The sender is trying again, so from now on only the end of this association counts.
         self._associations.forget(series_uid)
 
     def end(self, *, whole: bool) -> None:
-        """`whole` says that the sender released the association, and that nothing of it was refused."""
+        """End the transfer. It is `whole` if the sender released it and no object was refused."""
         markers, self._markers = self._markers, {}
         for series_uid, marker in markers.items():
             with suppress(OSError):  # a marker that stays keeps its series waiting, which is safe

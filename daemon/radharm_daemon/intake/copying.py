@@ -17,7 +17,7 @@ from radharm_daemon.state.spool import MEGABYTE, WATCHED, Spool, Upload
 
 
 def file_stamp(path: str) -> str | None:
-    """Changes whenever the file does. The change time shows what `cp -p` hides."""
+    """Return a text that changes whenever the file does. It holds the ctime, which `cp -p` cannot keep."""
     try:
         status = os.stat(path)  # noqa: PTH116
     except OSError:
@@ -95,7 +95,7 @@ class Copier:
         self._lacking: set[str] = set()
 
     def hold(self, series_uid: str) -> None:
-        """Mark a series as one that more is coming to."""
+        """Mark a series as unfinished, because more of its files are coming."""
         if series_uid:
             transfer = self._transfers.setdefault(series_uid, Transfer(self._associations))
             transfer.add_series(series_uid)
@@ -116,7 +116,12 @@ class Copier:
         self._lacking.clear()
 
     def take(self, path: str, stamp: str) -> tuple[str, str | None]:
-        """The stamp to remember, and what is wrong with the file. Without a stamp it is tried again."""
+        """Copy a file, or a zip archive's members, into the spool.
+
+        Returns:
+            The stamp to remember, and what is wrong with the file, if anything. An empty stamp means
+            that the file is to be tried again.
+        """
         if Path(path).name.startswith("._"):
             return stamp, None
         try:

@@ -97,7 +97,7 @@ def _series_uid(head: bytes, syntax: UID) -> str:
 
 
 class Messages:
-    """Takes a sender's P-DATA and gives back the answers. `report` hears the status of each C-STORE."""
+    """Takes a sender's P-DATA and returns the answers. `report` is called with each C-STORE's status."""
 
     def __init__(
         self,
@@ -127,7 +127,11 @@ class Messages:
         return {one.context_id: one.transfer_syntax[0] for one in self._assoc.accepted_contexts}
 
     def take(self, items: memoryview) -> bytes:
-        """The body of a P-DATA-TF PDU in, any PDUs to send out. `ValueError` if it breaks the rules."""
+        """Take the body of a P-DATA-TF PDU, and return the PDUs to answer with, if any.
+
+        Raises:
+            ValueError: The sender broke the protocol.
+        """
         self._answer = b""
         try:
             while items:

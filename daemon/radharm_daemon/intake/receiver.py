@@ -62,7 +62,7 @@ def _context(sop_class: str) -> PresentationContext:
     return build_context(sop_class, TRANSFER_SYNTAXES)
 
 
-def _offer(proposed: list[PresentationContext]) -> list[PresentationContext]:
+def _supported_contexts(proposed: list[PresentationContext]) -> list[PresentationContext]:
     """The contexts to support for a sender. Refusing a private class would end many senders' transfer."""
     asked = {str(context.abstract_syntax) for context in proposed}
     return [
@@ -73,7 +73,7 @@ def _offer(proposed: list[PresentationContext]) -> list[PresentationContext]:
 
 
 class _Socket(AssociationSocket):
-    """Serves P-DATA itself, asleep on the socket in between, and leaves every other PDU to pynetdicom."""
+    """Handles P-DATA with blocking reads, and leaves every other PDU to pynetdicom."""
 
     def __init__(self, assoc: Association, connection: socket.socket, messages: Messages) -> None:
         super().__init__(assoc, client_socket=connection)
@@ -93,7 +93,8 @@ class _Socket(AssociationSocket):
                 if kind != P_DATA:
                     self._header = header
                     return True
-                if answer := self.messages.take(self._read(length)):
+                answer = self.messages.take(self._read(length))
+                if answer:
                     self._connection.sendall(answer)
         except ValueError as error:
             log.warning("%s broke the DICOM protocol: %s", self.messages.origin, error)
@@ -118,26 +119,27 @@ class _Socket(AssociationSocket):
             if hasattr(socket, "TCP_QUICKACK"):
                 # A sender that leaves Nagle's algorithm on would wait 40 ms an object for a delayed ACK.
                 self._connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_QUICKACK, 1)
-            if not (received := self._connection.recv_into(missing)):
+            received = self._connection.recv_into(missing)
+            if not received:
                 raise ConnectionError("it closed the connection")
             missing = missing[received:]
         return self._buffer[:count]
 
 
 class _Connection(RequestHandler):
-    """Runs in a thread of its own, and makes an association only of a connection that speaks."""
+    """Runs in a thread of its own. An association is set up only once the peer has sent something."""
 
     server: "Receiver"
 
     def handle(self) -> None:
         try:
-            if self._speaks():
+            if self._wait_for_data():
                 self._associate()
         finally:
             self.server.silent.pop(self.request, None)
             self.request.close()
 
-    def _speaks(self) -> bool:
+    def _wait_for_data(self) -> bool:
         try:
             self.request.settimeout(self.server.options.timeout_seconds)
             self.request.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -152,7 +154,7 @@ class _Connection(RequestHandler):
 
     def _associate(self) -> None:
         assoc = self._create_association()
-        assoc.dul.event_queue.get()  # the stock socket's notice of the connection, which ours gives again
+        assoc.dul.event_queue.get()  # pynetdicom's socket reported the connection, and ours will too
         messages = self.server.messages(assoc)
         assoc.dul.socket = _Socket(assoc, self.request, messages)
         assoc.network_timeout = None  # the socket has the timeout
@@ -164,7 +166,7 @@ class _Connection(RequestHandler):
 
 
 class Receiver(ThreadedAssociationServer):
-    """Listens once it is made; `serve_forever` accepts. `report` hears the status of each C-STORE."""
+    """The DICOM server. Call `serve_forever` to accept senders. `report` gets each C-STORE's status."""
 
     daemon_threads = True
     request_queue_size = 128
@@ -180,12 +182,12 @@ class Receiver(ThreadedAssociationServer):
         self._associations.recover()
         entity = AE(options.ae_title)
         entity.maximum_pdu_size = MAX_PDU_BYTES
-        entity.maximum_associations = 2**31  # `_admit` counts, so that connections without a request do not
+        entity.maximum_associations = 2**31  # `_admit` keeps the limit, and leaves silent connections out
         entity.acse_timeout = entity.network_timeout = options.timeout_seconds
         handlers: list[Any] = [
             (evt.EVT_REQUESTED, self._admit),
-            (evt.EVT_ESTABLISHED, self._park),
-            (evt.EVT_FSM_TRANSITION, self._follow),
+            (evt.EVT_ESTABLISHED, self._sleep_until_ended),
+            (evt.EVT_FSM_TRANSITION, self._on_state_change),
         ]
         # No contexts here: pynetdicom would deep-copy all of them for each association.
         address = (options.host, options.port)
@@ -200,7 +202,10 @@ class Receiver(ThreadedAssociationServer):
         self.server_close()
 
     def get_request(self) -> tuple[socket.socket, Any]:
-        """Leave the TLS handshake to the connection's thread, and let no silence keep a sender out."""
+        """Accept a connection, and drop the oldest silent ones so that they cannot keep senders out.
+
+        The TLS handshake is left to the connection's own thread.
+        """
         connection, address = super().get_request()
         if self.tls:
             connection = self.tls.wrap_socket(connection, server_side=True, do_handshake_on_connect=False)
@@ -220,7 +225,7 @@ class Receiver(ThreadedAssociationServer):
         )
 
     def _admit(self, event: Any) -> None:
-        """Contexts are offered last: if anything here fails, the association can send nothing."""
+        """Accept or reject a request. Contexts are offered last, so after an error nothing can be sent."""
         assoc = event.assoc
         request = assoc.requestor.primitive
         caller, host = request.calling_ae_title, assoc.requestor.address
@@ -232,19 +237,21 @@ class Receiver(ThreadedAssociationServer):
                 refusal, why = TOO_MANY, "`max_associations` are open"
             else:
                 self.admitted.add(assoc)
-                assoc.acceptor.supported_contexts = _offer(request.presentation_context_definition_list)
+                assoc.acceptor.supported_contexts = _supported_contexts(
+                    request.presentation_context_definition_list
+                )
                 return
         log.warning("Rejected %r at %s: %s", caller, host, why)
         assoc.acse.send_reject(*refusal)
         assoc.kill()
 
     @staticmethod
-    def _park(event: Any) -> None:
+    def _sleep_until_ended(event: Any) -> None:
         """Keep the association's own thread from polling until there is a release or an abort to handle."""
         while event.assoc.dul.is_alive() and not event.assoc.dul.socket.ended.wait(1):
             pass
 
-    def _follow(self, event: Any) -> None:
+    def _on_state_change(self, event: Any) -> None:
         if event.current_state == DATA_TRANSFER != event.next_state:
             self.admitted.discard(event.assoc)
             event.assoc.dul.socket.messages.end(released=event.fsm_event == RELEASE_REQUESTED)

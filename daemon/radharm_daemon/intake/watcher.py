@@ -1,7 +1,7 @@
 """Copying DICOM files from watched folders into the spool. The folders are only ever read.
 
-A periodic scan is the truth, since network shares and moved-in folders raise no events. Events only
-bring the next scan forward.
+Files are found by a periodic scan, since network shares and moved-in folders raise no events. An event
+only makes the next scan start sooner.
 """
 
 import logging
@@ -28,7 +28,7 @@ log = logging.getLogger(__name__)
 
 # A file is taken once it has stayed the same for this long.
 SETTLE_SECONDS = 1.5
-# A file with a run of zeros rests for the quiet time, and at least for this long.
+# A file with a run of zeros must stay the same for the quiet time, and at least for this long.
 BLANK_SECONDS = 10
 # A file with holes is nearly always unfinished. But file systems that compress make holes of zeros too.
 UNWRITTEN_SECONDS = 600
@@ -44,7 +44,15 @@ _WAKING = [
 
 @dataclass
 class _Pending:
-    """A file that has not been taken yet. It has had this `stamp` since `since`, and must `rest` so long."""
+    """A file that has not been copied yet.
+
+    Attributes:
+        stamp: Its size and times.
+        since: When it was first seen with that stamp.
+        rest: For how many seconds it must stay the same.
+        examined: Whether it has been searched for parts that a copy has yet to write.
+        unwritten: Whether the file system reports such parts.
+    """
 
     stamp: str
     since: float
@@ -54,6 +62,8 @@ class _Pending:
 
 
 class Watcher(events.FileSystemEventHandler):
+    """Scans the watched folders until it is stopped."""
+
     def __init__(self, options: Node, spool: Spool, wakeup: Wakeup) -> None:
         self._options = options
         self._copier = Copier(spool, wakeup, options.dicom.max_object_mb * MEGABYTE)
@@ -79,24 +89,23 @@ class Watcher(events.FileSystemEventHandler):
                     self.scan(database)
                 fault = None
             except Exception as error:  # most often a full disk; the thread must outlive any cause
-                if fault != (fault := str(error)):
+                if fault != str(error):
                     log.error("Watched files must wait: %s", error)
-            # However large the folders, scanning gets a part of the time only.
+                fault = str(error)
+            # Pause for as long as the scan took, within limits, so that large folders do not use up the CPU.
             self._stopped.wait(max(min(time.thread_time() - began, 2), SETTLE_SECONDS / 3))
             self._woken.wait(self._options.scan_seconds if fault else self._seconds_to_next_scan())
 
     def scan(self, database: Database) -> None:
         """Take the files that are new or changed, and have settled. Raises `OSError` if the spool is full."""
-        known = {
-            os.fsdecode(path): (stamp, problem)
-            for path, stamp, problem in database.execute("SELECT * FROM watched")
-        }
-        unlisted: dict[str, str] = {}
-        found = {
-            path: file_stamp(path)
-            for folder in self._options.watch
-            for path in walk(folder, unlisted.__setitem__)
-        }
+        known = {}
+        for path, stamp, problem in database.execute("SELECT * FROM watched"):
+            known[os.fsdecode(path)] = (stamp, problem)
+        unlisted: dict[str, str] = {}  # the folders that cannot be listed, each with the cause
+        found = {}
+        for folder in self._options.watch:
+            for path in walk(folder, unlisted.__setitem__):
+                found[path] = file_stamp(path)
         now = time.monotonic()
         earlier, self._pending = self._pending, {}
         for path, stamp in found.items():
@@ -104,15 +113,17 @@ class Watcher(events.FileSystemEventHandler):
                 self._pending[path] = earlier[path]
             elif stamp and stamp != known.get(path, [None])[0]:
                 self._pending[path] = _Pending(stamp, now, SETTLE_SECONDS)
-        notes: dict[str, tuple[str, str | None]] = {
-            path: ("", problem) for path, problem in unlisted.items() if known.get(path) != ("", problem)
-        }
-        # A share that is not mounted looks empty or unreadable, and its files must not be taken again later.
-        gone = [
-            path
-            for path, (_, problem) in known.items()
-            if path not in found and path not in unlisted and (problem or (found and not unlisted))
-        ]
+        notes: dict[str, tuple[str, str | None]] = {}
+        for path, problem in unlisted.items():
+            if known.get(path) != ("", problem):
+                notes[path] = ("", problem)
+        # A share that is not mounted looks empty or unreadable. Its files stay known, or they would all be
+        # copied again when it is back.
+        listing_is_reliable = found and not unlisted
+        gone = []
+        for path, (_, problem) in known.items():
+            if path not in found and path not in unlisted and (problem or listing_is_reliable):
+                gone.append(path)
         try:
             # Of two versions of an object, the one that is taken last wins.
             for path, file in sorted(self._pending.items(), key=lambda item: modified_ns(item[1].stamp)):

@@ -86,17 +86,20 @@ def _private_code(name: str) -> Code:
 def feature_code(column: str) -> Code:
     """IBSI's code for a feature of the unfiltered image, or a private one, under the column's name."""
     kind, _, name = column.removeprefix("original_").partition("_")
-    if column.startswith("original_") and (code := IBSI.get(kind, {}).get(name)):
+    code = IBSI.get(kind, {}).get(name)
+    if code and column.startswith("original_"):
         return Code(code, "IBSI", column)
     return _private_code(column)
 
 
 def harmonized_code(column: str) -> Code:
-    """The code of a model's value. It is not the feature that IBSI defines, and never has that one's code."""
+    """Return a private code for a harmonized value, which is not the feature that IBSI defines."""
     return _private_code(f"harmonized_{column}")
 
 
 def feature_unit(column: str) -> Code:
     """The unit of a raw feature."""
-    found = (unit for pattern, unit in _UNITS.items() if re.search(pattern, column))
-    return next(found, NO_UNITS)
+    for pattern, unit in _UNITS.items():
+        if re.search(pattern, column):
+            return unit
+    return NO_UNITS

@@ -13,12 +13,26 @@ if TYPE_CHECKING:
     from pydicom import Dataset
     from pydicom.uid import UID
 
-# So many reports that a PACS has not taken yet are kept for their next attempt.
+# At most this many unsent reports are kept in memory, so that a retry need not build them again.
 KEPT_REPORTS = 8
 
 
 class DicomSr(Output):
-    """A DICOM Structured Report (TID 1500), sent by C-STORE."""
+    """A DICOM Structured Report (TID 1500), sent by C-STORE.
+
+    Args:
+        host: The name or address of the PACS.
+        port: Its DICOM port.
+        ae_title: Its AE title.
+        calling_ae_title: The AE title under which the node sends.
+        tls: The PEM files `certificate`, `key` and `ca`, if the PACS needs TLS.
+        timeout_seconds: How long to wait for the connection, and for each answer.
+
+    Example:
+        >>> from radharm_daemon.outputs.dicom_sr import DicomSr
+        >>> DicomSr(host="127.0.0.1", port=104, ae_title="PACS").calling_ae_title
+        'RADHARM'
+    """
 
     name = "dicom_sr"
 
@@ -43,6 +57,15 @@ class DicomSr(Output):
         return self._unsent[result.uid, syntax]
 
     def deliver(self, result: Result) -> None:
+        """Send a result's report in an association of its own.
+
+        Args:
+            result: What to report.
+
+        Raises:
+            CaseError: The report cannot be made, or the PACS will never accept it.
+            ConnectionError: A later attempt may succeed.
+        """
         from pydicom.uid import ComprehensiveSRStorage, ExplicitVRLittleEndian, ImplicitVRLittleEndian
         from pynetdicom import AE
         from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
@@ -75,8 +98,8 @@ class DicomSr(Output):
         if status is None:
             raise ConnectionError(f"{peer} gave no answer")
         if code_to_category(status) not in (STATUS_SUCCESS, STATUS_WARNING):
-            does_not_match = status >> 8 == 0xA9
-            raise (CaseError if does_not_match else ConnectionError)(
-                f"{peer} answered with status 0x{status:04X}"
-            )
+            message = f"{peer} answered with status 0x{status:04X}"
+            if status >> 8 == 0xA9:  # the data set does not match its SOP class
+                raise CaseError(message)
+            raise ConnectionError(message)
         del self._unsent[result.uid, syntax]

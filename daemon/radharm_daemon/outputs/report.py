@@ -11,12 +11,14 @@ from pydicom.filereader import read_dataset
 from pydicom.sr.coding import Code
 from pydicom.uid import UID, ExplicitVRLittleEndian
 
-from radharm.columns import AUGMENTATION, EXTRACTION, NOT_CORRECTED, NOTES, STATUS
+from radharm.columns import EXTRACTION, NOT_CORRECTED, NOTES, STATUS
+from radharm.modality import MODALITIES
 from radharm.plugin.output import Result
 from radharm.version import __version__
 from radharm_daemon.outputs.codes import NO_UNITS, PRIVATE, feature_code, feature_unit, harmonized_code
 from radharm_daemon.outputs.content import CONTAINS, CONTEXT, MODIFIER, Encoder, container_attributes
 from radharm_daemon.outputs.document import derived_uid, document_attributes, read_attributes
+from radharm_daemon.state.results import is_augmented
 
 RAW = Code("RAW", PRIVATE, "Raw, as extracted")
 HARMONIZED = Code("HARMONIZED", PRIVATE, "Harmonized")
@@ -30,10 +32,7 @@ _DEVICE_UID = Code("121012", "DCM", "Device Observer UID")
 _DEVICE_NAME = Code("121013", "DCM", "Device Observer Name")
 _PROCEDURE = Code("121058", "DCM", "Procedure reported")
 _ANY_PROCEDURE = Code("363679005", "SCT", "Imaging procedure")
-_PROCEDURES = {
-    "CT": Code("25045-6", "LN", "CT unspecified body region"),
-    "MR": Code("25056-3", "LN", "MRI unspecified body region"),
-}
+_PROCEDURES = {name: Code(*modality.procedure_code) for name, modality in MODALITIES.items()}
 _MEASUREMENTS = Code("126010", "DCM", "Imaging Measurements")
 _GROUP = Code("125007", "DCM", "Measurement Group")
 _TRACKING_NAME = Code("112039", "DCM", "Tracking Identifier")
@@ -52,12 +51,12 @@ Concepts = Sequence[tuple[str, Code, Code]]
 
 
 def _measured(table: Any) -> list[dict[str, Any]]:
-    """Simulated rows are not the patient's, and stay out of the patient's record."""
-    return [row for row in table.to_dict("records") if not isinstance(row.get(AUGMENTATION), str)]
+    """Leave out the rows that augmenters made, which do not belong in the patient's record."""
+    return [row for row in table.to_dict("records") if not is_augmented(row)]
 
 
 def _remark(text: object) -> str:
-    """A status or note. One that names a file quotes an error, which may also quote other patients' rows."""
+    """Return a status or note. Withhold one that names a file: it may quote other patients' rows."""
     if not isinstance(text, str):
         return ""
     if _PATH.search(text):
@@ -110,7 +109,7 @@ def measurement_report(result: Result, syntax: UID = ExplicitVRLittleEndian) -> 
 
     Args:
         result: What to report. The same result always gives the same report.
-        syntax: Explicit or Implicit VR Little Endian. In this one, the report is written without delay.
+        syntax: Explicit or Implicit VR Little Endian. Writing the report in another syntax is slow.
 
     Returns:
         A Comprehensive SR in the study of the result's images.

@@ -1,4 +1,4 @@
-"""Owning a state folder, and telling others where its node listens."""
+"""Locking a state folder for one node, and recording where that node listens."""
 
 import json
 from collections.abc import Iterator
@@ -14,7 +14,7 @@ from radharm.files import atomic
 
 @dataclass(frozen=True)
 class RunningNode:
-    """A node that runs, with the ports that it really got, and the config and models that it read."""
+    """A running node: its process, its addresses, and the config and model `files` that it read."""
 
     pid: int
     started: float
@@ -25,6 +25,7 @@ class RunningNode:
     files: list[str]
 
     def changed_files(self) -> list[str]:
+        """List those of its files that have changed since it started."""
         changed = []
         for file in self.files:
             with suppress(OSError):
@@ -33,25 +34,27 @@ class RunningNode:
         return changed
 
     def announce(self, state: Path) -> None:
+        """Write the file by which `running_node` finds this node."""
         with atomic(state / "running.json") as draft:
             draft.touch(mode=0o600)
             draft.write_text(json.dumps(asdict(self)))
 
 
 def running_node(state: Path) -> RunningNode | None:
-    """The node that runs on a state folder. What a killed one left behind does not count."""
+    """Return the node that runs on a state folder, ignoring the record that a killed one leaves."""
     try:
         node = RunningNode(**json.loads((state / "running.json").read_bytes()))
         process = psutil.Process(node.pid)
-        # A process that started later has only been given the same number.
-        return node if process.create_time() <= node.started + 2 and process.status() != "zombie" else None
+        # A process that started later is another one, which has been given the same process ID.
+        is_same_process = process.create_time() <= node.started + 2
+        return node if is_same_process and process.status() != "zombie" else None
     except (FileNotFoundError, psutil.Error):
         return None
 
 
 @contextmanager
 def locked_state_folder(state: Path) -> Iterator[None]:
-    """Make the folder, for its owner's eyes only, and keep other nodes out of it."""
+    """Make the state folder, readable by its owner only, and keep other nodes out during the block."""
     from filelock import FileLock, Timeout
 
     try:
@@ -60,9 +63,9 @@ def locked_state_folder(state: Path) -> Iterator[None]:
         raise InputError(f"{state}: `node.state` cannot be made a folder: {error.strerror}.") from None
     lock = FileLock(state / "node.lock", mode=0o600)
     present = {path.name for path in state.iterdir()}
-    if present.isdisjoint({"node.lock", "node.sqlite"}) and (
-        taken := present & {"partial", "incoming", "images"}
-    ):
+    is_state_folder = "node.lock" in present or "node.sqlite" in present
+    taken = present & {"partial", "incoming", "images"}
+    if taken and not is_state_folder:
         raise InputError(f"{state} already holds {min(taken)!r}. Give `node.state` a folder of its own.")
     try:
         lock.acquire(timeout=0)

@@ -61,6 +61,8 @@ def sync_folder(folder: Path) -> None:
 
 
 class Spool:
+    """The three folders of a node's files."""
+
     def __init__(self, state: Path, min_free_mb: float) -> None:
         self.partial, self.incoming, self.images = state / "partial", state / "incoming", state / "images"
         self._min_free = min_free_mb * MEGABYTE
@@ -73,7 +75,7 @@ class Spool:
         sync_folder(self.incoming.parent)
 
     def has_room(self) -> bool:
-        """Whether the reserve is free that lets the database finish the work already accepted."""
+        """Tell whether enough space is free for the database to finish the work already accepted."""
         usage = shutil.disk_usage(self.incoming)
         return usage.free > min(self._min_free, usage.total / 10)
 
@@ -82,6 +84,7 @@ class Spool:
         return [self.incoming / name for name in sorted(self._incoming_names())[:most]]
 
     def backlog(self) -> int:
+        """Count the objects that the database does not know yet."""
         return len(self._incoming_names())
 
     def _incoming_names(self) -> list[str]:
@@ -92,6 +95,7 @@ class Spool:
         return self.images / digest[:2] / f"{digest}.dcm"
 
     def keep(self, arrival: Path, digest: str) -> None:
+        """Move an object that the database now knows from `incoming/` to `images/`."""
         place = self.image(digest)
         if not place.parent.exists():
             place.parent.mkdir(mode=0o700)

@@ -25,7 +25,7 @@ class AccessControl:
         self._app, self._options, self._token = app, options, token.encode()
         own = [] if is_loopback(options.host) else [options.host, socket.gethostname()]
         self._names = {name.lower() for name in ("localhost", *own, *options.allowed_hosts)}
-        # Off loopback the config must give a token, so the metrics are open on loopback only.
+        # The metrics are open only without a configured token, which is allowed only on loopback.
         self._open_paths = {"/healthz"} if options.token else {"/healthz", "/metrics"}
         # A browser shares cookies between ports, so two nodes on one machine need different names.
         self._cookie_name = f"radharm-{self._derived('name')[:8]}"

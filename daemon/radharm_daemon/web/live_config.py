@@ -13,7 +13,8 @@ from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.spool import Spool
 from radharm_daemon.work.chains import Chain, digest, load_chains
 
-REFRESH_SECONDS, PATIENCE_SECONDS = 2, 5
+REFRESH_SECONDS = 2
+LONGEST_REFRESH_SECONDS = 5
 CATCHING_UP = "The lists and plots are being brought up to date with the model. Reload the page in a minute."
 
 
@@ -26,7 +27,10 @@ def _file_state(path: Path) -> tuple[int, ...]:
 
 
 def _files_of(chain: Chain) -> list[Path]:
-    """The files that a route's harmonized values depend on. Without a `join`, a model uses its fit's."""
+    """List the files that a route's harmonized values depend on.
+
+    If the config has no `join`, a model reads the tables that it was fitted with.
+    """
     if chain.model is None or chain.route.model is None:
         return []
     tables = [join.table for join in chain.config.join]
@@ -56,12 +60,12 @@ class LiveConfig:
         self._closing = threading.Event()
 
     def refresh(self) -> None:
-        """Read what has changed on disk, and assess the results that are new or were assessed otherwise.
+        """Reload what has changed on disk, and assess the results that are new or affected by it.
 
         With very many results this stops after a few seconds, says so in `trouble`, and goes on next time.
         """
-        deadline = time.monotonic() + PATIENCE_SECONDS
-        if not self._lock.acquire(timeout=PATIENCE_SECONDS):
+        deadline = time.monotonic() + LONGEST_REFRESH_SECONDS
+        if not self._lock.acquire(timeout=LONGEST_REFRESH_SECONDS):
             self.trouble = CATCHING_UP
             return
         try:

@@ -17,7 +17,7 @@ from radharm_daemon.state.database import Database
 MOST_POINTS, MOST_PROTOCOLS = 300, 6
 # Among the calibration's own cases the median distance is about 0.67 SD, as for any normal variable.
 USUAL, LIMIT = 0.67, 1.5
-# Drift is judged on the median of this many scans in a row, or of all if there are at least FEWEST.
+# Drift is judged on the median of WINDOW scans in a row. Fewer will do, down to FEWEST.
 WINDOW, FEWEST = 10, 3
 
 # A scan without a date counts for the day on which its result was made.
@@ -40,7 +40,11 @@ class Point:
 
 @dataclass(frozen=True)
 class Trend:
-    """One machine under one route. `warnings` hold now, `history` is over, and the plot ends at `top` SD."""
+    """The results of one machine under one route.
+
+    `warnings` describe the present, and `history` describes drift that is over. The plot's vertical axis
+    ends at `top` standard deviations.
+    """
 
     scanner: str
     machine: str
@@ -56,7 +60,7 @@ class Trend:
 
 
 def _is_outside_calibration(status: str) -> bool:
-    """Whether the model objects to how a scan was made, and not to a value that the row lacks."""
+    """Tell whether a status is about a scan's protocol, as opposed to a value that the row lacks."""
     if status == OK:
         return False
     for reason in status.split("; "):
@@ -86,7 +90,7 @@ def _present_drift(measured: Sequence[sqlite3.Row], scans: str) -> list[str]:
 
 
 def _earlier_drift(measured: Sequence[sqlite3.Row]) -> list[str]:
-    """The dates of the last spell of drift. Its results are still in exports, however good the later ones."""
+    """Report the dates of the last period of drift, since its results are still in exports."""
     if len(measured) <= WINDOW:
         return []
     windows = sliding_window_view([row["drift"] for row in measured], WINDOW)
@@ -110,11 +114,11 @@ def _drift(results: Sequence[sqlite3.Row]) -> tuple[list[str], list[str]]:
     for row in measured:
         by_protocol[row["protocol"] or "unstated"].append(row)
     earlier = []
-    for protocol, own in by_protocol.items():
-        drifting = _present_drift(own, f"results of {protocol}")
+    for protocol, rows in by_protocol.items():
+        drifting = _present_drift(rows, f"results of {protocol}")
         present += drifting
         if not drifting:
-            earlier += _earlier_drift(own)
+            earlier += _earlier_drift(rows)
     return present, earlier
 
 
