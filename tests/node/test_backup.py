@@ -51,6 +51,19 @@ def test_work_at_every_stage_is_finished_after_a_restore(bench, tmp_path, name):
     assert (len(expected), bench.status()["attention"]) == (4, [])
 
 
+def test_a_result_that_is_made_again_after_a_restore_keeps_its_uid(bench, tmp_path):
+    def uids():
+        return [row["uid"] for row in bench.database.execute("SELECT uid FROM results")]
+
+    bench.start(**KEYS).store(patients(0))
+    backup(bench.config, tmp_path / "state.tar")
+    bench.receive(patients(1))
+    sent = uids()
+    restore(bench, tmp_path / "state.tar")
+    bench.receive(patients(1))
+    assert (uids(), len(set(sent))) == (sent, 2)
+
+
 def test_retention_takes_nothing_from_a_backup_under_way(bench, tmp_path, monkeypatch):
     node = {"keep_images_days": 1e-6}
     bench.start(node, **KEYS).store(patients(0))

@@ -1,5 +1,6 @@
 """Storing results. A case has at most one current result, and no result is ever deleted."""
 
+import hashlib
 import json
 import math
 import sqlite3
@@ -235,6 +236,23 @@ def predecessors(database: Database, result_id: int, output: str) -> list[Predec
     return earlier
 
 
+def _result_uid(database: Database, case: sqlite3.Row, rows: bytes, superseded: Sequence[int]) -> str:
+    """Derive a new result's UID from its route, its rows and its predecessors.
+
+    A node that was restored from a backup makes some results again. With random UIDs, the PACS would then
+    hold two current reports for each.
+    """
+    parts = [case["route"], case["key"], hashlib.sha256(rows).hexdigest()]
+    for result_id in superseded:
+        parts.append(database.execute("SELECT uid FROM results WHERE id = ?", [result_id]).fetchone()["uid"])
+    in_use = "SELECT 1 FROM results WHERE patient_id = ? AND uid = ?"
+    while True:
+        uid = f"2.25.{uuid.uuid5(uuid.NAMESPACE_OID, json.dumps(parts)).int}"
+        if not database.execute(in_use, [case["patient_id"], uid]).fetchone():
+            return uid
+        parts.append(uid)
+
+
 def store_result(
     database: Database,
     case: sqlite3.Row,
@@ -265,7 +283,7 @@ def store_result(
         end_result(database, case["id"], "superseded")
         superseded = _results_to_supersede(database, case, sources)
         result = {
-            "uid": f"2.25.{uuid.uuid4().int}",
+            "uid": _result_uid(database, case, contents["raw"] + contents["finished"], superseded),
             "case_id": case["id"],
             "route": case["route"],
             "patient_id": case["patient_id"],
