@@ -115,6 +115,23 @@ def test_a_series_waits_while_its_association_is_open(bench, tmp_path):
     assert_same_rows(bench.export(), extracted(tmp_path, [*images, mask]))
 
 
+@pytest.mark.parametrize(("mask_lists_images", "next_image"), [(True, 0), (False, 0), (True, 6)])
+def test_one_more_image_does_not_make_up_for_a_broken_transfer(
+    bench, tmp_path, mask_lists_images, next_image
+):
+    images, mask = study()
+    if not mask_lists_images:
+        with_stale_references(mask)
+    transfer(bench.start(), [mask, *as_mr(images)[:6]]).end(whole=False)
+    bench.outwait()
+    transfer(bench, [images[next_image]]).end(whole=True)
+    bench.outwait()
+    assert bench.reasons("waiting") == [cases.BROKEN_OFF]
+    transfer(bench, images[6:]).end(whole=True)
+    bench.outwait()
+    assert_same_rows(bench.export(history=True)[list(bench.export())], extracted(tmp_path, [*images, mask]))
+
+
 @pytest.mark.parametrize("remedy", ["resend", "retry"])
 def test_a_series_that_broke_off_waits_for_a_resend_or_a_word(bench, remedy):
     images, mask = study()

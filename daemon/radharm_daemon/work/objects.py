@@ -29,6 +29,11 @@ BATCH = 256
 # pause before it is planned again. That keeps the cost of each image the same when a sender is slow.
 SHORTEST_PAUSE_SECONDS, PAUSE_SECONDS_PER_OBJECT, LONGEST_PAUSE_SECONDS = 0.1, 0.005, 30
 
+_EXPECT_A_RESEND = """
+    UPDATE series SET to_resend = (SELECT count(*) FROM objects WHERE series_uid = :uid AND current)
+    WHERE uid = :uid
+"""
+
 
 @dataclass(frozen=True)
 class Series:
@@ -42,6 +47,7 @@ class Series:
         deleted: The paths of those objects whose files retention has deleted.
         dismissed: The masks that the administrator has set aside.
         transfer: Why more objects may belong to it, or None if all its transfers have ended well.
+        to_resend: How many objects must still come again after a transfer broke off. None if none ever did.
         images_by_patient: Each patient's images, if it holds those of several patients.
     """
 
@@ -52,6 +58,7 @@ class Series:
     deleted: set[str]
     dismissed: list[Header]
     transfer: Unfinished | None
+    to_resend: int | None
     images_by_patient: dict[str, Checksums]
 
 
@@ -105,13 +112,16 @@ class Objects:
         more = len(arrivals) > BATCH
         if more:
             unfinished = self._unfinished | unfinished
-        unfinished = unfinished | self._associations.unfinished()
+        unfinished_now = self._associations.unfinished()
+        unfinished = unfinished | unfinished_now
         changed_transfers = unfinished.items() ^ self._unfinished.items()
         with self._database as database:
             for version in versions:
                 self._add_safely(version)
             for uid, _ in changed_transfers:
                 database.execute("UPDATE series SET dirty = 1 WHERE uid = ?", [uid])
+                if unfinished_now.get(uid) is Unfinished.BROKEN:
+                    database.execute(_EXPECT_A_RESEND, {"uid": uid})
         self._unfinished = unfinished
         for version in versions:
             self._spool.keep(version.path, version.digest)
@@ -138,21 +148,25 @@ class Objects:
     def _add(self, version: Version) -> None:
         execute, header, series_uid = self._database.execute, version.header, version.series_uid
         origin = Origin.of(version.path)
+        is_resent = execute("SELECT 1 FROM objects WHERE digest = ?", [version.digest]).fetchone()
         admit(self._database, self._spool, version, self._options)
-        known = execute("SELECT senders, pause, awaited FROM series WHERE uid = ?", [series_uid]).fetchone()
+        known = execute("SELECT * FROM series WHERE uid = ?", [series_uid]).fetchone()
         senders = {origin.ae_title, origin.address} - {""}
-        pause, awaited = SHORTEST_PAUSE_SECONDS, ""
+        pause, awaited, to_resend = SHORTEST_PAUSE_SECONDS, "", None
         if known:
             senders.update(json.loads(known["senders"]))
             awaited = known["awaited"]
+            if known["to_resend"] is not None:
+                to_resend = max(known["to_resend"] - 1, 0) if is_resent else 0
             may_complete_a_case = header.is_mask or version.sop_uid == awaited
             if not may_complete_a_case:
                 pause = known["pause"]
         else:
             log.info("Series %s: first object from %s", series_uid, origin)
         execute(
-            "INSERT OR REPLACE INTO series (uid, senders, arrived, pause, awaited) VALUES (?, ?, ?, ?, ?)",
-            [series_uid, json.dumps(sorted(senders)), arrival_time(version.path), pause, awaited],
+            "INSERT OR REPLACE INTO series (uid, senders, arrived, pause, awaited, to_resend) "
+            "VALUES (?, ?, ?, ?, ?, ?)",
+            [series_uid, json.dumps(sorted(senders)), arrival_time(version.path), pause, awaited, to_resend],
         )
         for link in _links(header):
             execute("INSERT OR IGNORE INTO links VALUES (?, ?)", [link, series_uid])
@@ -232,8 +246,8 @@ class Objects:
                 headers.append(header)
             if not row["stored"]:
                 deleted.add(str(path))
-        senders, arrived = self._database.execute(
-            "SELECT senders, arrived FROM series WHERE uid = ?", [uid]
+        senders, arrived, to_resend = self._database.execute(
+            "SELECT senders, arrived, to_resend FROM series WHERE uid = ?", [uid]
         ).fetchone()
         return Series(
             uid=uid,
@@ -243,5 +257,6 @@ class Objects:
             deleted=deleted,
             dismissed=dismissed,
             transfer=self._unfinished.get(uid),
+            to_resend=to_resend,
             images_by_patient=checksums_by_patient(self._database, self._spool, uid),
         )

@@ -136,6 +136,15 @@ def _reason_to_wait(case: Case, complete: bool) -> str:
     return "more images may come, and would change its features"
 
 
+def _is_broken_off(case: Case, series: Series) -> bool:
+    """Tell whether a transfer of a case's images broke off, and later ones have not made up for it."""
+    if series.transfer is Unfinished.BROKEN:
+        return True
+    if series.to_resend is None:
+        return False
+    return series.to_resend > 0 or case.arrival.absent > 0
+
+
 def _plan_case(key: str, cases: Sequence[Case], chain: Chain, group: Mapping[str, Series]) -> PlannedCase:
     by_location = {header.location: header for case in cases for header in case.headers}
     images = [header for header in by_location.values() if not header.is_mask]
@@ -164,7 +173,7 @@ def _plan_case(key: str, cases: Sequence[Case], chain: Chain, group: Mapping[str
         complete=complete,
         as_listed=all(case.arrival.complete for case in cases),
         still_sending=any(series.transfer is Unfinished.OPEN for series in relevant_series),
-        broken_off=any(group[image.series_uid].transfer is Unfinished.BROKEN for image in images),
+        broken_off=any(_is_broken_off(case, group[case.identity["series_uid"]]) for case in cases),
     )
     obstacle = _reason_not_to_start(headers, group)
     if obstacle:

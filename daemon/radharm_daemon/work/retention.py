@@ -57,7 +57,7 @@ def apply_retention(database: Database, spool: Spool, options: Node) -> bool:
     with database:
         for uid in expired:
             database.execute("UPDATE objects SET stored = 0 WHERE series_uid = ?", [uid])
-            database.execute("UPDATE series SET stored = 0 WHERE uid = ?", [uid])
+            database.execute("UPDATE series SET stored = 0, to_resend = NULL WHERE uid = ?", [uid])
             database.execute(
                 "UPDATE cases SET state = 'skipped', inputs = '', reason = ?, awaits_mask = 0 "
                 "WHERE (state = 'waiting' OR awaits_mask) "
