@@ -7,6 +7,7 @@ from typing import Any
 
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.names import with_named_objects
+from radharm_daemon.state.spool import IMAGES_DELETED
 
 SHOWN = 50
 Item = dict[str, Any]
@@ -86,6 +87,12 @@ def _next_step(kind: str, reason: str) -> str:
         return "Wait, or start it now with `radharm retry {case}`."
     if kind == "waiting" and "still connected" in reason:
         return "Wait for the sender to finish."
+    if IMAGES_DELETED in reason:
+        return "Send the images and masks again. The report then follows by itself."
+    if kind == "undelivered" and "no StudyInstanceUID" in reason:
+        return "Send the series with a StudyInstanceUID. Its features are in exports all the same."
+    if kind == "failed" and "no ROI matched" in reason:
+        return "Change the route's `rois`, restart the node and run `radharm retry {case}`."
     if kind == "failed" and "ROI " in reason:
         # Dismissing the whole case would also take its sound ROIs out of exports.
         masks = set(re.findall(r'mask (?:".*?" \()?(\d+(?:\.\d+)+)', reason))

@@ -8,7 +8,7 @@ from radharm.config import ConfigSource
 from radharm.errors import InputError
 from radharm_daemon.config import load_node_config
 from radharm_daemon.state.database import Database, open_database, update
-from radharm_daemon.state.results import end_result, withdraw_results
+from radharm_daemon.state.results import end_result, uses_only_current_objects, withdraw_results
 
 DISMISSED = "dismissed by the administrator"
 
@@ -21,12 +21,27 @@ def find_case(database: Database, number: int) -> Row:
     return case
 
 
+def _restore_result(database: Database, case: Row) -> bool:
+    """Make the result that a dismissal ended current again, if it is still valid. Return whether it is."""
+    query = "SELECT * FROM results WHERE case_id = ? ORDER BY id DESC LIMIT 1"
+    result = database.execute(query, [case["id"]]).fetchone()
+    if result is None or result["why_ended"] != DISMISSED or result["inputs"] != case["inputs"]:
+        return False
+    if not uses_only_current_objects(database, result["id"]):
+        return False
+    update(database, "results", result["id"], {"ended": None, "why_ended": None})
+    return True
+
+
 def _dismiss_case(database: Database, case: Row, undo: bool) -> None:
     now = time.time()
     if not undo:
         end_result(database, case["id"], DISMISSED)
         values = {"state": "skipped", "reason": DISMISSED, "due": None, "awaits_mask": False, "updated": now}
         update(database, "cases", case["id"], values)
+    elif case["reason"] == DISMISSED and _restore_result(database, case):
+        # Its stored features are reused, so this works after retention too. Cancelled deliveries are resumed.
+        update(database, "cases", case["id"], {"state": "queued", "reason": "", "due": now, "updated": now})
     elif case["reason"] == DISMISSED:
         # Without its inputs the case counts as changed, so it waits for all that a new one would.
         values = {"state": "waiting", "reason": "", "inputs": "", "due": now, "updated": now}
@@ -41,7 +56,7 @@ def _dismiss_mask(database: Database, uid: str, patients: set[str], undo: bool) 
     if patients:
         masks = [mask for mask in masks if mask["patient_id"] in patients]
     if not masks:
-        raise InputError(f"There is no mask {uid}. Give its SOPInstanceUID, as `radharm status` shows it.")
+        raise InputError(f"There is no mask {uid}. Give its SOPInstanceUID, which its result's page shows.")
     if len(masks) > 1 and not patients:
         raise InputError(f"Several masks have the UID {uid}. Give the number of the case too.")
     for mask in masks:

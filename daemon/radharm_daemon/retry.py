@@ -11,6 +11,14 @@ from radharm_daemon.dismiss import DISMISSED, find_case
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.folder import running_node
 
+# A case waits with unchanged inputs if it was outdated after its images were deleted. When the config is
+# changed back, it must run once more to be done again.
+_CURRENT_RESULTS = """
+    SELECT case_id, state = 'waiting' AND cases.inputs = results.inputs,
+        results.route, results.extraction, finishing
+    FROM results JOIN cases ON cases.id = case_id WHERE ended IS NULL
+"""
+
 
 @dataclass(frozen=True)
 class Queued:
@@ -31,10 +39,10 @@ def _outdated(database: Database, config: ConfigSource, running: bool) -> list[i
     in_use = set(map(tuple, database.execute("SELECT name, extraction, finishing FROM routes")))
     if running and wanted != in_use:
         raise InputError("The node still runs with an earlier config or model. Restart it first.")
-    results = database.execute(
-        "SELECT case_id, route, extraction, finishing FROM results WHERE ended IS NULL"
-    )
-    outdated = [case for case, *made_with in results if tuple(made_with) not in wanted]
+    outdated = []
+    for case, may_be_restored, *made_with in database.execute(_CURRENT_RESULTS):
+        if may_be_restored or tuple(made_with) not in wanted:
+            outdated.append(case)
     # A case that gave no result under other settings may give one now.
     settings = {(name, extraction) for name, extraction, _ in wanted}
     without_result = database.execute(

@@ -12,6 +12,7 @@ from radharm.errors import CaseError
 from radharm.plugin.output import Predecessor, Result
 from radharm.version import __version__
 from radharm_daemon.outputs.content import UTF_8, dataset
+from radharm_daemon.state.spool import IMAGES_DELETED
 
 # Attributes that a report must have, if only empty, and that anonymised images often lack.
 _REQUIRED = (
@@ -49,7 +50,7 @@ def read_attributes(path: Path, keywords: Sequence[str]) -> Dataset:
     try:
         found = dcmread(path, stop_before_pixels=True, force=True, specific_tags=list(keywords))
     except FileNotFoundError:
-        raise CaseError("its images were deleted by the retention rule; send them again") from None
+        raise CaseError(IMAGES_DELETED) from None
     found.decode()
     return found
 

@@ -18,6 +18,7 @@ from typing import Self
 from urllib.parse import quote, unquote
 
 MEGABYTE = 2**20
+IMAGES_DELETED = "its images were deleted by the retention rule; send them again"
 DISK_FULL = "The state folder's disk is nearly full. New objects are refused until there is room."
 _ARRIVAL = re.compile(r"\d+\+.*\+.*\+")  # time+AE title+address+random, then perhaps +source
 

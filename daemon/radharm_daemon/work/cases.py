@@ -10,6 +10,7 @@ from radharm_daemon.config import NodeConfig
 from radharm_daemon.dismiss import DISMISSED
 from radharm_daemon.state.database import Database, insert, update
 from radharm_daemon.state.results import current_result, end_result, uses_only_current_objects
+from radharm_daemon.state.spool import IMAGES_DELETED
 from radharm_daemon.work.chains import Chain
 from radharm_daemon.work.objects import Objects
 from radharm_daemon.work.planner import NOT_ASSEMBLED, PlannedCase, plan
@@ -22,6 +23,11 @@ BROKEN_OFF = (
     "`radharm retry` and the case's number"
 )
 REPLACED = "its images or masks were replaced, and gave no result"
+_RESUME_DELIVERIES = """
+    UPDATE deliveries INDEXED BY deliveries_by_result
+    SET state = 'pending', reason = '', attempts = 0, due = ?
+    WHERE state = 'failed' AND instr(reason, ?) AND result_id IN (SELECT id FROM results WHERE case_id = ?)
+"""
 
 
 def _images(inputs: str) -> str:
@@ -81,6 +87,9 @@ class Cases:
         for case_id, case in before.items():
             if case_id not in planned:
                 self._retire(case, entries)
+        for case_id, entry in planned.items():
+            if entry.quiet_from is not None:  # all its files are there
+                self._database.execute(_RESUME_DELIVERIES, [time.time(), IMAGES_DELETED, case_id])
         self._objects.mark_planned(group)
         return {case_id: entry for case_id, entry in planned.items() if entry.cases}
 
