@@ -40,6 +40,17 @@ def stored_header(database: Database, digest: str) -> Header | None:
     return Header.from_json(row["header"])
 
 
+def mask_names(database: Database, digests: list[str]) -> list[str]:
+    """Return the names of those objects that are masks."""
+    names = []
+    for digest in digests:
+        if database.execute("SELECT 1 FROM objects WHERE digest = ? AND is_mask", [digest]).fetchone():
+            header = stored_header(database, digest)
+            if header:
+                names.append(name_of(header))
+    return names
+
+
 def with_named_objects(database: Database, state: Path, message: str) -> str:
     """Replace each path into the `state` folder's images by the name of the object that lies there."""
 

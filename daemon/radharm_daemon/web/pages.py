@@ -27,7 +27,7 @@ from radharm_daemon.attention import KINDS, SHOWN
 from radharm_daemon.export import export, measured_rows
 from radharm_daemon.overview import CASE_STATES, cases_in, overview
 from radharm_daemon.state.database import Database, open_database
-from radharm_daemon.state.names import with_named_objects
+from radharm_daemon.state.names import mask_names, with_named_objects
 from radharm_daemon.state.results import Row, load_outcome
 from radharm_daemon.web import metrics, trends
 from radharm_daemon.web.live_config import LiveConfig
@@ -203,6 +203,7 @@ class Pages:
                 result=result,
                 outcome=outcome,
                 rows=rows,
+                masks=mask_names(database, outcome.objects),
                 harmonized=set(chain.model.features if chain and chain.model else ()),
                 changed=any(_differs(made, present, outcome.features) for made, present in pairs),
                 failures=[with_named_objects(database, self._state, one) for one in outcome.failures],

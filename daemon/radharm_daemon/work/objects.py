@@ -16,7 +16,7 @@ from radharm.version import __version__
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.intake.associations import Associations, Unfinished
 from radharm_daemon.state.database import Database
-from radharm_daemon.state.names import name_of, stored_header, with_named_objects
+from radharm_daemon.state.names import with_named_objects
 from radharm_daemon.state.spool import Origin, Spool, arrival_time
 from radharm_daemon.work.chains import digest
 from radharm_daemon.work.patient_ids import Checksums, checksums_by_patient, digest_and_checksum
@@ -206,17 +206,6 @@ class Objects:
             self._database.execute(
                 "UPDATE series SET dirty = 0, pause = ?, awaited = ? WHERE uid = ?", [pause, awaited, uid]
             )
-
-    def mask_names(self, digests: Sequence[str]) -> list[str]:
-        """Return the names of those objects that are masks."""
-        names = []
-        for content in digests:
-            query = "SELECT 1 FROM objects WHERE digest = ? AND is_mask"
-            is_mask = self._database.execute(query, [content]).fetchone()
-            header = stored_header(self._database, content) if is_mask else None
-            if header:
-                names.append(name_of(header))
-        return names
 
     def without_paths(self, message: str) -> str:
         """Replace the paths of stored objects in a message by the objects' names."""

@@ -9,6 +9,7 @@ from sqlite3 import Row
 
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.state.database import Database, update
+from radharm_daemon.state.names import mask_names
 from radharm_daemon.state.results import Outcome, current_result, end_result, load_outcome, store_result
 from radharm_daemon.work.cases import Cases, set_state
 from radharm_daemon.work.chains import Chain, third_party_hint
@@ -176,7 +177,7 @@ class Scheduler:
 
     def _advice_on_masks(self, outcome: Outcome) -> str:
         """Explain how to set a mask aside. A mended mask with a new UID does not replace the faulty one."""
-        masks = self._objects.mask_names(outcome.objects)
+        masks = mask_names(self._database, outcome.objects)
         if len(masks) < 2:
             return ""
         return f". It has {' and '.join(masks)}; `radharm dismiss --mask UID` sets one aside"
