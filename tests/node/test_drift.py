@@ -32,7 +32,7 @@ def test_machines_of_one_make_are_judged_apart_and_from_their_first_scan(bench, 
         assert "Check CT2 under route lung" in client.get("/").text
         commands.status(bench.folder / "node.yaml")
         assert "CT2, route lung. Drift: the last 3 results" in capsys.readouterr().out
-        assert scans(30)[-1].SOPInstanceUID in client.get("/results/1").text
+        assert "Simulated&#34; (2.25." in client.get("/results/1").text
         bench.receive(scans(20, 21, 22, DeviceSerialNumber="77", StudyDate="20230102"))
         # The images need not be there any more when the page is first opened.
         for file in bench.stored_files():

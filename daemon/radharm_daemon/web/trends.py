@@ -6,7 +6,9 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import date
-from statistics import median
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
 
 from radharm.columns import OK
 from radharm_daemon.overview import counted
@@ -80,7 +82,7 @@ def _present_drift(measured: Sequence[sqlite3.Row], scans: str) -> list[str]:
     latest = [row["drift"] for row in measured[-WINDOW:]]
     if len(latest) < FEWEST:
         return []
-    distance = median(latest)
+    distance = np.median(latest)
     # The median of fewer scans strays further by chance, so the margin grows as its standard error does.
     if distance <= USUAL + (LIMIT - USUAL) * math.sqrt(WINDOW / len(latest)):
         return []
@@ -91,10 +93,6 @@ def _earlier_drift(measured: Sequence[sqlite3.Row]) -> list[str]:
     """Report the dates of the last period of drift, since its results are still in exports."""
     if len(measured) <= WINDOW:
         return []
-    # Imported late, so that `radharm status` loads NumPy only if it must.
-    import numpy as np
-    from numpy.lib.stride_tricks import sliding_window_view
-
     windows = sliding_window_view([row["drift"] for row in measured], WINDOW)
     drifting = np.median(windows, axis=1) > LIMIT
     if not drifting.any():
