@@ -43,11 +43,30 @@ class Config(TableOptions, ImagingOptions):
     evaluate: Evaluate = Field(default_factory=Evaluate)
 
     def tables_named(self) -> list[Path]:
-        """Give the files that joins and plugins read, which no output may replace."""
+        """Give the files that joins and plugins read, which no output may replace.
+
+        Returns:
+            Their paths.
+
+        Example:
+            >>> import radharm
+            >>> config = radharm.load_config({"join": {"table": "clinical.csv"}})
+            >>> [path.name for path in config.tables_named()]
+            ['clinical.csv']
+        """
         return paths_in(self.model_dump(include={"join", "correctors", "augmenters"}))
 
     def to_yaml(self) -> str:
-        """Give the keys that were set, as YAML."""
+        """Give the keys that were set, as YAML.
+
+        Returns:
+            Text that `load_config` can read from a file.
+
+        Example:
+            >>> import radharm
+            >>> print(radharm.load_config({"rois": "GTV"}).to_yaml())
+            rois: [GTV]
+        """
         return to_yaml(self.to_data())
 
     def label_columns(self) -> set[str]:

@@ -74,6 +74,17 @@ class Augmented(MetaEstimatorMixin, BaseEstimator):
 
         Returns:
             This estimator, with the fitted clone in `estimator_`.
+
+        Example:
+            >>> import radharm
+            >>> from radharm.testing import example_table
+            >>> from radharm_plugins.augmenters.dafit import Dafit
+            >>> from sklearn.tree import DecisionTreeClassifier
+            >>> table = example_table()
+            >>> dafit = Dafit(side_study=table, subject="patient_id", condition="acq_exposure_mas")
+            >>> model = radharm.Augmented(DecisionTreeClassifier(), dafit)
+            >>> model.fit(table.filter(like="original_"), table["grade"]).classes_.tolist()
+            [0, 1]
         """
         table = X.reset_index(drop=True)
         features = feature_columns(table.columns, as_list(self.features))

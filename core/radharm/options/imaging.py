@@ -100,7 +100,16 @@ class ImagingOptions(Section):
         return self
 
     def header_keywords(self) -> Sequence[str]:
-        """The keywords that this config needs from each file, beyond the usual ones."""
+        """Give the DICOM keywords that this config needs from each file, beyond the usual ones.
+
+        Returns:
+            The keywords that `tags` and `sequences` name.
+
+        Example:
+            >>> import radharm
+            >>> radharm.load_config({"tags": ["StationName"]}).header_keywords()
+            ['StationName']
+        """
         keywords = list(self.tags)
         for rule in self.sequences.values():
             keywords.extend(rule.match)
