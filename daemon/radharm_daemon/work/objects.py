@@ -29,8 +29,12 @@ BATCH = 256
 # pause before it is planned again. That keeps the cost of each image the same when a sender is slow.
 SHORTEST_PAUSE_SECONDS, PAUSE_SECONDS_PER_OBJECT, LONGEST_PAUSE_SECONDS = 0.1, 0.005, 30
 
+# Where several patients share a series' UID, the transfer that broke off was of the latest object's patient.
 _EXPECT_A_RESEND = """
-    UPDATE series SET to_resend = (SELECT count(*) FROM objects WHERE series_uid = :uid AND current)
+    UPDATE series SET to_resend = (
+        SELECT count(*) FROM objects WHERE series_uid = :uid AND current
+        GROUP BY patient_id ORDER BY max(rowid) DESC LIMIT 1
+    )
     WHERE uid = :uid
 """
 
