@@ -90,7 +90,7 @@ class SideStudy:
             condition. In a paired study, the rows of the two belong to the same subjects.
         """
         pairs = []
-        for other in np.delete(np.arange(len(self.conditions)), baseline):
+        for other in np.delete(np.arange(len(self.conditions)), baseline).tolist():
             baseline_rows, other_rows = self._rows_of(baseline, other)
             if min(len(baseline_rows), len(other_rows)) >= FEWEST_SUBJECTS:
                 pairs.append((self.values[baseline_rows], self.values[other_rows]))

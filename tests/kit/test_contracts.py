@@ -286,3 +286,12 @@ def test_a_faulty_output_cannot_harm_the_authors_files(tmp_path):
     with pytest.raises(ContractError, match="leaves_the_result_unchanged"):
         check_plugin(BROKEN["leaves_the_result_unchanged"](), result)
     assert all(path.exists() for path in result.files)
+
+
+def test_a_batch_of_numbers_must_be_refused_when_unseen():
+    def take_any_grade(self, rows):
+        rows.batch = (rows.required_numbers("grade") > 0).astype(int)
+
+    check_plugin(Centre(batch="grade"))
+    with pytest.raises(ContractError, match="refuses_an_unseen_batch"):
+        check_plugin(like(Centre, check_rows=take_any_grade)(batch="grade"))

@@ -4,7 +4,7 @@ import copy
 import tempfile
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -37,7 +37,7 @@ _RULES: dict[type, Sequence[Callable[[Any, Any], None]]] = {
     Output: outputs.RULES,
 }
 
-CheckData = pd.DataFrame | Example | Result | None
+CheckData: TypeAlias = pd.DataFrame | Example | Result | None
 
 
 class ContractError(AssertionError):

@@ -9,6 +9,8 @@ import pandas as pd
 from radharm.columns import NOT_CORRECTED, STATUS
 from radharm.correction.corrector import Corrector
 from radharm.model import Model, file
+from radharm.options.roles import Role, role_values
+from radharm.plugin.step import checked_options
 from radharm.testing.declaration import fresh
 from radharm.testing.expect import expect, expect_same
 
@@ -118,9 +120,13 @@ def a_constant_feature_passes_through(corrector: Corrector, table: pd.DataFrame)
 
 def refuses_an_unseen_batch(corrector: Corrector, table: pd.DataFrame) -> None:
     """A row with a label that the fit did not see gets empty features and a status with the reason."""
-    for column in corrector.fit(table).columns_needed():
+    columns = corrector.fit(table).columns_needed()
+    declared_labels = role_values(type(corrector), checked_options(corrector), [Role.BATCH, Role.CATEGORICAL])
+    for column in columns:
         if not pd.api.types.is_numeric_dtype(table[column]):
             _expect_refusal(corrector, table, column, "never seen")
+        elif column in declared_labels:
+            _expect_refusal(corrector, table, column, table[column].max() + 1)
 
 
 def refuses_a_missing_parameter(corrector: Corrector, table: pd.DataFrame) -> None:

@@ -37,8 +37,9 @@ def options_fit_a_config(plugin: Plugin, data: Any) -> None:
 
 def options_suit_their_roles(plugin: Plugin, data: Any) -> None:
     """An option whose role is a set of columns names columns, and a mask label is a whole number."""
-    for role in dict.fromkeys(option_roles(type(plugin)).values()):
-        for value in role_values(type(plugin), checked_options(plugin), [role]):
+    plugin_class: type = type(plugin)
+    for role in dict.fromkeys(option_roles(plugin_class).values()):
+        for value in role_values(plugin_class, checked_options(plugin), [role]):
             if role is Role.MASK_LABEL:
                 expect(isinstance(value, int), f"the option for {role} holds {value!r}.")
             elif role is not Role.REFERENCE:
