@@ -35,20 +35,6 @@ def serve(config: OptionalConfigFile = None) -> None:
     radharm_daemon.node.serve(config)
 
 
-def _machine_warnings(config: Path | None) -> list[str]:
-    """List the machines that drift, or that use a protocol which their model does not cover."""
-    from radharm_daemon.config import load_node_config
-    from radharm_daemon.state.database import open_database
-    from radharm_daemon.web.trends import trends
-
-    lines = []
-    with open_database(load_node_config(config, only=["node"]).node.state) as database:
-        for trend in trends(database):
-            for warning in trend.warnings:
-                lines.append(f"{trend.machine or trend.scanner}, route {trend.route}. {warning}.")
-    return lines
-
-
 def status(
     config: OptionalConfigFile = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, for scripts.")] = False,
@@ -79,8 +65,6 @@ def status(
         say(f"Deliveries: {', '.join(f'{count} {state}' for state, count in now['deliveries'].items())}.")
     for notice in now["notices"]:
         say(notice)
-    for warning in _machine_warnings(config):
-        say(warning)
     listed = now["attention"] + now["skipped"]
     if listed:
         say("")

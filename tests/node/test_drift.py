@@ -6,7 +6,6 @@ from datetime import date, timedelta
 import pytest
 
 from radharm.simulation import SCANNERS
-from radharm_daemon import commands
 from radharm_daemon.state.database import insert
 from radharm_daemon.web.trends import trends
 from tests.node.page import page_of
@@ -24,14 +23,13 @@ def scans(*numbers, protocol=SCANNERS[0], **tags):
     return datasets
 
 
-def test_machines_of_one_make_are_judged_apart_and_from_their_first_scan(bench, cohort, capsys):
+def test_machines_of_one_make_are_judged_apart_and_from_their_first_scan(bench, cohort):
     bench.start(routes=[model_route(cohort)])
     bench.receive(scans(30, 31, 32, protocol=NOISY, StationName="CT2", StudyDate="20240301"))
     with page_of(bench) as client:
         assert client.get("/").text.count("Drift: the last 3 results") == 1
         assert "Check CT2 under route lung" in client.get("/").text
-        commands.status(bench.folder / "node.yaml")
-        assert "CT2, route lung. Drift: the last 3 results" in capsys.readouterr().out
+
         assert "Simulated&#34; (2.25." in client.get("/results/1").text
         bench.receive(scans(20, 21, 22, DeviceSerialNumber="77", StudyDate="20230102"))
         # The images need not be there any more when the page is first opened.
