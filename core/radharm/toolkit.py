@@ -64,6 +64,7 @@ if TYPE_CHECKING:
     from radharm.options.section import as_list as as_list
     from radharm.options.yaml_file import read_yaml as read_yaml
     from radharm.plugin.output import Predecessor as Predecessor
+    from radharm.plugin.state import rename_keys as rename_keys
     from radharm.plugin.step import checked_options as checked_options
     from radharm.scan import Acquisition as Acquisition
     from radharm.scan import Box as Box
@@ -130,6 +131,7 @@ _NAMES_BY_MODULE = {
     "options.yaml_file": ["read_yaml"],
     "plugin.output": ["Predecessor"],
     "plugin.step": ["checked_options"],
+    "plugin.state": ["rename_keys"],
     "scan": ["Acquisition", "Box", "Grid"],
     "tables": ["naming"],
 }

@@ -115,8 +115,8 @@ def test_state_of_every_kind_survives(tmp_path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(saved):
-    rewrite(saved, lambda document, _: document.update(format_version=2))
-    with pytest.raises(InputError, match=r"format version 2.*Upgrade"):
+    rewrite(saved, lambda document, _: document.update(format_version=3))
+    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
         radharm.load_model(saved)
 
 

@@ -72,7 +72,7 @@ def test_a_model_stored_before_codes_were_kept_reads_labels_as_it_learned_them(t
         cohort("5.1", "2"), {"correctors": {"use": "adaptive", "batch": "site", "reference": "5.1"}}
     )
     expected = model.apply(cohort("5.1", "2"))[FEATURES]
-    del model.steps[0].keeps_codes_
+    model.steps[0].keeps_codes_ = False
     model.steps[0].reference = "5.10"
     model.save(tmp_path / "old.rhm")
     assert radharm.apply(tmp_path / "old.rhm", cohort("5.10", "02"))[FEATURES].equals(expected)

@@ -1,86 +1,148 @@
 """The base class for correctors that work batch by batch."""
 
 from collections import Counter
+from dataclasses import field
 from typing import Annotated
 
 from pydantic import Field
 
 from radharm.columns import is_quantity
 from radharm.correction.batches import (
-    SEPARATOR,
+    Manufacturers,
     columns_of,
     combined_labels,
     learn_manufacturers,
     refuse_unknown,
 )
+from radharm.correction.checked_options import with_checked_options
 from radharm.correction.corrector import Corrector
 from radharm.correction.rows import Rows
 from radharm.errors import InputError, listed
-from radharm.labels import label_positions, label_text, quantity_text, unify_labels
+from radharm.labels import SEPARATOR, label_positions, label_text, quantity_text, unify_labels
 from radharm.options.roles import BatchOption
+from radharm.plugin.state import StoredState, rename_keys
 
 
 class BatchCorrector(Corrector):
-    """In `learn` and `correct`, `rows.batch` holds each row's position in `batches_`.
+    """A corrector that works by batch: `rows.batch` holds each row's position in `batches_`.
 
-    Rows of a missing, small or unseen batch get their status here and never reach those methods.
+    Rows of a missing, small or unseen batch get their status here and never reach `learn` or `correct`.
 
-    Options:
+    Args:
         batch: The columns whose combination is a batch. `{column: NAME, edges: [...]}` bins a number.
         min_batch_size: A batch with fewer rows is left out of the fit, and is not corrected.
+        features: Patterns of the columns to correct. By default, those named like features.
+        exclude: Patterns of columns to leave as they are.
+        fit_on: Learn only from the rows with these labels, such as `{group: control}`.
+
+    Attributes:
+        batches_: The labels of the batches that are corrected, sorted.
+        small_batches_: The size of each batch that was too small.
+
+    Example:
+        >>> import numpy as np, radharm
+        >>> from radharm.testing import example_table
+        >>> class Centre(radharm.BatchCorrector):
+        ...     name = "centre"
+        ...     def learn(self, values, rows):
+        ...         batches = range(len(self.batches_))
+        ...         self.means_ = np.array([np.nanmean(values[rows.batch == b], axis=0) for b in batches])
+        ...     def correct(self, values, rows):
+        ...         return values - self.means_[rows.batch]
+        >>> Centre(batch="acq_kernel").fit(example_table()).batches_
+        ['SHARP', 'SOFT']
     """
 
     batch: BatchOption
     min_batch_size: Annotated[int, Field(ge=2)] = 5
 
+    state_version = 2
+    batches_: list[str] = field(init=False)
+    small_batches_: dict[str, int] = field(init=False)
+    #: Each rarer spelling of a label, with the label that it is read as.
+    spellings_: dict[str, str] = field(init=False)
+    manufacturers_: Manufacturers = field(init=False)
+
+    @classmethod
+    def upgrade_state(cls, state: StoredState, version: int) -> StoredState:
+        rename_keys(state, makers_="manufacturers_")
+        return state
+
     def columns_needed(self) -> list[str]:
         return columns_of(self.batch)
 
     def prepare_fit(self, rows: Rows) -> None:
-        self.makers_ = learn_manufacturers(rows, self.batch)
-        written = combined_labels(rows, self.batch, self.makers_)[~rows.refused]
-        labels = unify_labels(written)
+        self.manufacturers_ = learn_manufacturers(rows, self.batch)
+        as_written = combined_labels(rows, self.batch, self.manufacturers_)[~rows.refused]
+        labels = unify_labels(as_written)
+        respelled = as_written != labels
+        self.spellings_ = dict(sorted(zip(as_written[respelled], labels[respelled], strict=True)))
+
         sizes = dict(sorted(Counter(labels).items()))
-        self.spellings_ = dict(sorted({a: b for a, b in zip(written, labels, strict=True) if a != b}.items()))
         self.small_batches_ = {label: size for label, size in sizes.items() if size < self.min_batch_size}
         self.batches_ = [label for label in sizes if label not in self.small_batches_]
-        self.seen_["batches"] = {self._title: {label: sizes[label] for label in self.batches_}}
+        self.seen_["batches"] = {self._batch_name: {label: sizes[label] for label in self.batches_}}
         if len(self.batches_) < 2:
-            found = listed(f"{label} ({size})" for label, size in sizes.items()) or "none"
-            hint = " Bin a number with `{column: NAME, edges: [...]}`." if len(sizes) > 6 else ""
-            raise InputError(
+            message = (
                 f"{self.name} needs two batches of at least {self.min_batch_size} usable rows. "
-                f"The batches of {self._title} are: {found}.{hint}"
+                f"The batches of {self._batch_name} are: {_with_sizes(sizes, 6) or 'none'}."
             )
+            if len(sizes) > 6:
+                message += " Bin a number with `{column: NAME, edges: [...]}`."
+            raise InputError(message)
 
     def check_rows(self, rows: Rows) -> None:
-        labels = combined_labels(rows, self.batch, self.makers_)
+        labels = combined_labels(rows, self.batch, self.manufacturers_)
         rows.batch = label_positions(labels, self.batches_)
-        if (unknown := rows.batch < 0).any():
+        unknown = rows.batch < 0
+        if unknown.any():
             refuse_unknown(
-                rows.where(unknown), self._title, labels[unknown], self.small_batches_, self.min_batch_size
+                rows.where(unknown),
+                self._batch_name,
+                labels[unknown],
+                self.small_batches_,
+                self.min_batch_size,
             )
 
     def findings(self) -> list[str]:
-        sizes = self.seen_["batches"][self._title]
-        lines = [f"batches of {self._title}: {listed((f'{label} ({n})' for label, n in sizes.items()), 30)}"]
-        return lines + [f"{written!r} is read as {label!r}" for written, label in self.spellings_.items()]
+        sizes = self.seen_["batches"][self._batch_name]
+        lines = [f"batches of {self._batch_name}: {_with_sizes(sizes, 30)}"]
+        for spelling, label in self.spellings_.items():
+            lines.append(f"{spelling!r} is read as {label!r}")
+        return lines
 
+    @with_checked_options
     def batch_position(self, reference: str) -> int:
-        """Where the batch that a user names stands in `batches_`."""
-        spellings = [label_text] if self.keeps_codes_ else []
+        """Find the batch that a user names, such as a reference batch.
+
+        Args:
+            reference: Its label, in any case. The labels of several columns are joined by `/`.
+
+        Returns:
+            Its position in `batches_`.
+
+        Raises:
+            InputError: The fit has no such batch. The message lists those that it has.
+        """
+        readers = []
+        if self.keeps_codes_:
+            readers.append(label_text)
         if not self.keeps_codes_ or any(map(is_quantity, columns_of(self.batch))):
-            spellings.append(quantity_text)
-        for spelled in spellings:
-            by_parts = SEPARATOR.join(map(spelled, reference.split(SEPARATOR.strip())))
-            position = label_positions([spelled(reference), by_parts], self.batches_).max()
+            readers.append(quantity_text)
+        for read in readers:
+            read_by_parts = SEPARATOR.join(map(read, reference.split(SEPARATOR.strip())))
+            position = label_positions([read(reference), read_by_parts], self.batches_).max()
             if position >= 0:
                 return int(position)
         raise InputError(
-            f"The reference {reference!r} is not among the batches of {self._title} with at least "
+            f"The reference {reference!r} is not among the batches of {self._batch_name} with at least "
             f"{self.min_batch_size} rows: {listed(map(repr, self.batches_), 30)}."
         )
 
     @property
-    def _title(self) -> str:
+    def _batch_name(self) -> str:
         return SEPARATOR.join(columns_of(self.batch))
+
+
+def _with_sizes(sizes: dict[str, int], limit: int) -> str:
+    return listed([f"{label} ({size})" for label, size in sizes.items()], limit)

@@ -1,4 +1,4 @@
-"""Batches: labels made from one or several columns, and the base class that corrects by them."""
+"""Batch labels, made from one or several columns."""
 
 from collections.abc import Collection, Sequence
 from itertools import pairwise
@@ -19,91 +19,139 @@ from radharm.labels import (
 from radharm.options.batch import Bins
 from radharm.options.section import as_list
 
-_KERNEL, _MANUFACTURER = "acq_kernel", "acq_manufacturer"
+_KERNEL = "acq_kernel"
+_MANUFACTURER = "acq_manufacturer"
 
-# For each kernel column, the manufacturers that each kernel name was seen with.
-Makers = dict[str, dict[str, list[str]]]
+#: For each kernel column, the manufacturers that each kernel name was seen with.
+Manufacturers = dict[str, dict[str, list[str]]]
 
 
 def column_of(variable: str | Bins) -> str:
-    """The column that a batch variable reads."""
-    return variable if isinstance(variable, str) else variable["column"]
+    """Name the column that a batch variable reads.
+
+    Args:
+        variable: A column's name, or a binned column.
+
+    Returns:
+        The column's name.
+
+    Example:
+        >>> from radharm.toolkit import column_of
+        >>> column_of({"column": "thickness", "edges": [3]})
+        'thickness'
+    """
+    if isinstance(variable, str):
+        return variable
+    return variable["column"]
 
 
 def columns_of(batch: Sequence[str | Bins] | str | Bins) -> list[str]:
-    """The columns that batch variables read."""
+    """Name the columns that a `batch` option reads.
+
+    Args:
+        batch: One or several column names or binned columns.
+
+    Returns:
+        The columns' names.
+
+    Example:
+        >>> from radharm.toolkit import columns_of
+        >>> columns_of(["site", {"column": "thickness", "edges": [3]}])
+        ['site', 'thickness']
+    """
     return [column_of(variable) for variable in as_list(batch)]
 
 
 def batch_labels(table: pd.DataFrame, batch: Sequence[str | Bins] | str | Bins) -> pd.Series:
     """Each row's batch, such as `STANDARD / up to 3`, or None where one of its columns is missing."""
-    rows, variables = (
-        Rows(table, own_status=INPUT_STATUS not in table),
-        as_list(batch),
-    )
+    rows = Rows(table, own_status=INPUT_STATUS not in table)
+    variables = as_list(batch)
     labels = unify_labels(combined_labels(rows, variables, learn_manufacturers(rows, variables)))
     return pd.Series([label or None for label in labels], index=table.index, dtype=object)
 
 
-def learn_manufacturers(rows: Rows, variables: Sequence[str | Bins]) -> Makers:
-    """Note whose kernels the rows have: one name at two manufacturers is two kernels."""
-    makers: Makers = {}
+def learn_manufacturers(rows: Rows, variables: Sequence[str | Bins]) -> Manufacturers:
+    """Note the manufacturers of each kernel name, since one name at two manufacturers is two kernels."""
+    manufacturers: Manufacturers = {}
     for name in variables:
-        if isinstance(name, str) and (companies := _companies(rows, name)):
-            makers[name] = {}
-            for kernel, company in sorted(
-                set(zip(map(label_key, rows.labels(name)), companies, strict=True))
-            ):
-                if kernel and company:
-                    makers[name].setdefault(kernel, []).append(company)
-    return makers
+        if not isinstance(name, str):
+            continue
+        by_row = _kernel_manufacturers(rows, name)
+        if not by_row:
+            continue
+        manufacturers[name] = {}
+        pairs = set(zip(map(label_key, rows.labels(name)), by_row, strict=True))
+        for kernel, manufacturer in sorted(pairs):
+            if kernel and manufacturer:
+                manufacturers[name].setdefault(kernel, []).append(manufacturer)
+    return manufacturers
 
 
-def combined_labels(rows: Rows, variables: Sequence[str | Bins], makers: Makers) -> np.ndarray:
-    """Each row's label. A row that lacks one of the columns is refused, and gets the empty string."""
-    columns = [_variable_labels(rows, variable, makers) for variable in variables]
-    return np.array(
-        [SEPARATOR.join(parts) if all(parts) else "" for parts in zip(*columns, strict=True)], object
-    )
+def combined_labels(
+    rows: Rows, variables: Sequence[str | Bins], manufacturers: Manufacturers | None = None
+) -> np.ndarray:
+    """Join each row's labels in several columns, and refuse the rows that lack one.
+
+    Args:
+        rows: The rows to read.
+        variables: Column names or binned columns.
+        manufacturers: A `BatchCorrector`'s `manufacturers_`, to tell apart kernels that share a name.
+
+    Returns:
+        Each row's label. A row that lacks a column gets the empty string.
+
+    Example:
+        >>> import pandas as pd
+        >>> from radharm import Rows
+        >>> from radharm.toolkit import combined_labels
+        >>> rows = Rows(pd.DataFrame({"site": ["A", None], "mm": [2.5, 5]}))
+        >>> combined_labels(rows, ["site", {"column": "mm", "edges": [3]}]).tolist()
+        ['A / up to 3', '']
+    """
+    columns = [_variable_labels(rows, variable, manufacturers or {}) for variable in variables]
+    labels = [SEPARATOR.join(parts) if all(parts) else "" for parts in zip(*columns, strict=True)]
+    return np.array(labels, dtype=object)
 
 
-def refuse_unknown(rows: Rows, title: str, labels: np.ndarray, rare: Collection[str], needed: int) -> None:
-    """Refuse rows whose labels have no correction: they were `rare` in the fit, or not there at all."""
-    reasons = np.where(label_positions(labels, rare) < 0, "was not seen", f"had fewer than {needed} rows")
-    texts = [
-        f"{cell_in_status(title, label)} {reason} in the fit"
-        for label, reason in zip(labels, reasons, strict=True)
-    ]
-    rows.refuse(np.arange(len(rows)), texts)
+def refuse_unknown(rows: Rows, name: str, labels: np.ndarray, rare: Collection[str], min_rows: int) -> None:
+    """Refuse rows whose labels have no correction, because they were `rare` in the fit or not in it."""
+    was_rare = label_positions(labels, rare) >= 0
+    causes = np.where(was_rare, f"had fewer than {min_rows} rows", "was not seen")
+    reasons = []
+    for label, cause in zip(labels, causes, strict=True):
+        reasons.append(f"{cell_in_status(name, label)} {cause} in the fit")
+    rows.refuse(np.arange(len(rows)), reasons)
 
 
-def _variable_labels(rows: Rows, variable: str | Bins, makers: Makers) -> np.ndarray:
+def _variable_labels(rows: Rows, variable: str | Bins, manufacturers: Manufacturers) -> np.ndarray:
     if not isinstance(variable, str):
-        return _binned(rows.required_numbers(variable["column"]), variable["edges"])
+        return _bin_labels(rows.required_numbers(variable["column"]), variable["edges"])
     labels = rows.labels(variable)
     rows.refuse(labels == "", f"{variable} is missing")
-    if makers.get(variable):
-        companies = _companies(rows, variable) or [""] * len(rows)
-        for row, (kernel, company) in enumerate(zip(labels, companies, strict=True)):
-            known = makers[variable].get(label_key(kernel), [])
-            if len(known) > 1 or (known and company and company not in known):
-                labels[row] = f"{kernel} ({company or 'no manufacturer'})"
+    if manufacturers.get(variable):
+        by_row = _kernel_manufacturers(rows, variable) or [""] * len(rows)
+        for row, (kernel, manufacturer) in enumerate(zip(labels, by_row, strict=True)):
+            known = manufacturers[variable].get(label_key(kernel), [])
+            is_new = known and manufacturer and manufacturer not in known
+            if len(known) > 1 or is_new:
+                labels[row] = f"{kernel} ({manufacturer or 'no manufacturer'})"
     return labels
 
 
-def _companies(rows: Rows, name: str) -> list[str]:
+def _kernel_manufacturers(rows: Rows, name: str) -> list[str]:
+    """Each row's manufacturer, if `name` is a kernel column and the table has its manufacturer column."""
     column = name.removesuffix(_KERNEL) + _MANUFACTURER
     if not name.endswith(_KERNEL) or column not in rows:
         return []
     texts = rows.labels(column)
-    company = {text: maker(text) for text in set(texts)}
-    return [company[text] for text in texts]
+    short_names = {text: maker(text) for text in set(texts)}
+    return [short_names[text] for text in texts]
 
 
-def _binned(numbers: np.ndarray, edges: Sequence[float]) -> np.ndarray:
+def _bin_labels(numbers: np.ndarray, edges: Sequence[float]) -> np.ndarray:
     texts = [label_text(edge) for edge in edges]
     between = [f"over {low} up to {high}" for low, high in pairwise(texts)]
     names = np.array([f"up to {texts[0]}", *between, f"over {texts[-1]}", ""], dtype=object)
     # A thickness of 3.0000001, computed from positions or stored in single precision, is 3.
-    tolerant = np.asarray(edges) + 1e-6 * np.abs(edges)
-    return names[np.where(np.isnan(numbers), -1, np.searchsorted(tolerant, numbers))]
+    tolerant_edges = np.asarray(edges) + 1e-6 * np.abs(edges)
+    return names[np.where(np.isnan(numbers), -1, np.searchsorted(tolerant_edges, numbers))]

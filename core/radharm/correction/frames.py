@@ -1,5 +1,6 @@
-"""From a table to a matrix of its features and back, as quickly for one row as for many."""
+"""From a table to a matrix of its features, and back."""
 
+import json
 from collections.abc import Collection, Sequence
 from itertools import pairwise
 from typing import Any
@@ -8,111 +9,155 @@ import numpy as np
 import pandas as pd
 
 from radharm.columns import STATUS
-from radharm.correction.rows import INPUT_STATUS, column_positions
+from radharm.correction.rows import INPUT_STATUS
 from radharm.errors import InputError, listed
 from radharm.labels import label_text
 
-# Up to here, pandas' cost for each column outweighs that of copying the cells twice.
-_FEW_ROWS = 500
 # Squares of larger numbers overflow.
 _LARGEST = 1e150
+# Converting a wide table in parts keeps the temporary copy small.
+_COLUMNS_AT_ONCE = 256
 # Where a column of the result comes from.
-_TABLE, _VALUES, _STATUS, _NONE = range(4)
+_FROM_TABLE, _FROM_VALUES, _FROM_STATUS, _DROPPED = range(4)
+# The key in `DataFrame.attrs`. It holds JSON text, because pandas deep-copies `attrs` in every operation.
+_FEATURES_ATTR = "radharm_features"
 
 
 class FeatureFrame:
-    """A table whose features have been found by name."""
+    """A table whose features have been found by name.
+
+    Args:
+        table: Any table.
+        features: The names of its feature columns.
+
+    Raises:
+        InputError: The table lacks a feature, or has two columns of one name.
+
+    Example:
+        >>> import pandas as pd
+        >>> from radharm.toolkit import FeatureFrame
+        >>> FeatureFrame(pd.DataFrame({"site": ["A"], "a": ["1.5"], "b": [2]}), ["b", "a"]).values().tolist()
+        [[2.0, 1.5]]
+    """
 
     def __init__(self, table: pd.DataFrame, features: Sequence[str]) -> None:
         self._table = table
         self._features = features
-        self._position = column_positions(table)
+        self._position = {name: position for position, name in enumerate(table.columns.tolist())}
         if len(self._position) < table.shape[1]:
             twice = table.columns[table.columns.duplicated()].unique()
             raise InputError(f"The table has more than one column named {listed(twice)}.")
-        try:
-            self._at = np.fromiter(map(self._position.__getitem__, features), np.intp, len(features))
-        except KeyError:
-            absent = [name for name in features if name not in self._position]
-            raise InputError(f"The table lacks features that were fitted: {listed(absent)}.") from None
+        absent = [name for name in features if name not in self._position]
+        if absent:
+            raise InputError(f"The table lacks features that were fitted: {listed(absent)}.")
+        self._feature_positions = np.array([self._position[name] for name in features], dtype=np.intp)
 
     def values(self) -> np.ndarray:
-        """A new float64 matrix, rows by features, with NaN for what is missing or infinite."""
+        """Read the features as numbers.
+
+        Returns:
+            A new float64 matrix, rows by features, with NaN for what is missing or infinite.
+
+        Raises:
+            InputError: A cell is not a number, or is too large to compute with.
+        """
         try:
-            values = self._from_blocks() if len(self._table) <= _FEW_ROWS else self._column_by_column()
+            values = self._convert_columns()
         except (TypeError, ValueError):
-            values = self._cell_by_cell()
-        if max(np.fmax.reduce(values, None, initial=0), -np.fmin.reduce(values, None, initial=0)) > _LARGEST:
+            values = self._convert_cells()
+        highest, lowest = np.fmax.reduce(values, None, initial=0), np.fmin.reduce(values, None, initial=0)
+        if max(highest, -lowest) > _LARGEST:
             values[np.isinf(values)] = np.nan
-            for row, at in np.argwhere((values > _LARGEST) | (values < -_LARGEST))[:1]:
+            too_large = np.argwhere((values > _LARGEST) | (values < -_LARGEST))
+            if len(too_large):
+                row, feature = too_large[0]
                 raise InputError(
-                    f"The feature {self._features[at]!r} holds {values[row, at]:g}, which is too large to "
-                    "compute with. If it stands for a missing value, empty that cell."
+                    f"The feature {self._features[feature]!r} holds {values[row, feature]:g}, which is too "
+                    "large to compute with. If it stands for a missing value, empty that cell."
                 )
         return values
 
-    def _from_blocks(self) -> np.ndarray:
-        # A table read from CSV has a block for each column, and pandas' public ways spend 1 to 2 microseconds
-        # on each: more than the whole correction of a row. Its block manager hands them over at once.
-        manager = self._table._mgr
-        blocks, block_of = manager.blocks, manager.blknos[self._at]
-        used = np.flatnonzero(np.bincount(block_of))
-        arrays = [blocks[number].values for number in used.tolist()]
-        if set(map(type, arrays)) != {np.ndarray}:
-            return self._column_by_column()
-        starts = np.zeros(len(blocks), dtype=np.intp)
-        sizes = np.bincount(manager.blknos)[used]
-        starts[used] = np.cumsum(sizes) - sizes
-        return np.concatenate(arrays)[starts[block_of] + manager.blklocs[self._at]].astype(float).T
-
-    def _column_by_column(self) -> np.ndarray:
-        values = np.empty((len(self._table), len(self._at)), order="F")
-        for start in range(0, len(self._at), 256):
-            part = self._table.iloc[:, self._at[start : start + 256]]
+    def _convert_columns(self) -> np.ndarray:
+        values = np.empty((len(self._table), len(self._features)), order="F")
+        for start in range(0, len(self._features), _COLUMNS_AT_ONCE):
+            block = slice(start, start + _COLUMNS_AT_ONCE)
+            part = self._table.iloc[:, self._feature_positions[block]]
             if any(dtype.kind in "mM" for dtype in set(part.dtypes)):
-                raise TypeError
-            values[:, start : start + 256] = part.to_numpy(dtype=float)
+                raise TypeError("pandas would turn dates and durations into numbers")
+            values[:, block] = part.to_numpy(dtype=float)
         return values
 
-    def _cell_by_cell(self) -> np.ndarray:
-        columns = [[_number(cell, name) for cell in self._table[name]] for name in self._features]
+    def _convert_cells(self) -> np.ndarray:
+        columns = []
+        for name in self._features:
+            columns.append([_number(cell, name) for cell in self._table[name]])
         return np.array(columns, dtype=float).T
 
     def rebuilt(
         self, values: np.ndarray, status: np.ndarray, dropped: Collection[str], own_status: bool
     ) -> pd.DataFrame:
-        """The table with these features and this status, and its other columns as they were."""
-        names, status_at = self._table.columns, self._position.get(STATUS)
-        if own_status:
-            if INPUT_STATUS in self._position:
-                raise InputError(
-                    f"The table's own {STATUS!r} would be kept as {INPUT_STATUS!r}, which it has too."
-                )
-            names, status_at = names.where(names != STATUS, INPUT_STATUS), None
-        if status_at is None:
-            names, status_at = names.insert(len(names), STATUS), len(names)
-        source = np.full(len(names), _TABLE)
-        source[self._at], source[status_at] = _VALUES, _STATUS
-        if dropped:
-            source[[self._position[name] for name in dropped]] = _NONE
-            names = names[source != _NONE]
-        if (np.diff(self._at) < 0).any():
-            values = values[:, np.argsort(self._at)]
+        """Put new features and statuses into the table.
 
-        # Runs of columns from one source are joined as views, so that nothing is copied.
-        parts, index, used = [], self._table.index, 0
-        for start, stop in pairwise([0, *(np.flatnonzero(np.diff(source)) + 1).tolist(), len(source)]):
-            if source[start] == _TABLE:
+        Args:
+            values: Rows by features.
+            status: Each row's status.
+            dropped: The features to leave out.
+            own_status: Whether the table's `status` is the user's, which is then kept as `input_status`.
+
+        Returns:
+            A new table, with its other columns as they were.
+        """
+        names = result_columns(self._table.columns, own_status)
+        source = np.full(len(names), _FROM_TABLE)
+        source[self._feature_positions] = _FROM_VALUES
+        source[names == STATUS] = _FROM_STATUS
+        source[[self._position[name] for name in dropped]] = _DROPPED
+        if (np.diff(self._feature_positions) < 0).any():
+            values = values[:, np.argsort(self._feature_positions)]
+
+        # Neighbouring columns from one source are joined as one view, so that nothing is copied.
+        index = self._table.index
+        changes = (np.flatnonzero(np.diff(source)) + 1).tolist()
+        parts = []
+        next_feature = 0
+        for start, stop in pairwise([0, *changes, len(source)]):
+            if source[start] == _FROM_TABLE:
                 parts.append(self._table.iloc[:, start:stop])
-            elif source[start] == _STATUS:
+            elif source[start] == _FROM_STATUS:
                 parts.append(pd.DataFrame(status, index=index))
             else:
-                if source[start] == _VALUES:
-                    parts.append(pd.DataFrame(values[:, used : used + stop - start], index=index, copy=False))
-                used += stop - start
+                features = values[:, next_feature : next_feature + stop - start]
+                next_feature += stop - start
+                if source[start] == _FROM_VALUES:
+                    parts.append(pd.DataFrame(features, index=index, copy=False))
         result = pd.concat(parts, axis=1, ignore_index=True)
-        result.columns, result.attrs = names, self._table.attrs
+        result.columns = names[source != _DROPPED]
+        result.attrs = self._table.attrs
         return result
+
+
+def result_columns(names: pd.Index, own_status: bool) -> pd.Index:
+    """A table's columns once it has a corrector's `status`. The user's own becomes `input_status`."""
+    if own_status and STATUS in names:
+        if INPUT_STATUS in names:
+            raise InputError(
+                f"The table's own {STATUS!r} would be kept as {INPUT_STATUS!r}, which it has too."
+            )
+        names = names.where(names != STATUS, INPUT_STATUS)
+    if STATUS in names:
+        return names
+    return names.insert(len(names), STATUS)
+
+
+def note_features(table: pd.DataFrame, features: Sequence[str]) -> None:
+    """Record in a corrected table that these columns are features, for a `KeepFeatures` that follows."""
+    names = dict.fromkeys([*noted_features(table), *features])
+    table.attrs = {**table.attrs, _FEATURES_ATTR: json.dumps(list(names))}
+
+
+def noted_features(table: pd.DataFrame) -> list[str]:
+    """The features of the correctors that a table has been through. It may have lost some since."""
+    return json.loads(table.attrs.get(_FEATURES_ATTR, "[]"))
 
 
 def _number(cell: Any, name: str) -> float:

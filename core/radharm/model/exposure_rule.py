@@ -17,7 +17,10 @@ _SOURCE = "acq_exposure_source"
 def exposure_sources(table: pd.DataFrame) -> list[str]:
     """The rules by which the table's exposures were found."""
     columns = [name for name in table.columns if str(name).endswith(_SOURCE)]
-    return sorted({str(source) for name in columns for source in table[name].dropna().unique()})
+    sources: set[str] = set()
+    for name in columns:
+        sources.update(map(str, table[name].dropna().unique()))
+    return sorted(sources)
 
 
 def exposures_as_fitted(

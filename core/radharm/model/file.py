@@ -16,7 +16,7 @@ from radharm.errors import InputError
 from radharm.files import atomic
 
 FORMAT = "radharm-model"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MAX_BYTES = 2**31
 _DOCUMENT = "model.json"
 
@@ -53,7 +53,10 @@ def _encode(value: Any, parts: dict[str, bytes]) -> Any:
             return tagged("series", [value.to_numpy(), value.index.tolist()])
         case pd.DataFrame():
             return tagged("frame", [value.to_numpy(), value.index.tolist(), value.columns.tolist()])
-    raise TypeError(f"a {type(value).__name__} is not a number, text, list, dict, array or DataFrame")
+    raise TypeError(
+        f"a {type(value).__name__} is not a number, text, list, dict, array or DataFrame"
+        " (a dataclass, such as a Term, must be declared as state, with `state_version`)"
+    )
 
 
 def _decode(tagged: dict[str, Any], parts: dict[str, bytes]) -> Any:
@@ -78,25 +81,49 @@ def _decode(tagged: dict[str, Any], parts: dict[str, bytes]) -> Any:
     raise ValueError(f"unknown kind of value {tagged['$']!r}")
 
 
-def pack(document: dict[str, Any]) -> dict[str, bytes]:
+def pack(document: dict[str, Any], format_version: int = FORMAT_VERSION) -> dict[str, bytes]:
     """The file's parts by name. Raises TypeError for a value that the format cannot hold."""
-    parts: dict[str, bytes] = {}
-    content = {"format": FORMAT, "format_version": FORMAT_VERSION, **_encode(document, parts)}
-    return {_DOCUMENT: json.dumps(content, indent=1, allow_nan=False).encode(), **parts}
+    arrays: dict[str, bytes] = {}
+    content = {"format": FORMAT, "format_version": format_version, **_encode(document, arrays)}
+    if "id" in content:
+        content["checksum"] = _checksum(content, arrays)
+    return {_DOCUMENT: json.dumps(content, indent=1, allow_nan=False).encode(), **arrays}
 
 
-def digest(document: dict[str, Any]) -> str:
-    """Twelve hex digits that change with any value in the document."""
-    return hashlib.sha256(b"".join(pack(document).values())).hexdigest()[:12]
+def model_id(
+    steps: list[dict[str, Any]],
+    extraction: dict[str, str],
+    protocols: dict[str, Any],
+    format_version: int = FORMAT_VERSION,
+) -> str:
+    """Twelve hex digits that change with any option or learned value of a model."""
+    contents = []
+    for step in steps:
+        contents.append({key: step[key] for key in ("use", "options", "state")})
+    learned: dict[str, Any] = {"steps": contents, "extraction": extraction}
+    if protocols:
+        learned["protocols"] = protocols
+    return hashlib.sha256(b"".join(pack(learned, format_version).values())).hexdigest()[:12]
+
+
+def _checksum(content: dict[str, Any], parts: dict[str, bytes]) -> str:
+    """A digest of everything in the file but the checksum itself."""
+    others = {key: value for key, value in content.items() if key != "checksum"}
+    digest = hashlib.sha256(json.dumps(others).encode())
+    for name in sorted(parts.keys() - {_DOCUMENT}):
+        digest.update(parts[name])
+    return digest.hexdigest()
 
 
 def write(document: dict[str, Any], path: Path) -> None:
+    """Write a model file, whole or not at all."""
     with atomic(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, content in pack(document).items():
             archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
 def read(path: Path) -> dict[str, Any]:
+    """Read a model file of any format so far. The result has no `id` if the file was edited."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
@@ -110,7 +137,15 @@ def read(path: Path) -> dict[str, Any]:
                 f"{path}: the model has format version {plain['format_version']}, and this radharm reads "
                 f"up to {FORMAT_VERSION}. Upgrade radharm."
             )
-        return json.loads(parts[_DOCUMENT], object_hook=lambda tagged: _decode(tagged, parts))
+        document = json.loads(parts[_DOCUMENT], object_hook=lambda tagged: _decode(tagged, parts))
+        if plain["format_version"] == 1:
+            # Format 1 stores no ID. It is the digest of the state as stored, before any upgrade.
+            protocols = document.get("protocols", {})
+            document["id"] = model_id(document["steps"], document["extraction"], protocols, format_version=1)
+        elif plain.get("checksum") != _checksum(plain, parts):
+            # An edited model may give other values, so it must not pass for the original.
+            document.pop("id", None)
+        return document
     except InputError:
         raise
     except OSError as error:
@@ -121,6 +156,7 @@ def read(path: Path) -> dict[str, Any]:
         LookupError,
         ValueError,
         TypeError,
+        AttributeError,
         EOFError,
         RuntimeError,
         MemoryError,

@@ -17,9 +17,6 @@ def row_fingerprints(table: pd.DataFrame, features: list[str]) -> np.ndarray:
 
     Returns:
         One 64-bit number for each row.
-
-    Example:
-        >>> was_fitted_on = np.isin(row_fingerprints(table, model.features), model.training_rows)
     """
     present = table.loc[:, ~table.columns.duplicated()]
     values = FeatureFrame(present.reindex(columns=features), features).values()

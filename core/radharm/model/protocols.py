@@ -22,6 +22,7 @@ _MANUFACTURER = re.compile("manufacturer|vendor")
 _LABEL = re.compile(
     "(manufacturer|scanner)model(name)?|scanner|(convolution)?kernel|acq(model|iterative|contrast)"
 )
+# For each numeric parameter, the factor within which a value counts as one that the fit saw.
 _FACTORS = {
     "kvp?": 1.05,
     "(magnetic)?fieldstrengtht?": 1.1,
@@ -54,7 +55,7 @@ def learn_protocols(table: pd.DataFrame, skipped: Collection[str]) -> Protocols:
         if not isinstance(column, str) or column in skipped:
             continue
         if _is_named(column, _MANUFACTURER) or _is_named(column, _LABEL):
-            labels = {_key(column, label) for label in set(rows.labels(column))} - {""}
+            labels = {_comparable(column, label) for label in set(rows.labels(column))} - {""}
             if labels:
                 protocols[column] = {"labels": sorted(labels)}
         for name, factor in _FACTORS.items():
@@ -74,10 +75,6 @@ def mark_unseen_protocols(table: pd.DataFrame, protocols: Protocols) -> pd.DataF
 
     Returns:
         The table, with the reasons added to its statuses.
-
-    Example:
-        >>> mark_unseen_protocols(harmonized, model.protocols)["status"][0]
-        'extrapolated: acq_kvp 80 was not seen in the fit'
     """
     if not protocols:
         return table
@@ -89,7 +86,7 @@ def mark_unseen_protocols(table: pd.DataFrame, protocols: Protocols) -> pd.DataF
         if "labels" in seen:
             labels = rows.labels(column)
             for label in set(labels) - {""}:
-                if _key(column, label) not in seen["labels"]:
+                if _comparable(column, label) not in seen["labels"]:
                     rows.mark(labels == label, f"{cell_in_status(column, label)} was not seen in the fit")
         else:
             numbers, known = rows.numbers(column), np.array(seen["numbers"])
@@ -108,7 +105,7 @@ def _is_named(column: str, pattern: str | re.Pattern[str]) -> bool:
     return bool(re.fullmatch(pattern, name) or re.fullmatch(pattern, name.removeprefix("acq")))
 
 
-def _key(column: str, label: str) -> str:
+def _comparable(column: str, label: str) -> str:
     if _is_named(column, _MANUFACTURER):
         return maker(label)
     key = label_key(label)

@@ -2,12 +2,14 @@
 
 import ast
 import json
+from collections.abc import Collection, Mapping
 
 import numpy as np
 import pandas as pd
 
 from radharm.columns import EXTRACTION, HARMONIZED_BY
 from radharm.correction.rows import column_cells
+from radharm.errors import InputError, listed
 
 # pyradiomics' own tables state their settings here; these two entries change no value.
 _PYRADIOMICS_SETTINGS = "diagnostics_Configuration_Settings"
@@ -15,27 +17,96 @@ _IRRELEVANT = ("label", "additionalInfo")
 
 
 def _canonical(column: str, text: str) -> str:
+    """Settings in one spelling: sorted, and without spaces. Text that cannot be parsed stays as it is."""
     try:
         if column != _PYRADIOMICS_SETTINGS:
             return json.dumps(json.loads(text), sort_keys=True, separators=(",", ":"))
-        return str(
-            {key: item for key, item in sorted(ast.literal_eval(text).items()) if key not in _IRRELEVANT}
-        )
+        settings = sorted(ast.literal_eval(text).items())
+        return str({key: value for key, value in settings if key not in _IRRELEVANT})
     except (ValueError, SyntaxError, AttributeError, RecursionError):
         return text
 
 
 def settings_columns(table: pd.DataFrame) -> list[str]:
-    return [
-        name for name in table.columns.tolist() if str(name).endswith((EXTRACTION, _PYRADIOMICS_SETTINGS))
-    ]
+    """Find the columns in which radharm or pyradiomics state their extraction settings.
+
+    Args:
+        table: A feature table.
+
+    Returns:
+        The columns' names. A wide table has one for each sequence.
+
+    Example:
+        >>> import pandas as pd
+        >>> from radharm.toolkit import settings_columns
+        >>> settings_columns(pd.DataFrame(columns=["age", "T2_extraction_settings"]))
+        ['T2_extraction_settings']
+    """
+    endings = (EXTRACTION, _PYRADIOMICS_SETTINGS)
+    return [name for name in table.columns.tolist() if str(name).endswith(endings)]
 
 
 def settings_by_row(table: pd.DataFrame, column: str) -> np.ndarray:
-    """Each row's extraction settings in one spelling; empty where the row states none."""
+    """Read each row's extraction settings in one spelling, so that they can be compared.
+
+    Args:
+        table: A feature table.
+        column: One of its `settings_columns`.
+
+    Returns:
+        A text for each row, which is empty where the row states no settings.
+
+    Example:
+        >>> import pandas as pd
+        >>> from radharm.toolkit import settings_by_row
+        >>> table = pd.DataFrame({"extraction_settings": ['{"binWidth": 25}', None]})
+        >>> settings_by_row(table, "extraction_settings").tolist()
+        ['{"binWidth":25}', '']
+    """
     cells = ["" if pd.isna(cell) else str(cell) for cell in column_cells(table, column)]
     canonical = {cell: _canonical(column, cell) for cell in set(cells)}
     return np.array([canonical[cell] for cell in cells], dtype=object)
+
+
+def common_settings(table: pd.DataFrame, skipped: Collection[str]) -> dict[str, str]:
+    """The settings that the rows share, by column. Raises InputError if they differ in one not `skipped`."""
+    common = {}
+    for column in sorted(set(settings_columns(table)) - set(skipped)):
+        settings = sorted(set(settings_by_row(table, column)) - {""})
+        if len(settings) > 1:
+            raise InputError(
+                f"The rows were extracted with different settings: {listed(settings, 3)}. "
+                "Extract them alike, or fit one model for each."
+            )
+        if settings:
+            common[column] = settings[0]
+    return common
+
+
+def rows_with_other_settings(table: pd.DataFrame, fitted: Mapping[str, str]) -> np.ndarray:
+    """A mask of the rows that state other settings than the fitted ones. Raises InputError if all do."""
+    differs = np.zeros(len(table), dtype=bool)
+    for column, expected in fitted.items():
+        if column not in table.columns:
+            continue
+        stated = settings_by_row(table, column)
+        differs |= (stated != expected) & (stated != "")
+        if len(table) and differs.all():
+            raise InputError(
+                f"The features were extracted with the settings {stated[0]}, and the model was "
+                f"fitted on {expected}. Extract them with the model's settings."
+            )
+    return differs
+
+
+def require_harmonized_by(table: pd.DataFrame, fitted_mark: str) -> None:
+    """Raise InputError unless all rows went through the same models as the training rows did."""
+    marks = harmonized_by(table)
+    if marks == [fitted_mark]:
+        return
+    expected = f"the output of model {fitted_mark}" if fitted_mark else "raw features"
+    actual = " and ".join(f"harmonized by {mark}" if mark else "raw" for mark in marks)
+    raise InputError(f"The model was fitted on {expected}, and this table is {actual}.")
 
 
 def harmonized_by(table: pd.DataFrame) -> list[str]:

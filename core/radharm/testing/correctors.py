@@ -10,6 +10,7 @@ from radharm.columns import NOT_CORRECTED, STATUS
 from radharm.correction.corrector import Corrector
 from radharm.model import Model, file
 from radharm.options.roles import Role, role_values
+from radharm.plugin.state import restore_state
 from radharm.plugin.step import checked_options
 from radharm.testing.declaration import fresh
 from radharm.testing.expect import expect, expect_same
@@ -90,7 +91,7 @@ def survives_saving(corrector: Corrector, table: pd.DataFrame) -> None:
         )
         (saved,) = file.read(path)["steps"]
     restored = fresh(corrector)
-    restored.__dict__.update(saved["state"])
+    restore_state(restored, saved["state"], saved["state_versions"])
     expect_same(restored.transform(table), expected)
 
 

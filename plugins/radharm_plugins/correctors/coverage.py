@@ -4,13 +4,21 @@ Distances are in the design's own units, where a parameter's fitted range, or an
 """
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 
 from radharm.toolkit import RANGE_MARGIN, missing_patterns, predict
 
-# `features` that only some rows had, with those rows' `relations` and each column's `low` and `high`.
-Gap = dict[str, np.ndarray]
+
+@dataclass
+class Gap:
+    """Features that only some training rows had, with the `relations` and the range of those rows' design."""
+
+    features: np.ndarray
+    relations: np.ndarray
+    low: np.ndarray
+    high: np.ndarray
 
 
 def _with_intercept(design: np.ndarray) -> np.ndarray:
@@ -18,8 +26,13 @@ def _with_intercept(design: np.ndarray) -> np.ndarray:
 
 
 def relations(design: np.ndarray) -> np.ndarray:
-    """For each column, weights that subtract what the earlier ones make of it, or zeros if it is free."""
-    # The triangle's columns depend on each other just as the rows' do, and it is small.
+    """Find the columns of a design that are linear functions of earlier ones.
+
+    Returns:
+        Weights, with a row for the intercept and for each column. For a dependent column they give its
+        value less what the earlier columns predict for it. For an independent column they are zero.
+    """
+    # R of the QR decomposition has the same dependencies between its columns, and is much smaller.
     triangle = np.asarray(np.linalg.qr(_with_intercept(design), mode="r"))
     weights, free = np.zeros((triangle.shape[1],) * 2), [0]
     for column in range(1, triangle.shape[1]):
@@ -40,13 +53,13 @@ def gaps(values: np.ndarray, design: np.ndarray) -> Iterator[Gap]:
     """The features whose rows lack a label, a combination or a stretch of a range that other rows have."""
     for present, features in missing_patterns(values):
         if present.any() and not present.all():
-            own = design[present]
-            gap = {"relations": relations(own), "low": own.min(axis=0), "high": own.max(axis=0)}
+            covered = design[present]
+            gap = Gap(features, relations(covered), covered.min(axis=0), covered.max(axis=0))
             if falls_in(design[~present], gap).any():
-                yield {"features": features, **gap}
+                yield gap
 
 
 def falls_in(design: np.ndarray, gap: Gap) -> np.ndarray:
     """Which rows lie too far from those that had the gap's features."""
-    beyond = np.maximum(gap["low"] - design, design - gap["high"])
-    return (np.maximum(beyond, departures(design, gap["relations"])) > RANGE_MARGIN).any(axis=1)
+    beyond = np.maximum(gap.low - design, design - gap.high)
+    return (np.maximum(beyond, departures(design, gap.relations)) > RANGE_MARGIN).any(axis=1)

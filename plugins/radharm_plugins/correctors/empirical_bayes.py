@@ -18,17 +18,18 @@ _MAX_ITERATIONS = 1000
 
 @dataclass(frozen=True)
 class Moments:
-    """Least squares on batches and covariates. All but `slopes` are batches by features."""
+    """Least squares on batches and covariates. All but `beta` are batches by features."""
 
     counts: np.ndarray
-    levels: np.ndarray
-    squares: np.ndarray
-    flat: np.ndarray
-    slopes: np.ndarray
+    intercepts: np.ndarray
+    residual_ss: np.ndarray
+    #: Whether the feature has one value throughout the batch.
+    constant: np.ndarray
+    beta: np.ndarray
 
 
 def batch_moments(values: np.ndarray, batch: np.ndarray, covariates: np.ndarray) -> Moments:
-    """Each batch's level and residual sum of squares. `flat` says where a batch has one value throughout."""
+    """Regress each feature on the batches and covariates, over the rows that have it."""
     shape = (batch.max() + 1, values.shape[1])
     moments = Moments(
         np.zeros(shape),
@@ -49,96 +50,115 @@ def batch_moments(values: np.ndarray, batch: np.ndarray, covariates: np.ndarray)
         rank = int((singular > 1e-9).sum())
         solver = (basis[:, :rank] / singular[:rank]) @ axes[:rank]
         for block in column_blocks(values):
-            if not len(chosen := features[block]):
+            chosen = features[block]
+            if not len(chosen):
                 break
             cells = np.ix_(batches, chosen)
             y = values.T[chosen].take(rows, axis=1)
-            moments.flat[cells] = (np.minimum.reduceat(y, starts, 1) == np.maximum.reduceat(y, starts, 1)).T
+            moments.constant[cells] = (
+                np.minimum.reduceat(y, starts, 1) == np.maximum.reduceat(y, starts, 1)
+            ).T
             means = np.add.reduceat(y, starts, axis=1) / counts
             y -= np.repeat(means, counts, axis=1)
-            slopes = y @ solver
+            beta = y @ solver
             if rank:
-                y -= slopes @ x.T
+                y -= beta @ x.T
             moments.counts[cells] = counts[:, None]
-            moments.levels[cells] = (means - slopes @ x_means.T).T
-            moments.squares[cells] = np.add.reduceat(np.square(y, out=y), starts, axis=1).T
-            moments.slopes[:, chosen] = slopes.T
+            moments.intercepts[cells] = (means - beta @ x_means.T).T
+            moments.residual_ss[cells] = np.add.reduceat(np.square(y, out=y), starts, axis=1).T
+            moments.beta[:, chosen] = beta.T
     return moments
 
 
-def batch_maps(
-    moments: Moments, usable: np.ndarray, prior: Prior, mean_only: bool, reference: int | None
-) -> tuple[np.ndarray, np.ndarray]:
-    """The scale and shift, batches by features, that take a value less its covariates to the common level.
+@dataclass(frozen=True)
+class BatchEffects:
+    """ComBat's estimates. `gamma_star` and `delta_star` (a variance) are standardized, batches by features.
 
-    They are 1 and 0 for features that are not `usable`, and NaN where a batch has no values to go by.
+    They are 0 and 1 where nothing is to be corrected, and NaN where a batch has no values.
     """
-    counts, levels, squares = (part[:, usable] for part in (moments.counts, moments.levels, moments.squares))
+
+    alpha: np.ndarray
+    pooled_sd: np.ndarray
+    gamma_star: np.ndarray
+    delta_star: np.ndarray
+
+    def scale_and_shift(self) -> tuple[np.ndarray, np.ndarray]:
+        """The correction of a value without its covariates' effect, as `value * scale + shift`."""
+        batch_sd = np.sqrt(self.delta_star)
+        return 1 / batch_sd, self.alpha - (self.alpha + self.gamma_star * self.pooled_sd) / batch_sd
+
+
+def estimate_batch_effects(
+    moments: Moments, usable: np.ndarray, prior: Prior, mean_only: bool, reference: int | None
+) -> BatchEffects:
+    """Standardize the `usable` features, and shrink each batch's estimates towards the prior."""
+    counts = moments.counts[:, usable]
+    intercepts = moments.intercepts[:, usable]
+    residual_ss = moments.residual_ss[:, usable]
     pooled = slice(None) if reference is None else [reference]
     total = counts[pooled].sum(axis=0)
-    mean = (counts * levels)[pooled].sum(axis=0) / total
-    deviation = np.sqrt(squares[pooled].sum(axis=0) / total)
+    alpha = (counts * intercepts)[pooled].sum(axis=0) / total
+    pooled_sd = np.sqrt(residual_ss[pooled].sum(axis=0) / total)
 
-    scale, shift = np.ones(moments.counts.shape), np.zeros(moments.counts.shape)
+    shape = moments.counts.shape
+    effects = BatchEffects(np.zeros(shape[1]), np.ones(shape[1]), np.zeros(shape), np.ones(shape))
+    effects.alpha[usable], effects.pooled_sd[usable] = alpha, pooled_sd
     for batch in range(len(counts)):
         if batch == reference:
             continue
-        seen = counts[batch] > 0
-        location, variance = np.full((2, len(seen)), np.nan)
-        location[seen], variance[seen] = _shrunk(
-            ((levels[batch] - mean) / deviation)[seen],
-            (squares[batch] / deviation**2)[seen],
-            counts[batch, seen],
-            prior,
-            mean_only,
+        has_values = counts[batch] > 0
+        gamma_hat = ((intercepts[batch] - alpha) / pooled_sd)[has_values]
+        standardized_ss = (residual_ss[batch] / pooled_sd**2)[has_values]
+        gamma_star, delta_star = np.full((2, len(has_values)), np.nan)
+        gamma_star[has_values], delta_star[has_values] = _posterior(
+            gamma_hat, standardized_ss, counts[batch, has_values], prior, mean_only
         )
-        scale[batch, usable] = 1 / np.sqrt(variance)
-        shift[batch, usable] = mean - (mean + location * deviation) / np.sqrt(variance)
-    return scale, shift
+        effects.gamma_star[batch, usable], effects.delta_star[batch, usable] = gamma_star, delta_star
+    return effects
 
 
-def _shrunk(
-    location: np.ndarray, squares: np.ndarray, counts: np.ndarray, prior: Prior, mean_only: bool
+def _posterior(
+    gamma_hat: np.ndarray, residual_ss: np.ndarray, counts: np.ndarray, prior: Prior, mean_only: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """One batch's location and variance for each standardized feature."""
-    variance = np.ones_like(location) if mean_only else squares / (counts - 1)
-    if prior == "none" or len(location) < 2:
-        return location, variance
+    """One batch's `gamma_star` and `delta_star` for each standardized feature."""
+    delta_hat = np.ones_like(gamma_hat) if mean_only else residual_ss / (counts - 1)
+    if prior == "none" or len(gamma_hat) < 2:
+        return gamma_hat, delta_hat
     if prior == "nonparametric":
-        return _nonparametric(location, variance, squares, counts)
-    centre, spread = location.mean(), location.var(ddof=1)
+        return _nonparametric(gamma_hat, delta_hat, residual_ss, counts)
+    gamma_bar, tau2 = gamma_hat.mean(), gamma_hat.var(ddof=1)
     if mean_only:
-        return (spread * location + centre) / (spread + 1), variance
+        return (tau2 * gamma_hat + gamma_bar) / (tau2 + 1), delta_hat
 
-    # The inverse gamma prior's two parameters, times the variance of the variances, which may be zero.
-    m, s2 = variance.mean(), variance.var(ddof=1)
+    # The inverse gamma prior's two parameters, each multiplied by `s2`, because `s2` may be zero.
+    m, s2 = delta_hat.mean(), delta_hat.var(ddof=1)
     shape, rate = 2 * s2 + m**2, m * s2 + m**3
-    old_location, old_variance = location, variance
+    gamma_star, delta_star = gamma_hat, delta_hat
     for _ in range(_MAX_ITERATIONS):
-        new_location = (spread * counts * location + old_variance * centre) / (spread * counts + old_variance)
-        residual = squares + counts * (location - new_location) ** 2
-        new_variance = (s2 * residual / 2 + rate) / (s2 * (counts / 2 - 1) + shape)
+        new_gamma = (tau2 * counts * gamma_hat + delta_star * gamma_bar) / (tau2 * counts + delta_star)
+        ss_about_gamma = residual_ss + counts * (gamma_hat - new_gamma) ** 2
+        new_delta = (s2 * ss_about_gamma / 2 + rate) / (s2 * (counts / 2 - 1) + shape)
         with np.errstate(divide="ignore", invalid="ignore"):
-            # sva divides by the signed location, and its results depend on where that makes it stop.
-            moved = np.abs(new_location - old_location) / old_location > _CONVERGED
-        moved |= np.abs(new_variance - old_variance) / old_variance > _CONVERGED
-        old_location, old_variance = new_location, new_variance
+            # sva divides by gamma with its sign. That decides when it stops, and so its results.
+            moved = np.abs(new_gamma - gamma_star) / gamma_star > _CONVERGED
+        moved |= np.abs(new_delta - delta_star) / delta_star > _CONVERGED
+        gamma_star, delta_star = new_gamma, new_delta
         if not moved.any():
             break
-    return old_location, old_variance
+    return gamma_star, delta_star
 
 
 def _nonparametric(
-    location: np.ndarray, variance: np.ndarray, squares: np.ndarray, counts: np.ndarray
+    gamma_hat: np.ndarray, delta_hat: np.ndarray, residual_ss: np.ndarray, counts: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Average the other features' estimates, weighted by the likelihood each gives this feature's data."""
-    estimates = np.column_stack([location, variance])
-    result, precision, log_variance = np.empty_like(estimates), 1 / variance, np.log(variance)
-    for start in range(0, len(location), 32):
+    estimates = np.column_stack([gamma_hat, delta_hat])
+    result, precision, log_variance = np.empty_like(estimates), 1 / delta_hat, np.log(delta_hat)
+    for start in range(0, len(gamma_hat), 32):
         block = slice(start, start + 32)
-        weights = np.subtract.outer(location[block], location)
+        weights = np.subtract.outer(gamma_hat[block], gamma_hat)
         weights *= weights
-        weights += (squares / counts)[block, None]
+        weights += (residual_ss / counts)[block, None]
         weights *= precision
         weights += log_variance
         np.fill_diagonal(weights[:, block], np.inf)

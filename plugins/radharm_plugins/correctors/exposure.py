@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import field
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -25,7 +26,8 @@ from radharm.toolkit import (
     unify_labels,
 )
 from radharm_plugins.correctors.exposure_forms import (
-    State,
+    Additive,
+    Blend,
     apply_additive,
     apply_blend,
     fit_additive,
@@ -51,7 +53,7 @@ _Exposure = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 class Exposure(Corrector):
     """Move features to a reference CT exposure, by a calibration on a phantom or on simulated exposures.
 
-    Options:
+    Args:
         subject: The columns that name what was scanned several times: a phantom's insert, a patient's ROI.
         exposure: The column of mAs.
         reference: The exposure to move to. By default, the median of the calibration's real scans.
@@ -59,6 +61,16 @@ class Exposure(Corrector):
             additive, multiplicative and value-dependent forms that help subjects left out of the fit.
         protocol: The columns whose every combination gets a calibration of its own; no other is corrected.
             By default the manufacturer, model, kVp, kernel and iterative level, where the table has them.
+        features: Patterns of the columns to correct. By default, those named like features.
+        exclude: Patterns of columns to leave as they are.
+        fit_on: Learn only from the rows with these labels, such as `{group: control}`.
+
+    Example:
+        >>> from radharm.testing import example_table
+        >>> from radharm_plugins.correctors.exposure import Exposure
+        >>> exposure = Exposure(subject="patient_id", reference=200).fit(example_table())
+        >>> set(exposure.transform(example_table())["status"])
+        {'ok'}
     """
 
     name = "exposure"
@@ -70,30 +82,37 @@ class Exposure(Corrector):
     model: Literal["auto", "additive"] = "auto"
     protocol: Annotated[Names | None, Role.PROTOCOL] = None
 
+    state_version = 1
+    #: The protocol's columns, and the reference exposure, as given or as the fit chose them.
+    protocol_: list[str] = field(init=False)
+    reference_: float = field(init=False)
+    #: The lowest and highest exposure of each protocol.
+    ranges_: dict[str, list[float]] = field(init=False)
+    #: The calibrations, by their protocol's position in `ranges_`.
+    calibrations_: dict[int, Additive | Blend] = field(init=False)
+
     @classmethod
     def options_for(
         cls, batch: Sequence[Any], covariates: Sequence[str] = (), subject: str | None = None
     ) -> dict[str, Any] | None:
         exposures = matching([name for name in batch if isinstance(name, str)], ["*exposure", "*mas"])
-        return {"exposure": exposures[0], "subject": subject} if exposures and subject else None
+        if not exposures or not subject:
+            return None
+        return {"exposure": exposures[0], "subject": subject}
 
     def columns_needed(self) -> list[str]:
-        return [self.exposure, *(self.protocol_ if self.__sklearn_is_fitted__() else self.protocol or ())]
+        if self.__sklearn_is_fitted__():
+            return [self.exposure, *self.protocol_]
+        return [self.exposure, *(self.protocol or ())]
 
     def columns_fitted(self) -> list[str]:
         return [*super().columns_fitted(), *self.subject]
 
     def prepare_fit(self, rows: Rows) -> None:
-        known = [name for name in _protocol_columns(rows) if rows.labels(name).any()]
-        # Anonymisers often remove this one, and rows without it would be lost to the calibration.
-        if _ITERATIVE in rows and rows.labels(_ITERATIVE).all():
-            known.append(_ITERATIVE)
-        self.protocol_ = known if self.protocol is None else list(self.protocol)
-        exposure, protocol, subject = (
-            self._exposures(rows),
-            unify_labels(self._protocols(rows)),
-            self._subjects(rows),
-        )
+        self.protocol_ = _default_protocol(rows) if self.protocol is None else list(self.protocol)
+        exposure = self._exposures(rows)
+        protocol = unify_labels(self._protocols(rows))
+        subject = self._subjects(rows)
         usable = ~rows.refused
         by_subject = pd.Series(np.where(usable, exposure, np.nan)).groupby([protocol, subject])
         varied = (
@@ -117,10 +136,13 @@ class Exposure(Corrector):
         self.seen_["ranges"] = {self.exposure: [float(spans["min"].min()), float(spans["max"].max())]}
         if self.protocol_:
             self.seen_["batches"] = {SEPARATOR.join(self.protocol_): dict(Counter(protocol[varied]))}
-        if not (spans["min"] / _REACH <= self.reference_).mul(self.reference_ <= spans["max"] * _REACH).any():
-            found = listed(f"{low:g} to {high:g}" for low, high in self.ranges_.values())
+        reaches_reference = (spans["min"] / _REACH <= self.reference_) & (
+            self.reference_ <= spans["max"] * _REACH
+        )
+        if not reaches_reference.any():
+            calibrated = listed(f"{low:g} to {high:g}" for low, high in self.ranges_.values())
             raise InputError(
-                f"The reference {self.reference_:g} is far outside the calibration's exposures: {found}."
+                f"The reference {self.reference_:g} is far outside the calibration's exposures: {calibrated}."
             )
 
     def check_rows(self, rows: Rows) -> None:
@@ -131,46 +153,55 @@ class Exposure(Corrector):
             unknown, [f"{cell_in_status(title, label)} was not calibrated" for label in protocol[unknown]]
         )
         for code, (low, high) in enumerate(self.ranges_.values()):
-            own = rows.batch == code
-            reference = np.full(own.sum(), self.reference_)
-            for name, numbers in ((self.exposure, exposure[own]), ("the reference exposure", reference)):
-                check_range(rows.where(own), name, numbers, (low, high), (low / _REACH, high * _REACH))
+            members = rows.batch == code
+            reference = np.full(members.sum(), self.reference_)
+            for name, numbers in ((self.exposure, exposure[members]), ("the reference exposure", reference)):
+                check_range(rows.where(members), name, numbers, (low, high), (low / _REACH, high * _REACH))
 
     def learn(self, values: np.ndarray, rows: Rows) -> None:
         exposure, subject = self._exposures(rows) / self.reference_, self._subjects(rows)
         fit = fit_blend if self.model == "auto" else fit_additive
-        self.calibrations_: dict[int, State] = {}
+        self.calibrations_ = {}
         for code in np.unique(rows.batch).tolist():
-            own = np.flatnonzero(rows.batch == code)
-            codes = np.unique(subject[own], return_inverse=True)[1]
-            degree = _degree(exposure[own])
-            parts = [fit(values[own, block], exposure[own], codes, degree) for block in column_blocks(values)]
-            self.calibrations_[code] = {**joined(parts), "subjects": int(codes.max()) + 1}
-        corrects = np.any([state["corrects"] for state in self.calibrations_.values()], axis=0)
+            members = np.flatnonzero(rows.batch == code)
+            codes = np.unique(subject[members], return_inverse=True)[1]
+            degree = _degree(exposure[members])
+            parts = [
+                fit(values[members, block], exposure[members], codes, degree)
+                for block in column_blocks(values)
+            ]
+            self.calibrations_[code] = joined(parts)
+        corrects = np.any([calibration.corrects for calibration in self.calibrations_.values()], axis=0)
         self.leave_alone(~corrects, "no curve brings its exposures together")
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
         exposure = rows.numbers(self.exposure) / self.reference_
-        apply = apply_blend if self.model == "auto" else apply_additive
         for code in set(rows.batch.tolist()):
-            own = np.flatnonzero(rows.batch == code)
+            members = np.flatnonzero(rows.batch == code)
+            calibration = self.calibrations_[code]
             for block in column_blocks(values.T):
-                if len(part := own[block]):
-                    values[part] = apply(values[part], exposure[part], self.calibrations_[code])
+                part = members[block]
+                if not len(part):
+                    break
+                if isinstance(calibration, Blend):
+                    values[part] = apply_blend(values[part], exposure[part], calibration)
+                else:
+                    values[part] = apply_additive(values[part], exposure[part], calibration)
         return values
 
     def findings(self) -> list[str]:
         lines = [f"moves {self.exposure} to {self.reference_:g}, model {self.model}"]
-        for code, state in self.calibrations_.items():
+        for code, calibration in self.calibrations_.items():
             label, (low, high) = list(self.ranges_.items())[code]
-            lines.append(f"calibrated for {label}: {low:g} to {high:g}, subjects: {state['subjects']}")
-            if self.model == "auto":
-                leading = np.argmax([form["weight"] for form in state["forms"].values()], axis=0)
+            lines.append(f"calibrated for {label}: {low:g} to {high:g}, subjects: {calibration.subjects}")
+            if isinstance(calibration, Blend):
+                leading = np.argmax([form.weight for form in calibration.forms.values()], axis=0)
                 counts = np.bincount(
-                    leading[state["corrects"] & ~self.untouched], minlength=len(state["forms"])
+                    leading[calibration.corrects & ~self.untouched], minlength=len(calibration.forms)
                 )
-                lines.append("leading forms: " + listed(map("{} ({})".format, state["forms"], counts)))
-            elif len(names := np.compress(state["turns_negative"], self.features_)):
+                lines.append("leading forms: " + listed(map("{} ({})".format, calibration.forms, counts)))
+            elif calibration.turns_negative.any():
+                names = np.compress(calibration.turns_negative, self.features_)
                 lines.append(f"made negative ({len(names)}), which `model: auto` avoids: {listed(names, 3)}")
         return lines
 
@@ -182,16 +213,14 @@ class Exposure(Corrector):
     def _protocols(self, rows: Rows) -> np.ndarray:
         if not self.protocol_:
             return np.full(len(rows), "any scanner", dtype=object)
-        return combined_labels(rows, self.protocol_, {})
+        return combined_labels(rows, self.protocol_)
 
     def _subjects(self, rows: Rows) -> np.ndarray:
-        subject = np.unique(label_keys(combined_labels(rows, self.subject, {})), return_inverse=True)[1]
+        subject = np.unique(label_keys(combined_labels(rows, self.subject)), return_inverse=True)[1]
         if AUGMENTATION in rows and "patient_id" in rows:
             simulated = (rows.labels(AUGMENTATION) != "") & ~rows.refused
-            if (
-                pd.Series(rows.labels("patient_id")[simulated]).groupby(subject[simulated]).nunique().max()
-                > 1
-            ):
+            patients = pd.Series(rows.labels("patient_id")[simulated])
+            if patients.groupby(subject[simulated]).nunique().max() > 1:
                 raise InputError(
                     f"{self.name}: one {listed(self.subject)} spans several patients. "
                     "For simulated exposures, write `subject: [series_uid, roi_name]`."
@@ -199,9 +228,16 @@ class Exposure(Corrector):
         return subject
 
 
-def _protocol_columns(rows: Rows) -> list[str]:
+def _default_protocol(rows: Rows) -> list[str]:
+    """The table's columns for the scanner, kVp, kernel and iterative level, if they have values."""
     names = [name for name in rows.columns if isinstance(name, str)]
-    return [name for known in _PROTOCOL for name in matching(names, [known])]
+    protocol = []
+    for known in _PROTOCOL:
+        protocol += [name for name in matching(names, [known]) if rows.labels(name).any()]
+    # Anonymisers often remove this one, and rows without it would be lost to the calibration.
+    if _ITERATIVE in rows and rows.labels(_ITERATIVE).all():
+        protocol.append(_ITERATIVE)
+    return protocol
 
 
 def _degree(exposure: np.ndarray) -> int:

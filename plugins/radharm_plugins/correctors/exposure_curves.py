@@ -8,7 +8,7 @@ has `y` in place of the last `t`: it needs no inverse, which would magnify the n
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.sparse import csr_array
@@ -16,13 +16,23 @@ from scipy.sparse import csr_array
 from radharm.toolkit import predict
 from radharm_plugins.correctors.scales import from_scale, to_scale
 
-# A form, fitted: see `fit_curve`. Each array's last axis runs over the features.
-Curve = dict[str, Any]
-
 _ROUNDS = 3
 _TINY = 1e-300
 # The inverse of a flatter line would multiply the noise more than fourfold.
 _FLATTEST = 0.25
+
+
+@dataclass
+class Curve:
+    """A fitted form. Each array's last axis runs over the features."""
+
+    #: The coefficients of `f` and of `g`, powers by features.
+    shift: np.ndarray
+    slope: np.ndarray
+    centre: np.ndarray
+    #: The range of the subjects' values, relative to `centre`.
+    low: np.ndarray
+    high: np.ndarray
 
 
 def basis(relative_exposure: np.ndarray, logarithmic: bool, degree: int) -> np.ndarray:
@@ -32,7 +42,7 @@ def basis(relative_exposure: np.ndarray, logarithmic: bool, degree: int) -> np.n
 
 
 @dataclass(frozen=True)
-class Sums:
+class SubjectSums:
     """All that least squares needs. `x` is the basis and `y` the feature.
 
     The last two axes are subjects and features; any before them are the basis' powers.
@@ -69,12 +79,12 @@ class Sums:
         return type(self)(*(part.compress(subjects, axis=-2) for part in vars(self).values()))
 
 
-def least_squares(sums: Sums) -> np.ndarray:
+def least_squares(sums: SubjectSums) -> np.ndarray:
     """`f`'s coefficients, powers by features, with a free level for each subject."""
     return _solve(sums.xx.sum(axis=-2), sums.xy.sum(axis=-2))
 
 
-def fit_curve(sums: Sums, value_dependent: bool) -> Curve:
+def fit_curve(sums: SubjectSums, value_dependent: bool) -> Curve:
     """Fit by reweighted least squares, in which subjects that follow the curve badly count for less."""
     seen = sums.count > 1
     shift = least_squares(sums)
@@ -99,32 +109,33 @@ def fit_curve(sums: Sums, value_dependent: bool) -> Curve:
         else:
             shift = _solve(normal, right)
     low, high = (seen * distance).min(axis=0), (seen * distance).max(axis=0)
-    return {"shift": shift, "slope": slope, "centre": centre, "low": low, "high": high}
+    return Curve(shift, slope, centre, low, high)
 
 
-def fit_measured(sums: Sums, values: np.ndarray, used: np.ndarray) -> Curve:
+def fit_measured(sums: SubjectSums, values: np.ndarray, used: np.ndarray) -> Curve:
     """Fit a form that depends on the measured value, on the rows `used` of the `values` that gave `sums`."""
     coefficients = least_squares(sums)
     for _ in range(_ROUNDS - 1):
         weight = _weights(sums, np.broadcast_to(coefficients[:, None], sums.xy.shape))
         coefficients = _solve(_pooled(sums.xx, weight), _pooled(sums.xy, weight))
     (shift, slope), (centre, spread) = np.split(coefficients, 2), _moments(values)
-    low, high = (np.nan_to_num(end.reduce(values[used]) - centre) for end in (np.fmin, np.fmax))
-    return {"shift": shift, "slope": slope / spread, "centre": centre, "low": low, "high": high}
+    low = np.nan_to_num(np.fmin.reduce(values[used]) - centre)
+    high = np.nan_to_num(np.fmax.reduce(values[used]) - centre)
+    return Curve(shift, slope / spread, centre, low, high)
 
 
 def apply_curve(
     values: np.ndarray, terms: np.ndarray, knee: np.ndarray, curve: Curve, measured: bool
 ) -> np.ndarray:
-    """The values at the reference exposure. Beyond the subjects' values, their edge's correction holds."""
+    """The values at the reference exposure. A value beyond the subjects' gets the nearest's correction."""
     scaled = to_scale(values, knee)
-    shift, slope = predict(terms, curve["shift"]), predict(terms, curve["slope"])
+    shift, slope = predict(terms, curve.shift), predict(terms, curve.slope)
     if measured:
-        slope, distance = np.minimum(slope, 1 - _FLATTEST), scaled - curve["centre"]
+        slope, distance = np.minimum(slope, 1 - _FLATTEST), scaled - curve.centre
     else:
         slope = np.maximum(slope, _FLATTEST - 1)
-        distance = (scaled - curve["centre"] - shift) / (1 + slope)
-    return from_scale(scaled - shift - slope * np.clip(distance, curve["low"], curve["high"]), knee)
+        distance = (scaled - curve.centre - shift) / (1 + slope)
+    return from_scale(scaled - shift - slope * np.clip(distance, curve.low, curve.high), knee)
 
 
 def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -135,8 +146,8 @@ def _moments(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return centre, np.where(spread > 1e-9 * np.abs(centre), spread, np.inf)
 
 
-def _weights(sums: Sums, coefficients: np.ndarray) -> np.ndarray:
-    """Half weight for a subject whose own curve misses it as much as is typical, and less for worse."""
+def _weights(sums: SubjectSums, coefficients: np.ndarray) -> np.ndarray:
+    """Each subject's weight: 1 for a perfect fit, 1/2 for the median misfit, and less for a worse one."""
     gradient = np.einsum("ijsf,jsf->isf", sums.xx, coefficients) - 2 * sums.xy
     misfit = sums.yy + np.einsum("isf,isf->sf", gradient, coefficients)
     misfit = np.maximum(misfit, 1e-12 * sums.yy) / np.maximum(sums.count - 1, 1)

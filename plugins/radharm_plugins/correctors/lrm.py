@@ -1,6 +1,7 @@
 """Linear regression model normalization: take out what the scan parameters predict."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import Annotated, Any
 
 import numpy as np
@@ -21,15 +22,30 @@ from radharm.toolkit import (
     listed,
     predict,
     regress,
+    rename_keys,
     term_matrix,
     term_values,
 )
-from radharm_plugins.correctors.coverage import departures, falls_in, gaps, relations
-from radharm_plugins.correctors.zscore import mean_and_deviation
+from radharm_plugins.correctors.coverage import Gap, departures, falls_in, gaps, relations
+from radharm_plugins.correctors.zscore import mean_and_sd
 
-# The features of one sequence: their `positions`, all their `terms`, the `used` ones, and the `slopes`;
-# the `relations` among the terms that vary, and the `gaps` of features that only some rows had.
-Group = dict[str, Any]
+
+@dataclass
+class Group:
+    """The features of one sequence, and their regression. A table that is not wide has one group."""
+
+    #: Where the features stand in `features_`.
+    positions: np.ndarray
+    #: The predictors, as this sequence's columns, and a term for each.
+    variables: list[str | Bins]
+    terms: list[Term] = field(default_factory=list)
+    #: The terms that the regression uses: those that earlier ones do not determine.
+    used: list[Term] = field(default_factory=list)
+    #: The columns of their design matrix by features. Zero for features without a significant regression.
+    slopes: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    #: How the terms that vary depended on each other in the fit: see `coverage.relations`.
+    relations: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
+    gaps: list[Gap] = field(default_factory=list)
 
 
 class Lrm(Corrector):
@@ -37,11 +53,21 @@ class Lrm(Corrector):
 
     In a wide table, `acq_te_ms` stands for `T2_acq_te_ms` with the features that start with `T2_`.
 
-    Options:
+    Args:
         predictors: The scan parameters. Columns of text are labels.
         categorical: The predictors whose numbers are labels.
         fdr: The false discovery rate of the regressions' F-tests, over all features.
         min_batch_size: A label with fewer rows is left out of the fit, and is not corrected.
+        features: Patterns of the columns to correct. By default, those named like features.
+        exclude: Patterns of columns to leave as they are.
+        fit_on: Learn only from the rows with these labels, such as `{group: control}`.
+
+    Example:
+        >>> from radharm.testing import example_table
+        >>> from radharm_plugins.correctors.lrm import Lrm
+        >>> lrm = Lrm(predictors=["acq_kernel", "acq_exposure_mas"]).fit(example_table())
+        >>> set(lrm.transform(example_table())["status"])
+        {'ok'}
     """
 
     name = "lrm"
@@ -51,53 +77,75 @@ class Lrm(Corrector):
     fdr: Annotated[float, Field(gt=0, le=1)] = 0.05
     min_batch_size: Annotated[int, Field(ge=2)] = 5
 
+    state_version = 2
+    groups_: list[Group] = field(init=False)
+    #: The predictors that were dropped, each with the reason.
+    unused_: dict[str, str] = field(init=False)
+    #: Which features have their prediction subtracted.
+    significant_: np.ndarray = field(init=False)
+    mean_: np.ndarray = field(init=False)
+    sd_: np.ndarray = field(init=False)
+
+    @classmethod
+    def upgrade_state(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        rename_keys(state, deviation_="sd_")
+        for group in state["groups_"]:
+            for term in [*group["terms"], *group["used"]]:
+                rename_keys(term, makers="manufacturers", needed="min_rows")
+        return state
+
     def columns_needed(self) -> list[str]:
         if not self.__sklearn_is_fitted__():
             return [column_of(variable) for variable in self.predictors]
-        return list(dict.fromkeys(_name(term) for group in self.groups_ for term in group["terms"]))
+        names = []
+        for group in self.groups_:
+            names += [term.column for term in group.terms]
+        return list(dict.fromkeys(names))
 
     def learn(self, values: np.ndarray, rows: Rows) -> None:
-        self.unused_: dict[str, str] = {}
+        self.unused_ = {}
         self.groups_ = list(self._sequences(rows))
         self._learn_terms(values, rows)
         values, rows = values[~rows.refused], rows.usable()
 
         p_values = np.ones(values.shape[1])
-        for group, present in self._scanned(values):
-            group["used"] = self._independent(group["terms"], rows.where(present))
-            design = design_matrix(rows.where(present), group["used"])
-            if group["used"] and design.shape[1] >= len(design) - 2:
-                names = listed(map(_name, group["used"]), 20)
+        for group, present in self._groups_with_rows(values):
+            group.used = self._independent(group.terms, rows.where(present))
+            design = design_matrix(rows.where(present), group.used)
+            if group.used and design.shape[1] >= len(design) - 2:
+                names = _listed_columns(group.used, 20)
                 raise InputError(f"{self.name}: {len(design)} rows are too few for the predictors {names}.")
-            own = values[np.ix_(present, group["positions"])]
-            fit = regress(own, design)
-            group["slopes"], p_values[group["positions"]] = fit.slopes, fit.p_value
-            group["relations"] = relations(design_matrix(rows.where(present), _varied(group)))
-            group["gaps"] = list(gaps(own, design))
+            group_values = values[np.ix_(present, group.positions)]
+            fit = regress(group_values, design)
+            group.slopes, p_values[group.positions] = fit.slopes, fit.p_value
+            group.relations = relations(design_matrix(rows.where(present), _varying_terms(group)))
+            group.gaps = list(gaps(group_values, design))
 
         self.significant_ = np.zeros(values.shape[1], dtype=bool)
         self.significant_[~self.untouched] = false_discovery_rates(p_values[~self.untouched]) <= self.fdr
         for group in self.groups_:
-            group["slopes"] = group["slopes"] * self.significant_[group["positions"]]
-        before = mean_and_deviation(values)[1]
-        self.mean_, self.deviation_ = mean_and_deviation(self._residuals(values, rows))
+            group.slopes = group.slopes * self.significant_[group.positions]
+        before = mean_and_sd(values)[1]
+        self.mean_, self.sd_ = mean_and_sd(self._residuals(values, rows))
         # Where the predictors leave nothing but rounding error, a z-score would blow that up.
-        self.deviation_ = np.where(self.deviation_ < 1e-10 * before, before, self.deviation_)
+        self.sd_ = np.where(self.sd_ < 1e-10 * before, before, self.sd_)
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
-        for group, present in self._scanned(values):
-            own = rows.where(present)
-            for term in group["terms"]:
-                check_term(own, term)
-            _check_relations(own, group)
-        return (self._residuals(values, rows) - self.mean_) / self.deviation_
+        for group, present in self._groups_with_rows(values):
+            group_rows = rows.where(present)
+            for term in group.terms:
+                check_term(group_rows, term)
+            _check_relations(group_rows, group)
+        return (self._residuals(values, rows) - self.mean_) / self.sd_
 
     def findings(self) -> list[str]:
-        lines = [
-            f"regression on {listed(map(_name, group['used']), 30) or 'nothing'}: subtracted from "
-            f"{self.significant_[group['positions']].sum()} of {len(group['positions'])} features"
-            for group in self.groups_
-        ]
+        lines = []
+        for group in self.groups_:
+            significant = self.significant_[group.positions].sum()
+            lines.append(
+                f"regression on {_listed_columns(group.used, 30) or 'nothing'}: subtracted from "
+                f"{significant} of {len(group.positions)} features"
+            )
         for reason in dict.fromkeys(self.unused_.values()):
             names = [name for name in self.unused_ if self.unused_[name] == reason]
             lines.append(f"predictors dropped ({len(names)}), {reason}: {listed(names, 40)}")
@@ -106,58 +154,56 @@ class Lrm(Corrector):
     def _sequences(self, rows: Rows) -> Iterator[Group]:
         """Group the features by the predictor columns that belong to them."""
         names = [column_of(variable) for variable in self.predictors]
-        columns = [column for column in rows.columns if isinstance(column, str)]
-        prefixes = {c.removesuffix(name) for c in columns for name in names if c.endswith(f"_{name}")}
-        prefixes |= {column[: column.index("_acq_") + 1] for column in columns if "_acq_" in column}
+        prefixes = _sequence_prefixes(rows, names)
         positions: dict[str, list[int]] = {}
         for position, feature in enumerate(self.features_):
-            positions.setdefault(max(filter(feature.startswith, prefixes), key=len, default=""), []).append(
-                position
-            )
+            longest_prefix = max(filter(feature.startswith, prefixes), key=len, default="")
+            positions.setdefault(longest_prefix, []).append(position)
         for name in names:
             if not any(prefix + name in rows for prefix in positions):
                 rows.cells(name)  # Raises, with the nearest name, unless the column is there as it is.
         for prefix, members in positions.items():
-            variables = [_own(variable, prefix, rows) for variable in self.predictors]
-            yield {
-                "positions": np.array(members),
-                "variables": [v for v in variables if column_of(v) in rows],
-            }
+            variables = [_in_sequence(variable, prefix, rows) for variable in self.predictors]
+            yield Group(
+                np.array(members), [variable for variable in variables if column_of(variable) in rows]
+            )
 
     def _learn_terms(self, values: np.ndarray, rows: Rows) -> None:
         """Leave out rows with a missing parameter or a rare label, until what remains has neither."""
-        for group, present in self._scanned(values):
-            empty = [v for v in group["variables"] if not rows.where(present).labels(column_of(v)).any()]
-            self.unused_.update({column_of(variable): "no values" for variable in empty})
-            group["variables"] = [variable for variable in group["variables"] if variable not in empty]
-        if not any(group["variables"] for group in self.groups_):
+        for group, present in self._groups_with_rows(values):
+            for variable in list(group.variables):
+                if not rows.where(present).labels(column_of(variable)).any():
+                    self.unused_[column_of(variable)] = "no values"
+                    group.variables.remove(variable)
+        if not any(group.variables for group in self.groups_):
             raise InputError(f"{self.name} has nothing to regress on: {listed(self.unused_)} has no values.")
         rare: dict[str, list[str]] = {}
         left_out = -1
         while left_out < rows.refused.sum():
             left_out = rows.refused.sum()
-            for group, present in self._scanned(values):
-                own = rows.where(present).usable()
-                labels = [c for c in map(column_of, group["variables"]) if self._is_categorical(c)]
-                group["terms"] = learn_terms(own, group["variables"], labels) if group["variables"] else []
-                for term in group["terms"]:
-                    self._note(term, own, rare.setdefault(_name(term), []))
+            for group, present in self._groups_with_rows(values):
+                if not group.variables:
+                    continue
+                usable = rows.where(present).usable()
+                categorical = list(filter(self._is_categorical, map(column_of, group.variables)))
+                group.terms = learn_terms(usable, group.variables, categorical)
+                for term in group.terms:
+                    if term.is_numeric:
+                        self.seen_.setdefault("ranges", {})[term.column] = [term.low, term.high]
+                    else:
+                        self._remove_rare_labels(term, usable, rare.setdefault(term.column, []))
 
-    def _note(self, term: Term, rows: Rows, rare: list[str]) -> None:
-        """Record what was seen of a term, and move its rare labels out of it."""
-        if "levels" not in term:
-            self.seen_.setdefault("ranges", {})[_name(term)] = [term["low"], term["high"]]
-            return
-        counts = np.bincount(term_values(rows.usable(), term).astype(int), minlength=len(term["levels"]))
-        sizes = dict(zip(term["levels"], counts.tolist(), strict=True))
+    def _remove_rare_labels(self, term: Term, rows: Rows, rare: list[str]) -> None:
+        """Move a term's rare labels from its levels to `rare`, and refuse their rows."""
+        counts = np.bincount(term_values(rows.usable(), term).astype(int), minlength=len(term.levels))
+        sizes = dict(zip(term.levels, counts.tolist(), strict=True))
         rare += [label for label, size in sizes.items() if size < self.min_batch_size]
-        term.update(
-            levels=[label for label in sizes if label not in rare], rare=rare, needed=self.min_batch_size
-        )
-        if not term["levels"]:
-            raise InputError(f"{self.name}: no label of {_name(term)} has {self.min_batch_size} usable rows.")
+        term.levels = [label for label in sizes if label not in rare]
+        term.rare, term.min_rows = rare, self.min_batch_size
+        if not term.levels:
+            raise InputError(f"{self.name}: no label of {term.column} has {self.min_batch_size} usable rows.")
         term_values(rows, term)
-        self.seen_.setdefault("batches", {})[_name(term)] = sizes
+        self.seen_.setdefault("batches", {})[term.column] = sizes
 
     def _is_categorical(self, column: str) -> bool:
         return any(column == name or column.endswith(f"_{name}") for name in self.categorical)
@@ -171,48 +217,67 @@ class Lrm(Corrector):
                 used.append(term)
                 known = wider
             else:
-                self.unused_[_name(term)] = "determined by those before" if matrix.any() else "constant"
+                self.unused_[term.column] = "determined by those before" if matrix.any() else "constant"
         return used
 
-    def _scanned(self, values: np.ndarray) -> Iterator[tuple[Group, np.ndarray]]:
+    def _groups_with_rows(self, values: np.ndarray) -> Iterator[tuple[Group, np.ndarray]]:
         """Each group, with the rows that have it: a patient without a sequence needs no parameter of it."""
-        return ((group, ~np.isnan(values[:, group["positions"]]).all(axis=1)) for group in self.groups_)
+        return ((group, ~np.isnan(values[:, group.positions]).all(axis=1)) for group in self.groups_)
 
     def _residuals(self, values: np.ndarray, rows: Rows) -> np.ndarray:
-        for group, present in self._scanned(values):
-            design = design_matrix(rows.where(present), group["used"])
-            predicted = predict(design, group["slopes"])
-            for gap in group["gaps"]:
-                predicted[np.ix_(falls_in(design, gap), gap["features"])] = np.nan
-            values[np.ix_(present, group["positions"])] -= predicted
+        for group, present in self._groups_with_rows(values):
+            design = design_matrix(rows.where(present), group.used)
+            predicted = predict(design, group.slopes)
+            for gap in group.gaps:
+                predicted[np.ix_(falls_in(design, gap), gap.features)] = np.nan
+            values[np.ix_(present, group.positions)] -= predicted
         return values
 
 
-def _name(term: Term) -> str:
-    return column_of(term["variable"])
+def _listed_columns(terms: Sequence[Term], limit: int) -> str:
+    return listed([term.column for term in terms], limit)
 
 
-def _varied(group: Group) -> list[Term]:
-    return [term for term in group["terms"] if "levels" in term or term["low"] < term["high"]]
+def _sequence_prefixes(rows: Rows, predictors: Sequence[str]) -> set[str]:
+    """Prefixes such as `T2_`: what stands before a predictor's name, or before `acq_`, in a column's name."""
+    prefixes = set()
+    for column in rows.columns:
+        if not isinstance(column, str):
+            continue
+        if "_acq_" in column:
+            prefixes.add(column[: column.index("_acq_") + 1])
+        for name in predictors:
+            if column.endswith(f"_{name}"):
+                prefixes.add(column.removesuffix(name))
+    return prefixes
+
+
+def _varying_terms(group: Group) -> list[Term]:
+    return [term for term in group.terms if not term.is_numeric or term.low < term.high]
 
 
 def _check_relations(rows: Rows, group: Group) -> None:
-    """Where predictors always went together in the fit, it cannot say which of them had the effect."""
-    if not group["relations"].any():
+    """Mark or refuse rows with a combination of predictors that the fit never saw.
+
+    If two predictors always changed together in the fit, it cannot say which of them had the effect.
+    """
+    if not group.relations.any():
         return
-    terms = _varied(group)
+    terms = _varying_terms(group)
     matrices = [term_matrix(rows, term) for term in terms]
-    distances = departures(np.hstack(matrices), group["relations"])
+    distances = departures(np.hstack(matrices), group.relations)
     by_term = np.split(distances, np.cumsum([matrix.shape[1] for matrix in matrices[:-1]]), axis=1)
     for limit, report in ((RANGE_MARGIN, rows.refuse), (1e-6, rows.mark)):
-        for term, own in zip(terms, by_term, strict=True):
-            reason = f"the fit saw no such {_name(term)} together with this row's other predictors"
-            report(np.asarray((own > limit).any(axis=1)), reason)
+        for term, distance in zip(terms, by_term, strict=True):
+            reason = f"the fit saw no such {term.column} together with this row's other predictors"
+            report(np.asarray((distance > limit).any(axis=1)), reason)
 
 
-def _own(variable: str | Bins, prefix: str, rows: Rows) -> str | Bins:
+def _in_sequence(variable: str | Bins, prefix: str, rows: Rows) -> str | Bins:
     """The variable as a sequence has it, where the table has such a column."""
     column = prefix + column_of(variable)
     if column not in rows:
         return variable
-    return column if isinstance(variable, str) else {"column": column, "edges": variable["edges"]}
+    if isinstance(variable, str):
+        return column
+    return {"column": column, "edges": variable["edges"]}

@@ -5,11 +5,11 @@ from scipy.special import betainc
 
 KNOTS = 9
 _LEVELS = (np.arange(KNOTS) + 0.5) / KNOTS
-# A batch of this size is half trusted with a shape of its own.
+# At this size, a batch's own shape and the common shape get equal weight.
 _ROWS_FOR_SHAPE = 20
 
 
-def _tamed(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _winsorized(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each feature's median, and the values' distances from it with outliers pulled in."""
     low, middle, high = np.quantile(sample, [0.1, 0.5, 0.9], axis=0)
     reach = np.where(high > low, 2 * (high - low), np.inf)
@@ -18,7 +18,7 @@ def _tamed(sample: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def smooth_quantiles(sample: np.ndarray) -> np.ndarray:
     """Knots by features: averages of the sorted values under beta kernels, with outliers pulled in."""
-    middle, ordered = _tamed(np.sort(sample, axis=0))
+    middle, ordered = _winsorized(np.sort(sample, axis=0))
     shape = 2 * KNOTS * _LEVELS[:, None] + 0.5
     weights = np.diff(betainc(shape, shape[::-1], np.linspace(0, 1, len(ordered) + 1)), axis=1)
     return middle + weights @ ordered
@@ -34,8 +34,8 @@ def with_common_mix(scaled: np.ndarray, batch: np.ndarray, covariates: np.ndarra
         return [scaled[rows] for rows in members]
     scaled = scaled.copy()
     for rows in members:
-        scaled[rows] = np.add(*_tamed(scaled[rows]))
-    deviations, centred = less_batch_means(scaled, batch), less_batch_means(covariates, batch)
+        scaled[rows] = np.add(*_winsorized(scaled[rows]))
+    deviations, centred = subtract_batch_means(scaled, batch), subtract_batch_means(covariates, batch)
     solver = np.linalg.pinv(centred, 1e-9)
     residuals = deviations - centred @ (solver @ deviations)
     units = np.array(
@@ -50,7 +50,7 @@ def with_common_mix(scaled: np.ndarray, batch: np.ndarray, covariates: np.ndarra
     ]
 
 
-def less_batch_means(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
+def subtract_batch_means(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
     """Each row's distance from the mean of its batch."""
     centred = values.astype(float)
     for code in np.unique(batch):

@@ -19,10 +19,23 @@ class StabilityFilter(Corrector):
 
     A feature stays if it passes between the reference condition and every other, in every study.
 
-    Options:
-        side_study, subject, condition, reference: As for `dafit`. The default study is the fitted table.
+    Args:
+        side_study: The side studies' tables, as for `dafit`. By default, the fitted table.
+        subject: The columns that pair a subject's rows across conditions.
+        condition: The column whose labels are compared, such as the kernel.
+        reference: The condition that the others are compared with.
         test: By default `ccc` for a paired study, and `t-test` for an unpaired one.
         threshold: The lowest CCC (0.8) or p-value (0.05) that passes.
+        features: Patterns of the columns to correct. By default, those named like features.
+        exclude: Patterns of columns to leave as they are.
+        fit_on: Learn only from the rows with these labels, such as `{group: control}`.
+
+    Example:
+        >>> from radharm.testing import example_table
+        >>> from radharm_plugins.correctors.stability_filter import StabilityFilter
+        >>> step = StabilityFilter(subject="patient_id", condition="acq_exposure_mas", threshold=0.5)
+        >>> set(step.fit(example_table()).left_alone_.values())
+        {'stable'}
     """
 
     name = "stability_filter"
@@ -34,6 +47,9 @@ class StabilityFilter(Corrector):
     reference: ReferenceOption = None
     test: Literal["ccc", "t-test"] | None = None
     threshold: Annotated[float, Field(ge=0, le=1)] | None = None
+
+    # Its whole state is the inherited `dropped_`.
+    state_version = 1
 
     @classmethod
     def options_for(

@@ -5,18 +5,36 @@ batches are mapped onto the same values. A tie covers a run of quantiles, and wh
 is read from its companion: the untied feature that follows this one most closely.
 """
 
-from typing import Any
+from dataclasses import dataclass
 
 import numpy as np
 from scipy.special import expit, ndtr, ndtri
 
-from radharm_plugins.correctors.quantile_maps import less_batch_means
+from radharm_plugins.correctors.quantile_maps import subtract_batch_means
 
 _LEVELS = (np.arange(100) + 0.5) / 100
 # A feature is tied where two rows of a batch agree at least this often.
 _COLLISIONS = 0.04
 
-TiedMap = dict[str, Any]
+
+@dataclass
+class TiedMap:
+    """The map of one tied feature. `sources`, `centres` and `widths` are batches by quantile levels."""
+
+    #: The positions of the feature and of its companion.
+    feature: int
+    companion: int
+    #: 1 or -1 as the companion rises or falls with the feature; NaN if no feature is close enough.
+    sign: float
+    #: Each batch's quantiles.
+    sources: np.ndarray
+    #: The logistic distribution of the companion among the rows that share each quantile's value.
+    centres: np.ndarray
+    widths: np.ndarray
+    #: See `mix_offsets`.
+    offsets: np.ndarray
+    #: The common quantiles.
+    target: np.ndarray
 
 
 def are_tied(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
@@ -32,50 +50,69 @@ def are_tied(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
 
 
 def fit_tied(
-    values: np.ndarray, companion: np.ndarray, batch: np.ndarray, offsets: np.ndarray, reference: int | None
+    table: np.ndarray,
+    feature: int,
+    correlations: np.ndarray,
+    batch: np.ndarray,
+    offsets: np.ndarray,
+    reference: int | None,
 ) -> TiedMap:
-    """The map of one feature. `companion` rises with it, and is NaN where there is none."""
+    """Fit the map of one feature.
+
+    Args:
+        table: Rows by features.
+        feature: The position of the tied feature.
+        correlations: Its rank correlation with each untied feature, and 0 for the tied ones.
+        batch: Each row's batch.
+        offsets: From `mix_offsets`.
+        reference: The reference batch, if there is one.
+    """
+    present = ~np.isnan(table[:, feature])
+    closest = int(np.abs(correlations).argmax())
+    sign = np.nan
+    if abs(correlations[closest]) > 3 / np.sqrt(present.sum()):
+        sign = float(np.sign(correlations[closest]))
+    values, companion, batch = table[present, feature], sign * table[present, closest], batch[present]
+
     shape = (len(offsets), len(_LEVELS))
     sources, centres, widths = np.full(shape, np.nan), np.zeros(shape), np.full(shape, np.inf)
     codes, sizes = np.unique(batch, return_counts=True)
     for code in codes:
         sources[code] = np.quantile(values[batch == code], _LEVELS, method="inverted_cdf")
         for value in np.unique(sources[code]):
-            others = companion[(batch == code) & (values == value) & ~np.isnan(companion)]
-            if len(others) > 2:
-                low, middle, high = np.quantile(others, [0.25, 0.5, 0.75])
+            companions = companion[(batch == code) & (values == value) & ~np.isnan(companion)]
+            if len(companions) > 2:
+                low, middle, high = np.quantile(companions, [0.25, 0.5, 0.75])
                 run = sources[code] == value
                 # The logistic distribution with these quartiles.
                 centres[code, run], widths[code, run] = middle, (high - low) / np.log(9) or np.inf
-    whole = bool((values == np.round(values)).all())
+    all_integers = bool((values == np.round(values)).all())
     if reference is None:
         target = sources[codes[0]] + sizes @ (sources[codes] - sources[codes[0]]) / sizes.sum()
     else:
         target, offsets = sources[reference], offsets - offsets[reference]
-    target = np.round(target) if whole else target
-    return {"sources": sources, "centres": centres, "widths": widths, "offsets": offsets, "target": target}
+    if all_integers:
+        target = np.round(target)
+    return TiedMap(feature, closest, sign, sources, centres, widths, offsets, target)
 
 
 def mix_offsets(ranks: np.ndarray, batch: np.ndarray, covariates: np.ndarray, batches: int) -> np.ndarray:
     """How far its mix of covariates lifts each batch, in normal scores. `ranks` are within batches."""
-    slopes = np.linalg.pinv(less_batch_means(covariates, batch), 1e-9) @ less_batch_means(
-        ndtri(ranks + 0.5), batch
-    )
+    normal_scores = subtract_batch_means(ndtri(ranks + 0.5), batch)
+    slopes = np.linalg.pinv(subtract_batch_means(covariates, batch), 1e-9) @ normal_scores
     effects = covariates @ slopes
-    return np.bincount(batch, effects - effects.mean(), batches) / np.maximum(
-        np.bincount(batch, None, batches), 1
-    )
+    sizes = np.bincount(batch, minlength=batches)
+    return np.bincount(batch, effects - effects.mean(), batches) / np.maximum(sizes, 1)
 
 
-def apply_tied(values: np.ndarray, companion: np.ndarray, code: int, tied: TiedMap) -> np.ndarray:
-    """Map the values of one batch."""
-    source, target = tied["sources"][code], tied["target"]
+def apply_tied(table: np.ndarray, code: int, tied: TiedMap) -> np.ndarray:
+    """The mapped feature, for rows by features of the batch `code`."""
+    values, companion = table[:, tied.feature], tied.sign * table[:, tied.companion]
+    source, target = tied.sources[code], tied.target
     first, after = np.searchsorted(source, values, "left"), np.searchsorted(source, values, "right")
     run = np.minimum(first, len(source) - 1)
-    within = np.nan_to_num(
-        expit((companion - tied["centres"][code, run]) / tied["widths"][code, run]), nan=0.5
-    )
+    within = np.nan_to_num(expit((companion - tied.centres[code, run]) / tied.widths[code, run]), nan=0.5)
     level = (first + within * (after - first)) / len(source)
-    level = ndtr(ndtri(level) + tied["offsets"][code])
+    level = ndtr(ndtri(level) + tied.offsets[code])
     mapped = target[np.minimum(level * len(target), len(target) - 1).astype(int)]
     return mapped + np.minimum(values - source[0], 0) + np.maximum(values - source[-1], 0)

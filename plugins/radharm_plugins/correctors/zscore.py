@@ -1,27 +1,53 @@
 """The z-score, which is the baseline of the LRM paper."""
 
+from dataclasses import field
+from typing import Any
+
 import numpy as np
 
 from radharm import Corrector, Rows
+from radharm.toolkit import rename_keys
 
 
 class ZScore(Corrector):
-    """Give each feature mean 0 and SD 1. It removes no scanner effect."""
+    """Give each feature mean 0 and SD 1. It removes no scanner effect.
+
+    Args:
+        features: Patterns of the columns to correct. By default, those named like features.
+        exclude: Patterns of columns to leave as they are.
+        fit_on: Learn only from the rows with these labels, such as `{group: control}`.
+
+    Example:
+        >>> from radharm.testing import example_table
+        >>> from radharm_plugins.correctors.zscore import ZScore
+        >>> zscore = ZScore().fit(example_table())
+        >>> set(zscore.transform(example_table())["status"])
+        {'ok'}
+    """
 
     name = "zscore"
 
+    state_version = 2
+    mean_: np.ndarray = field(init=False)
+    sd_: np.ndarray = field(init=False)
+
+    @classmethod
+    def upgrade_state(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        rename_keys(state, deviation_="sd_")
+        return state
+
     def learn(self, values: np.ndarray, rows: Rows) -> None:
-        self.mean_, self.deviation_ = mean_and_deviation(values)
+        self.mean_, self.sd_ = mean_and_sd(values)
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
         values -= self.mean_
-        values /= self.deviation_
+        values /= self.sd_
         return values
 
 
-def mean_and_deviation(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def mean_and_sd(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each feature's mean and sample SD, over the rows that have it. They are 0 and 1 where undefined."""
     counts = (~np.isnan(values)).sum(axis=0)
     mean = np.nansum(values, axis=0) / np.maximum(counts, 1)
-    deviation = np.sqrt(np.nansum((values - mean) ** 2, axis=0) / np.maximum(counts - 1, 1))
-    return mean, np.where(deviation > 0, deviation, 1)
+    sd = np.sqrt(np.nansum((values - mean) ** 2, axis=0) / np.maximum(counts - 1, 1))
+    return mean, np.where(sd > 0, sd, 1)

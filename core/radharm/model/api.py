@@ -1,0 +1,118 @@
+"""The functions `radharm.fit`, `radharm.load_model` and `radharm.apply`."""
+
+import logging
+from os import PathLike
+from pathlib import Path
+
+import pandas as pd
+from pydantic import ValidationError
+
+from radharm.config import ConfigSource, load_config
+from radharm.errors import InputError
+from radharm.model import file
+from radharm.model.chain import Model
+from radharm.model.stored_steps import restore_step
+from radharm.tables import TableSource, load_table, naming
+
+log = logging.getLogger(__name__)
+
+
+def fit(table: TableSource, config: ConfigSource) -> Model:
+    """Fit a config's correctors on a table.
+
+    Args:
+        table: The training rows, as a file or a DataFrame.
+        config: A YAML file or a dict with `correctors`.
+
+    Returns:
+        The fitted model.
+
+    Raises:
+        InputError: The config is wrong, or the table does not allow the fit.
+
+    Example:
+        >>> import radharm
+        >>> from radharm.testing import example_table
+        >>> model = radharm.fit(example_table(), {"correctors": [{"use": "combat", "batch": "acq_kernel"}]})
+        >>> model.columns_needed()
+        ['acq_kernel']
+    """
+    config = load_config(config)
+    loaded = load_table(table, config)
+    with naming(table):
+        model = Model.fit(loaded, config)
+    if config.evaluate.target in model.columns_needed():
+        log.warning(
+            "The correction reads the outcome %r from each row, which writes it into the features. "
+            "Do not predict it from them.",
+            config.evaluate.target,
+        )
+    return model
+
+
+def load_model(path: str | PathLike[str]) -> Model:
+    """Open a model file, of this or any earlier version of radharm.
+
+    Args:
+        path: The `.rhm` file.
+
+    Returns:
+        The model, with the ID that it had when it was saved.
+
+    Raises:
+        InputError: The file is damaged, or is of a later version.
+        PluginError: One of its correctors is not installed.
+
+    Example:
+        >>> import radharm
+        >>> from radharm.testing import example_table
+        >>> radharm.fit(example_table(), {"correctors": ["zscore"]}).save("zscore.rhm")
+        >>> len(radharm.load_model("zscore.rhm").features)
+        8
+    """
+    saved = file.read(Path(path))
+    try:
+        model = Model(
+            steps=[restore_step("corrector", step, Path(path)) for step in saved["steps"]],
+            features=saved["features"],
+            extraction=saved["extraction"],
+            builds_on=saved["builds_on"],
+            reading=saved["reading"],
+            typical=saved["typical"],
+            training_rows=saved.get("training_rows"),
+            protocols=saved.get("protocols", {}),
+            exposure_sources=saved.get("exposure_sources"),
+        )
+    except (KeyError, TypeError, AttributeError, ValidationError) as error:
+        raise InputError(
+            f"{path}: the model file is damaged, or its plugins have changed: {error!r}"
+        ) from error
+    if "id" in saved:
+        # This fills the cache of `Model.id`. An upgraded state would give another digest.
+        vars(model)["id"] = saved["id"]
+    return model
+
+
+def apply(
+    model: Model | str | PathLike[str], table: TableSource, config: ConfigSource = None
+) -> pd.DataFrame:
+    """Harmonize a table with a model.
+
+    Args:
+        model: A fitted model, or its file.
+        table: Raw features, as a file or a DataFrame.
+        config: Its `join` and `missing` say how to read the table. By default, those of the fit.
+
+    Returns:
+        The table with its features harmonized, and the columns `status` and `harmonized_by`.
+
+    Example:
+        >>> import radharm
+        >>> from radharm.testing import example_table
+        >>> model = radharm.fit(example_table(), {"correctors": [{"use": "combat", "batch": "acq_kernel"}]})
+        >>> radharm.apply(model, example_table().assign(acq_kernel="BONE"))["status"][0]
+        "not corrected: acq_kernel 'BONE' was not seen in the fit"
+    """
+    if not isinstance(model, Model):
+        model = load_model(model)
+    return model.apply(table, config)

@@ -1,0 +1,57 @@
+"""The steps of fitting a chain: its correctors in order, and what is noted of the training rows."""
+
+import numpy as np
+import pandas as pd
+
+from radharm.columns import AUGMENTATION, matching
+from radharm.config import Config
+from radharm.correction.batches import columns_of
+from radharm.correction.corrector import Corrector, fit_excluding
+from radharm.correction.rows import refused_rows
+from radharm.options.roles import Role
+
+# The interquartile range of a normal distribution, in SDs.
+_IQR_IN_SDS = 1.349
+
+
+def fit_in_order(steps: list[Corrector], table: pd.DataFrame, config: Config) -> pd.DataFrame:
+    """Fit each corrector on the result of the one before, and return the last one's result."""
+    batch_columns = []
+    for step in steps:
+        batch_columns += step.role_columns(Role.BATCH)
+    for position, step in enumerate(steps):
+        # A wide pattern such as `*` must not take in the outcome, a batch, or what a later step reads.
+        not_features = [*evaluated_columns(config), *batch_columns]
+        for later_step in steps[position + 1 :]:
+            not_features += later_step.columns_fitted()
+        fit_excluding(step, table, [*config.exclude, *matching(not_features, step.features or ())])
+        table = step.transform(table)
+    return table
+
+
+def evaluated_columns(config: Config) -> list[str]:
+    """The columns that the config's `evaluate` section names."""
+    evaluate = config.evaluate
+    names = [evaluate.target, evaluate.subject]
+    if evaluate.survival:
+        names += [evaluate.survival.time, evaluate.survival.event]
+    names += [*evaluate.parameters, *columns_of(evaluate.batch or [])]
+    return [name for name in names if name]
+
+
+def typical_values(harmonized: pd.DataFrame, features: list[str]) -> dict[str, list[float]]:
+    """Each feature's median and robust SD, over up to 1,000 real rows that were corrected."""
+    from scipy.stats import quantile  # Slow to import, and applying a model never needs it.
+
+    usable = ~refused_rows(harmonized)
+    if AUGMENTATION in harmonized.columns:
+        usable &= (harmonized[AUGMENTATION].astype(object).fillna("") == "").to_numpy()
+    rows = np.flatnonzero(usable)
+    if not len(rows):
+        return {}
+    sample = rows[:: len(rows) // 1000 + 1]
+    names = harmonized.columns.intersection(features)
+    values = harmonized.iloc[sample][names].to_numpy(dtype=float)
+    lower, median, upper = quantile(values, np.array([[0.25], [0.5], [0.75]]), axis=0, nan_policy="omit")
+    robust_sd = (upper - lower) / _IQR_IN_SDS
+    return dict(zip(names, np.column_stack([median, robust_sd]).tolist(), strict=True))
