@@ -16,7 +16,8 @@ from radharm.labels import label_text
 # Squares of larger numbers overflow.
 _LARGEST = 1e150
 # Converting a wide table in parts keeps the temporary copy small.
-_COLUMNS_AT_ONCE = 256
+_CELLS_AT_ONCE = 1 << 19
+_MIN_COLUMNS_AT_ONCE = 256
 # Where a column of the result comes from.
 _FROM_TABLE, _FROM_VALUES, _FROM_STATUS, _DROPPED = range(4)
 # The key in `DataFrame.attrs`. It holds JSON text, because pandas deep-copies `attrs` in every operation.
@@ -79,8 +80,9 @@ class FeatureFrame:
 
     def _convert_columns(self) -> np.ndarray:
         values = np.empty((len(self._table), len(self._features)), order="F")
-        for start in range(0, len(self._features), _COLUMNS_AT_ONCE):
-            block = slice(start, start + _COLUMNS_AT_ONCE)
+        width = max(_MIN_COLUMNS_AT_ONCE, _CELLS_AT_ONCE // max(1, len(values)))
+        for start in range(0, len(self._features), width):
+            block = slice(start, start + width)
             part = self._table.iloc[:, self._feature_positions[block]]
             if any(dtype.kind in "mM" for dtype in set(part.dtypes)):
                 raise TypeError("pandas would turn dates and durations into numbers")
