@@ -109,6 +109,13 @@ class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_out
         Args:
             values: Rows by `features_`, as float64 with NaN where missing. You may overwrite it.
             rows: The other columns of the same rows.
+
+        Example:
+            >>> import numpy as np
+            >>> from radharm import Corrector
+            >>> class Mine(Corrector):
+            ...     def learn(self, values, rows):
+            ...         self.mean_ = np.nanmean(values, axis=0)
         """
         raise NotImplementedError
 
@@ -121,6 +128,13 @@ class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_out
 
         Returns:
             The corrected values, in the same shape.
+
+        Example:
+            >>> import numpy as np
+            >>> from radharm import Corrector
+            >>> class Mine(Corrector):
+            ...     def correct(self, values, rows):
+            ...         return values - self.mean_
         """
         raise NotImplementedError
 
@@ -129,6 +143,14 @@ class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_out
 
         Args:
             rows: The training rows. Those that you refuse are left out of the fit.
+
+        Example:
+            >>> import numpy as np
+            >>> from radharm import Corrector
+            >>> class Mine(Corrector):
+            ...     def prepare_fit(self, rows):
+            ...         super().prepare_fit(rows)
+            ...         self.oldest_ = float(np.nanmax(rows.numbers("age")))
         """
 
     def check_rows(self, rows: Rows) -> None:
@@ -136,19 +158,56 @@ class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_out
 
         Args:
             rows: Call `rows.refuse` and `rows.mark`. Refused rows reach neither method.
+
+        Example:
+            >>> import numpy as np
+            >>> from radharm import Corrector
+            >>> class Mine(Corrector):
+            ...     def check_rows(self, rows):
+            ...         super().check_rows(rows)
+            ...         rows.refuse(np.isnan(rows.numbers("age")), "age is missing")
         """
 
     def columns_needed(self) -> list[str]:
-        """Name the columns, other than features, that a table must have to be transformed."""
+        """Name the columns, other than features, that a table must have to be transformed.
+
+        Returns:
+            Their names.
+
+        Example:
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> ComBat(batch="site", covariates="age").columns_needed()
+            ['site', 'age']
+        """
         return []
 
     @with_checked_options
     def columns_fitted(self) -> list[str]:
-        """Name the columns, other than features, that a table must have to be fitted on."""
+        """Name the columns, other than features, that a table must have to be fitted on.
+
+        Returns:
+            Their names.
+
+        Example:
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> ComBat(batch="site", fit_on={"group": "control"}).columns_fitted()
+            ['site', 'group']
+        """
         return [*self.columns_needed(), *(self.fit_on or ())]
 
     def findings(self) -> list[str]:
-        """Give the lines that this method adds to `summary`."""
+        """Give the lines that this method adds to `summary`.
+
+        Returns:
+            The lines, without indentation.
+
+        Example:
+            >>> from radharm.testing import example_table
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> combat = ComBat(batch="acq_kernel").fit(example_table())
+            >>> combat.findings()
+            ['batches of acq_kernel: SHARP (40), SOFT (40)']
+        """
         return []
 
     def leave_alone(self, chosen: np.ndarray, reason: str) -> None:
@@ -157,6 +216,13 @@ class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_out
         Args:
             chosen: A mask over `features_`, or positions in it.
             reason: Why, for the summary. A feature keeps its first reason.
+
+        Example:
+            >>> import numpy as np
+            >>> from radharm import Corrector
+            >>> class Mine(Corrector):
+            ...     def learn(self, values, rows):
+            ...         self.leave_alone(np.nanmin(values, axis=0) <= 0, "not positive")
         """
         for position in np.arange(len(self.features_))[chosen]:
             self.left_alone_.setdefault(self.features_[position], reason)
@@ -167,6 +233,13 @@ class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_out
         Args:
             chosen: A mask over `features_`, or positions in it.
             reason: Why, for the summary. A feature keeps its first reason.
+
+        Example:
+            >>> import numpy as np
+            >>> from radharm import Corrector
+            >>> class Mine(Corrector):
+            ...     def learn(self, values, rows):
+            ...         self.drop(np.isnan(values).mean(axis=0) > 0.5, "mostly missing")
         """
         for position in np.arange(len(self.features_))[chosen]:
             self.dropped_.setdefault(self.features_[position], reason)
@@ -212,6 +285,13 @@ class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_out
 
         Raises:
             InputError: An option is wrong, a column is absent, or too few rows are usable.
+
+        Example:
+            >>> from radharm.testing import example_table
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> combat = ComBat(batch="acq_kernel").fit(example_table())
+            >>> combat.rows_
+            80
         """
         if self.__sklearn_is_fitted__():
             del self.rows_
@@ -229,6 +309,13 @@ class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_out
         Returns:
             The whole table with its features corrected, and a `status` for each row. A row that cannot be
             corrected has empty features, and its status says why.
+
+        Example:
+            >>> from radharm.testing import example_table
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> combat = ComBat(batch="acq_kernel").fit(example_table())
+            >>> set(combat.transform(example_table(patients=2))["status"])
+            {'ok'}
         """
         self._require_fit()
         self._require_data_frame(X)
@@ -257,6 +344,13 @@ class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_out
 
         Returns:
             Those columns without the dropped features, and with `status`.
+
+        Example:
+            >>> from radharm.testing import example_table
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> combat = ComBat(batch="acq_kernel").fit(example_table())
+            >>> combat.get_feature_names_out()[-2:].tolist()
+            ['original_ngtdm_Coarseness', 'status']
         """
         self._require_fit()
         if input_features is None:
@@ -269,7 +363,19 @@ class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_out
         return self
 
     def summary(self) -> str:
-        """Say what the fit learned, in a few lines."""
+        """Say what the fit learned, in a few lines.
+
+        Returns:
+            The text, with the `findings` and what was left out.
+
+        Example:
+            >>> from radharm.testing import example_table
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> combat = ComBat(batch="acq_kernel").fit(example_table())
+            >>> print(combat.summary())
+            combat: corrects 8 of 8 features, fitted on 80 rows
+              batches of acq_kernel: SHARP (40), SOFT (40)
+        """
         self._require_fit()
         left_alone = {name: why for name, why in self.left_alone_.items() if name not in self.dropped_}
         corrected = len(self.features_) - len(left_alone) - len(self.dropped_)

@@ -116,6 +116,13 @@ class CovariateCorrector(BatchCorrector):
 
         Returns:
             Its position in `batches_`, or None if the option `reference` is not set.
+
+        Example:
+            >>> from radharm.testing import example_table
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> combat = ComBat(batch="acq_kernel", covariates="age", reference="SOFT").fit(example_table())
+            >>> combat.batches_[combat.reference_position()]
+            'SOFT'
         """
         if self.reference is None:
             return None
@@ -127,6 +134,16 @@ class CovariateCorrector(BatchCorrector):
         Args:
             has_values: Batches by features: whether the batch has any value of the feature.
             constant: Batches by features: whether those values are all the same.
+
+        Example:
+            >>> import numpy as np
+            >>> from radharm.toolkit import CovariateCorrector, is_constant
+            >>> class Mine(CovariateCorrector):
+            ...     def learn(self, values, rows):
+            ...         batches = [values[rows.batch == batch] for batch in range(len(self.batches_))]
+            ...         has_values = np.array([np.isfinite(batch).any(axis=0) for batch in batches])
+            ...         constant = np.array([is_constant(batch) for batch in batches])
+            ...         self.leave_unlearnable(has_values, constant)
         """
         self.leave_alone(constant.sum(axis=0) > 0, "constant within a batch")
         self.leave_alone(has_values.sum(axis=0) < 2, "values in one batch only")
@@ -145,6 +162,15 @@ class CovariateCorrector(BatchCorrector):
 
         Raises:
             InputError: The rows are too few, or a covariate is confounded with the batch.
+
+        Example:
+            >>> from radharm.testing import example_table
+            >>> from radharm.toolkit import CovariateCorrector
+            >>> class Mine(CovariateCorrector):
+            ...     def learn(self, values, rows):
+            ...         print(self.covariate_matrix(rows).shape)
+            >>> mine = Mine(batch="acq_kernel", covariates=["age", "grade"]).fit(example_table())
+            (80, 2)
         """
         batches = len(self.batches_)
         indicators = np.eye(batches)[rows.batch]

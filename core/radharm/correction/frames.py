@@ -61,6 +61,13 @@ class FeatureFrame:
 
         Raises:
             InputError: A cell is not a number, or is too large to compute with.
+
+        Example:
+            >>> import pandas as pd
+            >>> from radharm.toolkit import FeatureFrame
+            >>> frame = FeatureFrame(pd.DataFrame({"site": ["A"], "mean": [2]}), ["mean"])
+            >>> frame.values()
+            array([[2.]])
         """
         try:
             values = self._convert_columns()
@@ -108,6 +115,14 @@ class FeatureFrame:
 
         Returns:
             A new table, with its other columns as they were.
+
+        Example:
+            >>> import numpy as np
+            >>> import pandas as pd
+            >>> from radharm.toolkit import FeatureFrame
+            >>> frame = FeatureFrame(pd.DataFrame({"site": ["A"], "mean": [2]}), ["mean"])
+            >>> frame.rebuilt(frame.values() + 1, np.array(["ok"], object), (), False).to_dict("records")
+            [{'site': 'A', 'mean': 3.0, 'status': 'ok'}]
         """
         names = result_columns(self._table.columns, own_status)
         source = np.full(len(names), _FROM_TABLE)

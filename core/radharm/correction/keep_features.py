@@ -53,6 +53,12 @@ class KeepFeatures(TransformerMixin, BaseEstimator):
 
         Returns:
             This step, with the chosen names in `features_`.
+
+        Example:
+            >>> from radharm import KeepFeatures
+            >>> from radharm.testing import example_table
+            >>> KeepFeatures("*_Contrast").fit(example_table()).features_
+            ['original_glcm_Contrast']
         """
         exclude = as_list(self.exclude) or ()
         noted = set(noted_features(X))
@@ -74,6 +80,12 @@ class KeepFeatures(TransformerMixin, BaseEstimator):
 
         Returns:
             The features as floats, with the table's index.
+
+        Example:
+            >>> from radharm import KeepFeatures
+            >>> from radharm.testing import example_table
+            >>> KeepFeatures().fit(example_table()).transform(example_table(patients=2)).shape
+            (8, 8)
         """
         check_is_fitted(self)
         values = FeatureFrame(X, self.features_).values()
@@ -82,7 +94,20 @@ class KeepFeatures(TransformerMixin, BaseEstimator):
         return pd.DataFrame(values, index=X.index, columns=self.features_)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Name the columns that `transform` gives, whatever the `input_features`."""
+        """Name the columns that `transform` gives, whatever the `input_features`.
+
+        Args:
+            input_features: Not used; scikit-learn passes it.
+
+        Returns:
+            The names in `features_`.
+
+        Example:
+            >>> from radharm import KeepFeatures
+            >>> from radharm.testing import example_table
+            >>> KeepFeatures("*_Contrast").fit(example_table()).get_feature_names_out().tolist()
+            ['original_glcm_Contrast']
+        """
         check_is_fitted(self)
         return np.array(self.features_, dtype=object)
 

@@ -134,17 +134,50 @@ class Rows:
 
         Returns:
             The chosen rows. What is refused or marked there shows here too.
+
+        Example:
+            >>> import pandas as pd
+            >>> from radharm import Rows
+            >>> rows = Rows(pd.DataFrame({"site": [" A", "B"], "age": ["61", "unknown"]}))
+            >>> rows.where(rows.labels("site") == "B").positions.tolist()
+            [1]
         """
         subset = copy.copy(self)
         subset._positions = self._positions[chosen]
         return subset
 
     def usable(self) -> Self:
-        """The rows that have not been refused."""
+        """The rows that have not been refused.
+
+        Returns:
+            Those rows. What is refused or marked there shows here too.
+
+        Example:
+            >>> import pandas as pd
+            >>> from radharm import Rows
+            >>> rows = Rows(pd.DataFrame({"site": [" A", "B"], "age": ["61", "unknown"]}))
+            >>> rows.refuse(rows.labels("site") == "B", "a pilot site")
+            >>> len(rows.usable())
+            1
+        """
         return self.where(~self.refused)
 
     def no_column_message(self, name: str) -> str:
-        """The message for a column that the table lacks."""
+        """The message for a column that the table lacks.
+
+        Args:
+            name: The column's name.
+
+        Returns:
+            The message, with the nearest name that the table has.
+
+        Example:
+            >>> import pandas as pd
+            >>> from radharm import Rows
+            >>> rows = Rows(pd.DataFrame({"site": [" A", "B"], "age": ["61", "unknown"]}))
+            >>> rows.no_column_message("sites")
+            "The table has no column 'sites'. ...'site'..."
+        """
         others = [column for column in self.columns if isinstance(column, str) and column != name]
         return f"The table has no column {name!r}. {nearest(name, others)}"
 
@@ -159,6 +192,13 @@ class Rows:
 
         Raises:
             InputError: The table has no such column. The message suggests the nearest name.
+
+        Example:
+            >>> import pandas as pd
+            >>> from radharm import Rows
+            >>> rows = Rows(pd.DataFrame({"site": [" A", "B"], "age": ["61", "unknown"]}))
+            >>> rows.cells("site").tolist()
+            [' A', 'B']
         """
         if name not in self._cells:
             if name not in self:
@@ -174,6 +214,13 @@ class Rows:
 
         Returns:
             Each row's trimmed text, with the empty string where it is missing.
+
+        Example:
+            >>> import pandas as pd
+            >>> from radharm import Rows
+            >>> rows = Rows(pd.DataFrame({"site": [" A", "B"], "age": ["61", "unknown"]}))
+            >>> rows.labels("site").tolist()
+            ['A', 'B']
         """
         if self._keep_codes and not is_quantity(name):
             return label_texts(self.cells(name))
@@ -187,6 +234,13 @@ class Rows:
 
         Returns:
             Each row's float, with NaN where a cell is not a finite number.
+
+        Example:
+            >>> import pandas as pd
+            >>> from radharm import Rows
+            >>> rows = Rows(pd.DataFrame({"site": [" A", "B"], "age": ["61", "unknown"]}))
+            >>> rows.numbers("age").tolist()
+            [61.0, nan]
         """
         cells: Any = self.cells(name)
         if cells.dtype.kind not in "fiub":
@@ -204,6 +258,13 @@ class Rows:
 
         Returns:
             Each row's float, with NaN for the rows that this refuses.
+
+        Example:
+            >>> import pandas as pd
+            >>> from radharm import Rows
+            >>> rows = Rows(pd.DataFrame({"site": [" A", "B"], "age": ["61", "unknown"]}))
+            >>> rows.required_numbers("age").tolist(), rows.refused.tolist()
+            ([61.0, nan], [False, True])
         """
         numbers = self.numbers(name)
         absent = np.isnan(numbers)
@@ -223,6 +284,14 @@ class Rows:
         Args:
             chosen: A mask over the rows, or positions among them.
             reason: One text for all chosen rows, or one for each. A row keeps its first reason.
+
+        Example:
+            >>> import pandas as pd
+            >>> from radharm import Rows
+            >>> rows = Rows(pd.DataFrame({"site": [" A", "B"], "age": ["61", "unknown"]}))
+            >>> rows.refuse(rows.labels("site") == "B", "a pilot site")
+            >>> rows.status.tolist()
+            ['ok', 'not corrected: a pilot site']
         """
         for position, text in self._with_reasons(chosen, reason):
             self._status[position] = NOT_CORRECTED + text
@@ -234,6 +303,14 @@ class Rows:
         Args:
             chosen: A mask over the rows, or positions among them.
             reason: One text for all chosen rows, or one for each. A row collects all its reasons.
+
+        Example:
+            >>> import pandas as pd
+            >>> from radharm import Rows
+            >>> rows = Rows(pd.DataFrame({"site": [" A", "B"], "age": ["61", "unknown"]}))
+            >>> rows.mark(rows.numbers("age") > 60, "over 60")
+            >>> rows.status.tolist()
+            ['extrapolated: over 60', 'ok']
         """
         for position, text in self._with_reasons(chosen, reason):
             before = self._status[position]

@@ -86,6 +86,13 @@ class Model:
 
         Returns:
             The fitted model.
+
+        Example:
+            >>> import radharm
+            >>> from radharm.testing import example_table
+            >>> config = radharm.load_config({"correctors": {"use": "combat", "batch": "acq_kernel"}})
+            >>> len(radharm.Model.fit(example_table(), config).features)
+            8
         """
         if not config.correctors:
             raise InputError("The config has no `correctors`, so there is nothing to fit.")
@@ -124,7 +131,19 @@ class Model:
         return file.model_id([step_content(step) for step in self.steps], self.extraction, self.protocols)
 
     def columns_needed(self) -> list[str]:
-        """Name the columns, other than features, that a table must have."""
+        """Name the columns, other than features, that a table must have.
+
+        Returns:
+            Their names, each once.
+
+        Example:
+            >>> import radharm
+            >>> from radharm.testing import example_table
+            >>> config = radharm.load_config({"correctors": {"use": "combat", "batch": "acq_kernel"}})
+            >>> model = radharm.fit(example_table(), config)
+            >>> model.columns_needed()
+            ['acq_kernel']
+        """
         names = []
         for step in self.steps:
             names += step.columns_needed()
@@ -143,6 +162,15 @@ class Model:
 
         Raises:
             InputError: A column is absent, or the features were extracted or harmonized otherwise.
+
+        Example:
+            >>> import radharm
+            >>> from radharm.testing import example_table
+            >>> config = radharm.load_config({"correctors": {"use": "combat", "batch": "acq_kernel"}})
+            >>> model = radharm.fit(example_table(), config)
+            >>> radharm.write_table(example_table(patients=2), "new.csv")
+            >>> set(model.apply("new.csv")["status"])
+            {'ok'}
         """
         loaded = self._load(table, config)
         with naming(table):
@@ -184,6 +212,14 @@ class Model:
 
         Returns:
             As for `apply`.
+
+        Example:
+            >>> import radharm
+            >>> from radharm.testing import example_table
+            >>> config = radharm.load_config({"correctors": {"use": "combat", "batch": "acq_kernel"}})
+            >>> model = radharm.fit(example_table(), config)
+            >>> set(model.transform(example_table(patients=2))["status"])
+            {'ok'}
         """
         provenance.require_harmonized_by(table, self.builds_on)
         other_settings = provenance.rows_with_other_settings(table, self.extraction)
@@ -220,6 +256,13 @@ class Model:
 
         Raises:
             InputError: The model would refuse such features.
+
+        Example:
+            >>> import radharm
+            >>> from radharm.testing import example_table
+            >>> config = radharm.load_config({"correctors": {"use": "combat", "batch": "acq_kernel"}})
+            >>> model = radharm.fit(example_table().assign(extraction='{"binWidth": 25}'), config)
+            >>> model.check_settings({"binWidth": 25})
         """
         provenance.rows_with_other_settings(
             pd.DataFrame({EXTRACTION: [json.dumps(settings)]}), self.extraction
@@ -247,7 +290,20 @@ class Model:
         return {value for value in values if isinstance(value, str)}
 
     def describe(self) -> str:
-        """Say what each step learned, in a few lines."""
+        """Say what each step learned, in a few lines.
+
+        Returns:
+            The steps' summaries, one below the other.
+
+        Example:
+            >>> import radharm
+            >>> from radharm.testing import example_table
+            >>> config = radharm.load_config({"correctors": {"use": "combat", "batch": "acq_kernel"}})
+            >>> model = radharm.fit(example_table(), config)
+            >>> print(model.describe())
+            combat: corrects 8 of 8 features, fitted on 80 rows
+              batches of acq_kernel: SHARP (40), SOFT (40)
+        """
         return "\n".join(step.summary() for step in self.steps)
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -258,6 +314,15 @@ class Model:
 
         Raises:
             PluginError: A corrector keeps state that the file cannot hold, or that it has not declared.
+
+        Example:
+            >>> import radharm
+            >>> from radharm.testing import example_table
+            >>> config = radharm.load_config({"correctors": {"use": "combat", "batch": "acq_kernel"}})
+            >>> model = radharm.fit(example_table(), config)
+            >>> model.save("kernels.rhm")
+            >>> radharm.load_model("kernels.rhm").id == model.id
+            True
         """
         document = {
             "radharm_version": __version__,
