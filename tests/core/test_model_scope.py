@@ -62,6 +62,18 @@ def test_a_new_version_is_not_taken_for_a_known_one():
     assert statuses[[0, 19]].tolist() == ["not corrected: site '5.10' was not seen in the fit", "ok"]
 
 
+@pytest.mark.parametrize(("first", "second", "number"), [("5.1", "5.10", 5.1), ("01", "1", 1)])
+@pytest.mark.parametrize(
+    "step", [{"use": "combat", "batch": "site"}, {"use": "lrm", "predictors": "site", "categorical": "site"}]
+)
+def test_a_number_that_fits_two_labels_is_refused(step, first, second, number):
+    model = radharm.fit(cohort(first, second), {"correctors": [step]})
+    result = model.apply(cohort(number, number))
+    reason = f"not corrected: site '{number}' is a number that fits several labels; read it as text"
+    assert set(result["status"]) == {reason}
+    assert result[FEATURES].isna().all(axis=None)
+
+
 def test_a_measured_value_is_one_batch_in_any_spelling():
     table = cohort(thickness=["2.5", "2.50"] * 5 + ["5"] * 10)
     assert ComBat(batch="thickness", reference="2.50").fit(table).batches_ == ["2.5", "5"]

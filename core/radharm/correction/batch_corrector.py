@@ -12,6 +12,7 @@ from radharm.correction.batches import (
     columns_of,
     combined_labels,
     learn_manufacturers,
+    refuse_ambiguous_numbers,
     refuse_unknown,
 )
 from radharm.correction.checked_options import with_checked_options
@@ -93,6 +94,7 @@ class BatchCorrector(Corrector):
 
     def check_rows(self, rows: Rows) -> None:
         labels = combined_labels(rows, self.batch, self.manufacturers_)
+        refuse_ambiguous_numbers(rows, self.batch, [*self.batches_, *self.small_batches_])
         rows.batch = label_positions(labels, self.batches_)
         unknown = rows.batch < 0
         if unknown.any():

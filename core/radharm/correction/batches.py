@@ -14,6 +14,7 @@ from radharm.labels import (
     label_positions,
     label_text,
     maker,
+    quantity_text,
     unify_labels,
 )
 from radharm.options.batch import Bins
@@ -121,6 +122,24 @@ def refuse_unknown(rows: Rows, name: str, labels: np.ndarray, rare: Collection[s
     for label, cause in zip(labels, causes, strict=True):
         reasons.append(f"{cell_in_status(name, label)} {cause} in the fit")
     rows.refuse(np.arange(len(rows)), reasons)
+
+
+def refuse_ambiguous_numbers(rows: Rows, variables: Sequence[str | Bins], known: Collection[str]) -> None:
+    """Refuse rows whose label was read as a number that fits two `known` labels, such as `5.1` and `5.10`."""
+    for position, name in enumerate(variables):
+        if not isinstance(name, str) or rows.cells(name).dtype.kind not in "fiu":
+            continue
+        spellings: dict[str, set[str]] = {}
+        for label in known:
+            parts = label.split(SEPARATOR)
+            if len(parts) == len(variables):
+                spellings.setdefault(quantity_text(parts[position]), set()).add(parts[position])
+        for number, labels in spellings.items():
+            if len(labels) > 1:
+                reason = (
+                    f"{cell_in_status(name, number)} is a number that fits several labels; read it as text"
+                )
+                rows.refuse(rows.labels(name) == number, reason)
 
 
 def _variable_labels(rows: Rows, variable: str | Bins, manufacturers: Manufacturers) -> np.ndarray:

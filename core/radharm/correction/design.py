@@ -10,6 +10,7 @@ from radharm.correction.batches import (
     column_of,
     combined_labels,
     learn_manufacturers,
+    refuse_ambiguous_numbers,
     refuse_unknown,
 )
 from radharm.correction.rows import Rows
@@ -137,6 +138,7 @@ def term_values(rows: Rows, term: Term) -> np.ndarray:
     if term.is_numeric:
         return rows.required_numbers(term.column)
     labels = combined_labels(rows, [term.variable], term.manufacturers)
+    refuse_ambiguous_numbers(rows, [term.variable], [*term.levels, *term.rare])
     codes = label_positions(labels, term.levels)
     unknown = codes < 0
     if unknown.any():
