@@ -125,6 +125,13 @@ class BatchCorrector(Corrector):
 
         Raises:
             InputError: The fit has no such batch. The message lists those that it has.
+
+        Example:
+            >>> from radharm.testing import example_table
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> combat = ComBat(batch="acq_kernel").fit(example_table())
+            >>> combat.batches_, combat.batch_position("soft")
+            (['SHARP', 'SOFT'], 1)
         """
         readers = []
         if self.keeps_codes_:
