@@ -127,3 +127,15 @@ def test_a_pipeline_raises_for_an_unseen_site_unless_nan_is_asked_for():
         pipeline.transform(cohort("A", "C"))
     pipeline.set_params(keepfeatures__allow_nan=True)
     assert pipeline[:2].transform(cohort("A", "C")).isna().all(axis=1).tolist() == [False] * 10 + [True] * 10
+
+
+def test_a_scanner_that_only_another_batch_had_is_marked(tmp_path):
+    table = cohort(acq_model=["Force"] * 10 + ["Revolution"] * 10, acq_kvp=[80] * 10 + [120] * 10)
+    radharm.fit(table, CONFIG).save(tmp_path / "model.rhm")
+    new = table.iloc[[0, 10, 11]].assign(acq_model="Force", acq_kvp=[80, 80, 140])
+    model = "extrapolated: acq_model 'Force' was not seen in this batch in the fit"
+    assert radharm.apply(tmp_path / "model.rhm", new)["status"].tolist() == [
+        "ok",
+        f"{model}; acq_kvp 80 was not seen in this batch in the fit",
+        f"{model}; acq_kvp 140 was not seen in the fit",
+    ]

@@ -30,7 +30,7 @@ from radharm.model.fingerprints import row_fingerprints
 from radharm.model.fitting import evaluated_columns, fit_in_order, typical_values
 from radharm.model.protocols import Protocols, learn_protocols, mark_unseen_protocols
 from radharm.model.stored_steps import step_content, store_step
-from radharm.options.roles import LABEL_ROLES
+from radharm.options.roles import LABEL_ROLES, Role
 from radharm.plugin.step import build
 from radharm.tables import TableSource, load_table, naming
 from radharm.version import __version__
@@ -105,11 +105,12 @@ class Model:
         harmonized = fit_in_order(steps, table, config)
         used_rows = table[~refused_rows(harmonized)]
 
-        features, needed, range_checked = [], [], []
+        features, needed, range_checked, batch = [], [], [], []
         for step in steps:
             features += step.features_
             needed += step.columns_needed()
             range_checked += step.seen_.get("ranges", ())
+            batch += [name for name in step.role_values(Role.BATCH) if isinstance(name, str)]
         features = list(dict.fromkeys(features))
         reading = config.model_dump(mode="json", include={"features", "exclude", "join", "missing"})
         reading["exclude"] += matching(evaluated_columns(config), config.features or ())
@@ -121,7 +122,9 @@ class Model:
             reading=reading,
             typical=typical_values(harmonized, features),
             training_rows=np.unique(row_fingerprints(table, features)),
-            protocols=learn_protocols(used_rows, {*features, *range_checked}),
+            protocols=learn_protocols(
+                used_rows, {*features, *range_checked}, sorted(set(batch) & set(needed))
+            ),
             exposure_sources=exposure_sources(used_rows),
         )
 

@@ -4,7 +4,7 @@ A batch is often one column, such as the kernel. A correction learned for it say
 """
 
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,9 +12,10 @@ import pandas as pd
 
 from radharm.columns import STATUS
 from radharm.correction.rows import Rows
-from radharm.labels import cell_in_status, label_key, maker
+from radharm.labels import SEPARATOR, cell_in_status, label_key, label_keys, maker
 
 # For each column, `labels`, or `numbers` and the `factor` within which another number counts as seen.
+# Where batches differ in the column, `batch` names their columns and `by_batch` has what each of them saw.
 Protocols = dict[str, dict[str, Any]]
 
 # Names are radharm's own, DICOM's keywords and plain words, in lower case and without punctuation.
@@ -28,19 +29,21 @@ _FACTORS = {
     "(magnetic)?fieldstrengtht?": 1.1,
     "(slice)?thickness(mm)?": 1.22,
     "acqt[er]ms|echotime|repetitiontime|flipangle(deg)?": 1.3,
-    # These two follow the patient's size.
     "pixelspacing(mm)?": 1.5,
     "exposuremas|mas": 2.0,
 }
+# These follow the patient's size, so a small batch does not show their usual range.
+_FOLLOWS_SIZE = re.compile("pixelspacing(mm)?|exposuremas|mas")
 _TRUTH = {"true": "1", "false": "0"}
 
 
-def learn_protocols(table: pd.DataFrame, skipped: Collection[str]) -> Protocols:
+def learn_protocols(table: pd.DataFrame, skipped: Collection[str], batch: Sequence[str] = ()) -> Protocols:
     """Note the scanners and main scan parameters of the training rows.
 
     Args:
         table: The rows that the fit corrected.
         skipped: The features, and the columns whose range a corrector checks itself.
+        batch: The columns whose labels make a batch.
 
     Returns:
         Plain data for the model file.
@@ -52,22 +55,49 @@ def learn_protocols(table: pd.DataFrame, skipped: Collection[str]) -> Protocols:
     rows = Rows(table)
     protocols: Protocols = {}
     for column in table.columns.tolist():
-        if not isinstance(column, str) or column in skipped:
+        if isinstance(column, str) and column not in skipped:
+            seen = _values_seen(rows, column)
+            if seen:
+                protocols[column] = seen
+    if not batch:
+        return protocols
+
+    batches = _rows_by_batch(rows, batch)
+    for column, seen in protocols.items():
+        if column in batch or _is_named(column, _FOLLOWS_SIZE):
             continue
-        if _is_named(column, _MANUFACTURER) or _is_named(column, _LABEL):
-            labels = {_comparable(column, label) for label in set(rows.labels(column))} - {""}
-            if labels:
-                protocols[column] = {"labels": sorted(labels)}
-        for name, factor in _FACTORS.items():
-            if _is_named(column, name):
-                numbers = {float(f"{number:.3g}") for number in np.unique(rows.numbers(column)) if number > 0}
-                if numbers:
-                    protocols[column] = {"numbers": sorted(numbers), "factor": factor}
+        by_batch = {}
+        for key, members in batches.items():
+            seen_in_batch = _values_seen(members, column)
+            if seen_in_batch and seen_in_batch != seen:
+                by_batch[key] = seen_in_batch
+        if by_batch:
+            seen.update(batch=list(batch), by_batch=by_batch)
     return protocols
 
 
+def _values_seen(rows: Rows, column: str) -> dict[str, Any]:
+    """A column's labels or numbers. Empty if it holds none, or is no main scan parameter."""
+    if _is_named(column, _MANUFACTURER) or _is_named(column, _LABEL):
+        labels = {_comparable(column, label) for label in set(rows.labels(column))} - {""}
+        if labels:
+            return {"labels": sorted(labels)}
+    for name, factor in _FACTORS.items():
+        if _is_named(column, name):
+            numbers = {float(f"{number:.3g}") for number in np.unique(rows.numbers(column)) if number > 0}
+            if numbers:
+                return {"numbers": sorted(numbers), "factor": factor}
+    return {}
+
+
+def _rows_by_batch(rows: Rows, batch: Sequence[str]) -> dict[str, Rows]:
+    columns = [label_keys(rows.labels(name)) for name in batch]
+    keys = np.array([SEPARATOR.join(parts) for parts in zip(*columns, strict=True)], dtype=object)
+    return {key: rows.where(keys == key) for key in sorted(set(keys))}
+
+
 def mark_unseen_protocols(table: pd.DataFrame, protocols: Protocols) -> pd.DataFrame:
-    """Mark as extrapolated the rows with a scanner or parameter unlike any in the fit.
+    """Mark as extrapolated the rows with a scanner or parameter unlike any of their batch in the fit.
 
     Args:
         table: Harmonized rows with their `status`. An absent column or an empty cell is not marked.
@@ -83,20 +113,31 @@ def mark_unseen_protocols(table: pd.DataFrame, protocols: Protocols) -> pd.DataF
     for column, seen in protocols.items():
         if column not in rows:
             continue
-        if "labels" in seen:
-            labels = rows.labels(column)
-            for label in set(labels) - {""}:
-                if _comparable(column, label) not in seen["labels"]:
-                    rows.mark(labels == label, f"{cell_in_status(column, label)} was not seen in the fit")
-        else:
-            numbers, known = rows.numbers(column), np.array(seen["numbers"])
-            first_near = np.searchsorted(known, numbers / seen["factor"])
-            last_near = np.searchsorted(known, numbers * seen["factor"], side="right")
-            unseen = (first_near == last_near) & (numbers > 0)
-            rows.mark(unseen, [f"{column} {number:g} was not seen in the fit" for number in numbers[unseen]])
+        unseen = _mark_unseen(rows, column, seen, "in the fit")
+        if "by_batch" in seen:
+            for key, members in _rows_by_batch(rows.where(~unseen), seen["batch"]).items():
+                if key in seen["by_batch"]:
+                    _mark_unseen(members, column, seen["by_batch"][key], "in this batch in the fit")
     if (rows.status == before).all():
         return table
     return table.assign(**{STATUS: rows.status})
+
+
+def _mark_unseen(rows: Rows, column: str, seen: dict[str, Any], where: str) -> np.ndarray:
+    """Mark the rows whose value is unlike those in `seen`, and say which they are."""
+    if "labels" in seen:
+        labels = rows.labels(column)
+        unknown = [label for label in set(labels) - {""} if _comparable(column, label) not in seen["labels"]]
+        unseen = np.isin(labels, unknown)
+        cells = [cell_in_status(column, label) for label in labels[unseen]]
+    else:
+        numbers, known = rows.numbers(column), np.array(seen["numbers"])
+        first_near = np.searchsorted(known, numbers / seen["factor"])
+        last_near = np.searchsorted(known, numbers * seen["factor"], side="right")
+        unseen = (first_near == last_near) & (numbers > 0)
+        cells = [f"{column} {number:g}" for number in numbers[unseen]]
+    rows.mark(unseen, [f"{cell} was not seen {where}" for cell in cells])
+    return unseen
 
 
 def _is_named(column: str, pattern: str | re.Pattern[str]) -> bool:
