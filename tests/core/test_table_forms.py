@@ -77,7 +77,7 @@ def test_an_ambiguous_form_is_named(tmp_path, content, cause):
         read_text(tmp_path, content)
 
 
-@pytest.mark.parametrize("content", [CLEAN.encode(), gzip.compress(CLEAN.encode())[:-12]])
+@pytest.mark.parametrize("content", [CLEAN.encode(), gzip.compress(CLEAN.encode(), mtime=0)[:-12]])
 def test_a_damaged_gzip_file_is_named(tmp_path, content):
     with pytest.raises(InputError, match=r"t\.csv\.gz"):
         read_text(tmp_path, content, "t.csv.gz")
