@@ -25,7 +25,7 @@ from radharm.options.section import Names
 from radharm.plugin.registry import lookup, offers
 from radharm.tables import write_table
 from radharm.testing import ContractError, check_plugin, checks_for, example_result, example_table
-from radharm.toolkit import Role
+from radharm.toolkit import CovariateCorrector, Role
 from tests.support import need_module
 
 KERNEL = {"batch": "acq_kernel"}
@@ -54,6 +54,13 @@ def test_built_ins_keep_the_contract(kind, name, tmp_path):
         write_table(example_table(seed=1), tmp_path / "side.csv")
         options = {**options, "side_study": tmp_path / "side.csv"}
     check_plugin(plugin(**options))
+
+
+@pytest.mark.parametrize("name", ["combat", "adaptive"])
+def test_built_ins_keep_the_reference_batch(name):
+    corrector = lookup("corrector", name)(batch="acq_kernel", covariates="age", reference="SOFT")
+    (check,) = (check for check in checks_for(corrector) if str(check) == "keeps_the_reference_batch")
+    check()
 
 
 def test_the_built_in_output_keeps_the_contract():
@@ -165,6 +172,20 @@ class MarksInPlace(Double):
 
 
 FEATURE = "original_firstorder_Mean"
+
+
+class IgnoresReference(CovariateCorrector):
+    name = "ignores_reference"
+    batch: Names = ("acq_kernel",)
+    reference: str | None = "SOFT"
+
+    def learn(self, values, rows):
+        self.means_ = np.array([values[rows.batch == batch].mean(axis=0) for batch in (0, 1)])
+
+    def correct(self, values, rows):
+        return values - self.means_[rows.batch]
+
+
 BROKEN = {
     "has_a_name": like(Mean, name="My Mean"),
     "options_fit_a_config": like(Mean, __annotations__={"size": int}, size="large"),
@@ -198,6 +219,7 @@ BROKEN = {
     "a_constant_feature_passes_through": like(
         Centre, learn=lambda self, values, rows: setattr(self, "means_", np.linalg.inv(np.cov(values.T))[:2])
     ),
+    "keeps_the_reference_batch": IgnoresReference,
     "refuses_an_unseen_batch": like(
         Centre, check_rows=lambda self, rows: setattr(rows, "batch", rows.labels("acq_kernel") == "SOFT")
     ),

@@ -7,7 +7,10 @@ import numpy as np
 import pandas as pd
 
 from radharm.columns import NOT_CORRECTED, STATUS
+from radharm.correction.checked_options import with_checked_options
 from radharm.correction.corrector import Corrector
+from radharm.correction.covariate_corrector import CovariateCorrector
+from radharm.correction.rows import Rows
 from radharm.model import Model, file
 from radharm.options.roles import Role, role_values
 from radharm.plugin.state import restore_state
@@ -119,6 +122,18 @@ def a_constant_feature_passes_through(corrector: Corrector, table: pd.DataFrame)
     expect(name in corrector.dropped_ or (corrector.transform(table)[name] == 7).all(), "it has changed.")
 
 
+def keeps_the_reference_batch(corrector: Corrector, table: pd.DataFrame) -> None:
+    """If a `CovariateCorrector` has a `reference`, the rows of that batch keep their values."""
+    if not isinstance(corrector, CovariateCorrector) or corrector.reference is None:
+        return
+    result = _corrected(corrector, table)
+    rows = Rows(table)
+    with_checked_options(type(corrector).check_rows)(corrector, rows)
+    in_reference = rows.batch == corrector.reference_position()
+    original = table.loc[in_reference, _kept(corrector)].astype(float)
+    expect_same(result.loc[in_reference, _kept(corrector)], original)
+
+
 def refuses_an_unseen_batch(corrector: Corrector, table: pd.DataFrame) -> None:
     """A row with a label that the fit did not see gets empty features and a status with the reason."""
     columns = corrector.fit(table).columns_needed()
@@ -157,6 +172,7 @@ RULES = [
     declares_the_columns_it_reads,
     a_nan_stays_one_nan,
     a_constant_feature_passes_through,
+    keeps_the_reference_batch,
     refuses_an_unseen_batch,
     refuses_a_missing_parameter,
 ]
