@@ -63,6 +63,7 @@ if TYPE_CHECKING:
     from radharm.options.section import OneOrMore as OneOrMore
     from radharm.options.section import as_list as as_list
     from radharm.options.yaml_file import read_yaml as read_yaml
+    from radharm.plugin.curve import TransferCurve as TransferCurve
     from radharm.plugin.output import Predecessor as Predecessor
     from radharm.plugin.state import rename_keys as rename_keys
     from radharm.plugin.step import checked_options as checked_options
@@ -129,6 +130,7 @@ _NAMES_BY_MODULE = {
     ],
     "options.section": ["Names", "OneOrMore", "as_list"],
     "options.yaml_file": ["read_yaml"],
+    "plugin.curve": ["TransferCurve"],
     "plugin.output": ["Predecessor"],
     "plugin.step": ["checked_options"],
     "plugin.state": ["rename_keys"],
