@@ -19,6 +19,7 @@ HARMONIZED_BY = "harmonized_by"
 LEFT_RAW = "left_raw"
 AUGMENTATION = "augmentation"
 SOURCE_ROW = "source_row"
+SOURCE_TABLE = "source_table"
 SEQUENCE = "sequence"
 NOTES = "notes"
 STATUS = "status"
@@ -34,7 +35,7 @@ NOT_CORRECTED = "not corrected: "
 
 # Every column that radharm itself writes, but for the scan parameters and the features.
 BOOKKEEPING = frozenset(
-    {*IDENTITY, EXTRACTION, HARMONIZED_BY, LEFT_RAW, AUGMENTATION, SOURCE_ROW, NOTES, STATUS}
+    {*IDENTITY, EXTRACTION, HARMONIZED_BY, LEFT_RAW, AUGMENTATION, SOURCE_ROW, SOURCE_TABLE, NOTES, STATUS}
 )
 # What a node's export adds.
 BOOKKEEPING |= {"route", "result_id", "config_id", "ended", "why_ended"}

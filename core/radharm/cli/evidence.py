@@ -1,22 +1,22 @@
 """The commands that measure whether harmonization helps."""
 
 import radharm
-from radharm.cli.terminal import Jobs, OptionalConfigFile, OutputFolder, Scheduler, TableFile, say
+from radharm.cli.terminal import Jobs, OptionalConfigFile, OutputFolder, Scheduler, TableFiles, say
 
 
-def audit(table: TableFile, output: OutputFolder, config: OptionalConfigFile = None) -> None:
+def audit(tables: TableFiles, output: OutputFolder, config: OptionalConfigFile = None) -> None:
     """Measure the scanner's share in a table, before and after correction."""
-    result = radharm.audit(table, config, output)
+    result = radharm.audit(tables, config, output)
     say(f"{result.verdict}\nReport: {output / 'report.html'}")
 
 
 def compare(
-    table: TableFile,
+    tables: TableFiles,
     output: OutputFolder,
     config: OptionalConfigFile = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
 ) -> None:
     """Try every applicable corrector on held-out rows, and recommend one."""
-    result = radharm.compare(table, config, output, jobs=jobs, scheduler=scheduler)
+    result = radharm.compare(tables, config, output, jobs=jobs, scheduler=scheduler)
     say(f"{result.verdict}\nReport: {output / 'report.html'}")

@@ -11,6 +11,7 @@ from radharm.cli.terminal import (
     OptionalConfigFile,
     OutputTable,
     TableFile,
+    TableFiles,
     guarded_config,
     say,
     say_statuses,
@@ -20,19 +21,19 @@ from radharm.files import refuse_to_overwrite
 
 
 def fit(
-    table: TableFile,
+    tables: TableFiles,
     config: ConfigFile,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file (.rhm).")],
 ) -> None:
     """Fit the config's correctors on a table and save them."""
-    model = radharm.fit(table, guarded_config(config, output, table))
+    model = radharm.fit(tables, guarded_config(config, output, *tables))
     model.save(output)
     say(f"{model.describe()}\nWrote model {model.id} to {output}.")
 
 
 def apply(
     model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file from `fit` or `run`.")],
-    table: TableFile,
+    tables: TableFiles,
     output: OutputTable,
     config: OptionalConfigFile = None,
 ) -> None:
@@ -40,10 +41,10 @@ def apply(
 
     A config is only needed to join other tables than the fit did.
     """
-    loaded = guarded_config(config, output, table)
+    loaded = guarded_config(config, output, *tables)
     frozen = radharm.load_model(model)
     refuse_to_overwrite(output, *(join["table"] for join in frozen.reading["join"]))
-    harmonized = frozen.apply(table, loaded if config else None)
+    harmonized = frozen.apply(tables, loaded if config else None)
     radharm.write_table(harmonized, output)
     failed = say_statuses(harmonized)
     say_written(harmonized, output)

@@ -22,6 +22,9 @@ _CONFIG = typer.Option("--config", "-c", metavar="CONFIG", help="The YAML config
 ConfigFile = Annotated[Path, _CONFIG]
 OptionalConfigFile = Annotated[Path | None, _CONFIG]
 TableFile = Annotated[Path, typer.Argument(metavar="TABLE", help="A table: CSV, TSV, workbook or Parquet.")]
+TableFiles = Annotated[
+    list[Path], typer.Argument(metavar="TABLE...", help="Tables: CSV, TSV, workbooks or Parquet.")
+]
 OutputTable = Annotated[
     Path,
     typer.Option("--output", "-o", metavar="TABLE", help="Where to write: .csv, .tsv, .xlsx or .parquet."),

@@ -23,6 +23,7 @@ from radharm.evaluation.parameters import (
     read_parameter,
 )
 from radharm.evaluation.subjects import MIN_SUBJECTS, default_subject_column, simulated_rows, subject_codes
+from radharm.model.fitting import with_separate_ids
 from radharm.options.batch import Bins
 from radharm.options.roles import Role
 
@@ -41,7 +42,7 @@ def prepare_cohort(table: pd.DataFrame, config: Config) -> Cohort:
         InputError: The table has fewer than two batches or five subjects, or an unusable column.
     """
     index_is_a_column = any(name and name not in table for name in table.index.names)
-    table = table.reset_index(drop=not index_is_a_column)
+    table = with_separate_ids(table.reset_index(drop=not index_is_a_column), config)
     rows, settings = Rows(table), config.evaluate
     outcome = read_outcome(rows, settings)
     outcome_columns = outcome.columns if outcome else ()

@@ -12,16 +12,16 @@ from radharm.errors import InputError
 from radharm.model import file
 from radharm.model.chain import Model
 from radharm.model.stored_steps import restore_step
-from radharm.tables import TableSource, load_table, naming
+from radharm.tables import Tables, load_table, naming
 
 log = logging.getLogger(__name__)
 
 
-def fit(table: TableSource, config: ConfigSource) -> Model:
+def fit(table: Tables, config: ConfigSource) -> Model:
     """Fit a config's correctors on a table.
 
     Args:
-        table: The training rows, as a file or a DataFrame.
+        table: The training rows, as a file or a DataFrame, or several in a list or in a dict by name.
         config: A YAML file or a dict with `correctors`.
 
     Returns:
@@ -93,14 +93,12 @@ def load_model(path: str | PathLike[str]) -> Model:
     return model
 
 
-def apply(
-    model: Model | str | PathLike[str], table: TableSource, config: ConfigSource = None
-) -> pd.DataFrame:
+def apply(model: Model | str | PathLike[str], table: Tables, config: ConfigSource = None) -> pd.DataFrame:
     """Harmonize a table with a model.
 
     Args:
         model: A fitted model, or its file.
-        table: Raw features, as a file or a DataFrame.
+        table: Raw features, as a file or a DataFrame, or several in a list or in a dict by name.
         config: Its `join` and `missing` say how to read the table. By default, those of the fit.
 
     Returns:

@@ -27,12 +27,13 @@ from radharm.errors import InputError, listed
 from radharm.model import file, provenance
 from radharm.model.exposure_rule import exposure_sources, exposures_as_fitted
 from radharm.model.fingerprints import row_fingerprints
-from radharm.model.fitting import evaluated_columns, fit_in_order, typical_values
+from radharm.model.fitting import evaluated_columns, fit_in_order, typical_values, with_separate_ids
 from radharm.model.protocols import Protocols, learn_protocols, mark_unseen_protocols
 from radharm.model.stored_steps import step_content, store_step
 from radharm.options.roles import LABEL_ROLES, Role
 from radharm.plugin.step import build
-from radharm.tables import TableSource, load_table, naming
+from radharm.tables import Tables, load_table, naming
+from radharm.tables.sources import source_names
 from radharm.version import __version__
 
 log = logging.getLogger(__name__)
@@ -47,7 +48,8 @@ class Model:
         features: The columns that the chain corrects.
         extraction: For each column of extraction settings, the value that the training rows had.
         builds_on: The `harmonized_by` mark of the training rows; empty where they were raw.
-        reading: The config keys that say how to read a table: `features`, `exclude`, `join` and `missing`.
+        reading: The config keys that say how to read a table: `features`, `exclude`, `join`, `missing`
+            and `shared_ids`. Its `tables` holds the training rows' names in `source_table`.
         typical: Each feature's median and robust SD among the harmonized training rows, to show drift.
         training_rows: A digest of each training row's features; None for a model of radharm 0.1.
         protocols: The training rows' scanners and main scan parameters; empty for a model of radharm 0.1.
@@ -102,6 +104,8 @@ class Model:
                 f"The table mixes rows that differ in `{HARMONIZED_BY}`: {marks}. Fit on one kind."
             )
         steps = [build("corrector", step, features=config.features) for step in config.correctors]
+        if any(step.role_columns(Role.SUBJECT) for step in steps):
+            table = with_separate_ids(table, config)
         harmonized = fit_in_order(steps, table, config)
         used_rows = table[~refused_rows(harmonized)]
 
@@ -112,7 +116,10 @@ class Model:
             range_checked += step.seen_.get("ranges", ())
             batch += [name for name in step.role_values(Role.BATCH) if isinstance(name, str)]
         features = list(dict.fromkeys(features))
-        reading = config.model_dump(mode="json", include={"features", "exclude", "join", "missing"})
+        reading = config.model_dump(
+            mode="json", include={"features", "exclude", "join", "missing", "shared_ids"}
+        )
+        reading["tables"] = source_names(table)
         reading["exclude"] += matching(evaluated_columns(config), config.features or ())
         return cls(
             steps,
@@ -152,11 +159,11 @@ class Model:
             names += step.columns_needed()
         return list(dict.fromkeys(names))
 
-    def apply(self, table: TableSource, config: ConfigSource = None) -> pd.DataFrame:
+    def apply(self, table: Tables, config: ConfigSource = None) -> pd.DataFrame:
         """Harmonize a table.
 
         Args:
-            table: Raw features, as a file or a DataFrame.
+            table: Raw features, as a file or a DataFrame, or several in a list or in a dict by name.
             config: Its `join` and `missing` say how to read the table. By default those of the fit are used,
                 and its joins only if the table lacks a needed column.
 
@@ -186,9 +193,15 @@ class Model:
             log.warning("The model does not know these features, which stay raw: %s", result.iloc[0, -1])
         return result
 
-    def _load(self, table: TableSource, config: ConfigSource) -> pd.DataFrame:
+    def _load(self, table: Tables, config: ConfigSource) -> pd.DataFrame:
         in_memory = isinstance(table, pd.DataFrame)
-        load = partial(load_table, wanted=self._columns_read, labels=self._label_columns, discreet=in_memory)
+        load = partial(
+            load_table,
+            wanted=self._columns_read,
+            labels=self._label_columns,
+            discreet=in_memory,
+            known_tables=self.reading.get("tables", ()),
+        )
         if config is not None:
             return load(table, load_config(config))
         loaded = table if isinstance(table, pd.DataFrame) else load(table, load_config())
@@ -205,7 +218,8 @@ class Model:
         for join in joins:
             log.warning("Joining %s, as in the fit. Give a config to join another table.", join["table"])
         # The file is read again, because a join's key columns must be read as text.
-        return load(table, load_config({"join": joins, "missing": missing}))
+        shared_ids = self.reading.get("shared_ids", False)
+        return load(table, load_config({"join": joins, "missing": missing, "shared_ids": shared_ids}))
 
     def transform(self, table: pd.DataFrame) -> pd.DataFrame:
         """Harmonize a table that is already loaded and joined.

@@ -9,9 +9,24 @@ from radharm.correction.batches import columns_of
 from radharm.correction.corrector import Corrector, fit_excluding
 from radharm.correction.rows import refused_rows
 from radharm.options.roles import Role
+from radharm.tables.ids import separate_ids
 
 # The interquartile range of a normal distribution, in SDs.
 _IQR_IN_SDS = 1.349
+
+
+def with_separate_ids(table: pd.DataFrame, config: Config) -> pd.DataFrame:
+    """Keep apart the subjects of different tables that have the same ID, unless the config says otherwise."""
+    if config.shared_ids:
+        return table
+    subjects = [config.evaluate.subject] if config.evaluate.subject else []
+    other_uses = columns_of(config.evaluate.batch or [])
+    for step in config.correctors:
+        subjects += step.role_columns(Role.SUBJECT)
+        other_uses += step.role_columns(
+            Role.BATCH, Role.FIT_ON, Role.COVARIATES, Role.PREDICTORS, Role.PROTOCOL
+        )
+    return separate_ids(table, subjects, other_uses)
 
 
 def fit_in_order(steps: list[Corrector], table: pd.DataFrame, config: Config) -> pd.DataFrame:

@@ -19,6 +19,7 @@ class TableOptions(Section):
     missing: dict[str, Names] = Field(default_factory=dict)
     features: Names | None = None
     exclude: Names = ()
+    shared_ids: bool = False
 
     def label_columns(self) -> set[str]:
         """Give the columns whose cells are labels, even where they look like numbers.

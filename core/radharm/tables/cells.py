@@ -7,7 +7,15 @@ from typing import TypeAlias
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from radharm.columns import EXTRACTION, HARMONIZED_BY, SOURCE_ROW, is_identifier, is_quantity, matching
+from radharm.columns import (
+    EXTRACTION,
+    HARMONIZED_BY,
+    SOURCE_ROW,
+    SOURCE_TABLE,
+    is_identifier,
+    is_quantity,
+    matching,
+)
 from radharm.errors import InputError
 from radharm.feature_names import is_feature_name
 from radharm.tables.names import plain_name
@@ -29,7 +37,7 @@ _EXCEL_ERRORS = [
 ]
 _MISSING = pa.array(["", "na", "n/a", "nan", "<na>", "null", *(error.lower() for error in _EXCEL_ERRORS)])
 _MISSING_NUMBER = pa.array(["-", "--", "\u2013", "\u2014", ".", "?", "none", "n.a.", "missing", "unknown"])
-_ALWAYS_TEXT = {"roi_name", EXTRACTION, HARMONIZED_BY, SOURCE_ROW}
+_ALWAYS_TEXT = {"roi_name", EXTRACTION, HARMONIZED_BY, SOURCE_ROW, SOURCE_TABLE}
 # pyradiomics writes some axis lengths as complex numbers, whose imaginary part is 0 or a rounding error.
 _NEGLIGIBLE_IMAGINARY = r"(?:0(?:\.0*)?|\d(?:\.\d*)?e-(?:0[7-9]|[1-9]\d+))j"
 _REAL_AS_COMPLEX = rf"^\(?(-?[\d.]+(?:e[-+]?\d+)?)[-+]{_NEGLIGIBLE_IMAGINARY}\)?$"

@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from radharm.columns import DESCRIPTIVE, matching, patient_columns
+from radharm.columns import DESCRIPTIVE, SOURCE_TABLE, matching, patient_columns
 from radharm.errors import InputError, listed, nearest
 from radharm.labels import exact_key
 from radharm.options.join import Join
+from radharm.tables.ids import SHARED_IDS_ADVICE, in_several_tables
 from radharm.tables.names import respell_columns
 from radharm.tables.read import read_table
 
@@ -35,7 +36,12 @@ class _KeyIndex:
 
 
 def join_table(
-    table: pd.DataFrame, join: Join, wanted: Collection[str], labels: Collection[str], discreet: bool
+    table: pd.DataFrame,
+    join: Join,
+    wanted: Collection[str],
+    labels: Collection[str],
+    discreet: bool,
+    shared_ids: bool = False,
 ) -> pd.DataFrame:
     """Add another table's columns. The rows and their order stay as they are.
 
@@ -45,9 +51,12 @@ def join_table(
         wanted: Column names whose spelling the other table's columns take.
         labels: The columns in which `5.10` is not `5.1`.
         discreet: Name no ID in a message, and only count the rows without one clear match.
+        shared_ids: Whether an ID means the same subject under every `source_table`.
     """
     other, key_columns = _read_other_table(join, wanted, labels)
     keys = _row_keys(table, join.key, join, "the feature table")
+    if SOURCE_TABLE in table.columns and not shared_ids:
+        _refuse_restarting_ids(table, keys, join)
     other_keys = _row_keys(other, key_columns, join, "this table")
     to_add = _columns_to_add(other, key_columns, join)
 
@@ -77,6 +86,22 @@ def join_table(
         if name in table.columns:
             in_both[name] = _merge_column(table[name], added.pop(name), join)
     return pd.concat([table.assign(**in_both), added], axis=1)
+
+
+def _refuse_restarting_ids(table: pd.DataFrame, keys: Sequence[Key], join: Join) -> None:
+    """Refuse to give one patient's row to the patients of two hospitals who have the same ID."""
+    texts = ["\n".join(key) if all(key) else "" for key in keys]
+    # A key that most rows have for themselves is an ID, whatever its name. A scanner's name is not.
+    distinct = set(zip(table[SOURCE_TABLE], texts, strict=True))
+    is_id = patient_columns(join.key) or len(distinct) > len(table) / 2
+    repeated = in_several_tables(table, texts)
+    if is_id and repeated.any():
+        names = listed(table[SOURCE_TABLE][repeated].unique())
+        raise InputError(
+            f"{join.table}: the tables {names} have the same {'/'.join(join.key)}, so it is not clear whose "
+            f"row is meant. Give this table a column `{SOURCE_TABLE}` with these names, and write "
+            f"`key: [{', '.join([SOURCE_TABLE, *join.key])}]`. {SHARED_IDS_ADVICE}"
+        )
 
 
 def _read_other_table(
@@ -123,10 +148,12 @@ def _row_keys(table: pd.DataFrame, key_columns: Sequence[str], join: Join, table
                 f"{join.table}: {table_name} has no key column {name!r}. Check `key` and `table_key`. "
                 + nearest(name, choices)
             )
-    first, *others = (table[name].tolist() for name in key_columns)
+    columns = [table[name].tolist() for name in key_columns]
     if join.key_pattern:
-        first = [_matched_part(cell, join.key_pattern) for cell in first]
-    return [tuple(map(exact_key, cells)) for cells in zip(first, *others, strict=True)]
+        # The pattern is for the first key, unless that is the table's name and an ID follows.
+        first = int(join.key[0] == SOURCE_TABLE and len(columns) > 1)
+        columns[first] = [_matched_part(cell, join.key_pattern) for cell in columns[first]]
+    return [tuple(map(exact_key, cells)) for cells in zip(*columns, strict=True)]
 
 
 def _matched_part(cell: Any, pattern: re.Pattern[str]) -> Any:

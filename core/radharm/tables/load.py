@@ -1,50 +1,48 @@
 """Loading a feature table as the config describes it: joined to other tables, with its own missing codes."""
 
 import logging
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import contextmanager
-from os import PathLike
-from typing import TypeAlias
 
 import pandas as pd
 
-from radharm.columns import BOOKKEEPING, DESCRIPTIVE, matching
+from radharm.columns import SOURCE_TABLE, matching
 from radharm.errors import InputError, listed, nearest
 from radharm.labels import exact_key
 from radharm.options.tables import TableOptions
+from radharm.tables.combine import combine_tables, with_source_name
 from radharm.tables.feature_check import check_features
 from radharm.tables.join import join_table
-from radharm.tables.names import respell_columns
+from radharm.tables.names import NEVER_RESPELLED, respell_columns
 from radharm.tables.read import read_table
+from radharm.tables.sources import Source, Tables, as_table_list, name_sources
 
 log = logging.getLogger(__name__)
 
-TableSource: TypeAlias = pd.DataFrame | str | PathLike[str]
-
-# A user's `Status` or `Notes` must not be renamed to the column that radharm itself writes.
-_NEVER_RESPELLED = BOOKKEEPING - {"patient_id", "roi_name", "series_uid", "study_uid", *DESCRIPTIVE}
-
 
 def load_table(
-    source: TableSource,
+    source: Tables,
     config: TableOptions,
     wanted: Iterable[str] | None = None,
     *,
     labels: Collection[str] = (),
     discreet: bool = False,
+    known_tables: Collection[str] = (),
 ) -> pd.DataFrame:
     """Read a table or take a DataFrame, then apply the config's `join` and `missing`.
 
     A column that the config or `wanted` names in another letter case takes that spelling.
 
     Args:
-        source: A table file or DataFrame.
+        source: A table file or DataFrame, or several in a list or a dict. Several get the column
+            `source_table`, and so does one file if the config or the model reads that column.
         config: Says what to join, and which codes stand for a missing value.
         wanted: The columns of a fitted model. Without them, the config's choice of features is checked.
         labels: More columns in which `5.10` is not `5.1`, besides the config's batches.
         discreet: Keep IDs and cells out of all messages, and paths out of errors. This is for new patients'
             rows, whose errors may become their status. A table in which no row finds a match in a join is
             then no error, and gets empty cells.
+        known_tables: The names in `source_table` that the model was fitted with.
 
     Returns:
         The table, with its rows in their order.
@@ -52,11 +50,26 @@ def load_table(
     keys = [name for join in config.join for name in join.key]
     if wanted is None:
         labels = {*labels, *config.label_columns()}
-    if isinstance(source, pd.DataFrame):
-        table = source
     else:
-        table = read_table(source, text_columns=keys, label_columns=labels)
-    named = {*(wanted or ()), *keys, *config.missing, *config.named_columns()} - _NEVER_RESPELLED
+        wanted = set(wanted)
+    named = {*(wanted or ()), *keys, *config.missing, *config.named_columns()}
+    reads_source = SOURCE_TABLE in named
+    named -= NEVER_RESPELLED
+
+    sources, tables = name_sources(source, known_tables), []
+    for each in sources:
+        if isinstance(each.table, pd.DataFrame):
+            tables.append(each.table)
+        else:
+            tables.append(read_table(each.table, text_columns=keys, label_columns=labels))
+    if len(sources) > 1:
+        if reads_source and wanted is not None:
+            _require_names(sources, tables)
+        table = combine_tables(sources, tables, config, named, wanted)
+    elif isinstance(source, Mapping) or (reads_source and not sources[0].is_numbered):
+        table = with_source_name(tables[0], sources[0].name)
+    else:
+        table = tables[0]
     table = respell_columns(table, named)
     table = _join_all(table, config, named, labels, discreet)
     table = _blank_missing_codes(table, config)
@@ -67,12 +80,22 @@ def load_table(
     return table
 
 
+def _require_names(sources: list[Source], tables: list[pd.DataFrame]) -> None:
+    """Refuse to tell a model's batches by their place in a list, whose order may have changed."""
+    for source, table in zip(sources, tables, strict=True):
+        if source.is_numbered and SOURCE_TABLE not in table.columns:
+            raise InputError(
+                f"The model reads `{SOURCE_TABLE}`, and a DataFrame in a list has no name. Give a dict of "
+                "names and tables. Those that were fitted from a list are 'table 1', 'table 2' and so on."
+            )
+
+
 def _join_all(
     table: pd.DataFrame, config: TableOptions, named: set[str], labels: Collection[str], discreet: bool
 ) -> pd.DataFrame:
     for number, join in enumerate(config.join, 1):
         try:
-            table = join_table(table, join, named, labels, discreet)
+            table = join_table(table, join, named, labels, discreet, config.shared_ids)
         except InputError as error:
             if not discreet:
                 raise
@@ -108,11 +131,11 @@ def _warn_of_unused_patterns(table: pd.DataFrame, config: TableOptions) -> None:
 
 
 @contextmanager
-def naming(source: TableSource) -> Iterator[None]:
+def naming(source: Tables) -> Iterator[None]:
     """Put a file's name before the message of any `InputError` that the block raises.
 
     Args:
-        source: The table file that the block works on. For a DataFrame, errors stay as they are.
+        source: The table files that the block works on. For DataFrames, errors stay as they are.
 
     Returns:
         A context manager.
@@ -128,6 +151,7 @@ def naming(source: TableSource) -> Iterator[None]:
     try:
         yield
     except InputError as error:
-        if isinstance(source, pd.DataFrame):
+        files = [str(table) for table in as_table_list(source) if not isinstance(table, pd.DataFrame)]
+        if not files:
             raise
-        raise InputError(f"{source}: {error}") from error
+        raise InputError(f"{', '.join(files)}: {error}") from error

@@ -5,6 +5,11 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from radharm.columns import BOOKKEEPING, DESCRIPTIVE
+
+# A user's `Status` or `Notes` must not be renamed to the column that radharm itself writes.
+NEVER_RESPELLED = BOOKKEEPING - {"patient_id", "roi_name", "series_uid", "study_uid", *DESCRIPTIVE}
+
 
 def plain_name(name: object) -> str:
     """Give a column's name in lower case and with underscores for spaces, to compare it with another."""

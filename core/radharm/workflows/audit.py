@@ -9,18 +9,16 @@ from radharm.evaluation.heldout import correct
 from radharm.evaluation.preparation import prepare_cohort
 from radharm.report.audit import audit_page, audit_verdict
 from radharm.report.page import Result, summarize, write_report
-from radharm.tables import TableSource, load_table, naming
+from radharm.tables import Tables, load_table, naming
 
 
-def audit(
-    table: TableSource, config: ConfigSource = None, output: str | PathLike[str] | None = None
-) -> Result:
+def audit(table: Tables, config: ConfigSource = None, output: str | PathLike[str] | None = None) -> Result:
     """Measure each scan parameter's effect on the features, before and after the config's correctors.
 
     The correctors are scored on rows that they were not fitted on.
 
     Args:
-        table: Raw features, as the path of a table or as a DataFrame.
+        table: Raw features, as a path or a DataFrame, or several in a list or in a dict by name.
         config: A config, as a path, a dict or a `Config`. Its `evaluate` section names the batch, the subject
             and the outcome.
         output: A folder for report.html and summary.json. By default nothing is written.

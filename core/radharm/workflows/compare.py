@@ -15,11 +15,11 @@ from radharm.parallel import run_tasks
 from radharm.report.compare import compare_page, packages
 from radharm.report.page import Result, summarize, write_report, write_text
 from radharm.report.recommendation import compare_verdict, recommended_yaml
-from radharm.tables import TableSource, load_table, naming
+from radharm.tables import Tables, load_table, naming
 
 
 def compare(
-    table: TableSource,
+    table: Tables,
     config: ConfigSource = None,
     output: str | PathLike[str] | None = None,
     *,
@@ -29,7 +29,7 @@ def compare(
     """Score no correction, the config's chain and every corrector that applies, and recommend one.
 
     Args:
-        table: Raw features, as the path of a table or as a DataFrame.
+        table: Raw features, as a path or a DataFrame, or several in a list or in a dict by name.
         config: A config, as a path, a dict or a `Config`. Its `evaluate` section names the batch, the subject
             and the outcome.
         output: A folder for report.html, summary.json and recommended.yaml. By default nothing is written.
