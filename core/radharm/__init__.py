@@ -14,9 +14,12 @@ from radharm.version import __version__ as __version__
 if TYPE_CHECKING:
     from radharm.config import load_config as load_config
     from radharm.correction.batch_corrector import BatchCorrector as BatchCorrector
+    from radharm.correction.batch_image_corrector import BatchImageCorrector as BatchImageCorrector
     from radharm.correction.corrector import Corrector as Corrector
+    from radharm.correction.image_corrector import ImageCorrector as ImageCorrector
     from radharm.correction.keep_features import KeepFeatures as KeepFeatures
     from radharm.correction.rows import Rows as Rows
+    from radharm.correction.scans import Scans as Scans
     from radharm.errors import CaseError as CaseError
     from radharm.errors import InputError as InputError
     from radharm.errors import RadharmError as RadharmError
@@ -47,6 +50,9 @@ _NAMES_BY_MODULE = {
     "config": ["load_config"],
     "correction.batch_corrector": ["BatchCorrector"],
     "correction.corrector": ["Corrector"],
+    "correction.batch_image_corrector": ["BatchImageCorrector"],
+    "correction.image_corrector": ["ImageCorrector"],
+    "correction.scans": ["Scans"],
     "correction.keep_features": ["KeepFeatures"],
     "correction.rows": ["Rows"],
     "evaluation.augmented": ["Augmented"],

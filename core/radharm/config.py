@@ -1,11 +1,12 @@
 """The config's top level, and loading it with errors that name the line."""
 
 from collections.abc import Collection, Mapping, Sequence
+from itertools import pairwise
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationError
+from pydantic import Field, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 
 from radharm.errors import InputError
@@ -15,7 +16,7 @@ from radharm.options.roles import LABEL_ROLES, Role
 from radharm.options.section import Names, OneOrMore, as_list, nested_values, paths_in
 from radharm.options.tables import TableOptions
 from radharm.options.yaml_file import KeyPath, Lines, read_yaml, to_yaml
-from radharm.plugin.registry import available
+from radharm.plugin.registry import available, corrects_images
 from radharm.plugin.step import AugmenterStep, CorrectorStep, ExtractorStep, Step
 
 
@@ -41,6 +42,39 @@ class Config(TableOptions, ImagingOptions):
     correctors: Annotated[Sequence[CorrectorStep], OneOrMore] = ()
     augmenters: Annotated[Sequence[AugmenterStep], OneOrMore] = ()
     evaluate: Evaluate = Field(default_factory=Evaluate)
+
+    @field_validator("correctors")
+    @classmethod
+    def _image_correctors_come_first(cls, steps: Sequence[Step]) -> Sequence[Step]:
+        for earlier, later in pairwise(steps):
+            if corrects_images(later.plugin) and not corrects_images(earlier.plugin):
+                raise ValueError(
+                    f"{later.use} corrects images, which comes before extraction. "
+                    f"List it ahead of {earlier.use}, which corrects features."
+                )
+        return steps
+
+    @property
+    def image_correctors(self) -> list[Step]:
+        """Those of the `correctors` that change a scan before extraction."""
+        return [step for step in self.correctors if corrects_images(step.plugin)]
+
+    @property
+    def feature_correctors(self) -> list[Step]:
+        """Those of the `correctors` that change a table."""
+        return [step for step in self.correctors if not corrects_images(step.plugin)]
+
+    def without_image_correctors(self) -> Self:
+        """Give the config for a table that has been through the image correctors.
+
+        Returns:
+            A copy whose `correctors` are the feature correctors alone.
+
+        Example:
+            >>> len(Config(correctors=["zscore"]).without_image_correctors().correctors)
+            1
+        """
+        return self.model_copy(update={"correctors": self.feature_correctors})
 
     def tables_named(self) -> list[Path]:
         """Give the files that joins and plugins read, which no output may replace.
@@ -82,7 +116,7 @@ class Config(TableOptions, ImagingOptions):
         return set(nested_values([options, self.evaluate.model_dump(exclude_unset=True)], str))
 
     def feature_patterns(self) -> list[Sequence[str] | None]:
-        patterns = [step.role_values(Role.FEATURES) or self.features for step in self.correctors]
+        patterns = [step.role_values(Role.FEATURES) or self.features for step in self.feature_correctors]
         return patterns or [self.features]
 
     def excluded_patterns(self) -> list[str]:

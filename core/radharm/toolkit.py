@@ -36,6 +36,10 @@ if TYPE_CHECKING:
     from radharm.correction.regression import missing_patterns as missing_patterns
     from radharm.correction.regression import predict as predict
     from radharm.correction.regression import regress as regress
+    from radharm.correction.scans import Matched as Matched
+    from radharm.correction.scans import OpenScan as OpenScan
+    from radharm.correction.voxels import filtered_scan as filtered_scan
+    from radharm.correction.voxels import same_grid as same_grid
     from radharm.errors import import_extra as import_extra
     from radharm.errors import listed as listed
     from radharm.errors import nearest as nearest
@@ -114,6 +118,8 @@ _NAMES_BY_MODULE = {
         "predict",
         "regress",
     ],
+    "correction.scans": ["Matched", "OpenScan"],
+    "correction.voxels": ["filtered_scan", "same_grid"],
     "errors": ["import_extra", "listed", "nearest"],
     "modality": ["Modality", "find_modality"],
     "model.provenance": ["settings_by_row", "settings_columns"],

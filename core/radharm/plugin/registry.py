@@ -20,7 +20,7 @@ log = logging.getLogger(__name__)
 # Each kind of plugin, with the classes that its plugins derive from.
 KINDS = {
     "extractor": "radharm.Extractor",
-    "corrector": "radharm.Corrector",
+    "corrector": "radharm.Corrector or radharm.ImageCorrector",
     "augmenter": "radharm.ImageAugmenter or radharm.TableAugmenter",
     "output": "radharm.Output",
 }
@@ -172,6 +172,11 @@ def offers(kind: str) -> Offers:
 def available(kind: str) -> dict[str, Any]:
     """The usable plugin classes of a kind, by name."""
     return dict(offers(kind).items)
+
+
+def corrects_images(plugin: type) -> bool:
+    """Whether a corrector class works on scans, and not on tables."""
+    return getattr(plugin, "corrects_images", False)
 
 
 @cache

@@ -14,7 +14,14 @@ from radharm.plugin.base import Plugin
 from radharm.plugin.extractor import Extractor
 from radharm.plugin.output import Output, Result
 from radharm.testing import augmenters, correctors, declaration, extractors, outputs
-from radharm.testing.examples import Example, example_dicom, example_result, example_scan, example_table
+from radharm.testing.examples import (
+    Example,
+    example_dicom,
+    example_result,
+    example_scan,
+    example_scans,
+    example_table,
+)
 
 __all__ = [
     "Check",
@@ -25,6 +32,7 @@ __all__ = [
     "example_dicom",
     "example_result",
     "example_scan",
+    "example_scans",
     "example_table",
 ]
 

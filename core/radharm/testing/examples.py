@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from radharm.correction.scans import Scans
+from radharm.imaging.acquisition import geometry_columns
 from radharm.plugin.output import Result
 from radharm.scan import Acquisition, Roi, Scan
 from radharm.simulation import Patient, write_study
@@ -89,6 +91,40 @@ def example_scan(number: int = 0) -> Example:
     }
     roi = Roi.from_mask("GTV", patient.mask())
     return Example(patient.voxels().astype(float), patient.grid.spacing, "CT", roi, acquisition)
+
+
+def example_scans(patients: int = 2) -> Scans:
+    """Simulate CT scans in memory that were each reconstructed twice, to fit an image corrector on.
+
+    Args:
+        patients: How many patients.
+
+    Returns:
+        Two scans of each patient on one grid, with the `acq_kernel` SOFT and SHARP, and the ROI `GTV`.
+
+    Example:
+        >>> from radharm.testing import example_scans
+        >>> example_scans(patients=1).rows.labels("acq_kernel").tolist()
+        ['SOFT', 'SHARP']
+    """
+    from scipy.ndimage import gaussian_filter
+
+    scans, rois, rows = [], [], []
+    for number in range(patients):
+        example = example_scan(2 * number + 1)
+        soft = gaussian_filter(example.voxels, (0, 1, 1), mode="nearest")
+        for kernel, voxels in (("SOFT", soft), ("SHARP", example.voxels)):
+            scans.append(replace(example, voxels=voxels).scan)
+            rois.append([example.roi])
+            rows.append(
+                {
+                    "patient_id": f"SIM-{number + 1:03}",
+                    **example.acquisition,
+                    **geometry_columns(example.scan.grid, example.spacing[0]),
+                    "acq_kernel": kernel,
+                }
+            )
+    return Scans.from_scans(scans, rows, rois)
 
 
 def example_dicom(folder: str | PathLike[str], patients: int = 2) -> Path:

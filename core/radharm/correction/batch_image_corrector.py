@@ -1,0 +1,155 @@
+"""The base class for image correctors that work batch by batch."""
+
+import copy
+from collections import Counter
+from dataclasses import field
+from typing import Self
+
+import numpy as np
+
+from radharm.columns import is_quantity
+from radharm.correction.batches import (
+    Manufacturers,
+    columns_of,
+    combined_labels,
+    learn_manufacturers,
+    refuse_ambiguous_numbers,
+    refuse_unknown,
+)
+from radharm.correction.checked_options import with_checked_options
+from radharm.correction.image_corrector import ImageCorrector
+from radharm.correction.rows import Rows
+from radharm.correction.scans import Scans
+from radharm.errors import InputError, listed
+from radharm.labels import SEPARATOR, label_positions, label_text, quantity_text, unify_labels
+from radharm.options.roles import BatchOption
+
+
+class BatchImageCorrector(ImageCorrector):
+    """An image corrector that works by batch: `rows.batch` holds each scan's position in `batches_`.
+
+    One scan is enough for a batch. A scan of a missing or unseen batch is refused here.
+
+    Args:
+        batch: The columns whose combination is a batch. `{column: NAME, edges: [...]}` bins a number.
+
+    Attributes:
+        batches_: The labels of the batches: those of the fit sorted, then the adopted ones.
+        batch_sizes_: How many scans each batch was learned from.
+
+    Example:
+        >>> from radharm import BatchImageCorrector
+        >>> from radharm.testing import example_scans
+        >>> BatchImageCorrector(batch="acq_kernel").fit(example_scans()).batches_
+        ['SHARP', 'SOFT']
+    """
+
+    batch: BatchOption
+
+    state_version = 1
+    batches_: list[str] = field(init=False)
+    batch_sizes_: list[int] = field(init=False)
+    manufacturers_: Manufacturers = field(init=False)
+
+    def columns_needed(self) -> list[str]:
+        return columns_of(self.batch)
+
+    def prepare_fit(self, rows: Rows) -> None:
+        self.manufacturers_ = learn_manufacturers(rows, self.batch)
+        self.batches_, self.batch_sizes_ = [], []
+        self._add_batches(rows)
+
+    def check_rows(self, rows: Rows) -> None:
+        labels = combined_labels(rows, self.batch, self.manufacturers_)
+        refuse_ambiguous_numbers(rows, self.batch, self.batches_)
+        rows.batch = label_positions(labels, self.batches_)
+        unknown = rows.batch < 0
+        refuse_unknown(rows.where(unknown), self._batch_name, labels[unknown], rare=(), min_rows=1)
+
+    def findings(self) -> list[str]:
+        sizes = [f"{label} ({size})" for label, size in zip(self.batches_, self.batch_sizes_, strict=True)]
+        return [f"batches of {self._batch_name}: {listed(sizes, 30)}"]
+
+    def learn_new_batches(self, scans: Scans, new: list[int]) -> None:
+        """For `adopt`: extend the state to new batches, and leave that of the others as it is.
+
+        Args:
+            scans: The scans that were given, of new and perhaps of known batches.
+            new: The positions of the new batches, which are at the end of `batches_`.
+
+        Example:
+            >>> from radharm import BatchImageCorrector
+            >>> class Mine(BatchImageCorrector):
+            ...     def learn_new_batches(self, scans, new):
+            ...         for batch in new:
+            ...             first = scans.where(scans.rows.batch == batch).open(0)
+            ...             self.means_.append(float(first.scan.read().mean()))
+        """
+        raise InputError(f"{self.name} cannot adopt new batches. Fit it again on all scans.")
+
+    @with_checked_options
+    def batch_position(self, reference: str) -> int:
+        """Find the batch that a user names, such as a reference batch.
+
+        Args:
+            reference: Its label, in any case. The labels of several columns are joined by `/`.
+
+        Returns:
+            Its position in `batches_`.
+
+        Raises:
+            InputError: The fit has no such batch. The message lists those that it has.
+
+        Example:
+            >>> from radharm import BatchImageCorrector
+            >>> from radharm.testing import example_scans
+            >>> BatchImageCorrector(batch="acq_kernel").fit(example_scans()).batch_position("soft")
+            1
+        """
+        parts, names = reference.split(SEPARATOR.strip()), columns_of(self.batch)
+        spellings = [label_text(reference)]
+        if len(parts) == len(names):
+            readers = [quantity_text if is_quantity(name) else label_text for name in names]
+            spellings.append(SEPARATOR.join(read(part) for read, part in zip(readers, parts, strict=True)))
+        position = int(label_positions(spellings, self.batches_).max())
+        if position < 0:
+            raise InputError(
+                f"The reference {reference!r} is not among the batches of {self._batch_name}: "
+                f"{listed(map(repr, self.batches_), 30)}."
+            )
+        return position
+
+    def adopt(self, scans: Scans) -> Self:
+        self._require_fit()
+        extended = self
+
+        def attempt(candidates: Scans) -> None:
+            nonlocal extended
+            extended = copy.deepcopy(self)
+            extended._extend(candidates)
+
+        self._without_unreadable(scans, attempt)
+        return extended if extended.batches_ != self.batches_ else self
+
+    @with_checked_options
+    def _extend(self, scans: Scans) -> None:
+        known, rows = len(self.batches_), scans.rows.usable()
+        for name, kernels in learn_manufacturers(rows, self.batch).items():
+            # A known kernel keeps its manufacturers, so that its label stays as it is.
+            self.manufacturers_[name] = kernels | self.manufacturers_.get(name, {})
+        self._add_batches(rows)
+        if len(self.batches_) > known:
+            self.check_rows(rows.usable())
+            self.learn_new_batches(self._usable(scans), list(range(known, len(self.batches_))))
+            self.scans_ += sum(self.batch_sizes_[known:])
+
+    def _add_batches(self, rows: Rows) -> None:
+        labels = combined_labels(rows, self.batch, self.manufacturers_)[~rows.refused]
+        unknown = np.asarray(label_positions(labels, self.batches_) < 0)
+        for label, size in sorted(Counter(unify_labels(labels[unknown])).items()):
+            self.batches_.append(label)
+            self.batch_sizes_.append(size)
+
+    @property
+    def _batch_name(self) -> str:
+        return SEPARATOR.join(columns_of(self.batch))
