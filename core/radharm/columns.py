@@ -246,7 +246,8 @@ def feature_columns(
         ['original_glcm_Contrast']
     """
     names = [name for name in columns if isinstance(name, str)]
-    candidates = [name for name in names if _may_be_feature(name)]
+    of_sequences = _bookkeeping_of_sequences(names)
+    candidates = [name for name in names if _may_be_feature(name) and name not in of_sequences]
     if features is None:
         chosen = list(filter(is_feature_name, candidates))
         wanted = "is named as pyradiomics, IBSI, LIFEx or CaPTk name features"
@@ -263,6 +264,16 @@ def feature_columns(
             f"The table's columns start with {names[:8]}."
         )
     return chosen
+
+
+def _bookkeeping_of_sequences(names: Sequence[str]) -> set[str]:
+    """Name a wide table's columns such as `T2_series_uid`, which the pattern `T2_*` must not take."""
+    found = set()
+    for name in names:
+        if name.endswith(f"_{EXTRACTION}"):
+            prefix = name.removesuffix(EXTRACTION)
+            found.update([prefix + column for column in (*BOOKKEEPING, "stack")])
+    return found
 
 
 def _may_be_feature(name: str) -> bool:

@@ -11,13 +11,19 @@ from pydantic_core import ErrorDetails
 
 from radharm.errors import InputError
 from radharm.options.evaluate import Evaluate
-from radharm.options.imaging import ImagingOptions
+from radharm.options.imaging import ImagingOptions, SequenceName, SequenceRule
 from radharm.options.roles import LABEL_ROLES, Role
 from radharm.options.section import Names, OneOrMore, as_list, nested_values, paths_in
 from radharm.options.tables import TableOptions
 from radharm.options.yaml_file import KeyPath, Lines, read_yaml, to_yaml
 from radharm.plugin.registry import available, corrects_images
 from radharm.plugin.step import AugmenterStep, CorrectorStep, ExtractorStep, Step
+
+
+class SequenceEntry(SequenceRule):
+    """An entry of `sequences`: the rule that finds the series, and the extractor if it has its own."""
+
+    extractor: ExtractorStep | None = None
 
 
 class Config(TableOptions, ImagingOptions):
@@ -28,6 +34,7 @@ class Config(TableOptions, ImagingOptions):
     Args:
         rois: Patterns of the ROI names to measure. By default, all.
         extractor: The step that computes the features.
+        sequences: The named sequences, of any modality. Each may have its own extractor.
         correctors: The steps that harmonize them, in order.
         augmenters: The steps that simulate scans or rows.
         evaluate: The batch, subject and outcome for `audit` and `compare`.
@@ -39,6 +46,7 @@ class Config(TableOptions, ImagingOptions):
 
     rois: Names | None = None
     extractor: ExtractorStep = Step(use="native")
+    sequences: Mapping[SequenceName, SequenceEntry] = Field(default_factory=dict)
     correctors: Annotated[Sequence[CorrectorStep], OneOrMore] = ()
     augmenters: Annotated[Sequence[AugmenterStep], OneOrMore] = ()
     evaluate: Evaluate = Field(default_factory=Evaluate)

@@ -123,7 +123,10 @@ def assemble(
             masks[volume].append(linked)
     studies = defaultdict(list)
     for series in catalog.series:
-        studies[series.first.patient_id, series.first.study_uid].append(series)
+        patient_id = series.first.patient_id
+        # With `wide: patient`, a patient's studies count as one. Studies without an ID may be anyone's.
+        merged = catalog.options.wide == "patient" and patient_id
+        studies[patient_id, "" if merged else series.first.study_uid].append(series)
     for study in studies.values():
         volumes = []
         for series in study:

@@ -14,6 +14,7 @@ from radharm.imaging.dicom.reader import read_header
 from radharm.imaging.image_file import default_ids, is_image_file
 from radharm.imaging.integrity import header_file
 from radharm.imaging.manifest import ManifestRow, is_manifest, read_manifest
+from radharm.imaging.patients import keep_one_study_per_sequence
 from radharm.imaging.search import Workers, find_headers
 from radharm.options.imaging import ImagingOptions
 
@@ -66,6 +67,8 @@ def index(
         work = partial(_index_row, options=options)
         for listed in row_workers.map(work, rows, "Reading the manifest"):
             catalog.extend(listed)
+    if options.wide == "patient":
+        keep_one_study_per_sequence(catalog)
     return catalog
 
 

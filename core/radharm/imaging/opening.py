@@ -17,7 +17,7 @@ from radharm.imaging.dicom.volume import UNSURE_ENDS, Volume
 from radharm.imaging.dicom.voxels import Voxels
 from radharm.imaging.grids import is_sheared, upright
 from radharm.imaging.image_file import FileVoxels, ImageFile
-from radharm.imaging.masks.files import RoiEntry, list_rois
+from radharm.imaging.masks.files import RoiEntry, list_rois, roi_patterns
 from radharm.imaging.masks.labels import LabelMap, LabelShape
 from radharm.imaging.masks.placement import (
     check_frame_of_reference,
@@ -108,8 +108,7 @@ def open_case(case: Case, rois: Sequence[str] | None = None, label: int | None =
 def _chosen(entries: list[RoiEntry], patterns: Sequence[str] | None) -> list[RoiEntry]:
     if not patterns:
         return entries
-    wanted = [patterns] if isinstance(patterns, str) else list(patterns)
-    wanted += [f"label_{pattern}" for pattern in wanted if pattern.isdecimal()]
+    wanted = roi_patterns([patterns] if isinstance(patterns, str) else patterns)
     return [entry for entry in entries if matching([entry.name, entry.row_name], wanted)]
 
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 from types import MappingProxyType
 from typing import NamedTuple
 
-from radharm.errors import Problem
+from radharm.errors import Problem, listed
 from radharm.imaging.acquisition import Cell, mr_columns
 from radharm.imaging.case import Mask
 from radharm.imaging.dicom.diffusion import b_value, is_original, is_unweighted_part
@@ -82,10 +82,33 @@ def _rules_apply_to(study: Sequence[StudyVolume], rules: Iterable[SequenceRule])
     return False
 
 
+def _by_study(volumes: Sequence[StudyVolume]) -> dict[str, list[StudyVolume]]:
+    studies = defaultdict(list)
+    for one in volumes:
+        studies[one.series.first.study_uid].append(one)
+    return studies
+
+
+def competing_reason(sequence: str, studies: Sequence[str]) -> str:
+    """Say that a patient's row could take a sequence from each of several studies."""
+    return (
+        f"{len(studies)} studies of this patient compete for sequence {sequence}: {listed(studies)}. "
+        "Narrow its rule, leave a study out, or use `wide: true` for a row for each study"
+    )
+
+
+def lacking_reason(sequence: str, options: ImagingOptions) -> str:
+    """Say that no series fits a sequence."""
+    whose = "patient" if options.wide == "patient" else "study"
+    return f"no series of this {whose} fits sequence {sequence}"
+
+
 def name_sequences(
     study: Sequence[StudyVolume], options: ImagingOptions
 ) -> tuple[list[StudyVolume], list[Problem]]:
     """Name the sequences of one study, and give each all masks of its frame of reference.
+
+    With `wide: patient`, `study` holds all studies of one patient.
 
     Returns:
         The volumes to extract, and a problem for each sequence that no volume or several volumes fit.
@@ -101,14 +124,19 @@ def name_sequences(
     for name, rule in options.sequences.items():
         # A stack is one sequence only: the map "DWI_ADC" must not pass for the DWI as well.
         taken = {one.volume for one in named.values()}
-        fitting = _fitting(rule, study, taken)
+        fitting = []
+        for volumes in _by_study(study).values():
+            fitting += _fitting(rule, volumes, taken)
         candidates = _with_masks(fitting, drawn)
+        studies = _by_study(candidates)
         if len(candidates) == 1:
             named[name] = candidates[0]._replace(sequence=name)
+        elif len(studies) > 1:
+            problems.append(candidates[0].series.problem(competing_reason(name, list(studies))))
         elif candidates:
-            listed = "; ".join(f"{one.series.source} {one.volume.label}".strip() for one in candidates[:6])
+            stacks = "; ".join(f"{one.series.source} {one.volume.label}".strip() for one in candidates[:6])
             problems.append(
-                drawn[0].series.problem(f"several stacks fit sequence {name}: {listed}. Narrow its rule")
+                drawn[0].series.problem(f"several stacks fit sequence {name}: {stacks}. Narrow its rule")
             )
         elif fitting:
             reason = (
@@ -116,7 +144,7 @@ def name_sequences(
             )
             problems.append(fitting[0].series.problem(reason))
         else:
-            problems.append(drawn[0].series.problem(f"no series of this study fits sequence {name}"))
+            problems.append(drawn[0].series.problem(lacking_reason(name, options)))
     for name, one in named.items():
         source = options.sequences[name].parameters_from
         if source:

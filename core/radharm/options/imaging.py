@@ -1,10 +1,18 @@
 """The config keys that say how images and masks are read."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, StringConstraints, model_validator
+from pydantic import (
+    AfterValidator,
+    Field,
+    StringConstraints,
+    ValidationError,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
 
 from radharm.errors import nearest
 from radharm.modality import ModalityName
@@ -50,7 +58,7 @@ SequenceName = Annotated[str, StringConstraints(pattern=r"^\w[\w+-]*$")]
 
 
 class SequenceRule(Section):
-    """How to recognise one MR sequence or CT phase among a study's series."""
+    """How to recognise one MR sequence, CT phase or modality among a study's series."""
 
     match: dict[Keyword, Names] = Field(
         default_factory=dict,
@@ -71,11 +79,16 @@ class ImagingOptions(Section):
         default_factory=list,
         description="More DICOM keywords or private tags to report, each as a column `acq_<Keyword>`.",
     )
-    sequences: dict[SequenceName, SequenceRule] = Field(
+    sequences: Mapping[SequenceName, SequenceRule] = Field(
         default_factory=dict,
         description="Named sequences or phases. A mask drawn on one is carried to the others.",
     )
-    wide: bool = Field(False, description="One row per study and ROI, with each sequence's columns prefixed.")
+    wide: bool | Literal["patient"] = Field(
+        False, description="One row per study or patient and ROI, with each sequence's columns prefixed."
+    )
+    roi_names: dict[Annotated[str, StringConstraints(min_length=1)], Names] = Field(
+        default_factory=dict, description="New names for ROIs, each with patterns of the names it replaces."
+    )
     modality: ModalityName | None = Field(
         None, description="The modality of NIfTI, NRRD and MHA images, which do not record one."
     )
@@ -88,6 +101,14 @@ class ImagingOptions(Section):
     seg_threshold: float = Field(
         0.5, gt=0, le=1, description="The fraction from which a voxel of a FRACTIONAL SEG is inside."
     )
+
+    @field_validator("wide", mode="wrap")
+    @classmethod
+    def _name_the_choices(cls, value: object, validate: ValidatorFunctionWrapHandler) -> object:
+        try:
+            return validate(value)
+        except ValidationError:
+            raise ValueError(f"write true, false or patient, not {value!r}") from None
 
     @model_validator(mode="after")
     def _check_sequence_names(self) -> Self:

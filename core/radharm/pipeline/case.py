@@ -8,7 +8,7 @@ import logging
 import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
@@ -38,6 +38,7 @@ class Plan:
     rois: Sequence[str] | None = None
     augmenters: Sequence[ImageAugmenter] = ()
     pictures: bool = False
+    sequence_extractors: Mapping[str, Extractor] = field(default_factory=dict)
 
     @classmethod
     def from_config(cls, config: Config, pictures: bool = False) -> Self:
@@ -46,7 +47,26 @@ class Plan:
         for step in config.augmenters:
             if issubclass(step.plugin, ImageAugmenter):
                 augmenters.append(build("augmenter", step))
-        return cls(build("extractor", config.extractor), config.rois, augmenters, pictures)
+        own = {}
+        for name, sequence in config.sequences.items():
+            if sequence.extractor is not None:
+                own[name] = build("extractor", sequence.extractor)
+        return cls(build("extractor", config.extractor), config.rois, augmenters, pictures, own)
+
+    @property
+    def extractors(self) -> list[Extractor]:
+        """The config's extractor, and those of the sequences that have their own."""
+        return [self.extractor, *self.sequence_extractors.values()]
+
+    def for_case(self, case: Case) -> Self:
+        """Give the plan whose `extractor` is the one for this case's sequence."""
+        sequence = str(case.identity.get(columns.SEQUENCE))
+        return replace(self, extractor=self.sequence_extractors.get(sequence, self.extractor))
+
+    def prepare(self) -> None:
+        """Let every extractor import and compile what it needs."""
+        for extractor in self.extractors:
+            extractor.prepare()
 
 
 @dataclass
@@ -89,7 +109,7 @@ class _RoiOnScan:
 
 def extract_case(case: Case, plan: Plan) -> CaseResult:
     """Give a row for each ROI of a case, followed by a row for each simulated variant of that ROI."""
-    result = CaseResult()
+    result, plan = CaseResult(), plan.for_case(case)
     with _errors_as_problems(result, case):
         opened = open_case(case, plan.rois, plan.extractor.wanted_mask_label())
         result.problems += opened.problems

@@ -64,7 +64,7 @@ def _extract_all(
     cases: Sequence[Case], plan: Plan, jobs: int | None, scheduler: str | None
 ) -> Iterator[CaseResult]:
     task = partial(_extract, plan=plan)
-    return run_tasks(task, cases, jobs, scheduler, "Extracting", _crashed, plan.extractor.prepare)
+    return run_tasks(task, cases, jobs, scheduler, "Extracting", _crashed, plan.prepare)
 
 
 def _extract_with_cache(
@@ -152,14 +152,15 @@ def extract(
         config: A YAML file or a mapping. By default, every ROI gets the built-in extractor's features.
         mask: A mask file, for images that do not come with theirs.
         rois: Patterns of the ROI names to measure. They replace the config's.
-        params: A pyradiomics parameter file, its content, or a preset's name. It replaces the config's.
+        params: A pyradiomics parameter file, its content, or a preset's name. It replaces the config's,
+            but not that of a sequence with its own extractor.
         jobs: The number of worker processes. By default, one for each core.
         scheduler: The address of a Dask scheduler to run on instead.
         cache: A folder that keeps finished cases, so that a later call extracts only what changed.
         on_problem: Called for each file, series or ROI that gave no row. By default it is logged.
 
     Returns:
-        One row for each series and ROI, or with `wide: true` for each study and ROI.
+        One row for each series and ROI, or with `wide` for each study or patient and ROI.
 
     Raises:
         InputError: The config is wrong, or no case gave a row.
@@ -175,7 +176,7 @@ def extract(
     cohort = extract_cohort(
         inputs, config, mask=mask, jobs=jobs, scheduler=scheduler, cache=cache, on_problem=on_problem
     )
-    table, _ = widen(to_table(cohort.rows, cohort.roles), cohort.roles, config)
+    table, _ = widen(to_table(cohort.rows, cohort.roles), cohort.roles, config, cohort.rows)
     return table
 
 

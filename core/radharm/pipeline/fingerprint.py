@@ -85,7 +85,7 @@ def plan_fingerprint(plan: Plan, options: ImagingOptions) -> str:
         >>> len(plan_fingerprint(Plan.from_config(config), config))
         16
     """
-    plugins = [plan.extractor, *plan.augmenters]
+    plugins = [*plan.extractors, *plan.augmenters]
     steps = [(plugin.name, package_of(type(plugin)), plugin.options()) for plugin in plugins]
     imaging = {name: getattr(options, name) for name in ImagingOptions.model_fields}
     return fingerprint(steps, _source_files(plugins), plan.rois, plan.pictures, imaging)

@@ -177,7 +177,7 @@ def run(
         inputs, config, mask=mask, jobs=jobs, scheduler=scheduler, cache=output / ".cache", pictures=True
     )
     long = to_table(extracted.rows, extracted.roles)
-    raw, _ = widen(long, extracted.roles, config)
+    raw, _ = widen(long, extracted.roles, config, extracted.rows)
     if raw is not long:
         extracted.pictures = _pictures_by_wide_row(extracted.pictures, long, raw)
     return harmonize_and_report(raw, extracted, config, output, model)

@@ -8,6 +8,7 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -104,7 +105,7 @@ class Chain:
     @property
     def plugins(self) -> list[type]:
         """The classes that run when a result is made."""
-        plugins: list[type] = [type(self.plan.extractor)]
+        plugins: list[type] = [type(extractor) for extractor in self.plan.extractors]
         plugins += [lookup("augmenter", step.use) for step in self.config.augmenters]
         if self.model:
             plugins += map(type, self.model.steps)
@@ -114,6 +115,7 @@ class Chain:
     def files(self) -> list[Path]:
         """The model, and the tables and parameter files that results are made with."""
         steps = [step.options for step in (self.config.extractor, *self.config.augmenters)]
+        steps += [one.extractor.options for one in self.config.sequences.values() if one.extractor]
         tables = [join.table for join in self.config.join] if self.model else []
         return paths_in([self.route.model, steps, tables])
 
@@ -136,7 +138,8 @@ class Chain:
 
     def is_local(self, modality: str) -> bool:
         """Whether slices outside the ROIs cannot change the result."""
-        return self.plan.extractor.is_local(modality) and not self.plan.augmenters
+        local = all(extractor.is_local(modality) for extractor in self.plan.extractors)
+        return local and not self.plan.augmenters
 
     def finish(self, raw: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
         """Add the table augmenters' rows, then apply the model. Augmenters work on raw values."""
@@ -177,12 +180,13 @@ class Chain:
             )
         errors = []
         modalities = matching(list(MODALITIES), self.route.match.get("Modality", ["*"])) or [""]
-        for modality in modalities:
+        candidates = list(product(self.plan.extractors, modalities))
+        for extractor, modality in candidates:
             try:
-                self.model.check_settings(self.plan.extractor.settings(modality))
+                self.model.check_settings(extractor.settings(modality))
             except InputError as error:
                 errors.append(error)
-        if len(errors) == len(modalities):
+        if len(errors) == len(candidates):
             raise InputError(f"{where}: {errors[0]}")
 
 
@@ -194,6 +198,12 @@ def third_party_hint(plugins: Iterable[type]) -> str:
 
 def load_chains(config: NodeConfig) -> dict[str, Chain]:
     """The config's routes by name, or one for CT and one for MR."""
+    if config.wide == "patient":
+        raise InputError(
+            "A node cannot use `wide: patient`: it cannot tell when a patient's last study has come, nor "
+            "which study a report of the merged row would belong to. Use `wide: true` for a row for each "
+            "study, or `radharm run` on a folder of the studies."
+        )
     routes = config.routes or DEFAULT_ROUTES
     for name, count in Counter(route.name for route in routes).items():
         if count > 1:

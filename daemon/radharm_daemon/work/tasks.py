@@ -91,7 +91,7 @@ def _extract(task: CaseTask, chain: Chain) -> Outcome:
         result.extend(extract_case(case, chain.plan))
     rows, pictures = result.rows, result.pictures
     long_table = to_table(rows, result.roles)
-    table, roles = widen(long_table, result.roles, chain.config)
+    table, roles = widen(long_table, result.roles, chain.config, rows)
     if table is not long_table:
         rows = _records(table)
         pictures = _pictures_of_wide_rows(result, rows)
@@ -161,7 +161,7 @@ def _warm_up(chain: Chain) -> None:
     """Import and compile now, so that the first case is as quick as the rest."""
     import radharm.imaging.picture  # noqa: F401
 
-    chain.plan.extractor.prepare()
+    chain.plan.prepare()
 
 
 def start_case_worker(chains: Mapping[str, Chain]) -> Callable[[CaseTask], Outcome]:

@@ -2,10 +2,11 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from radharm.columns import matching
 from radharm.errors import CaseError
 from radharm.imaging.case import Case, Mask
 from radharm.imaging.dicom.header import Header, text
@@ -17,7 +18,7 @@ from radharm.imaging.masks.seg import Segmentation
 
 
 class RoiEntry(NamedTuple):
-    """One ROI of a case. `name` is as the file has it, and `row_name` is unique in the case."""
+    """One ROI of a case. `name` is the file's or that of `roi_names`, and `row_name` is unique in the case."""
 
     mask: Mask
     file: MaskFile
@@ -64,7 +65,7 @@ def list_rois(case: Case, label: int | None = None) -> tuple[list[RoiEntry], lis
             continue
         if not file.rois:
             errors.append(f"{mask.path}: the mask holds no ROI")
-        entries += _entries_of(mask, file)
+        entries += _entries_of(mask, file, case.options.roi_names)
     # An ROI drawn on this series takes the place of one with the same name from another series.
     drawn_here = {entry.name.casefold() for entry in entries if not entry.mask.drawn_on}
     kept = [entry for entry in entries if not entry.mask.drawn_on or entry.name.casefold() not in drawn_here]
@@ -83,15 +84,28 @@ def _open_mask(mask: Mask, label: int | None, threshold: float) -> MaskFile:
     return LabelMap(mask.source, label, mask.layer)
 
 
-def _entries_of(mask: Mask, file: MaskFile) -> list[RoiEntry]:
+def _entries_of(mask: Mask, file: MaskFile, roi_names: Mapping[str, Sequence[str]]) -> list[RoiEntry]:
     """List one file's ROIs. Those that share a name get their number added."""
-    names = [name or f"ROI {number}" for number, name in file.rois]
+    names = [_renamed(name or f"ROI {number}", roi_names) for number, name in file.rois]
     repeated = _repeated(names)
     entries = []
     for (number, _), name in zip(file.rois, names, strict=True):
         row_name = f"{name} #{number}" if name.casefold() in repeated else name
         entries.append(RoiEntry(mask, file, number, name, row_name))
     return entries
+
+
+def roi_patterns(patterns: Sequence[str]) -> list[str]:
+    """Let a plain number also stand for that label of a label map."""
+    return [*patterns, *(f"label_{pattern}" for pattern in patterns if pattern.isdecimal())]
+
+
+def _renamed(name: str, roi_names: Mapping[str, Sequence[str]]) -> str:
+    """Give the first new name that has a pattern for this ROI, or that it has already in another case."""
+    for new_name, patterns in roi_names.items():
+        if name.casefold() == new_name.casefold() or matching([name], roi_patterns(patterns)):
+            return new_name
+    return name
 
 
 def _repeated(names: Sequence[str]) -> set[str]:
