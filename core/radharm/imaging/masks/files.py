@@ -18,7 +18,7 @@ from radharm.imaging.masks.seg import Segmentation
 
 
 class RoiEntry(NamedTuple):
-    """One ROI of a case. `name` is the file's or that of `roi_names`, and `row_name` is unique in the case."""
+    """One ROI of a case. `name` is the file's, after `roi_names`, and `row_name` is unique in the case."""
 
     mask: Mask
     file: MaskFile
