@@ -53,6 +53,10 @@ class CaseError(RadharmError):
     """
 
 
+class NothingToAdoptError(InputError):
+    """The input of `adopt` has no new batch, or none with enough rows."""
+
+
 class PluginError(RadharmError):
     """A plugin is missing or broke its contract."""
 

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from radharm.columns import SOURCE_ROW as SOURCE_ROW
     from radharm.columns import matching as matching
     from radharm.config import Config as Config
+    from radharm.correction.adopting_corrector import AdoptingCorrector as AdoptingCorrector
     from radharm.correction.agreement import ccc as ccc
     from radharm.correction.batches import column_of as column_of
     from radharm.correction.batches import columns_of as columns_of
@@ -38,6 +39,7 @@ if TYPE_CHECKING:
     from radharm.correction.regression import regress as regress
     from radharm.correction.scans import Matched as Matched
     from radharm.correction.scans import OpenScan as OpenScan
+    from radharm.correction.subject_corrector import SubjectCorrector as SubjectCorrector
     from radharm.correction.voxels import filtered_scan as filtered_scan
     from radharm.correction.voxels import same_grid as same_grid
     from radharm.errors import import_extra as import_extra
@@ -86,6 +88,8 @@ _NAMES_BY_MODULE = {
         "matching",
     ],
     "config": ["Config"],
+    "correction.adopting_corrector": ["AdoptingCorrector"],
+    "correction.subject_corrector": ["SubjectCorrector"],
     "correction.agreement": ["ccc"],
     "correction.batches": ["column_of", "columns_of", "combined_labels"],
     "correction.covariate_corrector": ["CovariateCorrector"],

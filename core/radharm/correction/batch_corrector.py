@@ -4,9 +4,11 @@ from collections import Counter
 from dataclasses import field
 from typing import Annotated
 
+import numpy as np
 from pydantic import Field
 
 from radharm.columns import is_quantity
+from radharm.correction.adopting_corrector import AdoptingCorrector
 from radharm.correction.batches import (
     Manufacturers,
     columns_of,
@@ -14,20 +16,29 @@ from radharm.correction.batches import (
     learn_manufacturers,
     refuse_ambiguous_numbers,
     refuse_unknown,
+    with_new_kernels,
 )
 from radharm.correction.checked_options import with_checked_options
-from radharm.correction.corrector import Corrector
 from radharm.correction.rows import Rows
 from radharm.errors import InputError, listed
-from radharm.labels import SEPARATOR, label_positions, label_text, quantity_text, unify_labels
+from radharm.labels import (
+    SEPARATOR,
+    cell_in_status,
+    label_key,
+    label_positions,
+    label_text,
+    quantity_text,
+    unify_labels,
+)
 from radharm.options.roles import BatchOption
 from radharm.plugin.state import StoredState, rename_keys
 
 
-class BatchCorrector(Corrector):
+class BatchCorrector(AdoptingCorrector):
     """A corrector that works by batch: `rows.batch` holds each row's position in `batches_`.
 
     Rows of a missing, small or unseen batch get their status here and never reach `learn` or `correct`.
+    Write `learn_new_batches` too, and `adopt` can add batches to a finished fit.
 
     Args:
         batch: The columns whose combination is a batch. `{column: NAME, edges: [...]}` bins a number.
@@ -37,7 +48,7 @@ class BatchCorrector(Corrector):
         fit_on: Learn only from the rows with these labels, such as `{group: control}`.
 
     Attributes:
-        batches_: The labels of the batches that are corrected, sorted.
+        batches_: The labels of the batches that are corrected: those of the fit, sorted, then adopted ones.
         small_batches_: The size of each batch that was too small.
 
     Example:
@@ -92,9 +103,32 @@ class BatchCorrector(Corrector):
                 message += " Bin a number with `{column: NAME, edges: [...]}`."
             raise InputError(message)
 
-    def check_rows(self, rows: Rows) -> None:
+    def known_batches(self) -> list[str]:
+        return list(self.batches_)
+
+    @with_checked_options
+    def batch_labels(self, rows: Rows) -> np.ndarray:
         labels = combined_labels(rows, self.batch, self.manufacturers_)
         refuse_ambiguous_numbers(rows, self.batch, [*self.batches_, *self.small_batches_])
+        return labels
+
+    def prepare_adoption(self, rows: Rows) -> None:
+        seen = learn_manufacturers(rows, self.batch)
+        self.manufacturers_ = with_new_kernels(self.manufacturers_, seen, self.batches_)
+        labels = unify_labels(self.batch_labels(rows))
+        for label, size in sorted(Counter(labels).items()):
+            if size < self.min_batch_size:
+                cell = cell_in_status(self._batch_name, label)
+                rows.refuse(labels == label, f"{cell} has fewer than {self.min_batch_size} rows")
+            else:
+                self.batches_.append(label)
+                self.seen_["batches"][self._batch_name][label] = size
+        for label in list(self.small_batches_):
+            if label_key(label) in map(label_key, self.batches_):
+                del self.small_batches_[label]
+
+    def check_rows(self, rows: Rows) -> None:
+        labels = self.batch_labels(rows)
         rows.batch = label_positions(labels, self.batches_)
         unknown = rows.batch < 0
         if unknown.any():
@@ -104,6 +138,7 @@ class BatchCorrector(Corrector):
                 labels[unknown],
                 self.small_batches_,
                 self.min_batch_size,
+                self.adopt_hint,
             )
 
     def findings(self) -> list[str]:

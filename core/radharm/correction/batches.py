@@ -88,6 +88,18 @@ def learn_manufacturers(rows: Rows, variables: Sequence[str | Bins]) -> Manufact
     return manufacturers
 
 
+def with_new_kernels(known: Manufacturers, seen: Manufacturers, old_labels: Collection[str]) -> Manufacturers:
+    """Add the manufacturers of the kernels that no old label names, so that old batches keep their labels."""
+    old_parts: set[str] = set()
+    for label in old_labels:
+        old_parts.update(map(label_key, label.split(SEPARATOR)))
+    extended = {}
+    for column in {**known, **seen}:
+        new = {kernel: makers for kernel, makers in seen.get(column, {}).items() if kernel not in old_parts}
+        extended[column] = {**new, **known.get(column, {})}
+    return extended
+
+
 def combined_labels(
     rows: Rows, variables: Sequence[str | Bins], manufacturers: Manufacturers | None = None
 ) -> np.ndarray:
@@ -114,13 +126,15 @@ def combined_labels(
     return np.array(labels, dtype=object)
 
 
-def refuse_unknown(rows: Rows, name: str, labels: np.ndarray, rare: Collection[str], min_rows: int) -> None:
+def refuse_unknown(
+    rows: Rows, name: str, labels: np.ndarray, rare: Collection[str], min_rows: int, hint: str = ""
+) -> None:
     """Refuse rows whose labels have no correction, because they were `rare` in the fit or not in it."""
     was_rare = label_positions(labels, rare) >= 0
     causes = np.where(was_rare, f"had fewer than {min_rows} rows", "was not seen")
     reasons = []
     for label, cause in zip(labels, causes, strict=True):
-        reasons.append(f"{cell_in_status(name, label)} {cause} in the fit")
+        reasons.append(f"{cell_in_status(name, label)} {cause} in the fit{hint}")
     rows.refuse(np.arange(len(rows)), reasons)
 
 

@@ -329,7 +329,7 @@ class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_out
         if len(rows) == len(values) > 0:
             values = self._corrected(values, rows)
         elif len(rows):
-            values[rows.positions] = self._corrected(_take_rows(values, rows), rows)
+            values[rows.positions] = self._corrected(take_rows(values, rows), rows)
         values[all_rows.refused] = np.nan
         result = frame.rebuilt(values, all_rows.status, self.dropped_, own_status)
         note_features(result, self.features_)
@@ -414,11 +414,11 @@ class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_out
         self._require_rows(all_rows)
         rows = all_rows.usable()
         if len(rows) < len(values):
-            values = _take_rows(values, rows)
+            values = take_rows(values, rows)
         self.leave_alone(np.isnan(values).sum(axis=0) == len(values), "no values")
         self.leave_alone(is_constant(values), "constant")
         self.learn(values, rows)
-        self.left_out_ = _refusal_counts(all_rows)
+        self.left_out_ = refusal_counts(all_rows)
         self.rows_ = len(all_rows.usable())
 
     def _check_outcome(self, table: pd.DataFrame, outcome: Any) -> None:
@@ -460,7 +460,7 @@ class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_out
     def _require_rows(self, rows: Rows) -> None:
         usable = len(rows.usable())
         if usable < 2:
-            reasons = [f" Left out ({count}): {reason}." for reason, count in _refusal_counts(rows).items()]
+            reasons = [f" Left out ({count}): {reason}." for reason, count in refusal_counts(rows).items()]
             raise InputError(f"{self.name} needs two usable rows, and has {usable}.{''.join(reasons[:4])}")
 
     def _corrected(self, values: np.ndarray, rows: Rows) -> np.ndarray:
@@ -503,12 +503,13 @@ def fit_excluding(corrector: Corrector, table: pd.DataFrame, patterns: Sequence[
         del corrector._excluded_by_chain
 
 
-def _take_rows(values: np.ndarray, rows: Rows) -> np.ndarray:
+def take_rows(values: np.ndarray, rows: Rows) -> np.ndarray:
     """`values[rows.positions]`, with each feature's values still next to each other in memory."""
     return values.T[:, rows.positions].T
 
 
-def _refusal_counts(rows: Rows) -> dict[str, int]:
+def refusal_counts(rows: Rows) -> dict[str, int]:
+    """How many rows were refused for each reason, the most common first."""
     reasons = Counter(status.removeprefix(NOT_CORRECTED) for status in rows.status[rows.refused])
     return dict(reasons.most_common())
 

@@ -90,6 +90,12 @@ class CovariateCorrector(BatchCorrector):
         super().check_rows(rows)
         self.terms_ = learn_terms(rows.usable(), self.covariates, self.categorical)
 
+    def prepare_adoption(self, rows: Rows) -> None:
+        if self.corrects_with_covariates:
+            for term in self.terms_:
+                term_values(rows, term)  # Rows that this refuses do not count for their batch.
+        super().prepare_adoption(rows.usable())
+
     def check_rows(self, rows: Rows) -> None:
         super().check_rows(rows)
         if not self.corrects_with_covariates:

@@ -10,6 +10,7 @@ from pydantic import ValidationError
 from radharm.config import ConfigSource, load_config
 from radharm.errors import InputError
 from radharm.model import file
+from radharm.model.adoption import Adoption
 from radharm.model.chain import Model
 from radharm.model.stored_steps import restore_step
 from radharm.tables import Tables, load_table, naming
@@ -82,6 +83,7 @@ def load_model(path: str | PathLike[str]) -> Model:
             training_rows=saved.get("training_rows"),
             protocols=saved.get("protocols", {}),
             exposure_sources=saved.get("exposure_sources"),
+            adoptions=[Adoption(**adoption) for adoption in saved.get("adoptions", [])],
         )
     except (KeyError, TypeError, AttributeError, ValidationError) as error:
         raise InputError(
@@ -109,7 +111,7 @@ def apply(model: Model | str | PathLike[str], table: Tables, config: ConfigSourc
         >>> from radharm.testing import example_table
         >>> model = radharm.fit(example_table(), {"correctors": [{"use": "combat", "batch": "acq_kernel"}]})
         >>> radharm.apply(model, example_table().assign(acq_kernel="BONE"))["status"][0]
-        "not corrected: acq_kernel 'BONE' was not seen in the fit"
+        "not corrected: acq_kernel 'BONE' was not seen in the fit..."
     """
     if not isinstance(model, Model):
         model = load_model(model)

@@ -2,7 +2,7 @@
 
 import json
 import logging
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from os import PathLike
 from pathlib import Path
@@ -25,10 +25,11 @@ from radharm.correction.corrector import Corrector
 from radharm.correction.rows import INPUT_STATUS, refused_rows
 from radharm.errors import InputError, listed
 from radharm.model import file, provenance
+from radharm.model.adoption import Adoption, adopt_in_order, mark_by_adoption
 from radharm.model.exposure_rule import exposure_sources, exposures_as_fitted
 from radharm.model.fingerprints import row_fingerprints
 from radharm.model.fitting import evaluated_columns, fit_in_order, typical_values, with_separate_ids
-from radharm.model.protocols import Protocols, learn_protocols, mark_unseen_protocols
+from radharm.model.protocols import Protocols, learn_protocols
 from radharm.model.stored_steps import step_content, store_step
 from radharm.options.roles import LABEL_ROLES, Role
 from radharm.plugin.step import build
@@ -54,6 +55,7 @@ class Model:
         training_rows: A digest of each training row's features; None for a model of radharm 0.1.
         protocols: The training rows' scanners and main scan parameters; empty for a model of radharm 0.1.
         exposure_sources: The rules by which their exposures were found; None for a model of radharm 0.1.
+        adoptions: For each call of `adopt` that led to this model, its parent, batches and scanners.
 
     Example:
         >>> import radharm
@@ -77,6 +79,7 @@ class Model:
     training_rows: np.ndarray | None = None
     protocols: Protocols = field(default_factory=dict)
     exposure_sources: list[str] | None = None
+    adoptions: list[Adoption] = field(default_factory=list)
 
     @classmethod
     def fit(cls, table: pd.DataFrame, config: Config) -> Self:
@@ -109,12 +112,10 @@ class Model:
         harmonized = fit_in_order(steps, table, config)
         used_rows = table[~refused_rows(harmonized)]
 
-        features, needed, range_checked, batch = [], [], [], []
+        features, needed = [], []
         for step in steps:
             features += step.features_
             needed += step.columns_needed()
-            range_checked += step.seen_.get("ranges", ())
-            batch += [name for name in step.role_values(Role.BATCH) if isinstance(name, str)]
         features = list(dict.fromkeys(features))
         reading = config.model_dump(
             mode="json", include={"features", "exclude", "join", "missing", "shared_ids"}
@@ -129,16 +130,59 @@ class Model:
             reading=reading,
             typical=typical_values(harmonized, features),
             training_rows=np.unique(row_fingerprints(table, features)),
-            protocols=learn_protocols(
-                used_rows, {*features, *range_checked}, sorted(set(batch) & set(needed))
-            ),
+            protocols=_protocols_seen(steps, used_rows),
             exposure_sources=exposure_sources(used_rows),
         )
 
     @cached_property
     def id(self) -> str:
         """A digest of what was learned, kept by saving. Harmonized rows have it in `harmonized_by`."""
-        return file.model_id([step_content(step) for step in self.steps], self.extraction, self.protocols)
+        steps = [step_content(step) for step in self.steps]
+        adoptions = [asdict(adoption) for adoption in self.adoptions]
+        return file.model_id(steps, self.extraction, self.protocols, adoptions=adoptions)
+
+    @property
+    def parent(self) -> str | None:
+        """The ID of the model that `adopt` made this one from; None for a fitted one."""
+        return self.adoptions[-1].parent if self.adoptions else None
+
+    def adopt(self, table: Tables, config: ConfigSource = None) -> Self:
+        """Add the table's new batches to a copy of this model.
+
+        Batches that the model already knows keep their values and statuses.
+
+        Args:
+            table: Raw features of the new batches, as a file or a DataFrame.
+            config: Its `join` and `missing` say how to read the table, as for `apply`.
+
+        Returns:
+            The extended model. Its `describe()` says how much shift is likely left.
+
+        Raises:
+            InputError: The table has no new batch or other extraction settings, or a step cannot adopt.
+
+        Example:
+            >>> import radharm
+            >>> from radharm.testing import example_table
+            >>> model = radharm.fit(example_table(), {"correctors": {"use": "combat", "batch": "acq_kernel"}})
+            >>> extended = model.adopt(example_table().assign(acq_kernel="BONE"))
+            >>> extended.parent == model.id
+            True
+        """
+        loaded = self._load(table, config)
+        with naming(table):
+            provenance.require_harmonized_by(loaded, self.builds_on)
+            other_settings = provenance.rows_with_other_settings(loaded, self.extraction)
+            if other_settings.any():
+                log.warning("Leaving out %d rows with other extraction settings.", other_settings.sum())
+                loaded = loaded[~other_settings]
+            exposures = exposures_as_fitted(loaded, self.columns_needed(), self.exposure_sources)
+            steps, gained, adopted = adopt_in_order(self.steps, loaded.assign(**exposures))
+        adoption = Adoption(self.id, gained, _protocols_seen(steps, loaded[adopted]))
+        training_rows = self.training_rows
+        if training_rows is not None:
+            training_rows = np.union1d(training_rows, row_fingerprints(loaded[adopted], self.features))
+        return replace(self, steps=steps, training_rows=training_rows, adoptions=[*self.adoptions, adoption])
 
     def columns_needed(self) -> list[str]:
         """Name the columns, other than features, that a table must have.
@@ -246,7 +290,7 @@ class Model:
             result = table.assign(**exposures)
         for step in self.steps:
             result = step.transform(result)
-        result = mark_unseen_protocols(result, self.protocols)
+        result = mark_by_adoption(result, table, self.steps, self.protocols, self.adoptions)
         if exposures:
             result = result.assign(**{name: table[name] for name in exposures})
         if other_settings.any():
@@ -321,7 +365,10 @@ class Model:
             combat: corrects 8 of 8 features, fitted on 80 rows
               batches of acq_kernel: SHARP (40), SOFT (40)
         """
-        return "\n".join(step.summary() for step in self.steps)
+        lines = [step.summary() for step in self.steps]
+        if self.parent:
+            lines.append(f"extends model {self.parent}")
+        return "\n".join(lines)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to a file that `radharm.load_model` opens.
@@ -351,10 +398,22 @@ class Model:
             "typical": self.typical,
             "protocols": self.protocols,
             "exposure_sources": self.exposure_sources,
+            "parent": self.parent,
+            "adoptions": [asdict(adoption) for adoption in self.adoptions],
             "training_rows": self.training_rows,
             "steps": [store_step(step) for step in self.steps],
         }
         file.write(document, Path(path))
+
+
+def _protocols_seen(steps: list[Corrector], rows: pd.DataFrame) -> Protocols:
+    """The scanners and scan parameters of these rows, but for those whose range a step checks itself."""
+    skipped, needed, batch = [], [], []
+    for step in steps:
+        skipped += [*step.features_, *step.seen_.get("ranges", ())]
+        needed += step.columns_needed()
+        batch += [name for name in step.role_values(Role.BATCH) if isinstance(name, str)]
+    return learn_protocols(rows, set(skipped), sorted(set(batch) & set(needed)))
 
 
 def _with_last_columns(table: pd.DataFrame, texts: dict[str, str]) -> pd.DataFrame:

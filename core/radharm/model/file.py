@@ -95,6 +95,7 @@ def model_id(
     extraction: dict[str, str],
     protocols: dict[str, Any],
     format_version: int = FORMAT_VERSION,
+    adoptions: list[dict[str, Any]] | None = None,
 ) -> str:
     """Twelve hex digits that change with any option or learned value of a model."""
     contents = []
@@ -103,6 +104,8 @@ def model_id(
     learned: dict[str, Any] = {"steps": contents, "extraction": extraction}
     if protocols:
         learned["protocols"] = protocols
+    if adoptions:
+        learned["adoptions"] = adoptions
     return hashlib.sha256(b"".join(pack(learned, format_version).values())).hexdigest()[:12]
 
 

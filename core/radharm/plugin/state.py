@@ -113,7 +113,7 @@ def restore_state(plugin: Stateful, state: StoredState, versions: Mapping[str, i
         versions: What `state_versions` gave. A class that it lacks was at version 1.
 
     Raises:
-        StateError: The state is not as declared, or is of a later version.
+        StateError: The state is not as declared, is of a later version, or is older and has no upgrade.
     """
     state = {name: value for name, value in state.items() if _is_state_name(name)}
     for base in _declaring_classes(type(plugin)):
@@ -123,7 +123,12 @@ def restore_state(plugin: Stateful, state: StoredState, versions: Mapping[str, i
                 f"the state of {_version_key(base)} has version {version}, "
                 f"and the installed code reads up to {base.state_version}"
             )
-        if version < base.state_version and "upgrade_state" in vars(base):
+        if version < base.state_version:
+            if "upgrade_state" not in vars(base):
+                raise StateError(
+                    f"the state of {_version_key(base)} has version {version}, "
+                    f"and the installed code reads only {base.state_version}"
+                )
             state = base.upgrade_state(state, version)
     vars(plugin).update(_validated(type(plugin), state))
 

@@ -1,0 +1,114 @@
+"""Adding new batches to a fitted chain, and what a model notes of each adoption."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from radharm.columns import NOT_CORRECTED, STATUS
+from radharm.correction.adopting_corrector import AdoptingCorrector
+from radharm.correction.corrector import Corrector
+from radharm.correction.rows import refused_rows
+from radharm.errors import InputError, NothingToAdoptError, listed
+from radharm.model.protocols import Protocols, mark_unseen_protocols
+
+
+@dataclass(frozen=True)
+class Adoption:
+    """One call of `adopt`.
+
+    Attributes:
+        parent: The ID of the model that was extended.
+        batches: For each step of the chain, the labels of the batches that it gained.
+        protocols: The scanners and main scan parameters of those batches' rows.
+    """
+
+    parent: str
+    batches: list[list[str]]
+    protocols: Protocols
+
+
+def adopt_in_order(
+    steps: Sequence[Corrector], table: pd.DataFrame
+) -> tuple[list[Corrector], list[list[str]], np.ndarray]:
+    """Let each step adopt from the result of the one before. A step without a new batch stays as it is.
+
+    Returns:
+        The steps, the labels that each gained, and a mask of the rows that are corrected thanks to them.
+
+    Raises:
+        InputError: No step has a batch to adopt, or a step refuses a new batch and cannot adopt it.
+    """
+    extended, gained, why_not = [], [], []
+    refusing_step = np.full(len(table), "", dtype=object)
+    result = table
+    for step in steps:
+        labels = []
+        if isinstance(step, AdoptingCorrector):
+            known = len(step.known_batches())
+            try:
+                step = step.adopt(result)
+            except NothingToAdoptError as error:
+                why_not.append(str(error))
+            labels = step.known_batches()[known:]
+        extended.append(step)
+        gained.append(labels)
+        result = step.transform(result)
+        refusing_step[refused_rows(result) & (refusing_step == "")] = step.name
+
+    refused = refused_rows(result)
+    if not any(gained):
+        if refused.any() and not why_not:
+            raise _cannot_adopt("these rows", refusing_step[refused], result[STATUS][refused])
+        if refused.any():
+            why_not.append(f"The model refuses {refused.sum()} rows: {_reasons(result[STATUS][refused])}.")
+        raise NothingToAdoptError(" ".join(why_not) or "No step of the model corrects by batch.")
+
+    adopted = np.zeros(len(table), dtype=bool)
+    for step, labels in zip(extended, gained, strict=True):
+        for label in labels:
+            members = _rows_in(step, table, [label])
+            if refused[members].all():
+                raise _cannot_adopt(repr(label), refusing_step[members], result[STATUS][members])
+            adopted |= members
+    return extended, gained, adopted & ~refused
+
+
+def mark_by_adoption(
+    result: pd.DataFrame,
+    table: pd.DataFrame,
+    steps: Sequence[Any],
+    protocols: Protocols,
+    adoptions: Sequence[Adoption],
+) -> pd.DataFrame:
+    """Mark rows with unseen scanners. An adopted batch is compared with the rows that it was adopted from.
+
+    So the scanners of a new batch change no status in the old ones.
+    """
+    marked = mark_unseen_protocols(result, protocols)
+    for adoption in adoptions:
+        members = np.zeros(len(table), dtype=bool)
+        for step, labels in zip(steps, adoption.batches, strict=True):
+            if labels:
+                members |= _rows_in(step, table, labels)
+        if members.any():
+            statuses = mark_unseen_protocols(result, adoption.protocols)[STATUS].to_numpy()
+            marked = marked.assign(**{STATUS: np.where(members, statuses, marked[STATUS].to_numpy())})
+    return marked
+
+
+def _rows_in(step: Any, table: pd.DataFrame, labels: list[str]) -> np.ndarray:
+    return np.isin(step.batches_of(table), labels)
+
+
+def _reasons(statuses: pd.Series) -> str:
+    return listed(statuses.str.removeprefix(NOT_CORRECTED).unique(), 3)
+
+
+def _cannot_adopt(what: str, step_names: np.ndarray, statuses: pd.Series) -> InputError:
+    return InputError(
+        f"{listed(sorted(set(step_names)))} cannot adopt {what}: {_reasons(statuses)}. "
+        "Fit again, on the old and the new rows."
+    )
