@@ -7,7 +7,7 @@ To add a modality, add its name and its record here, and the function that reads
 from dataclasses import dataclass
 from typing import Literal
 
-ModalityName = Literal["CT", "MR"]
+ModalityName = Literal["CT", "MR", "PT"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -22,6 +22,7 @@ class Modality:
         procedure_code: The value, scheme and meaning of "Procedure reported" in a structured report.
         display_windows: The darkest and brightest value of each usual window, in order of preference.
         in_hounsfield_units: Whether its values are expected to be HU.
+        in_suv: Whether its values are body-weight standardized uptake values (SUV).
         interleaves_slices: Whether a scanner may acquire a volume's odd and even slices in two passes.
         has_sequences: Whether its studies are expected to hold the config's named `sequences`.
 
@@ -37,6 +38,7 @@ class Modality:
     procedure_code: tuple[str, str, str]
     display_windows: tuple[tuple[float, float], ...] = ()
     in_hounsfield_units: bool = False
+    in_suv: bool = False
     interleaves_slices: bool = False
     has_sequences: bool = False
 
@@ -71,8 +73,21 @@ MR = Modality(
     interleaves_slices=True,
     has_sequences=True,
 )
+PT = Modality(
+    name="PT",
+    other_names=("PET",),
+    storage_classes=(
+        "1.2.840.10008.5.1.4.1.1.128",
+        "1.2.840.10008.5.1.4.1.1.130",  # enhanced
+        "1.2.840.10008.5.1.4.1.1.128.1",  # legacy converted enhanced
+    ),
+    default_preset="pet-0.25suv",
+    procedure_code=("44136-0", "LN", "PET unspecified body region"),
+    display_windows=((0, 5), (0, 10), (0, 20)),
+    in_suv=True,
+)
 
-MODALITIES: dict[str, Modality] = {modality.name: modality for modality in (CT, MR)}
+MODALITIES: dict[str, Modality] = {modality.name: modality for modality in (CT, MR, PT)}
 
 
 def find_modality(name: str | None) -> Modality | None:
@@ -96,6 +111,6 @@ def find_modality(name: str | None) -> Modality | None:
 
 
 def modality_names(conjunction: str) -> str:
-    """List the modalities for a message, as in "CT or MR"."""
+    """List the modalities for a message, as in "CT, MR or PT"."""
     *others, last = MODALITIES
     return f"{', '.join(others)} {conjunction} {last}"

@@ -209,7 +209,7 @@ def test_a_swapped_image_and_mask_are_refused(tmp_path, image):
 
 def test_a_manifest_s_quoted_paths_are_read_and_a_mistaken_modality_is_a_failure(tmp_path, image):
     save_image(tmp_path / "mask.nii", block_mask())
-    rows = ["Image\tMask\tModality", *(f"image.nii.gz\tmask.nii\t{name}" for name in ("PET", "T1"))]
+    rows = ["Image\tMask\tModality", *(f"image.nii.gz\tmask.nii\t{name}" for name in ("SPECT", "T1"))]
     (tmp_path / "list.tsv").write_text("\n".join([*rows, f'"""{image}"""\tmask.nii\tCT']))
     catalog = index(tmp_path / "list.tsv")
     assert [case.image for case in catalog.cases] == [image]

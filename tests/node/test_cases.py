@@ -3,7 +3,7 @@
 import random
 
 import pytest
-from pydicom.uid import ImplicitVRLittleEndian, PositronEmissionTomographyImageStorage
+from pydicom.uid import ImplicitVRLittleEndian, NuclearMedicineImageStorage
 
 import radharm
 from radharm.simulation import Patient
@@ -182,13 +182,13 @@ def test_restarts_between_any_two_steps_lose_and_double_nothing(bench, monkeypat
 
 def test_what_cannot_be_used_is_named_and_harms_nothing(bench):
     images, mask = study()
-    pet = study(1)[0][0]
-    pet.Modality = "PT"
-    pet.SOPClassUID = pet.file_meta.MediaStorageSOPClassUID = PositronEmissionTomographyImageStorage
-    bench.start().receive([*images, mask, pet, b"\0" * 128 + b"DICM garbage", encoded(images[4])[:-100]])
+    spect = study(1)[0][0]
+    spect.Modality = "NM"
+    spect.SOPClassUID = spect.file_meta.MediaStorageSOPClassUID = NuclearMedicineImageStorage
+    bench.start().receive([*images, mask, spect, b"\0" * 128 + b"DICM garbage", encoded(images[4])[:-100]])
     bench.outwait()
     assert len(bench.export()) == 1
-    assert "modality PT" in bench.reasons("skipped")[0]
+    assert "modality NM" in bench.reasons("skipped")[0]
     assert ["SCANNER" in reason for reason in bench.reasons("failed")] == [True]
     assert retry(bench.config).cases == 1
     bench.run(1)

@@ -8,7 +8,8 @@ from radharm.imaging.ct import exposure, iterative, pitch, revolution_time, unit
 from radharm.imaging.dicom.contrast import has_contrast
 from radharm.imaging.dicom.diffusion import b_value
 from radharm.imaging.dicom.header import Tags, as_text, number, positive, text
-from radharm.modality import CT, MR
+from radharm.imaging.pet import parameters as pet
+from radharm.modality import CT, MR, PT
 from radharm.scan import Grid
 
 Cell = float | str | None
@@ -105,10 +106,28 @@ def mr_columns(slices: Sequence[Tags], b_values: Sequence[float]) -> Columns:
     }
 
 
+def _pet_columns(slices: Sequence[Tags], b_values: Sequence[float]) -> Columns:
+    return {
+        "acq_tracer": _label(map(pet.tracer, slices)),
+        "acq_radionuclide": _label(map(pet.radionuclide_name, slices)),
+        "acq_dose_mbq": _mean(map(pet.dose_mbq, slices)),
+        "acq_weight_kg": _mean(map(pet.patient_weight_kg, slices)),
+        "acq_uptake_time_min": _mean(map(pet.uptake_time_min, slices)),
+        "acq_frame_duration_s": _mean(map(pet.frame_seconds, slices)),
+        "acq_reconstruction": _label(map(pet.reconstruction, slices)),
+        "acq_iterations": _mean(map(pet.iterations, slices)),
+        "acq_subsets": _mean(map(pet.subsets, slices)),
+        "acq_time_of_flight": _label(map(pet.time_of_flight, slices)),
+        "acq_psf": _label(map(pet.point_spread_modelling, slices)),
+        "acq_filter": _label(map(pet.post_filter, slices)),
+    }
+
+
 # For each modality, the function that reads its own columns from some slices and their series' b-values.
 COLUMN_READERS: dict[str, Callable[[Sequence[Tags], Sequence[float]], Columns]] = {
     CT.name: _ct_columns,
     MR.name: mr_columns,
+    PT.name: _pet_columns,
 }
 
 

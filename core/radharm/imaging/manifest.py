@@ -13,7 +13,7 @@ from radharm.modality import MODALITIES, find_modality, modality_names
 
 _SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".xlsx", ".xlsm", ".xls", ".ods", ".parquet")
 _KNOWN_COLUMNS = ("study_uid", "series_uid", "modality", "sequence", "study_date", "series_description")
-_OTHER_MODALITIES = ("PT", "PET", "NM", "SPECT", "US", "CR", "DX", "MG", "RTDOSE")
+_OTHER_MODALITIES = ("NM", "SPECT", "US", "CR", "DX", "MG", "RTDOSE")
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from radharm.errors import CaseError, Problem
 from radharm.imaging import acquisition
 from radharm.imaging.case import Case
 from radharm.imaging.ct import units
-from radharm.imaging.dicom.header import Header, Slice, distinct_tags, number, text
+from radharm.imaging.dicom.header import Header, Slice, distinct_tags, is_pet, number, text
 from radharm.imaging.dicom.pixels import is_lossy
 from radharm.imaging.dicom.rescale import rescale_notes
 from radharm.imaging.dicom.volume import UNSURE_ENDS, Volume
@@ -26,6 +26,7 @@ from radharm.imaging.masks.placement import (
     place_label_map,
 )
 from radharm.imaging.masks.region import NoVolumeError, Region, Shape, moved
+from radharm.imaging.pet.plausibility import unusual_values
 from radharm.modality import find_modality
 from radharm.scan import Grid, Roi, Scan
 
@@ -272,4 +273,6 @@ def image_notes(volume: Volume, slices: Sequence[Slice]) -> list[str]:
         notes.append("overlapping slabs joined: shared slices are taken from the earlier one")
     for tags in distinct_tags(one.tags for one in slices):
         notes += rescale_notes(tags)
+        if is_pet(tags):
+            notes += unusual_values(tags)
     return list(dict.fromkeys(notes))

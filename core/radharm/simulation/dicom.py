@@ -39,7 +39,7 @@ def ct_images(series: Series, voxels: np.ndarray) -> list[Dataset]:
     """One instance for each slice."""
     grid, scanner = series.grid, series.scanner
     return [
-        _instance(
+        instance(
             series,
             CTImageStorage,
             "CT",
@@ -56,8 +56,8 @@ def ct_images(series: Series, voxels: np.ndarray) -> list[Dataset]:
             ExposureTime=_ROTATION_MS,
             SliceThickness=grid.spacing[0],
             PixelSpacing=list(grid.spacing[1:]),
-            ImageOrientationPatient=_decimals(grid.axes[[2, 1]]),
-            ImagePositionPatient=_decimals(grid.to_patient(np.array([index, 0, 0]))),
+            ImageOrientationPatient=decimals(grid.axes[[2, 1]]),
+            ImagePositionPatient=decimals(grid.to_patient(np.array([index, 0, 0]))),
             Rows=grid.shape[1],
             Columns=grid.shape[2],
             SamplesPerPixel=1,
@@ -81,24 +81,24 @@ def structure_set(series: Series, images: Sequence[Dataset], outlines: Mapping[i
     """One ROI, from a polygon of (row, column) points for each slice index."""
     first = images[0]
     contours = [
-        _item(
+        item(
             ContourImageSequence=[_reference(images[index])],
             ContourGeometricType="CLOSED_PLANAR",
             NumberOfContourPoints=len(points),
-            ContourData=_decimals(series.grid.to_patient(np.insert(points, 0, index, axis=1))),
+            ContourData=decimals(series.grid.to_patient(np.insert(points, 0, index, axis=1))),
         )
         for index, points in outlines.items()
     ]
-    referenced_series = _item(
+    referenced_series = item(
         SeriesInstanceUID=first.SeriesInstanceUID, ContourImageSequence=[*map(_reference, images)]
     )
-    referenced_study = _item(
+    referenced_study = item(
         ReferencedSOPClassUID=_STUDY_REFERENCE_CLASS,
         ReferencedSOPInstanceUID=first.StudyInstanceUID,
         RTReferencedSeriesSequence=[referenced_series],
     )
     frame = first.FrameOfReferenceUID
-    return _instance(
+    return instance(
         series,
         RTStructureSetStorage,
         "RTSTRUCT",
@@ -109,10 +109,10 @@ def structure_set(series: Series, images: Sequence[Dataset], outlines: Mapping[i
         StructureSetDate=_DATE,
         StructureSetTime=_TIME,
         ReferencedFrameOfReferenceSequence=[
-            _item(FrameOfReferenceUID=frame, RTReferencedStudySequence=[referenced_study])
+            item(FrameOfReferenceUID=frame, RTReferencedStudySequence=[referenced_study])
         ],
         StructureSetROISequence=[
-            _item(
+            item(
                 ROINumber=1,
                 ROIName="GTV",
                 ReferencedFrameOfReferenceUID=frame,
@@ -120,16 +120,16 @@ def structure_set(series: Series, images: Sequence[Dataset], outlines: Mapping[i
             )
         ],
         ROIContourSequence=[
-            _item(ReferencedROINumber=1, ROIDisplayColor=[255, 0, 0], ContourSequence=contours)
+            item(ReferencedROINumber=1, ROIDisplayColor=[255, 0, 0], ContourSequence=contours)
         ],
         RTROIObservationsSequence=[
-            _item(ObservationNumber=1, ReferencedROINumber=1, RTROIInterpretedType="GTV", ROIInterpreter="")
+            item(ObservationNumber=1, ReferencedROINumber=1, RTROIInterpretedType="GTV", ROIInterpreter="")
         ],
     )
 
 
-def _instance(series: Series, sop_class: UID, modality: str, number: int, **attributes: Any) -> Dataset:
-    dataset = _item(
+def instance(series: Series, sop_class: UID, modality: str, number: int, **attributes: Any) -> Dataset:
+    dataset = item(
         SOPClassUID=sop_class,
         SOPInstanceUID=series.uid(f"{modality} {number}"),
         InstanceNumber=number,
@@ -162,16 +162,16 @@ def _instance(series: Series, sop_class: UID, modality: str, number: int, **attr
 
 
 def _reference(image: Dataset) -> Dataset:
-    return _item(ReferencedSOPClassUID=image.SOPClassUID, ReferencedSOPInstanceUID=image.SOPInstanceUID)
+    return item(ReferencedSOPClassUID=image.SOPClassUID, ReferencedSOPInstanceUID=image.SOPInstanceUID)
 
 
-def _item(**attributes: Any) -> Dataset:
+def item(**attributes: Any) -> Dataset:
     dataset = Dataset()
     for keyword, value in attributes.items():
         setattr(dataset, keyword, value)
     return dataset
 
 
-def _decimals(values: np.ndarray) -> list[float]:
+def decimals(values: np.ndarray) -> list[float]:
     """Round values, because a DICOM decimal string holds at most 16 characters."""
     return values.round(6).ravel().tolist()

@@ -48,24 +48,28 @@ class Patient:
 
     def voxels(self) -> np.ndarray:
         """The scan in HU."""
-        body = tissue(self.shape, self._lesion(), self.grade, self._rng(_TISSUE))
+        body = tissue(self.shape, self.lesion(), self.grade, self._rng(_TISSUE))
         return self.scanner.image(body, self._rng(_NOISE, self.repeat, self.scanner.exposure_mas))
 
     def mask(self) -> np.ndarray:
         """The voxels inside the structure set's contours."""
-        return self._lesion().mask(self.shape)
+        return self.lesion().mask(self.shape)
 
-    def datasets(self) -> list[Dataset]:
-        """The CT images from foot to head, then the RTSTRUCT, ready to save or send."""
-        series = dicom.Series(
+    def series(self) -> dicom.Series:
+        """What the CT's instances share."""
+        return dicom.Series(
             self.patient_id,
             self.grid,
             self.scanner,
             study_key=f"{self.number} {self.seed} {self.shape}",
             series_key=f"{self.scanner} {self.repeat}",
         )
+
+    def datasets(self) -> list[Dataset]:
+        """The CT images from foot to head, then the RTSTRUCT, ready to save or send."""
+        series = self.series()
         images = dicom.ct_images(series, self.voxels())
-        return [*images, dicom.structure_set(series, images, self._lesion().outlines())]
+        return [*images, dicom.structure_set(series, images, self.lesion().outlines())]
 
     def write(self, folder: Path | str) -> list[Path]:
         """Save the datasets in `folder` as ct-001.dcm and so on, and rtstruct.dcm."""
@@ -76,7 +80,7 @@ class Patient:
             dataset.save_as(path, enforce_file_format=True)
         return paths
 
-    def _lesion(self) -> Lesion:
+    def lesion(self) -> Lesion:
         return Lesion.draw(self.shape, self._rng(_OUTLINE))
 
     def _rng(self, *purpose: int) -> np.random.Generator:

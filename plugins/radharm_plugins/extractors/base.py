@@ -10,12 +10,13 @@ from radharm import Extractor, InputError, Roi, Scan
 from radharm.toolkit import find_modality, read_yaml
 from radharm_plugins.extractors.parameters import Parameters
 
-Preset = Literal["ct-25hu", "ct-1mm-50hu", "mr-normalized"]
+Preset = Literal["ct-25hu", "ct-1mm-50hu", "mr-normalized", "pet-0.25suv"]
 
 PRESETS: dict[Preset, dict[str, Any]] = {
     "ct-25hu": {"binWidth": 25},
     "ct-1mm-50hu": {"binWidth": 50, "resampledPixelSpacing": [1, 1, 1], "interpolator": "sitkBSpline"},
     "mr-normalized": {"binWidth": 15, "normalize": True, "normalizeScale": 100},
+    "pet-0.25suv": {"binWidth": 0.25},
 }
 # For images whose modality is not known.
 _DEFAULT_PRESET: Preset = "ct-25hu"
@@ -25,9 +26,9 @@ class ParameterFileExtractor(Extractor):
     """An extractor that is configured by a pyradiomics parameter file.
 
     Args:
-        params: A preset (`ct-25hu`, `ct-1mm-50hu` or `mr-normalized`), the path of a pyradiomics
-            parameter file, or such a file's content as a dict. By default, MR scans get `mr-normalized`
-            and all others `ct-25hu`, which equals pyradiomics' defaults.
+        params: A preset (`ct-25hu`, `ct-1mm-50hu`, `mr-normalized` or `pet-0.25suv`), the path of a
+            pyradiomics parameter file, or such a file's content as a dict. By default, MR scans get
+            `mr-normalized`, PET `pet-0.25suv` and all others `ct-25hu`, which equals pyradiomics' defaults.
     """
 
     params: Annotated[Preset | Path | dict[str, Any] | None, Field(union_mode="left_to_right")] = None

@@ -14,9 +14,9 @@ class Native(ParameterFileExtractor):
     type except LBP2D and LBP3D.
 
     Args:
-        params: A preset (`ct-25hu`, `ct-1mm-50hu` or `mr-normalized`), the path of a pyradiomics
-            parameter file, or such a file's content as a dict. By default, MR scans get `mr-normalized`
-            and all others `ct-25hu`, which equals pyradiomics' defaults.
+        params: A preset (`ct-25hu`, `ct-1mm-50hu`, `mr-normalized` or `pet-0.25suv`), the path of a
+            pyradiomics parameter file, or such a file's content as a dict. By default, MR scans get
+            `mr-normalized`, PET `pet-0.25suv` and all others `ct-25hu`, which equals pyradiomics' defaults.
 
     Example:
         >>> from radharm.testing import example_scan

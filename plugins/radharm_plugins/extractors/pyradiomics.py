@@ -26,9 +26,9 @@ class Pyradiomics(ParameterFileExtractor):
     It needs the extra `pyradiomics`, which builds only on Python 3.11.
 
     Args:
-        params: A preset (`ct-25hu`, `ct-1mm-50hu` or `mr-normalized`), the path of a pyradiomics
-            parameter file, or such a file's content as a dict. By default, MR scans get `mr-normalized`
-            and all others `ct-25hu`, which equals pyradiomics' defaults.
+        params: A preset (`ct-25hu`, `ct-1mm-50hu`, `mr-normalized` or `pet-0.25suv`), the path of a
+            pyradiomics parameter file, or such a file's content as a dict. By default, MR scans get
+            `mr-normalized`, PET `pet-0.25suv` and all others `ct-25hu`, which equals pyradiomics' defaults.
 
     Example:
         >>> from radharm_plugins.extractors.pyradiomics import Pyradiomics

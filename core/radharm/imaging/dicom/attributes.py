@@ -7,9 +7,11 @@ from pydicom.datadict import dictionary_has_tag, dictionary_VR, keyword_dict
 
 from radharm.imaging.dicom.diffusion import VENDOR_B_VALUE
 from radharm.imaging.dicom.elements import CHARACTER_SET, Elements, convert
-from radharm.imaging.dicom.header import Frame, Tags, Value
+from radharm.imaging.dicom.header import Frame, Tags, Value, is_pet
 from radharm.imaging.dicom.nested import SEQUENCES, nested_tags
+from radharm.imaging.dicom.pet_tags import INJECTIONS, PET_TAGS, pet_tags
 from radharm.imaging.dicom.private import VENDOR_TAGS, PrivateTag, creator_tag, named_tag
+from radharm.modality import PT
 
 _KEYWORDS = """
     SOPClassUID Modality PatientID StudyInstanceUID SeriesInstanceUID FrameOfReferenceUID SeriesNumber
@@ -73,16 +75,21 @@ class Attributes:
         self._known: dict[Any, Tags] = {}
         self._shared = frozenset([*self._keywords, *self._private, *map(creator_tag, self._private)])
         structural = {keyword_dict[name] for name in _STRUCTURAL.split()}
-        self.wanted = self._shared | SEQUENCES | structural | {CHARACTER_SET}
+        self.wanted = self._shared | SEQUENCES | PET_TAGS | structural | {CHARACTER_SET}
 
-    def tags(self, elements: Elements) -> Tags:
-        """The values by keyword. Slices with the same values share one mapping, to save memory."""
+    def tags(self, elements: Elements, of_pet_file: bool = False) -> Tags:
+        """The values by keyword. Slices with the same values share one mapping, to save memory.
+
+        `of_pet_file` says that the elements are a functional group of a PET file.
+        """
         raw = [
             (tag, element.VR, element.value, element.is_little_endian)
             for tag, element in elements.raw.items()
             if tag in self._shared and element.is_raw
         ]
         nested = nested_tags(elements)
+        if of_pet_file or elements.text("Modality") == PT.name:
+            nested |= pet_tags(elements)
         key = (elements.charset, *raw, *nested.items())
         known = self._known.get(key)
         if known is None:
@@ -122,11 +129,11 @@ class Attributes:
         shared: dict[int, Any] = {}
         for group in elements.items("SharedFunctionalGroupsSequence"):
             shared |= _flattened(group)
-        common = {**top, **self.tags(Elements(shared, elements.charset))}
+        common = {**top, **self.tags(Elements(shared, elements.charset), is_pet(top))}
         frames, merged = [], {}
         for group in groups:
             raw = _flattened(group)
-            per_frame = self.tags(Elements(raw, elements.charset))
+            per_frame = self.tags(Elements(raw, elements.charset), is_pet(top))
             if id(per_frame) not in merged:
                 merged[id(per_frame)] = (per_frame, {**common, **per_frame})
             frames.append(Frame(_position(Elements(shared | raw)), merged[id(per_frame)][1]))
@@ -145,7 +152,7 @@ def _position(elements: Elements) -> tuple[float, ...]:
 
 @lru_cache(maxsize=1024)
 def _is_functional_group(tag: int) -> bool:
-    if tag in _REFERENCE_GROUPS or tag in SEQUENCES:
+    if tag in _REFERENCE_GROUPS or tag in SEQUENCES or tag == INJECTIONS:
         return False
     return dictionary_has_tag(tag) and dictionary_VR(tag) == "SQ"
 

@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 from radharm.columns import matching
 from radharm.errors import CaseError
 from radharm.imaging.storage import Location
+from radharm.modality import PT
 
 Value = str | float | tuple[float, ...]
 Tags = Mapping[str, Value]
@@ -52,6 +53,10 @@ def text(tags: Tags, keyword: str) -> str:
 def distinct_tags(all_tags: Iterable[Tags]) -> list[Tags]:
     """Drop repeats quickly: slices with equal attributes usually share one mapping object."""
     return list({id(tags): tags for tags in all_tags}.values())
+
+
+def is_pet(tags: Tags) -> bool:
+    return tags.get("Modality") == PT.name
 
 
 def is_ge(tags: Tags) -> bool:

@@ -1,6 +1,6 @@
 """From a slice's stored values to the values that are measured."""
 
-from radharm.imaging.dicom.header import Tags, number, text
+from radharm.imaging.dicom.header import Tags, is_pet, number, text
 from radharm.imaging.dicom.pixels import bits_stored, is_signed
 
 Line = tuple[float, float]
@@ -50,6 +50,8 @@ def rescale(tags: Tags) -> Line:
 
 def rescale_notes(tags: Tags) -> list[str]:
     """Return the notes for a slice whose values do not come from RescaleSlope and RescaleIntercept alone."""
+    if is_pet(tags):
+        return []
     notes = []
     if is_mapped(tags):
         units = text(tags, "RealWorldValueUnits")

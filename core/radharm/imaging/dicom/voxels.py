@@ -7,10 +7,11 @@ from collections.abc import Iterable
 import numpy as np
 
 from radharm.errors import CaseError
-from radharm.imaging.dicom.header import Slice, Tags, number
+from radharm.imaging.dicom.header import Slice, Tags, is_pet, number
 from radharm.imaging.dicom.pixels import bits_stored, frame_size, is_signed, read_frames
-from radharm.imaging.dicom.rescale import rescale
+from radharm.imaging.dicom.rescale import Line, rescale
 from radharm.imaging.dicom.volume import Volume
+from radharm.imaging.pet.suv import suv_slope
 from radharm.scan import Box
 
 _INTEGER_TYPES = (np.uint8, np.int8, np.uint16, np.int16, np.uint32, np.int32)
@@ -24,22 +25,29 @@ class Voxels:
         self._stored: dict[int, np.ndarray] = {}
         self._first = {index: one[0] for index, one in enumerate(volume.slices) if not isinstance(one, str)}
         present = [copies[0] for copies in volume.stack.slices]
-        self._dtype = _value_type(present) if volume.shifts is None else np.dtype(np.float64)
+        self._lines: dict[int, Line] = {}
+        if volume.shifts is None and not is_pet(volume.tags):
+            self._dtype = _value_type(present)
+        else:
+            self._dtype = np.dtype(np.float64)
 
     def check(self, span: slice) -> None:
-        """Raise `CaseError` if a slice in this range is known to be missing or damaged."""
-        for copies in self._volume.slices[span]:
+        """Raise `CaseError` if a slice in this range is missing, damaged, or PET that gives no SUV."""
+        for index in range(len(self._volume.slices))[span]:
+            copies = self._volume.slices[index]
             if isinstance(copies, str):
                 raise CaseError(copies)
             header = copies[0].header
             if header.damage:
                 raise CaseError(f"{header.location}: {header.damage}")
+            if index not in self._lines:
+                self._lines[index] = _line(copies[0].tags)
 
     def __call__(self, box: Box) -> np.ndarray:
         self._decode(box[0])
         values = np.empty([max(part.stop - part.start, 0) for part in box], self._dtype)
         for plane, index in zip(values, range(box[0].start, box[0].stop), strict=True):
-            slope, intercept = rescale(self._first[index].tags)
+            slope, intercept = self._lines[index]
             if self._volume.shifts is not None:
                 stored = _shifted(self._stored[index], box, self._volume.shifts[index], "edge")
             else:
@@ -90,7 +98,7 @@ class Voxels:
             for (index, one), pixels in zip(wanted, frames, strict=True):
                 known = decoded.setdefault(index, pixels)
                 same = known is pixels or np.array_equal(known, pixels)
-                if not same or rescale(one.tags) != rescale(self._first[index].tags):
+                if not same or (one is not self._first[index] and _line(one.tags) != self._lines[index]):
                     raise self._conflict(index)
         self._stored |= decoded
 
@@ -98,6 +106,13 @@ class Voxels:
         copies = self._volume.slices[index]
         files = " and ".join(str(copy.header.location) for copy in copies[:3] if isinstance(copy, Slice))
         return CaseError(f"{files} hold different images at one position, and no tag tells them apart")
+
+
+def _line(tags: Tags) -> Line:
+    """The slope and intercept from a slice's stored values to the scan's, which for PET are SUV."""
+    if is_pet(tags):
+        return suv_slope(tags), 0.0
+    return rescale(tags)
 
 
 def _value_type(slices: Iterable[Slice]) -> np.dtype:
