@@ -19,6 +19,7 @@ from radharm.labels import label_positions, quantity_text
 from radharm.options.roles import Role
 from radharm.options.section import Names
 from radharm.plugin.base import Plugin
+from radharm.plugin.curve import TransferCurve
 from radharm.plugin.registry import package_of
 from radharm.plugin.state import Stateful
 from radharm.scan import Acquisition, Grid, Roi, Scan
@@ -67,7 +68,7 @@ class ImageCorrector(Stateful, Plugin):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # These are also called from outside `fit` and `transform`, and must see the same options as there.
-        for name in ("columns_needed", "findings", "slice_reach_mm"):
+        for name in ("columns_needed", "curves", "findings", "slice_reach_mm"):
             if name in vars(cls):
                 setattr(cls, name, with_checked_options(vars(cls)[name]))
 
@@ -211,6 +212,21 @@ class ImageCorrector(Stateful, Plugin):
             >>> class Mine(ImageCorrector):
             ...     def findings(self):
             ...         return [f"highest value: {self.highest_:g}"]
+        """
+        return []
+
+    def curves(self) -> list[TransferCurve]:
+        """Give what was learned as curves, for the report of `run`.
+
+        Returns:
+            Usually one curve for each batch. By default, none.
+
+        Example:
+            >>> from radharm import ImageCorrector
+            >>> from radharm.toolkit import TransferCurve
+            >>> class Mine(ImageCorrector):
+            ...     def curves(self):
+            ...         return [TransferCurve("all scans", self.frequencies_, self.gains_)]
         """
         return []
 

@@ -34,7 +34,9 @@ def image_verdict(findings: ImageFindings) -> Verdict | None:
     if weakest["pairs"] >= _MIN_PAIRS and fall < 1 / _CLEAR_FALL:
         return Verdict(f"{chain} moves the features of {batch} away from the reference.", "warning", points)
     if any(score["left_out"] == "nothing" for score in scores):
-        return Verdict(f"{chain} was fitted, but could not be fully tested on these scans.", "neutral", points)
+        return Verdict(
+            f"{chain} was fitted, but could not be fully tested on these scans.", "neutral", points
+        )
     if any(score["pairs"] < _MIN_PAIRS for score in scores):
         return Verdict(f"There are too few paired ROIs to judge {chain}.", "neutral", points)
     if fall < _CLEAR_FALL:
@@ -163,7 +165,9 @@ def image_methods(findings: ImageFindings) -> str:
         "as worse if the error before is under 0.95 of that after. Concordance is Lin's CCC."
     )
     if "patients" in kinds:
-        text += " To score a group of patients, the image correctors were fitted on other patients with pairs."
+        text += (
+            " To score a group of patients, the image correctors were fitted on other patients with pairs."
+        )
     if "rois" in kinds:
         text += (
             " Where one patient had all the pairs, the image correctors were fitted on a part of the scans "

@@ -1,0 +1,118 @@
+"""n4 against SimpleITK called directly, and nyul against the intensity-normalization package."""
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from radharm import CaseError, InputError, Scan, Scans
+from radharm_plugins.mr.n4 import N4
+from radharm_plugins.mr.nyul import Nyul
+from tests.support import need_module
+
+SPACING = (3.0, 1.2, 0.9)
+
+
+def head(seed=0, shape=(16, 32, 40), gain=1.0, bias=0.3):
+    """Two tissues in noisy air, under a bias field that grows from left to right."""
+    rng = np.random.default_rng(seed)
+    z, y, x = np.meshgrid(*(np.linspace(-1, 1, size) for size in shape), indexing="ij")
+    radius = np.sqrt(0.2 * z**2 + y**2 + x**2)
+    tissue = np.select([radius < 0.65, radius < 0.95], [400, 300], 0) * np.exp(bias * x)
+    return np.abs(gain * (tissue + rng.normal(0, 6, shape))).astype(np.float32)
+
+
+def mr(voxels):
+    return Scan.from_array(voxels, SPACING, "MR")
+
+
+def corrected(corrector, voxels):
+    return corrector.fit(Scans.from_scans([mr(voxels)])).transform(mr(voxels)).scan.read()
+
+
+@pytest.mark.parametrize(("shape", "shrink"), [((16, 32, 40), 4), ((1, 32, 40), 1)])
+def test_n4_is_simpleitks(shape, shrink):
+    voxels = head(shape=shape)
+    image = sitk.GetImageFromArray(voxels.squeeze())
+    image.SetSpacing(SPACING[::-1][: image.GetDimension()])
+    mask, factors = sitk.OtsuThreshold(image, 0, 1, 200), [shrink] * image.GetDimension()
+    n4 = sitk.N4BiasFieldCorrectionImageFilter()
+    n4.Execute(sitk.Shrink(image, factors), sitk.Shrink(mask, factors))
+    expected = sitk.GetArrayFromImage(image / sitk.Exp(n4.GetLogBiasFieldAsImage(image)))
+    np.testing.assert_allclose(corrected(N4(shrink=shrink), voxels).squeeze(), expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize("shape", [(3, 48, 48), (48, 1, 48)])
+def test_n4_flattens_a_tissue_in_a_thin_scan(shape):
+    voxels = head(shape=(shape[0] if shape[1] > 1 else 1, 48, 48), bias=0.15)
+    inner = head(shape=voxels.shape, bias=0) > 360
+    voxels, inner = voxels.reshape(shape), inner.reshape(shape)
+    flat = corrected(N4(levels=2), voxels)
+    assert flat[inner].std() / flat[inner].mean() < 0.6 * voxels[inner].std() / voxels[inner].mean()
+
+
+def test_nyul_is_intensity_normalizations():
+    peer = need_module("intensity_normalization")
+    training = [
+        head(seed, gain=gain) ** power for seed, gain, power in [(0, 1, 1), (1, 3, 0.8), (2, 0.2, 1.3)]
+    ]
+    new = head(3, gain=7)
+    new[:, :3] = 0
+    theirs = peer.NyulNormalizer().fit_population([peer.create_image(voxels) for voxels in training])
+    ours = Nyul().fit(Scans.from_scans([mr(voxels) for voxels in training]))
+    np.testing.assert_allclose(ours.scales_[""], theirs.standard_scale, rtol=1e-5)
+    expected = theirs.transform(peer.create_image(new)).get_data()
+    scan = ours.transform(mr(new)).scan
+    np.testing.assert_allclose(scan.read(), expected, atol=1e-4)
+    np.testing.assert_allclose(scan.read(np.s_[2:4, 9:20, 5:9]), expected[2:4, 9:20, 5:9], atol=1e-4)
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+def test_nyul_takes_a_scan_with_equal_landmarks():
+    peer = need_module("intensity_normalization")
+    coarse = np.round(head(1) / 10)
+    assert np.percentile(coarse[coarse > 0], 1) == np.percentile(coarse[coarse > 0], 10)
+    theirs = peer.NyulNormalizer().fit_population([peer.create_image(head())])
+    expected = theirs.transform(peer.create_image(coarse)).get_data()
+    actual = Nyul().fit(Scans.from_scans([mr(head())])).transform(mr(coarse)).scan.read()
+    # The package divides by zero at and below the equal landmarks.
+    defined = np.isfinite(expected)
+    assert defined.mean() > 0.5
+    np.testing.assert_allclose(actual[defined], expected[defined], atol=1e-4)
+    assert np.isfinite(actual).all()
+    assert (np.diff(actual.ravel()[np.argsort(coarse, axis=None)]) >= 0).all()
+
+
+def test_nyul_has_a_scale_for_each_sequence():
+    t1, t2 = mr(head()), mr(head() ** 3)
+    both = Nyul().fit(Scans.from_scans([t1, t2], {"sequence": ["T1", "T2"]}))
+    assert both.scales_["T2"] == Nyul().fit(Scans.from_scans([t2])).scales_[""]
+    assert [curve.batch for curve in both.curves()] == ["T1", "T2"]
+    with pytest.raises(CaseError, match="not fitted on the sequence 'FLAIR'"):
+        both.transform(t1, {"sequence": "FLAIR"})
+
+
+def test_nyul_leaves_a_blank_scan_out_of_the_fit():
+    nyul = Nyul().fit(Scans.from_scans([mr(head()), mr(np.zeros((4, 8, 8)))]))
+    assert (nyul.scans_, nyul.left_out_) == (1, {"it has no distinct landmarks": 1})
+
+
+@pytest.mark.parametrize("corrector", [N4, Nyul])
+@pytest.mark.parametrize(
+    ("scan", "reason"),
+    [
+        (Scan.from_array(head(), modality="CT"), "is for MR, and this is CT"),
+        (mr(np.where(head() > 400, np.nan, head())), "not finite"),
+        (mr(np.full((8, 16, 16), 5.0)), "no foreground|landmarks are equal"),
+        (mr(head() - 1000), "positive intensities|no voxel above zero"),
+    ],
+)
+def test_a_scan_that_cannot_be_corrected_is_refused(corrector, scan, reason):
+    fitted = corrector().fit(Scans.from_scans([mr(head())]))
+    with pytest.raises(CaseError, match=reason):
+        fitted.transform(scan).scan.read()
+
+
+@pytest.mark.parametrize("corrector", [N4(shrink=0), N4(levels=30), Nyul(low=5, high=5)])
+def test_impossible_options_are_refused(corrector):
+    with pytest.raises(InputError, match="must be"):
+        corrector.fit(Scans.from_scans([mr(head())]))
