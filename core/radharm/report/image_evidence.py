@@ -107,8 +107,8 @@ def image_plots(findings: ImageFindings, frozen: bool) -> list[Plot]:
         plots.append(Plot(title, caption, draw.roi_panels(view)))
     for agreement in findings.agreement[:_MAX_SHOWN]:
         caption = (
-            f"{count(agreement.pairs, 'paired ROI')}, scored on {_LEFT_OUT[agreement.left_out]}. The error is "
-            "the mean absolute difference from the reference. Higher is better."
+            f"{count(agreement.pairs, 'paired ROI')}, scored on {_LEFT_OUT[agreement.left_out]}. The "
+            "error is the mean absolute difference from the reference. Higher is better."
         )
         title = f"Each feature: {agreement.batch} against {agreement.reference}"
         plots.append(Plot(title, caption, draw.agreement_profile(agreement)))
