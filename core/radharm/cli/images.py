@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import radharm
+from radharm.cli.problems import grouped_lines
 from radharm.cli.terminal import (
     Jobs,
     OptionalConfigFile,
@@ -156,9 +157,9 @@ def inspect(
     _show_protocols(series)
     if not output:
         _show_series(series)
-    problems = [f"{row.source}: {row.problems}" for row in cells.itertuples() if row.problems]
-    if problems:
-        say("\n  ".join(["\nProblems:", *problems]))
+    problems = cells.loc[cells["problems"] != "", ["source", "patient_id", "problems"]].astype(str)
+    if len(problems):
+        say("\n  ".join(["\nProblems:", *grouped_lines(problems.itertuples(index=False, name=None))]))
     if output:
         radharm.write_table(table, output)
         say("")

@@ -34,10 +34,13 @@ class Step(BaseModel):
         """The plugin class that `use` names."""
         return lookup(self._kind, self.use)
 
+    def with_defaults(self) -> dict[str, Any]:
+        """All of the plugin's options, also those that the config does not set."""
+        return dict(options_schema(self.plugin).model_construct(**self.options))
+
     def role_values(self, *roles: Role) -> list[Any]:
         """The values of the options with these roles, defaults included, as one flat list."""
-        with_defaults = options_schema(self.plugin).model_construct(**self.options)
-        return role_values(self.plugin, dict(with_defaults), roles)
+        return role_values(self.plugin, self.with_defaults(), roles)
 
     def role_columns(self, *roles: Role) -> list[str]:
         """The columns that the options with these roles name, defaults included."""
