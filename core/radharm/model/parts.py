@@ -212,5 +212,7 @@ def _with_part_statuses(result: pd.DataFrame, statuses: dict[str, np.ndarray]) -
 
 def _names_an_absent_column(part: Part) -> bool:
     """Whether the config is at fault, rather than the part's rows."""
-    names: Sequence[str] = [name for step in part.config.correctors for name in step.role_columns(*COLUMN_ROLES)]
+    names: Sequence[str] = [
+        name for step in part.config.correctors for name in step.role_columns(*COLUMN_ROLES)
+    ]
     return not part.column and any(name not in part.table for name in names)

@@ -58,7 +58,7 @@ def split_table(table: pd.DataFrame, config: Config, always: bool = False) -> li
     """
     try:
         chosen = []
-        for step in config.correctors:
+        for step in config.feature_correctors:
             patterns = step.role_values(Role.FEATURES) or config.features
             exclude = [*config.exclude, *step.role_values(Role.EXCLUDE)]
             chosen.append(feature_columns(table.columns, patterns, exclude))
@@ -131,7 +131,7 @@ def _row_parts(table: pd.DataFrame, config: Config, column: str, features: list[
         part = table[rows].drop(columns=[feature for feature in features if not filled[feature]])
         names = dict.fromkeys(filled.index[~filled])
         steps = []
-        for step in config.correctors:
+        for step in config.feature_correctors:
             # A step that has no batch left stays as it is, so that its fit says what is missing.
             steps.append(_with_columns(step, names) or step)
         parts.append(Part(name, column, rows, part, own, _part_config(config, steps, names)))
@@ -145,10 +145,10 @@ def _calls_for_a_split(
     sequences = set(owners.values())
     if len(_first_labels(table, sequences, "modality")) > 1:
         return True
-    if not config.correctors:
+    if not config.feature_correctors:
         return len(_first_labels(table, sequences, EXTRACTION)) > 1
     with_features = {owners.get(name) for name in _all_features(table, config)} - {None}
-    for step, features in zip(config.correctors, chosen, strict=True):
+    for step, features in zip(config.feature_correctors, chosen, strict=True):
         if len({owners[name] for name in features}) == 1 and len(with_features) > 1:
             return True
         # A regression finds each sequence's predictors itself, and tests all features together.
@@ -188,7 +188,7 @@ def _column_parts(
         rows = has_values(table, own)
         names = _names_in_sequence(table[rows], sequence, owners)
         steps = []
-        for step, step_features in zip(config.correctors, chosen, strict=True):
+        for step, step_features in zip(config.feature_correctors, chosen, strict=True):
             own_features = [name for name in step_features if owners[name] == sequence]
             is_shared = len(own_features) < len(step_features)
             adapted = _with_columns(step, names)
@@ -204,7 +204,9 @@ def _column_parts(
     return parts
 
 
-def _names_in_sequence(table: pd.DataFrame, sequence: str, owners: Mapping[str, str]) -> dict[str, str | None]:
+def _names_in_sequence(
+    table: pd.DataFrame, sequence: str, owners: Mapping[str, str]
+) -> dict[str, str | None]:
     """Map `acq_kernel` to `CT_acq_kernel`, and to None for a sequence that has no such values."""
     names: dict[str, str | None] = {}
     for column, owner in owners.items():
