@@ -1,7 +1,8 @@
 """Take the scanner out of radiomic features, and show whether that worked.
 
-Work with `extract`, `fit`, `apply`, `audit`, `compare` and `run`. To write a plugin, subclass `Corrector`,
-`Extractor`, `ImageAugmenter`, `TableAugmenter` or `Output`, and see `radharm.toolkit` and `radharm.testing`.
+Work with `extract`, `fit`, `apply`, `adopt`, `audit`, `compare` and `run`. To write a plugin, subclass
+`Corrector`, `Extractor`, `ImageAugmenter`, `TableAugmenter` or `Output`, and see `radharm.toolkit`
+and `radharm.testing`.
 
 The public names are imported on first use, so that the command line starts quickly.
 """
@@ -42,6 +43,7 @@ if TYPE_CHECKING:
     from radharm.scan import Scan as Scan
     from radharm.tables import read_table as read_table
     from radharm.tables import write_table as write_table
+    from radharm.workflows.adopt import adopt as adopt
     from radharm.workflows.audit import audit as audit
     from radharm.workflows.compare import compare as compare
     from radharm.workflows.run import run as run
@@ -57,6 +59,7 @@ _NAMES_BY_MODULE = {
     "correction.rows": ["Rows"],
     "evaluation.augmented": ["Augmented"],
     "errors": ["CaseError", "InputError", "RadharmError"],
+    "workflows.adopt": ["adopt"],
     "workflows.audit": ["audit"],
     "workflows.compare": ["compare"],
     "model": ["Model", "apply", "fit", "load_model"],

@@ -10,6 +10,7 @@ from pydantic import Field, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 
 from radharm.errors import InputError
+from radharm.options.batch import label_columns_of
 from radharm.options.evaluate import Evaluate
 from radharm.options.imaging import ImagingOptions, SequenceName, SequenceRule
 from radharm.options.roles import LABEL_ROLES, Role
@@ -115,8 +116,7 @@ class Config(TableOptions, ImagingOptions):
         values = [*(self.evaluate.batch or ()), self.evaluate.subject]
         for step in self.correctors:
             values += step.role_values(*LABEL_ROLES)
-        # A column that is cut into ranges is given as a mapping, and holds numbers.
-        return {value for value in values if isinstance(value, str)}
+        return label_columns_of(values)
 
     def named_columns(self) -> set[str]:
         # A plugin may name a column in an option without a role, so all options count.

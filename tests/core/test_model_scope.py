@@ -59,7 +59,10 @@ def test_labels_that_are_equal_as_numbers_stay_apart(tmp_path, labels):
 def test_a_new_version_is_not_taken_for_a_known_one():
     model = radharm.fit(cohort("5.1", "02"), CONFIG)
     statuses = model.apply(cohort("5.10", 2))["status"]
-    assert statuses[[0, 19]].tolist() == ["not corrected: site '5.10' was not seen in the fit", "ok"]
+    assert statuses[[0, 19]].tolist() == [
+        "not corrected: site '5.10' was not seen in the fit; `radharm adopt` can add it",
+        "ok",
+    ]
 
 
 @pytest.mark.parametrize(("first", "second", "number"), [("5.1", "5.10", 5.1), ("01", "1", 1)])

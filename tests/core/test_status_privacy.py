@@ -63,7 +63,7 @@ def test_an_unseen_label_is_not_quoted_if_it_is_an_id_or_a_path(table, column, l
         table.rename(columns={"site": column}), {"correctors": {"use": "combat", "batch": column}}
     )
     status = model.apply(table[:1].assign(**{column: label}))["status"][0]
-    assert status == f"not corrected: {named} was not seen in the fit"
+    assert status == f"not corrected: {named} was not seen in the fit; `radharm adopt` can add it"
 
 
 def test_a_wild_covariate_does_not_show_other_patients_values(table, config):

@@ -72,7 +72,12 @@ def test_a_known_kernel_of_another_manufacturer_is_unseen():
     new = table[:3].assign(acq_kernel="STANDARD", acq_manufacturer=["ge", None, "Canon"])
     assert fitted.batches_ == ["SOFT", "STANDARD"]
     assert fitted.transform(new)["status"].tolist() == [
-        *("ok", "ok", "not corrected: acq_kernel 'STANDARD (CANON)' was not seen in the fit")
+        *(
+            "ok",
+            "ok",
+            "not corrected: acq_kernel 'STANDARD (CANON)' was not seen in the fit; "
+            "`radharm adopt` can add it",
+        )
     ]
 
 

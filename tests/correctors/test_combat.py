@@ -69,7 +69,9 @@ def test_constant_features_pass_through_and_stay_out_of_the_priors(mode):
 def test_a_small_batch_is_left_out(size):
     table = cohort((20, 30, size))
     result, small = ComBat(batch="site").fit_transform(table), table["site"] == "C"
-    assert set(result["status"][small]) == {"not corrected: site 'C' had fewer than 5 rows in the fit"}
+    assert set(result["status"][small]) == {
+        "not corrected: site 'C' had fewer than 5 rows in the fit; `radharm adopt` can add it"
+    }
     assert features(result)[small].isna().all(axis=None)
     assert_array_equal(features(result)[~small], combat(table[~small]))
 
@@ -96,7 +98,10 @@ def test_row_labels_and_the_order_of_rows_and_columns_do_not_matter(random):
 def test_an_unseen_batch_is_not_a_silent_nan():
     table = cohort()
     result = ComBat(batch="site").fit(table).transform(table[:1].assign(site="Z"))
-    assert result["status"].item() == "not corrected: site 'Z' was not seen in the fit"
+    assert (
+        result["status"].item()
+        == "not corrected: site 'Z' was not seen in the fit; `radharm adopt` can add it"
+    )
     assert features(result).isna().all(axis=None)
 
 

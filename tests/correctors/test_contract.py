@@ -272,7 +272,8 @@ def test_which_correctors_apply_to_a_comparison():
         name: lookup("corrector", name).options_for(["acq_kernel"], subject="patient_id") for name in STEPS
     }
     assert options["lrm"] == {"predictors": ["acq_kernel"]}
-    assert options["combat"] == Centre.options_for(["acq_kernel"]) == {"batch": ["acq_kernel"]}
+    assert options["combat"] == {"batch": ["acq_kernel"], "subject": "patient_id"}
+    assert Centre.options_for(["acq_kernel"]) == {"batch": ["acq_kernel"]}
     assert options["zscore"] == {}
     assert options["exposure"] is None
     assert built("exposure").options_for(["Exposure"], subject="roi") == {

@@ -12,6 +12,8 @@ from tests.correctors.tables import CALIBRATION, features, ladder, names, phanto
 
 MODELS = pytest.mark.parametrize("model", ["auto", "additive"])
 
+HINT = "; `radharm adopt` can add it from a phantom"
+
 
 @pytest.fixture(scope="module")
 def phantom(data):
@@ -120,8 +122,8 @@ def test_two_settings_with_jitter_give_a_line(model):
         ({"acq_exposure_mas": None}, "not corrected: acq_exposure_mas is missing"),
         ({"acq_exposure_mas": "auto"}, "not corrected: acq_exposure_mas 'auto' is not a number"),
         ({"acq_exposure_mas": 0}, "not corrected: acq_exposure_mas is not above zero"),
-        ({"acq_kvp": 80}, "not corrected: acq_kvp / acq_kernel '80 / B' was not calibrated"),
-        ({"acq_kernel": "YA"}, "not corrected: acq_kvp / acq_kernel '120 / YA' was not calibrated"),
+        ({"acq_kvp": 80}, "not corrected: acq_kvp / acq_kernel '80 / B' was not calibrated" + HINT),
+        ({"acq_kernel": "YA"}, "not corrected: acq_kvp / acq_kernel '120 / YA' was not calibrated" + HINT),
         ({"acq_kernel": None}, "not corrected: acq_kernel is missing"),
     ],
 )
@@ -203,4 +205,4 @@ def test_simulated_exposures_do_not_pull_the_default_reference_below_the_real_sc
 def test_a_protocol_under_plain_names_is_known_too():
     table = ladder(3)[0].rename(columns={"acq_kernel": "kernel", "acq_kvp": "kVp"})
     status = calibrate(table).transform(table[:1].assign(kernel="YA"))["status"].item()
-    assert status == "not corrected: kVp / kernel '120 / YA' was not calibrated"
+    assert status.startswith("not corrected: kVp / kernel '120 / YA' was not calibrated; `radharm adopt`")

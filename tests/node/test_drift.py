@@ -13,7 +13,7 @@ from tests.node.support import model_route, patients
 
 # A fault that no header shows.
 NOISY = dataclasses.replace(SCANNERS[0], noise_hu_at_100_mas=90)
-UNSEEN = "not corrected: acq_kernel 'BONE' was not seen in the fit"
+UNSEEN = "not corrected: acq_kernel 'BONE' was not seen in the fit; `radharm adopt` can add it"
 
 
 def scans(*numbers, protocol=SCANNERS[0], **tags):

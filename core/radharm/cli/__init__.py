@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from radharm.cli import evidence, images, plugins, tables
+from radharm.cli import adopt, evidence, images, plugins, tables
 from radharm.cli.help import PlainCommand
 from radharm.cli.terminal import say
 from radharm.errors import RadharmError
@@ -59,7 +59,7 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     built_in: list[Callable[..., None]] = [images.run, images.extract, images.inspect]
-    built_in += [tables.fit, tables.apply, tables.augment, evidence.audit, evidence.compare]
+    built_in += [tables.fit, tables.apply, adopt.adopt, tables.augment, evidence.audit, evidence.compare]
     for command in built_in:
         app.command(cls=PlainCommand)(command)
     reserved_names = {"plugins", *(command.__name__ for command in built_in)}

@@ -1,11 +1,12 @@
 """Batch labels, made from one or several columns."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from itertools import pairwise
 
 import numpy as np
 import pandas as pd
 
+from radharm.columns import is_quantity
 from radharm.correction.rows import INPUT_STATUS, Rows
 from radharm.labels import (
     SEPARATOR,
@@ -17,7 +18,7 @@ from radharm.labels import (
     quantity_text,
     unify_labels,
 )
-from radharm.options.batch import Bins
+from radharm.options.batch import Bins, label_column
 from radharm.options.section import as_list
 
 _KERNEL = "acq_kernel"
@@ -74,8 +75,8 @@ def batch_labels(table: pd.DataFrame, batch: Sequence[str | Bins] | str | Bins) 
 def learn_manufacturers(rows: Rows, variables: Sequence[str | Bins]) -> Manufacturers:
     """Note the manufacturers of each kernel name, since one name at two manufacturers is two kernels."""
     manufacturers: Manufacturers = {}
-    for name in variables:
-        if not isinstance(name, str):
+    for name in map(label_column, variables):
+        if name is None:
             continue
         by_row = _kernel_manufacturers(rows, name)
         if not by_row:
@@ -157,8 +158,31 @@ def refuse_ambiguous_numbers(rows: Rows, variables: Sequence[str | Bins], known:
 
 
 def _variable_labels(rows: Rows, variable: str | Bins, manufacturers: Manufacturers) -> np.ndarray:
-    if not isinstance(variable, str):
-        return _bin_labels(rows.required_numbers(variable["column"]), variable["edges"])
+    if isinstance(variable, str):
+        return _column_labels(rows, variable, manufacturers)
+    if "groups" in variable:
+        return _group_labels(rows, variable["column"], variable["groups"], manufacturers)
+    return _bin_labels(rows.required_numbers(variable["column"]), variable["edges"])
+
+
+def _group_labels(
+    rows: Rows, column: str, groups: Mapping[str, Sequence[str]], manufacturers: Manufacturers
+) -> np.ndarray:
+    """Each row's group, or its own label if no group has it."""
+    members, group_names = [], []
+    for group, group_labels in groups.items():
+        members += as_list(group_labels)
+        group_names += [label_text(group)] * len(as_list(group_labels))
+    if is_quantity(column):
+        members = [quantity_text(member) for member in members]
+    labels = _column_labels(rows, column, manufacturers)
+    # A group may name a kernel with its manufacturer, as in `STANDARD (GE)`, or without.
+    positions = label_positions(labels, members)
+    positions = np.where(positions >= 0, positions, label_positions(rows.labels(column), members))
+    return np.where(positions >= 0, np.array(group_names, dtype=object)[positions], labels)
+
+
+def _column_labels(rows: Rows, variable: str, manufacturers: Manufacturers) -> np.ndarray:
     labels = rows.labels(variable)
     rows.refuse(labels == "", f"{variable} is missing")
     if manufacturers.get(variable):

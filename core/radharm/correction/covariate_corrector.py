@@ -11,9 +11,11 @@ from radharm.correction.batches import columns_of
 from radharm.correction.checked_options import with_checked_options
 from radharm.correction.design import Term, learn_terms, term_matrix, term_values
 from radharm.correction.rows import Rows
+from radharm.correction.splines import choose_knots
 from radharm.errors import InputError, listed
 from radharm.labels import label_keys
 from radharm.options.roles import CategoricalOption, CovariatesOption, ReferenceOption
+from radharm.options.section import Names
 from radharm.plugin.state import StoredState, rename_keys
 
 
@@ -27,6 +29,7 @@ class CovariateCorrector(BatchCorrector):
         batch: The columns whose combination is a batch. `{column: NAME, edges: [...]}` bins a number.
         covariates: Columns whose effect is biology and is kept.
         categorical: The covariates whose numbers are labels.
+        smooth: The covariates whose effect is a curve and not a line, such as age over a lifetime.
         reference: The batch that stays as it is and that the others are moved to.
         min_batch_size: A batch with fewer rows is left out of the fit, and is not corrected.
         features: Patterns of the columns to correct. By default, those named like features.
@@ -58,6 +61,7 @@ class CovariateCorrector(BatchCorrector):
 
     covariates: CovariatesOption = ()
     categorical: CategoricalOption = ()
+    smooth: Names = ()
     reference: ReferenceOption = None
 
     state_version = 2
@@ -78,17 +82,24 @@ class CovariateCorrector(BatchCorrector):
         return [*super().columns_fitted(), *self.covariates]
 
     def prepare_fit(self, rows: Rows) -> None:
-        not_covariates = [name for name in self.categorical if name not in self.covariates]
-        if not_covariates:
-            raise InputError(
-                f"{self.name}: `categorical` names {listed(not_covariates)}, which `covariates` does not."
-            )
+        for option, names in (("categorical", self.categorical), ("smooth", self.smooth)):
+            others = [name for name in names if name not in self.covariates]
+            if others:
+                raise InputError(
+                    f"{self.name}: `{option}` names {listed(others)}, which `covariates` does not."
+                )
         # The first call refuses rows without their covariates, so that they do not count for their batch.
         # The second sees no rows of small batches, so that their labels do not count for the covariates.
         learn_terms(rows, self.covariates, self.categorical)
         super().prepare_fit(rows.usable())
         super().check_rows(rows)
         self.terms_ = learn_terms(rows.usable(), self.covariates, self.categorical)
+        for term in self.terms_:
+            if term.column not in self.smooth:
+                continue
+            if not term.is_numeric:
+                raise InputError(f"{self.name}: `smooth` needs numbers, and {term.column!r} holds labels.")
+            term.knots = choose_knots(rows.usable().numbers(term.column))
 
     def prepare_adoption(self, rows: Rows) -> None:
         if self.corrects_with_covariates:
@@ -217,6 +228,8 @@ def _same_grouping(first: np.ndarray, second: np.ndarray) -> bool:
 
 
 def _kind_of(term: Term) -> str:
+    if term.knots:
+        return f"a spline with {len(term.knots)} knots"
     if term.is_numeric:
         return "a number"
     if len(term.levels) == 1:

@@ -14,6 +14,7 @@ from radharm.correction.batches import (
     refuse_unknown,
 )
 from radharm.correction.rows import Rows
+from radharm.correction.splines import spline_basis
 from radharm.errors import InputError, listed
 from radharm.labels import label_positions, unify_labels
 from radharm.options.batch import Bins
@@ -36,6 +37,7 @@ class Term:
         manufacturers: For a kernel column, the manufacturers that each kernel name was seen with.
         rare: Labels that were left out for having too few rows.
         min_rows: The number of rows that those labels did not reach.
+        knots: For a number whose effect is a curve, the knots of its natural cubic spline.
 
     Example:
         >>> from radharm.toolkit import Term
@@ -50,6 +52,7 @@ class Term:
     manufacturers: Manufacturers = field(default_factory=dict)
     rare: list[str] = field(default_factory=list)
     min_rows: int = 0
+    knots: list[float] = field(default_factory=list)
 
     @property
     def column(self) -> str:
@@ -154,8 +157,8 @@ def term_matrix(rows: Rows, term: Term) -> np.ndarray:
         term: From `learn_terms`.
 
     Returns:
-        For a number, one column in which the fitted range runs from -0.5 to 0.5. For labels, an indicator
-        of each level but the first.
+        For a number, one column in which the fitted range runs from -0.5 to 0.5. A spline has one more for
+        each inner knot. For labels, an indicator of each level but the first.
 
     Example:
         >>> import pandas as pd
@@ -166,7 +169,8 @@ def term_matrix(rows: Rows, term: Term) -> np.ndarray:
     """
     values = term_values(rows, term)[:, None]
     if term.is_numeric:
-        return (values - (term.low + term.high) / 2) / (term.high - term.low or 1)
+        centre, width = (term.low + term.high) / 2, term.high - term.low or 1
+        return spline_basis((values - centre) / width, (np.array(term.knots) - centre) / width)
     return (values == np.arange(1, len(term.levels))).astype(float)
 
 

@@ -60,10 +60,11 @@ def adopt_in_order(
 
     refused = refused_rows(result)
     if not any(gained):
-        if refused.any() and not why_not:
-            raise _cannot_adopt("these rows", refusing_step[refused], result[STATUS][refused])
-        if refused.any():
-            why_not.append(f"The model refuses {refused.sum()} rows: {_reasons(result[STATUS][refused])}.")
+        blocked = np.isin(
+            refusing_step, [step.name for step in steps if not isinstance(step, AdoptingCorrector)]
+        )
+        if blocked.any():
+            raise _cannot_adopt("these rows", refusing_step[blocked], result[STATUS][blocked])
         raise NothingToAdoptError(" ".join(why_not) or "No step of the model corrects by batch.")
 
     adopted = np.zeros(len(table), dtype=bool)
@@ -103,12 +104,9 @@ def _rows_in(step: Any, table: pd.DataFrame, labels: list[str]) -> np.ndarray:
     return np.isin(step.batches_of(table), labels)
 
 
-def _reasons(statuses: pd.Series) -> str:
-    return listed(statuses.str.removeprefix(NOT_CORRECTED).unique(), 3)
-
-
 def _cannot_adopt(what: str, step_names: np.ndarray, statuses: pd.Series) -> InputError:
+    reasons = listed(statuses.str.removeprefix(NOT_CORRECTED).unique(), 3)
     return InputError(
-        f"{listed(sorted(set(step_names)))} cannot adopt {what}: {_reasons(statuses)}. "
+        f"{listed(sorted(set(step_names)))} cannot adopt {what}: {reasons}. "
         "Fit again, on the old and the new rows."
     )

@@ -111,7 +111,7 @@ def apply(model: Model | str | PathLike[str], table: Tables, config: ConfigSourc
         >>> from radharm.testing import example_table
         >>> model = radharm.fit(example_table(), {"correctors": [{"use": "combat", "batch": "acq_kernel"}]})
         >>> radharm.apply(model, example_table().assign(acq_kernel="BONE"))["status"][0]
-        "not corrected: acq_kernel 'BONE' was not seen in the fit..."
+        "not corrected: acq_kernel 'BONE' was not seen in the fit; `radharm adopt` can add it"
     """
     if not isinstance(model, Model):
         model = load_model(model)

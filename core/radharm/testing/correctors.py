@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from radharm.columns import NOT_CORRECTED, STATUS
+from radharm.correction.adopting_corrector import AdoptingCorrector
 from radharm.correction.checked_options import with_checked_options
 from radharm.correction.corrector import Corrector
 from radharm.correction.covariate_corrector import CovariateCorrector
-from radharm.correction.rows import Rows
+from radharm.correction.rows import Rows, refused_rows
 from radharm.model import Model, file
+from radharm.options.batch import label_columns_of
 from radharm.options.roles import Role, role_values
 from radharm.plugin.state import restore_state
 from radharm.plugin.step import checked_options
@@ -88,6 +90,10 @@ def transform_changes_no_state(corrector: Corrector, table: pd.DataFrame) -> Non
 def survives_saving(corrector: Corrector, table: pd.DataFrame) -> None:
     """All that the fit learned is in attributes that end in `_` and hold plain values or arrays."""
     expected = _corrected(corrector, table)
+    expect_same(_saved_and_loaded(corrector).transform(table), expected)
+
+
+def _saved_and_loaded(corrector: Corrector) -> Corrector:
     with tempfile.TemporaryDirectory() as folder:
         Model([corrector], corrector.features_, extraction={}, builds_on="", reading={}, typical={}).save(
             path := Path(folder, "model.rhm")
@@ -95,7 +101,7 @@ def survives_saving(corrector: Corrector, table: pd.DataFrame) -> None:
         (saved,) = file.read(path)["steps"]
     restored = fresh(corrector)
     restore_state(restored, saved["state"], saved["state_versions"])
-    expect_same(restored.transform(table), expected)
+    return restored
 
 
 def declares_the_columns_it_reads(corrector: Corrector, table: pd.DataFrame) -> None:
@@ -151,6 +157,38 @@ def refuses_a_missing_parameter(corrector: Corrector, table: pd.DataFrame) -> No
         _expect_refusal(corrector, table, column, np.nan)
 
 
+def adopts_a_new_batch(corrector: Corrector, table: pd.DataFrame) -> None:
+    """If it can `adopt`, a saved copy corrects the new batch. The original and old batches do not change."""
+    if not isinstance(corrector, AdoptingCorrector) or corrector.fit(table).adoption_obstacle():
+        return
+    new = _as_new_batch(corrector, table)
+    if new is None:
+        return
+    before = corrector.transform(table)
+    extended = corrector.adopt(new)
+    expect(corrector.transform(table).equals(before), "`adopt` changed the corrector that it was called on.")
+    expect(refused_rows(corrector.transform(new)).all(), "the original corrects the new batch too.")
+    expect(extended.transform(table).equals(before), "the values or statuses of old batches have changed.")
+    result = extended.transform(new)
+    expect(not refused_rows(result).all(), f"the adopted rows have the status {result[STATUS].iloc[0]!r}.")
+    corrected = ~refused_rows(result)
+    empty = result.loc[corrected, _kept(extended)].isna()
+    expect(empty.equals(new.loc[corrected, _kept(extended)].isna()), "adopted rows have lost values.")
+    expect_same(_saved_and_loaded(extended).transform(new), result)
+
+
+def _as_new_batch(corrector: AdoptingCorrector, table: pd.DataFrame) -> pd.DataFrame | None:
+    """The rows of one batch under another label. None if the batch is not made of labels."""
+    values = role_values(type(corrector), checked_options(corrector), [Role.BATCH])
+    columns = label_columns_of(values)
+    if not values:
+        columns = {name for name in corrector.columns_needed() if table[name].dtype.kind == "O"}
+    if not columns:
+        return None
+    members = corrector.batches_of(table) == corrector.known_batches()[0]
+    return table[members].assign(**{min(columns): "never seen"})
+
+
 def _expect_refusal(corrector: Corrector, table: pd.DataFrame, column: str, value: object) -> None:
     result = corrector.transform(_with_cell(table, column, value))
     row = result.iloc[0]
@@ -175,4 +213,5 @@ RULES = [
     keeps_the_reference_batch,
     refuses_an_unseen_batch,
     refuses_a_missing_parameter,
+    adopts_a_new_batch,
 ]

@@ -64,7 +64,7 @@ def _is_outside_calibration(status: str) -> bool:
     if status == OK:
         return False
     for reason in status.split("; "):
-        is_unknown_batch = reason.endswith((" in the fit", " was not calibrated"))
+        is_unknown_batch = " in the fit" in reason or " was not calibrated" in reason
         is_lacking = reason.endswith((" is missing", " is not a number"))
         if is_unknown_batch or ("acq_" in reason and not is_lacking):
             return True

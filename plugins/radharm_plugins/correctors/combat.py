@@ -1,30 +1,47 @@
 """ComBat: empirical Bayes estimates of each batch's location and scale."""
 
+from collections.abc import Sequence
 from dataclasses import field
 from typing import Any
 
 import numpy as np
 
 from radharm import Rows
-from radharm.toolkit import CovariateCorrector, column_blocks, design_matrix, listed, predict, rename_keys
-from radharm_plugins.correctors.empirical_bayes import Prior, batch_moments, estimate_batch_effects
+from radharm.toolkit import (
+    SubjectCorrector,
+    column_blocks,
+    design_matrix,
+    is_constant,
+    listed,
+    predict,
+    rename_keys,
+)
+from radharm_plugins.correctors.empirical_bayes import (
+    BatchEffects,
+    Moments,
+    Prior,
+    estimate_batch_effects,
+    estimate_new_batch,
+)
+from radharm_plugins.correctors.within_subjects import new_batch_moments, subject_moments
 
 # A ratio of batches' SDs that is more often due to one wild value than to a scanner.
 _UNEVEN = 100
 
 
-class ComBat(CovariateCorrector):
+class ComBat(SubjectCorrector):
     """Match each batch's mean and variance, as Bioconductor's sva does.
 
     The model is `y = alpha + X beta + gamma[batch] + delta[batch] * error`, and the result is
     `(y - alpha - X beta - gamma) / delta + alpha + X beta`. New rows need their covariates too,
-    so the outcome must not be one.
+    so the outcome must not be one. `adopt` estimates a new batch as ComBatFamily does.
 
     Args:
         batch: The columns whose combination is a batch. `{column: NAME, edges: [...]}` bins a number.
         covariates: Columns whose effect is biology and is kept.
         categorical: The covariates whose numbers are labels.
         reference: The batch that stays as it is and that the others are moved to.
+        subject: The columns that name who was scanned. Batches are then compared within subjects.
         parametric: Normal and inverse gamma priors; otherwise the other features serve as the prior.
         mean_only: Leave the variances as they are.
         shrinkage: Whether to use priors at all.
@@ -69,16 +86,18 @@ class ComBat(CovariateCorrector):
     shift_: np.ndarray = field(init=False)
     #: The features whose spread differs between batches by more than a scanner would explain.
     uneven_: list[str] = field(init=False)
+    #: Whether the fit had subjects in more than one batch.
+    within_subjects_: bool = field(init=False)
 
     @classmethod
     def upgrade_state(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
         rename_keys(state, slopes_="beta_")
-        state.update(alpha_=None, pooled_sd_=None, gamma_star_=None, delta_star_=None)
+        state.update(alpha_=None, pooled_sd_=None, gamma_star_=None, delta_star_=None, within_subjects_=False)
         return state
 
     def learn(self, values: np.ndarray, rows: Rows) -> None:
         reference = self.reference_position()
-        moments = batch_moments(values, rows.batch, self.covariate_matrix(rows))
+        moments = subject_moments(values, rows.batch, self.covariate_matrix(rows), self.subject_codes(rows))
         has_values = moments.counts > 0
         self.leave_unlearnable(has_values, moments.constant)
         if self.terms_:
@@ -86,13 +105,36 @@ class ComBat(CovariateCorrector):
             self.leave_alone((explained & has_values).any(axis=0), "determined by the covariates")
 
         effects = estimate_batch_effects(moments, ~self.untouched, self._prior, self.mean_only, reference)
-        self.alpha_, self.pooled_sd_, self.beta_ = effects.alpha, effects.pooled_sd, moments.beta
-        self.gamma_star_, self.delta_star_ = effects.gamma_star, effects.delta_star
-        self.scale_, self.shift_ = effects.scale_and_shift()
+        self.beta_ = moments.beta
+        self._keep(effects)
+        self.within_subjects_ = moments.effective_counts is not None
 
         variances = moments.residual_ss / np.where(moments.counts > 1, moments.counts - 1, np.nan)
         uneven = np.fmax.reduce(variances) > _UNEVEN**2 * np.fmin.reduce(variances)
         self.uneven_ = [self.features_[position] for position in np.flatnonzero(uneven & ~self.untouched)]
+
+    def adoption_obstacle(self) -> str | None:
+        if self.pooled_sd_ is None:
+            return "a model file of format 1 lacks the features' pooled means and SDs"
+        return super().adoption_obstacle()
+
+    def learn_new_batches(self, values: np.ndarray, rows: Rows, new: range) -> Sequence[float]:
+        old, corrected = rows.batch < new.start, ~self.untouched
+        comparable = values.copy()
+        comparable[old] = ComBat.correct(self, values[old], rows.where(old))
+        residuals = self._without_covariates(comparable, rows)
+        effects, shifts_left = self._effects(), []
+        for batch in new:
+            moments = self._moments_of_new(residuals, rows, batch, old, effects)
+            moments.constant[0] = is_constant(values[rows.batch == batch])
+            effects = effects.extended(
+                estimate_new_batch(moments, effects, corrected, self._prior, self.mean_only)
+            )
+            # The standard error of a mean. The priors lower it little, since features move together.
+            weights = moments.weights[0, corrected & (moments.counts[0] > 0)]
+            shifts_left.append(np.sqrt(np.sum(1 / weights) / max(len(weights), 1)))
+        self._keep(effects)
+        return shifts_left
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
         batch, design = rows.batch, design_matrix(rows, self.terms_)
@@ -107,12 +149,39 @@ class ComBat(CovariateCorrector):
 
     def findings(self) -> list[str]:
         lines = super().findings()
+        if self.within_subjects_:
+            lines.append(f"compares the batches within each {listed(self.subject or ())}")
+        elif self.subject:
+            lines.append(f"no {listed(self.subject)} is in two batches, so `subject` changes nothing")
         if self.uneven_:
             lines.append(
                 f"spread differs over {_UNEVEN}-fold between batches ({len(self.uneven_)}), so look for a "
                 f"wild value or use `adaptive`: {listed(self.uneven_, 3)}"
             )
         return lines
+
+    def _effects(self) -> BatchEffects:
+        assert self.alpha_ is not None
+        assert self.pooled_sd_ is not None
+        assert self.gamma_star_ is not None
+        assert self.delta_star_ is not None
+        return BatchEffects(self.alpha_, self.pooled_sd_, self.gamma_star_, self.delta_star_)
+
+    def _keep(self, effects: BatchEffects) -> None:
+        self.alpha_, self.pooled_sd_ = effects.alpha, effects.pooled_sd
+        self.gamma_star_, self.delta_star_ = effects.gamma_star, effects.delta_star
+        self.scale_, self.shift_ = effects.scale_and_shift()
+
+    def _moments_of_new(
+        self, values: np.ndarray, rows: Rows, batch: int, old: np.ndarray, fitted: BatchEffects
+    ) -> Moments:
+        """The moments of a new batch. The `old` rows of `values` are harmonized already."""
+        used = old | (rows.batch == batch)
+        subject = self.subject_codes(rows)[used]
+        return new_batch_moments(values[used], old[used], subject, fitted.alpha, fitted.pooled_sd)
+
+    def _without_covariates(self, values: np.ndarray, rows: Rows) -> np.ndarray:
+        return values - predict(design_matrix(rows, self.terms_), self.beta_)
 
     @property
     def _prior(self) -> Prior:

@@ -1,16 +1,24 @@
 """CovBat: ComBat, and then the batches' covariances."""
 
-from dataclasses import field
+from collections.abc import Sequence
+from dataclasses import field, replace
 from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
 
 from radharm import Rows
-from radharm.toolkit import design_matrix, predict
 from radharm_plugins.correctors.combat import ComBat
 from radharm_plugins.correctors.components import Components, fit_components, upgrade_components
-from radharm_plugins.correctors.empirical_bayes import batch_moments, estimate_batch_effects
+from radharm_plugins.correctors.empirical_bayes import (
+    BatchEffects,
+    estimate_batch_effects,
+    estimate_new_batch,
+)
+from radharm_plugins.correctors.within_subjects import subject_moments
+
+# Batches are taken to differ by at least this variance, in their scores' means and in their variances.
+_LEAST_PRIOR_VARIANCE = 0.001
 
 
 class CovBat(ComBat):
@@ -50,10 +58,13 @@ class CovBat(ComBat):
     #: Batches by components: a score becomes `score * scale + shift`.
     score_scale_: np.ndarray = field(init=False)
     score_shift_: np.ndarray = field(init=False)
+    #: The same as means and variances, for `adopt`. None for a model of radharm 0.1.
+    score_effects_: BatchEffects | None = field(init=False)
 
     @classmethod
     def upgrade_state(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
         upgrade_components(state["components_"])
+        state["score_effects_"] = None
         return state
 
     def learn(self, values: np.ndarray, rows: Rows) -> None:
@@ -64,10 +75,34 @@ class CovBat(ComBat):
         share_of_earlier_components = np.cumsum(shares) - shares
         self.components_ = components.select(share_of_earlier_components <= self.variance)
 
-        moments = batch_moments(self.components_.scores(residuals), rows.batch, np.empty((len(rows), 0)))
+        scores, no_covariates = self.components_.scores(residuals), np.empty((len(rows), 0))
+        moments = subject_moments(scores, rows.batch, no_covariates, self.subject_codes(rows))
         varies = moments.constant.sum(axis=0) == 0
         effects = estimate_batch_effects(moments, varies, "none", False, self.reference_position())
         self.score_scale_, self.score_shift_ = effects.scale_and_shift()
+        self.score_effects_ = effects
+
+    def learn_new_batches(self, values: np.ndarray, rows: Rows, new: range) -> Sequence[float]:
+        shifts_left = super().learn_new_batches(values, rows, new)
+        effects, old = self.score_effects_, rows.batch < new.start
+        assert effects is not None
+        scores = self.components_.scores(self._without_covariates(super().correct(values, rows), rows))
+        scores[old] = scores[old] * self.score_scale_[rows.batch[old]] + self.score_shift_[rows.batch[old]]
+        # The fit leaves a component as it is in all batches if it is constant in one.
+        matched = (effects.delta_star != 1).any(axis=0)
+        mean_prior, variance_prior = self._differences_between_batches(effects)
+        for batch in new:
+            moments = self._moments_of_new(scores, rows, batch, old, effects)
+            raw = estimate_new_batch(moments, effects, matched, "none", False)
+            # Few rows show a component's mean and variance poorly, so they move it only part of the way.
+            gamma = raw.gamma_star * mean_prior / (mean_prior + 1 / moments.weights)
+            trust = variance_prior / (variance_prior + 2 / (moments.weights - 1))
+            effects = effects.extended(
+                replace(raw, gamma_star=gamma, delta_star=1 + trust * (raw.delta_star - 1))
+            )
+        self.score_scale_, self.score_shift_ = effects.scale_and_shift()
+        self.score_effects_ = effects
+        return shifts_left
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
         values = super().correct(values, rows)
@@ -83,5 +118,13 @@ class CovBat(ComBat):
         matched = f"components matched: {len(shares)}, with {shares.sum():.1%} of the variance"
         return [*super().findings(), matched]
 
-    def _without_covariates(self, values: np.ndarray, rows: Rows) -> np.ndarray:
-        return values - predict(design_matrix(rows, self.terms_), self.beta_)
+    def _differences_between_batches(self, effects: BatchEffects) -> tuple[float, float]:
+        """The variance of the fitted batches' score means and of their score variances, beyond chance."""
+        [sizes] = self.seen_["batches"].values()
+        fitted = slice(len(effects.gamma_star) - len(self.adopted_))
+        counts = np.array([[sizes[label]] for label in self.batches_[fitted]])
+        of_means = effects.gamma_star[fitted] ** 2 - 1 / counts
+        of_variances = np.log(effects.delta_star[fitted]) ** 2 - 2 / (counts - 1)
+        if not of_means.size:
+            return _LEAST_PRIOR_VARIANCE, _LEAST_PRIOR_VARIANCE
+        return max(of_means.mean(), _LEAST_PRIOR_VARIANCE), max(of_variances.mean(), _LEAST_PRIOR_VARIANCE)

@@ -26,6 +26,13 @@ class Moments:
     #: Whether the feature has one value throughout the batch.
     constant: np.ndarray
     beta: np.ndarray
+    #: For estimates within subjects, how many unrelated rows would be as precise.
+    effective_counts: np.ndarray | None = None
+
+    @property
+    def weights(self) -> np.ndarray:
+        """How many rows each estimate is worth."""
+        return self.counts if self.effective_counts is None else self.effective_counts
 
 
 def batch_moments(values: np.ndarray, batch: np.ndarray, covariates: np.ndarray) -> Moments:
@@ -87,6 +94,13 @@ class BatchEffects:
         batch_sd = np.sqrt(self.delta_star)
         return 1 / batch_sd, self.alpha - (self.alpha + self.gamma_star * self.pooled_sd) / batch_sd
 
+    def extended(self, other: "BatchEffects") -> "BatchEffects":
+        """These batches, followed by those of `other`."""
+        gamma_star = np.vstack([self.gamma_star, other.gamma_star])
+        return BatchEffects(
+            self.alpha, self.pooled_sd, gamma_star, np.vstack([self.delta_star, other.delta_star])
+        )
+
 
 def estimate_batch_effects(
     moments: Moments, usable: np.ndarray, prior: Prior, mean_only: bool, reference: int | None
@@ -104,17 +118,44 @@ def estimate_batch_effects(
     effects = BatchEffects(np.zeros(shape[1]), np.ones(shape[1]), np.zeros(shape), np.ones(shape))
     effects.alpha[usable], effects.pooled_sd[usable] = alpha, pooled_sd
     for batch in range(len(counts)):
-        if batch == reference:
-            continue
-        has_values = counts[batch] > 0
-        gamma_hat = ((intercepts[batch] - alpha) / pooled_sd)[has_values]
-        standardized_ss = (residual_ss[batch] / pooled_sd**2)[has_values]
-        gamma_star, delta_star = np.full((2, len(has_values)), np.nan)
-        gamma_star[has_values], delta_star[has_values] = _posterior(
-            gamma_hat, standardized_ss, counts[batch, has_values], prior, mean_only
-        )
-        effects.gamma_star[batch, usable], effects.delta_star[batch, usable] = gamma_star, delta_star
+        if batch != reference:
+            _estimate_batch(effects, moments, batch, usable, prior, mean_only)
     return effects
+
+
+def estimate_new_batch(
+    moments: Moments, fitted: BatchEffects, usable: np.ndarray, prior: Prior, mean_only: bool
+) -> BatchEffects:
+    """Estimate one more batch against the `alpha` and `pooled_sd` of a finished fit."""
+    shape = moments.counts.shape
+    effects = BatchEffects(fitted.alpha, fitted.pooled_sd, np.zeros(shape), np.ones(shape))
+    _estimate_batch(effects, moments, 0, usable, prior, mean_only)
+    return effects
+
+
+def _estimate_batch(
+    effects: BatchEffects, moments: Moments, batch: int, usable: np.ndarray, prior: Prior, mean_only: bool
+) -> None:
+    """Fill in one batch's `gamma_star` and `delta_star`."""
+    gamma_star, delta_star = effects.gamma_star[batch], effects.delta_star[batch]
+    gamma_star[usable] = delta_star[usable] = np.nan
+    has_values = usable & (moments.counts[batch] > 0)
+    gamma_hat = (moments.intercepts[batch] - effects.alpha) / effects.pooled_sd
+    # A fit leaves alone the features that are constant in a batch, but an adopted batch may have one.
+    # Its spread is unknown, so it stays out of the priors and is only shifted.
+    constant = has_values & moments.constant[batch]
+    gamma_star[constant], delta_star[constant] = gamma_hat[constant], 1
+
+    varies = has_values & ~constant
+    counts, weights = moments.counts[batch, varies], moments.weights[batch, varies]
+    standardized_ss = moments.residual_ss[batch, varies] / effects.pooled_sd[varies] ** 2
+    if moments.effective_counts is not None:
+        standardized_ss *= (weights - 1) / (counts - 1)
+    elif mean_only and prior == "parametric":
+        weights = np.ones_like(counts)  # sva shrinks a mean alone as if the batch had one row.
+    gamma_star[varies], delta_star[varies] = _posterior(
+        gamma_hat[varies], standardized_ss, weights, prior, mean_only
+    )
 
 
 def _posterior(
@@ -128,7 +169,7 @@ def _posterior(
         return _nonparametric(gamma_hat, delta_hat, residual_ss, counts)
     gamma_bar, tau2 = gamma_hat.mean(), gamma_hat.var(ddof=1)
     if mean_only:
-        return (tau2 * gamma_hat + gamma_bar) / (tau2 + 1), delta_hat
+        return (tau2 * counts * gamma_hat + gamma_bar) / (tau2 * counts + 1), delta_hat
 
     # The inverse gamma prior's two parameters, each multiplied by `s2`, because `s2` may be zero.
     m, s2 = delta_hat.mean(), delta_hat.var(ddof=1)

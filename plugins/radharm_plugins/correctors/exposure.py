@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 from pydantic import Field
 
-from radharm import Corrector, InputError, Rows
+from radharm import InputError, Rows
 from radharm.toolkit import (
     AUGMENTATION,
     SEPARATOR,
+    AdoptingCorrector,
     Names,
     Role,
     cell_in_status,
@@ -50,8 +51,10 @@ _REACH = 1.5
 _Exposure = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
 
-class Exposure(Corrector):
+class Exposure(AdoptingCorrector):
     """Move features to a reference CT exposure, by a calibration on a phantom or on simulated exposures.
+
+    `adopt` calibrates another protocol, from a phantom that was scanned with it.
 
     Args:
         subject: The columns that name what was scanned several times: a phantom's insert, a patient's ROI.
@@ -112,12 +115,7 @@ class Exposure(Corrector):
         self.protocol_ = _default_protocol(rows) if self.protocol is None else list(self.protocol)
         exposure = self._exposures(rows)
         protocol = unify_labels(self._protocols(rows))
-        subject = self._subjects(rows)
-        usable = ~rows.refused
-        by_subject = pd.Series(np.where(usable, exposure, np.nan)).groupby([protocol, subject])
-        varied = (
-            by_subject.transform("max") > _SAME_SETTING * by_subject.transform("min")
-        ).to_numpy() & usable
+        varied = self._at_several_exposures(rows, exposure, protocol)
         if not varied.any():
             raise InputError(
                 f"{self.name} needs a subject that was scanned at several exposures, but no "
@@ -145,13 +143,35 @@ class Exposure(Corrector):
                 f"The reference {self.reference_:g} is far outside the calibration's exposures: {calibrated}."
             )
 
+    def known_batches(self) -> list[str]:
+        return list(self.ranges_)
+
+    def batch_labels(self, rows: Rows) -> np.ndarray:
+        return self._protocols(rows)
+
+    def prepare_adoption(self, rows: Rows) -> None:
+        exposure, protocol = self._exposures(rows), unify_labels(self._protocols(rows))
+        varied = self._at_several_exposures(rows, exposure, protocol)
+        rows.refuse(~varied, f"its {listed(self.subject)} has one exposure only, where a phantom has several")
+        for label in sorted(set(protocol[varied])):
+            members = varied & (protocol == label)
+            low, high = float(exposure[members].min()), float(exposure[members].max())
+            if not low / _REACH <= self.reference_ <= high * _REACH:
+                rows.refuse(members, f"{low:g} to {high:g} is far from the reference, {self.reference_:g}")
+                continue
+            self.ranges_[label] = [low, high]
+            self.seen_["batches"][SEPARATOR.join(self.protocol_)][label] = int(members.sum())
+        lows, highs = zip(*self.ranges_.values(), strict=True)
+        self.seen_["ranges"] = {self.exposure: [min(lows), max(highs)]}
+
     def check_rows(self, rows: Rows) -> None:
         exposure, protocol = self._exposures(rows), self._protocols(rows)
         rows.batch = label_positions(protocol, self.ranges_)
         title, unknown = SEPARATOR.join(self.protocol_), rows.batch < 0
-        rows.refuse(
-            unknown, [f"{cell_in_status(title, label)} was not calibrated" for label in protocol[unknown]]
-        )
+        cause = "was not calibrated"
+        if self.adopt_hint:
+            cause += f"{self.adopt_hint} from a phantom"
+        rows.refuse(unknown, [f"{cell_in_status(title, label)} {cause}" for label in protocol[unknown]])
         for code, (low, high) in enumerate(self.ranges_.values()):
             members = rows.batch == code
             reference = np.full(members.sum(), self.reference_)
@@ -159,10 +179,18 @@ class Exposure(Corrector):
                 check_range(rows.where(members), name, numbers, (low, high), (low / _REACH, high * _REACH))
 
     def learn(self, values: np.ndarray, rows: Rows) -> None:
+        self.calibrations_ = {}
+        self._calibrate(values, rows, np.unique(rows.batch).tolist())
+        corrects = np.any([calibration.corrects for calibration in self.calibrations_.values()], axis=0)
+        self.leave_alone(~corrects, "no curve brings its exposures together")
+
+    def learn_new_batches(self, values: np.ndarray, rows: Rows, new: range) -> None:
+        self._calibrate(values, rows, new)
+
+    def _calibrate(self, values: np.ndarray, rows: Rows, protocols: Sequence[int]) -> None:
         exposure, subject = self._exposures(rows) / self.reference_, self._subjects(rows)
         fit = fit_blend if self.model == "auto" else fit_additive
-        self.calibrations_ = {}
-        for code in np.unique(rows.batch).tolist():
+        for code in protocols:
             members = np.flatnonzero(rows.batch == code)
             codes = np.unique(subject[members], return_inverse=True)[1]
             degree = _degree(exposure[members])
@@ -171,8 +199,6 @@ class Exposure(Corrector):
                 for block in column_blocks(values)
             ]
             self.calibrations_[code] = joined(parts)
-        corrects = np.any([calibration.corrects for calibration in self.calibrations_.values()], axis=0)
-        self.leave_alone(~corrects, "no curve brings its exposures together")
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
         exposure = rows.numbers(self.exposure) / self.reference_
@@ -209,6 +235,13 @@ class Exposure(Corrector):
         exposure = rows.required_numbers(self.exposure)
         rows.refuse(exposure <= 0, f"{self.exposure} is not above zero")
         return exposure
+
+    def _at_several_exposures(self, rows: Rows, exposure: np.ndarray, protocol: np.ndarray) -> np.ndarray:
+        """A mask of the usable rows whose subject has another exposure under the same protocol."""
+        subject = self._subjects(rows)
+        usable = ~rows.refused
+        by_subject = pd.Series(np.where(usable, exposure, np.nan)).groupby([protocol, subject])
+        return (by_subject.transform("max") > _SAME_SETTING * by_subject.transform("min")).to_numpy() & usable
 
     def _protocols(self, rows: Rows) -> np.ndarray:
         if not self.protocol_:

@@ -280,4 +280,4 @@ def _in_sequence(variable: str | Bins, prefix: str, rows: Rows) -> str | Bins:
         return variable
     if isinstance(variable, str):
         return column
-    return {"column": column, "edges": variable["edges"]}
+    return {**variable, "column": column}

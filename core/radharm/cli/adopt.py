@@ -1,0 +1,57 @@
+"""The command that adds new batches to a model."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+import radharm
+from radharm.cli.images import Mask, Params, RoiPatterns
+from radharm.cli.terminal import Jobs, OptionalConfigFile, guarded_config, say
+from radharm.errors import Problem
+from radharm.files import refuse_to_overwrite
+
+
+def adopt(
+    model: Annotated[
+        Path, typer.Argument(metavar="MODEL", help="A model file from `fit`, `run` or `adopt`.")
+    ],
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(metavar="INPUT...", help="Tables of raw features, or images as for `extract`."),
+    ],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The new model file.")],
+    config: OptionalConfigFile = None,
+    mask: Mask = None,
+    roi: RoiPatterns = None,
+    params: Params = None,
+    jobs: Jobs = None,
+) -> None:
+    """Add a new scanner or site to a saved model.
+
+    The training data are not needed, and the batches that the model knows keep their values.
+    """
+    from radharm.pipeline.cohort import log_problem
+
+    problems = []
+
+    def note(problem: Problem) -> None:
+        log_problem(problem)
+        problems.append(problem)
+
+    loaded = guarded_config(config, output, model, *inputs)
+    parent = radharm.load_model(model)
+    refuse_to_overwrite(output, *(join["table"] for join in parent.reading["join"]))
+    extended = radharm.adopt(
+        parent,
+        inputs,
+        loaded if config else None,
+        mask=mask,
+        rois=roi,
+        params=params,
+        jobs=jobs,
+        on_problem=note,
+    )
+    extended.save(output)
+    say(f"{extended.describe()}\nWrote model {extended.id} to {output}.")
+    raise typer.Exit(any(problem.failed for problem in problems))

@@ -1,0 +1,81 @@
+"""Adding the batches in tables or images to a saved model."""
+
+from pathlib import Path
+
+from radharm.config import ConfigSource, load_config
+from radharm.errors import InputError
+from radharm.feature_names import is_feature_name
+from radharm.imaging.manifest import is_manifest
+from radharm.model import Model, load_model
+from radharm.pipeline.cohort import (
+    Inputs,
+    OnProblem,
+    Params,
+    PathArgument,
+    Patterns,
+    extract,
+    input_paths,
+    log_problem,
+)
+from radharm.tables import read_table
+
+
+def adopt(
+    model: Model | PathArgument,
+    inputs: Inputs,
+    config: ConfigSource = None,
+    *,
+    mask: PathArgument | None = None,
+    rois: Patterns = None,
+    params: Params = None,
+    jobs: int | None = None,
+    on_problem: OnProblem = log_problem,
+) -> Model:
+    """Add the new batches in files to a copy of a model. For a DataFrame, use `Model.adopt`.
+
+    Args:
+        model: A fitted model, or its file.
+        inputs: One or more tables of raw features; or folders, image files and manifests.
+        config: Says how to extract the images, and which tables to join. Its correctors are not used.
+        mask: A mask file to use for the images, as in `extract`.
+        rois: Names or patterns of the ROIs to measure, in place of the config's.
+        params: Extraction parameters, in place of the config's, as in `extract`.
+        jobs: The number of processes; by default, one for each core.
+        on_problem: Called for each series or ROI that gives no row.
+
+    Returns:
+        The extended model. Batches that it already knew keep their values.
+
+    Raises:
+        InputError: The inputs have no new batch or other extraction settings, or a step cannot adopt.
+
+    Example:
+        >>> import radharm
+        >>> from radharm.testing import example_table
+        >>> model = radharm.fit(example_table(), {"correctors": {"use": "combat", "batch": "acq_kernel"}})
+        >>> radharm.write_table(example_table().assign(acq_kernel="BONE"), "bone.csv")
+        >>> radharm.adopt(model, "bone.csv").steps[0].batches_
+        ['SHARP', 'SOFT', 'BONE']
+    """
+    if not isinstance(model, Model):
+        model = load_model(model)
+    paths = input_paths(inputs)
+    tables = [path for path in paths if _is_feature_table(path, model)]
+    if tables == paths:
+        return model.adopt(tables, config)
+    if tables:
+        raise InputError(f"{tables[0]} is a table of features. Adopt from tables or from images, not both.")
+
+    loaded = load_config(config)
+    raw = extract(paths, loaded, mask=mask, rois=rois, params=params, jobs=jobs, on_problem=on_problem)
+    # A config without joins leaves those of the fit in force, as in `run`.
+    return model.adopt(raw, loaded if loaded.join else None)
+
+
+def _is_feature_table(path: Path, model: Model) -> bool:
+    """Whether a file is a table and no manifest. pyradiomics' tables have `Image` and `Mask` columns too."""
+    if not is_manifest(path):
+        return False
+    columns = [str(name) for name in read_table(path).columns]
+    has_features = any(name in model.features or is_feature_name(name) for name in columns)
+    return has_features or "image" not in map(str.casefold, columns)

@@ -1,0 +1,151 @@
+"""The options `subject`, `smooth` and `groups`."""
+
+import zipfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import radharm
+from radharm_plugins.correctors.combat import ComBat
+from radharm_plugins.correctors.covbat import CovBat
+from tests.correctors.tables import cohort, features, names
+
+
+def follow_up(seed, patients=200, count=20):
+    """Two visits. The scanners have different patients, and a fifth of the first's move to the second.
+
+    Returns the table, each patient's true change, and a mask of those who moved.
+    """
+    rng = np.random.default_rng(seed)
+    first = np.arange(patients) % 2
+    second = np.where(rng.random(patients) < 0.2, 1, first)
+    level = rng.normal(size=(patients, count)) + np.outer(first, rng.normal(size=count))
+    change = rng.normal(0.2, 0.1, level.shape)
+    shift, gain = rng.normal(size=(2, count)), np.exp(rng.normal(0, 0.1, (2, count)))
+    visits = []
+    for visit, scanner in enumerate([first, second]):
+        values = (level + visit * change + rng.normal(0, 0.2, level.shape)) * gain[scanner] + shift[scanner]
+        ids = [f"secret-{seed}-{number}" for number in range(patients)]
+        visits.append(pd.DataFrame(values, columns=names(count)).assign(id=ids, visit=visit, site=scanner))
+    return pd.concat(visits, ignore_index=True), change, first != second
+
+
+@pytest.mark.parametrize("method", [ComBat, CovBat])
+def test_subject_halves_the_error_of_the_change_in_new_patients(method):
+    table, change, moved = follow_up(0, patients=400)
+    held_out = np.arange(400) >= 200
+    errors = []
+    for subject in (None, "id"):
+        fitted = method(batch="site", covariates="visit", subject=subject).fit(table[np.tile(~held_out, 2)])
+        before, after = np.split(features(fitted.transform(table.drop(columns="id"))).to_numpy(), 2)
+        errors.append(np.sqrt(np.mean((after - before - change)[moved & held_out] ** 2)))
+    assert errors[1] < 0.4 * errors[0]
+
+
+def test_the_model_holds_no_subject(tmp_path):
+    table = follow_up(0)[0]
+    model = radharm.fit(table, {"correctors": {"use": "combat", "batch": "site", "subject": "id"}})
+    model.adopt(table.assign(site=table["site"].where(table["visit"] == 0, 2))).save(tmp_path / "m.rhm")
+    with zipfile.ZipFile(tmp_path / "m.rhm") as archive:
+        assert not any(b"secret" in archive.read(name) for name in archive.namelist())
+
+
+def test_subject_changes_nothing_where_nobody_travels():
+    table = cohort()
+    table["id"] = table["site"] + (table.index % 7).astype(str)
+    combat = ComBat(batch="site", subject="id").fit(table)
+    assert combat.transform(table).equals(ComBat(batch="site").fit_transform(table))
+    assert "no id is in two batches" in combat.summary()
+
+
+def test_subject_copes_with_missing_cells_and_exact_repeats():
+    table = follow_up(1, patients=60)[0]
+    table.loc[::7, names(1)] = np.nan
+    table.loc[::9, "id"] = None
+    table[names(2)[1]] = np.tile(np.arange(60.0), 2)
+    result = ComBat(batch="site", subject="id").fit_transform(table)
+    assert set(result["status"]) == {"ok"}
+    assert features(result).isna().equals(features(table).isna())
+    np.testing.assert_allclose(result[names(2)[1]], table[names(2)[1]], atol=0.5)
+
+
+@pytest.mark.parametrize("method", [ComBat, CovBat])
+def test_a_new_site_is_adopted_within_travelling_subjects(method):
+    rng = np.random.default_rng(0)
+    table = cohort(sizes=(100, 100)).assign(id=range(200))
+    # The volunteers are not typical: they are the ten with the highest values.
+    at_home = table.loc[features(table[table["site"] == "A"]).sum(axis=1).nlargest(10).index]
+    away = at_home.assign(site="C")
+    away[names(12)] = features(at_home) * 1.2 + rng.normal(size=12) + rng.normal(0, 0.05, (10, 12))
+    errors = []
+    for subject in (None, "id"):
+        extended = method(batch="site", subject=subject).fit(table).adopt(pd.concat([at_home, away]))
+        difference = features(extended.transform(away)) - features(extended.transform(at_home))
+        errors.append(np.sqrt(np.mean(difference**2)))
+    assert errors[1] < 0.4 * errors[0]
+
+
+def test_smooth_is_close_to_combatfamily(data):
+    table = pd.read_csv(data / "tables/multi_site/abide.csv", index_col="id").iloc[:, :24]
+    expected = pd.read_csv(data / "tables/multi_site/combatfamily/abide_smooth_age.csv", index_col="id")
+    combat = ComBat(batch="site", covariates=["age", "sex"], smooth="age", features="lh_*")
+    error = (combat.fit_transform(table)[expected.columns] - expected) / expected.std()
+    assert np.sqrt(np.mean(error.to_numpy() ** 2)) < 0.03
+
+
+@pytest.mark.parametrize("method", ["combat", "covbat"])
+def test_smooth_keeps_a_curved_effect(method, tmp_path):
+    rng = np.random.default_rng(0)
+    age = np.concatenate([rng.uniform(10, 90, 200), rng.uniform(40, 60, 200)])
+    truth = ((age[:, None] - 50) / 20) ** 2 + rng.normal(0, 0.3, (400, 6))
+    table = pd.DataFrame(truth, columns=names(6)).assign(age=age, site=np.repeat(["A", "B"], 200))
+    errors = []
+    for smooth in ([], ["age"]):
+        step = {"use": method, "batch": "site", "covariates": "age", "smooth": smooth}
+        radharm.fit(table, {"correctors": step}).save(tmp_path / "m.rhm")
+        errors.append(np.sqrt(np.mean((features(radharm.apply(tmp_path / "m.rhm", table)) - truth) ** 2)))
+    assert errors[1] < 0.1 * errors[0]
+
+
+@pytest.mark.parametrize(
+    ("smooth", "message"), [("weight", "which `covariates` does not"), ("grade", "holds labels")]
+)
+def test_smooth_needs_a_numeric_covariate(smooth, message):
+    with pytest.raises(radharm.InputError, match=message):
+        ComBat(batch="site", covariates=["age", "grade"], smooth=smooth).fit(cohort())
+
+
+def test_groups_merge_labels_as_written_in_files(tmp_path):
+    table = cohort(sizes=(20, 20, 20, 20))
+    table["version"] = table["site"].map({"A": "5.1", "B": "5.10", "C": "6", "D": "7"})
+    table.to_csv(tmp_path / "table.csv", index=False)
+    (tmp_path / "config.yaml").write_text(
+        "correctors:\n- {use: combat, batch: {column: version, groups: {late: [5.10, 6, 8], 1: 5.1}}}\n"
+    )
+    radharm.fit(tmp_path / "table.csv", tmp_path / "config.yaml").save(tmp_path / "m.rhm")
+    model = radharm.load_model(tmp_path / "m.rhm")
+    assert model.steps[0].batches_ == ["1", "7", "late"]
+    expected = ComBat(batch="site").fit_transform(table.replace({"site": {"C": "B"}}))
+    np.testing.assert_allclose(features(model.apply(table)), features(expected))
+    assert set(model.apply(table.assign(version="8"))["status"]) == {"ok"}
+
+
+def test_groups_name_the_batch_of_an_audit(tmp_path):
+    batch = {"column": "site", "groups": {"north": ["a", "B"]}}
+    radharm.audit(cohort(count=3), {"evaluate": {"batch": batch}}, output=tmp_path)
+    assert "north" in (tmp_path / "report.html").read_text()
+
+
+@pytest.mark.parametrize(
+    ("batch", "message"),
+    [
+        ({"groups": {"x": ["A"], "y": ["a"]}}, "'a' is in both 'x' and 'y'"),
+        ({"groups": {"x": []}}, "one or more labels"),
+        ({"groups": {"x": ["A"]}, "edges": [1]}, "either `edges`"),
+        ({}, "either `edges`"),
+    ],
+)
+def test_wrong_groups_are_refused(batch, message):
+    with pytest.raises(radharm.InputError, match=message):
+        radharm.load_config({"correctors": {"use": "combat", "batch": {"column": "site", **batch}}})
