@@ -52,7 +52,9 @@ def test_a_table_keeps_its_name_and_values_when_it_comes_alone(tmp_path, monkeyp
 
 def test_a_third_file_of_the_same_name_is_an_unseen_batch(tmp_path):
     *paths, third = write(tmp_path, "a/f.csv", "b/f.csv", "c/f.csv")
-    result = radharm.fit(paths, BY_TABLE).apply(third)
+    model = radharm.fit(paths, BY_TABLE)
+    assert set(model.adopt(third).apply(third)["status"]) == {"ok"}
+    result = model.apply(third)
     assert set(result["source_table"]) == {"f (c)"}
     assert result[FEATURES].isna().all(axis=None)
 

@@ -120,7 +120,10 @@ def _chain_protecting_outcome(cohort: Cohort, plugin: type[Corrector]) -> list[S
     The result is empty if all batches have the same case mix, if the corrector takes no covariates, or if it
     would then need a row's outcome to correct that row.
     """
-    if not isinstance(cohort.outcome, ClassOutcome) or same_case_mix(cohort):
+    if cohort.outcome is None or isinstance(cohort.outcome, SurvivalOutcome) or same_case_mix(cohort):
+        return []
+    if cohort.config.evaluate.split == "batch":
+        # A new site is adopted without its outcome.
         return []
     target = cohort.outcome.columns[0]
     options = plugin.options_for(
@@ -128,8 +131,9 @@ def _chain_protecting_outcome(cohort: Cohort, plugin: type[Corrector]) -> list[S
     )
     if options is None or options.keys().isdisjoint(options_with_role(plugin, Role.COVARIATES)):
         return []
-    for option in options_with_role(plugin, Role.CATEGORICAL):
-        options[option] = [target]
+    if isinstance(cohort.outcome, ClassOutcome):
+        for option in options_with_role(plugin, Role.CATEGORICAL):
+            options[option] = [target]
     steps = _chain(plugin.name, options)
     if target in build("corrector", steps[0]).columns_needed():
         return []

@@ -12,7 +12,7 @@ from scipy import stats
 
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.learners import standardize
-from radharm.evaluation.outcome import ClassOutcome
+from radharm.evaluation.outcome import ContinuousOutcome, SurvivalOutcome
 from radharm.evaluation.survival import martingale_residuals
 
 # In SDs. One site's healthy patients differ from another's by about 0.1 more through sampling alone.
@@ -44,7 +44,7 @@ class OutcomeShift:
 
 
 def same_case_mix(cohort: Cohort) -> bool:
-    """Tell whether every batch has the same shares of the outcome's classes, to within 3 points.
+    """Tell whether every batch has the same shares of the outcome's classes or thirds, to within 3 points.
 
     Args:
         cohort: The table with its batch and outcome.
@@ -52,7 +52,7 @@ def same_case_mix(cohort: Cohort) -> bool:
     Returns:
         False for a survival outcome, or none.
     """
-    if not isinstance(cohort.outcome, ClassOutcome):
+    if cohort.outcome is None or isinstance(cohort.outcome, SurvivalOutcome):
         return False
     counts = pd.DataFrame(cohort.outcome_counts())
     shares = counts / counts.sum()
@@ -81,7 +81,7 @@ def outcome_shift(cohort: Cohort, corrected: np.ndarray) -> OutcomeShift | None:
     # A survival time is a noisy measure of risk. Allow for that noise where the batches differ in survival.
     confounding = cohort.confounding(cohort.batch)
     noisy = (
-        not isinstance(cohort.outcome, ClassOutcome) and confounding is not None and confounding["p"] < 0.05
+        isinstance(cohort.outcome, SurvivalOutcome) and confounding is not None and confounding["p"] < 0.05
     )
     shifts = [
         _shift_towards(name, outcome, before, after, batch, names, noisy)
@@ -91,10 +91,12 @@ def outcome_shift(cohort: Cohort, corrected: np.ndarray) -> OutcomeShift | None:
 
 
 def _outcomes_as_numbers(cohort: Cohort, rows: np.ndarray) -> dict[str, np.ndarray]:
-    """Code the outcome as numbers: 0 or 1 for each class, rarest first, or martingale residuals."""
+    """Code the outcome as numbers: 0 or 1 for each class, rarest first, ranks, or martingale residuals."""
     outcome = cohort.outcome
     assert outcome is not None
-    if not isinstance(outcome, ClassOutcome):
+    if isinstance(outcome, ContinuousOutcome):
+        return {f"higher {outcome.columns[0]}": stats.rankdata(outcome.numbers[rows]) / rows.sum()}
+    if isinstance(outcome, SurvivalOutcome):
         return {"higher risk": martingale_residuals(outcome.events[rows])}
     labels = outcome.labels[rows]
     codes, sizes = np.unique(labels, return_counts=True)

@@ -11,7 +11,7 @@ import pandas as pd
 from radharm.config import Config
 from radharm.correction.batches import columns_of
 from radharm.evaluation.association import Association, associate
-from radharm.evaluation.outcome import ClassOutcome, Confounding, Outcome
+from radharm.evaluation.outcome import ClassOutcome, Confounding, Outcome, SurvivalOutcome
 from radharm.evaluation.parameters import (
     Parameter,
     distinct_by_name,
@@ -40,7 +40,7 @@ class Cohort:
         batch_was_chosen: True if the config names no batch, so that it was taken from the `acq_*` columns.
         parameters: The parameters that make up `batch`, then the other scan parameters that vary.
         aliases: For each parameter, the other columns that divide the rows into the same groups.
-        outcome: The class or survival outcome, if the config names one.
+        outcome: The class, number or survival time, if the config names one.
     """
 
     table: pd.DataFrame
@@ -126,10 +126,10 @@ class Cohort:
         return self.outcome.confounding(rows, parameter.labels[rows])
 
     def outcome_counts(self) -> dict[str, dict[str, int]] | None:
-        """Count each batch's rows in each class, or with and without the event."""
+        """Count each batch's rows in each class, in each third of a number, or with and without the event."""
         if self.outcome is None:
             return None
-        names = self.outcome.levels if isinstance(self.outcome, ClassOutcome) else ["censored", "event"]
+        names = ["censored", "event"] if isinstance(self.outcome, SurvivalOutcome) else self.outcome.levels
         counts = {}
         for code, level in enumerate(self.batch.levels):
             labels = self.outcome.labels[self.real & (self.batch.labels == code)]

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 import sklearn
-from sklearn.ensemble import GradientBoostingClassifier
+from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor, RandomForestRegressor
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LassoCV, LogisticRegression
 from sklearn.tree import DecisionTreeClassifier
 
 from radharm.errors import import_extra
@@ -126,6 +126,35 @@ def _one_lasso(split: SplitData, y: np.ndarray) -> np.ndarray:
         return log_odds(np.ones(len(y), bool), min(_C_MULTIPLES, key=loss), split.test)
 
 
+def linear_lasso(split: SplitData, target: np.ndarray) -> np.ndarray:
+    """Predict a number for each test row with a LASSO. Cross-validation chooses the penalty."""
+    tests = folds(split.subjects, np.zeros(len(target)), _INNER_FOLDS, split.seed)
+    if len(tests) < 2 or not split.train.any():
+        return np.zeros(len(split.test))
+    inner = [(np.flatnonzero(~test), np.flatnonzero(test)) for test in tests]
+    model = LassoCV(alphas=8, eps=0.03, cv=inner, tol=1e-3, precompute=False)
+    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        return model.fit(split.train, target).predict(split.test)
+
+
+def regression_forest(split: SplitData, target: np.ndarray) -> np.ndarray:
+    """Predict a number for each test row with a random forest."""
+    rows = min(len(target), _ROWS_PER_TREE)
+    model = RandomForestRegressor(
+        TREES, max_features="sqrt", min_samples_leaf=3, max_samples=rows, random_state=split.seed
+    )
+    return model.fit(split.train, target).predict(split.test)
+
+
+def regression_boosting(split: SplitData, target: np.ndarray) -> np.ndarray:
+    """Predict a number for each test row with gradient boosting."""
+    share = min(0.7, _ROWS_PER_TREE / len(target))
+    model = GradientBoostingRegressor(
+        n_estimators=TREES, max_depth=2, max_features="sqrt", subsample=share, random_state=split.seed
+    )
+    return model.fit(split.train, target).predict(split.test)
+
+
 def backward_cox(split: SplitData, events: Events) -> np.ndarray:
     """Predict each test row's risk with a Cox model of at most five features."""
     varying = split.train.any(axis=0)
@@ -174,6 +203,11 @@ CLASSIFIERS: dict[str, tuple[str, Callable[[SplitData, np.ndarray, int], np.ndar
     "lasso": ("logistic LASSO", logistic_lasso),
     "forest": ("random forest", forest),
     "boosting": ("gradient boosting", boosting),
+}
+REGRESSORS: dict[str, tuple[str, Callable[[SplitData, np.ndarray], np.ndarray]]] = {
+    "lasso": ("linear LASSO", linear_lasso),
+    "forest": ("random forest", regression_forest),
+    "boosting": ("gradient boosting", regression_boosting),
 }
 SURVIVAL_MODELS: dict[str, tuple[str, Callable[[SplitData, Events], np.ndarray]]] = {
     "cox": ("Cox with backward selection", backward_cox),

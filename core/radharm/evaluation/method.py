@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
@@ -12,16 +12,24 @@ from radharm.evaluation.case_mix import OutcomeShift, outcome_shift, same_case_m
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.heldout import correct, describe_failure
 from radharm.evaluation.scoring import Score
-from radharm.evaluation.splits import Estimate, estimate
+from radharm.evaluation.splits import Estimate, bootstrap_estimate, estimate
 
 
 @dataclass(frozen=True)
 class Method:
-    """A candidate that was scored in every split. `shift` is the outcome shift of its fit on all rows."""
+    """A candidate that was scored in every split.
+
+    Attributes:
+        candidate: The chain.
+        scores: Its result in each split or, where sites were left out, in each bootstrap sample.
+        shift: The outcome shift of its fit on all rows.
+        sites: Its metrics at each site that was left out, by the site's name.
+    """
 
     candidate: Candidate
     scores: list[Score]
     shift: OutcomeShift | None = None
+    sites: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
@@ -31,13 +39,18 @@ class Method:
         """Return a metric's value in each split; NaN where it could not be computed."""
         return np.array([score.metrics.get(name, np.nan) for score in self.scores], float)
 
-    def estimate(self, name: str) -> Estimate:
+    def estimate(self, name: str, bounds: tuple[float, float] = (0, 1)) -> Estimate:
         """Return a metric's mean over the splits, with its interval."""
-        return estimate(self.per_split(name))
+        return self._interval(self.per_split(name), bounds)
 
     def difference_from(self, other: "Method", name: str) -> Estimate:
         """Estimate this method's metric minus the other's, paired by split."""
-        return estimate(self.per_split(name) - other.per_split(name), (-1, 1))
+        return self._interval(self.per_split(name) - other.per_split(name), (-1, 1))
+
+    def _interval(self, values: np.ndarray, bounds: tuple[float, float]) -> Estimate:
+        if self.sites:
+            return bootstrap_estimate(values, bounds)
+        return estimate(values, bounds)
 
     def mean_of(self, attribute: str) -> np.ndarray | None:
         """Average one of the arrays of `Score` over the splits that have it."""
@@ -76,13 +89,13 @@ def collect_methods(
             failed[candidate.label] = f"In {len(results) - len(scores)} of {len(results)} splits: {first}"
             continue
         try:
-            methods.append(Method(candidate, scores, _shift(cohort, candidate)))
+            methods.append(Method(candidate, scores, shift_on_all_rows(cohort, candidate)))
         except Exception as error:
             failed[candidate.label] = f"On all rows: {describe_failure(error)}"
     return methods, failed
 
 
-def _shift(cohort: Cohort, candidate: Candidate) -> OutcomeShift | None:
+def shift_on_all_rows(cohort: Cohort, candidate: Candidate) -> OutcomeShift | None:
     """The shift in the table that the user would get, from a fit on all rows."""
     if cohort.outcome is None or not candidate.config.correctors:
         return None

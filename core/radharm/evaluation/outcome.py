@@ -1,7 +1,8 @@
-"""The biology that harmonization must keep: a class or a survival time for each row."""
+"""The biology that harmonization must keep: a class, a number or a survival time for each row."""
 
 import re
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import ClassVar, TypedDict
 
 import numpy as np
@@ -18,6 +19,7 @@ from radharm.options.evaluate import Evaluate, Survival
 
 CONFOUNDED_FROM = 0.5
 MAX_CLASSES = 20
+_FEWEST_VALUES = 10
 _OBSERVED = ("1", "true", "yes", "dead", "deceased")
 _CENSORED = ("0", "false", "no", "alive", "living", "censored")
 
@@ -153,7 +155,52 @@ class SurvivalOutcome:
         return np.quantile(self.events.time[self.labels == 1], np.linspace(0.2, 0.8, 7))
 
 
-Outcome = ClassOutcome | SurvivalOutcome
+@dataclass(frozen=True)
+class ContinuousOutcome:
+    """A number, such as age. `labels` holds each row's third in `levels`, or -1 if it is missing."""
+
+    metric: ClassVar[str] = "C-index"
+    models: ClassVar = learners.REGRESSORS
+
+    columns: tuple[str, ...]
+    numbers: np.ndarray
+    levels: list[str]
+    labels: np.ndarray
+
+    def score(self, rows: np.ndarray, prediction: np.ndarray) -> float:
+        """Compute the share of pairs of rows with different outcomes that the prediction puts in order."""
+        return _share(*self._pairs(rows, prediction))
+
+    def neutral_score(self, rows: np.ndarray, prediction: np.ndarray, batch: np.ndarray) -> float:
+        """Compute the C-index over pairs from the same batch, where recognising the scanner cannot help."""
+        counts = np.zeros(2)
+        for code in np.unique(batch):
+            counts += self._pairs(rows[batch == code], prediction[batch == code])
+        return _share(*counts)
+
+    def _pairs(self, rows: np.ndarray, prediction: np.ndarray) -> tuple[float, int]:
+        # A high outcome counts as an early event.
+        return survival.concordant_pairs(Events(-self.numbers[rows], np.ones(len(rows), bool)), prediction)
+
+    def can_learn(self, rows: np.ndarray) -> bool:
+        return len(np.unique(self.numbers[rows])) >= 3
+
+    def predict(self, model: str, split: learners.SplitData, rows: np.ndarray) -> np.ndarray:
+        """Train on the outcome's ranks, so that its unit and its outliers do not matter."""
+        return self.models[model][1](split, stats.rankdata(self.numbers[rows]) / len(rows))
+
+    def confounding(self, rows: np.ndarray, batch: np.ndarray) -> Confounding:
+        """The correlation ratio of the ranks, less what chance gives, and the Kruskal-Wallis test."""
+        measure = "correlation ratio"
+        groups = [self.numbers[rows[batch == code]] for code in np.unique(batch)]
+        if not 2 <= len(groups) < len(rows) or np.ptp(self.numbers[rows]) == 0:
+            return _confounding(measure, np.nan, np.nan)
+        test = stats.kruskal(*groups)
+        explained = (test.statistic - len(groups) + 1) / (len(rows) - len(groups))
+        return _confounding(measure, np.sqrt(np.clip(explained, 0, 1)), test.pvalue)
+
+
+Outcome = ClassOutcome | ContinuousOutcome | SurvivalOutcome
 
 
 def encode_labels(labels: np.ndarray) -> tuple[np.ndarray, list[str]]:
@@ -173,12 +220,33 @@ def read_outcome(rows: Rows, settings: Evaluate) -> Outcome | None:
     if settings.target is None:
         return None
     labels, levels = encode_labels(unify_labels(rows.cells(settings.target)))
+    numbers = rows.numbers(settings.target)
+    is_number = np.isfinite(numbers)
+    words = sorted({levels[label] for label in labels[~is_number & (labels >= 0)]})
+    # In a small table a measurement has few values, but hardly any of them twice.
+    rarely_recur = len(levels) >= _FEWEST_VALUES and len(levels) > (labels >= 0).sum() / 2
+    if not words and (len(levels) > MAX_CLASSES or rarely_recur):
+        return _continuous(settings.target, np.where(is_number, numbers, np.nan))
+    if len(levels) > MAX_CLASSES and len(words) < len(levels) / 2:
+        raise InputError(
+            f"The target {settings.target!r} holds numbers and also {listed(words, 3)}. "
+            "Correct these cells, or list them under `missing`."
+        )
     if not 2 <= len(levels) <= MAX_CLASSES:
         raise InputError(
-            f"evaluate.target must have 2 to {MAX_CLASSES} classes, and {settings.target!r} has "
-            f"{len(levels)}: {listed(levels)}. For a time to an event, use evaluate.survival."
+            f"evaluate.target must be a number or have 2 to {MAX_CLASSES} classes, and "
+            f"{settings.target!r} has {len(levels)}: {listed(levels)}."
         )
     return ClassOutcome((settings.target,), levels, labels)
+
+
+def _continuous(name: str, numbers: np.ndarray) -> ContinuousOutcome:
+    """Cut the numbers into thirds as well, for stratifying the splits and for showing each batch's mix."""
+    edges = np.unique(np.nanquantile(numbers, [1 / 3, 2 / 3], method="lower"))
+    levels = [f"up to {edges[0]:g}", *(f"over {low:g} to {high:g}" for low, high in pairwise(edges))]
+    levels.append(f"over {edges[-1]:g}")
+    labels = np.where(np.isnan(numbers), -1, np.searchsorted(edges, numbers))
+    return ContinuousOutcome((name,), numbers, levels, labels)
 
 
 def _read_survival(rows: Rows, columns: Survival) -> SurvivalOutcome:

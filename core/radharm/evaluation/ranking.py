@@ -73,8 +73,10 @@ class Comparison:
         """The name of the metric that judges whether biology is kept.
 
         If batch and outcome are related, the plain score rewards recognising the batch. The batch-neutral
-        score is used then.
+        score is used then. A score within one site is batch-neutral as it is.
         """
+        if self.raw.sites:
+            return "outcome"
         if self.confounding and self.confounding["p"] < 0.05:
             return "outcome_neutral"
         return "outcome"
@@ -232,7 +234,8 @@ class Comparison:
             "confounding": self.confounding,
             "metric": self.cohort.outcome and self.cohort.outcome.metric,
             "models": list(self.models),
-            "repeats": len(self.raw.scores),
+            "split": self.cohort.config.evaluate.split,
+            "repeats": self.cohort.config.evaluate.repeats,
             "rows_scored_per_split": self.raw.per_split("rows").mean(),
             "methods": {method.label: self._method_summary(method) for method in self.methods},
             "failed": self.failed,
@@ -250,6 +253,8 @@ class Comparison:
             "variance_share": method.estimate("variance_share"),
             "order_kept": method.estimate("order_kept"),
         }
+        if method.sites:
+            summary |= {"site_shift": method.estimate("site_shift", (0, np.inf)), "sites": method.sites}
         if self.cohort.outcome is None:
             return summary | {"outcome": None}
         return summary | {

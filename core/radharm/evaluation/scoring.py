@@ -45,7 +45,7 @@ class Score:
 
 
 @dataclass(frozen=True)
-class _Copies:
+class Copies:
     """The corrected features of the rows that table augmenters made, and each one's source row."""
 
     values: np.ndarray
@@ -70,12 +70,12 @@ def score_split(
     test = holdout(cohort.subjects, cohort.strata, [seed, repeat])
     has_batch = cohort.batch.labels >= 0
     results: dict[str, Score | str] = {}
-    fitted: list[tuple[str, Corrected, _Copies]] = []
+    fitted: list[tuple[str, Corrected, Copies]] = []
     corrected_by_all = cohort.all_rows
     for candidate in candidates:
         try:
             corrected = correct(cohort, candidate.config, ~test)
-            copies = _augment_training_rows(cohort, candidate.config, ~test)
+            copies = augment_training_rows(cohort, candidate.config, ~test)
         except Exception as error:
             results[candidate.label] = describe_failure(error)
             continue
@@ -104,12 +104,13 @@ def score_split(
     return results
 
 
-def _augment_training_rows(cohort: Cohort, config: Config, train: np.ndarray) -> _Copies:
+def augment_training_rows(cohort: Cohort, config: Config, train: np.ndarray) -> Copies:
+    """Run the config's table augmenters on the training rows, and correct the copies."""
     if not table_augmenters(config):
-        return _Copies(cohort.values[:0], np.zeros(0, int))
+        return Copies(cohort.values[:0], np.zeros(0, int))
     originals = cohort.table.assign(**{SOURCE_ROW: cohort.table.index.astype(str)})[train & cohort.real]
     copies = augment_table(originals, config).iloc[len(originals) :]
-    return _Copies(correct(cohort, config, train, copies).values, copies[SOURCE_ROW].to_numpy(int))
+    return Copies(correct(cohort, config, train, copies).values, copies[SOURCE_ROW].to_numpy(int))
 
 
 def _scanner_metrics(
@@ -155,7 +156,7 @@ def _add_outcome_scores(
     score: Score,
     models: Sequence[str],
     values: np.ndarray,
-    copies: _Copies,
+    copies: Copies,
     train: np.ndarray,
     held_out: np.ndarray,
     seed: int,
@@ -183,6 +184,7 @@ def _add_outcome_scores(
 
     if isinstance(outcome, SurvivalOutcome):
         _add_survival_scores(outcome, score, predictions, train_rows, test_rows)
+    if not isinstance(outcome, ClassOutcome):
         return
     in_largest_batch = cohort.batch.labels[train_rows] == cohort.batch.sizes.argmax()
     rows = train_rows[in_largest_batch]

@@ -49,6 +49,13 @@ def estimate(scores: Sequence[float] | np.ndarray, bounds: tuple[float, float] =
     return with_margin(values.mean(), stats.t.ppf(0.975, len(values) - 1) * error, bounds)
 
 
+def bootstrap_estimate(scores: np.ndarray, bounds: tuple[float, float] = (0, 1)) -> Estimate:
+    """The mean over bootstrap samples, with their SD as its standard error."""
+    if not np.isfinite(scores).all():
+        return Estimate(mean=np.nan, low=np.nan, high=np.nan)
+    return with_margin(scores.mean(), stats.t.ppf(0.975, len(scores) - 1) * scores.std(ddof=1), bounds)
+
+
 def with_margin(mean: float, margin: float, bounds: tuple[float, float] = (0, 1)) -> Estimate:
     """The interval of `margin` on each side of `mean`, cut to `bounds`."""
     low, high = np.clip([mean - margin, mean + margin], *bounds)

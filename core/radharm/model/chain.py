@@ -28,12 +28,13 @@ from radharm.model import file, provenance
 from radharm.model.adoption import Adoption, adopt_in_order, mark_by_adoption
 from radharm.model.exposure_rule import exposure_sources, exposures_as_fitted
 from radharm.model.fingerprints import row_fingerprints
-from radharm.model.fitting import evaluated_columns, fit_in_order, typical_values, with_separate_ids
+from radharm.model.fitting import evaluated_columns, fit_in_order, id_roles, typical_values, with_separate_ids
 from radharm.model.protocols import Protocols, learn_protocols
 from radharm.model.stored_steps import step_content, store_step
 from radharm.options.roles import LABEL_ROLES, Role
 from radharm.plugin.step import build
 from radharm.tables import Tables, load_table, naming
+from radharm.tables.ids import separate_ids
 from radharm.tables.sources import source_names
 from radharm.version import __version__
 
@@ -152,7 +153,7 @@ class Model:
         Batches that the model already knows keep their values and statuses.
 
         Args:
-            table: Raw features of the new batches, as a file or a DataFrame.
+            table: Raw features of the new batches, as a file or a DataFrame, or several as for `apply`.
             config: Its `join` and `missing` say how to read the table, as for `apply`.
 
         Returns:
@@ -176,13 +177,23 @@ class Model:
             if other_settings.any():
                 log.warning("Leaving out %d rows with other extraction settings.", other_settings.sum())
                 loaded = loaded[~other_settings]
+            subjects, other_uses = id_roles(self.steps)
+            if subjects and not (self.reading.get("shared_ids") or load_config(config).shared_ids):
+                loaded = separate_ids(loaded, subjects, other_uses)
             exposures = exposures_as_fitted(loaded, self.columns_needed(), self.exposure_sources)
             steps, gained, adopted = adopt_in_order(self.steps, loaded.assign(**exposures))
         adoption = Adoption(self.id, gained, _protocols_seen(steps, loaded[adopted]))
         training_rows = self.training_rows
         if training_rows is not None:
             training_rows = np.union1d(training_rows, row_fingerprints(loaded[adopted], self.features))
-        return replace(self, steps=steps, training_rows=training_rows, adoptions=[*self.adoptions, adoption])
+        tables = sorted({*self.reading.get("tables", ()), *source_names(loaded[adopted])})
+        return replace(
+            self,
+            steps=steps,
+            reading={**self.reading, "tables": tables},
+            training_rows=training_rows,
+            adoptions=[*self.adoptions, adoption],
+        )
 
     def columns_needed(self) -> list[str]:
         """Name the columns, other than features, that a table must have.

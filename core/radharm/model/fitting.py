@@ -1,5 +1,7 @@
 """The steps of fitting a chain: its correctors in order, and what is noted of the training rows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
@@ -9,6 +11,7 @@ from radharm.correction.batches import columns_of
 from radharm.correction.corrector import Corrector, fit_excluding
 from radharm.correction.rows import refused_rows
 from radharm.options.roles import Role
+from radharm.plugin.step import Step
 from radharm.tables.ids import separate_ids
 
 # The interquartile range of a normal distribution, in SDs.
@@ -19,14 +22,21 @@ def with_separate_ids(table: pd.DataFrame, config: Config) -> pd.DataFrame:
     """Keep apart the subjects of different tables that have the same ID, unless the config says otherwise."""
     if config.shared_ids:
         return table
-    subjects = [config.evaluate.subject] if config.evaluate.subject else []
-    other_uses = columns_of(config.evaluate.batch or [])
-    for step in config.correctors:
+    subjects, other_uses = id_roles(config.correctors)
+    if config.evaluate.subject:
+        subjects.append(config.evaluate.subject)
+    return separate_ids(table, subjects, [*other_uses, *columns_of(config.evaluate.batch or [])])
+
+
+def id_roles(steps: Sequence[Corrector | Step]) -> tuple[list[str], list[str]]:
+    """List the columns that the steps read as subjects, and those that they read as something else."""
+    subjects, other_uses = [], []
+    for step in steps:
         subjects += step.role_columns(Role.SUBJECT)
         other_uses += step.role_columns(
             Role.BATCH, Role.FIT_ON, Role.COVARIATES, Role.PREDICTORS, Role.PROTOCOL
         )
-    return separate_ids(table, subjects, other_uses)
+    return subjects, other_uses
 
 
 def fit_in_order(steps: list[Corrector], table: pd.DataFrame, config: Config) -> pd.DataFrame:

@@ -27,6 +27,8 @@ class Evaluate(Section):
     survival: Survival | None = None
     methods: Names | None = None
     models: list[ModelName] | None = Field(default=None, min_length=1)
+    split: Literal["subject", "batch"] = "subject"
+    adopt_from: int = Field(default=20, ge=5)
     repeats: int = Field(default=20, ge=2, le=10_000)
     seed: int = Field(default=0, ge=0, lt=2**31)
 

@@ -7,12 +7,12 @@ import numpy as np
 
 from radharm.evaluation.learners import CLIP_SD, TREES
 from radharm.evaluation.method import Method
-from radharm.evaluation.outcome import Outcome, SurvivalOutcome
+from radharm.evaluation.outcome import ContinuousOutcome, Outcome, SurvivalOutcome
 from radharm.evaluation.ranking import Comparison
 from radharm.evaluation.survival import MAX_CORRELATION, MAX_COX_FEATURES
 from radharm.plugin.registry import lookup, package_of
 from radharm.report import compare_plots as draw
-from radharm.report import wording
+from radharm.report import sites, wording
 from radharm.report.page import Page, Plot, Table, Verdict
 from radharm.report.recommendation import OBJECTIONS
 from radharm.report.wording import count, interval, number, p_value, percent
@@ -23,7 +23,10 @@ _CHANGE = "+z.3f"
 def compare_page(comparison: Comparison, verdict: Verdict) -> Page:
     """Lay out the report of a comparison."""
     cohort = comparison.cohort
-    subtitle = f"{wording.subtitle(cohort)} · {count(len(comparison.raw.scores), 'split')}"
+    splits = count(len(comparison.raw.scores), "split")
+    if comparison.raw.sites:
+        splits = f"{len(comparison.raw.sites)} left out in turn"
+    subtitle = f"{wording.subtitle(cohort)} · {splits}"
     unscored = [*comparison.failed.items(), *comparison.untried.items()]
     chains = [
         [method.label, wording.chain_in_full(method.candidate.config.correctors)]
@@ -31,6 +34,7 @@ def compare_page(comparison: Comparison, verdict: Verdict) -> Page:
     ]
     tables = [
         _method_table(comparison),
+        *sites.site_tables(comparison),
         *wording.outcome_count_tables(cohort),
         *_outcome_tables(comparison),
         Table("Not scored", ["Method", "Why"], unscored),
@@ -61,6 +65,7 @@ def _plots(comparison: Comparison) -> Iterator[Plot]:
         "chance."
     )
     yield Plot("Every method", caption, draw.method_intervals(comparison, metrics))
+    yield from sites.site_plots(comparison)
     if isinstance(outcome, SurvivalOutcome) and comparison.raw.mean_of("time_dependent_auc") is not None:
         yield from _survival_plots(comparison, outcome)
 
@@ -128,6 +133,8 @@ def _method_table(comparison: Comparison) -> Table:
     ]
     header = ["Method", "Batch AUC", "Variance due to batch", "Order kept", "Rows not corrected", "Judgement"]
     note = "Rows that one method could not correct in a split were left out of that split for all."
+    if comparison.raw.sites:
+        note = "Means over the batches that were left out. " + note
     return Table("Every method", header, rows, note, highlight=_chosen_row(comparison))
 
 
@@ -166,15 +173,17 @@ def _model_table(comparison: Comparison, outcome: Outcome) -> Table:
     for model in comparison.models:
         name = outcome.models[model][0]
         titles[f"outcome:{model}"] = name[0].upper() + name[1:]
-    titles["outcome_neutral"] = "Their mean, batch-neutral"
+    titles["outcome_neutral"] = "Their mean" if comparison.raw.sites else "Their mean, batch-neutral"
     header, rows = ["Method", *titles.values()], []
     for method in comparison.methods:
         rows.append([method.label, *(interval(method.estimate(metric)) for metric in titles)])
-    if isinstance(outcome, SurvivalOutcome):
+    if isinstance(outcome, SurvivalOutcome) and not comparison.raw.sites:
         header.append("Log-rank p")
         for row, method in zip(rows, comparison.methods, strict=True):
             row.append(p_value(method.log_rank_p))
     note = "The batch-neutral score gives no credit for recognising the scanner."
+    if comparison.raw.sites:
+        note = "Each model was trained on the other batches, and scored within the one that was left out."
     title = f"{outcome.metric} for {wording.outcome_name(comparison.cohort)}"
     return Table(title, header, rows, note, highlight=_chosen_row(comparison))
 
@@ -198,11 +207,16 @@ def _transfer_table(comparison: Comparison, outcome: Outcome) -> Table:
 
 def _methods(comparison: Comparison) -> str:
     cohort, outcome, chosen = comparison.cohort, comparison.cohort.outcome, comparison.choice[0]
+    design = (
+        f"in {len(comparison.raw.scores)} stratified 70/30 splits of the subjects (seed "
+        f"{cohort.config.evaluate.seed}). Each method was fitted on the training rows"
+    )
+    if comparison.raw.sites:
+        design = sites.design_text(comparison)
     text = (
         f"{wording.cohort_sentence(cohort)} We compared no correction with "
-        f"{', '.join(method.label for method in comparison.methods[1:]) or 'no other method'} in "
-        f"{len(comparison.raw.scores)} stratified 70/30 splits of the subjects (seed "
-        f"{cohort.config.evaluate.seed}). Each method was fitted on the training rows and applied without "
+        f"{', '.join(method.label for method in comparison.methods[1:]) or 'no other method'} "
+        f"{design} and applied without "
         "the outcome, and all were scored on the same held-out rows. Features were then standardized and cut "
         f"at {CLIP_SD} SD, and missing values replaced by the training median. Scanner signal is the "
         f"one-against-the-rest AUC of a random forest ({TREES} trees) for the batch, and the mean share of "
@@ -214,6 +228,11 @@ def _methods(comparison: Comparison) -> str:
             f" Biological signal is the mean {outcome.metric} for {wording.outcome_name(cohort)} of these "
             f"models: {names}."
         )
+        if isinstance(outcome, ContinuousOutcome):
+            text += (
+                " They were trained on the outcome's ranks, and the C-index is the share of pairs of rows "
+                "that they put in the right order."
+            )
         if "lasso" in comparison.models:
             text += " The LASSO penalty was chosen by 3-fold cross-validation within the training rows."
         if "cox" in comparison.models:
@@ -222,12 +241,15 @@ def _methods(comparison: Comparison) -> str:
                 "to one for every three events (at most 30) entered by their score statistic, and backward "
                 f"selection left at most {MAX_COX_FEATURES}."
             )
-    if isinstance(outcome, SurvivalOutcome):
+    if isinstance(outcome, SurvivalOutcome) and not comparison.raw.sites:
         text += (
             " The time-dependent AUC is Uno's. The log-rank p-value compares the two halves of the held-out "
             "risks, and is the median over the splits."
         )
-    text += " The 95% intervals are corrected for the overlap of the splits (Nadeau and Bengio, 2003)."
+    if comparison.raw.sites:
+        text += sites.INTERVALS_TEXT
+    else:
+        text += " The 95% intervals are corrected for the overlap of the splits (Nadeau and Bengio, 2003)."
     if chosen is not comparison.raw:
         text += f" The chosen method was {wording.chain_in_full(chosen.candidate.config.correctors)}."
     return text

@@ -80,3 +80,24 @@ def time_dependent_aucs(
     ax.set(xlabel=label(time), ylabel="Held-out AUC")
     figure.legend(loc="outside right upper")
     return figure
+
+
+@as_svg
+def site_scores(comparison: Comparison, method: Method, metrics: Sequence[tuple[str, str]]) -> Figure:
+    """Draw a panel for each metric, given as name and title, with each site raw and corrected."""
+    raw, colour = comparison.raw, _colour(comparison, method)
+    rows = range(len(raw.sites))
+    figure, axes = panels(len(metrics), 1.1 + 0.26 * len(rows), sharey=True)
+    for ax, (name, title) in zip(axes, metrics, strict=True):
+        before = [site.get(name, np.nan) for site in raw.sites.values()]
+        after = [site.get(name, np.nan) for site in method.sites.values()]
+        ax.hlines(rows, before, after, color=colour, alpha=0.4, lw=2)
+        ax.plot(before, rows, "o", color=INK, mfc="white", label="raw", clip_on=False)
+        ax.plot(after, rows, "o", color=colour, label=label(method.label), clip_on=False)
+        ax.axvline(0 if name == "site_shift" else 0.5, color=GREY, ls=":")
+        ax.set(title=title, xlabel="More is better" if name == "outcome" else "Less is better")
+        ax.locator_params(axis="x", nbins=5)
+    axes[0].set_yticks(rows, [label(site) for site in raw.sites])
+    axes[0].set_ylim(len(rows) - 0.5, -0.5)
+    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    return figure

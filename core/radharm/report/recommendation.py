@@ -9,7 +9,7 @@ from radharm.evaluation.case_mix import LARGEST_SHIFT
 from radharm.evaluation.method import Method
 from radharm.evaluation.outcome import SurvivalOutcome
 from radharm.evaluation.ranking import Comparison
-from radharm.report import wording
+from radharm.report import sites, wording
 from radharm.report.page import Tone, Verdict
 from radharm.report.wording import count, interval, number
 
@@ -34,8 +34,10 @@ def compare_verdict(comparison: Comparison) -> Verdict:
     signal_kept = ""
     if comparison.shows_signal(chosen):
         signal_kept = f", with no clear loss of signal for {wording.outcome_name(cohort)}"
-        if comparison.outcome_metric == "outcome_neutral":
+        if comparison.outcome_metric == "outcome_neutral" or comparison.raw.sites:
             signal_kept += " within batches"
+    if comparison.raw.sites and reason in ("helps", "costs_signal", "no_method_helps"):
+        batch += " in batches that were left out and then adopted"
     headline = {
         "helps": f"Use {chosen.label}: it reduces the effect of {batch}{signal_kept}.",
         "confounded": f"Do not harmonize: {batch} is confounded with the outcome.",
@@ -50,6 +52,7 @@ def compare_verdict(comparison: Comparison) -> Verdict:
     }[reason]
     points = [
         *_scanner_points(comparison),
+        *sites.site_points(comparison),
         *_outcome_points(comparison),
         *_shift_points(comparison),
         *_method_points(comparison),
@@ -60,6 +63,7 @@ def compare_verdict(comparison: Comparison) -> Verdict:
             points.insert(0, point)
         else:
             points.append(point)
+    points += sites.limit_points(comparison)
     splits = len(comparison.raw.scores)
     if splits < _FEW_SPLITS:
         points.append(f"With only {splits} splits the intervals are wide. Raise `evaluate.repeats`.")
@@ -83,11 +87,10 @@ def _scanner_points(comparison: Comparison) -> Iterator[str]:
         remains = ", so some of the scanner remains"
         if comparison.outcome_metric == "outcome_neutral":
             remains += ", or the outcome gives the batch away"
-    yield (
-        "On held-out subjects a classifier finds the batch with an AUC of "
-        f"{_raw_and_chosen(comparison, 'scanner_auc')}; 0.5 is "
-        f"chance{remains}."
-    )
+    finds = "On held-out subjects a classifier finds the batch"
+    if comparison.raw.sites:
+        finds = "A classifier tells a left-out batch from the others"
+    yield (f"{finds} with an AUC of {_raw_and_chosen(comparison, 'scanner_auc')}; 0.5 is chance{remains}.")
     within = comparison.auc_within_subjects(chosen)
     if within and within["low"] > 0.5:
         stage = "In the raw features" if chosen is comparison.raw else f"Even after {chosen.label}"
@@ -147,7 +150,7 @@ def _outcome_points(comparison: Comparison) -> Iterator[str]:
     chosen = comparison.choice[0]
     if chosen is not comparison.raw:
         yield (
-            f"Split by split, {chosen.label} changes it by "
+            f"{'Batch by batch' if chosen.sites else 'Split by split'}, {chosen.label} changes it by "
             f"{interval(chosen.difference_from(comparison.raw, comparison.outcome_metric), '+z.2f')}."
         )
         if neutral:

@@ -13,7 +13,7 @@ from radharm.config import Config
 from radharm.errors import listed
 from radharm.evaluation.case_mix import OutcomeShift
 from radharm.evaluation.cohort import Cohort
-from radharm.evaluation.outcome import ClassOutcome, Confounding
+from radharm.evaluation.outcome import ClassOutcome, Confounding, ContinuousOutcome
 from radharm.evaluation.parameters import MIN_ROWS, Parameter
 from radharm.plugin.step import Step
 from radharm.report.page import Table
@@ -160,6 +160,11 @@ def _class_sizes(cohort: Cohort) -> dict[str, int]:
 def _outcome_sentence(cohort: Cohort) -> str:
     if cohort.outcome is None:
         return ""
+    if isinstance(cohort.outcome, ContinuousOutcome):
+        numbers = cohort.outcome.numbers[cohort.real]
+        low, median, high = np.nanquantile(numbers, [0.25, 0.5, 0.75])
+        quartiles = f"quartiles {low:.3g} and {high:.3g}"
+        return f" The outcome was {outcome_name(cohort)}: median {median:.3g}, {quartiles}."
     classes = _class_sizes(cohort)
     if classes:
         sizes = (f"{name} (n\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}{size:,})" for name, size in classes.items())

@@ -1,5 +1,6 @@
 """`radharm compare`: which correction, if any, removes the scanner and keeps the biology."""
 
+import math
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -11,6 +12,8 @@ from radharm.evaluation.method import collect_methods
 from radharm.evaluation.preparation import prepare_cohort
 from radharm.evaluation.ranking import Comparison
 from radharm.evaluation.scoring import score_split
+from radharm.evaluation.site_scoring import collect_sites, score_site
+from radharm.evaluation.sites import choose_sites
 from radharm.parallel import run_tasks
 from radharm.report.compare import compare_page, packages
 from radharm.report.page import Result, summarize, write_report, write_text
@@ -31,7 +34,7 @@ def compare(
     Args:
         table: Raw features, as a path or a DataFrame, or several in a list or in a dict by name.
         config: A config, as a path, a dict or a `Config`. Its `evaluate` section names the batch, the subject
-            and the outcome.
+            and the outcome. With `split: batch`, each batch in turn is left out, adopted and scored.
         output: A folder for report.html, summary.json and recommended.yaml. By default nothing is written.
         jobs: The number of processes; by default, one for each core. The result does not depend on it.
         scheduler: The address of a Dask scheduler, to run the splits on a cluster.
@@ -60,9 +63,17 @@ def compare(
             correct(cohort, cohort.config, cohort.all_rows)
     candidates, untried = find_candidates(cohort)
     models = find_models(cohort)
-    score = partial(score_split, cohort, candidates, models)
-    splits = list(run_tasks(score, range(config.evaluate.repeats), jobs, scheduler, "Comparing methods"))
-    methods, failed = collect_methods(cohort, candidates, splits)
+    if config.evaluate.split == "batch":
+        with naming(table):
+            sites = choose_sites(cohort)
+        draws = max(2, math.ceil(config.evaluate.repeats / len(sites)))
+        score_at = partial(score_site, cohort, candidates, models, draws)
+        at_sites = list(run_tasks(score_at, sites, jobs, scheduler, "Leaving out each site"))
+        methods, failed = collect_sites(cohort, candidates, sites, at_sites)
+    else:
+        score = partial(score_split, cohort, candidates, models)
+        splits = list(run_tasks(score, range(config.evaluate.repeats), jobs, scheduler, "Comparing methods"))
+        methods, failed = collect_methods(cohort, candidates, splits)
     comparison = Comparison(cohort, models, methods, failed, untried)
     verdict = compare_verdict(comparison)
     summary = summarize("compare", verdict, comparison.summary(), packages(comparison))
