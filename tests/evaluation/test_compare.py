@@ -220,11 +220,11 @@ def test_every_survival_model_finds_a_planted_hazard():
 def test_survival_works_without_the_extra(monkeypatch):
     monkeypatch.setitem(sys.modules, "sksurv", None)
     result = compare(simulate(biology=2), survival=SURVIVAL, models=None)
-    assert result.summary["models"] == ["cox"]
+    assert result.summary["models"] == ["cox", "forest"]
     assert result.summary["methods"]["combat"]["outcome"]["mean"] > 0.6
     assert "'.[survival]'" in result.verdict
     with pytest.raises(InputError, match="pip install"):
-        compare(simulate(), survival=SURVIVAL, models=["forest"])
+        compare(simulate(), survival=SURVIVAL, models=["lasso"])
 
 
 def test_combat_is_not_recommended_on_the_lung_cohort(data):

@@ -151,8 +151,8 @@ def find_models(cohort: Cohort) -> list[str]:
                 f"evaluate.models names {name!r}. For this outcome, choose from {[*outcome.models]}."
             )
     if isinstance(outcome, SurvivalOutcome) and wanted is None and not find_spec("sksurv"):
-        return ["cox"]
+        return ["cox", "forest"]
     names = [name for name in outcome.models if wanted is None or name in wanted]
-    if isinstance(outcome, SurvivalOutcome) and names != ["cox"]:
+    if isinstance(outcome, SurvivalOutcome) and "lasso" in names:
         import_extra("sksurv", "survival")
     return names

@@ -3,22 +3,25 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import sklearn
-from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor, RandomForestRegressor
+from scipy.special import expit, logit
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LassoCV, LogisticRegression
-from sklearn.tree import DecisionTreeClassifier
 
 from radharm.errors import import_extra
 from radharm.evaluation import survival
 from radharm.evaluation.splits import folds
 from radharm.evaluation.survival import Events
+from radharm.evaluation.trees import tree_predictions
 
 CLIP_SD = 5
 TREES = 50
 _ROWS_PER_TREE = 500
+_BOOSTING_SHARE = 0.7
+_LEARNING_RATE = 0.1
 _INNER_FOLDS = 3
 # The LASSO's values of C to try, as multiples of the smallest C that selects any feature.
 _C_MULTIPLES = (1.5, 3, 6, 12)
@@ -34,7 +37,8 @@ def standardize(train: np.ndarray, *others: np.ndarray) -> list[np.ndarray]:
     train[:, np.isnan(train).all(axis=0)] = 0
     varies = np.nanmax(train, axis=0) > np.nanmin(train, axis=0)
     mean, scale = np.nanmean(train, axis=0), np.where(varies, np.nanstd(train, axis=0), np.inf)
-    median = np.nanmedian(train, axis=0)
+    has_gaps = not all(np.isfinite(values).all() for values in (train, *others))
+    median = np.nanmedian(train, axis=0) if has_gaps else 0
     standardized = []
     for values in (train, *others):
         filled = np.where(np.isfinite(values), values, median)
@@ -59,34 +63,58 @@ class SplitData:
         z_train, z_test = standardize(train, test)
         return cls(z_train, z_test, subjects, seed)
 
+    @cached_property
+    def columns(self) -> np.ndarray:
+        """The training rows and then the test rows, transposed, as trees read them."""
+        return np.ascontiguousarray(np.vstack([self.train, self.test]).T, float)
+
+
+def _bagged_trees(
+    split: SplitData, targets: np.ndarray, classes: np.ndarray | None = None, min_leaf: int = 1
+) -> np.ndarray:
+    """Average the test rows' predictions over trees that each see a bootstrap sample."""
+    rng, size = np.random.default_rng(split.seed), len(targets)
+    test_rows = size + np.arange(len(split.test))
+    total = np.zeros((len(test_rows), 1))
+    for _ in range(TREES):
+        weights = np.bincount(rng.integers(size, size=min(size, _ROWS_PER_TREE)), minlength=size)
+        total = total + tree_predictions(
+            split.columns, test_rows, weights, targets, rng, classes=classes, min_leaf=min_leaf
+        )
+    return total / TREES
+
+
+def _boosted_trees(split: SplitData, targets: np.ndarray, are_classes: bool) -> np.ndarray:
+    """Predict the test rows by stochastic gradient boosting: a number, or the log odds of a 1."""
+    rng, size = np.random.default_rng(split.seed), len(targets)
+    all_rows = np.arange(size + len(split.test))
+    start = logit(np.clip(targets.mean(), 1e-6, 1 - 1e-6)) if are_classes else targets.mean()
+    scores, curvature = np.full(len(all_rows), start), None
+    for _ in range(TREES):
+        expected = scores[:size]
+        if are_classes:
+            expected = expit(expected)
+            curvature = expected * (1 - expected)
+        drawn = rng.permutation(size) < min(_BOOSTING_SHARE * size, _ROWS_PER_TREE)
+        step = tree_predictions(
+            split.columns, all_rows, drawn, targets - expected, rng, curvature=curvature, max_depth=2
+        )
+        scores += _LEARNING_RATE * step[:, 0]
+    return scores[size:]
+
 
 def forest(split: SplitData, labels: np.ndarray, classes: int) -> np.ndarray:
-    """Each test row's score for each class, from a random forest.
-
-    The trees are bagged here because `RandomForestClassifier` spends most of its time on a cohort's few
-    rows in cloning and checking.
-    """
-    rng = np.random.RandomState(split.seed)
-    tree = DecisionTreeClassifier(max_features="sqrt", random_state=rng)
-    train, test = np.asfortranarray(split.train, np.float32), split.test.astype(np.float32)
-    scores = np.zeros((len(test), classes))
-    with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
-        for _ in range(TREES):
-            drawn = rng.randint(len(labels), size=min(len(labels), _ROWS_PER_TREE))
-            tree.fit(train, labels, np.bincount(drawn, minlength=len(labels)), check_input=False)
-            scores[:, tree.classes_] += tree.predict_proba(test, check_input=False)
-    return scores / TREES
+    """Score each test row for each class with a random forest."""
+    scores = np.zeros((len(split.test), classes))
+    scores[:, : labels.max() + 1] = _bagged_trees(split, np.ones(len(labels)), labels)
+    return scores
 
 
 def boosting(split: SplitData, labels: np.ndarray, classes: int) -> np.ndarray:
-    """Score each test row for each class with gradient boosting."""
-    share = min(0.7, _ROWS_PER_TREE / len(labels))
-    model = GradientBoostingClassifier(
-        n_estimators=TREES, max_depth=2, max_features="sqrt", subsample=share, random_state=split.seed
-    ).fit(split.train, labels)
-    scores = np.zeros((len(split.test), classes))
-    scores[:, model.classes_] = model.predict_proba(split.test)
-    return scores
+    """Score each test row with gradient boosting, for each class against the rest."""
+    if classes == 2:
+        return np.outer(_boosted_trees(split, labels == 1, True), [-1, 1])
+    return np.column_stack([_boosted_trees(split, labels == label, True) for label in range(classes)])
 
 
 def logistic_lasso(split: SplitData, labels: np.ndarray, classes: int) -> np.ndarray:
@@ -122,8 +150,18 @@ def _one_lasso(split: SplitData, y: np.ndarray) -> np.ndarray:
         return total
 
     inner = folds(split.subjects, y, _INNER_FOLDS, split.seed)
-    with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
-        return log_odds(np.ones(len(y), bool), min(_C_MULTIPLES, key=loss), split.test)
+    with (
+        warnings.catch_warnings(action="ignore", category=ConvergenceWarning),
+        sklearn.config_context(assume_finite=True, skip_parameter_validation=True),
+    ):
+        # Weaker penalties take longer to fit, so stop once the loss rises.
+        best, best_loss = _C_MULTIPLES[0], np.inf
+        for multiple in _C_MULTIPLES:
+            current = loss(multiple)
+            if current > best_loss:
+                break
+            best, best_loss = multiple, current
+        return log_odds(np.ones(len(y), bool), best, split.test)
 
 
 def linear_lasso(split: SplitData, target: np.ndarray) -> np.ndarray:
@@ -139,20 +177,12 @@ def linear_lasso(split: SplitData, target: np.ndarray) -> np.ndarray:
 
 def regression_forest(split: SplitData, target: np.ndarray) -> np.ndarray:
     """Predict a number for each test row with a random forest."""
-    rows = min(len(target), _ROWS_PER_TREE)
-    model = RandomForestRegressor(
-        TREES, max_features="sqrt", min_samples_leaf=3, max_samples=rows, random_state=split.seed
-    )
-    return model.fit(split.train, target).predict(split.test)
+    return _bagged_trees(split, target, min_leaf=3)[:, 0]
 
 
 def regression_boosting(split: SplitData, target: np.ndarray) -> np.ndarray:
     """Predict a number for each test row with gradient boosting."""
-    share = min(0.7, _ROWS_PER_TREE / len(target))
-    model = GradientBoostingRegressor(
-        n_estimators=TREES, max_depth=2, max_features="sqrt", subsample=share, random_state=split.seed
-    )
-    return model.fit(split.train, target).predict(split.test)
+    return _boosted_trees(split, target, False)
 
 
 def backward_cox(split: SplitData, events: Events) -> np.ndarray:
@@ -186,16 +216,8 @@ def lasso_cox(split: SplitData, events: Events) -> np.ndarray:
 
 
 def survival_forest(split: SplitData, events: Events) -> np.ndarray:
-    """Predict each test row's risk with a random survival forest."""
-    model = import_extra("sksurv.ensemble", "survival").RandomSurvivalForest(
-        TREES,
-        min_samples_leaf=8,
-        max_samples=min(len(split.train), _ROWS_PER_TREE),
-        low_memory=True,
-        random_state=split.seed,
-    )
-    with sklearn.config_context(assume_finite=True, skip_parameter_validation=True):
-        return model.fit(split.train, _sksurv_outcome(events)).predict(split.test)
+    """Predict each test row's risk with a random forest of the log-rank scores, or martingale residuals."""
+    return _bagged_trees(split, survival.martingale_residuals(events), min_leaf=8)[:, 0]
 
 
 # The keys are the names that `evaluate.models` takes. Each value is a name for reports and the function.

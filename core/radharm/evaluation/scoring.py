@@ -1,7 +1,8 @@
 """One 70/30 split: every chain is fitted on the training subjects and scored on the same held-out rows."""
 
+import hashlib
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from statistics import mode
 from typing import Any
 
@@ -15,7 +16,7 @@ from radharm.evaluation.association import associate
 from radharm.evaluation.candidates import Candidate
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.heldout import Corrected, correct, describe_failure
-from radharm.evaluation.learners import SplitData, forest
+from radharm.evaluation.learners import SplitData, forest, standardize
 from radharm.evaluation.outcome import ClassOutcome, SurvivalOutcome, auc
 from radharm.evaluation.parameters import Parameter
 from radharm.evaluation.splits import holdout
@@ -89,6 +90,7 @@ def score_split(
 
     train, held_out = corrected_by_all & has_batch & ~test, corrected_by_all & has_batch & test
     outcome_train = corrected_by_all & ~test & (has_batch | cohort.simulated)
+    scored: dict[bytes, Score] = {}
     for label, corrected, copies in fitted:
         metrics = {
             "rows": held_out.sum(),
@@ -96,12 +98,26 @@ def score_split(
             "reads_outcome": corrected.reads_outcome,
         }
         score = results[label] = Score(metrics, corrected.refused(has_batch & test))
-        if train.any() and held_out.any():
-            score.metrics |= _scanner_metrics(cohort, corrected.values, train, held_out, seed + repeat)
-            _add_outcome_scores(
-                cohort, score, models, corrected.values, copies, outcome_train, held_out, seed + repeat
+        if not (train.any() and held_out.any()):
+            continue
+        # A chain that only rescales the features, as zscore does, scores exactly as they did.
+        digest = _digest_of_z_scores(np.vstack([corrected.values[corrected_by_all], copies.values]))
+        if digest in scored:
+            results[label] = replace(
+                scored[digest], metrics=scored[digest].metrics | metrics, refused=score.refused
             )
+            continue
+        scored[digest] = score
+        score.metrics |= _scanner_metrics(cohort, corrected.values, train, held_out, seed + repeat)
+        _add_outcome_scores(
+            cohort, score, models, corrected.values, copies, outcome_train, held_out, seed + repeat
+        )
     return results
+
+
+def _digest_of_z_scores(values: np.ndarray) -> bytes:
+    (z_scores,) = standardize(values)
+    return hashlib.sha256(np.rint(z_scores * 1e7).astype(np.int32).tobytes()).digest()
 
 
 def augment_training_rows(cohort: Cohort, config: Config, train: np.ndarray) -> Copies:

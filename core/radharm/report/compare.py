@@ -235,6 +235,8 @@ def _methods(comparison: Comparison) -> str:
             )
         if "lasso" in comparison.models:
             text += " The LASSO penalty was chosen by 3-fold cross-validation within the training rows."
+        if isinstance(outcome, SurvivalOutcome) and "forest" in comparison.models:
+            text += " The survival forest was grown on the training rows' log-rank scores."
         if "cox" in comparison.models:
             text += (
                 f" For the Cox model, features correlated above {MAX_CORRELATION} (Spearman) were pruned, up "
@@ -261,5 +263,5 @@ def packages(comparison: Comparison) -> Iterator[tuple[str, str]]:
         for step in method.candidate.config.correctors:
             package = package_of(lookup("corrector", step.use))
             yield package.name, package.version
-    if isinstance(comparison.cohort.outcome, SurvivalOutcome) and comparison.models != ["cox"]:
+    if isinstance(comparison.cohort.outcome, SurvivalOutcome) and "lasso" in comparison.models:
         yield "scikit-survival", metadata.version("scikit-survival")

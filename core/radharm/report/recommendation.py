@@ -163,13 +163,10 @@ def _outcome_points(comparison: Comparison) -> Iterator[str]:
         yield f"That score is not clearly better than chance, so a loss of signal could go unseen. {instead}"
     if (
         isinstance(cohort.outcome, SurvivalOutcome)
-        and comparison.models == ["cox"]
+        and "lasso" not in comparison.models
         and not cohort.config.evaluate.models
     ):
-        yield (
-            "Only the Cox model ran. LASSO Cox and the survival forest need the `survival` extra: pip "
-            "install '.[survival]'."
-        )
+        yield ("LASSO Cox did not run. It needs the `survival` extra: pip install '.[survival]'.")
 
 
 def _method_points(comparison: Comparison) -> Iterator[str]:
