@@ -112,9 +112,9 @@ def measure_site(
     samples = []
     for number in rng.permutation(SAMPLES):
         draw = draws[number % len(draws)]
-        rows = _resample(cohort.subjects[draw.positions], rng)
+        drawn = _resample(cohort.subjects[draw.positions], rng)
         other_rows = rng.integers(len(draw.other_scores), size=len(draw.other_scores))
-        samples.append(draw.metrics(cohort, rows, other_rows))
+        samples.append(draw.metrics(cohort, drawn, other_rows))
     # The samples give only the spread. Their centre is the score of the rows as they are.
     spread = pd.DataFrame(samples, columns=means.index, dtype=float)
     return means.to_dict(), (spread - spread.mean()).fillna(0) + means

@@ -83,7 +83,7 @@ def _possible_names(path: Path) -> list[str]:
 
 def _name_of_file(path: Path, paths: Sequence[Path], known: Collection[str]) -> str:
     """Choose the name that a model knows, or else the shortest that no other file has."""
-    taken = set()
+    taken: set[str] = set()
     for other in paths:
         if other != path:
             taken.update(map(label_key, _possible_names(other)))
