@@ -171,7 +171,7 @@ def test_rows_that_are_left_out_or_refused_are_counted():
         ({}, {"batch": "acq_kernal"}, "nearest is 'acq_kernel'"),
         ({"patient_id": "phantom"}, {}, "evaluate.subject"),
         ({"original_glcm_F1": 1.79769e308}, {}, "F1' holds 1.79769e"),
-        ({}, {"target": "days"}, "2 to 20 classes"),
+        ({}, {"target": "patient_id"}, "2 to 20 classes"),
         ({}, {"batch": "grade", "target": "grade"}, "both the batch and the outcome"),
         ({"event": 2}, {"survival": {"time": "days", "event": "event"}}, "Write 1 where"),
         ({"days": "soon"}, {"survival": {"time": "days", "event": "event"}}, "soon"),

@@ -81,7 +81,7 @@ def test_simulated_cohorts_get_safe_advice(seed):
 
 
 def test_a_method_that_loses_is_told_why():
-    config = {"evaluate": {**QUICK, "methods": ["combat", "covbat", "lrm"]}}
+    config = {"evaluate": {**QUICK, "repeats": 10, "methods": ["combat", "covbat", "lrm"]}}
     summary = radharm.compare(sites([30, 30], [40, 40]), config, jobs=1).summary
     best = summary["recommended_method"]
     losers = [each for label, each in summary["methods"].items() if label not in ("none", best)]
