@@ -46,6 +46,7 @@ if TYPE_CHECKING:
     from radharm.workflows.adopt import adopt as adopt
     from radharm.workflows.audit import audit as audit
     from radharm.workflows.compare import compare as compare
+    from radharm.workflows.match import match as match
     from radharm.workflows.run import run as run
 
 _NAMES_BY_MODULE = {
@@ -65,6 +66,7 @@ _NAMES_BY_MODULE = {
     "model": ["Model", "apply", "fit", "load_model"],
     "pipeline.augment": ["augment"],
     "pipeline.cohort": ["extract", "inspect"],
+    "workflows.match": ["match"],
     "workflows.run": ["run"],
     "plugin.augmenter": ["ImageAugmenter", "TableAugmenter", "Variant"],
     "plugin.extractor": ["Extractor"],

@@ -58,7 +58,7 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
-    built_in: list[Callable[..., None]] = [images.run, images.extract, images.inspect]
+    built_in: list[Callable[..., None]] = [images.run, images.extract, images.match, images.inspect]
     built_in += [tables.fit, tables.apply, adopt.adopt, tables.augment, evidence.audit, evidence.compare]
     for command in built_in:
         app.command(cls=PlainCommand)(command)

@@ -1,6 +1,7 @@
 """The commands that read images."""
 
 from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -20,7 +21,7 @@ from radharm.cli.terminal import (
     say_written,
     show_table,
 )
-from radharm.columns import AUGMENTATION
+from radharm.columns import AUGMENTATION, HARMONIZED_BY
 from radharm.errors import Problem
 
 if TYPE_CHECKING:
@@ -42,6 +43,11 @@ Params = Annotated[
     str | None, typer.Option(metavar="FILE", help="A pyradiomics parameter file, or a preset's name.")
 ]
 
+_OTHER_TABLES = {
+    "After the image correctors alone": "matched.csv",
+    "Shift of each feature": "relative_shift.csv",
+    "With copies": "augmented.csv",
+}
 _PROTOCOL = (
     "modality",
     "acq_manufacturer",
@@ -80,14 +86,15 @@ def run(
     )
     failed = any(problem.failed for problem in result.problems)
     say(f"Raw features of {_count_rows(result.raw)}: {output / 'features.csv'}")
-    for what, name in (("Shift of each feature", "relative_shift.csv"), ("With copies", "augmented.csv")):
+    for what, name in _OTHER_TABLES.items():
         if (output / name).exists():
             say(f"{what}: {output / name}")
-    if result.model is None or result.harmonized is None:
+    if result.model is None:
         say("To harmonize them too, give a config with `correctors`, or --model.")
     else:
         if model is None:
             say(f"{result.model.describe()}\nModel: {output / 'model.rhm'}")
+    if result.harmonized is not None:
         failed |= say_statuses(result.harmonized)
         say(f"Harmonized features: {output / 'harmonized.csv'}")
     say(f"\n{result.summary['verdict']}\nReport: {output / 'report.html'}")
@@ -109,19 +116,17 @@ def extract(
     params: Params = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
+    model: Annotated[
+        Path | None,
+        typer.Option("--model", metavar="MODEL", help="Extract after this model's image correctors."),
+    ] = None,
 ) -> None:
     """Compute raw features, one row for each series and ROI."""
-    from radharm.pipeline.cohort import log_problem
     from radharm.tables import check_writable
 
     check_writable(output)
     loaded = guarded_config(config, output, *inputs)
     problems: list[Problem] = []
-
-    def on_problem(problem: Problem) -> None:
-        log_problem(problem)
-        problems.append(problem)
-
     table = radharm.extract(
         inputs,
         loaded,
@@ -131,14 +136,50 @@ def extract(
         jobs=jobs,
         scheduler=scheduler,
         cache=output.with_name(f".{output.name}.cache"),
-        on_problem=on_problem,
+        model=model,
+        on_problem=partial(_log_and_keep, problems=problems),
     )
     radharm.write_table(table, output)
     say_written(table, output)
     failures = sum(problem.failed for problem in problems)
     if failures:
         say(f"Failed: {failures}, see above.")
+    if HARMONIZED_BY in table:
+        failures += say_statuses(table)
     raise typer.Exit(failures > 0)
+
+
+def match(
+    inputs: Inputs,
+    output: OutputFolder,
+    model: Annotated[Path, typer.Option("--model", metavar="MODEL", help="A model with image correctors.")],
+    config: OptionalConfigFile = None,
+    mask: Mask = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Write the images after a model's image correctors, for other tools."""
+    problems: list[Problem] = []
+    manifest = radharm.match(
+        inputs,
+        config,
+        model=model,
+        output=output,
+        mask=mask,
+        jobs=jobs,
+        scheduler=scheduler,
+        on_problem=partial(_log_and_keep, problems=problems),
+    )
+    refused = say_statuses(manifest)
+    say(f"Images written: {manifest['Image'].nunique()}. They are listed in {output / 'manifest.csv'}")
+    raise typer.Exit(refused or any(problem.failed for problem in problems))
+
+
+def _log_and_keep(problem: Problem, problems: list[Problem]) -> None:
+    from radharm.pipeline.cohort import log_problem
+
+    log_problem(problem)
+    problems.append(problem)
 
 
 def inspect(

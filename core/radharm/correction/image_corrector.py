@@ -402,3 +402,12 @@ def _refuse_other_labels(rows: Rows, labels: Mapping[str, Sequence[str]] | None)
 def _raise_if_refused(row: Rows) -> None:
     if row.refused[0]:
         raise CaseError(row.status[0].removeprefix(NOT_CORRECTED))
+
+
+@with_checked_options
+def acquisition_after(step: ImageCorrector, columns: Mapping[Any, Any]) -> Acquisition:
+    """The `acq_*` values that a step changes, without opening the scan. Raises `CaseError` if it refuses."""
+    row = step._checked_row(columns)
+    if row is None:
+        return {}
+    return step.changed_acquisition(row)

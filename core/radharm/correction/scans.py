@@ -71,6 +71,7 @@ class Scans:
     Args:
         table: One row for each scan, with `patient_id`, `acq_*` and any other columns.
         opener: A function from a row's position to its scan and ROIs.
+        masked: Which scans come with a mask. By default, all.
 
     Attributes:
         rows: The scans' columns, with one row for each scan.
@@ -83,7 +84,8 @@ class Scans:
         [('SOFT', 'CT'), ('SHARP', 'CT')]
     """
 
-    def __init__(self, table: pd.DataFrame, opener: Opener) -> None:
+    def __init__(self, table: pd.DataFrame, opener: Opener, masked: np.ndarray | None = None) -> None:
+        self._masked = np.ones(len(table), dtype=bool) if masked is None else masked
         self.rows = Rows(table, own_status=True)
         self.unreadable: dict[int, str] = {}
         self._opener = opener
@@ -117,7 +119,8 @@ class Scans:
             "modality": [scan.modality for scan in scans],
         }
         table = table.assign(**{name: cells for name, cells in defaults.items() if name not in table})
-        return cls(table, lambda position: (scans[position], rois[position] if rois else ()))
+        masked = np.array([len(own) > 0 for own in rois]) if rois else None
+        return cls(table, lambda position: (scans[position], rois[position] if rois else ()), masked)
 
     def __len__(self) -> int:
         return len(self.rows)
@@ -133,6 +136,11 @@ class Scans:
     def patients(self) -> np.ndarray:
         """Each scan's `patient_id`. Do not keep these in a corrector's state."""
         return self.rows.labels("patient_id")
+
+    @property
+    def masked(self) -> np.ndarray:
+        """Which scans come with a mask."""
+        return self._masked[self.rows.positions]
 
     def where(self, chosen: np.ndarray) -> Self:
         """Select some of these scans.
@@ -193,4 +201,4 @@ def with_new_rows(scans: Scans) -> Scans:
     def opener(position: int) -> tuple[Scan, Sequence[Roi]]:
         return scans._opener(int(scans.rows.positions[position]))
 
-    return Scans(scans.rows.table, opener)
+    return Scans(scans.rows.table, opener, scans.masked)

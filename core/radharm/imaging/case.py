@@ -65,6 +65,7 @@ class Case:
         identity: The first columns of each of its rows, such as `patient_id`.
         b_values: The b-values of the whole series.
         borrowed: The `acq_*` values that `parameters_from` takes from another sequence.
+        columns: For image correctors, the columns of the scan as a whole, with those that a join gives.
     """
 
     source: str
@@ -75,6 +76,7 @@ class Case:
     arrival: Arrival = Arrival()
     b_values: tuple[float, ...] = ()
     borrowed: Mapping[str, float | str | None] = field(default_factory=dict)
+    columns: Mapping[str, Any] = field(default_factory=dict)
 
     @property
     def tags(self) -> Tags:

@@ -31,6 +31,8 @@ class Catalog:
 
     Attributes:
         waiting: Those of the `problems` that more files could solve, such as a series without a mask.
+        unmasked: The scans without a mask, which give no row and may still serve image correctors.
+        lacking_masks: Those of the `problems` that say so.
     """
 
     options: ImagingOptions
@@ -38,12 +40,16 @@ class Catalog:
     problems: list[Problem] = field(default_factory=list)
     waiting: list[Problem] = field(default_factory=list)
     series: list[Series] = field(default_factory=list)
+    unmasked: list[Case] = field(default_factory=list)
+    lacking_masks: list[Problem] = field(default_factory=list)
 
     def extend(self, other: "Catalog") -> None:
         self.cases += other.cases
         self.problems += other.problems
         self.waiting += other.waiting
         self.series += other.series
+        self.unmasked += other.unmasked
+        self.lacking_masks += other.lacking_masks
 
     def wait(self, problem: Problem) -> None:
         self.problems.append(problem)
@@ -192,11 +198,15 @@ def _add_study(catalog: Catalog, study: Sequence[Series], volumes: Sequence[Stud
         if series.volumes and series not in used:
             if not masked:
                 catalog.wait(series.problem("no mask was found for this series"))
+                catalog.lacking_masks.append(catalog.problems[-1])
             elif catalog.options.sequences:
                 catalog.problems.append(series.problem("it is none of the named sequences", failed=False))
             else:
                 catalog.wait(series.problem("the study's masks are for other series", failed=False))
-    for series, volume, masks, sequence, borrowed in masked:
+                catalog.lacking_masks.append(catalog.problems[-1])
+    for series, volume, masks, sequence, borrowed in volumes:
+        if not masks and series in used:
+            continue
         direct_masks = [
             mask.source for mask in masks if isinstance(mask.source, Header) and not mask.drawn_on
         ]
@@ -211,4 +221,7 @@ def _add_study(catalog: Catalog, study: Sequence[Series], volumes: Sequence[Stud
         case = Case(
             source, identity, image, tuple(masks), catalog.options, arrival, series.b_values, dict(borrowed)
         )
-        catalog.cases.append(case)
+        if masks:
+            catalog.cases.append(case)
+        else:
+            catalog.unmasked.append(case)

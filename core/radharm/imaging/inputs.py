@@ -85,10 +85,6 @@ def _index(
         catalog = assemble(headers, options, mask)
     catalog.problems[:0] = problems
     for path, patient_id in zip(images, default_ids([str(path) for path in images]), strict=True):
-        if mask is None:
-            reason = "an image file needs a mask: give --mask, or list images and masks in a manifest"
-            catalog.problems.append(Problem(str(path), reason, patient_id))
-            continue
         if isinstance(mask, Header) and len(images) == 1:
             patient_id = mask.patient_id or patient_id
         identity = {
@@ -97,7 +93,13 @@ def _index(
             "series_uid": "",
             "modality": options.modality or "",
         }
-        catalog.cases.append(Case(str(path), identity, path, (Mask(mask),), options))
+        if mask is None:
+            reason = "an image file needs a mask: give --mask, or list images and masks in a manifest"
+            catalog.problems.append(Problem(str(path), reason, patient_id))
+            catalog.lacking_masks.append(catalog.problems[-1])
+            catalog.unmasked.append(Case(str(path), identity, path, (), options))
+        else:
+            catalog.cases.append(Case(str(path), identity, path, (Mask(mask),), options))
     return catalog
 
 
@@ -133,13 +135,18 @@ def _index_row(row: ManifestRow, options: ImagingOptions) -> Catalog:
         catalog = _index([row.image], row.mask, options, Workers())
     except InputError as error:
         return Catalog(options, problems=[Problem(row.source, str(error), patient_id)])
-    for position, case in enumerate(catalog.cases):
-        identity = dict(case.identity)
-        if isinstance(case.image, Path):
-            identity["patient_id"] = row.fallback_id
-        for name, value in row.columns.items():
-            if value is not None or name not in identity:
-                identity[name] = value
-        masks = tuple(replace(mask, label=row.label, layer=row.layer) for mask in case.masks)
-        catalog.cases[position] = replace(case, identity=identity, masks=masks)
+    catalog.cases = [_as_listed(case, row) for case in catalog.cases]
+    catalog.unmasked = [_as_listed(case, row) for case in catalog.unmasked]
     return catalog
+
+
+def _as_listed(case: Case, row: ManifestRow) -> Case:
+    """Give a case the columns and the label of its row in a manifest."""
+    identity = dict(case.identity)
+    if isinstance(case.image, Path):
+        identity["patient_id"] = row.fallback_id
+    for name, value in row.columns.items():
+        if value is not None or name not in identity:
+            identity[name] = value
+    masks = tuple(replace(mask, label=row.label, layer=row.layer) for mask in case.masks)
+    return replace(case, identity=identity, masks=masks)

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 
 import numpy as np
 
@@ -44,17 +45,40 @@ class OpenCase:
 
     def acquisition(self, roi: Roi) -> acquisition.Columns:
         """Return the `acq_*` columns, averaged over the ROI's slices. A manifest's values override them."""
-        case, grid = self.case, self.scan.grid
-        if isinstance(case.image, Volume):
-            slices = [one.tags for one in _slices_of(roi, case.image)]
-            columns = acquisition.dicom_columns(slices, case.image.acquired, case.b_values, case.options.tags)
-            columns |= case.borrowed
-        else:
-            columns = acquisition.geometry_columns(grid, grid.spacing[0])
-        for name in columns:
-            if case.identity.get(name) is not None:
-                columns[name] = case.identity[name]
-        return columns
+        image = self.case.image
+        slices = _slices_of(roi, image) if isinstance(image, Volume) else []
+        return _acquisition_columns(self.case, self.scan.grid, slices)
+
+
+def _acquisition_columns(case: Case, grid: Grid, slices: Sequence[Slice]) -> acquisition.Columns:
+    if isinstance(case.image, Volume):
+        tags = [one.tags for one in slices]
+        columns = acquisition.dicom_columns(tags, case.image.acquired, case.b_values, case.options.tags)
+        columns |= case.borrowed
+    else:
+        columns = acquisition.geometry_columns(grid, grid.spacing[0])
+    for name in columns:
+        if case.identity.get(name) is not None:
+            columns[name] = case.identity[name]
+    return columns
+
+
+def scan_columns(case: Case) -> acquisition.Columns:
+    """Return the `acq_*` columns of a whole scan, from its headers alone."""
+    if isinstance(case.image, Volume):
+        slices = [copies[0] for copies in case.image.slices if not isinstance(copies, str)]
+        return _acquisition_columns(case, case.image.grid, slices)
+    return _acquisition_columns(case, upright(ImageFile.open(case.image).grid), [])
+
+
+def open_scan(case: Case) -> Scan:
+    """Open a case's scan without its masks. No voxel is decoded before one is read."""
+    modality = str(case.identity.get("modality") or "")
+    if isinstance(case.image, Volume):
+        return Scan(case.image.grid, Voxels(case.image), modality)
+    file = ImageFile.open(case.image)
+    decoded = cache(lambda: _file_scan(file, modality))
+    return Scan(upright(file.grid), lambda box: decoded().source(box), modality)
 
 
 def open_case(case: Case, rois: Sequence[str] | None = None, label: int | None = None) -> OpenCase:

@@ -12,6 +12,7 @@ from radharm.errors import InputError
 from radharm.model import file
 from radharm.model.adoption import Adoption
 from radharm.model.chain import Model
+from radharm.model.images import ImageChain, refuse_image_correctors
 from radharm.model.stored_steps import restore_step
 from radharm.tables import Tables, load_table, naming
 
@@ -39,6 +40,7 @@ def fit(table: Tables, config: ConfigSource) -> Model:
         ['acq_kernel']
     """
     config = load_config(config)
+    refuse_image_correctors(config)
     loaded = load_table(table, config)
     with naming(table):
         model = Model.fit(loaded, config)
@@ -73,7 +75,13 @@ def load_model(path: str | PathLike[str]) -> Model:
     """
     saved = file.read(Path(path))
     try:
+        image_steps = [restore_step("corrector", step, Path(path)) for step in saved.get("image_steps", [])]
+        images = ImageChain(image_steps)
+        # The image steps of an edited file must not pass for the original ones.
+        if image_steps and "id" in saved:
+            images = ImageChain(image_steps, saved["images_id"], saved["images_extend"])
         model = Model(
+            images=images,
             steps=[restore_step("corrector", step, Path(path)) for step in saved["steps"]],
             features=saved["features"],
             extraction=saved["extraction"],

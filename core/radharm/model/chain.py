@@ -29,6 +29,14 @@ from radharm.model.adoption import Adoption, adopt_in_order, mark_by_adoption
 from radharm.model.exposure_rule import exposure_sources, exposures_as_fitted
 from radharm.model.fingerprints import row_fingerprints
 from radharm.model.fitting import evaluated_columns, fit_in_order, id_roles, typical_values, with_separate_ids
+from radharm.model.images import (
+    ImageChain,
+    matched_acquisition,
+    matched_columns,
+    refuse_image_correctors,
+    require_matched,
+    with_matched_acquisition,
+)
 from radharm.model.protocols import Protocols, learn_protocols
 from radharm.model.stored_steps import step_content, store_step
 from radharm.options.roles import LABEL_ROLES, Role
@@ -46,7 +54,7 @@ class Model:
     """A fitted chain of correctors. Make one with `radharm.fit` or `radharm.load_model`.
 
     Attributes:
-        steps: The fitted correctors, in order.
+        steps: The fitted feature correctors, in order.
         features: The columns that the chain corrects.
         extraction: For each column of extraction settings, the value that the training rows had.
         builds_on: The `harmonized_by` mark of the training rows; empty where they were raw.
@@ -57,6 +65,7 @@ class Model:
         protocols: The training rows' scanners and main scan parameters; empty for a model of radharm 0.1.
         exposure_sources: The rules by which their exposures were found; None for a model of radharm 0.1.
         adoptions: For each call of `adopt` that led to this model, its parent, batches and scanners.
+        images: The fitted image correctors, which come before extraction. `images.steps` lists them.
 
     Example:
         >>> import radharm
@@ -81,14 +90,16 @@ class Model:
     protocols: Protocols = field(default_factory=dict)
     exposure_sources: list[str] | None = None
     adoptions: list[Adoption] = field(default_factory=list)
+    images: ImageChain = field(default_factory=ImageChain)
 
     @classmethod
-    def fit(cls, table: pd.DataFrame, config: Config) -> Self:
+    def fit(cls, table: pd.DataFrame, config: Config, images: ImageChain | None = None) -> Self:
         """Fit a config's correctors. `radharm.fit` also reads the table and the config for you.
 
         Args:
             table: The training rows, already loaded and joined.
             config: From `radharm.load_config`.
+            images: The config's image correctors, fitted. The table must have been extracted through them.
 
         Returns:
             The fitted model.
@@ -103,11 +114,18 @@ class Model:
         if not config.correctors:
             raise InputError("The config has no `correctors`, so there is nothing to fit.")
         marks = provenance.harmonized_by(table)
+        if not images:
+            refuse_image_correctors(config)
+        elif table.empty and not config.feature_correctors:
+            return cls([], [], {}, images.id, _reading(config), {}, images=images)
+        else:
+            require_matched(marks, images)
+        table = with_matched_acquisition(table)
         if len(marks) > 1:
             raise InputError(
                 f"The table mixes rows that differ in `{HARMONIZED_BY}`: {marks}. Fit on one kind."
             )
-        steps = [build("corrector", step, features=config.features) for step in config.correctors]
+        steps = [build("corrector", step, features=config.features) for step in config.feature_correctors]
         if any(step.role_columns(Role.SUBJECT) for step in steps):
             table = with_separate_ids(table, config)
         harmonized = fit_in_order(steps, table, config)
@@ -117,28 +135,29 @@ class Model:
         for step in steps:
             features += step.features_
             needed += step.columns_needed()
+        if images:
+            features += _measured_features(table, config)
         features = list(dict.fromkeys(features))
-        reading = config.model_dump(
-            mode="json", include={"features", "exclude", "join", "missing", "shared_ids"}
-        )
-        reading["tables"] = source_names(table)
-        reading["exclude"] += matching(evaluated_columns(config), config.features or ())
+        if not steps:
+            # Image correctors alone hold for any extraction settings, and check their scans themselves.
+            used_rows = used_rows[:0]
         return cls(
             steps,
             features,
             extraction=provenance.common_settings(used_rows, skipped=needed),
             builds_on=marks[0],
-            reading=reading,
+            reading=_reading(config),
             typical=typical_values(harmonized, features),
             training_rows=np.unique(row_fingerprints(table, features)),
             protocols=_protocols_seen(steps, used_rows),
             exposure_sources=exposure_sources(used_rows),
+            images=images or ImageChain(),
         )
 
     @cached_property
     def id(self) -> str:
         """A digest of what was learned, kept by saving. Harmonized rows have it in `harmonized_by`."""
-        steps = [step_content(step) for step in self.steps]
+        steps = [step_content(step) for step in (*self.images.steps, *self.steps)]
         adoptions = [asdict(adoption) for adoption in self.adoptions]
         return file.model_id(steps, self.extraction, self.protocols, adoptions=adoptions)
 
@@ -172,7 +191,8 @@ class Model:
         """
         loaded = self._load(table, config)
         with naming(table):
-            provenance.require_harmonized_by(loaded, self.builds_on)
+            self._require_same_input(loaded)
+            loaded = with_matched_acquisition(loaded)
             other_settings = provenance.rows_with_other_settings(loaded, self.extraction)
             if other_settings.any():
                 log.warning("Leaving out %d rows with other extraction settings.", other_settings.sum())
@@ -293,32 +313,45 @@ class Model:
             >>> set(model.transform(example_table(patients=2))["status"])
             {'ok'}
         """
-        provenance.require_harmonized_by(table, self.builds_on)
+        self._require_same_input(table)
         other_settings = provenance.rows_with_other_settings(table, self.extraction)
         exposures = exposures_as_fitted(table, self.columns_needed(), self.exposure_sources)
+        # The steps see these values, and the result shows those of the scan again.
+        stand_ins = {**exposures, **matched_acquisition(table)}
         result = table
-        if exposures:
-            result = table.assign(**exposures)
+        if stand_ins:
+            result = table.assign(**stand_ins)
+        steps_input = result
         for step in self.steps:
             result = step.transform(result)
-        result = mark_by_adoption(result, table, self.steps, self.protocols, self.adoptions)
-        if exposures:
-            result = result.assign(**{name: table[name] for name in exposures})
+        result = mark_by_adoption(result, steps_input, self.steps, self.protocols, self.adoptions)
+        if stand_ins:
+            result = result.assign(**{name: table[name] for name in stand_ins})
+        if self.images:
+            result = result.drop(columns=matched_columns(result))
         if other_settings.any():
             reason = f"{NOT_CORRECTED}extracted with other settings than the model's"
             result = result.assign(**{STATUS: result[STATUS].mask(other_settings, reason)})
 
         # A step empties only its own features of a row that it refuses.
         refused = refused_rows(result)
-        if refused.any() and (other_settings.any() or len(self.steps) > 1):
+        if refused.any() and (other_settings.any() or len(self.steps) > 1 or self.images):
             result = result.copy()
             result.loc[refused, result.columns.intersection(self.features)] = np.nan
 
         marks = {HARMONIZED_BY: "+".join(filter(None, [self.builds_on, self.id]))}
-        left_raw = self._unknown_features(table)
+        if self.images:
+            marks[HARMONIZED_BY] = self.id
+        left_raw = self._unknown_features(table) if self.steps else ""
         if left_raw:
             marks[LEFT_RAW] = left_raw
         return _with_last_columns(result, marks)
+
+    def _require_same_input(self, table: pd.DataFrame) -> None:
+        if self.images:
+            require_matched(provenance.harmonized_by(table), self.images)
+        else:
+            provenance.require_harmonized_by(table, self.builds_on)
 
     def check_settings(self, settings: dict[str, Any]) -> None:
         """Check extraction settings before any features are extracted with them.
@@ -376,7 +409,8 @@ class Model:
             combat: corrects 8 of 8 features, fitted on 80 rows
               batches of acq_kernel: SHARP (40), SOFT (40)
         """
-        lines = [step.summary() for step in self.steps]
+        lines = [step.summary() for step in self.images.steps]
+        lines += [step.summary() for step in self.steps]
         if self.parent:
             lines.append(f"extends model {self.parent}")
         return "\n".join(lines)
@@ -414,7 +448,27 @@ class Model:
             "training_rows": self.training_rows,
             "steps": [store_step(step) for step in self.steps],
         }
+        if self.images:
+            document["image_steps"] = [store_step(step) for step in self.images.steps]
+            document["images_id"] = self.images.id
+            document["images_extend"] = list(self.images.extends)
         file.write(document, Path(path))
+
+
+def _reading(config: Config) -> dict[str, Any]:
+    """The config's keys that say how to read a table."""
+    reading = config.model_dump(mode="json", include={"features", "exclude", "join", "missing", "shared_ids"})
+    reading["tables"] = source_names(table)
+    reading["exclude"] += matching(evaluated_columns(config), config.features or ())
+    return reading
+
+
+def _measured_features(table: pd.DataFrame, config: Config) -> list[str]:
+    """The table's features, all of which image correctors change. Empty if their names do not tell."""
+    try:
+        return feature_columns(table.columns, config.features, config.exclude)
+    except InputError:
+        return []
 
 
 def _protocols_seen(steps: list[Corrector], rows: pd.DataFrame) -> Protocols:

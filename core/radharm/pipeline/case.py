@@ -9,6 +9,7 @@ import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from numbers import Real
 from typing import TYPE_CHECKING, Any, Self
 
@@ -16,6 +17,7 @@ from radharm import columns
 from radharm.columns import ColumnRoles
 from radharm.errors import PluginError, Problem, RadharmError
 from radharm.imaging import Case, open_case
+from radharm.pipeline.matching import Matcher
 from radharm.plugin.augmenter import ImageAugmenter
 from radharm.plugin.extractor import Extractor
 from radharm.plugin.registry import explain, package_of
@@ -24,6 +26,7 @@ from radharm.scan import Acquisition, Roi, Scan
 
 if TYPE_CHECKING:
     from radharm.config import Config
+    from radharm.model.images import ImageChain
 
 log = logging.getLogger(__name__)
 
@@ -39,6 +42,8 @@ class Plan:
     augmenters: Sequence[ImageAugmenter] = ()
     pictures: bool = False
     sequence_extractors: Mapping[str, Extractor] = field(default_factory=dict)
+    #: With image correctors, each ROI is measured twice, and each case needs its `columns`.
+    images: ImageChain | None = None
 
     @classmethod
     def from_config(cls, config: Config, pictures: bool = False) -> Self:
@@ -77,6 +82,8 @@ class CaseResult:
     problems: list[Problem] = field(default_factory=list)
     pictures: dict[int, bytes] = field(default_factory=dict)
     roles: ColumnRoles = field(default_factory=ColumnRoles)
+    #: With image correctors, each of the `rows` as it is after them.
+    matched: list[Row] = field(default_factory=list)
 
     def add_row(self, description: Row, features: Mapping[str, float]) -> None:
         """Append a row, and remember which of its columns are features."""
@@ -88,6 +95,7 @@ class CaseResult:
         for row, png in other.pictures.items():
             self.pictures[len(self.rows) + row] = png
         self.rows += other.rows
+        self.matched += other.matched
         self.problems += other.problems
         self._add_roles(other.roles)
 
@@ -105,6 +113,7 @@ class _RoiOnScan:
     roi: Roi
     acquisition: Acquisition
     number: int
+    matcher: Matcher | None
 
 
 def extract_case(case: Case, plan: Plan) -> CaseResult:
@@ -114,23 +123,38 @@ def extract_case(case: Case, plan: Plan) -> CaseResult:
         opened = open_case(case, plan.rois, plan.extractor.wanted_mask_label())
         result.problems += opened.problems
         scan = opened.scan
+        matcher = Matcher(plan.images, scan, case.columns) if plan.images else None
         for number, roi in enumerate(opened.rois):
             with _errors_as_problems(result, case, roi.name, plan.extractor):
-                _extract_roi(_RoiOnScan(case, scan, roi, opened.acquisition(roi), number), plan, result)
+                target = _RoiOnScan(case, scan, roi, opened.acquisition(roi), number, matcher)
+                _extract_roi(target, plan, result)
     return result
 
 
 def _extract_roi(target: _RoiOnScan, plan: Plan, result: CaseResult) -> None:
     """Add one ROI's row, its picture and its simulated rows to the result."""
     description = _describe_roi(target, plan)
-    result.add_row(description, measure(plan.extractor, target.scan, target.roi))
+    _add_rows(target, description, plan, result)
     if plan.pictures:
         result.pictures[len(result.rows) - 1] = _draw_roi(target)
     for augmenter in plan.augmenters:
         with _errors_as_problems(result, target.case, target.roi.name, augmenter):
             for variant in augmenter.augment(target.scan, target.roi, target.acquisition):
                 changes = {**variant.acquisition, columns.AUGMENTATION: variant.label}
-                result.add_row(description | changes, measure(plan.extractor, variant.scan, target.roi))
+                simulated = replace(target, scan=variant.scan)
+                if plan.images:
+                    scan_columns = {**target.case.columns, **variant.acquisition}
+                    simulated = replace(simulated, matcher=Matcher(plan.images, variant.scan, scan_columns))
+                _add_rows(simulated, description | changes, plan, result)
+
+
+def _add_rows(target: _RoiOnScan, description: Row, plan: Plan, result: CaseResult) -> None:
+    """Add an ROI's raw row and, with image correctors, its matched one."""
+    raw = measure(plan.extractor, target.scan, target.roi)
+    if target.matcher:
+        measure_again = partial(measure, plan.extractor)
+        result.matched.append(target.matcher.row(description, raw, target.roi, measure_again))
+    result.add_row(description, raw)
 
 
 def _describe_roi(target: _RoiOnScan, plan: Plan) -> Row:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -19,6 +20,8 @@ from radharm.pipeline.table import to_table, widen
 
 if TYPE_CHECKING:
     import pandas as pd
+
+    from radharm.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -41,9 +44,10 @@ def input_paths(inputs: Inputs) -> list[Path]:
     return [Path(path).absolute() for path in inputs]
 
 
-def _catalog(
+def find_cases(
     inputs: Inputs, mask: PathArgument | None, config: Config, jobs: int | None, scheduler: str | None
 ) -> Catalog:
+    """Read the inputs' headers, and group them into cases."""
     return index(
         input_paths(inputs), Path(mask).absolute() if mask else None, config, jobs=jobs, scheduler=scheduler
     )
@@ -98,11 +102,34 @@ def extract_cohort(
     scheduler: str | None = None,
     cache: PathArgument | None = None,
     pictures: bool = False,
+    model: Model | None = None,
+    on_problem: OnProblem = log_problem,
+) -> CaseResult:
+    """Find and extract all cases. With a model that has image correctors, there are matched rows too."""
+    plan = Plan.from_config(config, pictures)
+    catalog = find_cases(inputs, mask, config, jobs, scheduler)
+    if model and model.images:
+        from radharm.pipeline.scans import with_joins_of, with_scan_columns
+
+        needed = model.images.columns_needed()
+        catalog.cases = with_scan_columns(catalog.cases, needed, with_joins_of(model, config))
+        plan = replace(plan, images=model.images)
+    return extract_catalog(
+        catalog, plan, config, jobs=jobs, scheduler=scheduler, cache=cache, on_problem=on_problem
+    )
+
+
+def extract_catalog(
+    catalog: Catalog,
+    plan: Plan,
+    config: Config,
+    *,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    cache: PathArgument | None = None,
     on_problem: OnProblem = log_problem,
 ) -> CaseResult:
     """Extract all cases, in an order that does not depend on the workers. No row at all is an error."""
-    plan = Plan.from_config(config, pictures)
-    catalog = _catalog(inputs, mask, config, jobs, scheduler)
     cohort = CaseResult(problems=list(catalog.problems))
     for problem in catalog.problems:
         on_problem(problem)
@@ -143,6 +170,7 @@ def extract(
     jobs: int | None = None,
     scheduler: str | None = None,
     cache: PathArgument | None = None,
+    model: Model | PathArgument | None = None,
     on_problem: OnProblem = log_problem,
 ) -> pd.DataFrame:
     """Compute raw features from images and their masks.
@@ -157,6 +185,8 @@ def extract(
         jobs: The number of worker processes. By default, one for each core.
         scheduler: The address of a Dask scheduler to run on instead.
         cache: A folder that keeps finished cases, so that a later call extracts only what changed.
+        model: A model or its file. The features are then those after its image correctors, which is the
+            table that its `apply` takes.
         on_problem: Called for each file, series or ROI that gave no row. By default it is logged.
 
     Returns:
@@ -173,10 +203,22 @@ def extract(
         (['SIM-001', 'SIM-002'], True)
     """
     config = overridden(config, rois, params)
+    if isinstance(model, str | PathLike):
+        from radharm.model import load_model
+
+        model = load_model(model)
     cohort = extract_cohort(
-        inputs, config, mask=mask, jobs=jobs, scheduler=scheduler, cache=cache, on_problem=on_problem
+        inputs,
+        config,
+        mask=mask,
+        jobs=jobs,
+        scheduler=scheduler,
+        cache=cache,
+        model=model,
+        on_problem=on_problem,
     )
-    table, _ = widen(to_table(cohort.rows, cohort.roles), cohort.roles, config, cohort.rows)
+    rows = cohort.matched or cohort.rows
+    table, _ = widen(to_table(rows, cohort.roles), cohort.roles, config, rows)
     return table
 
 
@@ -204,7 +246,7 @@ def inspect(
     """
     import pandas as pd
 
-    catalog = _catalog(inputs, None, load_config(config), None, None)
+    catalog = find_cases(inputs, None, load_config(config), None, None)
     for problem in catalog.problems:
         on_problem(problem)
     rows = catalog.inspect()

@@ -88,4 +88,7 @@ def plan_fingerprint(plan: Plan, options: ImagingOptions) -> str:
     plugins = [*plan.extractors, *plan.augmenters]
     steps = [(plugin.name, package_of(type(plugin)), plugin.options()) for plugin in plugins]
     imaging = {name: getattr(options, name) for name in ImagingOptions.model_fields}
+    if plan.images:
+        imaging["image correctors"] = plan.images.id
+        plugins += plan.images.steps
     return fingerprint(steps, _source_files(plugins), plan.rois, plan.pictures, imaging)

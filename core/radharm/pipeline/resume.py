@@ -42,9 +42,8 @@ class ResumeCache:
 
     def path(self, case: Case) -> Path:
         """Name the file that holds a case's result, if it was extracted as it is now."""
-        name = _digest(
-            self._plan_fingerprint, case.key, case.identity, case.state, _sizes_and_times(case.files)
-        )
+        files = _sizes_and_times(case.files)
+        name = _digest(self._plan_fingerprint, case.key, case.identity, case.columns, case.state, files)
         return self._folder / f"{name}.json"
 
     def get(self, path: Path) -> CaseResult | None:
@@ -55,7 +54,7 @@ class ResumeCache:
             return None
         pictures = {int(row): base64.b64decode(png) for row, png in saved["pictures"].items()}
         problems = [Problem(**problem) for problem in saved["problems"]]
-        return CaseResult(saved["rows"], problems, pictures, ColumnRoles(**saved["roles"]))
+        return CaseResult(saved["rows"], problems, pictures, ColumnRoles(**saved["roles"]), saved["matched"])
 
     def put(self, path: Path, result: CaseResult) -> None:
         """Keep a result without failures. A write that is cut short leaves no valid JSON, so it is redone."""
@@ -64,6 +63,7 @@ class ResumeCache:
             problems = [asdict(problem) for problem in result.problems]
             saved = {
                 "rows": result.rows,
+                "matched": result.matched,
                 "problems": problems,
                 "pictures": pictures,
                 "roles": asdict(result.roles),

@@ -146,11 +146,17 @@ def _shared_columns(
     names = [name for name in table.columns.tolist() if name not in left_out]
     by_sequence = table.iloc[sequence_of_row.map(sequences.index).argsort(kind="stable")]
     shared = by_sequence[names].groupby(wide_row).first()
+    if columns.STATUS in table and columns.HARMONIZED_BY in table:
+        shared[columns.STATUS] = table[columns.STATUS].groupby(wide_row).agg(_worst_status)
     if columns.NOTES in table:
         notes = table[columns.NOTES].fillna("").astype(str)
         named_notes = (sequence_of_row + ": " + notes).where(notes != "", "")
         shared[columns.NOTES] = named_notes.groupby(wide_row).agg(_join_notes)
     return shared
+
+
+def _worst_status(statuses: Iterable[str]) -> str:
+    return max(statuses, key=lambda status: (status.startswith(columns.NOT_CORRECTED), status != columns.OK))
 
 
 def _join_notes(notes: Sequence[str]) -> str:

@@ -1,12 +1,16 @@
 """Adding the batches in tables or images to a saved model."""
 
+from dataclasses import replace
 from pathlib import Path
 
-from radharm.config import ConfigSource, load_config
-from radharm.errors import InputError
+from radharm.config import Config, ConfigSource, load_config
+from radharm.errors import InputError, NothingToAdoptError
 from radharm.feature_names import is_feature_name
+from radharm.imaging import Catalog
 from radharm.imaging.manifest import is_manifest
 from radharm.model import Model, load_model
+from radharm.model.adoption import Adoption
+from radharm.pipeline.case import Plan
 from radharm.pipeline.cohort import (
     Inputs,
     OnProblem,
@@ -14,9 +18,13 @@ from radharm.pipeline.cohort import (
     PathArgument,
     Patterns,
     extract,
+    extract_catalog,
+    find_cases,
     input_paths,
     log_problem,
+    overridden,
 )
+from radharm.pipeline.image_steps import matched_table, scans_for_image_steps
 from radharm.tables import read_table
 
 
@@ -66,10 +74,40 @@ def adopt(
     if tables:
         raise InputError(f"{tables[0]} is a table of features. Adopt from tables or from images, not both.")
 
+    if model.images:
+        loaded = overridden(config, rois, params)
+        return _adopt_scans(model, find_cases(paths, mask, loaded, jobs, None), loaded, jobs, on_problem)
     loaded = load_config(config)
     raw = extract(paths, loaded, mask=mask, rois=rois, params=params, jobs=jobs, on_problem=on_problem)
     # A config without joins leaves those of the fit in force, as in `run`.
     return model.adopt(raw, loaded if loaded.join else None)
+
+
+def _adopt_scans(
+    model: Model, catalog: Catalog, config: Config, jobs: int | None, on_problem: OnProblem
+) -> Model:
+    """Let the image correctors adopt from the scans, and then the feature correctors from their output."""
+    if not (catalog.cases or catalog.unmasked):
+        raise InputError("No image was found.")
+    plan = Plan.from_config(config)
+    images = model.images.adopt(scans_for_image_steps(catalog, plan, config, model))
+    extended = replace(model, images=images, builds_on=images.id)
+    adoption = Adoption(model.id, batches=[[] for _ in model.steps], protocols={})
+    if model.steps and catalog.cases:
+        plan = replace(plan, images=images)
+        extracted = extract_catalog(catalog, plan, config, jobs=jobs, on_problem=on_problem)
+        try:
+            extended = extended.adopt(matched_table(extracted, config), config if config.join else None)
+            adoption = replace(extended.adoptions[-1], parent=model.id)
+        except NothingToAdoptError:
+            if images is model.images:
+                raise
+    else:
+        for problem in catalog.problems:
+            on_problem(problem)
+        if images is model.images:
+            raise NothingToAdoptError(f"The scans have no batch that is new to {images.names}.")
+    return replace(extended, adoptions=[*model.adoptions, adoption])
 
 
 def _is_feature_table(path: Path, model: Model) -> bool:

@@ -7,6 +7,7 @@ from radharm.config import ConfigSource, load_config
 from radharm.evaluation.audit import audit_cohort
 from radharm.evaluation.heldout import correct
 from radharm.evaluation.preparation import prepare_cohort
+from radharm.model.images import refuse_image_correctors
 from radharm.report.audit import audit_page, audit_verdict
 from radharm.report.page import Result, summarize, write_report
 from radharm.tables import Tables, load_table, naming
@@ -38,6 +39,7 @@ def audit(table: Tables, config: ConfigSource = None, output: str | PathLike[str
         True
     """
     config = load_config(config)
+    refuse_image_correctors(config)
     loaded = load_table(table, config)
     with naming(table):
         cohort = prepare_cohort(loaded, config)

@@ -1,7 +1,8 @@
 """The whole job: extract, fit or apply a model, and report."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -9,29 +10,34 @@ import pandas as pd
 
 from radharm.columns import AUGMENTATION
 from radharm.config import Config, ConfigSource
+from radharm.correction.scans import Scans
 from radharm.errors import Problem
 from radharm.evaluation.heldout import describe_failure
 from radharm.evaluation.run import RunFindings, evaluate_run
 from radharm.files import refuse_to_overwrite
 from radharm.model import Model, load_model
+from radharm.model.images import ImageChain
 from radharm.pipeline.augment import augment_table, table_augmenters
-from radharm.pipeline.case import CaseResult
+from radharm.pipeline.case import CaseResult, Plan
 from radharm.pipeline.cohort import (
     Inputs,
     Params,
     PathArgument,
     Patterns,
-    extract_cohort,
+    extract_catalog,
+    find_cases,
     input_paths,
+    log_problem,
     overridden,
 )
+from radharm.pipeline.image_steps import matched_table, scans_for_image_steps
 from radharm.pipeline.table import to_table, widen
 from radharm.report.gallery import make_gallery
 from radharm.report.page import summarize, write_report
 from radharm.report.run import run_page, run_verdict
 from radharm.tables import load_table, write_table
 
-_OPTIONAL_TABLES = ("harmonized.csv", "augmented.csv", "relative_shift.csv", "problems.csv")
+_OPTIONAL_TABLES = ("harmonized.csv", "matched.csv", "augmented.csv", "relative_shift.csv", "problems.csv")
 
 
 @dataclass(frozen=True)
@@ -44,6 +50,7 @@ class Run:
         model: The model that was fitted or given; None if there was neither.
         problems: The series and ROIs that gave no row, each with its reason.
         summary: The content of summary.json.
+        matched: The features after the image correctors alone, as in matched.csv; None without any.
     """
 
     raw: pd.DataFrame
@@ -51,6 +58,22 @@ class Run:
     model: Model | None
     problems: list[Problem]
     summary: dict[str, Any]
+    matched: pd.DataFrame | None = None
+
+
+@dataclass(frozen=True)
+class ImageStage:
+    """What a run's image correctors gave.
+
+    Attributes:
+        scans: The scans as they were acquired.
+        images: The fitted correctors.
+        matched: The features after them, in the rows of the raw table.
+    """
+
+    scans: Scans
+    images: ImageChain
+    matched: pd.DataFrame
 
 
 def harmonize_and_report(
@@ -60,6 +83,7 @@ def harmonize_and_report(
     output: Path,
     model: Model | None = None,
     note: str = "",
+    stage: ImageStage | None = None,
 ) -> Run:
     """Do the part of a run that follows extraction.
 
@@ -70,26 +94,28 @@ def harmonize_and_report(
         output: The folder to write to.
         model: A model to apply. Without one, the config's correctors are fitted.
         note: A remark to show in the report.
+        stage: What the image correctors gave, if there are any.
     """
     frozen = model is not None
-    # The raw table is written first, so that a failed fit does not lose the extraction.
-    write_table(raw, output / "features.csv")
-    _clear_earlier_results(output, keep_model=frozen)
-    if extracted.problems:
-        write_table(pd.DataFrame(map(asdict, extracted.problems)), output / "problems.csv")
-    harmonized = None
+    _write_extraction(raw, extracted, output, keep_model=frozen)
+    harmonized, matched = None, None
     try:
-        raw = load_table(raw, config)
+        # A calibration whose scans have no masks gives a model and no rows.
+        if not raw.empty:
+            raw = load_table(raw, config)
         if config.join or config.missing:
             write_table(raw, output / "features.csv")
+        if stage:
+            matched = _with_joined_columns(stage.matched, config)
+            write_table(matched, output / "matched.csv")
+        uncorrected = raw if matched is None else matched
         if not frozen and config.correctors:
-            model = Model.fit(raw, config)
-        if model:
+            model = Model.fit(uncorrected, config, stage.images if stage else None)
+        if model and not raw.empty:
             # The config's joins are made already, and replace those that the model would make.
-            harmonized = model.apply(raw, {} if config.join else None)
+            harmonized = model.apply(uncorrected, {} if config.join else None)
     except Exception as error:
-        findings = evaluate_run(raw, config, extracted.problems, failure=describe_failure(error))
-        write_run_report(output, findings, extracted.pictures, note)
+        _report_failure(error, raw, extracted, config, output, note)
         raise
 
     if model and not frozen:
@@ -101,12 +127,41 @@ def harmonize_and_report(
         augmented = augment_table(raw, config)
         write_table(model.transform(augmented) if model else augmented, output / "augmented.csv")
     findings = evaluate_run(
-        raw, config, extracted.problems, model=model, harmonized=harmonized, frozen=frozen
+        raw,
+        config,
+        extracted.problems,
+        model=model,
+        harmonized=harmonized,
+        frozen=frozen,
+        matched=matched,
+        scans=stage.scans if stage else None,
     )
     if AUGMENTATION in raw.columns:
         write_table(findings.relative_shift.reset_index(names="feature"), output / "relative_shift.csv")
     summary = write_run_report(output, findings, extracted.pictures, note)
-    return Run(raw, harmonized, model, extracted.problems, summary)
+    return Run(raw, harmonized, model, extracted.problems, summary, matched)
+
+
+def _write_extraction(raw: pd.DataFrame, extracted: CaseResult, output: Path, keep_model: bool) -> None:
+    """Write the raw table and the problems. This comes first, so that a failed fit does not lose them."""
+    write_table(raw, output / "features.csv")
+    _clear_earlier_results(output, keep_model)
+    if extracted.problems:
+        write_table(pd.DataFrame(map(asdict, extracted.problems)), output / "problems.csv")
+
+
+def _with_joined_columns(matched: pd.DataFrame, config: Config) -> pd.DataFrame:
+    """Load the matched table as the raw one was. What a join has to say was said then."""
+    if matched.empty:
+        return matched
+    return load_table(matched, config, wanted=(), labels=config.label_columns(), discreet=True)
+
+
+def _report_failure(
+    error: Exception, raw: pd.DataFrame, extracted: CaseResult, config: Config, output: Path, note: str = ""
+) -> None:
+    findings = evaluate_run(raw, config, extracted.problems, failure=describe_failure(error))
+    write_run_report(output, findings, extracted.pictures, note)
 
 
 def _clear_earlier_results(output: Path, keep_model: bool) -> None:
@@ -147,6 +202,7 @@ def run(
         inputs: One or more folders, image files or manifests.
         config: A config, as a path, a dict or a `Config`. Its correctors are fitted unless `model` is given.
         output: The folder for features.csv, harmonized.csv, model.rhm, report.html and summary.json.
+            With image correctors, matched.csv has the features after them alone.
         model: A fitted model, or the path of its file, to apply as it is.
         mask: A mask file to use for the images, as in `extract`.
         rois: Names or patterns of the ROIs to measure, in place of the config's.
@@ -173,14 +229,41 @@ def run(
         refuse_to_overwrite(output / name, *inputs, *config.tables_named())
     if model is not None and not isinstance(model, Model):
         model = load_model(model)
-    extracted = extract_cohort(
-        inputs, config, mask=mask, jobs=jobs, scheduler=scheduler, cache=output / ".cache", pictures=True
-    )
+    plan = Plan.from_config(config, pictures=True)
+    catalog = find_cases(inputs, mask, config, jobs, scheduler)
+    extract = partial(extract_catalog, config=config, jobs=jobs, scheduler=scheduler, cache=output / ".cache")
+    corrects_images = bool(model.images if model else config.image_correctors)
+    if not corrects_images or not (catalog.cases or catalog.unmasked):
+        extracted = extract(catalog, plan)
+        return harmonize_and_report(_raw_table(extracted, config), extracted, config, output, model)
+
+    scans = scans_for_image_steps(catalog, plan, config, model, learning=model is None)
+    try:
+        images = model.images if model else ImageChain.fit(config.image_correctors, scans)
+    except Exception as error:
+        if catalog.cases:
+            extracted = extract(catalog, plan)
+            raw = _raw_table(extracted, config)
+            _write_extraction(raw, extracted, output, keep_model=False)
+            _report_failure(error, raw, extracted, config, output)
+        raise
+    if catalog.cases or model or config.feature_correctors:
+        extracted = extract(catalog, replace(plan, images=images))
+    else:
+        extracted = CaseResult(problems=catalog.problems)
+        for problem in catalog.problems:
+            log_problem(problem)
+    stage = ImageStage(scans, images, matched_table(extracted, config))
+    return harmonize_and_report(_raw_table(extracted, config), extracted, config, output, model, stage=stage)
+
+
+def _raw_table(extracted: CaseResult, config: Config) -> pd.DataFrame:
+    """Make the table of raw features, and let the pictures follow its rows."""
     long = to_table(extracted.rows, extracted.roles)
     raw, _ = widen(long, extracted.roles, config, extracted.rows)
     if raw is not long:
         extracted.pictures = _pictures_by_wide_row(extracted.pictures, long, raw)
-    return harmonize_and_report(raw, extracted, config, output, model)
+    return raw
 
 
 def _pictures_by_wide_row(

@@ -1,0 +1,22 @@
+"""Writing voxels to an image file."""
+
+from pathlib import Path
+
+import numpy as np
+
+from radharm.errors import InputError
+from radharm.scan import Grid
+
+
+def write_image(voxels: np.ndarray, grid: Grid, path: Path) -> None:
+    """Write voxels with their position, in the format that the file's name ends in."""
+    import SimpleITK as sitk
+
+    image = sitk.GetImageFromArray(voxels, isVector=False)
+    image.SetSpacing([float(step) for step in grid.spacing[::-1]])
+    image.SetOrigin([float(place) for place in grid.origin])
+    image.SetDirection(grid.axes[::-1].T.ravel().tolist())
+    try:
+        sitk.WriteImage(image, str(path), useCompression=True)
+    except RuntimeError as error:
+        raise InputError(f"{path} cannot be written.") from error

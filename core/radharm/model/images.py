@@ -1,0 +1,224 @@
+"""A model's image correctors, fitted in order and applied frozen."""
+
+import logging
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from radharm.columns import EXTRAPOLATED, OK
+from radharm.config import Config
+from radharm.correction.image_corrector import ImageCorrector, acquisition_after
+from radharm.correction.scans import Matched, Scans
+from radharm.correction.voxels import same_grid
+from radharm.errors import CaseError, InputError
+from radharm.model import file
+from radharm.model.stored_steps import step_content
+from radharm.options.roles import Role
+from radharm.plugin.step import Step, build
+from radharm.scan import Acquisition, Grid, Roi, Scan
+
+log = logging.getLogger(__name__)
+
+#: How the `harmonized_by` mark of a table starts if it went through image correctors alone.
+IMAGES_MARK = "images-"
+#: Put before an `acq_*` name, it names the column with the value that image correctors gave the scan.
+MATCHED = "matched_"
+
+
+@dataclass(frozen=True, eq=False)
+class CorrectedScan:
+    """A scan after a chain, with each change of grid, so that ROIs can follow one by one."""
+
+    scan: Scan
+    acquisition: Acquisition
+    status: str
+    regriddings: Sequence[tuple[ImageCorrector, Grid, Grid]]
+
+    def follow(self, roi: Roi) -> Roi:
+        """Move an ROI of the original scan to this one. Raises `CaseError` if nothing is left of it."""
+        for step, before, after in self.regriddings:
+            roi = step.move_roi(roi, before, after)
+        return roi
+
+    def rois_that_follow(self, rois: Sequence[Roi]) -> list[Roi]:
+        """Move the ROIs that can be moved."""
+        moved = []
+        for roi in rois:
+            try:
+                moved.append(self.follow(roi))
+            except CaseError:
+                continue
+        return moved
+
+
+@dataclass(frozen=True, eq=False)
+class ImageChain:
+    """Fitted image correctors, in order. A chain without any is false.
+
+    Attributes:
+        steps: The correctors.
+        stored_id: The ID that a model file gave it. An upgraded state would give another digest.
+        extends: The IDs of the chains that `adopt` made this one from. What they corrected still holds.
+    """
+
+    steps: Sequence[ImageCorrector] = field(default_factory=list)
+    stored_id: str | None = None
+    extends: Sequence[str] = ()
+
+    def __bool__(self) -> bool:
+        return bool(self.steps)
+
+    @classmethod
+    def fit(cls, steps: Sequence[Step], scans: Scans) -> Self:
+        """Fit each of a config's image correctors on the output of those before it."""
+        unfitted = [build("corrector", step) for step in steps]
+        return cls(_in_order(unfitted, scans, lambda step, corrected: step.fit(corrected)))
+
+    def adopt(self, scans: Scans) -> Self:
+        """Give a chain that also knows the scans' new batches, or this chain if they have none."""
+        steps = _in_order(self.steps, scans, lambda step, corrected: step.adopt(corrected))
+        if all(new is old for new, old in zip(steps, self.steps, strict=True)):
+            return self
+        return type(self)(steps, extends=[*self.extends, self.id])
+
+    @cached_property
+    def id(self) -> str:
+        """The `harmonized_by` mark of features that were extracted through this chain."""
+        if self.stored_id:
+            return self.stored_id
+        return IMAGES_MARK + file.model_id([step_content(step) for step in self.steps], {}, {})
+
+    def has_made(self, mark: str) -> bool:
+        """Whether features with this `harmonized_by` mark are what this chain gives."""
+        return mark == self.id or mark in self.extends
+
+    @property
+    def names(self) -> str:
+        """The steps' names, for messages."""
+        return " and ".join(step.name for step in self.steps)
+
+    def columns_needed(self) -> list[str]:
+        """The columns that a scan must have."""
+        names = []
+        for step in self.steps:
+            names += [*step.columns_needed(), *(step.only or ())]
+        return list(dict.fromkeys(names))
+
+    def slice_reach_mm(self) -> float:
+        """How far beyond an ROI's slices the whole chain looks."""
+        return sum(step.slice_reach_mm() for step in self.steps)
+
+    def correct(self, scan: Scan, columns: Mapping[str, Any]) -> CorrectedScan:
+        """Run a scan through all steps. Raises `CaseError` if one refuses it."""
+        columns = {**dict.fromkeys(self.columns_needed()), **columns}
+        changed: dict[str, Any] = {}
+        doubts, regriddings = [], []
+        for step in self.steps:
+            matched = step.transform(scan, columns | changed)
+            if not same_grid(scan.grid, matched.scan.grid):
+                regriddings.append((step, scan.grid, matched.scan.grid))
+            if matched.status != OK:
+                doubts.append(matched.status.removeprefix(EXTRAPOLATED))
+            scan = matched.scan
+            changed.update(matched.acquisition)
+        status = EXTRAPOLATED + "; ".join(doubts) if doubts else OK
+        return CorrectedScan(scan, changed, status, regriddings)
+
+    def transform(
+        self, scan: Scan, columns: Mapping[str, Any] | None = None, rois: Sequence[Roi] = ()
+    ) -> Matched:
+        """Correct a scan and move its ROIs, as `ImageCorrector.transform` does for one step."""
+        corrected = self.correct(scan, columns or {})
+        moved = [corrected.follow(roi) for roi in rois]
+        return Matched(corrected.scan, moved, corrected.acquisition, corrected.status)
+
+
+def _in_order(
+    steps: Sequence[ImageCorrector], scans: Scans, learn: Callable[[ImageCorrector, Scans], ImageCorrector]
+) -> list[ImageCorrector]:
+    """Call `learn` for each step, on the scans as the steps before it leave them."""
+    learned: list[ImageCorrector] = []
+    for step in steps:
+        if learned:
+            scans = _corrected_scans(learned[-1], scans)
+        own_scans = scans
+        if not step.learns_from_unmasked_scans:
+            own_scans = scans.where(scans.masked)
+        learned.append(learn(step, own_scans))
+    return learned
+
+
+def _corrected_scans(step: ImageCorrector, scans: Scans) -> Scans:
+    """The scans after one step, without those that it refuses. Each is corrected when it is opened."""
+    chain, rows = ImageChain([step]), scans.rows.table.to_dict("records")
+    kept, changed_rows = [], []
+    for index, row in enumerate(rows):
+        try:
+            changed_rows.append({**row, **acquisition_after(step, row)})
+            kept.append(index)
+        except CaseError:
+            continue
+
+    def opener(position: int) -> tuple[Scan, Sequence[Roi]]:
+        original = scans.open(kept[position])
+        corrected = chain.correct(original.scan, rows[kept[position]])  # type: ignore[arg-type]
+        return corrected.scan, corrected.rois_that_follow(original.rois)
+
+    return Scans(pd.DataFrame(changed_rows), opener, scans.masked[np.array(kept, dtype=int)])
+
+
+def columns_fitted(steps: Sequence[Step]) -> list[str]:
+    """The columns that a config's image correctors read in the fit."""
+    names = []
+    for step in steps:
+        plugin = build("corrector", step)
+        names += [*plugin.columns_needed(), *plugin.role_columns(Role.FIT_ON)]
+    return list(dict.fromkeys(names))
+
+
+def refuse_image_correctors(config: Config) -> None:
+    """Raise `InputError` if a config that is to be used on a table has image correctors."""
+    if config.image_correctors:
+        names = " and ".join(step.use for step in config.image_correctors)
+        raise InputError(
+            f"The config corrects images with {names}, and a table holds no images. Give this config and "
+            "the scans to `radharm run`. To work on the matched.csv that it writes, take "
+            f"{names} out of `correctors`."
+        )
+
+
+def require_matched(marks: Sequence[str], images: ImageChain) -> None:
+    """Raise `InputError` unless a table with these `harmonized_by` marks was extracted through the chain."""
+    if all(map(images.has_made, marks)):
+        return
+    actual = " and ".join(f"harmonized by {mark}" if mark else "raw" for mark in marks)
+    raise InputError(
+        f"The model corrects images with {images.names} before extraction, and this table did not come "
+        f"from that step: it is {actual}. Give the scans to `radharm run --model MODEL`, or get a table "
+        "from `radharm extract --model MODEL`."
+    )
+
+
+def matched_acquisition(table: pd.DataFrame) -> dict[str, pd.Series]:
+    """Each `acq_*` column that image correctors changed, with the values that later steps are to see."""
+    columns = {}
+    for name in matched_columns(table):
+        acquired = name.replace(f"{MATCHED}acq_", "acq_")
+        if acquired in table.columns:
+            columns[acquired] = table[name].where(table[name].notna(), table[acquired])
+    return columns
+
+
+def matched_columns(table: pd.DataFrame) -> list[str]:
+    """The columns in which image correctors state new `acq_*` values."""
+    return [name for name in table.columns.tolist() if f"{MATCHED}acq_" in str(name)]
+
+
+def with_matched_acquisition(table: pd.DataFrame) -> pd.DataFrame:
+    """The table as the steps after image correctors see it."""
+    changed = matched_acquisition(table)
+    return table.assign(**changed) if changed else table

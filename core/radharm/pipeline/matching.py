@@ -1,0 +1,66 @@
+"""Measuring an ROI a second time, on the scan as the image correctors leave it."""
+
+from __future__ import annotations
+
+import logging
+import math
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from radharm.columns import HARMONIZED_BY, NOT_CORRECTED, STATUS
+from radharm.errors import CaseError, RadharmError
+from radharm.plugin.registry import explain
+from radharm.scan import Roi, Scan
+
+if TYPE_CHECKING:
+    from radharm.model.images import CorrectedScan, ImageChain
+
+log = logging.getLogger(__name__)
+
+Measure = Callable[[Scan, Roi], Mapping[str, float]]
+
+
+class Matcher:
+    """One scan on its way through the image correctors. It is corrected once, for all of its ROIs."""
+
+    def __init__(self, images: ImageChain, scan: Scan, columns: Mapping[str, Any]) -> None:
+        self._images = images
+        self._scan = scan
+        self._columns = columns
+
+    @cached_property
+    def corrected(self) -> CorrectedScan:
+        """The corrected scan. Raises `CaseError` if a step refuses it."""
+        from radharm.model.images import IMAGES_MARK
+
+        if str(self._columns.get(f"manifest_{HARMONIZED_BY}")).startswith(IMAGES_MARK):
+            raise CaseError("the image was written by `radharm match`, so it is corrected already")
+        return self._images.correct(self._scan, self._columns)
+
+    def row(
+        self, description: Mapping[str, Any], raw: Mapping[str, float], roi: Roi, measure: Measure
+    ) -> dict[str, Any]:
+        """Give the matched row that goes with a raw one. If that fails, its status says why.
+
+        Args:
+            description: The raw row's cells other than features.
+            raw: Its features.
+            roi: Its ROI.
+            measure: Extracts the features of an ROI.
+        """
+        from radharm.model.images import MATCHED
+
+        marked = {**description, HARMONIZED_BY: self._images.id}
+        try:
+            corrected = self.corrected
+            moved = corrected.follow(roi)
+            features = raw if corrected.scan is self._scan else measure(corrected.scan, moved)
+        except MemoryError:
+            raise
+        except Exception as error:
+            log.debug("An image corrector failed", exc_info=True)
+            reason = str(error) if isinstance(error, RadharmError) else explain(error)
+            return {**marked, STATUS: NOT_CORRECTED + reason, **dict.fromkeys(raw, math.nan)}
+        changed = {MATCHED + name: value for name, value in corrected.acquisition.items()}
+        return {**marked, "roi_voxels": moved.voxel_count, **changed, STATUS: corrected.status, **features}

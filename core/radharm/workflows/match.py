@@ -1,0 +1,147 @@
+"""`radharm match`: the images after a model's image correctors, as files for other tools."""
+
+import re
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from radharm.columns import HARMONIZED_BY, NOT_CORRECTED, STATUS
+from radharm.config import ConfigSource, load_config
+from radharm.errors import InputError, RadharmError
+from radharm.files import refuse_to_overwrite
+from radharm.imaging import Case
+from radharm.imaging.writing import write_image
+from radharm.model import Model, load_model
+from radharm.model.images import MATCHED
+from radharm.parallel import run_tasks
+from radharm.pipeline.case import Plan
+from radharm.pipeline.cohort import Inputs, OnProblem, PathArgument, find_cases, input_paths, log_problem
+from radharm.pipeline.matching import Matcher
+from radharm.pipeline.scans import distinct_scans, open_with_rois, with_joins_of, with_scan_columns
+from radharm.plugin.registry import explain
+from radharm.tables import write_table
+
+_FILE_COLUMNS = ("image", "mask", "label", "label_channel")
+
+
+@dataclass(frozen=True)
+class _Task:
+    case: Case
+    name: str
+
+
+def match(
+    inputs: Inputs,
+    config: ConfigSource = None,
+    *,
+    model: Model | PathArgument,
+    output: PathArgument,
+    mask: PathArgument | None = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    on_problem: OnProblem = log_problem,
+) -> pd.DataFrame:
+    """Write each scan as a model's image correctors leave it, with its masks, as NIfTI files.
+
+    Args:
+        inputs: One or more DICOM folders, files or zip archives, image files or manifests. Masks are optional.
+        config: A YAML file or a mapping. Its `rois`, its `join` and its keys on how images are read count.
+        model: A fitted model with image correctors, or the path of its file.
+        output: The folder for the images, the masks and manifest.csv.
+        mask: A mask file, for images that do not come with theirs.
+        jobs: The number of worker processes. By default, one for each core.
+        scheduler: The address of a Dask scheduler to run on instead. Its workers write the files.
+        on_problem: Called for each file or series that cannot be used. By default it is logged.
+
+    Returns:
+        The content of manifest.csv: a row for each scan and ROI, with its `Image`, `Mask` and `status`.
+        A scan that is not corrected has no files.
+
+    Raises:
+        InputError: The model has no image corrector, or no image was found.
+
+    Example:
+        >>> import radharm
+        >>> from radharm.testing import example_dicom
+        >>> config = {"correctors": {"use": "kernel_match", "batch": "acq_kernel"}}
+        >>> fitted = radharm.run(example_dicom("scans"), config, output="results", jobs=1)
+        >>> radharm.match("scans", model=fitted.model, output="matched", jobs=1)["Image"][0]
+        '1_SIM-001.nii.gz'
+    """
+    config, output, inputs = load_config(config), Path(output).absolute(), input_paths(inputs)
+    if not isinstance(model, Model):
+        model = load_model(model)
+    if not model.images:
+        raise InputError("The model has no image corrector, so it changes no image. Use `radharm run`.")
+    refuse_to_overwrite(output / "manifest.csv", *inputs, *config.tables_named())
+    catalog = find_cases(inputs, mask, config, jobs, scheduler)
+    for problem in catalog.problems:
+        if problem not in catalog.lacking_masks:
+            on_problem(problem)
+    cases = distinct_scans([*catalog.cases, *catalog.unmasked])
+    if not cases:
+        raise InputError("No image was found.")
+    cases = with_scan_columns(cases, model.images.columns_needed(), with_joins_of(model, config))
+
+    tasks = []
+    for number, case in enumerate(cases, 1):
+        tasks.append(_Task(case, f"{number:0{len(str(len(cases)))}}_{_safe(case.identity['patient_id'])}"))
+    image_files = [case.image for case in cases if isinstance(case.image, Path)]
+    for path in image_files:
+        if path.resolve().parent == output.resolve():
+            raise InputError(f"{output} holds the input {path.name}. Choose another folder for the output.")
+    output.mkdir(parents=True, exist_ok=True)
+    write = partial(_write_case, plan=replace(Plan.from_config(config), images=model.images), folder=output)
+    rows = []
+    for written in run_tasks(write, tasks, jobs, scheduler, "Matching"):
+        rows += written
+    manifest = pd.DataFrame(rows)
+    write_table(manifest, output / "manifest.csv")
+    return manifest
+
+
+def _safe(text: object) -> str:
+    """A part of a file's name that is valid everywhere."""
+    return re.sub(r"[^A-Za-z0-9-]+", "_", str(text)).strip("_")[-60:]
+
+
+def _write_case(task: _Task, plan: Plan, folder: Path) -> list[dict[str, Any]]:
+    """Write one scan and its masks, and give their rows of the manifest."""
+    assert plan.images is not None
+    row: dict[str, Any] = {"Image": None, "Mask": None, "roi_name": None, "source": task.case.source}
+    for name, cell in task.case.columns.items():
+        if name.casefold() not in _FILE_COLUMNS:
+            row.setdefault(name, cell)
+    row[HARMONIZED_BY] = plan.images.id
+    try:
+        scan, rois, problems = open_with_rois(task.case, plan)
+        corrected = Matcher(plan.images, scan, task.case.columns).corrected
+        voxels = corrected.scan.read()
+    except MemoryError:
+        return [{**row, STATUS: f"{NOT_CORRECTED}out of memory"}]
+    except Exception as error:
+        reason = str(error) if isinstance(error, RadharmError) else explain(error)
+        return [{**row, STATUS: NOT_CORRECTED + reason}]
+    if voxels.dtype.kind == "f":
+        voxels = voxels.astype(np.float32)
+    grid = corrected.scan.grid
+    row |= {"Image": f"{task.name}.nii.gz", STATUS: corrected.status}
+    row |= {MATCHED + name: value for name, value in corrected.acquisition.items()}
+    write_image(voxels, grid, folder / row["Image"])
+
+    rows = []
+    for number, roi in enumerate(rois, 1):
+        name = f"{task.name}_mask{number}_{_safe(roi.name)}.nii.gz"
+        try:
+            write_image(corrected.follow(roi).full_mask(grid).view(np.uint8), grid, folder / name)
+            rows.append({**row, "Mask": name, "roi_name": roi.name})
+        except RadharmError as error:
+            rows.append({**row, "roi_name": roi.name, STATUS: f"{NOT_CORRECTED}{error}"})
+    for problem in problems:
+        if problem.failed:
+            rows.append({**row, "roi_name": problem.roi_name, STATUS: NOT_CORRECTED + problem.reason})
+    return rows or [row]
