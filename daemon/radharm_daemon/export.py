@@ -18,7 +18,7 @@ from radharm.pipeline.table import to_table
 from radharm_daemon.config import load_node_config
 from radharm_daemon.pseudonyms import pseudonym_key, pseudonymised
 from radharm_daemon.state.database import open_database
-from radharm_daemon.state.results import Row, unpack, unpack_roles
+from radharm_daemon.state.results import Row, unpack, unpack_matched, unpack_roles
 from radharm_daemon.work.chains import DEFAULT_ROUTES, Chain, load_chains
 
 RESULTS_PER_BATCH = 2000
@@ -29,7 +29,7 @@ SUPERSEDED = "superseded: no longer the current result"
 
 @dataclass(frozen=True)
 class _RawTable:
-    """The stored raw rows of one route, and the roles of their columns."""
+    """The stored rows of one route before any feature corrector, and the roles of their columns."""
 
     table: pd.DataFrame
     roles: ColumnRoles
@@ -47,24 +47,30 @@ def _leading_columns(result: sqlite3.Row, history: bool) -> Row:
     return cells
 
 
-def _read_batch(results: Iterator[sqlite3.Row], history: bool) -> tuple[list[Row], ColumnRoles]:
-    """Read the rows of the next `RESULTS_PER_BATCH` results."""
+def _read_batch(
+    results: Iterator[sqlite3.Row], history: bool, chain: Chain | None
+) -> tuple[list[Row], ColumnRoles]:
+    """Read the rows of the next `RESULTS_PER_BATCH` results, as the chain's model takes them."""
     rows = []
     rows_by_roles = defaultdict(list)
     for result in islice(results, RESULTS_PER_BATCH):
         leading = _leading_columns(result, history)
-        for row in unpack(result["raw"]):
+        stored = unpack(result["raw"])
+        if chain and chain.plan.images:
+            roles = unpack_roles(result["roles"], stored)
+            stored = chain.rows_for_model(stored, unpack_matched(result["matched"]), roles)
+        for row in stored:
             rows.append(leading | row)
             rows_by_roles[result["roles"]].append(row)
     return rows, ColumnRoles.combined(starmap(unpack_roles, rows_by_roles.items()))
 
 
-def _raw_table(results: Iterator[sqlite3.Row], history: bool) -> _RawTable:
+def _raw_table(results: Iterator[sqlite3.Row], history: bool, chain: Chain | None) -> _RawTable:
     """Build a table in batches, since rows take ten times as much memory as dicts as they do in a table."""
     tables, roles = [], ColumnRoles()
     row_of_layout: dict[tuple[str, ...], Row] = {}
     while True:
-        rows, batch_roles = _read_batch(results, history)
+        rows, batch_roles = _read_batch(results, history, chain)
         if not rows:
             break
         tables.append(to_table(rows, batch_roles))
@@ -77,19 +83,22 @@ def _raw_table(results: Iterator[sqlite3.Row], history: bool) -> _RawTable:
     return _RawTable(whole.reindex(columns=to_table(row_of_layout.values(), roles).columns), roles)
 
 
-def _stored(state: Path, history: bool, only: int | None, route: str | None) -> dict[str, _RawTable]:
+def _stored(
+    state: Path, history: bool, only: int | None, route: str | None, chains: dict[str, Chain]
+) -> dict[str, _RawTable]:
     """Read each route's raw rows. One query reads them all, so they show the node at one moment."""
     chosen = "(:history OR ended IS NULL) AND route = coalesce(:route, route)"
     if only is not None:
         chosen = "id = :only"
     with open_database(state) as database:
         results = database.execute(
-            "SELECT id, route, config_id, ended, why_ended, study_date, series_description, raw, roles "
-            "FROM results JOIN contents ON result_id = id "
+            "SELECT id, route, config_id, ended, why_ended, study_date, series_description, raw, roles, "
+            "matched FROM results JOIN contents ON result_id = id "
             f"WHERE {chosen} ORDER BY route, patient_id, id",
             {"only": only, "history": history, "route": route},
         )
-        return {name: _raw_table(group, history) for name, group in groupby(results, itemgetter("route"))}
+        by_route = groupby(results, itemgetter("route"))
+        return {name: _raw_table(group, history, chains.get(name)) for name, group in by_route}
 
 
 def _finished(
@@ -138,7 +147,8 @@ def measured_rows(results: Sequence[sqlite3.Row], chains: dict[str, Chain]) -> p
         One row for each stored raw row, in their order.
     """
     route = results[0]["route"]
-    return _finished({route: _raw_table(iter(results), history=False)}, chains, augmented=False)[route]
+    stored = _raw_table(iter(results), history=False, chain=chains.get(route))
+    return _finished({route: stored}, chains, augmented=False)[route]
 
 
 def export(
@@ -169,7 +179,7 @@ def export(
         chains = {}
     elif not chains:
         chains = load_chains(config)
-    stored = _stored(config.node.state, history, result, route)
+    stored = _stored(config.node.state, history, result, route, chains)
     known = [configured.name for configured in config.routes or DEFAULT_ROUTES]
     if route is not None and not stored and route not in known:
         raise InputError(f"There is no route {route!r}. {nearest(route, known)}")

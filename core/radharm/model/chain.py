@@ -33,6 +33,7 @@ from radharm.model.images import (
     ImageChain,
     matched_acquisition,
     matched_columns,
+    refuse_changed_joins,
     refuse_image_correctors,
     require_matched,
     with_matched_acquisition,
@@ -117,7 +118,7 @@ class Model:
         if not images:
             refuse_image_correctors(config)
         elif table.empty and not config.feature_correctors:
-            return cls([], [], {}, images.id, _reading(config), {}, images=images)
+            return cls([], [], {}, images.id, _reading(table, config), {}, images=images)
         else:
             require_matched(marks, images)
         table = with_matched_acquisition(table)
@@ -146,7 +147,7 @@ class Model:
             features,
             extraction=provenance.common_settings(used_rows, skipped=needed),
             builds_on=marks[0],
-            reading=_reading(config),
+            reading=_reading(table, config),
             typical=typical_values(harmonized, features),
             training_rows=np.unique(row_fingerprints(table, features)),
             protocols=_protocols_seen(steps, used_rows),
@@ -321,6 +322,8 @@ class Model:
         result = table
         if stand_ins:
             result = table.assign(**stand_ins)
+        if self.images:
+            result = refuse_changed_joins(result)
         steps_input = result
         for step in self.steps:
             result = step.transform(result)
@@ -455,7 +458,7 @@ class Model:
         file.write(document, Path(path))
 
 
-def _reading(config: Config) -> dict[str, Any]:
+def _reading(table: pd.DataFrame, config: Config) -> dict[str, Any]:
     """The config's keys that say how to read a table."""
     reading = config.model_dump(mode="json", include={"features", "exclude", "join", "missing", "shared_ids"})
     reading["tables"] = source_names(table)

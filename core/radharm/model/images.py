@@ -1,6 +1,5 @@
 """A model's image correctors, fitted in order and applied frozen."""
 
-import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -9,9 +8,10 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from radharm.columns import EXTRAPOLATED, OK
+from radharm.columns import EXTRAPOLATED, OK, STATUS
 from radharm.config import Config
 from radharm.correction.image_corrector import ImageCorrector, acquisition_after
+from radharm.correction.rows import Rows
 from radharm.correction.scans import Matched, Scans
 from radharm.correction.voxels import same_grid
 from radharm.errors import CaseError, InputError
@@ -21,12 +21,12 @@ from radharm.options.roles import Role
 from radharm.plugin.step import Step, build
 from radharm.scan import Acquisition, Grid, Roi, Scan
 
-log = logging.getLogger(__name__)
-
 #: How the `harmonized_by` mark of a table starts if it went through image correctors alone.
 IMAGES_MARK = "images-"
 #: Put before an `acq_*` name, it names the column with the value that image correctors gave the scan.
 MATCHED = "matched_"
+#: Put before a joined column's name, it names the column with the value that image correctors went by.
+MATCHED_AS = "matched_as_"
 
 
 @dataclass(frozen=True, eq=False)
@@ -208,14 +208,27 @@ def matched_acquisition(table: pd.DataFrame) -> dict[str, pd.Series]:
     columns = {}
     for name in matched_columns(table):
         acquired = name.replace(f"{MATCHED}acq_", "acq_")
-        if acquired in table.columns:
+        if acquired != name and acquired in table.columns:
             columns[acquired] = table[name].where(table[name].notna(), table[acquired])
     return columns
 
 
 def matched_columns(table: pd.DataFrame) -> list[str]:
-    """The columns in which image correctors state new `acq_*` values."""
-    return [name for name in table.columns.tolist() if f"{MATCHED}acq_" in str(name)]
+    """The columns in which image correctors state new `acq_*` values, or the joined ones that they read."""
+    names = map(str, table.columns.tolist())
+    return [name for name in names if f"{MATCHED}acq_" in name or name.startswith(MATCHED_AS)]
+
+
+def refuse_changed_joins(table: pd.DataFrame) -> pd.DataFrame:
+    """Refuse the rows whose scan was corrected by a joined value that has changed since."""
+    rows = Rows(table, own_status=False, keep_codes=False)
+    for name in matched_columns(table):
+        joined = name.removeprefix(MATCHED_AS)
+        if joined != name and joined in rows:
+            before, now = rows.labels(name), rows.labels(joined)
+            changed = (before != "") & (now != "") & (before != now)
+            rows.refuse(changed, f"{joined} has changed since the image was corrected; extract it again")
+    return table.assign(**{STATUS: rows.status})
 
 
 def with_matched_acquisition(table: pd.DataFrame) -> pd.DataFrame:

@@ -49,9 +49,12 @@ class Matcher:
             roi: Its ROI.
             measure: Extracts the features of an ROI.
         """
-        from radharm.model.images import MATCHED
+        from radharm.model.images import MATCHED, MATCHED_AS
 
         marked = {**description, HARMONIZED_BY: self._images.id}
+        for name in self._images.columns_needed():
+            if name not in description:
+                marked[MATCHED_AS + name] = self._columns.get(name)
         try:
             corrected = self.corrected
             moved = corrected.follow(roi)

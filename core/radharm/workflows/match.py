@@ -48,7 +48,7 @@ def match(
     """Write each scan as a model's image correctors leave it, with its masks, as NIfTI files.
 
     Args:
-        inputs: One or more DICOM folders, files or zip archives, image files or manifests. Masks are optional.
+        inputs: DICOM folders, files or zip archives, image files or manifests. Masks are optional.
         config: A YAML file or a mapping. Its `rois`, its `join` and its keys on how images are read count.
         model: A fitted model with image correctors, or the path of its file.
         output: The folder for the images, the masks and manifest.csv.

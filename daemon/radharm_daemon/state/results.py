@@ -64,6 +64,7 @@ class Outcome:
         summary: What lists show. None if there are no rows.
         extraction: If `raw` was taken from an earlier result, that result's extraction fingerprint.
         roles: The roles of the columns of `raw`.
+        matched: The rows of `raw` after a model's image correctors; empty without any.
     """
 
     raw: list[Row] = field(default_factory=list)
@@ -77,6 +78,7 @@ class Outcome:
     summary: Summary | None = None
     extraction: str | None = None
     roles: ColumnRoles = field(default_factory=ColumnRoles)
+    matched: list[Row] = field(default_factory=list)
 
 
 _RECORD = ("objects", "features", "harmonized", "failures", "skips")
@@ -104,6 +106,11 @@ def unpack_roles(blob: bytes | None, raw: Iterable[Row]) -> ColumnRoles:
     return ColumnRoles(**unpack(blob))
 
 
+def unpack_matched(blob: bytes | None) -> list[Row]:
+    """Decode a result's rows after image correctors, which most results lack."""
+    return unpack(blob) if blob else []
+
+
 def current_result(database: Database, case_id: int) -> sqlite3.Row | None:
     return database.execute("SELECT * FROM results WHERE case_id = ? AND ended IS NULL", [case_id]).fetchone()
 
@@ -118,6 +125,7 @@ def load_outcome(database: Database, result_id: int) -> Outcome:
         finished=unpack(contents["finished"]),
         pictures=dict(map(tuple, pictures)),
         roles=unpack_roles(contents["roles"], raw),
+        matched=unpack_matched(contents["matched"]),
         **unpack(contents["record"]),
     )
 
@@ -269,6 +277,7 @@ def store_result(
         "finished": _pack(outcome.finished),
         "record": _pack({name: getattr(outcome, name) for name in _RECORD}),
         "roles": _pack(asdict(outcome.roles)),
+        "matched": _pack(outcome.matched) if outcome.matched else b"",
     }
     made_from = {"inputs": case["inputs"], **vars(fingerprints)}
     made_from["extraction"] = outcome.extraction or fingerprints.extraction

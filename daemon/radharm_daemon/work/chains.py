@@ -7,7 +7,7 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
@@ -16,8 +16,18 @@ import numpy as np
 import pandas as pd
 
 import radharm
-from radharm.columns import HARMONIZED_BY, NOT_CORRECTED, STATUS, ColumnRoles, is_acquisition, matching
+from radharm.columns import (
+    HARMONIZED_BY,
+    IDENTITY,
+    NOT_CORRECTED,
+    SEQUENCE,
+    STATUS,
+    ColumnRoles,
+    is_acquisition,
+    matching,
+)
 from radharm.errors import InputError
+from radharm.imaging import Case
 from radharm.imaging.dicom.header import Tags, matches, text
 from radharm.modality import MODALITIES
 from radharm.options.section import paths_in
@@ -27,13 +37,17 @@ from radharm.pipeline.fingerprint import fingerprint, plan_fingerprint
 from radharm.plugin.registry import lookup, package_of
 from radharm.plugin.step import Step, build
 from radharm_daemon.config import NodeConfig, Route
-from radharm_daemon.state.results import Fingerprints
+from radharm_daemon.state.results import Fingerprints, Row
 
 if TYPE_CHECKING:
     from radharm.model import Model
 
 log = logging.getLogger(__name__)
 
+NOT_MATCHED = (
+    f"{NOT_CORRECTED}the scan has not been through this model's image correctors. "
+    "`radharm retry --outdated` does that, if the node still has the images"
+)
 DEFAULT_ROUTES = [
     Route(name=modality.route_name, match={"Modality": [modality.name]}) for modality in MODALITIES.values()
 ]
@@ -42,6 +56,10 @@ DEFAULT_ROUTES = [
 def digest(*parts: Any) -> str:
     """Return a short digest of values that JSON can hold."""
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
+
+
+def _is_from_dicom(column: str) -> bool:
+    return is_acquisition(column) or column in (*IDENTITY, SEQUENCE)
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +94,14 @@ class Chain:
         if route.model:
             model = radharm.load_model(route.model)
             model_id, join = model.id, config.join
+        if model and model.images:
+            plan = replace(plan, images=model.images)
         extraction = fingerprint(plan_fingerprint(plan, config), config.node.pair_by_frame_of_reference)
+        if model and not all(map(_is_from_dicom, model.images.columns_needed())):
+            from radharm.pipeline.scans import with_joins_of
+
+            joined = with_joins_of(model, config)
+            extraction = fingerprint(extraction, joined.join, joined.missing)
         finishing = fingerprint(
             model_id,
             [(step.use, step.options) for step in table_augmenters(config)],
@@ -108,6 +133,7 @@ class Chain:
         plugins: list[type] = [type(extractor) for extractor in self.plan.extractors]
         plugins += [lookup("augmenter", step.use) for step in self.config.augmenters]
         if self.model:
+            plugins += map(type, self.model.images.steps)
             plugins += map(type, self.model.steps)
         return plugins
 
@@ -138,8 +164,32 @@ class Chain:
 
     def is_local(self, modality: str) -> bool:
         """Whether slices outside the ROIs cannot change the result."""
+        if self.plan.images and self.plan.images.slice_reach_mm() > 0:
+            return False
         local = all(extractor.is_local(modality) for extractor in self.plan.extractors)
         return local and not self.plan.augmenters
+
+    def ready_to_extract(self, cases: Sequence[Case]) -> Sequence[Case]:
+        """Give the cases the columns that the model's image correctors read."""
+        if self.model is None or not self.model.images:
+            return cases
+        from radharm.pipeline.scans import with_joins_of, with_scan_columns
+
+        needed = self.model.images.columns_needed()
+        return with_scan_columns(cases, needed, with_joins_of(self.model, self.config), discreet=True)
+
+    def rows_for_model(self, raw: list[Row], matched: list[Row], roles: ColumnRoles) -> list[Row]:
+        """Choose the rows of a result that the model takes: with image correctors, those after them.
+
+        A result that was made without these image correctors gets rows without features.
+        """
+        images = self.plan.images
+        if not images:
+            return raw
+        if matched and matched[0][HARMONIZED_BY] == images.id:
+            return matched
+        refusal = {**dict.fromkeys(roles.features, np.nan), HARMONIZED_BY: images.id, STATUS: NOT_MATCHED}
+        return [row | refusal for row in raw]
 
     def finish(self, raw: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
         """Add the table augmenters' rows, then apply the model. Augmenters work on raw values."""
@@ -172,7 +222,13 @@ class Chain:
         if self.model is None:
             return
         where = f"Route {self.route.name!r}, model {self.route.model}"
-        if self.model.builds_on:
+        if self.model.images:
+            from radharm.pipeline.image_steps import refuse_table_augmenters
+
+            refuse_table_augmenters(self.config)
+            if not self.model.steps:
+                return
+        elif self.model.builds_on:
             raise InputError(f"{where}: it was fitted on harmonized features, and a node extracts raw ones.")
         if not self.model.extraction:
             log.warning(

@@ -5,8 +5,10 @@ import math
 import sqlite3
 import time
 from collections.abc import Collection, Mapping
+from dataclasses import replace
 from sqlite3 import Row
 
+from radharm.columns import STATUS
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.state.database import Database, update
 from radharm_daemon.state.names import mask_names
@@ -160,6 +162,13 @@ class Scheduler:
         chain = self._chains[case["route"]]
         outcome.failures = [self._without_paths(case, failure) for failure in outcome.failures]
         outcome.skips = [self._without_paths(case, skip) for skip in outcome.skips]
+        if outcome.matched and outcome.summary:
+            # An image corrector's refusal may name a damaged slice's file.
+            for row in (*outcome.matched, *outcome.finished):
+                row[STATUS] = self._without_paths(case, row[STATUS])
+            outcome.summary = replace(
+                outcome.summary, status=self._without_paths(case, outcome.summary.status)
+            )
         state, reason = _final_state(outcome)
         result = current_result(self._database, case["id"])
         if outcome.summary:

@@ -87,7 +87,7 @@ def _pictures_of_wide_rows(result: CaseResult, wide_rows: Sequence[Row]) -> dict
 
 def _extract(task: CaseTask, chain: Chain) -> Outcome:
     result = CaseResult()
-    for case in task.cases:
+    for case in chain.ready_to_extract(task.cases):
         result.extend(extract_case(case, chain.plan))
     rows, pictures = result.rows, result.pictures
     long_table = to_table(rows, result.roles)
@@ -95,8 +95,12 @@ def _extract(task: CaseTask, chain: Chain) -> Outcome:
     if table is not long_table:
         rows = _records(table)
         pictures = _pictures_of_wide_rows(result, rows)
+    matched = result.matched
+    if matched and table is not long_table:
+        matched = _records(widen(to_table(matched, result.roles), result.roles, chain.config, matched)[0])
     return Outcome(
         raw=rows,
+        matched=matched,
         roles=roles,
         pictures=pictures,
         objects=list(task.objects),
@@ -134,7 +138,7 @@ def _summary(finished: Sequence[Row]) -> Summary:
 
 def _finish(outcome: Outcome, chain: Chain) -> Outcome:
     """Run the raw rows through the route's table augmenters and model."""
-    raw = to_table(outcome.raw, outcome.roles)
+    raw = to_table(chain.rows_for_model(outcome.raw, outcome.matched, outcome.roles), outcome.roles)
     try:
         table, failures = chain.finish(raw, outcome.roles), []
     except InputError as error:  # an augmenter refused the rows

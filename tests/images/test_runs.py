@@ -1,0 +1,176 @@
+"""Image correctors from files to tables: run, a frozen model, apply and match."""
+
+import numpy as np
+import pandas as pd
+import pytest
+import SimpleITK as sitk
+
+import radharm
+from radharm import InputError
+from radharm.imaging.dicom import voxels as dicom_voxels
+from radharm.testing import example_dicom
+
+MEAN = "original_firstorder_Mean"
+FIRST_ORDER = {"params": {"featureClass": {"firstorder": ["Mean", "Variance"]}}}
+LEVEL = {"use": "level", "batch": "site"}
+OFFSETS = {"A": 0, "B": 40, "C": -25}
+
+
+def config(*correctors, **keys):
+    return {"extractor": FIRST_ORDER, "correctors": list(correctors), **keys}
+
+
+def manifest(folder, sites, masked=True, shape=(8, 12, 12), name="scans.csv", **columns):
+    """Write NRRD scans that differ by their site's offset. Each has the same mean otherwise."""
+    mask = np.zeros(shape, dtype=np.uint8)
+    mask[..., 3:9, 3:9] = 1
+    if len(shape) == 3:
+        mask[:2] = mask[6:] = 0
+    sitk.WriteImage(sitk.GetImageFromArray(mask), folder / "mask.nrrd")
+    rows = []
+    for number, site in enumerate(sites):
+        noise = np.random.default_rng(number).normal(0, 20, shape)
+        file = f"{site}{number}.nrrd"
+        sitk.WriteImage(sitk.GetImageFromArray(noise - noise.mean() + OFFSETS[site]), folder / file)
+        rows.append({"Image": file, "Mask": "mask.nrrd" if masked else "", "ID": f"p{number}", "site": site})
+    pd.DataFrame(rows).assign(modality="CT", **columns).to_csv(folder / name, index=False)
+    return folder / name
+
+
+def run(inputs, settings, folder, **options):
+    return radharm.run(inputs, settings, output=folder / "out", jobs=1, **options)
+
+
+@pytest.mark.parametrize("shape", [(8, 12, 12), (12, 12)], ids=["volumes", "single slices"])
+def test_two_scans_give_a_model_raw_features_and_matched_ones(tmp_path, shape):
+    scans = manifest(tmp_path, "AB", shape=shape)
+    result = run(scans, config(LEVEL), tmp_path)
+    pd.testing.assert_frame_equal(result.raw, radharm.extract(scans, config(), jobs=1))
+    assert (result.raw[MEAN] - result.harmonized[MEAN]).tolist() == pytest.approx([0, 40])
+    assert set(result.harmonized["status"]) == {"ok"}
+    assert set(result.harmonized["harmonized_by"]) == {result.model.id}
+    saved = radharm.load_model(tmp_path / "out" / "model.rhm")
+    assert (saved.id, saved.describe()) == (result.model.id, result.model.describe())
+
+
+def test_scans_without_masks_calibrate_and_an_unseen_batch_keeps_its_raw_values(tmp_path):
+    calibration = run(manifest(tmp_path, "AB", masked=False), config(LEVEL), tmp_path)
+    assert calibration.raw.empty
+    assert not any(problem.failed for problem in calibration.problems)
+    model = tmp_path / "out" / "model.rhm"
+    result = run(manifest(tmp_path, "BC"), config(), tmp_path, model=model)
+    assert result.harmonized[MEAN][0] == pytest.approx(result.raw[MEAN][0] - 40)
+    assert result.harmonized["status"][1].startswith("not corrected: site 'C' was not seen in the fit")
+    assert np.isnan(result.harmonized[MEAN][1])
+    assert np.isfinite(result.raw[MEAN][1])
+
+
+def test_feature_correctors_are_fitted_on_matched_features_and_take_no_others(tmp_path):
+    scans = manifest(tmp_path, "AB" * 2)
+    result = run(scans, config(LEVEL, "zscore"), tmp_path)
+    matched = result.raw[MEAN] - [0, 40, 0, 40]
+    assert np.corrcoef(result.harmonized[MEAN], matched)[0, 1] == pytest.approx(1)
+    with pytest.raises(InputError, match=r"corrects images with level.*it is raw.*extract --model"):
+        result.model.apply(tmp_path / "out" / "features.csv")
+    extracted = radharm.extract(scans, config(), model=result.model, jobs=1)
+    for table in (tmp_path / "out" / "matched.csv", extracted):
+        np.testing.assert_allclose(result.model.apply(table)[MEAN], result.harmonized[MEAN])
+    with pytest.raises(InputError, match="fitted on raw features"):
+        radharm.fit(result.raw, config("zscore")).apply(extracted)
+
+
+def test_a_new_grid_takes_the_masks_along_and_later_steps_see_its_spacing(tmp_path):
+    later = {"use": "level", "batch": ["site", "acq_slice_spacing_mm"]}
+    scaling = {"use": "zscore", "fit_on": {"acq_slice_spacing_mm": 2}}
+    result = run(manifest(tmp_path, "AB"), config("halve", later, scaling), tmp_path)
+    assert result.model.images.steps[1].batches_ == ["A / 2", "B / 2"]
+    assert (result.raw["roi_voxels"] / result.harmonized["roi_voxels"]).tolist() == [2, 2]
+    assert (result.raw[MEAN] - result.matched[MEAN]).tolist() == pytest.approx([0, 40])
+    assert result.harmonized["acq_slice_spacing_mm"].tolist() == [1, 1]
+    assert set(result.harmonized.columns) == {*result.raw.columns, "harmonized_by"}
+
+
+def test_a_batch_from_a_join_is_followed_by_the_cache_and_by_apply(tmp_path):
+    scans, sites = manifest(tmp_path, "ABB"), tmp_path / "sites.csv"
+    settings = config({"use": "level", "batch": "centre"}, join={"table": sites})
+    sites.write_text("patient_id,centre\np0,X\np1,Y\np2,Y\n")
+    first = run(scans, settings, tmp_path)
+    stale = radharm.extract(scans, config(), model=first.model, jobs=1)
+    sites.write_text("patient_id,centre\np0,X\np1,Y\np2,X\n")
+    second = run(scans, config(), tmp_path, model=first.model)
+    assert (second.raw[MEAN] - second.harmonized[MEAN]).tolist() == pytest.approx([0, 40, 0])
+    assert "centre has changed" in first.model.apply(stale, settings)["status"][2]
+
+
+def test_an_unreadable_scan_is_left_out_of_the_fit(tmp_path):
+    scans = manifest(tmp_path, "ABC", masked=False)
+    damaged = tmp_path / "C2.nrrd"
+    damaged.write_bytes(damaged.read_bytes()[:-2000])
+    step = run(scans, config(LEVEL), tmp_path).model.images.steps[0]
+    assert (step.batches_, step.left_out_) == (["A", "B"], {"it cannot be read": 1})
+
+
+def test_a_failed_fit_keeps_the_raw_features(tmp_path):
+    with pytest.raises(InputError, match="level has no scan to learn from"):
+        run(manifest(tmp_path, "AB"), config({**LEVEL, "fit_on": {"site": "Z"}}), tmp_path)
+    assert len(radharm.read_table(tmp_path / "out" / "features.csv")) == 2
+
+
+def test_a_wide_row_is_refused_if_one_of_its_sequences_is(tmp_path):
+    columns = {"ID": ["p", "p", "q", "q"], "sequence": ["T1", "T2"] * 2}
+    settings = config({**LEVEL, "fit_on": {"patient_id": "p"}}, wide=True)
+    harmonized = run(manifest(tmp_path, "ABAC", **columns), settings, tmp_path).harmonized
+    assert harmonized["status"].str[:13].tolist() == ["ok", "not corrected"]
+    assert abs(harmonized[f"T2_{MEAN}"][0]) < 10
+    assert harmonized[f"T1_{MEAN}"].isna().tolist() == [False, True]
+
+
+def test_simulated_scans_are_matched_too_and_each_slice_is_decoded_once(tmp_path, monkeypatch):
+    scans = example_dicom(tmp_path / "scans")
+    model = run(scans, config({"use": "level", "batch": "acq_kernel"}), tmp_path).model
+    decoded, read_frames = [], dicom_voxels.read_frames
+
+    def counted(header, frames):
+        decoded.append(header.location)
+        return read_frames(header, frames)
+
+    monkeypatch.setattr(dicom_voxels, "read_frames", counted)
+    settings = config(augmenters=[{"use": "poisson", "exposures": [20]}])
+    matched = radharm.extract(scans, settings, model=model, jobs=1)
+    assert len(decoded) == len(set(decoded)) > 0
+    sharp, soft = model.images.steps[0].means_
+    shifts = radharm.extract(scans, settings, jobs=1)[MEAN] - matched[MEAN]
+    assert shifts.tolist() == pytest.approx([soft - sharp] * 2 + [0, 0])
+
+
+def test_matched_images_give_the_matched_features_and_are_not_corrected_twice(tmp_path):
+    scans = example_dicom(tmp_path / "scans")
+    result = run(scans, config({"use": "level", "batch": "acq_kernel"}, "halve"), tmp_path)
+    radharm.match(scans, model=result.model, output=tmp_path / "images", jobs=1)
+    written = tmp_path / "images" / "manifest.csv"
+    again = radharm.extract(written, config(), jobs=1)
+    for name in (MEAN, "original_firstorder_Variance", "roi_voxels"):
+        np.testing.assert_allclose(again[name], result.harmonized[name], rtol=1e-5)
+    assert again["roi_name"].tolist() == result.raw["roi_name"].tolist()
+    twice = radharm.extract(written, config(), model=result.model, jobs=1)
+    assert twice["status"].str.contains("corrected already").all()
+
+
+def test_match_needs_no_masks_and_writes_no_refused_scan(tmp_path):
+    model = run(manifest(tmp_path, "AB"), config(LEVEL), tmp_path).model
+    listed = radharm.match(manifest(tmp_path, "BC", masked=False), model=model, output=tmp_path / "m", jobs=1)
+    assert sorted(path.name for path in (tmp_path / "m").iterdir()) == ["1_p0.nii.gz", "manifest.csv"]
+    voxels = sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "m" / "1_p0.nii.gz"))
+    assert voxels.mean() == pytest.approx(0, abs=1e-4)
+    assert "'C' was not seen" in listed["status"][1]
+
+
+@pytest.mark.parametrize("command", [radharm.fit, radharm.audit, radharm.compare])
+def test_commands_on_tables_say_that_they_need_images(command):
+    with pytest.raises(InputError, match=r"corrects images with level.*radharm run"):
+        command(radharm.testing.example_table(), config({"use": "level", "batch": "acq_kernel"}))
+
+
+def test_image_correctors_must_come_first():
+    with pytest.raises(InputError, match=r"level corrects images.*ahead of zscore"):
+        radharm.load_config(config("zscore", LEVEL))
