@@ -174,3 +174,18 @@ def test_commands_on_tables_say_that_they_need_images(command):
 def test_image_correctors_must_come_first():
     with pytest.raises(InputError, match=r"level corrects images.*ahead of zscore"):
         radharm.load_config(config("zscore", LEVEL))
+
+
+@pytest.mark.parametrize("later", [[], ["zscore"]], ids=["alone", "in a chain"])
+def test_an_image_corrector_adopts_a_batch_and_keeps_the_others(tmp_path, later):
+    first = run(manifest(tmp_path, "AB"), config(LEVEL, *later), tmp_path)
+    scans = manifest(tmp_path, "ABC")
+    radharm.adopt(first.model, scans, config(), jobs=1).save(tmp_path / "extended.rhm")
+    extended = radharm.load_model(tmp_path / "extended.rhm")
+    assert (extended.parent, first.model.images.steps[0].batches_) == (first.model.id, ["A", "B"])
+    second = run(scans, config(), tmp_path, model=extended)
+    assert (second.raw[MEAN] - second.matched[MEAN]).tolist() == pytest.approx([0, 40, -25])
+    assert second.harmonized[MEAN][:2].tolist() == first.harmonized[MEAN].tolist()
+    assert extended.apply(first.matched)[MEAN].tolist() == first.harmonized[MEAN].tolist()
+    with pytest.raises(InputError, match="batch"):
+        radharm.adopt(extended, scans, config(), jobs=1)

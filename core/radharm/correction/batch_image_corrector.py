@@ -8,6 +8,7 @@ from typing import Self
 import numpy as np
 
 from radharm.columns import is_quantity
+from radharm.correction.adopting_corrector import ADOPT_HINT
 from radharm.correction.batches import (
     Manufacturers,
     columns_of,
@@ -64,7 +65,9 @@ class BatchImageCorrector(ImageCorrector):
         refuse_ambiguous_numbers(rows, self.batch, self.batches_)
         rows.batch = label_positions(labels, self.batches_)
         unknown = rows.batch < 0
-        refuse_unknown(rows.where(unknown), self._batch_name, labels[unknown], rare=(), min_rows=1)
+        can_adopt = type(self).learn_new_batches is not BatchImageCorrector.learn_new_batches
+        hint = ADOPT_HINT if can_adopt else ""
+        refuse_unknown(rows.where(unknown), self._batch_name, labels[unknown], rare=(), min_rows=1, hint=hint)
 
     def findings(self) -> list[str]:
         sizes = [f"{label} ({size})" for label, size in zip(self.batches_, self.batch_sizes_, strict=True)]

@@ -15,7 +15,7 @@ from radharm.evaluation.heldout import describe_failure
 from radharm.evaluation.outcome import ClassOutcome, SurvivalOutcome
 from radharm.options.roles import Role, options_with_role
 from radharm.pipeline.augment import table_augmenters
-from radharm.plugin.registry import available
+from radharm.plugin.registry import available, corrects_images
 from radharm.plugin.step import Step, build
 
 NONE = "none"
@@ -79,11 +79,18 @@ def find_candidates(cohort: Cohort) -> tuple[list[Candidate], dict[str, str]]:
 
 def _requested_correctors(config: Config) -> dict[str, type[Corrector]]:
     """Select the correctors that `evaluate.methods` names, or else all installed ones, in order of name."""
-    installed = dict(sorted(available("corrector").items()))
+    installed = {}
+    for name, plugin in sorted(available("corrector").items()):
+        if not corrects_images(plugin):
+            installed[name] = plugin
     if config.evaluate.methods is None:
         return installed
     requested = set()
     for name in config.evaluate.methods:
+        if name.casefold() in available("corrector").keys() - installed.keys():
+            raise InputError(
+                f"evaluate.methods names {name!r}, which corrects images. Try it with `radharm run`."
+            )
         if name.casefold() not in (*installed, NONE):
             raise InputError(
                 f"evaluate.methods names {name!r}, which is no corrector. {nearest(name, installed)}"

@@ -14,6 +14,7 @@ from radharm.evaluation.ranking import Comparison
 from radharm.evaluation.scoring import score_split
 from radharm.evaluation.site_scoring import collect_sites, score_site
 from radharm.evaluation.sites import choose_sites
+from radharm.model.images import refuse_image_correctors
 from radharm.parallel import run_tasks
 from radharm.report.compare import compare_page, packages
 from radharm.report.page import Result, summarize, write_report, write_text
@@ -55,6 +56,7 @@ def compare(
         ['none', 'combat']
     """
     config = load_config(config)
+    refuse_image_correctors(config)
     loaded = load_table(table, config)
     with naming(table):
         cohort = prepare_cohort(loaded, config)

@@ -44,6 +44,7 @@ INSERT INTO sources
 SELECT series_uid, results.patient_id, results.id FROM results JOIN cases ON cases.id = case_id;
 -- The roles of the raw rows' columns, as zlib-compressed JSON. Null for a result that format 1 stored.
 ALTER TABLE contents ADD COLUMN roles BLOB;
+-- The raw rows after a model's image correctors, stored as `raw` is. Null without such a model.
 ALTER TABLE contents ADD COLUMN matched BLOB;
 -- `to_resend` is null unless a transfer of the series once broke off. It then counts the objects that must
 -- come again before the series is trusted. A new object shows that the sender has resumed, and sets it to 0.

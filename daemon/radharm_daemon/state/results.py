@@ -272,12 +272,12 @@ def store_result(
 
     If its values equal the current result's, that result stays, so that no second report is sent.
     """
-    contents = {
+    contents: dict[str, Any] = {
         "raw": _pack(outcome.raw),
         "finished": _pack(outcome.finished),
         "record": _pack({name: getattr(outcome, name) for name in _RECORD}),
         "roles": _pack(asdict(outcome.roles)),
-        "matched": _pack(outcome.matched) if outcome.matched else b"",
+        "matched": _pack(outcome.matched) if outcome.matched else None,
     }
     made_from = {"inputs": case["inputs"], **vars(fingerprints)}
     made_from["extraction"] = outcome.extraction or fingerprints.extraction

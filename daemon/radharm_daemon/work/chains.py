@@ -186,7 +186,7 @@ class Chain:
         images = self.plan.images
         if not images:
             return raw
-        if matched and matched[0][HARMONIZED_BY] == images.id:
+        if matched and images.has_made(matched[0][HARMONIZED_BY]):
             return matched
         refusal = {**dict.fromkeys(roles.features, np.nan), HARMONIZED_BY: images.id, STATUS: NOT_MATCHED}
         return [row | refusal for row in raw]
