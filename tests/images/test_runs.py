@@ -151,7 +151,7 @@ def test_matched_images_give_the_matched_features_and_are_not_corrected_twice(tm
     again = radharm.extract(written, config(), jobs=1)
     for name in (MEAN, "original_firstorder_Variance", "roi_voxels"):
         np.testing.assert_allclose(again[name], result.harmonized[name], rtol=1e-5)
-    assert again["roi_name"].tolist() == result.raw["roi_name"].tolist()
+    assert again["manifest_roi_name"].tolist() == result.raw["roi_name"].tolist()
     twice = radharm.extract(written, config(), model=result.model, jobs=1)
     assert twice["status"].str.contains("corrected already").all()
 
