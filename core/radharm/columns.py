@@ -32,6 +32,8 @@ EXPOSURE_PER_REVOLUTION = "mA x revolution time / pitch"
 OK = "ok"
 EXTRAPOLATED = "extrapolated: "
 NOT_CORRECTED = "not corrected: "
+#: What follows the reason in the status of a row of an unseen batch, if the batch can be adopted.
+ADOPT_HINT = "; `radharm adopt` can add it"
 
 # Every column that radharm itself writes, but for the scan parameters and the features.
 BOOKKEEPING = frozenset(

@@ -11,6 +11,7 @@ from radharm_daemon.config import Node, load_node_config
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.folder import RunningNode, running_node
 from radharm_daemon.state.spool import DISK_FULL, Spool
+from radharm_daemon.unseen import adoption_notices
 
 CASE_STATES = ("done", "running", "queued", "waiting", "failed", "skipped")
 DELIVERY_STATES = ("sent", "pending", "failed")
@@ -43,7 +44,7 @@ def _notices(database: Database, spool: Spool, node: RunningNode | None) -> list
     if changed:
         notices.append(f"Restart the node to use what has changed since it started: {', '.join(changed)}")
     notices += [row["text"] for row in database.execute("SELECT text FROM notices")]
-    return notices + _notices_of_outdated_results(database)
+    return notices + adoption_notices(database) + _notices_of_outdated_results(database)
 
 
 def _notices_of_outdated_results(database: Database) -> list[str]:

@@ -82,6 +82,20 @@ def test_a_changed_state_without_an_upgrade_is_refused():
         restore_state(Declared(batch="acq_kernel"), state, state_versions(Declared))
 
 
+def test_a_raised_version_without_an_upgrade_refuses_older_files():
+    class Negated(radharm.BatchCorrector):
+        """The same names as before, with another meaning."""
+
+        name = "shift"
+        state_version = 2
+        batch_count_: int
+        offset_: np.ndarray
+
+    state = stored_state(Undeclared(batch="acq_kernel").fit(example_table()))
+    with pytest.raises(StateError, match="shift has version 1, and the installed code reads only 2"):
+        restore_state(Negated(batch="acq_kernel"), state, state_versions(Undeclared))
+
+
 @pytest.mark.parametrize("path", sorted(STORED.glob("models-v1*/*.rhm")), ids=lambda path: path.stem)
 def test_a_format_1_model_keeps_its_id_and_values_when_saved_again(path, tmp_path):
     radharm.load_model(path).save(tmp_path / "again.rhm")

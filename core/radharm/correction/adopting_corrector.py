@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from radharm.columns import ADOPT_HINT
 from radharm.correction.checked_options import with_checked_options
 from radharm.correction.corrector import Corrector, refusal_counts, take_rows
 from radharm.correction.frames import FeatureFrame
@@ -16,9 +17,6 @@ from radharm.correction.rows import Rows
 from radharm.errors import InputError, NothingToAdoptError, listed
 from radharm.labels import label_positions, unify_labels
 from radharm.plugin.state import StoredState
-
-#: What the status of a row of an unseen batch ends in, if its batch can be adopted.
-ADOPT_HINT = "; `radharm adopt` can add it"
 
 
 @dataclass
