@@ -148,4 +148,4 @@ def test_groups_name_the_batch_of_an_audit(tmp_path):
 )
 def test_wrong_groups_are_refused(batch, message):
     with pytest.raises(radharm.InputError, match=message):
-        radharm.load_config({"correctors": {"use": "combat", "batch": {"column": "site", **batch}}})
+        radharm.fit(cohort(), {"correctors": {"use": "combat", "batch": {"column": "site", **batch}}})

@@ -8,6 +8,7 @@ import pandas as pd
 
 from radharm.columns import is_quantity
 from radharm.correction.rows import INPUT_STATUS, Rows
+from radharm.errors import InputError
 from radharm.labels import (
     SEPARATOR,
     cell_in_status,
@@ -169,17 +170,25 @@ def _group_labels(
     rows: Rows, column: str, groups: Mapping[str, Sequence[str]], manufacturers: Manufacturers
 ) -> np.ndarray:
     """Each row's group, or its own label if no group has it."""
-    members, group_names = [], []
-    for group, group_labels in groups.items():
-        members += as_list(group_labels)
-        group_names += [label_text(group)] * len(as_list(group_labels))
-    if is_quantity(column):
-        members = [quantity_text(member) for member in members]
+    group_of = _group_of_each_label(column, groups)
+    group_names = np.array([label_text(group) for group in group_of.values()], dtype=object)
     labels = _column_labels(rows, column, manufacturers)
     # A group may name a kernel with its manufacturer, as in `STANDARD (GE)`, or without.
-    positions = label_positions(labels, members)
-    positions = np.where(positions >= 0, positions, label_positions(rows.labels(column), members))
-    return np.where(positions >= 0, np.array(group_names, dtype=object)[positions], labels)
+    positions = label_positions(labels, group_of)
+    positions = np.where(positions >= 0, positions, label_positions(rows.labels(column), group_of))
+    return np.where(positions >= 0, group_names[positions], labels)
+
+
+def _group_of_each_label(column: str, groups: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    group_of: dict[str, str] = {}
+    for group, labels in groups.items():
+        for label in as_list(labels):
+            key = label_key(quantity_text(label) if is_quantity(column) else label)
+            if group_of.setdefault(key, group) != group:
+                raise InputError(
+                    f"The groups of {column}: {label!r} is in both {group_of[key]!r} and {group!r}."
+                )
+    return group_of
 
 
 def _column_labels(rows: Rows, variable: str, manufacturers: Manufacturers) -> np.ndarray:

@@ -16,17 +16,9 @@ def _ascending(edges: list[float]) -> list[float]:
     return edges
 
 
-def _disjoint(groups: dict[str, Sequence[str]]) -> dict[str, Sequence[str]]:
-    from radharm.labels import label_key  # Imported late, because it loads pandas.
-
-    group_of: dict[str, str] = {}
-    for group, labels in groups.items():
-        if not group.strip() or not labels:
-            raise ValueError("give each group a name and one or more labels")
-        for label in labels:
-            other = group_of.setdefault(label_key(label), group)
-            if other != group:
-                raise ValueError(f"{label!r} is in both {other!r} and {group!r}")
+def _filled(groups: dict[str, Sequence[str]]) -> dict[str, Sequence[str]]:
+    if not all(name.strip() and labels for name, labels in groups.items()):
+        raise ValueError("give each group a name and one or more labels")
     return groups
 
 
@@ -47,7 +39,7 @@ class Bins(TypedDict):
 
     column: str
     edges: NotRequired[Annotated[list[FiniteFloat], BeforeValidator(as_list), AfterValidator(_ascending)]]
-    groups: NotRequired[Annotated[dict[str, Names], Field(min_length=1), AfterValidator(_disjoint)]]
+    groups: NotRequired[Annotated[dict[str, Names], Field(min_length=1), AfterValidator(_filled)]]
 
 
 def _edges_or_groups(bins: Bins) -> Bins:
