@@ -12,11 +12,14 @@ import pandas as pd
 from radharm.columns import AUGMENTATION, STATUS, feature_columns
 from radharm.config import Config
 from radharm.correction.frames import FeatureFrame
+from radharm.correction.scans import Scans
 from radharm.errors import InputError, Problem, RadharmError
 from radharm.evaluation.case_mix import outcome_shift
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.findings import Findings
 from radharm.evaluation.heldout import Corrected, correct, reads_outcome
+from radharm.evaluation.image_findings import ImageFindings
+from radharm.evaluation.images import evaluate_images
 from radharm.evaluation.preparation import prepare_cohort
 from radharm.evaluation.relative_shift import relative_shift
 from radharm.evaluation.scanner import Measurement, measure, measure_raw_only
@@ -36,7 +39,7 @@ class RunFindings:
         raw: The extracted table.
         config: The run's config.
         model: The model that was applied, if any.
-        refitted: Whether the correctors were fitted again on folds, to be scored on held-out rows.
+        refitted: Whether the run fitted the model. Its feature correctors were then fitted again on folds.
         statuses: The number of harmonized rows with each status.
         problems: The series and ROIs that gave no row.
         patients_without_rows: The patients who were in the input and are not in the table.
@@ -44,6 +47,7 @@ class RunFindings:
         scanner_effect: The effect before and after the model; None if it could not be measured.
         why_not_measured: The reason for that.
         relative_shift: How far each feature moves in simulated scans; empty without any.
+        images: What the image correctors do; None without any.
     """
 
     raw: pd.DataFrame
@@ -57,6 +61,7 @@ class RunFindings:
     scanner_effect: Findings | None
     why_not_measured: str
     relative_shift: pd.DataFrame
+    images: ImageFindings | None = None
 
     def summary(self) -> dict[str, Any]:
         """Return the findings as fields of summary.json."""
@@ -68,7 +73,11 @@ class RunFindings:
             "patients_without_rows": self.patients_without_rows,
             "failure": self.failure or None,
             "scanner_effect": None,
+            "image_correction": None,
         }
+        if self.images:
+            fitted_on = "all scans" if self.refitted else "earlier scans"
+            summary["image_correction"] = {"fitted_on": fitted_on, **self.images.summary()}
         if self.scanner_effect:
             summary |= self.scanner_effect.summary()
         if not self.relative_shift.empty:
@@ -85,6 +94,8 @@ def evaluate_run(
     harmonized: pd.DataFrame | None = None,
     frozen: bool = False,
     failure: str = "",
+    matched: pd.DataFrame | None = None,
+    scans: Scans | None = None,
 ) -> RunFindings:
     """Measure the result of a run.
 
@@ -97,8 +108,10 @@ def evaluate_run(
         frozen: True if the model was fitted beforehand. It is then scored as it is. Otherwise the config's
             correctors are fitted again on folds.
         failure: Why there is no harmonized table, if one was asked for.
+        matched: The features after the model's image correctors alone, with the rows of `raw` in their order.
+        scans: The run's scans as acquired, if the model has image correctors.
     """
-    if model is None or not model.steps:
+    if model is None or not (model.steps or model.images):
         harmonized = None
     statuses: Counter[str] = Counter()
     if harmonized is not None:
@@ -107,13 +120,16 @@ def evaluate_run(
 
     scanner_effect, why_not_measured = None, ""
     try:
-        scanner_effect = _measure_scanner_effect(raw, harmonized, model, config, refit)
+        scanner_effect = _measure_scanner_effect(raw, matched, harmonized, model, config, refit)
     except RadharmError as error:
         why_not_measured = str(error)
 
     shift = pd.DataFrame()
     if AUGMENTATION in raw and not failure:
         shift = relative_shift(raw, feature_columns(raw.columns, config.features, config.exclude))
+    images = None
+    if model is not None and model.images and scans is not None:
+        images = evaluate_images(model.images, scans, config, frozen)
     return RunFindings(
         raw=raw,
         config=config,
@@ -126,11 +142,17 @@ def evaluate_run(
         scanner_effect=scanner_effect,
         why_not_measured=why_not_measured,
         relative_shift=shift,
+        images=images,
     )
 
 
 def _measure_scanner_effect(
-    raw: pd.DataFrame, harmonized: pd.DataFrame | None, model: Model | None, config: Config, refit: bool
+    raw: pd.DataFrame,
+    matched: pd.DataFrame | None,
+    harmonized: pd.DataFrame | None,
+    model: Model | None,
+    config: Config,
+    refit: bool,
 ) -> Findings:
     if raw.empty:
         raise InputError("There are no rows.")
@@ -140,10 +162,15 @@ def _measure_scanner_effect(
         return Findings(cohort, measure(cohort, [cohort.batch], None), sample=draw_sample(cohort, stages))
     corrected = Corrected.from_table(harmonized.iloc[: len(raw)], cohort.features)
     stages["after"] = corrected.values
-    if refit:
-        measurement = measure(cohort, [cohort.batch], partial(correct, cohort, cohort.config))
+    # Feature correctors are fitted on what the image correctors leave.
+    inputs = cohort if matched is None else replace(cohort, table=matched.reset_index(drop=True))
+    if not refit:
+        measurement = _measure_frozen_model(inputs, model, corrected)
+    elif model.steps:
+        feature_config = cohort.config.without_image_correctors()
+        measurement = measure(cohort, [cohort.batch], partial(correct, inputs, feature_config))
     else:
-        measurement = _measure_frozen_model(cohort, model, corrected)
+        measurement = measure(cohort, [cohort.batch], lambda train: corrected)
     return Findings(
         cohort,
         replace(measurement, reads_outcome=reads_outcome(model, cohort)),

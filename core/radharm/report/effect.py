@@ -162,10 +162,10 @@ def effect_methods(findings: Findings, refitted: bool) -> str:
             " A second forest was given each row less its subject's mean, in folds of scans where subjects "
             "had repeat scans at one setting, and of subjects otherwise."
         )
-    if refitted and "after" in measurement.values:
+    if refitted and "after" in measurement.values and cohort.config.feature_correctors:
         text += (
-            f" The harmonization, {wording.chain_in_full(cohort.config.correctors)}, was fitted on the "
+            f" The harmonization, {wording.chain_in_full(cohort.config.feature_correctors)}, was fitted on the "
             "training folds and applied to the held-out fold without its outcome. Only maps and clusters "
-            "use a fit on all rows."
+            "use its fit on all rows."
         )
     return text

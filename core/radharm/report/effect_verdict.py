@@ -8,6 +8,8 @@ from radharm.report import wording
 from radharm.report.page import Tone, Verdict
 from radharm.report.wording import count, interval
 
+HELD_OUT = "on rows that it was not fitted on"
+
 
 def _evidence(effect: Effect) -> str:
     association = effect.association
@@ -20,15 +22,18 @@ def _evidence(effect: Effect) -> str:
     )
 
 
-def effect_verdict(findings: Findings, chain: str) -> Verdict:
-    """Say what the scanner does to the features, and what the correctors named `chain` do about it."""
+def effect_verdict(findings: Findings, chain: str, scored_on: str = HELD_OUT) -> Verdict:
+    """Say what the scanner does to the features, and what the correctors named `chain` do about it.
+
+    `scored_on` says how far the rows behind the figures after correction were new to the correctors.
+    """
     cohort, measurement = findings.cohort, findings.measurement
     name = cohort.batch.name
     effects = measurement.effects[name]
     before, after = effects["before"], effects.get("after")
     points = [f"{'Before' if after else 'As they stand'}, {_evidence(before)}; 0.5 is chance."]
     if after:
-        points.append(f"After {chain}, on rows that it was not fitted on, {_evidence(after)}.")
+        points.append(f"After {chain}, {scored_on}, {_evidence(after)}.")
     last = after or before
     if not last.present:
         points += _doubts(findings, last)

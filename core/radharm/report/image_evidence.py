@@ -2,6 +2,7 @@
 
 import math
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 from radharm.evaluation.image_findings import HIGH_CCC, MIN_PAIRS_FOR_CCC, ImageFindings, PairAgreement
@@ -22,7 +23,29 @@ _LEFT_OUT = {
 }
 
 
-def image_verdict(findings: ImageFindings) -> Verdict | None:
+def with_image_verdict(verdict: Verdict, findings: ImageFindings, judges_scanner: bool) -> Verdict:
+    """Join a run's verdict with that on its pairs. A warning leads; otherwise the pairs do, if they decide.
+
+    Args:
+        verdict: The run's verdict so far.
+        findings: The evidence on its image correctors.
+        judges_scanner: Whether `verdict` is on the scanner's effect, and not just on what was delivered.
+    """
+    on_pairs = _verdict_on_pairs(findings)
+    if on_pairs is None:
+        no_pairs = (
+            f"No ROI could be compared between a scan that {findings.chain} changes and the same scan in the "
+            "reference protocol, so the error that is left in a feature is not known."
+        )
+        return replace(verdict, points=[*verdict.points, no_pairs, *findings.remarks])
+    first, second = on_pairs, verdict
+    if verdict.tone == "warning" or (judges_scanner and on_pairs.tone == "neutral"):
+        first, second = verdict, on_pairs
+    points = [*first.points, second.headline, *second.points, *findings.remarks]
+    return Verdict(first.headline, first.tone, points)
+
+
+def _verdict_on_pairs(findings: ImageFindings) -> Verdict | None:
     """Say how much closer to the reference the matched images bring the features; None without pairs."""
     scores = [agreement.summary() for agreement in findings.agreement]
     scores = [score for score in scores if score["features_compared"]]

@@ -8,8 +8,9 @@ from radharm.errors import Problem, listed
 from radharm.evaluation.run import RunFindings
 from radharm.report import effect, wording
 from radharm.report.effect_plots import shift_curves
-from radharm.report.effect_verdict import effect_verdict
+from radharm.report.effect_verdict import HELD_OUT, effect_verdict
 from radharm.report.gallery import Gallery
+from radharm.report.image_evidence import image_methods, image_plots, image_tables, with_image_verdict
 from radharm.report.page import Page, Plot, Table, Verdict
 from radharm.report.wording import count
 
@@ -25,7 +26,7 @@ def run_verdict(run: RunFindings) -> Verdict:
             work_done[0], "warning" if run.raw.empty else "neutral", [*work_done[1:], not_measured]
         )
     else:
-        verdict = effect_verdict(run.scanner_effect, _chain_name(run))
+        verdict = effect_verdict(run.scanner_effect, _chain_name(run), _scored_on(run))
         if not run.refitted and "after" in run.scanner_effect.measurement.values:
             work_done.append(
                 "The model recognises its training rows by their values. If it was fitted on these scans "
@@ -33,7 +34,19 @@ def run_verdict(run: RunFindings) -> Verdict:
             )
         advice = "`radharm compare` tests whether biology survives correction, and ranks the methods."
         verdict = replace(verdict, points=[*verdict.points, *work_done, advice])
+    if run.images:
+        verdict = with_image_verdict(verdict, run.images, judges_scanner=run.scanner_effect is not None)
     return _with_losses(verdict, run)
+
+
+def _scored_on(run: RunFindings) -> str:
+    """Say which correctors had seen the rows that the scanner's effect is measured on."""
+    if not (run.images and run.refitted):
+        return HELD_OUT
+    text = f"with {run.images.chain} fitted on all these scans"
+    if run.config.feature_correctors:
+        text += " and the rest on other rows"
+    return text
 
 
 def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str) -> Page:
@@ -56,6 +69,10 @@ def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str) ->
             effect.feature_table(findings),
         ]
         methods += " " + effect.effect_methods(findings, run.refitted)
+    if run.images:
+        plots = [*image_plots(run.images, frozen=not run.refitted), *plots]
+        tables = [*image_tables(run.images), *tables]
+        methods += image_methods(run.images)
     if not run.relative_shift.empty:
         caption = (
             "How far each feature moves in the simulated scans, against its spread between the real ones."
@@ -71,7 +88,7 @@ def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str) ->
 def _chain_name(run: RunFindings) -> str:
     if run.model is None:
         return ""
-    return "+".join(step.name for step in run.model.steps)
+    return "+".join(step.name for step in [*run.model.images.steps, *run.model.steps])
 
 
 def _methods(run: RunFindings) -> str:
@@ -79,10 +96,13 @@ def _methods(run: RunFindings) -> str:
     text = f"Features were extracted with radharm's {run.config.extractor.use} extractor"
     if EXTRACTION in run.raw and run.raw[EXTRACTION].notna().any():
         text += f" and the settings {listed(run.raw[EXTRACTION].dropna().unique(), 3)}"
-    if run.model and run.model.steps:
+    if _chain_name(run) and run.model:
         text += f". They were harmonized by {_chain_name(run)} (model {run.model.id})"
         if not run.refitted:
             text += ", which was fitted beforehand"
+        elif run.images:
+            steps = wording.chain_in_full(run.config.image_correctors)
+            text += f". The images were corrected before extraction by {steps}, fitted on all scans"
     return text + "."
 
 
@@ -110,7 +130,12 @@ def _work_done(run: RunFindings) -> list[str]:
         harmonization = f"harmonized {run.statuses.total() - sum(refused.values()):,}"
     points = [f"Extracted {count(len(run.raw), 'row')} and {harmonization}."]
     if run.model and all(step.untouched.all() and not step.dropped_ for step in run.model.steps):
-        points.append("The model leaves every feature alone, so the harmonized values equal the raw ones.")
+        if not run.model.images:
+            points.append(
+                "The model leaves every feature alone, so the harmonized values equal the raw ones."
+            )
+        elif run.model.steps:
+            points.append("The feature correctors leave every feature as the image correctors gave it.")
     if refused:
         points.append(f"Not corrected, and left empty: {wording.reasons(refused)}.")
     if extrapolated:

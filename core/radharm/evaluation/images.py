@@ -1,0 +1,86 @@
+"""Gathering the evidence on a run's image correctors: their curves, pictures, and scores on pairs."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from radharm.config import Config
+from radharm.correction.scans import Scans
+from radharm.errors import CaseError
+from radharm.evaluation.heldout import describe_failure
+from radharm.evaluation.image_findings import ImageFindings, RoiView
+from radharm.evaluation.image_pairs import MAX_PAIRS, MAX_PATIENTS, Pair, batch_labels, find_pairs, match
+from radharm.evaluation.image_scores import PairScorer
+from radharm.evaluation.image_views import view_roi
+from radharm.model.images import ImageChain
+
+_MAX_SCORED_BATCHES = 12
+_MAX_VIEWS = 4
+#: So many scans of a batch are tried for one that is changed and has an ROI.
+_MAX_TRIED_SCANS = 4
+
+
+def evaluate_images(chain: ImageChain, scans: Scans, config: Config, frozen: bool) -> ImageFindings:
+    """Show what image correctors do, and score them where there are pairs. What fails becomes a remark.
+
+    Args:
+        chain: The fitted image correctors.
+        scans: The run's scans, as acquired.
+        config: The run's config.
+        frozen: True if `chain` was fitted beforehand. Otherwise the config's image correctors are fitted
+            again without the ROIs that are scored.
+    """
+    findings = ImageFindings([step.name for step in chain.steps])
+    for step in chain.steps:
+        with _failure_as_remark(findings, f"The curves of {step.name} could not be drawn"):
+            findings.curves.extend((step.name, curve) for curve in step.curves())
+
+    labels = batch_labels(chain, scans)
+    pairs_by_batch: dict[tuple[str, str], list[Pair]] = {}
+    with _failure_as_remark(findings, "The search for pairs failed"):
+        pairs_by_batch = find_pairs(chain, scans, labels)
+    scorer = PairScorer(chain, scans, labels, config, frozen)
+    for names, pairs in list(pairs_by_batch.items())[:_MAX_SCORED_BATCHES]:
+        with _failure_as_remark(findings, f"{names[0]} could not be scored against {names[1]}"):
+            findings.agreement.append(scorer.score(names, pairs))
+    if len(pairs_by_batch) > _MAX_SCORED_BATCHES:
+        findings.remarks.append(f"Only the first {_MAX_SCORED_BATCHES} batches with pairs were scored.")
+    if any(one.patients == MAX_PATIENTS or one.pairs == MAX_PAIRS for one in findings.agreement):
+        findings.remarks.append(f"At most {MAX_PAIRS} paired ROIs of {MAX_PATIENTS} patients are scored.")
+
+    paired = set()
+    for (batch, _), pairs in pairs_by_batch.items():
+        paired.add(labels[pairs[0].changed])
+        if len(findings.views) < _MAX_VIEWS:
+            with _failure_as_remark(findings, f"No ROI of {batch} could be drawn"):
+                findings.views.append(_paired_view(chain, scans, batch, pairs[0]))
+    for batch in sorted(set(labels) - paired):
+        if len(findings.views) < _MAX_VIEWS:
+            positions = [position for position, label in enumerate(labels) if label == batch]
+            with _failure_as_remark(findings, f"No ROI of {batch or 'the scans'} could be drawn"):
+                findings.views.extend(_unpaired_views(chain, scans, batch, positions))
+    return findings
+
+
+def _paired_view(chain: ImageChain, scans: Scans, batch: str, pair: Pair) -> RoiView:
+    one = scans.open(pair.changed)
+    largest = max((one.rois[position] for position, _ in pair.rois), key=lambda roi: roi.voxel_count)
+    return view_roi(chain, batch, one, largest, scans.open(pair.reference).scan)
+
+
+def _unpaired_views(chain: ImageChain, scans: Scans, batch: str, positions: list[int]) -> list[RoiView]:
+    """View the first of a batch's scans that can be shown; none if the batch is left as it is."""
+    for position in positions[:_MAX_TRIED_SCANS]:
+        with suppress(CaseError):
+            one = scans.open(position)
+            if one.rois and match(chain, one).scan is not one.scan:
+                return [view_roi(chain, batch, one, one.rois[0], None)]
+    return []
+
+
+@contextmanager
+def _failure_as_remark(findings: ImageFindings, what: str) -> Iterator[None]:
+    """The tables and the model are already written, so a fault in the evidence must not end the run."""
+    try:
+        yield
+    except Exception as error:
+        findings.remarks.append(f"{what}: {describe_failure(error)}")
