@@ -164,8 +164,8 @@ def effect_methods(findings: Findings, refitted: bool) -> str:
         )
     if refitted and "after" in measurement.values and cohort.config.feature_correctors:
         text += (
-            f" The harmonization, {wording.chain_in_full(cohort.config.feature_correctors)}, was fitted on the "
-            "training folds and applied to the held-out fold without its outcome. Only maps and clusters "
+            f" The harmonization, {wording.chain_in_full(cohort.config.feature_correctors)}, was fitted on "
+            "the training folds and applied to the held-out fold without its outcome. Only maps and clusters "
             "use its fit on all rows."
         )
     return text
