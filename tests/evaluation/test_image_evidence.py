@@ -15,6 +15,7 @@ from radharm.config import Config
 from radharm.evaluation.images import evaluate_images
 from radharm.evaluation.slabs import split_rois
 from radharm.model.images import ImageChain
+from radharm.plugin import registry
 from radharm.report.image_evidence import image_plots, image_tables, with_image_verdict
 from radharm.report.page import Verdict
 from radharm.scan import Grid
@@ -74,8 +75,13 @@ class Double(ImageCorrector):
 
 
 @pytest.fixture(autouse=True)
-def _plugins(install_plugins):
-    install_plugins(Offset, Memory, WholeScansOnly, Double)
+def _plugins(monkeypatch):
+    offers = registry.offers("corrector")
+    for plugin in (Offset, Memory, WholeScansOnly, Double):
+        monkeypatch.setitem(offers.items, plugin.name, plugin)
+        monkeypatch.setitem(offers.packages, plugin.name, registry.Package("third-party", "1"))
+    yield
+    registry.lookup.cache_clear()
 
 
 def square(row, column, side=8):
