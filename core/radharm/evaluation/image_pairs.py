@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
+from typing import Any
 
 import numpy as np
 
@@ -56,8 +57,11 @@ def _labels(rows: Rows, name: str) -> list[str]:
 
 def match(chain: ImageChain, one: OpenScan, rois: list[Roi] | None = None) -> Matched:
     """Apply image correctors to one of a run's scans, and to some of its ROIs."""
-    columns = {str(name): cell for name, cell in one.row.table.iloc[0].items()}
-    return chain.transform(one.scan, columns, rois or [])
+    return chain.transform(one.scan, columns_of_scan(one), rois or [])
+
+
+def columns_of_scan(one: OpenScan) -> dict[str, Any]:
+    return {str(name): cell for name, cell in one.row.table.iloc[0].items()}
 
 
 def find_pairs(chain: ImageChain, scans: Scans, labels: list[str]) -> dict[tuple[str, str], list[Pair]]:

@@ -7,17 +7,16 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from radharm.columns import feature_columns
+from radharm.columns import SEQUENCE, feature_columns
 from radharm.config import Config
 from radharm.correction.scans import Scans
 from radharm.errors import CaseError, RadharmError
 from radharm.evaluation.heldout import describe_failure
 from radharm.evaluation.image_findings import LeftOut, PairAgreement
-from radharm.evaluation.image_pairs import Pair, match
+from radharm.evaluation.image_pairs import Pair, columns_of_scan
 from radharm.evaluation.slabs import Slab, split_rois
 from radharm.model.images import ImageChain
-from radharm.pipeline.case import measure
-from radharm.plugin.step import build
+from radharm.pipeline.case import Plan, measure
 from radharm.scan import Roi, Scan
 
 _MAX_FOLDS = 3
@@ -50,7 +49,7 @@ class PairScorer:
     _reference_features: dict[tuple[int, int], Features] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._extractor = build("extractor", self.config.extractor)
+        self._plan = Plan.from_config(self.config)
 
     def score(self, names: tuple[str, str], pairs: list[Pair]) -> PairAgreement:
         """Score one batch against its reference, leaving out patients if that can be done, or else ROIs."""
@@ -127,16 +126,18 @@ class PairScorer:
     def _measure_pair(self, chain: ImageChain, pair: Pair) -> Iterator[tuple[Features, Features, Features]]:
         """Give each ROI's features before, after and in the reference, unless it cannot be measured."""
         one, reference = self.scans.open(pair.changed), self.scans.open(pair.reference)
-        matched = match(chain, one).scan
+        sequence = one.row.labels(SEQUENCE)[0] if SEQUENCE in one.row else ""
+        extractor = self._plan.sequence_extractors.get(sequence, self._plan.extractor)
+        corrected = chain.correct(one.scan, columns_of_scan(one))
         for position, reference_position in pair.rois:
             with suppress(CaseError):
                 roi, key = one.rois[position], (pair.reference, reference_position)
-                moved = match(chain, one, [roi]).rois[0]
+                moved = corrected.follow(roi)
                 if key not in self._reference_features:
                     reference_roi = reference.rois[reference_position]
-                    self._reference_features[key] = measure(self._extractor, reference.scan, reference_roi)
-                before = measure(self._extractor, one.scan, roi)
-                yield before, measure(self._extractor, matched, moved), self._reference_features[key]
+                    self._reference_features[key] = measure(extractor, reference.scan, reference_roi)
+                before = measure(extractor, one.scan, roi)
+                yield before, measure(extractor, corrected.scan, moved), self._reference_features[key]
 
 
 def _cropped(scans: Scans, patient: str, slab: Slab) -> Scans:
