@@ -19,6 +19,7 @@ from radharm.plugin import registry
 from radharm.report.image_evidence import image_plots, image_tables, with_image_verdict
 from radharm.report.page import Verdict
 from radharm.scan import Grid
+from radharm.testing import example_dicom
 from radharm.toolkit import filtered_scan
 
 SHAPE = (1, 64, 64)
@@ -215,3 +216,20 @@ def test_run_reports_on_a_calibration_of_two_scans(tmp_path):
     page = (tmp_path / "out/report.html").read_text()
     assert "One ROI of B" in page
     assert "Every feature: B against A" in page
+
+
+@pytest.mark.parametrize("later_steps", [[], ["zscore"]])
+def test_the_scanners_effect_is_said_to_come_from_a_fit_on_all_scans(tmp_path, later_steps):
+    study = example_dicom(tmp_path / "study", patients=12)
+    config = {
+        "correctors": [{"use": "offset", "batch": "acq_kernel"}, *later_steps],
+        "extractor": FIRST_ORDER,
+    }
+    run = radharm.run(study, config, output=tmp_path / "out", jobs=1)
+    assert run.summary["scanner_effect"]["after"]
+    assert "with offset fitted on all these scans" in run.summary["verdict"]
+    assert "not fitted on" not in run.summary["verdict"]
+
+    again = radharm.run(study, config, output=tmp_path / "out", model=run.model, jobs=1).summary
+    assert again["scanner_effect"]["after"] is None
+    assert "it was fitted on these very rows" in again["verdict"]

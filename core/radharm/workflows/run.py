@@ -126,9 +126,15 @@ def harmonize_and_report(
         # A side study is in raw units, so copies are drawn first and harmonized like any other row.
         augmented = augment_table(raw, config)
         write_table(model.transform(augmented) if model else augmented, output / "augmented.csv")
-    evaluated = config.without_image_correctors()
     findings = evaluate_run(
-        raw, evaluated, extracted.problems, model=model, harmonized=harmonized, frozen=frozen or bool(stage)
+        raw,
+        config,
+        extracted.problems,
+        model=model,
+        harmonized=harmonized,
+        frozen=frozen,
+        matched=matched,
+        scans=stage.scans if stage else None,
     )
     if AUGMENTATION in raw.columns:
         write_table(findings.relative_shift.reset_index(names="feature"), output / "relative_shift.csv")
