@@ -64,6 +64,12 @@ def test_no_scored_subject_is_trained_on_or_adopted_from(people):
         assert set(cohort.subjects[scored]).isdisjoint(cohort.subjects[site.train | adopted])
 
 
+def test_a_method_that_cannot_adopt_is_not_scored():
+    summary = compare(sites([10] * 3, [10] * 3), methods="lrm").summary
+    assert "cannot adopt" in summary["failed"]["lrm"]
+    assert summary["reason"] == "not_compared"
+
+
 def test_two_sites_are_too_few():
     with pytest.raises(radharm.InputError, match="needs 3 batches"):
         compare(sites([10] * 2, [10] * 2))

@@ -7,6 +7,7 @@ from statistics import mode
 import numpy as np
 import pandas as pd
 
+from radharm.correction.adopting_corrector import AdoptingCorrector
 from radharm.errors import InputError, NothingToAdoptError
 from radharm.evaluation.candidates import Candidate
 from radharm.evaluation.cohort import Cohort
@@ -104,6 +105,10 @@ def _fit_and_adopt(
     frozen = _correct_rows(cohort, model, table, site.train | site.rows)
     if frozen.has_values[site.rows].all():
         return frozen, [frozen] * len(adopted)
+    if not any(isinstance(step, AdoptingCorrector) and not step.adoption_obstacle() for step in model.steps):
+        if frozen.has_values[site.rows].mean() < MIN_COVERAGE:
+            raise InputError("It does not correct a batch that it was not fitted on, and cannot adopt one.")
+        return frozen, [frozen] * len(adopted)
     new = []
     for rows in adopted:
         try:
@@ -134,15 +139,15 @@ def collect_sites(
     """Average each candidate's scores over the sites, or say why it has none. One failure rules it out."""
     methods, failed = [], {}
     for candidate in candidates:
-        scores, failures = {}, []
+        scores, failures = {}, {}
         for site, result in zip(sites, results, strict=True):
             score = result[candidate.label]
             if isinstance(score, str):
-                failures.append(f"without {site.name}: {score}")
+                failures[site.name] = score
             else:
                 scores[site.name] = score
         if failures:
-            failed[candidate.label] = f"For {len(failures)} of {len(sites)} batches, first {failures[0]}"
+            failed[candidate.label] = _describe_failures(failures, len(sites))
             continue
         try:
             shift = shift_on_all_rows(cohort, candidate)
@@ -152,6 +157,13 @@ def collect_sites(
         by_site = {name: score.metrics for name, score in scores.items()}
         methods.append(Method(candidate, _mean_over_sites(list(scores.values())), shift, by_site))
     return methods, failed
+
+
+def _describe_failures(reasons: Mapping[str, str], site_count: int) -> str:
+    first_site, reason = next(iter(reasons.items()))
+    if len(reasons) == site_count and len(set(reasons.values())) == 1:
+        return reason
+    return f"For {len(reasons)} of {site_count} batches, such as {first_site}: {reason}"
 
 
 def _mean_over_sites(scores: Sequence[SiteScore]) -> list[Score]:
