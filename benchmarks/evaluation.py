@@ -29,6 +29,7 @@ from tests.evaluation.cohorts import lung, simulate
 
 
 def run_command(name: str, table: Path, config: dict[str, Any], folder: Path, repeats: int) -> float:
+    folder.mkdir(exist_ok=True)
     (folder / "config.yaml").write_text(json.dumps(config, default=str))
     command = [sys.executable, "-m", "radharm", name, str(table), "-c", "config.yaml", "-o", name]
     return best_of(
@@ -43,6 +44,17 @@ def timings(folder: Path, long: bool) -> Iterator[list[object]]:
         yield [f"audit, lung cohort, {', '.join(batch)}", run_command("audit", table, config, folder, 3), 10]
     table, config = lung(data_folder())
     yield ["compare, lung cohort, KernelResolution", run_command("compare", table, config, folder, 1), 120]
+    abide = data_folder() / "tables/multi_site/abide.csv"
+    for split in ("subject", "batch"):
+        config = {
+            "features": "*_thickness",
+            "evaluate": {"batch": "site", "target": "dx_group", "split": split},
+        }
+        yield [
+            f"compare, ABIDE, split: {split}",
+            run_command("compare", abide, config, folder / split, 1),
+            120,
+        ]
     for rows, features in [(200, 1200), (2000, 1200)] if long else []:
         simulate(rows, features).to_parquet(table := folder / "table.parquet")
         config = {"correctors": [{"use": "adaptive", "batch": "acq_kernel"}]}

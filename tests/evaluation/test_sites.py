@@ -36,6 +36,13 @@ def test_the_shift_is_the_one_that_was_put_in():
     assert shift == pytest.approx(0.8, abs=0.1)
 
 
+def test_repeated_rows_do_not_turn_chance_into_a_shift():
+    table = sites([100, 100, 10], [100, 100, 10], scanner=0, biology=0)
+    once, repeated = (compare(rows, methods="none") for rows in (table, table.loc[table.index.repeat(4)]))
+    shifts = [result.summary["methods"]["none"]["sites"]["C"]["site_shift"] for result in (once, repeated)]
+    assert shifts[0] == pytest.approx(shifts[1])
+
+
 def test_sites_that_do_not_differ_are_left_alone():
     assert compare(sites([25] * 3, [25] * 3, scanner=0)).summary["recommended"] == "none"
 
@@ -68,6 +75,12 @@ def test_a_method_that_cannot_adopt_is_not_scored():
     summary = compare(sites([10] * 3, [10] * 3), methods="lrm").summary
     assert "cannot adopt" in summary["failed"]["lrm"]
     assert summary["reason"] == "not_compared"
+
+
+def test_a_few_travelling_heads_give_no_advice_against_correction(data):
+    config = {"features": "vol_*", "evaluate": EVALUATE | {"batch": "scanner", "repeats": 20}}
+    result = radharm.compare(data / "tables/multi_site/travelling_heads.csv", config, jobs=1)
+    assert result.verdict.startswith("No advice: too few rows")
 
 
 def test_two_sites_are_too_few():

@@ -35,6 +35,7 @@ class _Draw:
     Attributes:
         positions: The rows' positions in the cohort.
         deviations: Their features' distances from the other sites' means, in SDs within those sites.
+        sampling_variance: The variance that drawing these subjects gives to each feature's mean distance.
         site_scores: The forest's held-out score for "is from this site", for these rows.
         other_scores: The same for rows of the other sites.
         predictions: Each outcome model's predictions for these rows, by the model's name.
@@ -42,15 +43,15 @@ class _Draw:
 
     positions: np.ndarray
     deviations: np.ndarray
+    sampling_variance: np.ndarray
     site_scores: np.ndarray
     other_scores: np.ndarray
     predictions: dict[str, np.ndarray]
 
     def metrics(self, cohort: Cohort, rows: np.ndarray, other_rows: np.ndarray) -> dict[str, float]:
         """Score the rows at these indices of `positions`, against those indices of `other_scores`."""
-        deviations = self.deviations[rows]
-        # A mean of few rows is off by chance. Subtract the square that this adds.
-        squares = deviations.mean(axis=0) ** 2 - deviations.var(axis=0) / max(len(rows) - 1, 1)
+        # A mean of few subjects is off by chance. Subtract the square that this adds.
+        squares = self.deviations[rows].mean(axis=0) ** 2 - self.sampling_variance
         square = max(0.0, squares.sum() / max(len(squares), 1))
         scores = np.r_[self.other_scores[other_rows], self.site_scores[rows]]
         is_site = np.arange(len(scores)) >= len(other_rows)
@@ -101,7 +102,8 @@ def measure_site(
     deviations = _deviations(cohort, others, scored)
     draws, exact = [], []
     for rows, deviation, prediction in zip(scored, deviations, predictions, strict=True):
-        draw = _Draw(rows.positions, deviation, *_find_site(cohort, others, rows, rng), prediction)
+        variance = _variance_of_mean(deviation, cohort.subjects[rows.positions])
+        draw = _Draw(rows.positions, deviation, variance, *_find_site(cohort, others, rows, rng), prediction)
         metrics = draw.metrics(cohort, np.arange(len(rows.positions)), np.arange(len(draw.other_scores)))
         one_batch = np.zeros(len(rows.positions))
         metrics["order_kept"] = order_kept(cohort.values[rows.positions], rows.values, one_batch)
@@ -118,6 +120,12 @@ def measure_site(
     # The samples give only the spread. Their centre is the score of the rows as they are.
     spread = pd.DataFrame(samples, columns=means.index, dtype=float)
     return means.to_dict(), (spread - spread.mean()).fillna(0) + means
+
+
+def _variance_of_mean(values: np.ndarray, subjects: np.ndarray) -> np.ndarray:
+    """Estimate the variance of each column's mean, where a subject's rows may be alike."""
+    totals = pd.DataFrame(values - values.mean(axis=0)).groupby(subjects).sum().to_numpy()
+    return (totals**2).sum(axis=0) / len(values) ** 2 * len(totals) / max(len(totals) - 1, 1)
 
 
 def _resample(subjects: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -50,6 +50,10 @@ def compare_verdict(comparison: Comparison) -> Verdict:
         "no_method_helps": f"Do not harmonize: no method clearly and safely reduces the effect of {batch}.",
         "not_compared": f"No advice: the methods that correct for {batch} could not be scored on these rows.",
     }[reason]
+    if reason == "no_method_helps" and sites.could_hide_a_gain(comparison):
+        headline = (
+            f"No advice: too few rows were left out to show whether a method helps with {cohort.batch.name}."
+        )
     points = [
         *_scanner_points(comparison),
         *sites.site_points(comparison),

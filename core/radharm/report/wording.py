@@ -110,6 +110,12 @@ def confounding_point(cohort: Cohort, confounding: Confounding) -> str:
 
 def _outcome_counts(cohort: Cohort) -> str:
     batches = []
+    if isinstance(cohort.outcome, ContinuousOutcome):
+        for code, batch in enumerate(cohort.batch.levels):
+            rows = cohort.real & (cohort.batch.labels == code) & (cohort.outcome.labels >= 0)
+            if rows.any():
+                batches.append(f"{batch} has a median of {np.median(cohort.outcome.numbers[rows]):.3g}")
+        return listed(batches, 4)
     for batch, sizes in (cohort.outcome_counts() or {}).items():
         parts = [f"{size:,} \N{MULTIPLICATION SIGN} {name}" for name, size in sizes.items()]
         batches.append(f"{batch} has {' and '.join(parts)}")
