@@ -109,14 +109,14 @@ def test_a_mask_that_cannot_be_read_does_not_cost_the_other(tmp_path):
     assert f"{path}: the file is truncated" in reasons(opened)
 
 
-def test_pet_and_its_mask_are_passed_over_by_design(data):
+def test_each_modality_of_a_patient_gets_its_own_mask(data):
     catalog = index([data / f"sarcoma/{modality}/STS_002" for modality in ("ct", "mr", "pet")])
     assert sorted((case.identity["modality"], len(case.masks)) for case in catalog.cases) == [
         ("CT", 1),
         ("MR", 1),
+        ("PT", 1),
     ]
-    assert [problem.failed for problem in catalog.problems] == [False, False]
-    assert "modality PT" in reasons(catalog)
+    assert not catalog.problems
 
 
 def test_a_receiver_can_tell_what_is_awaited(tmp_path):

@@ -14,6 +14,7 @@ from radharm.imaging.dicom.volume import Volume
 from radharm.imaging.masks.files import fingerprint
 from radharm.imaging.overview import overview
 from radharm.imaging.pairing import NoImageError, Pairing, link_label_map, volumes_for
+from radharm.imaging.pet_ct import with_ct_masks_on_pet
 from radharm.imaging.sequences import StudyVolume, name_sequences
 from radharm.imaging.series import Series, group_series
 from radharm.options.imaging import ImagingOptions
@@ -144,6 +145,8 @@ def assemble(
                     catalog.wait(problem)
                 else:
                     catalog.problems.append(problem)
+        else:
+            volumes = with_ct_masks_on_pet(volumes)
         _add_study(catalog, study, volumes)
     return catalog
 

@@ -160,7 +160,7 @@ def _with_masks(volumes: Sequence[StudyVolume], drawn: Sequence[StudyVolume]) ->
     """Give volumes their masks. Return those that were drawn on or, if none was, those that got any mask."""
     drawn_on, carried_to = [], []
     for one in volumes:
-        masks = _masks_for(one, drawn)
+        masks = masks_for(one, drawn)
         if one.masks:
             drawn_on.append(one._replace(masks=masks))
         elif masks:
@@ -174,7 +174,7 @@ def _parameters(source: StudyVolume | None) -> dict[str, Cell]:
     return mr_columns([copies[0].tags for copies in source.volume.stack.slices], source.series.b_values)
 
 
-def _masks_for(target: StudyVolume, drawn: Sequence[StudyVolume]) -> list[Mask]:
+def masks_for(target: StudyVolume, drawn: Sequence[StudyVolume]) -> list[Mask]:
     """The volume's own masks, then those of the other series in its frame of reference."""
     masks = {mask.path: mask for mask in target.masks}
     space = target.series.first.frame_of_reference

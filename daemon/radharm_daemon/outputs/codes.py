@@ -2,6 +2,7 @@
 
 import re
 import zlib
+from collections.abc import Collection
 
 from pydicom.sr.coding import Code
 
@@ -60,6 +61,7 @@ IBSI = {
         "SmallDependenceEmphasis": "SODN", "SmallDependenceHighGrayLevelEmphasis": "JA6D",
         "SmallDependenceLowGrayLevelEmphasis": "EQ3F",
     },
+    "pet": {"SUVpeak": "0F91"},
     "ngtdm": {
         "Busyness": "NQ30", "Coarseness": "QCDE", "Complexity": "HDEZ", "Contrast": "65HE",
         "Strength": "1X9X",
@@ -67,11 +69,26 @@ IBSI = {
 }
 # fmt: on
 
+_SUV = Code("g/ml{SUVbw}", "UCUM", "Standardized Uptake Value body weight")
+_SQUARED_SUV = Code("g2/ml2{SUVbw}", "UCUM", "square of Standardized Uptake Value body weight")
+# The units of an unfiltered image of SUV, by pyradiomics' names and then MIRP's.
+_SUV_UNITS = {
+    r"original_firstorder_(Variance|Energy)": _SQUARED_SUV,
+    r"original_firstorder_TotalEnergy": Code(
+        "mm3.g2/ml2{SUVbw}", "UCUM", "cubic millimeter times square of SUV"
+    ),
+    r"original_firstorder_(?!Entropy|Kurtosis|Skewness|Uniformity)\w+": _SUV,
+    r"stat_(var|energy)": _SQUARED_SUV,
+    r"stat_(mean|median|min|max|p\d+|iqr|range|r?mad|medad|rms)|loc_peak_(loc|glob)": _SUV,
+}
 _UNITS = {
     r"_shape(2D)?_.*Ratio$": Code("/mm", "UCUM", "per millimeter"),
     r"_shape_.*Volume$": Code("mm3", "UCUM", "cubic millimeter"),
     r"_shape(2D)?_.*(Area|Surface)$": Code("mm2", "UCUM", "square millimeter"),
     r"_shape(2D)?_.*(Length|Diameter|Perimeter)": Code("mm", "UCUM", "millimeter"),
+    r"_pet_MetabolicVolume$": Code("mL", "UCUM", "milliliter"),
+    r"_pet_TotalLesionGlycolysis$": Code("g{SUVbw}", "UCUM", "gram"),
+    r"_pet_SUVpeak$": _SUV,
     r"_firstorder_(?!Entropy|Kurtosis|Skewness|Uniformity)": Code("[arb'U]", "UCUM", "arbitrary unit"),
 }
 
@@ -97,8 +114,12 @@ def harmonized_code(column: str) -> Code:
     return _private_code(f"harmonized_{column}")
 
 
-def feature_unit(column: str) -> Code:
-    """The unit of a raw feature."""
+def feature_unit(column: str, suv_prefixes: Collection[str] = ()) -> Code:
+    """The unit of a raw feature. `suv_prefixes` are those of the row's images of SUV, as `PET_` or ""."""
+    for prefix in suv_prefixes:
+        for pattern, unit in _SUV_UNITS.items():
+            if re.fullmatch(f"{re.escape(prefix)}(?:{pattern})", column):
+                return unit
     for pattern, unit in _UNITS.items():
         if re.search(pattern, column):
             return unit

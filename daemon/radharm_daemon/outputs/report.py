@@ -18,6 +18,7 @@ from radharm.version import __version__
 from radharm_daemon.outputs.codes import NO_UNITS, PRIVATE, feature_code, feature_unit, harmonized_code
 from radharm_daemon.outputs.content import CONTAINS, CONTEXT, MODIFIER, Encoder, container_attributes
 from radharm_daemon.outputs.document import derived_uid, document_attributes, read_attributes
+from radharm_daemon.outputs.suv_columns import suv_prefixes
 from radharm_daemon.state.results import is_augmented
 
 RAW = Code("RAW", PRIVATE, "Raw, as extracted")
@@ -90,7 +91,10 @@ def _group(
 
 
 def _groups(encoder: Encoder, result: Result) -> Iterator[bytes]:
-    raw_concepts = [(column, feature_code(column), feature_unit(column)) for column in result.features]
+    in_suv = suv_prefixes(result)
+    raw_concepts = [
+        (column, feature_code(column), feature_unit(column, in_suv)) for column in result.features
+    ]
     # A model may rescale a feature in any way, to a z-score for one, so its values claim no unit.
     model_concepts = [(column, harmonized_code(column), NO_UNITS) for column in result.harmonized]
     for position, (raw, final) in enumerate(zip(_measured(result.raw), _measured(result.table), strict=True)):

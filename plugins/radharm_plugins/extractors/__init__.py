@@ -12,7 +12,8 @@ if TYPE_CHECKING:
 
 @hookimpl
 def radharm_extractors() -> list[type[Extractor]]:
+    from radharm_plugins.extractors.mirp import Mirp
     from radharm_plugins.extractors.native import Native
     from radharm_plugins.extractors.pyradiomics import Pyradiomics
 
-    return [Native, Pyradiomics]
+    return [Native, Pyradiomics, Mirp]

@@ -116,7 +116,7 @@ class ParameterFileExtractor(Extractor):
             modality: Such as "CT" or "MR".
 
         Returns:
-            False if the image is normalised, resampled or filtered, and otherwise True.
+            False if the image is normalised, resampled or filtered, or for SUVpeak; otherwise True.
 
         Example:
             >>> from radharm_plugins.extractors.native import Native
@@ -125,6 +125,8 @@ class ParameterFileExtractor(Extractor):
         """
         parameters = self.parameters(modality)
         settings = parameters.settings
+        if "SUVpeak" in parameters.pet_features_for(modality):
+            return False
         return not (settings.normalize or settings.resamples or parameters.has_filters)
 
 

@@ -50,7 +50,7 @@ def check_binning(scan: Scan, roi: Roi, parameters: Parameters, assumed_ct: bool
     if assumed_ct and not np.any(scan.read() < _AIR_HU):
         raise CaseError(
             f"{finding}, which is the default for CT, and the image's modality is not known. Give `params` "
-            "with a binWidth or binCount that suits the image. If it is an ordinary CT or MR image, you can "
-            "instead set `modality` in the config or manifest"
+            "with a binWidth or binCount that suits the image. If it is an ordinary CT or MR image, or PET "
+            "in SUV, you can instead set `modality` in the config or manifest"
         )
     return [f"{finding}, so its textures say little"]

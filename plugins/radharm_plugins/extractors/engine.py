@@ -9,6 +9,7 @@ import numpy as np
 from radharm import CaseError, Roi, Scan
 from radharm_plugins.extractors.features.firstorder import first_order
 from radharm_plugins.extractors.features.levels import GreyLevels
+from radharm_plugins.extractors.features.pet import pet_features
 from radharm_plugins.extractors.features.region import Region
 from radharm_plugins.extractors.features.shape import shape, shape_2d
 from radharm_plugins.extractors.features.texture import texture
@@ -58,9 +59,23 @@ def extract(scan: Scan, roi: Roi, parameters: Parameters) -> dict[str, float]:
             for name, values in derived_values(image_type, image, roi, type_settings):
                 padded_region = region(max(type_settings.distances))
                 collect(name, _intensity_features(name, values, padded_region, type_settings, classes))
+    features |= extract_pet_features(scan, roi, parameters)
     if not features:
         raise CaseError(f"none of the chosen features applies to an image of {image.grid.shape} voxels")
     return features
+
+
+def extract_pet_features(scan: Scan, roi: Roi, parameters: Parameters) -> dict[str, float]:
+    """Compute the class `pet`, in SUV and without resampling. `resegmentRange` thresholds its ROI too."""
+    wanted, settings = parameters.pet_features_for(scan.modality), parameters.settings
+    if not wanted:
+        return {}
+    if settings.resegmentRange and settings.normalize:
+        roi = _resegmented(normalised(scan, settings.normalizeScale, settings.removeOutliers), roi, settings)
+    elif settings.resegmentRange:
+        roi = _resegmented(scan, roi, settings)
+    _extremes(scan.read(roi.box)[roi.mask], "original")
+    return pet_features(scan, roi, wanted)
 
 
 def _preprocess(scan: Scan, roi: Roi, parameters: Parameters) -> tuple[Scan, Roi]:

@@ -51,6 +51,9 @@ _SHAPE_2D = (
 )
 # fmt: on
 
+# The class `pet` is radharm's own, and applies only to images of SUV.
+PET = ("SUVpeak", "MetabolicVolume", "TotalLesionGlycolysis")
+
 # Computed only when a parameter file names them.
 OPTIONAL = {
     "firstorder": ("StandardDeviation",),
@@ -86,4 +89,5 @@ DEFAULT = {
     "glrlm": _default_features("glrlm", GLRLM),
     "glszm": _default_features("glszm", GLSZM),
     "ngtdm": _default_features("ngtdm", NGTDM),
+    "pet": PET,
 }

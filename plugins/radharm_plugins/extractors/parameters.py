@@ -10,7 +10,7 @@ from pydantic import (
 )
 
 from radharm import InputError
-from radharm.toolkit import nearest
+from radharm.toolkit import find_modality, nearest
 from radharm_plugins.extractors import names
 from radharm_plugins.extractors.settings import ImageSettings, Settings, canonical
 
@@ -29,12 +29,14 @@ class Parameters:
         image_types: Each image type's full settings: `settings`, with the type's overrides applied.
         features: The names of the features to compute, by feature class.
         all_classes: Whether the file has no `featureClass`. shape2D is then skipped where it does not apply.
+        pet_features: The features of the class `pet`, which pyradiomics does not know.
     """
 
     settings: Settings
     image_types: dict[str, Settings]
     features: dict[str, tuple[str, ...]]
     all_classes: bool
+    pet_features: tuple[str, ...] = ()
 
     @classmethod
     def parse(cls, content: Any, source: str) -> Self:
@@ -55,12 +57,18 @@ class Parameters:
                 logger.warning("%s: shape2D needs force2D, so there are no shape2D features.", source)
         if not any(features.values()):
             raise InputError(f"{source}: featureClass leaves no feature to compute.")
-        return cls(settings, image_types, features, all_classes=not classes)
+        pet_features = features.pop("pet", ())
+        return cls(settings, image_types, features, all_classes=not classes, pet_features=pet_features)
 
     @property
     def has_filters(self) -> bool:
         """Whether there are image types other than Original, which read beyond the ROI."""
         return list(self.image_types) != ["Original"]
+
+    def pet_features_for(self, modality: str) -> tuple[str, ...]:
+        """Return the features of the class `pet` to compute: none, unless the modality's values are SUV."""
+        record = find_modality(modality)
+        return self.pet_features if record and record.in_suv else ()
 
     def features_for(self, shape: tuple[int, ...]) -> dict[str, tuple[str, ...]]:
         """Return the features to compute for an ROI whose bounding box has this shape."""

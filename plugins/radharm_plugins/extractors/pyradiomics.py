@@ -101,4 +101,9 @@ class Pyradiomics(ParameterFileExtractor):
                 features = extractor.execute(image, views.itk_image(mask, grid))
         except (ValueError, IndexError, RuntimeError, MemoryError) as error:
             raise CaseError(f"pyradiomics cannot handle the ROI: {error}") from error
-        return {name: float(np.real(value)) for name, value in features.items()}
+        features = {name: float(np.real(value)) for name, value in features.items()}
+        if parameters.pet_features_for(scan.modality):
+            from radharm_plugins.extractors.engine import extract_pet_features
+
+            features |= extract_pet_features(scan, roi, parameters)
+        return features

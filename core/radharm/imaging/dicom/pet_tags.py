@@ -9,7 +9,7 @@ from radharm.imaging.dicom.private import PrivateTag, creator_tag
 _KEYWORDS = """
     PatientWeight PatientSize PatientSex Units SUVType CorrectedImage DoseCalibrationFactor DecayCorrection
     SeriesDate SeriesTime AcquisitionDate AcquisitionTime AcquisitionDateTime TimezoneOffsetFromUTC
-    FrameReferenceTime ActualFrameDuration ReconstructionMethod
+    FrameReferenceTime ActualFrameDuration ReconstructionMethod SeriesType
     DecayCorrected DecayCorrectionDateTime AttenuationCorrected
     FrameAcquisitionDateTime FrameReferenceDateTime FrameAcquisitionDuration
     ReconstructionAlgorithm NumberOfIterations NumberOfSubsets TimeOfFlightInformationUsed

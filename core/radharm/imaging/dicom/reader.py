@@ -15,11 +15,22 @@ from radharm.imaging.dicom import stream as streams
 from radharm.imaging.dicom.attributes import Attributes, attributes_with
 from radharm.imaging.dicom.derivation import source_of, with_sources
 from radharm.imaging.dicom.elements import UNDEFINED_LENGTH, Elements
-from radharm.imaging.dicom.header import DamagedFileError, Frame, Header, Kind, Tags, number, numbers, text
+from radharm.imaging.dicom.header import (
+    DamagedFileError,
+    Frame,
+    Header,
+    Kind,
+    Tags,
+    is_pet,
+    number,
+    numbers,
+    text,
+)
 from radharm.imaging.dicom.mask_header import with_segments, with_structure_set
 from radharm.imaging.dicom.pixels import frame_size, length_fault
 from radharm.imaging.dicom.rescale import is_mapped
 from radharm.imaging.limits import check_voxels
+from radharm.imaging.pet.suv import why_not_quantitative
 from radharm.imaging.storage import READ_ERRORS, Location
 from radharm.modality import MODALITIES, modality_names
 from radharm.options.imaging import ImagingOptions
@@ -198,6 +209,8 @@ def _why_no_slice(tags: Tags, frames: Sequence[Frame]) -> str:
         return "it is a screenshot or a colour image"
     if not any(frame.position or "ImageOrientationPatient" in frame.tags for frame in frames):
         return "it has no position in the patient"
+    if is_pet(tags):
+        return why_not_quantitative(tags)
     return ""
 
 

@@ -9,11 +9,15 @@ _HEAVIEST_KG = 400
 _HEIGHTS_CM = (30, 260)
 
 
-def weight_kg(tags: Tags) -> float:
-    """Read the patient's weight. A number of 1000 or more was typed in grams."""
+def typed_weight_kg(tags: Tags) -> float:
+    """Read the patient's weight, plausible or not. A number of 1000 or more was typed in grams."""
     weight = required_number(tags, "PatientWeight")
-    if weight >= _GRAMS_FROM:
-        weight /= 1000
+    return weight / 1000 if weight >= _GRAMS_FROM else weight
+
+
+def weight_kg(tags: Tags) -> float:
+    """Read the patient's weight, and refuse one that nobody has."""
+    weight = typed_weight_kg(tags)
     if weight > _HEAVIEST_KG:
         raise CaseError(f"{named('PatientWeight')} of {weight:g} kg is implausible")
     return weight

@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Tags, positive, text
-from radharm.imaging.pet.body import weight_kg
+from radharm.imaging.pet.body import typed_weight_kg
 from radharm.imaging.pet.timing import frame_duration_s, uptake_time_s
 from radharm.imaging.pet.tracer import dose_bq, radionuclide
 
@@ -41,7 +41,7 @@ def dose_mbq(tags: Tags) -> float | None:
 
 
 def patient_weight_kg(tags: Tags) -> float | None:
-    return _if_known(weight_kg, tags)
+    return _if_known(typed_weight_kg, tags)
 
 
 def frame_seconds(tags: Tags) -> float | None:

@@ -4,7 +4,7 @@ from contextlib import suppress
 
 from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Tags
-from radharm.imaging.pet.body import height_cm, weight_kg
+from radharm.imaging.pet.body import height_cm, typed_weight_kg
 from radharm.imaging.pet.required import named
 from radharm.imaging.pet.timing import injection_notes, uptake_time_s
 from radharm.imaging.pet.tracer import dose_bq, half_life_s, radionuclide
@@ -42,21 +42,21 @@ def unusual_values(tags: Tags) -> list[str]:
 
 
 def _weight_note(tags: Tags) -> str:
-    weight = weight_kg(tags)
+    weight = typed_weight_kg(tags)
     if _USUAL_KG[0] <= weight <= _USUAL_KG[1]:
         return ""
     return f"unusual PatientWeight of {weight:.4g} kg"
 
 
 def _build_note(tags: Tags) -> str:
-    weight, height = weight_kg(tags), height_cm(tags) / 100
+    weight, height = typed_weight_kg(tags), height_cm(tags) / 100
     if _USUAL_BODY_MASS_INDEX[0] <= weight / height**2 <= _USUAL_BODY_MASS_INDEX[1]:
         return ""
     return f"PatientWeight of {weight:.4g} kg is unusual for a PatientSize of {height:.3g} m"
 
 
 def _dose_note(tags: Tags) -> str:
-    megabecquerels, weight = dose_bq(tags) / 1e6, weight_kg(tags)
+    megabecquerels, weight = dose_bq(tags) / 1e6, typed_weight_kg(tags)
     if _USUAL_MBQ_PER_KG[0] <= megabecquerels / weight <= _USUAL_MBQ_PER_KG[1]:
         return ""
     return f"unusual RadionuclideTotalDose of {megabecquerels:.4g} MBq for {weight:.4g} kg"

@@ -2,6 +2,7 @@
 
 import math
 import re
+from contextlib import suppress
 
 from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Tags, number, numbers, positive, text
@@ -48,7 +49,6 @@ def suv_slope(tags: Tags) -> float:
     try:
         slope, units, suv_type = _stored_unit(tags)
         factor = _suv_per_unit(tags, units, suv_type)
-        _check_attenuation_corrected(tags)
     except CaseError as error:
         raise CaseError(f"the PET image cannot be converted to SUV: {error}") from None
     except OverflowError:
@@ -74,11 +74,15 @@ def _stored_unit(tags: Tags) -> tuple[float, str, str]:
     return required_number(tags, f"{prefix}Slope"), units, suv_type
 
 
-def _check_attenuation_corrected(tags: Tags) -> None:
+def why_not_quantitative(tags: Tags) -> str:
+    """Say why a PET image is of a kind that scanners make for viewing only; empty if it is not."""
     if "CorrectedImage" in tags and "ATTN" not in _corrections(tags):
-        raise CaseError(f"{named('CorrectedImage')} lacks ATTN: it is not corrected for attenuation")
+        return f"PET without attenuation correction has no SUV: {named('CorrectedImage')} lacks ATTN"
     if text(tags, "AttenuationCorrected") == "NO":
-        raise CaseError(f"{named('AttenuationCorrected')} is NO")
+        return f"PET without attenuation correction has no SUV: {named('AttenuationCorrected')} is NO"
+    if "REPROJECTION" in text(tags, "SeriesType"):
+        return "it is a projection of a PET volume"
+    return ""
 
 
 def _corrections(tags: Tags) -> list[str]:
@@ -114,17 +118,21 @@ def _suv_per_bq_ml(tags: Tags) -> float:
 
 def _suv_per_count(tags: Tags) -> float:
     """Philips writes 0 for a scale factor that it could not compute."""
-    to_suv = positive(tags, "PhilipsSUVScaleFactor")
-    if to_suv:
-        return to_suv
     to_bq_ml = positive(tags, "PhilipsActivityScaleFactor")
+    to_suv = positive(tags, "PhilipsSUVScaleFactor")
+    if to_suv and text(tags, "DecayCorrection").upper() != "NONE":
+        # The activity comes first, since it follows a weight or dose that was corrected after the scan.
+        if to_bq_ml:
+            with suppress(CaseError):
+                return to_bq_ml * _suv_per_bq_ml(tags)
+        return to_suv
     if to_bq_ml is None:
         try:
             to_bq_ml = _bq_ml_per_count_rate(tags) / frame_duration_s(tags)
         except CaseError as error:
             raise CaseError(
-                f"{named('Units')} is CNTS without Philips' SUV Scale Factor (7053,1000) or Activity "
-                f"Concentration Scale Factor (7053,1009), and {error}"
+                f"{named('Units')} is CNTS, without Philips' Activity Concentration Scale Factor (7053,1009) "
+                f"or its SUV Scale Factor (7053,1000) for decay-corrected values, and {error}"
             ) from None
     return to_bq_ml * _suv_per_bq_ml(tags)
 

@@ -89,9 +89,10 @@ def frame_duration_s(tags: Tags) -> float:
 
 def _start(tags: Tags) -> datetime:
     """Find the moment to which DecayCorrection START refers. Post-processing may have changed SeriesTime."""
-    by_vendor = _date_time(tags, "SiemensDecayDateTime") or _date_time(tags, "GEScanDateTime")
-    if by_vendor:
-        return by_vendor
+    for keyword in ("SiemensDecayDateTime", "GEScanDateTime"):
+        by_vendor = _date_time(tags, keyword) or _on_day(tags, _scan_day(tags), keyword)
+        if by_vendor:
+            return by_vendor
     acquired = _acquired(tags)
     series = _on_day(tags, acquired.date(), "SeriesTime")
     if series and abs(_seconds_between(series, acquired)) < 1:
