@@ -18,4 +18,5 @@ def test_every_modality_can_be_configured_and_has_acquisition_columns():
 def test_a_record_names_a_preset_and_storage_classes_that_exist(modality):
     assert modality.default_preset in PRESETS
     for storage_class in modality.storage_classes:
-        assert UID(storage_class).name.endswith(f"{modality.name} Image Storage")
+        name = UID(storage_class).name.replace("Positron Emission Tomography", "PT").replace("PET", "PT")
+        assert name.endswith(f"{modality.name} Image Storage")

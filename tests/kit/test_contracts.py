@@ -35,6 +35,7 @@ OPTIONS = {
     "exposure": {"subject": "patient_id", "reference": 200},
     "stability_filter": {**SIDE_STUDY, "threshold": 0.5},
     "dafit": SIDE_STUDY,
+    "mirp": {"params": {"base_feature_families": ["statistics", "glcm"]}},
 }
 BUILT_IN = [
     (kind, name)
@@ -50,6 +51,8 @@ def test_built_ins_keep_the_contract(kind, name, tmp_path):
     options = OPTIONS.get(name) or (plugin.options_for(["acq_kernel"]) if kind == "corrector" else {})
     if name == "pyradiomics":
         need_module("radiomics")
+    if name == "mirp":
+        need_module("mirp")
     if "condition" in options:
         write_table(example_table(seed=1), tmp_path / "side.csv")
         options = {**options, "side_study": tmp_path / "side.csv"}

@@ -28,7 +28,7 @@ def suv_prefixes(result: Result) -> list[str]:
 
 def _series_in_suv(result: Result) -> set[str]:
     """A wide row states only one modality, so its files are asked. Other rows have a single series."""
-    files = result.files[:1] if "series_uid" in result.raw else result.files
+    files = result.files[:1] if EXTRACTION in result.raw else result.files
     series_uids = set()
     for path in files:
         found = read_attributes(path, ["Modality", "SeriesInstanceUID"])

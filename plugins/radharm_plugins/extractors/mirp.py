@@ -61,8 +61,8 @@ class Mirp(Extractor):
 
     def __post_init__(self) -> None:
         self._source, given = "params", self.params or {}
-        if isinstance(given, Path):
-            self._source, path = str(given), given.expanduser()
+        if isinstance(given, str | Path):
+            self._source, path = str(given), Path(given).expanduser()
             if not path.is_file():
                 raise InputError(f"{given}: there is no such file of MIRP's settings.")
             given, _ = read_yaml(path)
@@ -119,21 +119,19 @@ class Mirp(Extractor):
         image, mask = _mirp_objects(scan, roi)
         try:
             with _quietly():
-                tables = mirp.extract_features(image=image, mask=mask, settings=settings)
+                results = mirp.extract_features_and_images(
+                    image=image, mask=mask, settings=settings, image_export_format="native"
+                )
         except (ValueError, TypeError, IndexError, RuntimeError) as error:
             raise CaseError(f"MIRP cannot handle the ROI: {error}") from error
-        tables = [table for table in tables if table is not None]
-        rows = sum(map(len, tables))
+        results = [result for result in results if result and result[0] is not None]
+        rows = sum(len(table) for table, _, _ in results)
         if rows > 1:
             raise CaseError(
                 f"{self._source} makes MIRP give {rows} rows for one ROI. Use one `new_spacing`, and neither "
                 "perturb nor split the mask"
             )
-        features = {}
-        if rows:
-            for name, value in tables[0].iloc[0].items():
-                if not name.startswith(_DESCRIPTIVE):
-                    features[name] = np.nan if value is None else float(value)
+        features = _features(*results[0]) if rows else {}
         if np.isnan(list(features.values())).all():
             raise CaseError("MIRP gives no features: the ROI is empty after resampling or resegmentation")
         return features
@@ -192,7 +190,7 @@ def _mirp_objects(scan: Scan, roi: Roi) -> tuple[Any, Any]:
     """Wrap the whole scan, since IBSI aligns the resampled grid to the image's centre.
 
     MIRP takes its own image objects as input, but keeps their classes in private modules. Its public way
-    to pass a voxel size is a file, which it reads with ITK, and loading ITK takes seconds in each worker.
+    to pass a voxel size is a file, which it reads with ITK, and loading ITK takes 4 s in each worker.
     """
     from mirp._images.generic_image import GenericImage
     from mirp._masks.base_mask import BaseMask
@@ -213,6 +211,22 @@ def _mirp_objects(scan: Scan, roi: Roi) -> tuple[Any, Any]:
         roi_name="roi", image_data=roi.full_mask(scan.grid), image_modality="generic_mask", **geometry
     )
     return image, mask
+
+
+def _features(table: Any, images: list[Any], masks: list[Any]) -> dict[str, float]:
+    """Take the features from MIRP's row, given the processed images and masks that it came from."""
+    from radharm_plugins.extractors.features.autocorrelation import moran_and_geary
+
+    features = {}
+    for name, value in table.iloc[0].items():
+        if not name.startswith(_DESCRIPTIVE):
+            features[name] = np.nan if value is None else float(value)
+    # MIRP estimates these two from samples of 100 voxels, which misses IBSI's tolerances.
+    if np.isfinite(features.get("morph_moran_i", np.nan)):
+        inside = masks[0].roi_intensity.get_voxel_grid()
+        exact = moran_and_geary(images[0].get_voxel_grid(), inside, images[0].image_spacing)
+        features["morph_moran_i"], features["morph_geary_c"] = exact
+    return features
 
 
 @contextmanager

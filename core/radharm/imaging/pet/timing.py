@@ -97,6 +97,14 @@ def _start(tags: Tags) -> datetime:
     series = _on_day(tags, acquired.date(), "SeriesTime")
     if series and abs(_seconds_between(series, acquired)) < 1:
         return acquired
+    start = _start_by_frame_times(tags, acquired)
+    # Where the two differ only by the rounding of AcquisitionTime, SeriesTime is the more exact.
+    if series and abs(_seconds_between(series, start)) <= 1:
+        return series
+    return start
+
+
+def _start_by_frame_times(tags: Tags, acquired: datetime) -> datetime:
     reference_ms = number(tags, "FrameReferenceTime")
     if reference_ms is None:
         raise unusable(tags, "FrameReferenceTime")
