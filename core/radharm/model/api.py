@@ -3,6 +3,7 @@
 import logging
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 from pydantic import ValidationError
@@ -13,6 +14,7 @@ from radharm.model import file
 from radharm.model.adoption import Adoption
 from radharm.model.chain import Model
 from radharm.model.images import ImageChain, refuse_image_correctors
+from radharm.model.parts import Parts
 from radharm.model.stored_steps import restore_step
 from radharm.tables import Tables, load_table, naming
 
@@ -75,28 +77,39 @@ def load_model(path: str | PathLike[str]) -> Model:
     """
     saved = file.read(Path(path))
     try:
-        image_steps = [restore_step("corrector", step, Path(path)) for step in saved.get("image_steps", [])]
-        images = ImageChain(image_steps)
-        # The image steps of an edited file must not pass for the original ones.
-        if image_steps and "id" in saved:
-            images = ImageChain(image_steps, saved["images_id"], saved["images_extend"])
-        model = Model(
-            images=images,
-            steps=[restore_step("corrector", step, Path(path)) for step in saved["steps"]],
-            features=saved["features"],
-            extraction=saved["extraction"],
-            builds_on=saved["builds_on"],
-            reading=saved["reading"],
-            typical=saved["typical"],
-            training_rows=saved.get("training_rows"),
-            protocols=saved.get("protocols", {}),
-            exposure_sources=saved.get("exposure_sources"),
-            adoptions=[Adoption(**adoption) for adoption in saved.get("adoptions", [])],
-        )
+        return _restore(saved, Path(path))
     except (KeyError, TypeError, AttributeError, ValidationError) as error:
         raise InputError(
             f"{path}: the model file is damaged, or its plugins have changed: {error!r}"
         ) from error
+
+
+def _restore(saved: dict[str, Any], path: Path) -> Model:
+    """Make a model, or one of its parts, from what its file holds."""
+    image_steps = [restore_step("corrector", step, path) for step in saved.get("image_steps", [])]
+    images = ImageChain(image_steps)
+    # The image steps of an edited file must not pass for the original ones.
+    if image_steps and "id" in saved:
+        images = ImageChain(image_steps, saved["images_id"], saved["images_extend"])
+    steps, parts = [restore_step("corrector", step, path) for step in saved["steps"]], None
+    if "parts" in saved:
+        models = {name: _restore(part, path) for name, part in saved["parts"]["models"].items()}
+        parts = Parts(**{**saved["parts"], "models": models})
+        steps = parts.steps
+    model = Model(
+        parts=parts,
+        images=images,
+        steps=steps,
+        features=saved["features"],
+        extraction=saved["extraction"],
+        builds_on=saved["builds_on"],
+        reading=saved["reading"],
+        typical=saved["typical"],
+        training_rows=saved.get("training_rows"),
+        protocols=saved.get("protocols", {}),
+        exposure_sources=saved.get("exposure_sources"),
+        adoptions=[Adoption(**adoption) for adoption in saved.get("adoptions", [])],
+    )
     if "id" in saved:
         # This fills the cache of `Model.id`. An upgraded state would give another digest.
         vars(model)["id"] = saved["id"]

@@ -38,6 +38,7 @@ from radharm.model.images import (
     require_matched,
     with_matched_acquisition,
 )
+from radharm.model.parts import Parts
 from radharm.model.protocols import Protocols, learn_protocols
 from radharm.model.stored_steps import step_content, store_step
 from radharm.options.roles import LABEL_ROLES, Role
@@ -67,6 +68,7 @@ class Model:
         exposure_sources: The rules by which their exposures were found; None for a model of radharm 0.1.
         adoptions: For each call of `adopt` that led to this model, its parent, batches and scanners.
         images: The fitted image correctors, which come before extraction. `images.steps` lists them.
+        parts: If each sequence or modality was fitted by itself, their chains. `steps` then holds them all.
 
     Example:
         >>> import radharm
@@ -92,6 +94,7 @@ class Model:
     exposure_sources: list[str] | None = None
     adoptions: list[Adoption] = field(default_factory=list)
     images: ImageChain = field(default_factory=ImageChain)
+    parts: Parts | None = None
 
     @classmethod
     def fit(cls, table: pd.DataFrame, config: Config, images: ImageChain | None = None) -> Self:
@@ -126,6 +129,27 @@ class Model:
             raise InputError(
                 f"The table mixes rows that differ in `{HARMONIZED_BY}`: {marks}. Fit on one kind."
             )
+        parts = Parts.fit(table, config, cls._fit_whole) if config.feature_correctors else None
+        if parts is None:
+            return cls._fit_whole(table, config, images)
+        features = list(
+            dict.fromkeys([*parts.all_features, *(_measured_features(table, config) if images else ())])
+        )
+        return cls(
+            parts.steps,
+            features,
+            extraction=parts.combined("extraction"),
+            builds_on=marks[0],
+            reading=_reading(table, config),
+            typical=parts.combined("typical"),
+            training_rows=np.unique(row_fingerprints(table, features)),
+            images=images or ImageChain(),
+            parts=parts,
+        )
+
+    @classmethod
+    def _fit_whole(cls, table: pd.DataFrame, config: Config, images: ImageChain | None = None) -> Self:
+        """Fit one chain on all rows and features."""
         steps = [build("corrector", step, features=config.features) for step in config.feature_correctors]
         if any(step.role_columns(Role.SUBJECT) for step in steps):
             table = with_separate_ids(table, config)
@@ -146,7 +170,7 @@ class Model:
             steps,
             features,
             extraction=provenance.common_settings(used_rows, skipped=needed),
-            builds_on=marks[0],
+            builds_on=provenance.harmonized_by(table)[0],
             reading=_reading(table, config),
             typical=typical_values(harmonized, features),
             training_rows=np.unique(row_fingerprints(table, features)),
@@ -160,7 +184,8 @@ class Model:
         """A digest of what was learned, kept by saving. Harmonized rows have it in `harmonized_by`."""
         steps = [step_content(step) for step in (*self.images.steps, *self.steps)]
         adoptions = [asdict(adoption) for adoption in self.adoptions]
-        return file.model_id(steps, self.extraction, self.protocols, adoptions=adoptions)
+        protocols = self.parts.identity() if self.parts else self.protocols
+        return file.model_id(steps, self.extraction, protocols, adoptions=adoptions)
 
     @property
     def parent(self) -> str | None:
@@ -194,6 +219,8 @@ class Model:
         with naming(table):
             self._require_same_input(loaded)
             loaded = with_matched_acquisition(loaded)
+            if self.parts:
+                return self._adopt_in_parts(self.parts, loaded, load_config(config).shared_ids)
             other_settings = provenance.rows_with_other_settings(loaded, self.extraction)
             if other_settings.any():
                 log.warning("Leaving out %d rows with other extraction settings.", other_settings.sum())
@@ -214,6 +241,18 @@ class Model:
             reading={**self.reading, "tables": tables},
             training_rows=training_rows,
             adoptions=[*self.adoptions, adoption],
+        )
+
+    def _adopt_in_parts(self, parts: Parts, table: pd.DataFrame, shared_ids: bool) -> Self:
+        parts, gained = parts.adopt(table, shared_ids)
+        tables = sorted({*self.reading.get("tables", ()), *source_names(table)})
+        return replace(
+            self,
+            steps=parts.steps,
+            parts=parts,
+            reading={**self.reading, "tables": tables},
+            training_rows=np.union1d(np.asarray(self.training_rows), row_fingerprints(table, self.features)),
+            adoptions=[*self.adoptions, Adoption(self.id, gained, {})],
         )
 
     def columns_needed(self) -> list[str]:
@@ -315,6 +354,19 @@ class Model:
             {'ok'}
         """
         self._require_same_input(table)
+        result = self.parts.transform(table) if self.parts else self._transform_whole(table)
+        if self.images:
+            result = result.drop(columns=matched_columns(result))
+
+        marks = {HARMONIZED_BY: "+".join(filter(None, [self.builds_on, self.id]))}
+        if self.images:
+            marks[HARMONIZED_BY] = self.id
+        left_raw = self._unknown_features(table) if self.steps else ""
+        if left_raw:
+            marks[LEFT_RAW] = left_raw
+        return _with_last_columns(result, marks)
+
+    def _transform_whole(self, table: pd.DataFrame) -> pd.DataFrame:
         other_settings = provenance.rows_with_other_settings(table, self.extraction)
         exposures = exposures_as_fitted(table, self.columns_needed(), self.exposure_sources)
         # The steps see these values, and the result shows those of the scan again.
@@ -330,25 +382,16 @@ class Model:
         result = mark_by_adoption(result, steps_input, self.steps, self.protocols, self.adoptions)
         if stand_ins:
             result = result.assign(**{name: table[name] for name in stand_ins})
-        if self.images:
-            result = result.drop(columns=matched_columns(result))
         if other_settings.any():
             reason = f"{NOT_CORRECTED}extracted with other settings than the model's"
             result = result.assign(**{STATUS: result[STATUS].mask(other_settings, reason)})
 
         # A step empties only its own features of a row that it refuses.
         refused = refused_rows(result)
-        if refused.any() and (other_settings.any() or len(self.steps) > 1 or self.images):
+        if refused.any() and (other_settings.any() or len(self.steps) > 1 or (self.images and self.steps)):
             result = result.copy()
             result.loc[refused, result.columns.intersection(self.features)] = np.nan
-
-        marks = {HARMONIZED_BY: "+".join(filter(None, [self.builds_on, self.id]))}
-        if self.images:
-            marks[HARMONIZED_BY] = self.id
-        left_raw = self._unknown_features(table) if self.steps else ""
-        if left_raw:
-            marks[LEFT_RAW] = left_raw
-        return _with_last_columns(result, marks)
+        return result
 
     def _require_same_input(self, table: pd.DataFrame) -> None:
         if self.images:
@@ -372,9 +415,11 @@ class Model:
             >>> model = radharm.fit(example_table().assign(extraction='{"binWidth": 25}'), config)
             >>> model.check_settings({"binWidth": 25})
         """
-        provenance.rows_with_other_settings(
-            pd.DataFrame({EXTRACTION: [json.dumps(settings)]}), self.extraction
-        )
+        if self.parts:
+            self.parts.check_settings(settings)
+        else:
+            stated = pd.DataFrame({EXTRACTION: [json.dumps(settings)]})
+            provenance.rows_with_other_settings(stated, self.extraction)
 
     def _unknown_features(self, table: pd.DataFrame) -> str:
         """List the columns that the fit would have taken as features, had the training table held them."""
@@ -413,7 +458,7 @@ class Model:
               batches of acq_kernel: SHARP (40), SOFT (40)
         """
         lines = [step.summary() for step in self.images.steps]
-        lines += [step.summary() for step in self.steps]
+        lines += self.parts.describe() if self.parts else [step.summary() for step in self.steps]
         if self.parent:
             lines.append(f"extends model {self.parent}")
         return "\n".join(lines)
@@ -436,6 +481,10 @@ class Model:
             >>> radharm.load_model("kernels.rhm").id == model.id
             True
         """
+        file.write(self._document(), Path(path))
+
+    def _document(self) -> dict[str, Any]:
+        """What the model's file holds."""
         document = {
             "radharm_version": __version__,
             "id": self.id,
@@ -455,7 +504,10 @@ class Model:
             document["image_steps"] = [store_step(step) for step in self.images.steps]
             document["images_id"] = self.images.id
             document["images_extend"] = list(self.images.extends)
-        file.write(document, Path(path))
+        if self.parts:
+            models = {name: model._document() for name, model in self.parts.models.items()}
+            document |= {"steps": [], "parts": {**vars(self.parts), "models": models}}
+        return document
 
 
 def _reading(table: pd.DataFrame, config: Config) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from radharm.columns import EXTRAPOLATED, NOT_CORRECTED, OK, STATUS
+from radharm.columns import EXTRAPOLATED, HARMONIZED_BY, NOT_CORRECTED, OK, STATUS
 from radharm.config import Config
 from radharm.correction.frames import FeatureFrame
 from radharm.correction.rows import Rows, has_own_status
@@ -55,7 +55,7 @@ class Parts:
                 log.warning("%s stays raw, since its rows are not of two batches.", part.name)
                 continue
             try:
-                models[part.name] = fit(_with_own_status(part.table, part.name), part.config)
+                models[part.name] = fit(_as_input(part.table, part.name), part.config)
                 features[part.name] = models[part.name].features
             except InputError as error:
                 if _names_an_absent_column(part):
@@ -86,6 +86,10 @@ class Parts:
                 merged |= getattr(model, attribute)
         return merged
 
+    def identity(self) -> dict[str, Any]:
+        """All that results depend on besides the steps, for the model's ID."""
+        return {**vars(self), "models": {name: model.id for name, model in self.models.items()}}
+
     def describe(self) -> list[str]:
         """Give each part's summary under its name."""
         lines = []
@@ -103,7 +107,7 @@ class Parts:
                 errors.append(error)
         raise errors[0]
 
-    def adopt(self, table: pd.DataFrame) -> tuple[Self, list[list[str]]]:
+    def adopt(self, table: pd.DataFrame, shared_ids: bool) -> tuple[Self, list[list[str]]]:
         """Let each part adopt its new batches. Also give the labels that each of `steps` gained."""
         models, gained, why_not = dict(self.models), [], []
         for name, model in self.models.items():
@@ -111,8 +115,8 @@ class Parts:
             try:
                 if not rows.any():
                     raise NothingToAdoptError("The table has no such values.")
-                # An empty config keeps the part from joining again what is joined already.
-                models[name] = model.adopt(self._table_of(table[rows], name), {})
+                # A config without joins keeps the part from joining again what is joined already.
+                models[name] = model.adopt(self._table_of(table[rows], name), {"shared_ids": shared_ids})
                 gained += models[name].adoptions[-1].batches
             except NothingToAdoptError as error:
                 gained += [[] for _ in model.steps]
@@ -140,13 +144,24 @@ class Parts:
                 values[np.ix_(rows, features.get_indexer(names))] = result[names].to_numpy(dtype=float)
             kept.update(set(own) - self._dropped(name))
 
-        status = self._row_statuses(table, statuses)
+        status = self._row_statuses(table, statuses | self._earlier_statuses(table))
         frame = FeatureFrame(table, features.tolist())
         dropped = {name: "" for name in features if name not in kept}
         result = frame.rebuilt(values, status, dropped, has_own_status(table))
         if self.column:
             return result
         return _with_part_statuses(result, statuses)
+
+    def _earlier_statuses(self, table: pd.DataFrame) -> dict[str, np.ndarray]:
+        """The statuses that an earlier model or an image corrector gave to sequences without a part here."""
+        statuses = {}
+        if HARMONIZED_BY in table and not self.column:
+            for column, name in sequence_of_columns(table).items():
+                if column == f"{name}_{STATUS}" and name not in self.features:
+                    statuses[name] = np.where(
+                        table[column].notna(), table[column].astype(str), np.array(None)
+                    )
+        return statuses
 
     def _dropped(self, name: str) -> set[str]:
         steps = self.models[name].steps if name in self.models else ()
@@ -161,10 +176,10 @@ class Parts:
 
     def _table_of(self, table: pd.DataFrame, name: str) -> pd.DataFrame:
         if self.column:
-            return table
+            return _as_input(table, name)
         owners = sequence_of_columns(table, self.features)
         own = without_other_sequences(table, name, owners, self.models[name].columns_needed())
-        return _with_own_status(own, name)
+        return _as_input(own, name)
 
     def _row_statuses(self, table: pd.DataFrame, statuses: dict[str, np.ndarray]) -> np.ndarray:
         """Give each row one status, which is `ok` only if all parts that the row has are."""
@@ -194,8 +209,10 @@ def _status_of_sequences(statuses: dict[str, str]) -> str:
     return OK
 
 
-def _with_own_status(table: pd.DataFrame, name: str) -> pd.DataFrame:
+def _as_input(table: pd.DataFrame, name: str) -> pd.DataFrame:
     """After an earlier model, let a sequence start from its own status instead of the whole row's."""
+    # The whole model checks which models the rows went through.
+    table = table.drop(columns=HARMONIZED_BY, errors="ignore")
     column = f"{name}_{STATUS}"
     if column not in table:
         return table

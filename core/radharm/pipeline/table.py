@@ -126,7 +126,9 @@ def _per_sequence_columns(
     table: pd.DataFrame, roles: ColumnRoles, wide_row: pd.Series, by_patient: bool
 ) -> list[str]:
     """Find the features, the scan parameters, and whatever else differs within a wide row."""
-    always = _ALWAYS_PER_SEQUENCE + _PER_STUDY if by_patient else _ALWAYS_PER_SEQUENCE
+    always: tuple[str, ...] = _ALWAYS_PER_SEQUENCE + _PER_STUDY if by_patient else _ALWAYS_PER_SEQUENCE
+    if columns.HARMONIZED_BY in table:  # An image corrector may refuse one sequence and not the others.
+        always += (columns.STATUS,)
     candidates = [name for name in table.columns.tolist() if name in always or name not in _ALWAYS_SHARED]
     others = roles.select(candidates, ColumnRole.IDENTITY, ColumnRole.LABEL, ColumnRole.BOOKKEEPING)
     differs = table[others].groupby(wide_row).nunique().max() > 1

@@ -1,15 +1,23 @@
 """`radharm audit`: how strong the scanner's effect is, before and after correction."""
 
+from collections.abc import Sequence
 from os import PathLike
 from pathlib import Path
 
-from radharm.config import ConfigSource, load_config
+import pandas as pd
+
+from radharm.config import Config, ConfigSource, load_config
+from radharm.errors import InputError
 from radharm.evaluation.audit import audit_cohort
+from radharm.evaluation.findings import Findings
 from radharm.evaluation.heldout import correct
 from radharm.evaluation.preparation import prepare_cohort
 from radharm.model.images import refuse_image_correctors
+from radharm.model.sequences import Part, split_table
+from radharm.report import wording
 from radharm.report.audit import audit_page, audit_verdict
-from radharm.report.page import Result, summarize, write_report
+from radharm.report.page import Page, Result, Verdict, summarize, write_report
+from radharm.report.sequences import joint_verdict, with_sequences
 from radharm.tables import Tables, load_table, naming
 
 
@@ -42,13 +50,41 @@ def audit(table: Tables, config: ConfigSource = None, output: str | PathLike[str
     refuse_image_correctors(config)
     loaded = load_table(table, config)
     with naming(table):
-        cohort = prepare_cohort(loaded, config)
-        corrected = None
-        if config.correctors:
-            corrected = correct(cohort, cohort.config, cohort.all_rows).values
-    findings = audit_cohort(cohort, corrected)
+        parts = split_table(loaded, config)
+        if parts:
+            return _audit_sequences(parts, config, output)
+        findings = _audit_table(loaded, config)
     verdict = audit_verdict(findings)
     summary = summarize("audit", verdict, findings.summary())
     if output is not None:
         write_report(Path(output), audit_page(findings, verdict), summary)
+    return Result(summary, str(verdict))
+
+
+def _audit_table(table: pd.DataFrame, config: Config) -> Findings:
+    cohort = prepare_cohort(table, config)
+    corrected = None
+    if config.correctors:
+        corrected = correct(cohort, cohort.config, cohort.all_rows).values
+    return audit_cohort(cohort, corrected)
+
+
+def _audit_sequences(parts: Sequence[Part], config: Config, output: str | PathLike[str] | None) -> Result:
+    """Audit each sequence or modality by itself. It is an error only if none can be audited."""
+    findings, verdicts = {}, {}
+    for part in parts:
+        try:
+            findings[part.name] = _audit_table(part.table, part.config)
+            verdicts[part.name] = audit_verdict(findings[part.name])
+        except InputError as error:
+            verdicts[part.name] = Verdict(f"Not audited. {error}", "warning")
+    if not findings:
+        raise InputError("\n".join(f"{name}: {one.headline}" for name, one in verdicts.items()))
+    verdict = joint_verdict(verdicts)
+    figures = {name: {"verdict": str(verdicts[name]), **one.summary()} for name, one in findings.items()}
+    summary = summarize("audit", verdict, {"scanner_effect": None, "sequences": figures})
+    if output is not None:
+        pages = {name: audit_page(one, verdicts[name]) for name, one in findings.items()}
+        page = Page("audit", ", ".join(verdicts), verdict, [], [], "", wording.settings(config))
+        write_report(Path(output), with_sequences(page, pages), summary)
     return Result(summary, str(verdict))
