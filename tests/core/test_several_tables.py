@@ -104,6 +104,28 @@ def test_columns_are_matched_by_name_and_only_common_features_are_fitted(caplog,
         radharm.fit({"a": first, "b": hospital(1).add_prefix("wavelet-H_")}, BY_TABLE)
 
 
+def test_a_steps_own_features_are_also_those_of_all_tables():
+    step = {"use": "combat", "batch": "source_table", "features": "original_*"}
+    tables = {"a": hospital(0), "b": hospital(1).drop(columns=FEATURES[0])}
+    assert radharm.fit(tables, {"correctors": [step]}).features == FEATURES[1:]
+
+
+def test_a_correctors_subject_pairs_tables_only_if_ids_are_shared():
+    first = hospital(0, rows=24)
+    tables = {"a": first, "b": first.nlargest(8, FEATURES[0])}
+    renamed = {"a": first, "b": tables["b"].assign(patient_id=list("stuvwxyz"))}
+    config = {"correctors": [{"use": "combat", "batch": "source_table", "subject": "patient_id"}]}
+
+    def corrected(tables, **keys):
+        return radharm.fit(tables, config | keys).apply(tables)[FEATURES[0]].to_numpy()
+
+    np.testing.assert_allclose(corrected(tables), corrected(renamed))
+    raw = pd.concat(tables)[FEATURES[0]].to_numpy()
+    assert (
+        np.abs(corrected(tables, shared_ids=True) - raw).mean() < np.abs(corrected(tables) - raw).mean() / 2
+    )
+
+
 def test_the_commands_take_several_tables(tmp_path, monkeypatch):
     from radharm.cli import build_app
 

@@ -73,8 +73,9 @@ def _with_common_features(parts: Mapping[str, pd.DataFrame], config: TableOption
     features: list[str] = []
     for patterns in config.feature_patterns():
         with suppress(InputError):
-            features += feature_columns(columns, patterns, [*config.exclude, *config.named_columns()])
-    features = list(dict.fromkeys(features))
+            features += feature_columns(columns, patterns, config.exclude)
+    named = config.named_columns().difference(*filter(None, config.feature_patterns()))
+    features = [name for name in dict.fromkeys(features) if name not in named]
     left_out: set[str] = set()
     for source, table in parts.items():
         absent = [name for name in features if name not in table.columns]
