@@ -28,6 +28,8 @@ def adoption_notices(database: Database) -> list[str]:
     notices = []
     for (route, status), rows in gathered.most_common(MOST_NOTICES):
         reason, _, source = status.removeprefix(NOT_CORRECTED).partition(ADOPT_HINT)
+        # The page shows text between backticks as a command, which a label from a header must not become.
+        reason = reason.replace("`", "'")
         counted = "1 row" if rows == 1 else f"{rows:,} rows"
         how = _how_to_adopt(route, _model_of(database, route), source.strip())
         notices.append(

@@ -63,6 +63,15 @@ def test_old_batches_keep_every_bit_and_the_new_one_joins_them(chain, sites, tmp
     assert "adopted D from 40 rows; a shift of about 0.16 SD is likely left" in extended.describe()
 
 
+def test_old_rows_keep_their_bits_in_a_table_that_also_has_the_new_batch():
+    table = cohort(sizes=(70, 70, 60), count=68)
+    old = table["site"] != "C"
+    covbat = CovBat(batch="site").fit(table[old])
+    extended = covbat.adopt(table)
+    for rows in (7, 37, 200):
+        assert extended.transform(table[:rows])[old[:rows]].equals(covbat.transform(table[:rows])[old[:rows]])
+
+
 def test_the_stated_shift_is_about_what_is_left():
     left = []
     for seed in range(8):
@@ -212,12 +221,12 @@ def test_the_command_adopts_tables_and_never_replaces_its_input(sites, tmp_path,
     monkeypatch.chdir(tmp_path)
     radharm.fit(sites[0], {"correctors": COMBAT}).save("old.rhm")
     # pyradiomics' tables have a manifest's columns.
-    radharm.write_table(sites[1].assign(Image="a.nii", Mask="b.nii"), "d.csv")
-    result = CliRunner().invoke(build_app(), ["adopt", "old.rhm", "d.csv", "-o", "new.rhm"])
+    sites[1].assign(Image="a.nii", Mask="b.nii").to_csv("d.txt", sep="\t", index=False)
+    result = CliRunner().invoke(build_app(), ["adopt", "old.rhm", "d.txt", "-o", "new.rhm"])
     assert result.exit_code == 0
     assert "adopted D from 40 rows" in result.output
     assert radharm.load_model("new.rhm").parent == radharm.load_model("old.rhm").id
-    result = CliRunner().invoke(build_app(), ["adopt", "old.rhm", "d.csv", "-o", "old.rhm"])
+    result = CliRunner().invoke(build_app(), ["adopt", "old.rhm", "d.txt", "-o", "old.rhm"])
     assert isinstance(result.exception, radharm.InputError)
 
 

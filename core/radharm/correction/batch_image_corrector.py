@@ -7,8 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from radharm.columns import is_quantity
-from radharm.correction.adopting_corrector import ADOPT_HINT
+from radharm.columns import ADOPT_HINT, is_quantity
 from radharm.correction.batches import (
     Manufacturers,
     columns_of,
@@ -66,7 +65,7 @@ class BatchImageCorrector(ImageCorrector):
         rows.batch = label_positions(labels, self.batches_)
         unknown = rows.batch < 0
         can_adopt = type(self).learn_new_batches is not BatchImageCorrector.learn_new_batches
-        hint = ADOPT_HINT if can_adopt else ""
+        hint = f"{ADOPT_HINT} from its images" if can_adopt else ""
         refuse_unknown(rows.where(unknown), self._batch_name, labels[unknown], rare=(), min_rows=1, hint=hint)
 
     def findings(self) -> list[str]:

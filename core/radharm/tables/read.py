@@ -24,6 +24,13 @@ _WORKBOOK_SUFFIXES = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 _SLICER_HEADER = ["image type", "feature class", "feature name"]
 
 
+def is_table_file(path: Path) -> bool:
+    """Whether a file has a name that `read_table` takes."""
+    name = path.name.lower()
+    is_text = name.removesuffix(".gz").endswith(_TEXT_SUFFIXES)
+    return path.is_file() and (is_text or name.endswith((".parquet", *_WORKBOOK_SUFFIXES)))
+
+
 def _from_slicer(header: Sequence[str], columns: list[Column]) -> tuple[list[str], list[Column]]:
     """Turn 3D Slicer's table, which has a row for each feature, into one with a row for each segment."""
     rows = zip(*(pc.cast(cells, pa.string()).to_pylist() for cells in columns), strict=True)

@@ -7,7 +7,6 @@ from radharm.config import Config, ConfigSource, load_config
 from radharm.errors import InputError, NothingToAdoptError
 from radharm.feature_names import is_feature_name
 from radharm.imaging import Catalog
-from radharm.imaging.manifest import is_manifest
 from radharm.model import Model, load_model
 from radharm.model.adoption import Adoption
 from radharm.pipeline.case import Plan
@@ -25,7 +24,7 @@ from radharm.pipeline.cohort import (
     overridden,
 )
 from radharm.pipeline.image_steps import matched_table, scans_for_image_steps
-from radharm.tables import read_table
+from radharm.tables.read import is_table_file, read_table
 
 
 def adopt(
@@ -112,7 +111,7 @@ def _adopt_scans(
 
 def _is_feature_table(path: Path, model: Model) -> bool:
     """Whether a file is a table and no manifest. pyradiomics' tables have `Image` and `Mask` columns too."""
-    if not is_manifest(path):
+    if not is_table_file(path):
         return False
     columns = [str(name) for name in read_table(path).columns]
     has_features = any(name in model.features or is_feature_name(name) for name in columns)

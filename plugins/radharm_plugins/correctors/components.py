@@ -12,6 +12,8 @@ from radharm_plugins.correctors.zscore import mean_and_sd
 _MOSTLY_PRESENT = 0.8
 # A value this many SDs from the mean shifts the other features of its row noticeably.
 _WILD = 50
+# A multiple of the numbers of rows that BLAS kernels take at once.
+_TILE_ROWS = 48
 
 
 @dataclass
@@ -31,11 +33,11 @@ class Components:
     def scores(self, values: np.ndarray) -> np.ndarray:
         """Rows by components."""
         standardized = np.nan_to_num((values - self.mean) / self.sd, copy=False)
-        return standardized @ self.loadings.T
+        return _product_by_rows(standardized, self.loadings.T)
 
     def contribution(self, scores: np.ndarray) -> np.ndarray:
         """What these scores add to each feature."""
-        return scores @ self.loadings * self.sd
+        return _product_by_rows(scores, self.loadings) * self.sd
 
     def mark_doubtful(self, values: np.ndarray, rows: Rows, names: list[str]) -> None:
         """Mark the rows whose scores are too small for lack of features, or are swamped by a wild value."""
@@ -45,6 +47,18 @@ class Components:
         has_wild = wild.any(axis=1)
         first_wild = wild[has_wild].argmax(axis=1)
         rows.mark(has_wild, [f"a wild {names[feature]} shifts the other features" for feature in first_wild])
+
+
+def _product_by_rows(left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """`left @ right` in tiles of one size, since BLAS rounds a row differently if the number of rows differs.
+
+    Otherwise adopting a batch would change the last bits of other batches' rows in the same table.
+    """
+    tiles = -(-len(left) // _TILE_ROWS)
+    padded = np.zeros((tiles * _TILE_ROWS, left.shape[1]))
+    padded[: len(left)] = left
+    product = padded.reshape(tiles, _TILE_ROWS, left.shape[1]) @ right
+    return product.reshape(len(padded), right.shape[1])[: len(left)]
 
 
 def fit_components(values: np.ndarray, used: np.ndarray) -> Components:
