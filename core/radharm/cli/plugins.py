@@ -8,13 +8,14 @@ import typer
 
 from radharm.cli.help import PlainCommand
 from radharm.cli.terminal import say, show_table
-from radharm.plugin.registry import KINDS, offers
+from radharm.plugin.registry import KINDS, corrects_images, offers
 
 app = typer.Typer(help="List the installed plugins, or start a new one.", no_args_is_help=True)
 
 
 class Kind(StrEnum):
     corrector = "corrector"
+    image_corrector = "image-corrector"
     extractor = "extractor"
     augmenter = "augmenter"
     output = "output"
@@ -27,7 +28,14 @@ def list_plugins() -> None:
     for kind in KINDS:
         for name, plugin in offers(kind).items.items():
             summary = (plugin.__doc__ or "").strip().partition("\n")[0]
-            rows.append((kind, name, offers(kind).packages[name], summary))
+            rows.append(
+                (
+                    "image corrector" if corrects_images(plugin) else kind,
+                    name,
+                    offers(kind).packages[name],
+                    summary,
+                )
+            )
     show_table(["kind", "name", "package", "what it does"], rows)
     faults: dict[str, None] = {}
     for kind in (*KINDS, "command"):
@@ -45,5 +53,5 @@ def new(
     """Write an installable package with a working plugin and its tests."""
     from radharm.scaffold import new_plugin
 
-    folder = new_plugin(name, kind.value, Path())
+    folder = new_plugin(name, kind.name, Path())
     say(f"Wrote {folder}. Next:\n  pip install -e './{folder}[test]'\n  pytest {folder}")

@@ -9,7 +9,7 @@ from string import Template
 from radharm.errors import InputError
 from radharm.plugin.registry import offers
 
-KINDS = ("corrector", "extractor", "augmenter", "output")
+KINDS = ("corrector", "image_corrector", "extractor", "augmenter", "output")
 _LONGEST_NAME = 40
 # radharm's own modules, `compare`'s word for no correction, and words that YAML does not read as text.
 _RESERVED = {"radharm", "plugins", "daemon", "none", "null", "true", "false", "yes", "no", "on", "off"}
@@ -19,15 +19,19 @@ def new_plugin(name: str, kind: str = "corrector", folder: str | PathLike[str] =
     """Write the package `radharm-NAME` to the new folder `folder/NAME`, and return that."""
     if kind not in KINDS:
         raise InputError(f"A plugin's kind is one of {', '.join(KINDS)}, not {kind!r}.")
-    use = _name_in_configs(name, kind)
+    # Image correctors share their hook and their names with the other correctors.
+    hook = "corrector" if kind == "image_corrector" else kind
+    use = _name_in_configs(name, hook)
     words = re.split("[-_]", use)
     module = "_".join(["radharm", *words])
     placeholders = {
         "name": use,
         "kind": kind,
+        "kind_in_words": kind.replace("_", " "),
+        "hook": hook,
         "module": module,
         "package": module.replace("_", "-"),
-        "class": "".join(map(str.capitalize, [*words, kind])),
+        "class": "".join(map(str.capitalize, [*words, *kind.split("_")])),
     }
     layout = {
         "pyproject.toml": "pyproject.toml",

@@ -9,11 +9,13 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from radharm.correction.corrector import Corrector
+from radharm.correction.image_corrector import ImageCorrector
+from radharm.correction.scans import Scans
 from radharm.plugin.augmenter import ImageAugmenter, TableAugmenter
 from radharm.plugin.base import Plugin
 from radharm.plugin.extractor import Extractor
 from radharm.plugin.output import Output, Result
-from radharm.testing import augmenters, correctors, declaration, extractors, outputs
+from radharm.testing import augmenters, correctors, declaration, extractors, image_correctors, outputs
 from radharm.testing.examples import (
     Example,
     example_dicom,
@@ -39,13 +41,14 @@ __all__ = [
 _RULES: dict[type, Sequence[Callable[[Any, Any], None]]] = {
     Plugin: declaration.RULES,
     Corrector: correctors.RULES,
+    ImageCorrector: image_correctors.RULES,
     Extractor: extractors.RULES,
     ImageAugmenter: augmenters.IMAGE_RULES,
     TableAugmenter: augmenters.TABLE_RULES,
     Output: outputs.RULES,
 }
 
-CheckData: TypeAlias = pd.DataFrame | Example | Result | None
+CheckData: TypeAlias = pd.DataFrame | Example | Scans | Result | None
 
 
 class ContractError(AssertionError):
@@ -107,6 +110,8 @@ class Check:
             return copy.deepcopy(self.data)
         if isinstance(self.plugin, Corrector | TableAugmenter):
             return example_table()
+        if isinstance(self.plugin, ImageCorrector):
+            return example_scans()
         if isinstance(self.plugin, Output):
             return example_result(folder)
         return example_scan()
@@ -119,7 +124,8 @@ def checks_for(plugin: Plugin, data: CheckData = None, skip: Collection[str] = (
 
     Args:
         plugin: The plugin, with its options.
-        data: What to run it on. By default `example_table()`, `example_scan()` or `example_result()`.
+        data: What to run it on. By default `example_table()`, `example_scan()`, `example_scans()` or
+            `example_result()`.
         skip: The names of rules to leave out.
 
     Returns:
@@ -147,7 +153,8 @@ def check_plugin(plugin: Plugin, data: CheckData = None, skip: Collection[str] =
 
     Args:
         plugin: The plugin, with its options.
-        data: What to run it on. By default `example_table()`, `example_scan()` or `example_result()`.
+        data: What to run it on. By default `example_table()`, `example_scan()`, `example_scans()` or
+            `example_result()`.
         skip: The names of rules to leave out.
 
     Raises:

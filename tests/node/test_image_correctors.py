@@ -1,0 +1,63 @@
+"""A node whose model corrects images."""
+
+import numpy as np
+import pytest
+
+import radharm
+from radharm_daemon.retry import retry
+from tests.images.conftest import _plugins  # noqa: F401
+from tests.node.support import assert_same_rows, patients
+
+MEAN = "original_firstorder_Mean"
+LEVEL = {"use": "level", "batch": "acq_kernel"}
+
+
+def fitted(cohort, folder, *correctors, **keys):
+    """Run the command line on two patients, and give its result with a route that has its model."""
+    scans = [cohort / "study" / name for name in ("SIM-001", "SIM-002")]
+    result = radharm.run(scans, {"correctors": list(correctors), **keys}, output=folder, jobs=1)
+    return result, {"name": "ct", "model": str(folder / "model.rhm")}
+
+
+def test_the_node_waits_for_the_series_and_gives_the_command_lines_numbers(bench, cohort, tmp_path):
+    result, route = fitted(cohort, tmp_path / "fit", LEVEL, "halve", "zscore")
+    datasets = patients(0, 1)
+    for structure_set in (datasets[8], datasets[17]):
+        # Some programs list only the images that they draw on.
+        study = structure_set.ReferencedFrameOfReferenceSequence[0].RTReferencedStudySequence[0]
+        del study.RTReferencedSeriesSequence[0].ContourImageSequence[0]
+    bench.start(routes=[route]).receive(datasets[1:9] + datasets[10:])
+    assert bench.export().empty
+    bench.receive([datasets[0], datasets[9]])
+    bench.outwait()
+    assert_same_rows(bench.export(), result.harmonized)
+    assert_same_rows(bench.export(raw=True), result.raw)
+
+
+def test_after_a_change_of_model_old_results_are_empty_until_they_are_made_again(bench, cohort, tmp_path):
+    _, first = fitted(cohort, tmp_path / "first", "halve")
+    result, second = fitted(cohort, tmp_path / "second", LEVEL)
+    bench.start(routes=[first]).receive(patients(0, 1))
+    bench.outwait()
+    bench.start(routes=[second])
+    assert bench.export()[MEAN].isna().all()
+    assert bench.export()["status"].str.contains("not corrected: .*retry --outdated").all()
+    assert retry(bench.config, outdated=True).cases == 2
+    bench.run(3)
+    assert_same_rows(bench.export(), result.harmonized)
+    bench.start(routes=[{"name": "ct"}])
+    assert_same_rows(bench.export(), result.raw)
+
+
+def test_a_batch_from_a_join_that_changes_is_not_passed_off_as_corrected(bench, cohort, tmp_path):
+    sites = tmp_path / "sites.csv"
+    sites.write_text("patient_id,site\nSIM-001,A\nSIM-002,B\n")
+    result, route = fitted(cohort, tmp_path / "fit", {"use": "level", "batch": "site"}, join={"table": sites})
+    bench.start(routes=[route], join={"table": str(sites)}).receive(patients(0, 1))
+    np.testing.assert_allclose(bench.export()[MEAN], result.harmonized[MEAN])
+    sites.write_text("patient_id,site\nSIM-001,A\nSIM-002,A\n")
+    bench.start(routes=[route], join={"table": str(sites)})
+    assert bench.export()[MEAN].isna().tolist() == [False, True]
+    retry(bench.config, outdated=True)
+    bench.run(3)
+    assert bench.export()[MEAN].tolist() == pytest.approx(result.raw[MEAN].tolist())
