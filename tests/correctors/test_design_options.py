@@ -127,7 +127,7 @@ def test_groups_merge_labels_as_written_in_files(tmp_path):
     model = radharm.load_model(tmp_path / "m.rhm")
     assert model.steps[0].batches_ == ["1", "7", "late"]
     expected = ComBat(batch="site").fit_transform(table.replace({"site": {"C": "B"}}))
-    np.testing.assert_allclose(features(model.apply(table)), features(expected))
+    np.testing.assert_allclose(features(model.apply(tmp_path / "table.csv")), features(expected))
     assert set(model.apply(table.assign(version="8"))["status"]) == {"ok"}
 
 

@@ -41,6 +41,7 @@ from radharm.model.images import (
 from radharm.model.parts import Parts
 from radharm.model.protocols import Protocols, learn_protocols
 from radharm.model.stored_steps import step_content, store_step
+from radharm.options.batch import label_columns_of
 from radharm.options.roles import LABEL_ROLES, Role
 from radharm.plugin.step import build
 from radharm.tables import Tables, load_table, naming
@@ -439,8 +440,7 @@ class Model:
         for step in self.steps:
             if step.keeps_codes_:
                 values += step.role_values(*LABEL_ROLES)
-        # A binned column holds numbers.
-        return {value for value in values if isinstance(value, str)}
+        return label_columns_of(values)
 
     def describe(self) -> str:
         """Say what each step learned, in a few lines.
