@@ -6,10 +6,12 @@ import numpy as np
 import pandas as pd
 import pydicom
 import pytest
+from scipy.ndimage import gaussian_filter
 from typer.testing import CliRunner
 
 import radharm
 from radharm.cli import build_app
+from radharm.simulation import Patient, PetScan
 from tests.imaging import build
 
 SHIPPED = Path(__file__).parents[2] / "configs/ct-mr-pet.yaml"
@@ -18,8 +20,8 @@ MERGED = {"sequences": CT_AND_MR, "wide": "patient", "roi_names": {"GTV": ["GTV_
 MEAN = "original_firstorder_Mean"
 
 
-def write_study(folder, modality, patient="P1", roi="GTV_Mass", seed=0, gain=1, **tags):
-    voxels = (build.noise(seed=seed) * gain).astype(np.int16)
+def write_study(folder, modality, patient="P1", roi="GTV_Mass", seed=0, blur=0, **tags):
+    voxels = gaussian_filter(build.noise(seed=seed), blur)
     images = build.series(voxels, modality=modality, PatientID=patient, **tags)
     build.save(folder, images, build.rtstruct(images, [(roi, build.block())]))
     return images[0].StudyInstanceUID
@@ -202,6 +204,28 @@ def test_an_audit_judges_each_modality_on_its_own_batches(table):
     for part in summary["sequences"].values():
         effect = part["scanner_effect"]
         assert effect["before"]["features_affected"] == 6 > effect["after"]["features_affected"]
+
+
+def write_cohort(folder, patients):
+    for number in range(patients):
+        patient = Patient(number, shape=(8, 40, 40))
+        patient.write(folder / patient.patient_id / "ct")
+        PetScan(patient).write(folder / patient.patient_id / "pet", mask=False)
+        scanner = number // 2 % 2
+        tags = {"ManufacturerModelName": f"MR {scanner}", "seed": number, "blur": scanner}
+        write_study(folder / patient.patient_id / "mr", "MR", patient.patient_id, "gtv-1", **tags)
+
+
+def test_a_cohort_is_harmonized_and_reported_for_each_modality(tmp_path):
+    write_cohort(tmp_path / "in", 16)
+    result = radharm.run(tmp_path / "in", SHIPPED, output=tmp_path / "out", jobs=1)
+    assert len(result.harmonized) == 16
+    report = (tmp_path / "out/report.html").read_text()
+    for name in ("CT", "MR", "PET"):
+        assert set(result.harmonized[f"{name}_status"]) == {"ok"}
+        assert f"<h3>{name}: " in report
+        effect = result.summary["sequences"][name]["scanner_effect"]
+        assert effect["after"]["features_affected"] < effect["before"]["features_affected"] / 2
 
 
 def test_inspect_groups_like_problems(tmp_path):

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,7 @@ from radharm.evaluation.images import evaluate_images
 from radharm.evaluation.preparation import prepare_cohort
 from radharm.evaluation.relative_shift import relative_shift
 from radharm.evaluation.scanner import Measurement, measure, measure_raw_only
+from radharm.evaluation.sequences import SequenceFindings, evaluate_sequences
 from radharm.evaluation.structure import draw_sample
 from radharm.model import Model
 from radharm.model.fingerprints import row_fingerprints
@@ -48,6 +49,7 @@ class RunFindings:
         why_not_measured: The reason for that.
         relative_shift: How far each feature moves in simulated scans; empty without any.
         images: What the image correctors do; None without any.
+        sequences: The findings for each sequence or modality, if they take the place of `scanner_effect`.
     """
 
     raw: pd.DataFrame
@@ -62,6 +64,7 @@ class RunFindings:
     why_not_measured: str
     relative_shift: pd.DataFrame
     images: ImageFindings | None = None
+    sequences: dict[str, SequenceFindings] = field(default_factory=dict)
 
     def summary(self) -> dict[str, Any]:
         """Return the findings as fields of summary.json."""
@@ -78,6 +81,8 @@ class RunFindings:
         if self.images:
             fitted_on = "all scans" if self.refitted else "earlier scans"
             summary["image_correction"] = {"fitted_on": fitted_on, **self.images.summary()}
+        if self.sequences:
+            summary["sequences"] = {name: one.summary() for name, one in self.sequences.items()}
         if self.scanner_effect:
             summary |= self.scanner_effect.summary()
         if not self.relative_shift.empty:
@@ -119,8 +124,11 @@ def evaluate_run(
     refit = bool(harmonized is not None and config.correctors and not frozen)
 
     scanner_effect, why_not_measured = None, ""
+    measure_table = partial(_measure_scanner_effect, refit=refit)
+    sequences = evaluate_sequences(raw, matched, harmonized, model, config, measure_table)
     try:
-        scanner_effect = _measure_scanner_effect(raw, matched, harmonized, model, config, refit)
+        if not sequences:
+            scanner_effect = measure_table(raw, matched, harmonized, model, config)
     except RadharmError as error:
         why_not_measured = str(error)
 
@@ -143,6 +151,7 @@ def evaluate_run(
         why_not_measured=why_not_measured,
         relative_shift=shift,
         images=images,
+        sequences=sequences,
     )
 
 

@@ -13,12 +13,13 @@ from radharm.config import Config
 from radharm.correction.rows import Rows
 from radharm.errors import InputError
 from radharm.modality import find_modality
+from radharm.model.images import MATCHED
 from radharm.model.provenance import settings_by_row
 from radharm.options.roles import Role, column_names, option_roles
 from radharm.options.section import as_list
 from radharm.plugin.step import Step
 
-_PREFIXED = re.compile(rf"(\w[\w+-]*?)_(?:original_|acq_|{EXTRACTION}$)")
+_PREFIXED = re.compile(rf"(\w[\w+-]*?)_(?:original_|(?:{MATCHED})?acq_|{EXTRACTION}$)")
 # Columns that describe the scan. A sequence that lacks one of them does without it.
 _SCAN_ROLES = (Role.BATCH, Role.PREDICTORS, Role.PROTOCOL, Role.CATEGORICAL)
 COLUMN_ROLES = (*_SCAN_ROLES, Role.COVARIATES, Role.EXPOSURE, Role.SUBJECT, Role.FIT_ON)

@@ -6,12 +6,14 @@ from dataclasses import replace
 from radharm.columns import EXTRACTION, EXTRAPOLATED, NOT_CORRECTED
 from radharm.errors import Problem, listed
 from radharm.evaluation.run import RunFindings
+from radharm.evaluation.sequences import SequenceFindings
 from radharm.report import effect, wording
 from radharm.report.effect_plots import shift_curves
 from radharm.report.effect_verdict import HELD_OUT, effect_verdict
 from radharm.report.gallery import Gallery
 from radharm.report.image_evidence import image_methods, image_plots, image_tables, with_image_verdict
 from radharm.report.page import Page, Plot, Table, Verdict
+from radharm.report.sequences import joint_verdict, with_sequences
 from radharm.report.wording import count
 
 _MAX_LISTED = 2000
@@ -20,7 +22,10 @@ _MAX_LISTED = 2000
 def run_verdict(run: RunFindings) -> Verdict:
     """Say what the run delivered, and what its model did to the scanner's effect."""
     work_done = _work_done(run)
-    if run.scanner_effect is None:
+    if run.sequences:
+        verdict = joint_verdict({name: _sequence_verdict(run, one) for name, one in run.sequences.items()})
+        verdict = replace(verdict, points=[*verdict.points, *work_done])
+    elif run.scanner_effect is None:
         not_measured = f"The scanner's effect was not measured. {run.why_not_measured}"
         verdict = Verdict(
             work_done[0], "warning" if run.raw.empty else "neutral", [*work_done[1:], not_measured]
@@ -35,7 +40,9 @@ def run_verdict(run: RunFindings) -> Verdict:
         advice = "`radharm compare` tests whether biology survives correction, and ranks the methods."
         verdict = replace(verdict, points=[*verdict.points, *work_done, advice])
     if run.images:
-        verdict = with_image_verdict(verdict, run.images, judges_scanner=run.scanner_effect is not None)
+        verdict = with_image_verdict(
+            verdict, run.images, judges_scanner=bool(run.scanner_effect or run.sequences)
+        )
     return _with_losses(verdict, run)
 
 
@@ -80,15 +87,36 @@ def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str) ->
         shifts = {name: column.to_numpy() for name, column in run.relative_shift.items()}
         plots.append(Plot("Simulated scans", caption, shift_curves(shifts)))
     settings = wording.settings(run.config)
-    return Page(
+    page = Page(
         "run", subtitle, verdict, plots, tables, methods, settings, note, gallery.pictures, gallery.note
     )
+    return with_sequences(page, {name: _sequence_page(run, one) for name, one in run.sequences.items()})
+
+
+def _sequence_verdict(run: RunFindings, sequence: SequenceFindings) -> Verdict:
+    if sequence.scanner_effect is None:
+        return Verdict("The scanner's effect was not measured.", "neutral", [sequence.why_not_measured])
+    chain = _chain_name(replace(run, model=sequence.model))
+    return effect_verdict(sequence.scanner_effect, chain, _scored_on(run))
+
+
+def _sequence_page(run: RunFindings, sequence: SequenceFindings) -> Page:
+    """Lay out what the report shows of one sequence or modality."""
+    verdict, findings = _sequence_verdict(run, sequence), sequence.scanner_effect
+    tables = [Table("Status", ["Status", "Rows"], sequence.statuses.most_common(_MAX_LISTED))]
+    if findings is None:
+        return Page("run", count(sequence.rows, "row"), verdict, [], tables, "", "")
+    tables += [effect.parameter_table(findings), effect.feature_table(findings)]
+    plots, methods = effect.effect_plots(findings), effect.effect_methods(findings, run.refitted)
+    return Page("run", wording.subtitle(findings.cohort), verdict, plots, tables, methods, "")
 
 
 def _chain_name(run: RunFindings) -> str:
     if run.model is None:
         return ""
-    return "+".join(step.name for step in [*run.model.images.steps, *run.model.steps])
+    names = [step.name for step in [*run.model.images.steps, *run.model.steps]]
+    # Each sequence of a model with parts repeats the chain.
+    return "+".join(dict.fromkeys(names) if run.model.parts else names)
 
 
 def _methods(run: RunFindings) -> str:
@@ -96,6 +124,10 @@ def _methods(run: RunFindings) -> str:
     text = f"Features were extracted with radharm's {run.config.extractor.use} extractor"
     if EXTRACTION in run.raw and run.raw[EXTRACTION].notna().any():
         text += f" and the settings {listed(run.raw[EXTRACTION].dropna().unique(), 3)}"
+    for name in run.config.sequences:
+        settings = run.raw.get(f"{name}_{EXTRACTION}")
+        if settings is not None:
+            text += f"; {name} with the settings {listed(settings.dropna().unique(), 3)}"
     if _chain_name(run) and run.model:
         text += f". They were harmonized by {_chain_name(run)} (model {run.model.id})"
         if not run.refitted:
@@ -128,6 +160,12 @@ def _work_done(run: RunFindings) -> list[str]:
     harmonization = "left the features raw"
     if run.statuses:
         harmonization = f"harmonized {run.statuses.total() - sum(refused.values()):,}"
+    if run.statuses and run.sequences:
+        counts = []
+        for name, sequence in run.sequences.items():
+            left_empty = sum(_rows_by_reason(sequence.statuses, NOT_CORRECTED).values())
+            counts.append(f"{name} in {sequence.statuses.total() - left_empty:,}")
+        harmonization = f"harmonized {', '.join(counts)}"
     points = [f"Extracted {count(len(run.raw), 'row')} and {harmonization}."]
     if run.model and all(step.untouched.all() and not step.dropped_ for step in run.model.steps):
         if not run.model.images:

@@ -25,7 +25,8 @@ def with_sequences(page: Page, pages: Mapping[str, Page]) -> Page:
         points = [[point] for point in part.verdict.points]
         findings.append(Table(f"{name}: {part.verdict.headline}", [part.subtitle], points))
         tables += [replace(table, title=f"{name}: {table.title}", folded=True) for table in part.tables]
-        methods.append(f"{name}: {part.methods}")
+        if part.methods:
+            methods.append(f"{name}: {part.methods}")
     return replace(
         page,
         plots=[*plots, *page.plots],
