@@ -227,7 +227,7 @@ def test_the_scanners_effect_is_said_to_come_from_a_fit_on_all_scans(tmp_path, l
     }
     run = radharm.run(study, config, output=tmp_path / "out", jobs=1)
     assert run.summary["scanner_effect"]["after"]
-    assert "with offset fitted on all these scans" in run.summary["verdict"]
+    assert "fitted on all these scans" in run.summary["verdict"]
     assert "not fitted on" not in run.summary["verdict"]
 
     again = radharm.run(study, config, output=tmp_path / "out", model=run.model, jobs=1).summary

@@ -65,7 +65,7 @@ def _verdict_on_pairs(findings: ImageFindings) -> Verdict | None:
     if fall < _CLEAR_FALL:
         headline = f"{chain} does not bring the features of {batch} clearly closer to the reference."
         return Verdict(headline, "warning", points)
-    amount = _fold(fall) if len(scores) == 1 else f"at least {_fold(fall)} in each batch with pairs"
+    amount = _fold(fall) if len(scores) == 1 else f"{_fold(fall)} or more in each scored batch"
     kinds = {score["left_out"] for score in scores}
     where = _LEFT_OUT[weakest["left_out"]] if len(kinds) == 1 else "ROIs or patients left out of the fit"
     headline = f"{chain} cuts the median feature's error {amount}, on {where}."

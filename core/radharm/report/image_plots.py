@@ -52,10 +52,9 @@ def roi_panels(view: RoiView) -> Figure:
     window = _window(view.after, view.inside)
     for ax, (title, image) in zip(axes, images.items(), strict=False):
         darkest, brightest = window
-        own_darkest, own_brightest = _window(image, view.inside)
         # A corrector that changes the scale of the intensities would leave this panel blank.
-        if not 1 / 4 < (own_brightest - own_darkest) / (brightest - darkest) < 4:
-            darkest, brightest = own_darkest, own_brightest
+        if not darkest < np.nanmedian(image[view.inside]) < brightest:
+            darkest, brightest = _window(image, view.inside)
         ax.imshow(image, "gray", vmin=darkest, vmax=brightest, aspect=view.aspect, interpolation="none")
         _finish_panel(ax, view, title, f"window {darkest:,.4g} to {brightest:,.4g}", "#ffc800")
     limit = 2.5 * max(map(view.rms, differences.values())) or 1

@@ -38,6 +38,8 @@ def run_verdict(run: RunFindings) -> Verdict:
                 "with other values, as after another extraction, the figures after correction flatter it."
             )
         advice = "`radharm compare` tests whether biology survives correction, and ranks the methods."
+        if run.images:
+            advice = "`radharm compare` on matched.csv tests whether a feature corrector would add anything."
         verdict = replace(verdict, points=[*verdict.points, *work_done, advice])
     if run.images:
         verdict = with_image_verdict(
@@ -50,10 +52,9 @@ def _scored_on(run: RunFindings) -> str:
     """Say which correctors had seen the rows that the scanner's effect is measured on."""
     if not (run.images and run.refitted):
         return HELD_OUT
-    text = f"with {run.images.chain} fitted on all these scans"
     if run.config.feature_correctors:
-        text += " and the rest on other rows"
-    return text
+        return f"with {run.images.chain} fitted on all these scans and the rest on other rows"
+    return "fitted on all these scans"
 
 
 def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str) -> Page:
