@@ -189,3 +189,15 @@ def test_an_image_corrector_adopts_a_batch_and_keeps_the_others(tmp_path, later)
     assert extended.apply(first.matched)[MEAN].tolist() == first.harmonized[MEAN].tolist()
     with pytest.raises(InputError, match="batch"):
         radharm.adopt(extended, scans, config(), jobs=1)
+
+
+def test_the_scanner_of_a_batch_that_an_image_corrector_adopted_counts_as_seen(tmp_path):
+    first = run(manifest(tmp_path, "AB", acq_model="Force"), config(LEVEL, "zscore"), tmp_path)
+    phantom = manifest(tmp_path, "C", masked=False, name="phantom.csv", acq_model="Aquilion")
+    radharm.adopt(first.model, phantom, config(), jobs=1).save(tmp_path / "extended.rhm")
+    scans = manifest(tmp_path, "AC", acq_model="Aquilion")
+    second = run(scans, config(), tmp_path, model=tmp_path / "extended.rhm")
+    assert second.harmonized["status"].tolist() == [
+        "extrapolated: acq_model 'Aquilion' was not seen in the fit",
+        "ok",
+    ]

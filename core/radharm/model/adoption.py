@@ -1,7 +1,7 @@
 """Adding new batches to a fitted chain, and what a model notes of each adoption."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -9,10 +9,12 @@ import pandas as pd
 
 from radharm.columns import NOT_CORRECTED, STATUS
 from radharm.correction.adopting_corrector import AdoptingCorrector
+from radharm.correction.checked_options import with_checked_options
 from radharm.correction.corrector import Corrector
-from radharm.correction.rows import refused_rows
+from radharm.correction.rows import Rows, refused_rows
 from radharm.errors import InputError, NothingToAdoptError, listed
-from radharm.model.protocols import Protocols, mark_unseen_protocols
+from radharm.model.images import ImageChain
+from radharm.model.protocols import Protocols, learn_protocols, mark_unseen_protocols, merged_protocols
 
 
 @dataclass(frozen=True)
@@ -23,11 +25,43 @@ class Adoption:
         parent: The ID of the model that was extended.
         batches: For each step of the chain, the labels of the batches that it gained.
         protocols: The scanners and main scan parameters of those batches' rows.
+        image_batches: For each image corrector, the positions in its `batches_` of those that it gained.
     """
 
     parent: str
     batches: list[list[str]]
     protocols: Protocols
+    image_batches: list[list[int]] = field(default_factory=list)
+
+    def with_images(
+        self, old: ImageChain, new: ImageChain, scans: pd.DataFrame, fitted: Protocols
+    ) -> "Adoption":
+        """Add the batches that the image correctors gained from these scans.
+
+        They were matched to the scans of the fit, so the `fitted` protocols hold for them too.
+        """
+        gained = []
+        for before, after in zip(old.steps, new.steps, strict=True):
+            positions = range(len(getattr(before, "batches_", ())), len(getattr(after, "batches_", ())))
+            gained.append(list(positions))
+        if not any(gained):
+            return self
+        adoption = replace(self, image_batches=gained)
+        seen = learn_protocols(scans[adoption.rows_of_image_batches(new, scans)], skipped=())
+        checked = {column: seen[column] for column in seen if column in fitted}
+        return replace(
+            adoption, protocols=merged_protocols(merged_protocols(fitted, checked), self.protocols)
+        )
+
+    def rows_of_image_batches(self, images: ImageChain, table: pd.DataFrame) -> np.ndarray:
+        """A mask of the rows whose scans are in a batch that an image corrector gained."""
+        members = np.zeros(len(table), dtype=bool)
+        for step, positions in zip(images.steps, self.image_batches, strict=False):
+            rows = Rows(table, own_status=True)
+            if positions and all(name in rows for name in step.columns_needed()):
+                with_checked_options(type(step).check_rows)(step, rows)
+                members |= np.isin(rows.batch, positions)
+        return members
 
 
 def adopt_in_order(
@@ -83,14 +117,17 @@ def mark_by_adoption(
     steps: Sequence[Any],
     protocols: Protocols,
     adoptions: Sequence[Adoption],
+    images: ImageChain,
+    as_acquired: pd.DataFrame,
 ) -> pd.DataFrame:
     """Mark rows with unseen scanners. An adopted batch is compared with the rows that it was adopted from.
 
-    So the scanners of a new batch change no status in the old ones.
+    So the scanners of a new batch change no status in the old ones. `table` is what the feature
+    correctors were given, and `as_acquired` has the same rows as the image correctors saw them.
     """
     marked = mark_unseen_protocols(result, protocols)
     for adoption in adoptions:
-        members = np.zeros(len(table), dtype=bool)
+        members = adoption.rows_of_image_batches(images, as_acquired)
         for step, labels in zip(steps, adoption.batches, strict=True):
             if labels:
                 members |= _rows_in(step, table, labels)

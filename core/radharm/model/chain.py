@@ -380,7 +380,9 @@ class Model:
         steps_input = result
         for step in self.steps:
             result = step.transform(result)
-        result = mark_by_adoption(result, steps_input, self.steps, self.protocols, self.adoptions)
+        result = mark_by_adoption(
+            result, steps_input, self.steps, self.protocols, self.adoptions, self.images, table
+        )
         if stand_ins:
             result = result.assign(**{name: table[name] for name in stand_ins})
         if other_settings.any():

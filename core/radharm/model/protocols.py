@@ -76,6 +76,19 @@ def learn_protocols(table: pd.DataFrame, skipped: Collection[str], batch: Sequen
     return protocols
 
 
+def merged_protocols(first: Protocols, second: Protocols) -> Protocols:
+    """What either of two sets of rows saw, whatever their batch."""
+    merged: Protocols = {}
+    for column in {**first, **second}:
+        both = [protocols[column] for protocols in (first, second) if column in protocols]
+        if "labels" in both[0]:
+            merged[column] = {"labels": sorted({*both[0]["labels"], *both[-1]["labels"]})}
+        else:
+            numbers = sorted({*both[0]["numbers"], *both[-1]["numbers"]})
+            merged[column] = {"numbers": numbers, "factor": both[0]["factor"]}
+    return merged
+
+
 def _values_seen(rows: Rows, column: str) -> dict[str, Any]:
     """A column's labels or numbers. Empty if it holds none, or is no main scan parameter."""
     if _is_named(column, _MANUFACTURER) or _is_named(column, _LABEL):

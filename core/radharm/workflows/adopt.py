@@ -89,7 +89,8 @@ def _adopt_scans(
     if not (catalog.cases or catalog.unmasked):
         raise InputError("No image was found.")
     plan = Plan.from_config(config)
-    images = model.images.adopt(scans_for_image_steps(catalog, plan, config, model))
+    scans = scans_for_image_steps(catalog, plan, config, model)
+    images = model.images.adopt(scans)
     extended = replace(model, images=images, builds_on=images.id)
     adoption = Adoption(model.id, batches=[[] for _ in model.steps], protocols={})
     if model.steps and catalog.cases:
@@ -106,6 +107,7 @@ def _adopt_scans(
             on_problem(problem)
         if images is model.images:
             raise NothingToAdoptError(f"The scans have no batch that is new to {images.names}.")
+    adoption = adoption.with_images(model.images, images, scans.rows.table, model.protocols)
     return replace(extended, adoptions=[*model.adoptions, adoption])
 
 
