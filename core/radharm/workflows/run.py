@@ -195,6 +195,7 @@ def run(
     params: Params = None,
     jobs: int | None = None,
     scheduler: str | None = None,
+    note: str = "",
 ) -> Run:
     """Extract features, harmonize them, and write the tables and a report.
 
@@ -209,6 +210,7 @@ def run(
         params: Extraction parameters, in place of the config's, as in `extract`.
         jobs: The number of processes; by default, one for each core.
         scheduler: The address of a Dask scheduler, to extract on a cluster.
+        note: A remark to show under the report's verdict.
 
     Returns:
         A result with the `raw` and `harmonized` tables, the `model`, the `problems` and the `summary`.
@@ -235,7 +237,7 @@ def run(
     corrects_images = bool(model.images if model else config.image_correctors)
     if not corrects_images or not (catalog.cases or catalog.unmasked):
         extracted = extract(catalog, plan)
-        return harmonize_and_report(_raw_table(extracted, config), extracted, config, output, model)
+        return harmonize_and_report(_raw_table(extracted, config), extracted, config, output, model, note)
 
     scans = scans_for_image_steps(catalog, plan, config, model, learning=model is None)
     try:
@@ -245,7 +247,7 @@ def run(
             extracted = extract(catalog, plan)
             raw = _raw_table(extracted, config)
             _write_extraction(raw, extracted, output, keep_model=False)
-            _report_failure(error, raw, extracted, config, output)
+            _report_failure(error, raw, extracted, config, output, note)
         raise
     if catalog.cases or model or config.feature_correctors:
         extracted = extract(catalog, replace(plan, images=images))
@@ -254,7 +256,9 @@ def run(
         for problem in catalog.problems:
             log_problem(problem)
     stage = ImageStage(scans, images, matched_table(extracted, config))
-    return harmonize_and_report(_raw_table(extracted, config), extracted, config, output, model, stage=stage)
+    return harmonize_and_report(
+        _raw_table(extracted, config), extracted, config, output, model, note, stage=stage
+    )
 
 
 def _raw_table(extracted: CaseResult, config: Config) -> pd.DataFrame:
