@@ -1,30 +1,51 @@
-"""The batch corrector that fits its form to each feature."""
+"""The batch corrector that corrects features together, and only as far as held-out rows bear it out."""
 
 from dataclasses import field
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
+import pandas as pd
 from pydantic import Field
 
 from radharm import Rows
-from radharm.toolkit import CovariateCorrector, column_blocks, is_constant, missing_patterns
-from radharm_plugins.correctors.quantile_maps import KNOTS, apply_knots, fit_knots, with_common_mix
-from radharm_plugins.correctors.rank_tests import batch_p_values, correlations, ranks_within, worth_correcting
-from radharm_plugins.correctors.scales import best_knee, from_scale, to_scale
-from radharm_plugins.correctors.tied_maps import TiedMap, apply_tied, are_tied, fit_tied, mix_offsets
+from radharm.toolkit import SubjectCorrector, is_constant, term_matrix
+from radharm_plugins.correctors import new_batches
+from radharm_plugins.correctors.batch_design import group_means, travelling_rows, without_outliers
+from radharm_plugins.correctors.held_out_check import HeldOutCheck, check_on_held_out_rows
+from radharm_plugins.correctors.joint_maps import JointMaps, fit_joint_maps, p_values_within_subjects
+from radharm_plugins.correctors.new_batches import NewBatch, Population
+from radharm_plugins.correctors.normal_scores import NormalScores, fit_normal_scores
+from radharm_plugins.correctors.rank_tests import (
+    any_batch_effect,
+    compare_batches,
+    ranks_within,
+    worth_correcting,
+)
+from radharm_plugins.correctors.separate_maps import SeparateMaps, fit_separate_maps
+
+_NO_EFFECT = "no sign of a batch effect"
+_NO_GAIN = "correcting did not help on held-out rows"
+# Where this share of a feature's variance lies between batches, they have too few values in common for one
+# map to normal scores to suit them all.
+_FAR_APART = 0.5
+# With this share of such features, the batch effect is huge, and all features get separate maps.
+_MANY_FAR_APART = 0.25
+_FEWEST_TRAVELLERS = 2
 
 
-class Adaptive(CovariateCorrector):
-    """Match batches on a scale that suits each feature, and leave alone the features that do not differ.
+class Adaptive(SubjectCorrector):
+    """Match batches without breaking the features' relations, and leave alone what does not differ.
 
     Each batch gets one increasing map for each feature, learned as if all batches had the same mix of
-    covariates. Applying it reads no covariate, so the outcome may be one.
+    covariates. Applying it reads no covariate and no subject, so the outcome may be a covariate.
 
     Args:
         batch: The columns whose combination is a batch. `{column: NAME, edges: [...]}` bins a number.
         covariates: Columns whose effect is biology and is kept.
         categorical: The covariates whose numbers are labels.
         reference: The batch that stays as it is and that the others are moved to.
+        subject: The columns that name the patient or phantom insert. Where subjects were scanned in
+            several batches, the batch effects are estimated within subjects.
         fdr: The share of corrected features that may differ between batches by chance alone. 1 corrects all.
         min_batch_size: A batch with fewer rows is left out of the fit, and is not corrected.
         features: Patterns of the columns to correct. By default, those named like features.
@@ -43,96 +64,209 @@ class Adaptive(CovariateCorrector):
 
     fdr: Annotated[float, Field(gt=0, le=1)] = 0.25
 
-    state_version = 1
-    #: Each feature's scale: see `scales`.
-    knee_: np.ndarray = field(init=False)
-    #: On that scale, each batch's quantiles (batches, knots, features) and the common ones.
-    sources_: np.ndarray = field(init=False)
-    target_: np.ndarray = field(init=False)
-    #: The maps of the features with many equal values.
-    tied_: list[TiedMap] = field(init=False)
+    state_version = 2
+    #: A row passes through its batch's separate maps, and then its normal scores through the joint maps.
+    #: No feature of a batch has both.
+    separate_: SeparateMaps = field(init=False)
+    #: The separate maps of each adopted batch.
+    adopted_maps_: list[SeparateMaps] = field(init=False)
+    #: These three are None in a model of radharm 0.1, which has separate maps only.
+    normal_: NormalScores | None = field(init=False)
+    joint_: JointMaps | None = field(init=False)
+    population_: Population | None = field(init=False)
+    #: None if the fit could not check itself.
+    check_: HeldOutCheck | None = field(init=False)
+    #: How many subjects of the fit had rows in several batches.
+    travellers_: int = field(init=False)
+
+    @classmethod
+    def upgrade_state(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        sources = state.pop("sources_")
+        smooth = np.flatnonzero(np.isfinite(sources).any(axis=(0, 1)))
+        state["separate_"] = {
+            "smooth": smooth,
+            "knee": state.pop("knee_")[smooth],
+            "sources": sources[:, :, smooth],
+            "target": state.pop("target_")[:, smooth],
+            "tied": state.pop("tied_"),
+        }
+        state.update(
+            adopted_maps_=[], normal_=None, joint_=None, population_=None, check_=None, travellers_=0
+        )
+        return state
 
     def learn(self, values: np.ndarray, rows: Rows) -> None:
-        batch, covariates = rows.batch, self.covariate_matrix(rows)
-        has_values, constant = [], []
-        for code in range(len(self.batches_)):
-            batch_values = values[batch == code]
-            has_values.append(~np.isnan(batch_values).all(axis=0))
-            constant.append(is_constant(batch_values))
-        self.leave_unlearnable(np.array(has_values), np.array(constant))
-        ranks, tested = ranks_within(values, batch), np.flatnonzero(~self.untouched)
-        p_values = batch_p_values(values, batch, covariates)[tested]
-        chosen = worth_correcting(p_values, ranks[:, tested], self.fdr)
-        self.leave_alone(tested[~chosen], "no sign of a batch effect")
+        batch, covariates, subject = rows.batch, self.covariate_matrix(rows), self.subject_codes(rows)
+        batches = [values[batch == code] for code in range(len(self.batches_))]
+        has_values = np.array([~np.isnan(part).all(axis=0) for part in batches])
+        self.leave_unlearnable(has_values, np.array([is_constant(part) for part in batches]))
+        del batches
+        self.travellers_ = len(set(subject[travelling_rows(batch, subject)]))
+        self.adopted_maps_, self.check_ = [], None
+        if self.travellers_ < _FEWEST_TRAVELLERS:
+            self.travellers_ = 0
+            subject = np.unique(np.column_stack([subject, batch]), axis=0, return_inverse=True)[1]
 
-        tied = self._learn_smooth_maps(values, batch, covariates)
-        self._learn_tied_maps(values, ranks, batch, covariates, tied)
+        separate = np.zeros(values.shape[1], dtype=bool)
+        if not self.travellers_:
+            separate = self._choose_forms(values, batch, covariates, subject)
+        self.separate_ = fit_separate_maps(values, batch, covariates, separate, self.reference_position())
+        mapped = self.separate_.apply_to_all(values, batch)
+        self.normal_ = fit_normal_scores(mapped, smooth=self.travellers_ > 0)
+        scores = without_outliers(self.normal_.of(mapped), batch)
+        if self.travellers_:
+            p_values = p_values_within_subjects(scores, batch, covariates, subject)
+            if not any_batch_effect(p_values[~self.untouched], self.fdr):
+                self.leave_alone(~self.untouched, _NO_EFFECT)
+
+        self.joint_ = self._fit_joint(scores, batch, covariates, subject, separate)
+        harmonized = np.where(self.joint_.moved[batch], self.joint_.move(scores, batch), scores)
+        self.joint_.centres[~has_values] = np.nan
+        raw_scores = without_outliers(self.normal_.of(values), batch) if separate.any() else scores
+        self.population_ = new_batches.describe_population(raw_scores, harmonized, batch, covariates)
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
-        batch, reference = rows.batch, self.reference_position()
-        for code in set(batch.tolist()) - {reference}:
-            members = np.flatnonzero(batch == code)
-            raw = values.T[:, members].T
-            for block in column_blocks(raw):
-                knee, source = self.knee_[block], self.sources_[code, :, block]
-                mapped = apply_knots(to_scale(raw[:, block], knee), source, self.target_[:, block])
-                values[members, block] = from_scale(mapped, knee)
-            for tied_map in self.tied_:
-                values[members, tied_map.feature] = apply_tied(raw, code, tied_map)
+        for code in set(rows.batch.tolist()) - {self.reference_position()}:
+            members = np.flatnonzero(rows.batch == code)
+            values.T[:, members] = self._correct_batch(values.T[:, members].T, code).T
         return values
 
+    def adoption_obstacle(self) -> str | None:
+        if self.population_ is None:
+            return "a model file of format 1 does not hold how the features move together"
+        return super().adoption_obstacle()
+
+    def learn_new_batches(self, values: np.ndarray, rows: Rows, new: range) -> list[float]:
+        assert self.normal_ is not None
+        assert self.joint_ is not None
+        assert self.population_ is not None
+        # A feature in which the old batches agreed may differ in a new one. Theirs have no map, and stay.
+        for name, reason in list(self.left_alone_.items()):
+            if reason in (_NO_EFFECT, _NO_GAIN):
+                del self.left_alone_[name]
+        covariates, subject = self._known_covariates(rows), self.subject_codes(rows)
+        population, shifts_left = self.population_, []
+        for code in new:
+            own = rows.batch == code
+            estimate = self._estimate_from_travellers(
+                values, rows.batch, covariates, subject, code, new.start
+            )
+            far = np.zeros(values.shape[1], dtype=bool)
+            if estimate is None:
+                scores, subjects = self.normal_.of(values[own]), len(set(subject[own]))
+                estimate = new_batches.estimate_from_rows(population, scores, covariates[own], subjects)
+                far = new_batches.far_features(population, self.normal_, estimate, subjects) & ~self.untouched
+            maps = new_batches.maps_of_far_features(
+                population, self.normal_, values[own], covariates[own], far
+            )
+            self.adopted_maps_.append(maps)
+            # The joint maps' target is not quite the harmonized rows' mean, which a new batch is moved to.
+            centre = estimate.centre + (self.joint_.target - population.mean) * np.exp(estimate.log_spread)
+            self.joint_.add(centre, estimate.log_spread, ~self.untouched & ~maps.has_map(len(far)))
+            errors = estimate.error[~self.untouched]
+            shifts_left.append(float(np.sqrt((errors**2).sum() / max(len(errors), 1))))
+        return shifts_left
+
     def findings(self) -> list[str]:
-        curved, tied = int(np.isfinite(self.knee_).sum()), len(self.tied_)
-        linear = int((~self.untouched).sum()) - curved - tied
-        forms = f"{curved} features on a logarithmic scale, {linear} on their own, {tied} with ties"
-        return [*super().findings(), f"matched: {forms}"]
+        separate = int(self.separate_.has_map(len(self.features_)).sum())
+        joint = int(self.joint_.moved[: len(self.separate_.sources)].any(axis=0).sum()) if self.joint_ else 0
+        lines = [*super().findings(), f"matched: {joint} features jointly, {separate} one by one"]
+        if self.travellers_:
+            lines.append(f"estimated within the {self.travellers_} subjects who are in several batches")
+        elif self.subject:
+            lines.append("estimated between subjects: fewer than two of them are in several batches")
+        if self.check_ and self.check_.strength > 0:
+            lines.append(f"held-out rows bore out {self.check_.strength:.0%} of the correction")
+        return lines
 
-    def _learn_smooth_maps(self, values: np.ndarray, batch: np.ndarray, covariates: np.ndarray) -> np.ndarray:
-        """Fit the features that have few ties, and return a mask of those that have many."""
-        count = values.shape[1]
-        self.knee_ = np.full(count, np.inf)
-        self.sources_ = np.full((len(self.batches_), KNOTS, count), np.nan)
-        self.target_ = np.zeros((KNOTS, count))
-        tied, to_correct = np.ones(count, dtype=bool), ~self.untouched
-        for present, group in missing_patterns(values):
-            for block in column_blocks(values):
-                features = group[block]
-                if not len(features):
-                    break
-                part = values.T[features][:, present].T
-                tied[features] = are_tied(part, batch[present])
-                smooth = to_correct[features] & ~tied[features]
-                if smooth.any():
-                    self._learn_knots(part[:, smooth], batch[present], covariates[present], features[smooth])
-        return tied
+    def _choose_forms(
+        self, values: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray
+    ) -> np.ndarray:
+        """Leave alone what is not worth correcting, and return a mask of the features for separate maps."""
+        tested = np.flatnonzero(~self.untouched)
+        p_values, share_between = compare_batches(values, batch, covariates)
+        chosen = worth_correcting(p_values[tested], ranks_within(values, batch)[:, tested], self.fdr)
+        self.leave_alone(tested[~chosen], _NO_EFFECT)
+        far_apart = ~self.untouched & (share_between > _FAR_APART)
+        others = ~self.untouched & ~far_apart
+        if far_apart.sum() > (~self.untouched).sum() * _MANY_FAR_APART:
+            return ~self.untouched
+        if others.any():
+            self.check_ = check_on_held_out_rows(values[:, others], batch, covariates, subject)
+        if self.check_ and self.check_.separate:
+            return ~self.untouched
+        if self.check_ and self.check_.strength == 0:
+            self.leave_alone(others, _NO_GAIN)
+        return far_apart
 
-    def _learn_knots(
-        self, values: np.ndarray, batch: np.ndarray, covariates: np.ndarray, features: np.ndarray
-    ) -> None:
-        codes, sizes = np.unique(batch, return_counts=True)
-        reference = self.reference_position()
-        self.knee_[features] = best_knee(values, batch)
-        samples = with_common_mix(to_scale(values, self.knee_[features]), batch, covariates)
-        if reference is not None:
-            reference = codes.tolist().index(reference)
-        sources, self.target_[:, features] = fit_knots(samples, sizes, reference)
-        self.sources_[np.ix_(codes, np.arange(KNOTS), features)] = sources
-
-    def _learn_tied_maps(
+    def _fit_joint(
         self,
-        values: np.ndarray,
-        ranks: np.ndarray,
+        scores: np.ndarray,
         batch: np.ndarray,
         covariates: np.ndarray,
-        tied: np.ndarray,
-    ) -> None:
-        features = np.flatnonzero(tied & ~self.untouched).tolist()
-        with_untied = correlations(ranks[:, features], ranks) * ~tied
-        reference = self.reference_position()
-        self.tied_ = []
-        for feature, correlation in zip(features, with_untied, strict=True):
-            present = ~np.isnan(values[:, feature])
-            offsets = mix_offsets(
-                ranks[present, feature], batch[present], covariates[present], len(self.batches_)
+        subject: np.ndarray,
+        separate: np.ndarray,
+    ) -> JointMaps:
+        shape = (len(self.batches_), scores.shape[1])
+        centres, log_spreads = np.zeros(shape), np.zeros(shape)
+        moved = np.tile(~self.untouched & ~separate, (len(self.batches_), 1))
+        if moved.any():
+            # The features without an effect take part, so that the prior is not that of the largest effects.
+            alike = np.array([self.left_alone_.get(name) == _NO_EFFECT for name in self.features_])
+            used = moved[0] | alike
+            centres[:, used], log_spreads[:, used] = fit_joint_maps(
+                scores[:, used], batch, covariates, subject
             )
-            self.tied_.append(fit_tied(values, feature, correlation, batch, offsets, reference))
+        reference = self.reference_position()
+        if reference is None:
+            target = np.bincount(batch) @ centres / len(batch)
+        else:
+            target, log_spreads = centres[reference].copy(), log_spreads - log_spreads[reference]
+            moved[reference] = False
+        strength = self.check_.strength if self.check_ else 1
+        return JointMaps(target + strength * (centres - target), strength * log_spreads, target, moved)
+
+    def _correct_batch(self, raw: np.ndarray, code: int) -> np.ndarray:
+        fitted_batches = len(self.separate_.sources)
+        if code < fitted_batches:
+            mapped = self.separate_.apply(raw, code)
+        else:
+            mapped = self.adopted_maps_[code - fitted_batches].apply(raw, 1)
+        if self.normal_ is None or self.joint_ is None or not self.joint_.moved[code].any():
+            return mapped
+        scores = self.joint_.move(self.normal_.of(mapped), code)
+        return np.where(self.joint_.moved[code], self.normal_.back(scores, mapped), mapped)
+
+    def _known_covariates(self, rows: Rows) -> np.ndarray:
+        """The covariates' design matrix for rows to adopt, with NaN where a row does not give a term."""
+        columns = [np.empty((len(rows), 0))]
+        for term in self.terms_:
+            cells = rows.cells(term.column) if term.column in rows else [None] * len(rows)
+            # Rows of their own, so that a missing covariate refuses none of those to adopt.
+            own = Rows(pd.DataFrame({term.column: cells}))
+            matrix = term_matrix(own, term)
+            columns.append(np.where(own.refused[:, None], np.nan, matrix))
+        return np.hstack(columns)
+
+    def _estimate_from_travellers(
+        self,
+        values: np.ndarray,
+        batch: np.ndarray,
+        covariates: np.ndarray,
+        subject: np.ndarray,
+        code: int,
+        known_batches: int,
+    ) -> NewBatch | None:
+        """Estimate the batch `code` from its subjects who also have rows of known batches, if enough do."""
+        assert self.normal_ is not None
+        assert self.population_ is not None
+        own, known = batch == code, batch < known_batches
+        travellers = np.intersect1d(subject[own], subject[known])
+        if len(travellers) < _FEWEST_TRAVELLERS:
+            return None
+        corrected = values.copy()
+        for other in set(batch[known].tolist()) - {self.reference_position()}:
+            corrected[batch == other] = self._correct_batch(values[batch == other], other)
+        scores = self.normal_.of(corrected) - new_batches.covariate_effects(self.population_, covariates)
+        here, there = (group_means(scores[rows], subject[rows])[travellers] for rows in (own, known))
+        return new_batches.estimate_from_travellers(self.population_, here - there)

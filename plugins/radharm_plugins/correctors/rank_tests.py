@@ -35,15 +35,24 @@ def correlations(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return first.T @ second / np.maximum(lengths, 1e-12)
 
 
-def batch_p_values(values: np.ndarray, batch: np.ndarray, covariates: np.ndarray) -> np.ndarray:
-    """Each feature's p-value for batches that differ in location or spread, given the covariates."""
+def compare_batches(
+    values: np.ndarray, batch: np.ndarray, covariates: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each feature's p-value for batches that differ in location or spread, given the covariates, and the
+    share of its ranks' variance that lies between batches.
+    """
     indicators = _residuals(np.eye(batch.max() + 1)[batch, 1:], covariates)
     ranks = centred_ranks(values)
-    location = regress(_residuals(ranks, covariates), indicators).p_value
+    location = regress(_residuals(ranks, covariates), indicators)
     spread = regress(_residuals(np.abs(ranks), covariates), indicators).p_value
     with np.errstate(divide="ignore"):
         # Fisher's combination of the two. Most scanner effects are shifts, so location may also speak alone.
-        return np.minimum(location, chdtrc(4, -2 * np.log(location * spread)))
+        return np.minimum(location.p_value, chdtrc(4, -2 * np.log(location.p_value * spread))), location.r2
+
+
+def any_batch_effect(p_values: np.ndarray, fdr: float) -> bool:
+    """Simes' test at `fdr` squared. At `fdr`, that share of cohorts without an effect would be corrected."""
+    return bool(false_discovery_rates(p_values).min(initial=1) <= fdr**2)
 
 
 def worth_correcting(p_values: np.ndarray, ranks: np.ndarray, fdr: float) -> np.ndarray:
@@ -51,10 +60,7 @@ def worth_correcting(p_values: np.ndarray, ranks: np.ndarray, fdr: float) -> np.
 
     If only one of two related features were moved, their relation would reveal the batch.
     """
-    rates = false_discovery_rates(p_values)
-    # The lowest rate is the p-value of Simes' test for any batch effect at all. It must reach `fdr` squared:
-    # at `fdr` itself, that share of cohorts without an effect would have features corrected.
-    chosen = (rates <= fdr) & (rates.min(initial=1) <= fdr**2)
+    chosen = (false_discovery_rates(p_values) <= fdr) & any_batch_effect(p_values, fdr)
     doubtful = ~chosen & (p_values < _ALIKE)
     closest = np.abs(correlations(ranks[:, doubtful], ranks))[:, chosen].max(axis=1, initial=0)
     chosen[doubtful] = closest >= _RELATED

@@ -79,7 +79,8 @@ def fit_tied(
     codes, sizes = np.unique(batch, return_counts=True)
     for code in codes:
         sources[code] = np.quantile(values[batch == code], _LEVELS, method="inverted_cdf")
-        for value in np.unique(sources[code]):
+        distinct, counts = np.unique(values[batch == code], return_counts=True)
+        for value in np.intersect1d(sources[code], distinct[counts > 2]):
             companions = companion[(batch == code) & (values == value) & ~np.isnan(companion)]
             if len(companions) > 2:
                 low, middle, high = np.quantile(companions, [0.25, 0.5, 0.75])
@@ -107,12 +108,22 @@ def mix_offsets(ranks: np.ndarray, batch: np.ndarray, covariates: np.ndarray, ba
 
 def apply_tied(table: np.ndarray, code: int, tied: TiedMap) -> np.ndarray:
     """The mapped feature, for rows by features of the batch `code`."""
+    levels = ndtr(ndtri(tied_levels(table, code, tied)) + tied.offsets[code])
+    return tied_values(levels, table[:, tied.feature], code, tied)
+
+
+def tied_levels(table: np.ndarray, code: int, tied: TiedMap) -> np.ndarray:
+    """Where each row stands among the quantiles of the batch `code`, from 0 to 1."""
     values, companion = table[:, tied.feature], tied.sign * table[:, tied.companion]
-    source, target = tied.sources[code], tied.target
+    source = tied.sources[code]
     first, after = np.searchsorted(source, values, "left"), np.searchsorted(source, values, "right")
     run = np.minimum(first, len(source) - 1)
     within = np.nan_to_num(expit((companion - tied.centres[code, run]) / tied.widths[code, run]), nan=0.5)
-    level = (first + within * (after - first)) / len(source)
-    level = ndtr(ndtri(level) + tied.offsets[code])
-    mapped = target[np.minimum(level * len(target), len(target) - 1).astype(int)]
-    return mapped + np.minimum(values - source[0], 0) + np.maximum(values - source[-1], 0)
+    return (first + within * (after - first)) / len(source)
+
+
+def tied_values(levels: np.ndarray, raw: np.ndarray, code: int, tied: TiedMap) -> np.ndarray:
+    """The common quantiles at these levels. A raw value beyond its batch's quantiles keeps its distance."""
+    source, target = tied.sources[code], tied.target
+    mapped = target[np.minimum(levels * len(target), len(target) - 1).astype(int)]
+    return mapped + np.minimum(raw - source[0], 0) + np.maximum(raw - source[-1], 0)

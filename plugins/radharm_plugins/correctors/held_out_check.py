@@ -1,0 +1,125 @@
+"""Try the corrections on half of the training rows, and see how alike the other half's batches become."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from radharm.toolkit import is_constant
+from radharm_plugins.correctors.batch_design import batch_effects, filled, without_outliers
+from radharm_plugins.correctors.joint_maps import JointMaps, fit_joint_maps
+from radharm_plugins.correctors.normal_scores import fit_normal_scores
+from radharm_plugins.correctors.rank_tests import centred_ranks, correlations, ranks_within
+from radharm_plugins.correctors.separate_maps import fit_separate_maps
+
+_MOST_FEATURES = 64
+_FEWEST_ROWS_IN_A_HALF = 4
+# Separate maps are the ones that can do harm, so they must remove at least half of the differences.
+_LARGE_GAIN = 0.5
+# Maps from half of the rows are worse than those from all. If this much of them holds, all is used.
+_FULL_STRENGTH = 0.75
+
+
+@dataclass
+class HeldOutCheck:
+    """What the check chose."""
+
+    #: Whether separate maps did better than joint ones.
+    separate: bool
+    #: How much of the joint correction to make, from 0 to 1.
+    strength: float
+
+
+def check_on_held_out_rows(
+    values: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray
+) -> HeldOutCheck | None:
+    """Choose between separate maps, joint maps, and less of those. None if the rows are too few to tell."""
+    if values.shape[1] > _MOST_FEATURES:
+        values = values[:, np.linspace(0, values.shape[1] - 1, _MOST_FEATURES).astype(int)]
+    second = _second_half(values, batch, subject)
+    batches = batch.max() + 1
+    sizes = np.minimum(*(np.bincount(batch[half], minlength=batches) for half in (second, ~second)))
+    large = (sizes >= _FEWEST_ROWS_IN_A_HALF)[batch]
+    if len(set(batch[large])) < 2:
+        return None
+    values, covariates, subject, second = values[large], covariates[large], subject[large], second[large]
+    batch = np.unique(batch[large], return_inverse=True)[1]
+    values = values[:, _vary_in_each_group(values, 2 * batch + second)]
+    if not values.shape[1]:
+        return None
+
+    partners = _partners(values, batch)
+    differences = []
+    for held_out in (second, ~second):
+        versions = _corrected_versions(values, batch, covariates, subject, held_out)
+        mix = covariates[held_out]
+        differences.append([_differences(version, partners, batch[held_out], mix) for version in versions])
+    raw, joint, separate = np.hstack(differences)
+
+    change = raw - joint
+    best_strength = raw @ change / max(change @ change, 1e-12)
+    strength = float(np.clip(best_strength / _FULL_STRENGTH, 0, 1))
+    joint = raw - strength * change
+    if separate @ separate < min(joint @ joint, _LARGE_GAIN * raw @ raw):
+        return HeldOutCheck(True, 1.0)
+    return HeldOutCheck(False, strength)
+
+
+def _second_half(values: np.ndarray, batch: np.ndarray, subject: np.ndarray) -> np.ndarray:
+    """Half of each batch's subjects, drawn so that the order of the rows and the units do not matter."""
+    by_value = np.lexsort(centred_ranks(values).T)
+    shuffled = by_value[np.random.default_rng(0).permutation(len(values))]
+    first_rows = shuffled[np.sort(np.unique(subject[shuffled], return_index=True)[1])]
+    by_batch = first_rows[np.argsort(batch[first_rows], kind="stable")]
+    return np.isin(subject, subject[by_batch[1::2]])
+
+
+def _vary_in_each_group(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+    varies = np.ones(values.shape[1], dtype=bool)
+    for code in np.unique(group):
+        part = values[group == code]
+        varies &= ~is_constant(part) & ~np.isnan(part).all(axis=0)
+    return varies
+
+
+def _partners(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
+    """Features by features: the weights that take from each feature the one that follows it most closely."""
+    ranks = ranks_within(values, batch)
+    related = correlations(ranks, ranks)
+    np.fill_diagonal(related, 0)
+    features, closest = np.arange(len(related)), np.abs(related).argmax(axis=0)
+    weights = np.eye(len(related))
+    weights[closest, features] -= related[closest, features]
+    return weights
+
+
+def _corrected_versions(
+    values: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray, held_out: np.ndarray
+) -> list[np.ndarray]:
+    """The held-out rows as they are, after joint maps, and after separate maps."""
+    training, raw = ~held_out, values[held_out]
+    design = batch[training], covariates[training]
+    everything = np.ones(values.shape[1], dtype=bool)
+    separate = fit_separate_maps(values[training], *design, everything, reference=None)
+
+    normal = fit_normal_scores(values[training])
+    scores = normal.of(values)
+    usable = without_outliers(scores[training], batch[training])
+    centres, log_spreads = fit_joint_maps(usable, *design, subject[training])
+    joint = JointMaps(centres, log_spreads, centres.mean(axis=0), np.ones(centres.shape, dtype=bool))
+    moved = joint.move(scores[held_out], batch[held_out])
+    return [raw, normal.back(moved, raw), separate.apply_to_all(raw, batch[held_out])]
+
+
+def _differences(
+    values: np.ndarray, partners: np.ndarray, batch: np.ndarray, covariates: np.ndarray
+) -> np.ndarray:
+    """How the batches differ in each feature's location, spread and shape, and in its relation to another."""
+    ranks = centred_ranks(values)
+    relations = centred_ranks(np.nan_to_num(ndtri(ranks + 0.5)) @ partners)
+    both = 2 * np.hstack([ranks, relations])
+    # Legendre polynomials of the ranks: these are uncorrelated, and each has a variance of 1.
+    shapes = [3**0.5 * both, 5**0.5 * (3 * both**2 - 1) / 2, 7**0.5 * (5 * both**3 - 3 * both) / 2]
+    means = batch_effects(filled(np.hstack(shapes), batch), batch, covariates).means
+    shares = np.bincount(batch) / len(batch)
+    return (np.sqrt(shares)[:, None] * (means - shares @ means)).ravel()

@@ -1,0 +1,106 @@
+"""Shift and stretch each batch's normal scores, by amounts that are estimated for all features together."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import fdtrc
+
+from radharm_plugins.correctors.batch_design import (
+    BatchEffects,
+    batch_effects,
+    effects_within_subjects,
+    filled,
+    group_means,
+    stretch_within_subjects,
+    travelling_rows,
+)
+from radharm_plugins.correctors.joint_shrinkage import fit_covariance, shrink_together
+
+# Scores farther than this from a batch's centre are shifted but not stretched, so that outliers do not grow.
+_STRETCHED = 3
+_LARGEST_LOG_SPREAD = 1.5
+
+
+@dataclass
+class JointMaps:
+    """Each batch's centre and spread in normal scores. All but `target` are batches by features."""
+
+    #: NaN where the batch had no value.
+    centres: np.ndarray
+    #: The logarithm of the batch's spread over the spread that it is given.
+    log_spreads: np.ndarray
+    #: The centre that every batch is moved to.
+    target: np.ndarray
+    #: False where the batch keeps its values.
+    moved: np.ndarray
+
+    def add(self, centre: np.ndarray, log_spread: np.ndarray, moved: np.ndarray) -> None:
+        """Append one more batch."""
+        self.centres = np.vstack([self.centres, centre])
+        self.log_spreads = np.vstack([self.log_spreads, log_spread])
+        self.moved = np.vstack([self.moved, moved])
+
+    def move(self, scores: np.ndarray, code: int | np.ndarray) -> np.ndarray:
+        """The corrected scores of rows of the batch `code`, or each of its own batch."""
+        distances = scores - self.centres[code]
+        stretch = np.expm1(-self.log_spreads[code])
+        return self.target + distances + stretch * np.clip(distances, -_STRETCHED, _STRETCHED)
+
+
+def fit_joint_maps(
+    scores: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each batch's centres and the logarithms of its spreads, both batches by features."""
+    if travelling_rows(batch, subject).any():
+        return _fit_within_subjects(filled(scores, batch), batch, covariates, subject)
+    location = batch_effects(filled(scores, batch), batch, covariates)
+    spread = batch_effects(relative_distances(location.residuals, scores, batch), batch, covariates[:, :0])
+    # Copies of a subject add less than new subjects would.
+    repeats = (np.bincount(subject) ** 2).sum() / len(subject)
+    spreads = _shrunk_means(spread, batch, repeats)
+    return _shrunk_means(location, batch, repeats), log_of_spreads(spreads)
+
+
+def relative_distances(residuals: np.ndarray, scores: np.ndarray, batch: np.ndarray) -> np.ndarray:
+    """Each residual's size over the feature's usual one. A batch's mean of these is its relative spread."""
+    sizes = np.bincount(batch)[batch, None]
+    distances = np.abs(residuals) * np.sqrt(sizes / np.maximum(sizes - 1, 1))
+    distances[np.isnan(scores)] = np.nan
+    distances = filled(distances, batch)
+    usual = distances.mean(axis=0)
+    return 1 + (distances - usual) / (usual + 0.05)
+
+
+def log_of_spreads(spreads: np.ndarray) -> np.ndarray:
+    """The logarithm of relative spreads, within limits."""
+    return np.log(np.clip(spreads, np.exp(-_LARGEST_LOG_SPREAD), np.exp(_LARGEST_LOG_SPREAD)))
+
+
+def _shrunk_means(fit: BatchEffects, batch: np.ndarray, repeats: float = 1) -> np.ndarray:
+    average = np.bincount(batch) @ fit.means / len(batch)
+    covariance = fit_covariance(fit.residuals, fit.degrees_of_freedom)
+    return average + shrink_together(fit.means - average, fit.noise * repeats, covariance)
+
+
+def _fit_within_subjects(
+    scores: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    fit = effects_within_subjects(scores, batch, covariates, subject)
+    centres = _shrunk_means(fit, batch)
+    levels = group_means(scores - fit.means[batch], subject)
+    # The shifts hold at the travelling subjects' level, which need not be the cohort's.
+    travellers = levels[subject[travelling_rows(batch, subject)]].mean(axis=0)
+    stretch = stretch_within_subjects(fit, levels - travellers, batch, subject)
+    log_spreads = log_of_spreads(1 + stretch)
+    return centres - np.expm1(log_spreads) * travellers, log_spreads
+
+
+def p_values_within_subjects(
+    scores: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray
+) -> np.ndarray:
+    """Each feature's approximate p-value for a shift between batches, by an F-test within subjects."""
+    fit = effects_within_subjects(filled(scores, batch), batch, covariates, subject)
+    effects = fit.means - np.bincount(batch) @ fit.means / len(batch)
+    freedom = max(fit.degrees_of_freedom, 1)
+    variance = (fit.residuals**2).sum(axis=0) / freedom + 1e-12
+    return fdtrc(len(effects) - 1, freedom, (effects**2 / fit.noise[:, None]).mean(axis=0) / variance)

@@ -1,0 +1,151 @@
+"""What `adaptive` keeps of its training rows in order to adopt a batch, and the estimates that it makes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import ndtri
+
+from radharm.toolkit import is_constant
+from radharm_plugins.correctors.batch_design import batch_effects, filled, group_means, without_outliers
+from radharm_plugins.correctors.joint_maps import log_of_spreads, relative_distances
+from radharm_plugins.correctors.joint_shrinkage import Covariance, fit_covariance, shrink_new
+from radharm_plugins.correctors.normal_scores import NormalScores
+from radharm_plugins.correctors.separate_maps import SeparateMaps, fit_separate_maps
+
+# A feature that is this many SDs off lies where the training rows say little about normal scores.
+_FAR = 2.5
+_ROWS_FOR_SEPARATE_MAPS = 15
+# How far a site's mix of patients is taken to differ in a covariate that is not given, in its SDs.
+_MIX = 0.5
+
+
+@dataclass
+class Population:
+    """The harmonized training rows in normal scores, and how the batches differed before."""
+
+    #: Each batch's number of rows.
+    sizes: np.ndarray
+    #: Each feature's mean, and its mean distance from what batch and covariates predict.
+    mean: np.ndarray
+    distance: np.ndarray
+    #: The covariates' means and SDs, and their slopes (covariates by features).
+    covariate_means: np.ndarray
+    covariate_sds: np.ndarray
+    slopes: np.ndarray
+    #: The raw batches' mean scores and relative spreads (batches by features), and their rows' covariances.
+    centres: np.ndarray
+    spreads: np.ndarray
+    centre_covariance: Covariance
+    spread_covariance: Covariance
+
+
+@dataclass
+class NewBatch:
+    """For each feature: a new batch's centre and spread, and the SD of the centre's error within a batch."""
+
+    centre: np.ndarray
+    log_spread: np.ndarray
+    error: np.ndarray
+
+
+def describe_population(
+    raw: np.ndarray, harmonized: np.ndarray, batch: np.ndarray, covariates: np.ndarray
+) -> Population:
+    """Summarize the training rows' normal scores, before and after the correction."""
+    after = batch_effects(filled(harmonized, batch), batch, covariates)
+    distances = relative_distances(after.residuals, harmonized, batch)
+    before = batch_effects(filled(raw, batch), batch, covariates)
+    distance = np.abs(after.residuals).mean(axis=0)
+    return Population(
+        sizes=np.bincount(batch),
+        mean=np.bincount(batch) @ after.means / len(batch),
+        distance=distance,
+        covariate_means=covariates.mean(axis=0),
+        covariate_sds=covariates.std(axis=0),
+        slopes=after.slopes,
+        centres=before.means,
+        spreads=1 + (group_means(np.abs(before.residuals), batch) - distance) / (distance + 0.05),
+        centre_covariance=fit_covariance(after.residuals, after.degrees_of_freedom),
+        spread_covariance=fit_covariance(distances - 1, after.degrees_of_freedom),
+    )
+
+
+def covariate_effects(population: Population, covariates: np.ndarray) -> np.ndarray:
+    """Rows by features: what the covariates add to the scores. One that is NaN adds nothing."""
+    return np.nan_to_num(covariates - population.covariate_means) @ population.slopes
+
+
+def estimate_from_rows(
+    population: Population, scores: np.ndarray, covariates: np.ndarray, subjects: int
+) -> NewBatch:
+    """Estimate a new batch by taking its subjects for a sample of the same population."""
+    scores = without_outliers(scores - covariate_effects(population, covariates), np.zeros(len(scores), int))
+    mean = _mean(scores)
+    noise = 1 / subjects + 1 / population.sizes.sum()
+    unknown = np.isnan(covariates).mean(axis=0)
+    mix = (_MIX * unknown * population.covariate_sds)[:, None] * population.slopes
+
+    distance = _mean(np.abs(scores - mean)) * np.sqrt(len(scores) / (len(scores) - 1))
+    spread = 1 + (distance - population.distance) / (population.distance + 0.05)
+    spread = _posterior(
+        spread, noise, population.spread_covariance, population.spreads, population.sizes, mix[:0]
+    )[0]
+    centre, error = _posterior(
+        mean, noise, population.centre_covariance, population.centres, population.sizes, mix
+    )
+    return NewBatch(np.where(np.isnan(mean), np.nan, centre), log_of_spreads(spread), error)
+
+
+def estimate_from_travellers(population: Population, differences: np.ndarray) -> NewBatch:
+    """Estimate a new batch from its subjects' scores less their own corrected scores in known batches."""
+    mean, covariance = _mean(differences), population.centre_covariance
+    variance = _mean((differences - mean) ** 2) * len(differences) / (len(differences) - 1)
+    noise = float(np.nan_to_num(variance / covariance.units**2).mean()) / len(differences) + 1e-6
+    centre, error = _posterior(
+        population.mean + mean, noise, covariance, population.centres, population.sizes, population.slopes[:0]
+    )
+    return NewBatch(np.where(np.isnan(mean), np.nan, centre), np.zeros(len(mean)), error)
+
+
+def maps_of_far_features(
+    population: Population, normal: NormalScores, values: np.ndarray, covariates: np.ndarray, far: np.ndarray
+) -> SeparateMaps:
+    """Quantile maps from a new batch, as batch 1, to the harmonized rows at its mix of covariates."""
+    levels = ndtri((np.arange(200) + 0.5) / 200)
+    centre = population.mean + covariate_effects(population, covariates).mean(axis=0)
+    scores = centre + np.outer(levels, population.distance * np.sqrt(np.pi / 2))
+    middle = np.zeros(scores.shape)
+    for tied in normal.tied:
+        middle[:, tied.feature] = tied.target[len(tied.target) // 2]
+    typical = normal.back(scores, middle)
+    both, batch = np.vstack([typical, values]), np.repeat([0, 1], [len(typical), len(values)])
+    chosen = far & ~is_constant(typical) & ~is_constant(values)
+    return fit_separate_maps(both, batch, np.empty((len(both), 0)), chosen, reference=0)
+
+
+def far_features(population: Population, normal: NormalScores, new: NewBatch, rows: int) -> np.ndarray:
+    """The features that need their own map. Tied ones, whose scores are bounded, do from few rows too."""
+    far = np.abs(new.centre - population.mean) > _FAR * population.centre_covariance.units
+    if rows >= _ROWS_FOR_SEPARATE_MAPS:
+        return far
+    return far & np.isin(np.arange(len(far)), [tied.feature for tied in normal.tied])
+
+
+def _posterior(
+    observed: np.ndarray,
+    noise: float,
+    covariance: Covariance,
+    known: np.ndarray,
+    sizes: np.ndarray,
+    biology: np.ndarray,
+) -> tuple[np.ndarray, np.ndarray]:
+    """The posterior mean around the known batches' average, and its error in SDs within a batch."""
+    average = sizes @ known / sizes.sum()
+    effect, variance = shrink_new(
+        np.nan_to_num(observed - average), noise, covariance, known - average, biology
+    )
+    return average + effect, np.sqrt(variance) / covariance.units
+
+
+def _mean(values: np.ndarray) -> np.ndarray:
+    return group_means(values, np.zeros(len(values), dtype=int))[0]
