@@ -28,7 +28,7 @@ def serve(config: OptionalConfigFile = None) -> None:
     """Run a DICOM node until it is stopped.
 
     With no config it listens on 127.0.0.1:11112 as RADHARM, keeps its state in ./radharm-state, and
-    extracts raw features from every CT and MR series that comes with a mask.
+    extracts raw features from every CT, MR and PET series that comes with a mask.
     """
     import radharm_daemon.node
 

@@ -179,7 +179,7 @@ class Messages:
         if is_private(uids[0].decode()) and uids[0] not in self._private_classes:
             self._private_classes.add(uids[0])
             log.info(
-                "Accepting the private SOP class %s from %s. What is no CT or MR slice is skipped.",
+                "Accepting the private SOP class %s from %s. What is no CT, MR or PET slice is skipped.",
                 uids[0].decode(),
                 self.origin,
             )
