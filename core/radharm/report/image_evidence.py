@@ -131,7 +131,7 @@ def image_plots(findings: ImageFindings, frozen: bool) -> list[Plot]:
     for agreement in findings.agreement[:_MAX_SHOWN]:
         caption = (
             f"{count(agreement.pairs, 'paired ROI')}, scored on {_LEFT_OUT[agreement.left_out]}. The "
-            "error is the mean absolute difference from the reference. Higher is better."
+            "error is the mean absolute difference from the reference. Falls over 100 are drawn at 100."
         )
         title = f"Each feature: {agreement.batch} against {agreement.reference}"
         plots.append(Plot(title, caption, draw.agreement_profile(agreement)))
