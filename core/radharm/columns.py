@@ -248,7 +248,7 @@ def feature_columns(
         ['original_glcm_Contrast']
     """
     names = [name for name in columns if isinstance(name, str)]
-    of_sequences = _bookkeeping_of_sequences(names)
+    of_sequences = bookkeeping_of_sequences(names)
     candidates = [name for name in names if _may_be_feature(name) and name not in of_sequences]
     if features is None:
         chosen = list(filter(is_feature_name, candidates))
@@ -268,7 +268,7 @@ def feature_columns(
     return chosen
 
 
-def _bookkeeping_of_sequences(names: Sequence[str]) -> set[str]:
+def bookkeeping_of_sequences(names: Sequence[str]) -> set[str]:
     """Name a wide table's columns such as `T2_series_uid`, which the pattern `T2_*` must not take."""
     found = set()
     for name in names:

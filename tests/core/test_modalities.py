@@ -206,6 +206,17 @@ def test_an_audit_judges_each_modality_on_its_own_batches(table):
         assert effect["before"]["features_affected"] == 6 > effect["after"]["features_affected"]
 
 
+def test_compare_takes_one_sequence_at_a_time():
+    config = {"evaluate": {"batch": "acq_model", "methods": "combat", "repeats": 2}}
+    with pytest.raises(radharm.InputError, match="one `modality` at a time"):
+        radharm.compare(long_table(), config, jobs=1)
+    with pytest.raises(radharm.InputError, match=r'features: "CT_\*"'):
+        radharm.compare(wide_table(), config, jobs=1)
+    assert "CT_acq_model" in str(
+        radharm.compare(wide_table(), {**config, "features": "CT_*"}, jobs=1).summary
+    )
+
+
 def write_cohort(folder, patients):
     for number in range(patients):
         patient = Patient(number, shape=(8, 40, 40))
@@ -224,6 +235,7 @@ def test_a_cohort_is_harmonized_and_reported_for_each_modality(tmp_path):
     for name in ("CT", "MR", "PET"):
         assert set(result.harmonized[f"{name}_status"]) == {"ok"}
         assert f"<h3>{name}: " in report
+        assert f"SIM-016 · {name} · GTV" in report
         effect = result.summary["sequences"][name]["scanner_effect"]
         assert effect["after"]["features_affected"] < effect["before"]["features_affected"] / 2
 

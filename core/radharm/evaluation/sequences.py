@@ -9,7 +9,9 @@ import pandas as pd
 
 from radharm.columns import HARMONIZED_BY, STATUS
 from radharm.config import Config
-from radharm.errors import RadharmError
+from radharm.correction.batches import columns_of
+from radharm.errors import InputError, RadharmError, listed
+from radharm.evaluation.corrector_options import corrected_variables
 from radharm.evaluation.findings import Findings
 from radharm.model import Model
 from radharm.model.sequences import Part, split_table
@@ -70,6 +72,32 @@ def evaluate_sequences(
             why_not = str(error)
         findings[part.name] = SequenceFindings(len(part.table), own_model, statuses, effect, why_not)
     return findings
+
+
+def table_to_compare(table: pd.DataFrame, config: Config) -> tuple[pd.DataFrame, Config]:
+    """Give the table and config on which methods can be ranked, which takes one batch for all features.
+
+    Raises:
+        InputError: The table has several modalities or sequences, each with batches of its own.
+    """
+    parts = split_table(table, config)
+    if not parts:
+        return table, config
+    first, names = parts[0], listed([part.name for part in parts])
+    if first.column:
+        raise InputError(
+            f"The table has rows of {names}, and a method that suits one may not suit another. "
+            f"Compare on the rows of one `{first.column}` at a time."
+        )
+    batch = columns_of(config.evaluate.batch or corrected_variables(config))
+    if batch and set(batch) <= set(table.columns):
+        return table, config
+    if len(parts) > 1:
+        raise InputError(
+            f"Each of {names} has batches of its own. Compare one at a time, with "
+            f'`features: "{first.name}_*"` in the config, or name one column for all in `evaluate.batch`.'
+        )
+    return first.table, first.config
 
 
 def _rows_of(part: Part, table: Table) -> Table:

@@ -43,7 +43,7 @@ def make_gallery(table: pd.DataFrame, pictures: Mapping[int, bytes], archive: Pa
 
 def _caption(table: pd.DataFrame, row: int) -> str:
     parts = []
-    for name in ("patient_id", "modality", "roi_name"):
+    for name in ("patient_id", "modality", "sequence", "roi_name"):
         if name in table:
             cell = table[name].iloc[row]
             if pd.notna(cell) and cell != "":

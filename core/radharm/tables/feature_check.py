@@ -6,7 +6,14 @@ from contextlib import suppress
 
 import pandas as pd
 
-from radharm.columns import ColumnRole, ColumnRoles, feature_columns, is_identifier, matching
+from radharm.columns import (
+    ColumnRole,
+    ColumnRoles,
+    bookkeeping_of_sequences,
+    feature_columns,
+    is_identifier,
+    matching,
+)
 from radharm.errors import InputError, listed
 from radharm.feature_names import is_feature_name
 from radharm.options.tables import TableOptions
@@ -39,6 +46,7 @@ def check_features(table: pd.DataFrame, config: TableOptions, named: Collection[
     numeric = [str(name) for name, dtype in table.dtypes.items() if dtype.kind in "fiu"]
     others = ColumnRoles(features).select(numeric, ColumnRole.LABEL)
     expected = {*named, *matching(others, [*config.excluded_patterns(), *_ADDED_BY_TOOLS])}
+    expected |= bookkeeping_of_sequences(table.columns.astype(str).tolist())
     without_role = [name for name in others if name not in expected and not is_identifier(name)]
     if without_role:
         # Whoever wrote `features` left the rest out on purpose, and needs no long list of it.

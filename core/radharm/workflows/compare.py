@@ -12,6 +12,7 @@ from radharm.evaluation.method import collect_methods
 from radharm.evaluation.preparation import prepare_cohort
 from radharm.evaluation.ranking import Comparison
 from radharm.evaluation.scoring import score_split
+from radharm.evaluation.sequences import table_to_compare
 from radharm.evaluation.site_scoring import collect_sites, score_site
 from radharm.evaluation.sites import choose_sites
 from radharm.model.images import refuse_image_correctors
@@ -59,7 +60,7 @@ def compare(
     refuse_image_correctors(config)
     loaded = load_table(table, config)
     with naming(table):
-        cohort = prepare_cohort(loaded, config)
+        cohort = prepare_cohort(*table_to_compare(loaded, config))
         if config.correctors and not cohort.is_confounded:
             # Fit once, so that a mistake in the user's chain raises an error instead of counting against it.
             correct(cohort, cohort.config, cohort.all_rows)

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from radharm.columns import AUGMENTATION
+from radharm.columns import AUGMENTATION, SEQUENCE
 from radharm.config import Config, ConfigSource
 from radharm.correction.scans import Scans
 from radharm.errors import Problem
@@ -138,7 +138,7 @@ def harmonize_and_report(
     )
     if AUGMENTATION in raw.columns:
         write_table(findings.relative_shift.reset_index(names="feature"), output / "relative_shift.csv")
-    summary = write_run_report(output, findings, extracted.pictures, note)
+    summary = write_run_report(output, findings, extracted.pictures, note, _pictured_rows(extracted, config))
     return Run(raw, harmonized, model, extracted.problems, summary, matched)
 
 
@@ -161,7 +161,7 @@ def _report_failure(
     error: Exception, raw: pd.DataFrame, extracted: CaseResult, config: Config, output: Path, note: str = ""
 ) -> None:
     findings = evaluate_run(raw, config, extracted.problems, failure=describe_failure(error))
-    write_run_report(output, findings, extracted.pictures, note)
+    write_run_report(output, findings, extracted.pictures, note, _pictured_rows(extracted, config))
 
 
 def _clear_earlier_results(output: Path, keep_model: bool) -> None:
@@ -174,12 +174,19 @@ def _clear_earlier_results(output: Path, keep_model: bool) -> None:
 
 
 def write_run_report(
-    output: Path, findings: RunFindings, pictures: Mapping[int, bytes], note: str = ""
+    output: Path,
+    findings: RunFindings,
+    pictures: Mapping[int, bytes],
+    note: str = "",
+    pictured: pd.DataFrame | None = None,
 ) -> dict[str, Any]:
-    """Write a run's report.html and summary.json into `output`, and return the summary."""
+    """Write a run's report.html and summary.json into `output`, and return the summary.
+
+    `pictures` are keyed by the rows of `pictured`, which is by default the raw table.
+    """
     verdict = run_verdict(findings)
     summary = summarize("run", verdict, {**findings.summary(), "note": note})
-    gallery = make_gallery(findings.raw, pictures, output / "outlines.zip")
+    gallery = make_gallery(findings.raw if pictured is None else pictured, pictures, output / "outlines.zip")
     write_report(output, run_page(findings, verdict, gallery, note), summary)
     return summary
 
@@ -262,22 +269,13 @@ def run(
 
 
 def _raw_table(extracted: CaseResult, config: Config) -> pd.DataFrame:
-    """Make the table of raw features, and let the pictures follow its rows."""
-    long = to_table(extracted.rows, extracted.roles)
-    raw, _ = widen(long, extracted.roles, config, extracted.rows)
-    if raw is not long:
-        extracted.pictures = _pictures_by_wide_row(extracted.pictures, long, raw)
+    """Make the table of raw features."""
+    raw, _ = widen(to_table(extracted.rows, extracted.roles), extracted.roles, config, extracted.rows)
     return raw
 
 
-def _pictures_by_wide_row(
-    pictures: dict[int, bytes], long: pd.DataFrame, wide: pd.DataFrame
-) -> dict[int, bytes]:
-    """Give each row of a wide table the picture of its ROI in the first sequence."""
-    key_columns = ["patient_id", "study_uid", "roi_name"]
-    long_keys = list(long[key_columns].itertuples(index=False))
-    first_pictures: dict[tuple[Any, ...], bytes] = {}
-    for row in sorted(pictures):
-        first_pictures.setdefault(long_keys[row], pictures[row])
-    wide_keys = wide[key_columns].itertuples(index=False)
-    return {row: first_pictures[key] for row, key in enumerate(wide_keys) if key in first_pictures}
+def _pictured_rows(extracted: CaseResult, config: Config) -> pd.DataFrame | None:
+    """Name the rows before they were merged into wide ones, so that each sequence's outline is shown."""
+    if not config.wide:
+        return None
+    return pd.DataFrame(extracted.rows, columns=["patient_id", SEQUENCE, "roi_name"])

@@ -230,7 +230,7 @@ class Chain:
                 return
         elif self.model.builds_on:
             raise InputError(f"{where}: it was fitted on harmonized features, and a node extracts raw ones.")
-        if not self.model.extraction:
+        if not (self.model.extraction or self.model.parts):
             log.warning(
                 "%s: it does not state its extraction settings. See that the route's are the same.", where
             )
