@@ -116,13 +116,14 @@ def test_a_failed_fit_keeps_the_raw_features(tmp_path):
     assert len(radharm.read_table(tmp_path / "out" / "features.csv")) == 2
 
 
-def test_a_wide_row_is_refused_if_one_of_its_sequences_is(tmp_path):
+def test_a_wide_row_says_which_of_its_sequences_is_refused(tmp_path):
     columns = {"ID": ["p", "p", "q", "q"], "sequence": ["T1", "T2"] * 2}
     settings = config({**LEVEL, "fit_on": {"patient_id": "p"}}, wide=True)
     harmonized = run(manifest(tmp_path, "ABAC", **columns), settings, tmp_path).harmonized
     assert harmonized["status"].str[:13].tolist() == ["ok", "not corrected"]
     assert abs(harmonized[f"T2_{MEAN}"][0]) < 10
-    assert harmonized[f"T1_{MEAN}"].isna().tolist() == [False, True]
+    assert harmonized[f"T2_{MEAN}"].isna().tolist() == [False, True]
+    assert harmonized["T1_status"].tolist() == ["ok", "ok"]
 
 
 def test_simulated_scans_are_matched_too_and_each_slice_is_decoded_once(tmp_path, monkeypatch):

@@ -355,6 +355,8 @@ class Model:
             {'ok'}
         """
         self._require_same_input(table)
+        if self.images:
+            table = refuse_changed_joins(table, self.features)
         result = self.parts.transform(table) if self.parts else self._transform_whole(table)
         if self.images:
             result = result.drop(columns=matched_columns(result))
@@ -375,8 +377,6 @@ class Model:
         result = table
         if stand_ins:
             result = table.assign(**stand_ins)
-        if self.images:
-            result = refuse_changed_joins(result)
         steps_input = result
         for step in self.steps:
             result = step.transform(result)

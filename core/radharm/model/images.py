@@ -219,16 +219,21 @@ def matched_columns(table: pd.DataFrame) -> list[str]:
     return [name for name in names if f"{MATCHED}acq_" in name or name.startswith(MATCHED_AS)]
 
 
-def refuse_changed_joins(table: pd.DataFrame) -> pd.DataFrame:
+def refuse_changed_joins(table: pd.DataFrame, features: Sequence[str]) -> pd.DataFrame:
     """Refuse the rows whose scan was corrected by a joined value that has changed since."""
     rows = Rows(table, own_status=False, keep_codes=False)
+    stale = np.zeros(len(table), dtype=bool)
     for name in matched_columns(table):
         joined = name.removeprefix(MATCHED_AS)
         if joined != name and joined in rows:
             before, now = rows.labels(name), rows.labels(joined)
             changed = (before != "") & (now != "") & (before != now)
             rows.refuse(changed, f"{joined} has changed since the image was corrected; extract it again")
-    return table.assign(**{STATUS: rows.status})
+            stale |= changed
+    table = table.assign(**{STATUS: rows.status})
+    if stale.any():
+        table.loc[stale, table.columns.intersection(list(features))] = np.nan
+    return table
 
 
 def with_matched_acquisition(table: pd.DataFrame) -> pd.DataFrame:

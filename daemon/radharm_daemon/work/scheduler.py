@@ -165,7 +165,9 @@ class Scheduler:
         if outcome.matched and outcome.summary:
             # An image corrector's refusal may name a damaged slice's file.
             for row in (*outcome.matched, *outcome.finished):
-                row[STATUS] = self._without_paths(case, row[STATUS])
+                for name, cell in row.items():
+                    if name.endswith(STATUS) and isinstance(cell, str):
+                        row[name] = self._without_paths(case, cell)
             outcome.summary = replace(
                 outcome.summary, status=self._without_paths(case, outcome.summary.status)
             )
