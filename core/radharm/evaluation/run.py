@@ -68,7 +68,7 @@ class RunFindings:
 
     def summary(self) -> dict[str, Any]:
         """Return the findings as fields of summary.json."""
-        summary = {
+        summary: dict[str, Any] = {
             "rows": len(self.raw),
             "model": self.model and self.model.id,
             "status": self.statuses,

@@ -30,3 +30,7 @@ class TransferCurve:
     x_label: str = "Spatial frequency (cycles/mm)"
     y_label: str = "Gain"
     note: str = ""
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.x) != 1 or np.shape(self.x) != np.shape(self.y):
+            raise ValueError("A curve's x and y must be one-dimensional and of one length.")
