@@ -1,0 +1,275 @@
+"""Match reconstruction kernels in the image, with one linear filter for each batch."""
+
+from collections.abc import Mapping
+from dataclasses import field
+
+import numpy as np
+from pydantic import PositiveFloat
+
+from radharm import BatchImageCorrector, CaseError, InputError, Rows, Scan, Scans
+from radharm.toolkit import ReferenceOption, filtered_scan, find_modality, listed
+from radharm_plugins.matching.pair_fit import PairFit, fit_pair
+from radharm_plugins.matching.pairs import MOST_PAIRS, of_one_patient, same_acquisition
+from radharm_plugins.matching.resolution import edge_resolution, gaussian_transfer
+from radharm_plugins.matching.spectra import Spectrum, curve_between, smoothest
+from radharm_plugins.matching.transfer import Transfer, mean_transfer, plane_kernel
+from radharm_plugins.matching.values import AIR_HU, Storage, common_storage, is_padding, spread_evenly
+
+_PET = "PT"
+_AXIAL_REACH_MM = 1.6
+_PET_AXIAL_REACH_MM = 12.0
+#: A batch is refused if sharpening cannot make this share of the reference's fine detail.
+_MOST_MISSING_DETAIL = 1 / 3
+_LARGEST_GAIN = 20.0
+#: The spectrum of a larger batch is pooled from this many scans, spread evenly over it.
+_MOST_POOLED_SCANS = 60
+_RESOLUTION_TOLERANCE = 1.05
+
+
+class KernelMatch(BatchImageCorrector):
+    """Filters each scan so that it looks as if it had been reconstructed with the reference's kernel.
+
+    Each batch gets one filter, in cycles/mm and with unit gain at zero frequency. It is learned from
+    acquisitions that were reconstructed in both that batch and the reference, and without such a pair from
+    the batches' noise spectra. PET is filtered in three dimensions.
+
+    Args:
+        reference: The batch that the others are matched to. By default, the smoothest.
+        resolution: For PET, in place of `reference`: the FWHM in mm that every batch is blurred to.
+        batch_resolutions: With `resolution`, each batch's own FWHM in mm. By default it is measured at
+            the edges in the batch's scans, which should be of a phantom.
+
+    Attributes:
+        reference_: The label of the reference batch, or None with `resolution`.
+        pair_counts_: How many pairs each batch's filter was learned from.
+        resolutions_: With `resolution`, each batch's own FWHM in mm.
+
+    Example:
+        >>> from radharm.testing import example_scan, example_scans
+        >>> from radharm_plugins.matching.kernel_match import KernelMatch
+        >>> step = KernelMatch(batch="acq_kernel").fit(example_scans(patients=1))
+        >>> step.reference_, step.pair_counts_["SHARP"]
+        ('SOFT', 1)
+        >>> step.transform(example_scan().scan, {"acq_kernel": "SHARP"}).status
+        'ok'
+    """
+
+    name = "kernel_match"
+
+    reference: ReferenceOption = None
+    resolution: PositiveFloat | None = None
+    batch_resolutions: Mapping[str, PositiveFloat] | None = None
+
+    state_version = 1
+    modality_: str = field(init=False)
+    reference_: str | None = field(init=False)
+    reference_spectrum_: Spectrum = field(init=False)
+    storage_: Storage = field(init=False)
+    transfers_: list[Transfer] = field(init=False)
+    pair_counts_: dict[str, int] = field(init=False)
+    resolutions_: dict[str, float] = field(init=False)
+
+    def learn(self, scans: Scans) -> None:
+        if self.resolution is not None and self.reference is not None:
+            raise InputError("kernel_match takes `reference` or `resolution`, not both.")
+        if self.resolution is None and self.batch_resolutions:
+            raise InputError("kernel_match: `batch_resolutions` needs `resolution`, the FWHM to blur to.")
+        self.modality_, self.reference_ = "", None
+        self.reference_spectrum_, self.storage_ = Spectrum(), Storage()
+        self.transfers_, self.pair_counts_, self.resolutions_ = [], {}, {}
+        self.modality_ = self._one_modality(scans)
+        batches = list(range(len(self.batches_)))
+        if self.resolution is not None:
+            self.learn_new_batches(scans, batches)
+            return
+        pooled = [_pool(scans, batch) for batch in batches]
+        if self.reference is None:
+            reference = smoothest([spectrum for spectrum, _ in pooled])
+        else:
+            reference = self.batch_position(self.reference)
+        self.reference_ = self.batches_[reference]
+        self.reference_spectrum_, self.storage_ = pooled[reference]
+        for batch in batches:
+            if batch == reference:
+                self.transfers_.append(Transfer())
+                self.pair_counts_[self.reference_] = 0
+            else:
+                self.transfers_.append(self._to_reference(scans, batch, pooled[batch][0]))
+
+    def learn_new_batches(self, scans: Scans, new: list[int]) -> None:
+        self._one_modality(scans)
+        for batch in new:
+            if self.resolution is None:
+                self.transfers_.append(self._to_reference(scans, batch, _pool(scans, batch)[0]))
+            else:
+                self.transfers_.append(self._to_resolution(scans, batch, self.resolution))
+
+    def correct(self, scan: Scan, row: Rows) -> Scan:
+        modality = _modality_name(scan.modality)
+        if modality and self.modality_ and modality != self.modality_:
+            raise CaseError(f"kernel_match was fitted on {self.modality_}, and this scan is {modality}")
+        transfer = self.transfers_[row.batch[0]]
+        if transfer.is_identity:
+            return scan
+        return apply_transfer(scan, transfer, self.storage_)
+
+    def slice_reach_mm(self) -> float:
+        return max(transfer.axial_reach_mm for transfer in self.transfers_)
+
+    def transfer_curves(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+        """Give each batch's filter within slices.
+
+        Returns:
+            By batch, frequencies in cycles/mm and the gain at each.
+
+        Example:
+            >>> from radharm.testing import example_scans
+            >>> from radharm_plugins.matching.kernel_match import KernelMatch
+            >>> step = KernelMatch(batch="acq_kernel").fit(example_scans(patients=1))
+            >>> frequencies, gains = step.transfer_curves()["SHARP"]
+            >>> float(gains[0])
+            1.0
+        """
+        curves = [transfer.in_plane for transfer in self.transfers_]
+        ends = [curve.frequencies[-1] for curve in curves if curve.frequencies[-1]]
+        frequencies = np.linspace(0, min(ends, default=1.0), 101)
+        return {
+            label: (frequencies, curve.at(frequencies))
+            for label, curve in zip(self.batches_, curves, strict=True)
+        }
+
+    def findings(self) -> list[str]:
+        lines = super().findings()
+        for label, transfer in zip(self.batches_, self.transfers_, strict=True):
+            pairs = self.pair_counts_[label]
+            if label == self.reference_:
+                how = "the reference"
+            elif label in self.resolutions_:
+                how = f"from {self.resolutions_[label]:.1f} mm to {self.resolution:g} mm FWHM"
+            elif pairs:
+                how = "filter learned from " + ("1 pair" if pairs == 1 else f"{pairs} pairs")
+            elif transfer.is_identity:
+                how = "no pair, and unchanged: its noise spectrum is like the reference's"
+            else:
+                how = "no pair: filter learned from noise spectra"
+            lines.append(f"{label}: {how}")
+        return lines
+
+    def _one_modality(self, scans: Scans) -> str:
+        names = scans.rows.labels("modality") if "modality" in scans.rows else []
+        found = sorted({self.modality_, *map(_modality_name, names)} - {""})
+        if len(found) > 1:
+            raise InputError(
+                f"kernel_match cannot match {listed(found)} to each other. "
+                f"Give it one modality, as in `only: {{modality: {found[0]}}}`."
+            )
+        return "".join(found)
+
+    def _to_reference(self, scans: Scans, batch: int, spectrum: Spectrum) -> Transfer:
+        label, fits = self.batches_[batch], self._fit_pairs(scans, batch)
+        self.pair_counts_[label] = len(fits)
+        if fits:
+            transfer = mean_transfer([fit.transfer for fit in fits])
+            missing = float(np.median([fit.missing_detail for fit in fits]))
+        else:
+            found = curve_between(spectrum, self.reference_spectrum_)
+            if found is None:
+                raise InputError(
+                    f"kernel_match cannot compare {label!r} with {self.reference_!r}: they have no pair, "
+                    "and their scans have too little noise, or pixel sizes that are too different."
+                )
+            curve, missing = found
+            transfer = Transfer(curve)
+            if self.modality_ == _PET:
+                transfer = Transfer(curve, curve, _PET_AXIAL_REACH_MM)
+        largest_gain = transfer.in_plane.gains.max()
+        if largest_gain > _LARGEST_GAIN or (largest_gain > 1.5 and missing > _MOST_MISSING_DETAIL):
+            raise InputError(
+                f"kernel_match cannot sharpen {label!r} to {self.reference_!r}: its scans do not hold that "
+                f"much detail. Use a smoother `reference`, such as {label!r}."
+            )
+        return transfer
+
+    def _fit_pairs(self, scans: Scans, batch: int) -> list[PairFit]:
+        reference = self.batches_.index(str(self.reference_))
+        reach_mm = _PET_AXIAL_REACH_MM if self.modality_ == _PET else _AXIAL_REACH_MM
+        fits: list[PairFit] = []
+        for first, second in of_one_patient(scans, scans.rows.batch == batch, scans.rows.batch == reference):
+            source, target = scans.open(first).scan, scans.open(second).scan
+            if same_acquisition(source, target):
+                fit = fit_pair(source, target, reach_mm)
+                if fit is not None:
+                    fits.append(fit)
+            if len(fits) == MOST_PAIRS:
+                break
+        return fits
+
+    def _to_resolution(self, scans: Scans, batch: int, target_mm: float) -> Transfer:
+        label = self.batches_[batch]
+        if self.modality_ not in ("", _PET):
+            raise InputError(f"kernel_match: `resolution` is for PET. For {self.modality_}, use `reference`.")
+        given = self._given_resolutions()
+        if batch in given:
+            own_mm = given[batch]
+        else:
+            members = _spread_members(scans, batch, MOST_PAIRS)
+            measured = [edge_resolution(scans.open(index).scan) for index in members]
+            widths = [width for width in measured if width is not None]
+            if not widths:
+                raise InputError(
+                    f"kernel_match finds no clear edge in the scans of {label!r} to measure their resolution "
+                    "at. Add a phantom scan, or give the FWHM in `batch_resolutions`."
+                )
+            own_mm = float(np.median(widths))
+        if own_mm > _RESOLUTION_TOLERANCE * target_mm:
+            raise InputError(
+                f"kernel_match cannot sharpen {label!r} from {own_mm:.1f} mm to {target_mm:g} mm FWHM. "
+                "Raise `resolution`, or give the batch's true FWHM in `batch_resolutions`."
+            )
+        self.resolutions_[label], self.pair_counts_[label] = own_mm, 0
+        if own_mm >= target_mm:
+            return Transfer()
+        return gaussian_transfer(float(np.sqrt(target_mm**2 - own_mm**2)))
+
+    def _given_resolutions(self) -> dict[int, float]:
+        return {self.batch_position(label): fwhm for label, fwhm in (self.batch_resolutions or {}).items()}
+
+
+def apply_transfer(scan: Scan, transfer: Transfer, storage: Storage) -> Scan:
+    """The filtered scan, which reads only each box and its margin."""
+    from radharm_plugins.matching.convolution import convolve
+
+    kernel = plane_kernel(transfer.in_plane, scan.grid.spacing[1:])
+    axial = transfer.axial_weights(scan.grid.spacing[0])
+    margin = (len(axial) // 2, kernel.shape[0] // 2, kernel.shape[1] // 2)
+    quadrant = kernel[margin[1] :, margin[2] :].copy()
+
+    def run_filter(voxels: np.ndarray) -> np.ndarray:
+        voxels = np.ascontiguousarray(voxels)
+        padding = is_padding(voxels)
+        padding_values = voxels[padding]
+        voxels[padding] = AIR_HU
+        result = np.zeros(voxels.shape)
+        convolve(voxels, quadrant, axial, result)
+        storage.imitate(result)
+        result[padding] = padding_values
+        return result
+
+    return filtered_scan(scan, run_filter, margin)
+
+
+def _pool(scans: Scans, batch: int) -> tuple[Spectrum, Storage]:
+    spectrum = Spectrum()
+    members = _spread_members(scans, batch, _MOST_POOLED_SCANS)
+    storages = [spectrum.add(scans.open(index).scan) for index in members]
+    return spectrum, common_storage(storages)
+
+
+def _spread_members(scans: Scans, batch: int, most: int) -> list[int]:
+    members = np.flatnonzero(scans.rows.batch == batch)
+    return members[spread_evenly(len(members), most)].tolist()
+
+
+def _modality_name(name: str) -> str:
+    modality = find_modality(name)
+    return name.upper() if modality is None else modality.name

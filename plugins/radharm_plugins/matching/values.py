@@ -1,0 +1,92 @@
+"""What a scan's values mean to a filter: body, padding, clipping and rounding."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from radharm import Scan
+from radharm.toolkit import find_modality
+
+AIR_HU = -1000.0
+#: Scanners fill the corners outside the field of view with values such as -2000 and -3024.
+_PADDING_HU = -1500.0
+_LUNG_HU = -930.0
+_LOWEST_STORED_HU = -1024.0
+
+
+@dataclass(frozen=True)
+class Storage:
+    """How a reconstruction stores its values: whether it rounds them, and where it clips them."""
+
+    whole_numbers: bool = False
+    floor: float | None = None
+
+    def imitate(self, filtered: np.ndarray) -> np.ndarray:
+        """Round and clip in place, since both move voxels to other grey levels."""
+        if self.whole_numbers:
+            np.rint(filtered, out=filtered)
+        if self.floor is not None:
+            np.maximum(filtered, self.floor, out=filtered)
+        return filtered
+
+
+def storage_of(voxels: np.ndarray) -> Storage:
+    """Find out from some voxels how they were stored."""
+    values = voxels[voxels > _PADDING_HU]
+    if not values.size:
+        return Storage()
+    lowest = float(values.min())
+    clipped = _LOWEST_STORED_HU <= lowest <= AIR_HU and np.count_nonzero(values == lowest) > 2
+    return Storage(bool((values == np.rint(values)).all()), lowest if clipped else None)
+
+
+def common_storage(storages: list[Storage]) -> Storage:
+    """What all of some scans have in common."""
+    floors = [storage.floor for storage in storages if storage.floor is not None]
+    return Storage(all(storage.whole_numbers for storage in storages), min(floors, default=None))
+
+
+def is_padding(voxels: np.ndarray) -> np.ndarray:
+    """Which voxels lie outside the field of view."""
+    return voxels <= _PADDING_HU
+
+
+def unreliable(voxels: np.ndarray) -> np.ndarray:
+    """Which voxels are padding, clipped or not numbers, and so follow no linear filter."""
+    floor = storage_of(voxels).floor
+    return ~np.isfinite(voxels) | (voxels <= (_PADDING_HU if floor is None else floor))
+
+
+def with_air(voxels: np.ndarray) -> np.ndarray:
+    """A copy with air in place of padding and of what is not a number."""
+    return np.where(np.isfinite(voxels) & ~is_padding(voxels), voxels, AIR_HU)
+
+
+def in_hounsfield_units(scan: Scan, voxels: np.ndarray) -> bool:
+    """Whether the values are HU. If the modality is not known, negative values show it."""
+    modality = find_modality(scan.modality)
+    if modality is not None:
+        return modality.in_hounsfield_units
+    return bool((voxels < -100).any())
+
+
+def body_mask(scan: Scan, plane: np.ndarray) -> np.ndarray:
+    """Which pixels of one of the scan's slices show the patient or phantom."""
+    smooth = ndimage.uniform_filter(with_air(plane), 5)
+    if in_hounsfield_units(scan, plane):
+        return smooth > _LUNG_HU
+    return smooth > 0.5 * np.maximum(smooth, 0).mean()
+
+
+def spread_evenly(count: int, wanted: int, margin: int = 0) -> list[int]:
+    """Pick up to `wanted` of `count` positions evenly, and none within `margin` of the ends."""
+    usable = count - 2 * margin
+    wanted = min(wanted, usable)
+    return [margin + int((step + 0.5) * usable / wanted) for step in range(wanted)]
+
+
+def read_slices(scan: Scan, centre: int, radius: int = 0) -> np.ndarray:
+    """Read a slice with `radius` neighbours on each side."""
+    box = (slice(centre - radius, centre + radius + 1), slice(None), slice(None))
+    return scan.read(box).astype(np.float64)
