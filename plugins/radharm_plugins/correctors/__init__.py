@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 from radharm import hookimpl
 
 if TYPE_CHECKING:
-    from radharm import Corrector
+    from radharm import Corrector, ImageCorrector
 
 
 @hookimpl
-def radharm_correctors() -> list[type[Corrector]]:
+def radharm_correctors() -> list[type[Corrector | ImageCorrector]]:
     from radharm_plugins.correctors.adaptive import Adaptive
     from radharm_plugins.correctors.combat import ComBat
     from radharm_plugins.correctors.covbat import CovBat
@@ -20,5 +20,22 @@ def radharm_correctors() -> list[type[Corrector]]:
     from radharm_plugins.correctors.stability_filter import StabilityFilter
     from radharm_plugins.correctors.svd import Svd
     from radharm_plugins.correctors.zscore import ZScore
+    from radharm_plugins.matching.kernel_match import KernelMatch
+    from radharm_plugins.matching.thickness_match import ThicknessMatch
+    from radharm_plugins.mr.n4 import N4
+    from radharm_plugins.mr.nyul import Nyul
 
-    return [Adaptive, ComBat, CovBat, Exposure, Lrm, StabilityFilter, Svd, ZScore]
+    return [
+        Adaptive,
+        ComBat,
+        CovBat,
+        Exposure,
+        Lrm,
+        StabilityFilter,
+        Svd,
+        ZScore,
+        KernelMatch,
+        ThicknessMatch,
+        N4,
+        Nyul,
+    ]

@@ -7,9 +7,9 @@ import numpy as np
 from pydantic import PositiveFloat
 
 from radharm import BatchImageCorrector, CaseError, InputError, Rows, Scan, Scans
-from radharm.toolkit import ReferenceOption, filtered_scan, find_modality, listed
+from radharm.toolkit import ReferenceOption, TransferCurve, filtered_scan, find_modality, listed
 from radharm_plugins.matching.pair_fit import PairFit, fit_pair
-from radharm_plugins.matching.pairs import MOST_PAIRS, of_one_patient, same_acquisition
+from radharm_plugins.matching.pairs import MOST_PAIRS, learned_from, of_one_patient, same_acquisition
 from radharm_plugins.matching.resolution import edge_resolution, gaussian_transfer
 from radharm_plugins.matching.spectra import Spectrum, curve_between, smoothest
 from radharm_plugins.matching.transfer import Transfer, mean_transfer, plane_kernel
@@ -116,44 +116,34 @@ class KernelMatch(BatchImageCorrector):
     def slice_reach_mm(self) -> float:
         return max(transfer.axial_reach_mm for transfer in self.transfers_)
 
-    def transfer_curves(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """Give each batch's filter within slices.
-
-        Returns:
-            By batch, frequencies in cycles/mm and the gain at each.
-
-        Example:
-            >>> from radharm.testing import example_scans
-            >>> from radharm_plugins.matching.kernel_match import KernelMatch
-            >>> step = KernelMatch(batch="acq_kernel").fit(example_scans(patients=1))
-            >>> frequencies, gains = step.transfer_curves()["SHARP"]
-            >>> float(gains[0])
-            1.0
-        """
-        curves = [transfer.in_plane for transfer in self.transfers_]
-        ends = [curve.frequencies[-1] for curve in curves if curve.frequencies[-1]]
-        frequencies = np.linspace(0, min(ends, default=1.0), 101)
-        return {
-            label: (frequencies, curve.at(frequencies))
-            for label, curve in zip(self.batches_, curves, strict=True)
-        }
+    def curves(self) -> list[TransferCurve]:
+        ends = [transfer.in_plane.frequencies[-1] for transfer in self.transfers_]
+        highest = 0.25 if self.modality_ == _PET or self.resolution else 1.0
+        frequencies = np.linspace(0, min(max(ends) or highest, highest), 101)
+        curves = []
+        for label, transfer in zip(self.batches_, self.transfers_, strict=True):
+            if label != self.reference_:
+                gains = transfer.in_plane.at(frequencies)
+                curves.append(TransferCurve(label, frequencies, gains, note=self._origin(label, transfer)))
+        return curves
 
     def findings(self) -> list[str]:
         lines = super().findings()
         for label, transfer in zip(self.batches_, self.transfers_, strict=True):
-            pairs = self.pair_counts_[label]
-            if label == self.reference_:
-                how = "the reference"
-            elif label in self.resolutions_:
-                how = f"from {self.resolutions_[label]:.1f} mm to {self.resolution:g} mm FWHM"
-            elif pairs:
-                how = "filter learned from " + ("1 pair" if pairs == 1 else f"{pairs} pairs")
-            elif transfer.is_identity:
-                how = "no pair, and unchanged: its noise spectrum is like the reference's"
-            else:
-                how = "no pair: filter learned from noise spectra"
-            lines.append(f"{label}: {how}")
+            lines.append(f"{label}: {self._origin(label, transfer)}")
         return lines
+
+    def _origin(self, label: str, transfer: Transfer) -> str:
+        """Say what a batch's filter was learned from."""
+        if label == self.reference_:
+            return "the reference"
+        if label in self.resolutions_:
+            return f"from {self.resolutions_[label]:.1f} mm to {self.resolution:g} mm FWHM"
+        if self.pair_counts_[label]:
+            return learned_from(self.pair_counts_[label])
+        if transfer.is_identity:
+            return "no pair; unchanged, since its noise spectrum is like the reference's"
+        return "no pair; learned from noise spectra"
 
     def _one_modality(self, scans: Scans) -> str:
         names = scans.rows.labels("modality") if "modality" in scans.rows else []
@@ -248,6 +238,8 @@ def apply_transfer(scan: Scan, transfer: Transfer, storage: Storage) -> Scan:
         voxels = np.ascontiguousarray(voxels)
         padding = is_padding(voxels)
         padding_values = voxels[padding]
+        if transfer.clipped_depth:
+            voxels[voxels == transfer.floor] -= transfer.clipped_depth
         voxels[padding] = AIR_HU
         result = np.zeros(voxels.shape)
         convolve(voxels, quadrant, axial, result)

@@ -10,14 +10,17 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 from scipy.interpolate import BSpline
+from scipy.signal import fftconvolve
 
 from radharm import Scan
 from radharm_plugins.matching.transfer import Curve, Transfer, kernel_radius, plane_kernel
 from radharm_plugins.matching.values import (
+    AIR_HU,
     body_mask,
     is_padding,
     read_slices,
     spread_evenly,
+    storage_of,
     unreliable,
     with_air,
 )
@@ -76,11 +79,28 @@ def fit_pair(source: Scan, target: Scan, axial_reach_mm: float) -> PairFit | Non
     # Finer pixels hold frequencies that this pair says nothing about. They are never amplified.
     gains[-1] = np.clip(gains[-1], 0, 1)
     missing = np.median(_detail(solution.residuals) / (_detail(wanted) + 1e-30))
-    return PairFit(Transfer(Curve(frequencies, gains), axial, reach_mm), float(missing))
+    in_plane = Curve(frequencies, gains)
+    floor, depth = _clipping(source, target, plane_kernel(in_plane, pixel_mm))
+    return PairFit(Transfer(in_plane, axial, reach_mm, floor, depth), float(missing))
+
+
+def _clipping(source: Scan, target: Scan, kernel: np.ndarray) -> tuple[float | None, float]:
+    """Where the source is clipped, and how far below that its clipped voxels in the body lie on average."""
+    middle = source.grid.shape[0] // 2
+    plane, goal = read_slices(source, middle)[0], read_slices(target, middle)[0]
+    floor = storage_of(plane).floor
+    if floor is None:
+        return None, 0.0
+    share = fftconvolve(1.0 * (plane == floor), kernel, "same")
+    excess = fftconvolve(with_air(plane) - AIR_HU, kernel, "same") + AIR_HU - goal
+    used = (share > 0.05) & body_mask(target, goal) & ~unreliable(goal)
+    if np.count_nonzero(used) < 100:
+        return floor, 0.0
+    return floor, max(float(np.median(excess[used] / share[used])), 0.0)
 
 
 def _spline_basis(pixel_mm: tuple[float, float]) -> tuple[np.ndarray, np.ndarray]:
-    """Frequencies, and basis functions that sum to one. All are flat at zero, where only the first is not 0."""
+    """Frequencies, and basis functions that sum to one. At zero, only the first is not 0."""
     highest = 0.5 * np.hypot(1 / pixel_mm[0], 1 / pixel_mm[1])
     # Closer knots would describe ripples that a kernel of this radius cannot make.
     step = 0.6 / min(kernel_radius(size) * size for size in pixel_mm)

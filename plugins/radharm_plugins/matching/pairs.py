@@ -13,7 +13,6 @@ from radharm_plugins.matching.values import (
     in_hounsfield_units,
     read_slices,
     spread_evenly,
-    unreliable,
     with_air,
 )
 
@@ -24,9 +23,14 @@ _SLICES = 3
 _TILE_PIXELS = 16
 _LEAST_CORRELATION = 0.6
 _LARGEST_SHIFT_PIXELS = 0.2
-_MOST_CLIPPED = 0.05
+_TISSUE_HU = -500.0
 _CONTRAST_HU = 20.0
 _LARGEST_CHANGED_SHARE = 0.005
+
+
+def learned_from(pairs: int) -> str:
+    """Such as "learned from 2 pairs"."""
+    return "learned from 1 pair" if pairs == 1 else f"learned from {pairs} pairs"
 
 
 def of_one_patient(scans: Scans, first: np.ndarray, second: np.ndarray) -> Iterator[tuple[int, int]]:
@@ -45,12 +49,8 @@ def same_acquisition(first: Scan, second: Scan) -> bool:
         return False
     compared = False
     for index in spread_evenly(first.grid.shape[0], _SLICES):
-        stored = np.concatenate([read_slices(scan, index) for scan in (first, second)])
-        planes = with_air(stored)
+        planes = with_air(np.concatenate([read_slices(scan, index) for scan in (first, second)]))
         body = body_mask(first, planes[0]) | body_mask(second, planes[1])
-        # Clipping brightens the lungs of a noisy reconstruction, as a contrast agent would.
-        clipped = ndimage.uniform_filter(1.0 * (unreliable(stored[0]) | unreliable(stored[1])), _TILE_PIXELS)
-        body &= clipped < _MOST_CLIPPED
         if np.count_nonzero(body) < _TILE_PIXELS**2:
             continue
         pixel_mm = np.array(first.grid.spacing[1:])
@@ -58,12 +58,14 @@ def same_acquisition(first: Scan, second: Scan) -> bool:
         sigma = np.maximum(1 / pixel_mm, 0.8)
         fine = ndimage.gaussian_filter(planes, (0, *sigma))
         coarse = ndimage.gaussian_filter(planes, (0, *(3 * sigma)))
-        tolerance = _CONTRAST_HU
-        if not in_hounsfield_units(first, planes):
-            tolerance = 0.1 * np.abs(coarse[0][body]).mean()
+        if in_hounsfield_units(first, planes):
+            # Lungs are left out, since clipping brightens them in a noisy reconstruction.
+            tissue, tolerance = coarse.max(axis=0) > _TISSUE_HU, _CONTRAST_HU
+        else:
+            tissue, tolerance = body, 0.1 * np.abs(coarse[0][body]).mean()
         if not _share_detail(fine - coarse, body) or _shifted(fine, body):
             return False
-        if _enhanced(coarse, body, tolerance, sigma):
+        if _enhanced(coarse, tissue, tolerance, sigma):
             return False
         compared = True
     return compared
@@ -88,10 +90,10 @@ def _shifted(planes: np.ndarray, body: np.ndarray) -> bool:
     return bool(np.hypot(*shift) > _LARGEST_SHIFT_PIXELS)
 
 
-def _enhanced(planes: np.ndarray, body: np.ndarray, tolerance: float, sigma: np.ndarray) -> bool:
+def _enhanced(planes: np.ndarray, tissue: np.ndarray, tolerance: float, sigma: np.ndarray) -> bool:
     """Whether regions differ in brightness by more than the blur of nearby edges explains."""
     size = np.ceil(12 * sigma).astype(int)
     mean = planes.mean(axis=0)
     nearby_range = ndimage.maximum_filter(mean, size) - ndimage.minimum_filter(mean, size)
     changed = np.abs(planes[0] - planes[1]) > tolerance + 0.15 * nearby_range
-    return bool(changed[body].mean() > _LARGEST_CHANGED_SHARE)
+    return bool(changed[tissue].sum() > _LARGEST_CHANGED_SHARE * tissue.sum())

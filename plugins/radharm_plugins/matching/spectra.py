@@ -26,29 +26,32 @@ from radharm_plugins.matching.values import (
 #: The edges of the bands in which slopes are pooled, in cycles/mm. Model files depend on them.
 _EDGES = np.geomspace(0.01, 10, 181)
 _SLICES = 6
-_PATCH_MM = 22.0
+_PATCH_MM = 21.0
 _PATCH_PIXELS = (16, 64)
 _FLATTEST_SHARE = 0.1
 _LEAST_PATCHES = 6
+#: How much more coarse structure than the very flattest a patch may have, as a log of power.
+_FLATNESS_RANGE = 1.2
 _SOFT_TISSUE_HU = -300.0
 #: Below this many cycles per patch, anatomy outweighs noise even in flat tissue.
 _LOWEST_RING = 3
 #: How much the logarithm of the curve varies, as an RMS, between single patients on one kernel.
 _PATIENT_SPREAD = 0.2
 #: Kernels hardly differ below this many cycles/mm.
-_FLAT_UP_TO = 0.1
-_BEND_PENALTY = 1e-4
-_ANATOMY_PENALTY = 1e-3
+_FLAT_UP_TO = 0.07
+_BEND_PENALTY = 3e-5
+_ANATOMY_PENALTY = 2e-3
 #: Where a frequency is this much weaker than in the reference, the scan no longer holds it.
 _LOST = 10.0
 
 
 @dataclass(eq=False)
 class Spectrum:
-    """The pooled noise spectrum of some scans: in each band, the summed change of the log amplitude."""
+    """The pooled noise spectrum of some scans: by band, a weighted sum of changes in log amplitude."""
 
     changes: np.ndarray = field(default_factory=lambda: np.zeros(len(_EDGES) - 1))
-    counts: np.ndarray = field(default_factory=lambda: np.zeros(len(_EDGES) - 1))
+    weights: np.ndarray = field(default_factory=lambda: np.zeros(len(_EDGES) - 1))
+    scans: int = 0
 
     def add(self, scan: Scan) -> Storage:
         """Pool a few slices of one more scan, and say how its values are stored."""
@@ -57,25 +60,37 @@ class Spectrum:
         frequencies, power = _noise_power(scan, planes, storage)
         if len(frequencies) > 2:
             changes = np.diff(np.interp(_EDGES, frequencies, np.log(power) / 2, np.nan, np.nan))
-            self.changes += np.nan_to_num(changes)
-            self.counts += np.isfinite(changes)
+            own = Spectrum(np.nan_to_num(changes), 1.0 * np.isfinite(changes))
+            weight = 1 / (1 + (2 * own.anatomy) ** 2)
+            self.changes += weight * own.changes
+            self.weights += weight * own.weights
+            self.scans += 1
         return storage
 
     @property
     def measured(self) -> np.ndarray:
         """The bands that at least half of the scans hold."""
-        return self.counts > self.counts.max() / 2 - 1e-9 * bool(self.counts.any())
+        return (self.weights > 0) & (self.weights >= self.weights.max() / 2)
+
+    @property
+    def anatomy(self) -> float:
+        """The power of the frequency by which the amplitude falls at first: 0 for noise, 1 for edges."""
+        first = np.flatnonzero(self.measured)[:10]
+        if not len(first):
+            return 0.0
+        change = np.mean(self.changes[first] / self.weights[first])
+        return max(-float(change / np.log(_EDGES[1] / _EDGES[0])), 0)
 
     def log_amplitude(self, bands: np.ndarray) -> np.ndarray:
         """The log amplitude at the upper edges of some bands, less that at the start of the first."""
-        return np.cumsum(self.changes[bands] / self.counts[bands])
+        return np.cumsum(self.changes[bands] / self.weights[bands])
 
 
 def smoothest(spectra: list[Spectrum]) -> int:
     """The position of the spectrum that falls fastest."""
     excess = np.zeros(len(spectra))
     for position, spectrum in enumerate(spectra):
-        if not spectrum.counts.any():
+        if not spectrum.weights.any():
             excess[position] = np.inf
         for other in spectra:
             bands = spectrum.measured & other.measured
@@ -101,18 +116,19 @@ def curve_between(source: Spectrum, target: Spectrum) -> tuple[Curve, float] | N
     weights = measured * np.exp(-np.abs(ratio))
     weights /= weights.sum()
     highest = measured[-1]
+    anatomy = max(source.anatomy, target.anatomy)
     # Beside the kernel's two terms, a constant takes up the dose, and a power law the anatomy.
     design = np.column_stack([_kernel_terms(measured, highest), np.ones(len(measured)), np.log(measured)])
-    penalties = np.diag([0, _BEND_PENALTY, 0, _ANATOMY_PENALTY])
+    penalties = np.diag([0, _BEND_PENALTY, 0, _ANATOMY_PENALTY / (anatomy**2 + 0.02)])
     fitted = np.linalg.solve(design.T @ (design * weights[:, None]) + penalties, design.T @ (weights * ratio))
 
     frequencies = np.linspace(0, 3 * highest, 300)
     log_gains = _kernel_terms(frequencies, highest) @ fitted[:2]
     size = np.sqrt(np.mean(log_gains[frequencies <= highest] ** 2))
-    chance = _PATIENT_SPREAD * np.sqrt((1 / source.counts.max() + 1 / target.counts.max()) / 2)
+    chance = _PATIENT_SPREAD * (1 + anatomy) * np.sqrt((1 / source.scans + 1 / target.scans) / 2)
     if size <= chance:
         return Curve(), 0.0
-    gains = np.exp(np.minimum(log_gains * (1 - (chance / size) ** 4), 20))
+    gains = np.exp(np.minimum(log_gains * (1 - (chance / size) ** 6), 20))
 
     target_frequencies = _EDGES[1:][target.measured]
     target_power = np.exp(2 * target.log_amplitude(target.measured)) * target_frequencies**2
@@ -157,6 +173,9 @@ def _noise_power(scan: Scan, planes: list[np.ndarray], storage: Storage) -> tupl
         return np.zeros(0), np.zeros(0)
     structure = np.log(power[:, 1:5]).mean(axis=1)
     flattest = np.argsort(structure)[: max(int(_FLATTEST_SHARE * len(power)), _LEAST_PATCHES)]
+    # Where little is flat, as in a phantom, even those include edges.
+    nearly_flattest = structure[flattest[:_LEAST_PATCHES]].max() + _FLATNESS_RANGE
+    flattest = flattest[structure[flattest] <= nearly_flattest]
     noise = np.exp(np.log(power[flattest]).mean(axis=0))[_LOWEST_RING:]
     frequencies = frequencies[_LOWEST_RING:]
 

@@ -8,8 +8,8 @@ import numpy as np
 from pydantic import Field
 
 from radharm import CaseError, ImageCorrector, Roi, Rows, Scan, Scans
-from radharm.toolkit import Acquisition, Grid
-from radharm_plugins.matching.pairs import MOST_PAIRS, of_one_patient, same_acquisition
+from radharm.toolkit import Acquisition, Grid, TransferCurve
+from radharm_plugins.matching.pairs import MOST_PAIRS, learned_from, of_one_patient, same_acquisition
 from radharm_plugins.matching.slice_profiles import (
     Profile,
     covered_part,
@@ -131,34 +131,29 @@ class ThicknessMatch(ImageCorrector):
             return replace(moved, notes=(*moved.notes, note))
         return moved
 
-    def slice_profiles(self) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-        """Give the profile of each thin protocol that the fit saw.
-
-        Returns:
-            By protocol, offsets in mm from a thick slice's centre, and the weight of a thin slice there.
-
-        Example:
-            >>> import numpy as np, radharm
-            >>> from radharm_plugins.matching.thickness_match import ThicknessMatch
-            >>> thin = radharm.Scan.from_array(np.zeros((20, 8, 8)))
-            >>> list(ThicknessMatch(reference=5).fit(radharm.Scans.from_scans([thin])).slice_profiles())
-            ['1 mm']
-        """
-        profiles = {}
+    def curves(self) -> list[TransferCurve]:
+        curves = []
         for protocol in self.protocols_:
             offsets, weights = protocol.profile.offsets, protocol.profile.weights
             area = weights.sum() * (offsets[1] - offsets[0])
-            profiles[protocol.label] = (offsets, weights * protocol.spacing_mm / area)
-        return profiles
+            curve = TransferCurve(
+                protocol.label,
+                offsets,
+                weights * protocol.spacing_mm / area,
+                x_label="Distance from the thick slice's centre (mm)",
+                y_label="Weight of a thin slice",
+                note=self._origin(protocol.label),
+            )
+            curves.append(curve)
+        return curves
 
     def findings(self) -> list[str]:
-        lines = [f"makes slices of {self.reference:g} mm"]
-        for label, pairs in self.pair_counts_.items():
-            how = "no pair: the default profile"
-            if pairs:
-                how = "profile learned from " + ("1 pair" if pairs == 1 else f"{pairs} pairs")
-            lines.append(f"{label}: {how}")
-        return lines
+        origins = [f"{label}: {self._origin(label)}" for label in self.pair_counts_]
+        return [f"makes slices of {self.reference:g} mm", *origins]
+
+    def _origin(self, label: str) -> str:
+        pairs = self.pair_counts_[label]
+        return learned_from(pairs) if pairs else "no pair; the default profile"
 
     def _profile(self, thickness: float, spacing: float) -> Profile:
         for protocol in self.protocols_:

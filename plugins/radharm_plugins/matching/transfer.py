@@ -26,11 +26,16 @@ class Curve:
 
 @dataclass(frozen=True, eq=False)
 class Transfer:
-    """A radially symmetric filter within slices, followed by one across slices. The default does nothing."""
+    """A radially symmetric filter within slices, followed by one across slices. The default does nothing.
+
+    Before it, voxels that were clipped at `floor` are lowered by `clipped_depth`, their mean true depth.
+    """
 
     in_plane: Curve = field(default_factory=Curve)
     axial: Curve = field(default_factory=Curve)
     axial_reach_mm: float = 0.0
+    floor: float | None = None
+    clipped_depth: float = 0.0
 
     @property
     def is_identity(self) -> bool:
@@ -83,6 +88,6 @@ def mean_transfer(transfers: list[Transfer]) -> Transfer:
     in_plane = mean_curve([transfer.in_plane for transfer in transfers])
     axial = [transfer.axial for transfer in transfers if len(transfer.axial.gains) > 1]
     reach_mm = max(transfer.axial_reach_mm for transfer in transfers)
-    if not reach_mm:
-        return Transfer(in_plane)
-    return Transfer(in_plane, mean_curve(axial), reach_mm)
+    floor = transfers[0].floor
+    depth = float(np.median([transfer.clipped_depth for transfer in transfers if transfer.floor == floor]))
+    return Transfer(in_plane, mean_curve(axial) if reach_mm else Curve(), reach_mm, floor, depth)
