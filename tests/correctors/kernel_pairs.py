@@ -33,7 +33,9 @@ class Score:
 
 @cache
 def read_scan(path):
-    image = sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(path)) if path.is_dir() else path)
+    image = sitk.ReadImage(
+        sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(path)) if path.is_dir() else path
+    )
     voxels = sitk.GetArrayFromImage(image)
     return Scan(Grid(voxels.shape, image.GetSpacing()[::-1], image.GetOrigin()), voxels.__getitem__, "CT")
 
@@ -110,7 +112,10 @@ def phantom_score(data, count=60, seed=100):
     """Fitted on slices 0 to 21 and scored on 48 to 69. With no pair, UB is taken from 24 to 45."""
     scans = [read_scan(data / "kernel_pairs" / "phantom" / name) for name in ("ya_1mm", "ub_1mm")]
     training, held_out = ([slab(scan, *part) for scan in scans] for part in ((0, 22), (48, 70)))
-    steps = [fit_kernel(*training, paired=True), fit_kernel(training[0], slab(scans[1], 24, 46), paired=False)]
+    steps = [
+        fit_kernel(*training, paired=True),
+        fit_kernel(training[0], slab(scans[1], 24, 46), paired=False),
+    ]
     matched = [step.transform(held_out[0], {"kernel": "source"}).scan for step in steps]
     return score(training, held_out, matched, count, seed, lowest=-500)
 
@@ -130,7 +135,9 @@ def thickness_score(data, count=60, seed=100):
 def simulated_patient(seed, texture, pixel_mm=0.7, size=96):
     """Soft tissue with a texture of this SD in HU, reconstructed sharp and smooth from the same noise."""
     random = np.random.default_rng(seed)
-    pattern = ndimage.gaussian_filter(random.normal(size=(2, size, size)), (0, 1.5 / pixel_mm, 1.5 / pixel_mm))
+    pattern = ndimage.gaussian_filter(
+        random.normal(size=(2, size, size)), (0, 1.5 / pixel_mm, 1.5 / pixel_mm)
+    )
     lesion = np.hypot(*np.ogrid[-size // 2 : size // 2, -size // 2 : size // 2]) < size / 5
     acquired = 40 + lesion * texture * pattern / pattern.std() + random.normal(0, 60, pattern.shape)
     scans = []
