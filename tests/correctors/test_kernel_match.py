@@ -7,7 +7,6 @@ import pytest
 from scipy import ndimage
 
 from radharm import CaseError, InputError, Scan, Scans
-from radharm_plugins.matching.kernel_match import KernelMatch
 from radharm_plugins.matching.pairs import same_acquisition
 from radharm_plugins.matching.resolution import FWHM_PER_SIGMA, edge_resolution
 from tests.correctors import kernel_pairs as pairs

@@ -162,7 +162,7 @@ class KernelMatch(BatchImageCorrector):
             transfer = mean_transfer([fit.transfer for fit in fits])
             missing = float(np.median([fit.missing_detail for fit in fits]))
         else:
-            found = curve_between(spectrum, self.reference_spectrum_)
+            found = curve_between(spectrum, self.reference_spectrum_, gaussian=self.modality_ == _PET)
             if found is None:
                 raise InputError(
                     f"kernel_match cannot compare {label!r} with {self.reference_!r}: they have no pair, "

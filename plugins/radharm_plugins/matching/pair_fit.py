@@ -29,7 +29,7 @@ _SLICES = 6
 _BLOCKS = 1800
 _LEAST_BLOCKS = 20
 _BLOCK_SIDE = 4
-_ROUNDS = 6
+_ROUNDS = 8
 _SMOOTHNESS = 0.003
 #: The filter across slices is kept if it leaves less than this share of the typical squared error.
 _AXIAL_GAIN = 0.9
@@ -153,31 +153,30 @@ def _usable_corners(scan: Scan, source: np.ndarray, target: np.ndarray, size: tu
 
 
 def _solve(filtered: np.ndarray, wanted: np.ndarray) -> _Solution:
-    """Fit the spline and the weights across slices in turn. Blocks that no filter explains count less."""
-    count = filtered.shape[-1]
-    slopes, bends = np.diff(np.eye(count), 1, axis=0), np.diff(np.eye(count), 2, axis=0)
+    """Fit the spline and the weights across slices by Gauss-Newton. Blocks that fit badly count less."""
+    count, distances = filtered.shape[-1], len(filtered) - 1
+    slopes, bends = (np.diff(np.eye(count, count + distances), order, axis=0) for order in (1, 2))
     roughness = slopes.T @ slopes + bends.T @ bends
-    axial, block_weights = np.zeros(len(filtered) - 1), np.ones(len(wanted))
-    noise = np.median(_detail(wanted)) * 1e-2
-    least_noise = 1e-12 * (np.mean(wanted**2) + 1e-30)
+    # The spline's coefficients, then the weights across slices. The start is the filter that does nothing.
+    values = np.concatenate([np.ones(count), np.zeros(distances)])
+    planes = filtered @ values[:count]
+    residuals, block_weights = wanted - planes[0], np.ones(len(wanted))
+    noise, least_noise = 0.01 * np.median(_detail(wanted)), 1e-12 * (np.mean(wanted**2) + 1e-30)
     for _ in range(_ROUNDS):
         root = np.sqrt(block_weights / block_weights.mean() / wanted.size)[:, None]
-        design = filtered[0] + np.tensordot(axial, filtered[1:], 1)
-        weighted = (design * root[..., None]).reshape(-1, count)
-        normal = weighted.T @ weighted + _SMOOTHNESS * (noise + least_noise) * roughness
-        right = weighted.T @ (wanted * root).ravel()
+        by_spline = filtered[0] + np.tensordot(values[count:], filtered[1:], 1)
+        jacobian = (np.dstack([by_spline, *planes[1:]]) * root[..., None]).reshape(wanted.size, -1)
+        penalty = _SMOOTHNESS * (noise + least_noise) * roughness
+        normal = jacobian.T @ jacobian + penalty
+        gradient = jacobian.T @ (residuals * root).ravel() - penalty @ values
         # The first coefficient is the gain at zero frequency, and stays 1.
-        spline = np.append(1.0, np.linalg.solve(normal[1:, 1:], right[1:] - normal[1:, 0]))
-        planes = filtered @ spline
-        residuals = wanted - planes[0]
-        if len(axial):
-            neighbours = (planes[1:] * root).reshape(len(axial), -1).T
-            axial = np.linalg.lstsq(neighbours, (residuals * root).ravel(), rcond=None)[0]
-            residuals -= np.tensordot(axial, planes[1:], 1)
+        values[1:] += np.linalg.lstsq(normal[1:, 1:], gradient[1:], rcond=None)[0]
+        planes = filtered @ values[:count]
+        residuals = wanted - planes[0] - np.tensordot(values[count:], planes[1:], 1)
         errors = np.mean(residuals**2, axis=1)
         noise = np.median(errors)
         block_weights = 1 / (errors + noise + least_noise)
-    return _Solution(spline, axial, residuals)
+    return _Solution(values[:count], values[count:], residuals)
 
 
 def _detail(blocks: np.ndarray) -> np.ndarray:

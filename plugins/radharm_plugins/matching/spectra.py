@@ -100,8 +100,13 @@ def smoothest(spectra: list[Spectrum]) -> int:
     return int(np.argmin(excess))
 
 
-def curve_between(source: Spectrum, target: Spectrum) -> tuple[Curve, float] | None:
+def curve_between(source: Spectrum, target: Spectrum, gaussian: bool = False) -> tuple[Curve, float] | None:
     """Fit exp(a f² + b f⁴) to the ratio of two spectra, so that anatomy cannot shape the filter.
+
+    Args:
+        source: The spectrum of the batch to correct.
+        target: The reference's.
+        gaussian: Whether the curve falls from zero on, as PET's filters do. CT's kernels are flat at first.
 
     Returns:
         The curve, and the share of the target's noise power at frequencies that the source has lost.
@@ -116,14 +121,17 @@ def curve_between(source: Spectrum, target: Spectrum) -> tuple[Curve, float] | N
     weights = measured * np.exp(-np.abs(ratio))
     weights /= weights.sum()
     highest = measured[-1]
+    flat = 1e-6 if gaussian else min(_FLAT_UP_TO, 0.2 * highest)
     anatomy = max(source.anatomy, target.anatomy)
     # Beside the kernel's two terms, a constant takes up the dose, and a power law the anatomy.
-    design = np.column_stack([_kernel_terms(measured, highest), np.ones(len(measured)), np.log(measured)])
+    design = np.column_stack(
+        [_kernel_terms(measured, highest, flat), np.ones(len(measured)), np.log(measured)]
+    )
     penalties = np.diag([0, _BEND_PENALTY, 0, _ANATOMY_PENALTY / (anatomy**2 + 0.02)])
     fitted = np.linalg.solve(design.T @ (design * weights[:, None]) + penalties, design.T @ (weights * ratio))
 
     frequencies = np.linspace(0, 3 * highest, 300)
-    log_gains = _kernel_terms(frequencies, highest) @ fitted[:2]
+    log_gains = _kernel_terms(frequencies, highest, flat) @ fitted[:2]
     size = np.sqrt(np.mean(log_gains[frequencies <= highest] ** 2))
     chance = _PATIENT_SPREAD * (1 + anatomy) * np.sqrt((1 / source.scans + 1 / target.scans) / 2)
     if size <= chance:
@@ -139,10 +147,10 @@ def curve_between(source: Spectrum, target: Spectrum) -> tuple[Curve, float] | N
     return Curve(frequencies, gains), float(target_power[lost].sum() / target_power.sum())
 
 
-def _kernel_terms(frequencies: np.ndarray, highest: float) -> np.ndarray:
-    """Two columns like f² and f⁴, but flatter at first, as kernels are. Beyond `highest` both grow as f²."""
+def _kernel_terms(frequencies: np.ndarray, highest: float, flat: float) -> np.ndarray:
+    """Two columns like f² and f⁴, but flatter below `flat`. Beyond `highest` both grow as f²."""
     relative = frequencies / highest
-    square = relative**4 / (relative**2 + min(_FLAT_UP_TO / highest, 0.3) ** 2)
+    square = relative**4 / (relative**2 + (flat / highest) ** 2)
     return np.column_stack([square, square * np.minimum(relative, 1) ** 2])
 
 
