@@ -148,7 +148,7 @@ def pet_phantom(fwhm_mm, voxel_mm=2.5):
     return Scan.from_array(blurred, (voxel_mm,) * 3, "PT")
 
 
-@pytest.mark.parametrize(("paired", "share_left"), [(True, 0.05), (False, 0.35)])
+@pytest.mark.parametrize(("paired", "share_left"), [(True, 0.05), (False, 0.1)])
 def test_pet_is_matched_in_three_dimensions(paired, share_left):
     sharp, smooth = pet_phantom(5), pet_phantom(9)
     matched = fit_kernel(sharp, smooth, paired).transform(sharp, SOURCE).scan

@@ -34,6 +34,10 @@ OPTIONS = {
     "combat": {**KERNEL, "covariates": ["age"]},
     "exposure": {"subject": "patient_id", "reference": 200},
     "stability_filter": {**SIDE_STUDY, "threshold": 0.5},
+    "kernel_match": KERNEL,
+    "thickness_match": {"reference": 6},
+    "n4": {"shrink": 2},
+    "nyul": {"low": 1},
     "dafit": SIDE_STUDY,
     "mirp": {"params": {"base_feature_families": ["statistics", "glcm"]}},
 }

@@ -31,18 +31,18 @@ class KernelMatch(BatchImageCorrector):
 
     Each batch gets one filter, in cycles/mm and with unit gain at zero frequency. It is learned from
     acquisitions that were reconstructed in both that batch and the reference, and without such a pair from
-    the batches' noise spectra. PET is filtered in three dimensions.
+    the batches' noise spectra. PET is filtered in three dimensions, and without a pair by a Gaussian.
 
     Args:
         reference: The batch that the others are matched to. By default, the smoothest.
         resolution: For PET, in place of `reference`: the FWHM in mm that every batch is blurred to.
-        batch_resolutions: With `resolution`, each batch's own FWHM in mm. By default it is measured at
+        batch_resolutions: For PET, each batch's own FWHM in mm. By default it is measured at
             the edges in the batch's scans, which should be of a phantom.
 
     Attributes:
         reference_: The label of the reference batch, or None with `resolution`.
         pair_counts_: How many pairs each batch's filter was learned from.
-        resolutions_: With `resolution`, each batch's own FWHM in mm.
+        resolutions_: For PET, each batch's own FWHM in mm.
 
     Example:
         >>> from radharm.testing import example_scan, example_scans
@@ -72,21 +72,26 @@ class KernelMatch(BatchImageCorrector):
     def learn(self, scans: Scans) -> None:
         if self.resolution is not None and self.reference is not None:
             raise InputError("kernel_match takes `reference` or `resolution`, not both.")
-        if self.resolution is None and self.batch_resolutions:
-            raise InputError("kernel_match: `batch_resolutions` needs `resolution`, the FWHM to blur to.")
         self.modality_, self.reference_ = "", None
         self.reference_spectrum_, self.storage_ = Spectrum(), Storage()
         self.transfers_, self.pair_counts_, self.resolutions_ = [], {}, {}
         self.modality_ = self._one_modality(scans)
+        if (self.resolution or self.batch_resolutions) and self.modality_ not in ("", _PET):
+            raise InputError(f"kernel_match: a resolution is for PET. For {self.modality_}, use `reference`.")
         batches = list(range(len(self.batches_)))
         if self.resolution is not None:
             self.learn_new_batches(scans, batches)
             return
+        if self.modality_ == _PET:
+            for batch in batches:
+                self._find_resolution(scans, batch)
         pooled = [_pool(scans, batch) for batch in batches]
-        if self.reference is None:
-            reference = smoothest([spectrum for spectrum, _ in pooled])
-        else:
+        if self.reference is not None:
             reference = self.batch_position(self.reference)
+        elif len(self.resolutions_) == len(batches):
+            reference = int(np.argmax([self.resolutions_[label] for label in self.batches_]))
+        else:
+            reference = smoothest([spectrum for spectrum, _ in pooled])
         self.reference_ = self.batches_[reference]
         self.reference_spectrum_, self.storage_ = pooled[reference]
         for batch in batches:
@@ -137,13 +142,18 @@ class KernelMatch(BatchImageCorrector):
         """Say what a batch's filter was learned from."""
         if label == self.reference_:
             return "the reference"
-        if label in self.resolutions_:
-            return f"from {self.resolutions_[label]:.1f} mm to {self.resolution:g} mm FWHM"
         if self.pair_counts_[label]:
             return learned_from(self.pair_counts_[label])
+        if label in self.resolutions_:
+            target_mm = self.resolution or self.resolutions_[str(self.reference_)]
+            return f"from {self.resolutions_[label]:.1f} mm to {target_mm:.1f} mm FWHM"
         if transfer.is_identity:
             return "no pair; unchanged, since its noise spectrum is like the reference's"
         return "no pair; learned from noise spectra"
+
+    @property
+    def _reference_batch(self) -> int:
+        return self.batches_.index(str(self.reference_))
 
     def _one_modality(self, scans: Scans) -> str:
         names = scans.rows.labels("modality") if "modality" in scans.rows else []
@@ -161,8 +171,10 @@ class KernelMatch(BatchImageCorrector):
         if fits:
             transfer = mean_transfer([fit.transfer for fit in fits])
             missing = float(np.median([fit.missing_detail for fit in fits]))
+        elif self.modality_ == _PET:
+            return self._to_resolution(scans, batch, self._own_resolution(scans, self._reference_batch))
         else:
-            found = curve_between(spectrum, self.reference_spectrum_, gaussian=self.modality_ == _PET)
+            found = curve_between(spectrum, self.reference_spectrum_)
             if found is None:
                 raise InputError(
                     f"kernel_match cannot compare {label!r} with {self.reference_!r}: they have no pair, "
@@ -170,8 +182,6 @@ class KernelMatch(BatchImageCorrector):
                 )
             curve, missing = found
             transfer = Transfer(curve)
-            if self.modality_ == _PET:
-                transfer = Transfer(curve, curve, _PET_AXIAL_REACH_MM)
         largest_gain = transfer.in_plane.gains.max()
         if largest_gain > _LARGEST_GAIN or (largest_gain > 1.5 and missing > _MOST_MISSING_DETAIL):
             raise InputError(
@@ -181,7 +191,7 @@ class KernelMatch(BatchImageCorrector):
         return transfer
 
     def _fit_pairs(self, scans: Scans, batch: int) -> list[PairFit]:
-        reference = self.batches_.index(str(self.reference_))
+        reference = self._reference_batch
         reach_mm = _PET_AXIAL_REACH_MM if self.modality_ == _PET else _AXIAL_REACH_MM
         fits: list[PairFit] = []
         for first, second in of_one_patient(scans, scans.rows.batch == batch, scans.rows.batch == reference):
@@ -196,33 +206,37 @@ class KernelMatch(BatchImageCorrector):
 
     def _to_resolution(self, scans: Scans, batch: int, target_mm: float) -> Transfer:
         label = self.batches_[batch]
-        if self.modality_ not in ("", _PET):
-            raise InputError(f"kernel_match: `resolution` is for PET. For {self.modality_}, use `reference`.")
-        given = self._given_resolutions()
-        if batch in given:
-            own_mm = given[batch]
-        else:
-            members = _spread_members(scans, batch, MOST_PAIRS)
-            measured = [edge_resolution(scans.open(index).scan) for index in members]
-            widths = [width for width in measured if width is not None]
-            if not widths:
-                raise InputError(
-                    f"kernel_match finds no clear edge in the scans of {label!r} to measure their resolution "
-                    "at. Add a phantom scan, or give the FWHM in `batch_resolutions`."
-                )
-            own_mm = float(np.median(widths))
+        own_mm = self._own_resolution(scans, batch)
         if own_mm > _RESOLUTION_TOLERANCE * target_mm:
             raise InputError(
-                f"kernel_match cannot sharpen {label!r} from {own_mm:.1f} mm to {target_mm:g} mm FWHM. "
-                "Raise `resolution`, or give the batch's true FWHM in `batch_resolutions`."
+                f"kernel_match cannot sharpen {label!r} from {own_mm:.1f} mm to {target_mm:.1f} mm FWHM. "
+                "Match to a coarser resolution, or give the batch's true FWHM in `batch_resolutions`."
             )
-        self.resolutions_[label], self.pair_counts_[label] = own_mm, 0
+        self.pair_counts_[label] = 0
         if own_mm >= target_mm:
             return Transfer()
         return gaussian_transfer(float(np.sqrt(target_mm**2 - own_mm**2)))
 
-    def _given_resolutions(self) -> dict[int, float]:
-        return {self.batch_position(label): fwhm for label, fwhm in (self.batch_resolutions or {}).items()}
+    def _own_resolution(self, scans: Scans, batch: int) -> float:
+        label = self.batches_[batch]
+        self._find_resolution(scans, batch)
+        if label not in self.resolutions_:
+            raise InputError(
+                f"kernel_match finds no clear edge in the scans of {label!r} to measure their resolution at. "
+                "Add a phantom scan, or give the FWHM in `batch_resolutions`."
+            )
+        return self.resolutions_[label]
+
+    def _find_resolution(self, scans: Scans, batch: int) -> None:
+        """Put a batch's FWHM into `resolutions_`, if it is given or can be measured."""
+        for label, fwhm_mm in (self.batch_resolutions or {}).items():
+            self.resolutions_[self.batches_[self.batch_position(label)]] = fwhm_mm
+        if self.batches_[batch] not in self.resolutions_:
+            members = _spread_members(scans, batch, MOST_PAIRS)
+            measured = [edge_resolution(scans.open(index).scan) for index in members]
+            widths = [width for width in measured if width is not None]
+            if widths:
+                self.resolutions_[self.batches_[batch]] = float(np.median(widths))
 
 
 def apply_transfer(scan: Scan, transfer: Transfer, storage: Storage) -> Scan:

@@ -107,7 +107,9 @@ def _spline_basis(pixel_mm: tuple[float, float]) -> tuple[np.ndarray, np.ndarray
     frequencies = np.linspace(0, 1.02 * highest, 200)
     count = int(frequencies[-1] / step) + 3
     splines = BSpline.design_matrix(frequencies / step, np.arange(-3.0, count + 2), 3).toarray().T
-    return frequencies, np.vstack([splines[:3].sum(axis=0), splines[3:]])
+    # The first three are centred at -1, 0 and 1 steps. They are joined so that the curve is even.
+    mirrored, central = splines[0] + splines[2], splines[1]
+    return frequencies, np.vstack([1.5 * central, mirrored - 0.5 * central, splines[3:]])
 
 
 def _sample_blocks(
@@ -161,7 +163,8 @@ def _solve(filtered: np.ndarray, wanted: np.ndarray) -> _Solution:
     values = np.concatenate([np.ones(count), np.zeros(distances)])
     planes = filtered @ values[:count]
     residuals, block_weights = wanted - planes[0], np.ones(len(wanted))
-    noise, least_noise = 0.01 * np.median(_detail(wanted)), 1e-12 * (np.mean(wanted**2) + 1e-30)
+    detail = np.median(_detail(wanted))
+    noise, least_noise = 0.01 * detail, 1e-4 * detail + 1e-12 * np.mean(wanted**2) + 1e-30
     for _ in range(_ROUNDS):
         root = np.sqrt(block_weights / block_weights.mean() / wanted.size)[:, None]
         by_spline = filtered[0] + np.tensordot(values[count:], filtered[1:], 1)

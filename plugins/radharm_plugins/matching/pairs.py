@@ -55,10 +55,11 @@ def same_acquisition(first: Scan, second: Scan) -> bool:
             continue
         pixel_mm = np.array(first.grid.spacing[1:])
         # Kernels differ little in detail of a few millimetres, so that is what is compared.
-        sigma = np.maximum(1 / pixel_mm, 0.8)
+        is_ct = in_hounsfield_units(first, planes)
+        sigma = np.maximum(1 / pixel_mm, 0.8 if is_ct else 1.6)
         fine = ndimage.gaussian_filter(planes, (0, *sigma))
         coarse = ndimage.gaussian_filter(planes, (0, *(3 * sigma)))
-        if in_hounsfield_units(first, planes):
+        if is_ct:
             # Lungs are left out, since clipping brightens them in a noisy reconstruction.
             tissue, tolerance = coarse.max(axis=0) > _TISSUE_HU, _CONTRAST_HU
         else:

@@ -100,13 +100,8 @@ def smoothest(spectra: list[Spectrum]) -> int:
     return int(np.argmin(excess))
 
 
-def curve_between(source: Spectrum, target: Spectrum, gaussian: bool = False) -> tuple[Curve, float] | None:
+def curve_between(source: Spectrum, target: Spectrum) -> tuple[Curve, float] | None:
     """Fit exp(a f² + b f⁴) to the ratio of two spectra, so that anatomy cannot shape the filter.
-
-    Args:
-        source: The spectrum of the batch to correct.
-        target: The reference's.
-        gaussian: Whether the curve falls from zero on, as PET's filters do. CT's kernels are flat at first.
 
     Returns:
         The curve, and the share of the target's noise power at frequencies that the source has lost.
@@ -121,7 +116,7 @@ def curve_between(source: Spectrum, target: Spectrum, gaussian: bool = False) ->
     weights = measured * np.exp(-np.abs(ratio))
     weights /= weights.sum()
     highest = measured[-1]
-    flat = 1e-6 if gaussian else min(_FLAT_UP_TO, 0.2 * highest)
+    flat = min(_FLAT_UP_TO, 0.2 * highest)
     anatomy = max(source.anatomy, target.anatomy)
     # Beside the kernel's two terms, a constant takes up the dose, and a power law the anatomy.
     design = np.column_stack(

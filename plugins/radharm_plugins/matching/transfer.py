@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 _RADIUS_MM = 10.0
-_RADIUS_PIXELS = (6, 18)
+_RADIUS_PIXELS = (8, 18)
 _SAMPLES = 128
 #: A filter across slices that moves less than this share of a voxel's value is left out.
 _NEGLIGIBLE_WEIGHT = 0.01
