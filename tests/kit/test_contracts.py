@@ -17,6 +17,7 @@ from radharm import (
     ImageAugmenter,
     Output,
     Scan,
+    Scans,
     TableAugmenter,
     Variant,
     testing,
@@ -24,7 +25,14 @@ from radharm import (
 from radharm.options.section import Names
 from radharm.plugin.registry import lookup, offers
 from radharm.tables import write_table
-from radharm.testing import ContractError, check_plugin, checks_for, example_result, example_table
+from radharm.testing import (
+    ContractError,
+    check_plugin,
+    checks_for,
+    example_result,
+    example_scans,
+    example_table,
+)
 from radharm.toolkit import CovariateCorrector, Role
 from tests.support import need_module
 
@@ -36,7 +44,7 @@ OPTIONS = {
     "stability_filter": {**SIDE_STUDY, "threshold": 0.5},
     "kernel_match": KERNEL,
     "thickness_match": {"reference": 6},
-    "n4": {"shrink": 2},
+    "n4": {"shrink": 4},
     "nyul": {"low": 1},
     "dafit": SIDE_STUDY,
     "mirp": {"params": {"base_feature_families": ["statistics", "glcm"]}},
@@ -60,7 +68,13 @@ def test_built_ins_keep_the_contract(kind, name, tmp_path):
     if "condition" in options:
         write_table(example_table(seed=1), tmp_path / "side.csv")
         options = {**options, "side_study": tmp_path / "side.csv"}
-    check_plugin(plugin(**options))
+    check_plugin(plugin(**options), example_mr_scans() if name in ("n4", "nyul") else None)
+
+
+def example_mr_scans():
+    examples = list(example_scans())
+    scans = [Scan.from_array(one.scan.read() + 1100.0, one.scan.grid.spacing, "MR") for one in examples]
+    return Scans.from_scans(scans, rois=[one.rois for one in examples])
 
 
 @pytest.mark.parametrize("name", ["combat", "adaptive"])
