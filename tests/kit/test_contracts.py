@@ -207,6 +207,19 @@ class IgnoresReference(CovariateCorrector):
         return values - self.means_[rows.batch]
 
 
+class ForgetsOldBatches(BatchCorrector):
+    name = "forgets"
+
+    def learn(self, values, rows):
+        self.shift_ = np.ones(len(self.batches_))
+
+    def learn_new_batches(self, values, rows, new):
+        self.shift_ = np.zeros(len(self.batches_))
+
+    def correct(self, values, rows):
+        return values + self.shift_[rows.batch, None]
+
+
 BROKEN = {
     "has_a_name": like(Mean, name="My Mean"),
     "options_fit_a_config": like(Mean, __annotations__={"size": int}, size="large"),
@@ -247,6 +260,7 @@ BROKEN = {
     "refuses_a_missing_parameter": after_transform(
         lambda table: table.fillna(dict.fromkeys(table.filter(like="original_"), 0))
     ),
+    "adopts_a_new_batch": lambda: ForgetsOldBatches(**KERNEL),
     "gives_named_numbers": like(Mean, extract=lambda self, scan, roi: {"row": scan.read()[0, 0]}),
     "leaves_scan_and_mask_unchanged": like(
         Mean, extract=lambda self, scan, roi: {"x": overwrite(scan.read()).sum()}
