@@ -202,3 +202,17 @@ def test_the_scanner_of_a_batch_that_an_image_corrector_adopted_counts_as_seen(t
         "extrapolated: acq_model 'Aquilion' was not seen in the fit",
         "ok",
     ]
+
+
+def test_exposure_is_fitted_on_matched_simulated_scans(tmp_path):
+    settings = config(
+        {"use": "level", "batch": "acq_kernel"},
+        {"use": "exposure", "subject": "patient_id"},
+        augmenters=[{"use": "poisson", "exposures": [10, 20, 40]}],
+    )
+    result = run(example_dicom(tmp_path / "scans", patients=4), settings, tmp_path)
+    on_matched = radharm.fit(result.matched, config({"use": "exposure", "subject": "patient_id"}))
+    pd.testing.assert_frame_equal(
+        on_matched.apply(result.matched)[result.model.features], result.harmonized[result.model.features]
+    )
+    assert result.harmonized[MEAN].notna().all()

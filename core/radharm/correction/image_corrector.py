@@ -1,5 +1,6 @@
 """The image corrector contract: fitted on scans, frozen, and applied to a scan before extraction."""
 
+import logging
 import math
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
@@ -23,6 +24,8 @@ from radharm.plugin.curve import TransferCurve
 from radharm.plugin.registry import package_of
 from radharm.plugin.state import Stateful
 from radharm.scan import Acquisition, Grid, Roi, Scan
+
+log = logging.getLogger(__name__)
 
 
 class ImageCorrector(Stateful, Plugin):
@@ -363,6 +366,8 @@ class ImageCorrector(Stateful, Plugin):
             if candidates.unreadable.keys() <= unreadable:
                 return candidates.rows
             unreadable.update(candidates.unreadable)
+            for cause in candidates.unreadable.values():
+                log.warning("%s learns without a scan: %s", self.name, cause)
 
     def _usable(self, scans: Scans) -> Scans:
         usable = scans.where(~scans.rows.refused)

@@ -10,7 +10,7 @@ from dataclasses import asdict
 from operator import methodcaller
 from pathlib import Path
 
-from radharm.columns import ColumnRoles
+from radharm.columns import NOT_CORRECTED, STATUS, ColumnRoles
 from radharm.errors import Problem
 from radharm.imaging import Case
 from radharm.options.imaging import ImagingOptions
@@ -58,7 +58,8 @@ class ResumeCache:
 
     def put(self, path: Path, result: CaseResult) -> None:
         """Keep a result without failures. A write that is cut short leaves no valid JSON, so it is redone."""
-        if not any(problem.failed for problem in result.problems):
+        refused = any(row[STATUS].startswith(NOT_CORRECTED) for row in result.matched)
+        if not refused and not any(problem.failed for problem in result.problems):
             pictures = {row: base64.b64encode(png).decode() for row, png in result.pictures.items()}
             problems = [asdict(problem) for problem in result.problems]
             saved = {

@@ -79,8 +79,9 @@ def match(
         raise InputError("The model has no image corrector, so it changes no image. Use `radharm run`.")
     refuse_to_overwrite(output / "manifest.csv", *inputs, *config.tables_named())
     catalog = find_cases(inputs, mask, config, jobs, scheduler)
+    lacking_masks = set(catalog.lacking_masks)
     for problem in catalog.problems:
-        if problem not in catalog.lacking_masks:
+        if problem not in lacking_masks:
             on_problem(problem)
     cases = distinct_scans([*catalog.cases, *catalog.unmasked])
     if not cases:
