@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeAlias
 
 import pandas as pd
 
@@ -16,7 +16,7 @@ from radharm.evaluation.findings import Findings
 from radharm.model import Model
 from radharm.model.sequences import Part, split_table
 
-Table = pd.DataFrame | None
+Table: TypeAlias = pd.DataFrame | None
 # Takes the raw, matched and harmonized tables, the model and the config.
 Measure = Callable[[pd.DataFrame, Table, Table, Model | None, Config], Findings]
 
