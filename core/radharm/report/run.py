@@ -115,7 +115,7 @@ def _sequence_page(run: RunFindings, sequence: SequenceFindings) -> Page:
 def _chain_name(run: RunFindings) -> str:
     if run.model is None:
         return ""
-    names = [step.name for step in [*run.model.images.steps, *run.model.steps]]
+    names = [step.name for step in run.model.images.steps] + [step.name for step in run.model.steps]
     # Each sequence of a model with parts repeats the chain.
     return "+".join(dict.fromkeys(names) if run.model.parts else names)
 
