@@ -17,9 +17,9 @@ from pydicom.uid import (
 from radharm.errors import CaseError
 from radharm.imaging import Header, assemble, index, open_case, read_header
 from radharm.imaging.acquisition import dicom_columns
+from radharm.imaging.dicom.pet.suv import suv_slope
 from radharm.imaging.dicom.voxels import Voxels
 from radharm.imaging.opening import image_notes
-from radharm.imaging.pet.suv import suv_slope
 from radharm.scan import Grid, Scan
 from radharm.simulation import PET_SCANNERS, SCANNERS, Patient, PetScan
 from radharm.simulation.dicom import Series, item

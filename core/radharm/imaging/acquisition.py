@@ -8,7 +8,7 @@ from radharm.imaging.ct import exposure, iterative, pitch, revolution_time, unit
 from radharm.imaging.dicom.contrast import has_contrast
 from radharm.imaging.dicom.diffusion import b_value
 from radharm.imaging.dicom.header import Tags, as_text, number, positive, text
-from radharm.imaging.pet import parameters as pet
+from radharm.imaging.dicom.pet import parameters as pet
 from radharm.modality import CT, MR, PT
 from radharm.scan import Grid
 

@@ -12,6 +12,7 @@ from radharm.imaging import acquisition
 from radharm.imaging.case import Case
 from radharm.imaging.ct import units
 from radharm.imaging.dicom.header import Header, Slice, distinct_tags, is_pet, number, text
+from radharm.imaging.dicom.pet.plausibility import unusual_values
 from radharm.imaging.dicom.pixels import is_lossy
 from radharm.imaging.dicom.rescale import rescale_notes
 from radharm.imaging.dicom.volume import UNSURE_ENDS, Volume
@@ -27,7 +28,6 @@ from radharm.imaging.masks.placement import (
     place_label_map,
 )
 from radharm.imaging.masks.region import NoVolumeError, Region, Shape, moved
-from radharm.imaging.pet.plausibility import unusual_values
 from radharm.modality import find_modality
 from radharm.scan import Grid, Roi, Scan
 

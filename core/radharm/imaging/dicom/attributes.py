@@ -9,7 +9,7 @@ from radharm.imaging.dicom.diffusion import VENDOR_B_VALUE
 from radharm.imaging.dicom.elements import CHARACTER_SET, Elements, convert
 from radharm.imaging.dicom.header import Frame, Tags, Value, is_pet
 from radharm.imaging.dicom.nested import SEQUENCES, nested_tags
-from radharm.imaging.dicom.pet_tags import INJECTIONS, PET_TAGS, pet_tags
+from radharm.imaging.dicom.pet.tags import INJECTIONS, PET_TAGS, pet_tags
 from radharm.imaging.dicom.private import VENDOR_TAGS, PrivateTag, creator_tag, named_tag
 from radharm.modality import PT
 

@@ -27,10 +27,10 @@ from radharm.imaging.dicom.header import (
     text,
 )
 from radharm.imaging.dicom.mask_header import with_segments, with_structure_set
+from radharm.imaging.dicom.pet.suv import why_not_quantitative
 from radharm.imaging.dicom.pixels import frame_size, length_fault
 from radharm.imaging.dicom.rescale import is_mapped
 from radharm.imaging.limits import check_voxels
-from radharm.imaging.pet.suv import why_not_quantitative
 from radharm.imaging.storage import READ_ERRORS, Location
 from radharm.modality import MODALITIES, modality_names
 from radharm.options.imaging import ImagingOptions

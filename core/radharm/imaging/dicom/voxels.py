@@ -8,10 +8,10 @@ import numpy as np
 
 from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Slice, Tags, is_pet, number
+from radharm.imaging.dicom.pet.suv import suv_slope
 from radharm.imaging.dicom.pixels import bits_stored, frame_size, is_signed, read_frames
 from radharm.imaging.dicom.rescale import Line, rescale
 from radharm.imaging.dicom.volume import Volume
-from radharm.imaging.pet.suv import suv_slope
 from radharm.scan import Box
 
 _INTEGER_TYPES = (np.uint8, np.int8, np.uint16, np.int16, np.uint32, np.int32)

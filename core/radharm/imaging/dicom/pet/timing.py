@@ -6,8 +6,8 @@ from datetime import date, datetime, timedelta
 
 from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Tags, is_ge, number, positive, text
-from radharm.imaging.pet.required import named, required_number, unusable
-from radharm.imaging.pet.tracer import half_life_s
+from radharm.imaging.dicom.pet.required import named, required_number, unusable
+from radharm.imaging.dicom.pet.tracer import half_life_s
 
 _DAY_S = 86_400
 # A dynamic scan may start this long before the injection.

@@ -6,11 +6,11 @@ from contextlib import suppress
 
 from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Tags, number, numbers, positive, text
-from radharm.imaging.pet.body import lean_mass_kg, surface_cm2, weight_kg
-from radharm.imaging.pet.plausibility import check_dose_for_weight
-from radharm.imaging.pet.required import named, required_number, unusable
-from radharm.imaging.pet.timing import decay_time_s, frame_duration_s
-from radharm.imaging.pet.tracer import dose_bq, half_life_s
+from radharm.imaging.dicom.pet.body import lean_mass_kg, surface_cm2, weight_kg
+from radharm.imaging.dicom.pet.plausibility import check_dose_for_weight
+from radharm.imaging.dicom.pet.required import named, required_number, unusable
+from radharm.imaging.dicom.pet.timing import decay_time_s, frame_duration_s
+from radharm.imaging.dicom.pet.tracer import dose_bq, half_life_s
 
 # Enhanced PET codes its unit in UCUM. These are the codes' letters and digits, with Units and SUVType.
 _CODED_UNITS = {

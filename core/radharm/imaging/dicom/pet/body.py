@@ -2,7 +2,7 @@
 
 from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Tags, text
-from radharm.imaging.pet.required import named, required_number, unusable
+from radharm.imaging.dicom.pet.required import named, required_number, unusable
 
 _GRAMS_FROM = 1000
 _HEAVIEST_KG = 400

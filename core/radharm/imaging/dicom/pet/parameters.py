@@ -5,9 +5,9 @@ from collections.abc import Callable
 
 from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Tags, positive, text
-from radharm.imaging.pet.body import typed_weight_kg
-from radharm.imaging.pet.timing import frame_duration_s, uptake_time_s
-from radharm.imaging.pet.tracer import dose_bq, radionuclide
+from radharm.imaging.dicom.pet.body import typed_weight_kg
+from radharm.imaging.dicom.pet.timing import frame_duration_s, uptake_time_s
+from radharm.imaging.dicom.pet.tracer import dose_bq, radionuclide
 
 _FDG = re.compile(r"FDG|FLU(OR)?O?.?DE.?S?OXY.?GLU[CK]OSE", re.IGNORECASE)
 # Siemens writes "PSF+TOF 2i21s" or "OSEM3D 4i8s"; others "i3s33" or "3 iterations, 33 subsets".

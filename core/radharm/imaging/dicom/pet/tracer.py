@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Tags, number, positive, text
-from radharm.imaging.pet.required import named, required_number, unusable
+from radharm.imaging.dicom.pet.required import named, required_number, unusable
 
 _BECQUERELS_FROM = 1e4
 

@@ -4,10 +4,10 @@ from contextlib import suppress
 
 from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Tags
-from radharm.imaging.pet.body import height_cm, typed_weight_kg
-from radharm.imaging.pet.required import named
-from radharm.imaging.pet.timing import injection_notes, uptake_time_s
-from radharm.imaging.pet.tracer import dose_bq, half_life_s, radionuclide
+from radharm.imaging.dicom.pet.body import height_cm, typed_weight_kg
+from radharm.imaging.dicom.pet.required import named
+from radharm.imaging.dicom.pet.timing import injection_notes, uptake_time_s
+from radharm.imaging.dicom.pet.tracer import dose_bq, half_life_s, radionuclide
 
 _POSSIBLE_MBQ_PER_KG = (0.02, 100)
 _USUAL_MBQ_PER_KG = (0.5, 15)
