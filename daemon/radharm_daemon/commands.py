@@ -18,7 +18,7 @@ from radharm.cli.terminal import (
 
 
 def demo(output: OutputFolder = Path("radharm-demo")) -> None:
-    """Simulate a two-scanner CT study, push it to a node, and harmonize it. Needs no data."""
+    """Match two CT kernels, then push a two-scanner study to a node and harmonize it. Needs no data."""
     import radharm_daemon.demo
 
     radharm_daemon.demo.run_demo(output)

@@ -1,4 +1,4 @@
-"""A simulated study is pushed to a node, harmonized and reported."""
+"""Two CT kernels are matched. Then a simulated study is pushed to a node, harmonized and reported."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -20,6 +20,7 @@ from radharm.scan import Roi, Scan
 from radharm.simulation import SCANNERS, Patient, write_study
 from radharm.tables import write_table
 from radharm_daemon.demo_folder import refuse_to_overwrite, staged
+from radharm_daemon.demo_matching import MATCHING, PAIRED_PATIENTS, match_kernels, show_matching
 from radharm_daemon.export import export
 from radharm_daemon.launch import launch
 from radharm_daemon.sending import associate
@@ -42,22 +43,26 @@ _RESULTS = ("features.csv", "harmonized.csv", "model.rhm", "report.html", "summa
 
 def run_demo(output: Path) -> dict[str, Any]:
     """Write the demo's files to `output`, print the scanner's effect, and return the run's summary."""
-    refuse_to_overwrite(output, ["config.yaml", "clinical.csv", *_RESULTS])
+    matching_results = [Path(MATCHING, name) for name in (*_RESULTS, "matched.csv")]
+    refuse_to_overwrite(
+        output, ["config.yaml", "matching.yaml", "clinical.csv", *_RESULTS, *matching_results]
+    )
     scanners = " and ".join(f"{scanner.kernel} at {scanner.exposure_mas} mAs" for scanner in SCANNERS)
-    say(f"{NOTE}\n\n1. Simulating CT scans of {PATIENTS} patients on two scanners: {scanners}.")
+    say(f"{NOTE}\n")
     with TemporaryDirectory(prefix="radharm-demo-") as scratch:
         node_config, log = Path(scratch, "node.yaml"), Path(scratch, "node.log")
         node_config.write_text(_NODE_CONFIG, encoding="utf-8")
         with log.open("wb") as stream, launch(node_config, stream) as node:
+            # The node starts meanwhile.
+            say(f"1. Learning a filter from {PAIRED_PATIENTS} CT scans, each reconstructed with two kernels.")
+            agreement = match_kernels(output, NOTE)
+            say(f"2. Simulating scans of {PATIENTS} other patients on two scanners: {scanners}.")
             patients, files = _write_inputs(output)
-            # This import is slow, so it is made while the node starts.
-            from radharm.workflows.run import harmonize_and_report
-
             try:
                 address = node.address
-                say(f"2. Sending {len(files)} files by C-STORE to a node on {address.host}:{address.port}.")
+                say(f"3. Sending {len(files)} files by C-STORE to a node on {address.host}:{address.port}.")
                 push(track(files, "Sending"), address)
-                say("3. The node is extracting features. The first run also compiles the extractor.")
+                say("4. The node is extracting features.")
                 done = node.wait_until_idle()["cases"]["done"]
                 if done < PATIENTS:
                     raise RadharmError(f"The node finished {done} of {PATIENTS} cases.")
@@ -67,11 +72,14 @@ def run_demo(output: Path) -> dict[str, Any]:
                 ) from error
         raw = export(node_config, raw=True).drop(columns=_NODE_COLUMNS)
 
-    say("4. Harmonizing the features with `adaptive`.\n")
+    say("5. Harmonizing that table with `adaptive`, as you would without the images.\n")
+    from radharm.workflows.run import harmonize_and_report
+
     by_id = {patient.patient_id: patient for patient in patients}
     cohort = CaseResult(pictures={row: _picture(by_id[name]) for row, name in enumerate(raw["patient_id"])})
     with staged(output) as stage:
         run = harmonize_and_report(raw, cohort, load_config(output / "config.yaml"), stage, note=NOTE)
+    show_matching(agreement)
     _show(run.summary, output)
     return run.summary
 
@@ -110,7 +118,7 @@ def _picture(patient: Patient) -> bytes:
 def _show(summary: dict[str, Any], output: Path) -> None:
     stages = [summary["scanner_effect"][stage] for stage in ("before", "after")]
     show_table(
-        ["Scanner effect", "before", "after"],
+        ["A table from two scanners: `adaptive`", "before", "after"],
         [
             [
                 "Features that differ by scanner",
@@ -123,9 +131,10 @@ def _show(summary: dict[str, Any], output: Path) -> None:
             ],
         ],
     )
+    matching = output / MATCHING
     say(
         "Each patient's `after` comes from a model that was fitted without that patient.\n\n"
-        f"Open {output / 'report.html'}. The study, the tables, the config and the model are beside it.\n"
+        f"Open {matching / 'report.html'} for the images, and {output / 'report.html'} for the table.\n"
         "To see whether the planted tumour grade survives, and to rank the methods:\n"
         f"  radharm compare {output / 'features.csv'} -c {output / 'config.yaml'} -o {output / 'compare'}"
     )

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
+import radharm
 from radharm import CaseError, InputError, Scan, Scans
 from radharm_plugins.mr.n4 import N4
 from radharm_plugins.mr.nyul import Nyul
@@ -116,3 +117,24 @@ def test_a_scan_that_cannot_be_corrected_is_refused(corrector, scan, reason):
 def test_impossible_options_are_refused(corrector):
     with pytest.raises(InputError, match="must be"):
         corrector.fit(Scans.from_scans([mr(head())]))
+
+
+def test_n4_then_nyul_on_real_scans_are_the_references_and_survive_saving(data, tmp_path):
+    peer = need_module("intensity_normalization")
+    patients, flattened = ["STS_002", "STS_008"], []
+    for patient in patients:
+        files = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(data / "sarcoma/mr" / patient / "image"))
+        image = sitk.ReadImage(files, sitk.sitkFloat32)
+        factors = [min(4, size // 4) for size in image.GetSize()]
+        n4 = sitk.N4BiasFieldCorrectionImageFilter()
+        n4.Execute(sitk.Shrink(image, factors), sitk.Shrink(sitk.OtsuThreshold(image, 0, 1, 200), factors))
+        flat = image / sitk.Exp(n4.GetLogBiasFieldAsImage(image))
+        flattened.append(peer.create_image(sitk.GetArrayFromImage(flat)))
+    expected = peer.NyulNormalizer().fit_population(flattened).transform(flattened[0]).get_data()
+
+    folders = [data / "sarcoma/mr" / patient for patient in patients]
+    radharm.run(folders, {"correctors": ["n4", "nyul"]}, output=tmp_path / "fit", jobs=1)
+    radharm.match(folders[0], model=tmp_path / "fit/model.rhm", output=tmp_path / "matched", jobs=1)
+    manifest = radharm.read_table(next((tmp_path / "matched").glob("*.csv")))
+    actual = sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "matched" / manifest["Image"][0]))
+    np.testing.assert_allclose(actual, expected, atol=1e-3)

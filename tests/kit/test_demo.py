@@ -23,12 +23,29 @@ def test_it_says_that_it_is_simulated_and_prints_the_effect_that_it_measured(dem
     folder, done = demo
     assert "is simulated" in done.stdout
     assert "is simulated" in (folder / "report.html").read_text(encoding="utf-8")
-    assert not done.stderr
+    assert [line for line in done.stderr.splitlines() if not line.startswith("Compiling")] == []
     effect = json.loads((folder / "summary.json").read_text())["scanner_effect"]
     before, after = (effect[stage]["auc"]["mean"] for stage in ("before", "after"))
     assert [f"{before:.2f}", f"{after:.2f}"] in [line.split()[-2:] for line in done.stdout.splitlines()]
     assert before > 0.95
     assert after < 0.7
+
+
+def test_it_leads_with_kernel_matching_scored_on_patients_left_out(demo):
+    folder, done = demo
+    summary = json.loads((folder / "matching/summary.json").read_text())
+    (score,) = summary["image_correction"]["agreement"]
+    assert score["left_out"] == "patients"
+    assert score["median_fall_in_error"] > 10
+    assert "is simulated" in summary["note"]
+    assert done.stdout.index(f"{score['high_ccc']['after']} of 93") < done.stdout.index("AUC for telling")
+
+
+def test_the_filter_serves_a_patient_of_the_study(demo, tmp_path):
+    model = demo[0] / "matching/model.rhm"
+    run = radharm.run(demo[0] / "study/SIM-002", output=tmp_path, model=model, jobs=1)
+    assert run.harmonized["status"].tolist() == ["ok"]
+    assert run.harmonized["original_glcm_Contrast"][0] < run.raw["original_glcm_Contrast"][0] / 2
 
 
 def test_the_planted_grade_survives(demo):
@@ -55,6 +72,7 @@ def test_it_keeps_the_users_files_and_leaves_nothing_else(demo):
     assert {path.name for path in demo[0].iterdir()} == {
         *("study", "clinical.csv", "config.yaml", "features.csv", "harmonized.csv", "model.rhm"),
         *("report.html", "summary.json", "notes.txt", ".radharm-demo.json"),
+        *("pairs", "matching.yaml", "matching"),
     }
 
 
