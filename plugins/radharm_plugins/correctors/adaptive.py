@@ -10,7 +10,12 @@ from pydantic import Field
 from radharm import Rows
 from radharm.toolkit import SubjectCorrector, is_constant, term_matrix
 from radharm_plugins.correctors import new_batches
-from radharm_plugins.correctors.batch_design import group_means, travelling_rows, without_outliers
+from radharm_plugins.correctors.batch_design import (
+    group_means,
+    is_balanced,
+    travelling_rows,
+    without_outliers,
+)
 from radharm_plugins.correctors.held_out_check import HeldOutCheck, check_on_held_out_rows
 from radharm_plugins.correctors.joint_maps import JointMaps, fit_joint_maps, p_values_within_subjects
 from radharm_plugins.correctors.new_batches import NewBatch, Population
@@ -18,7 +23,6 @@ from radharm_plugins.correctors.normal_scores import NormalScores, fit_normal_sc
 from radharm_plugins.correctors.rank_tests import (
     any_batch_effect,
     compare_batches,
-    ranks_within,
     worth_correcting,
 )
 from radharm_plugins.correctors.separate_maps import SeparateMaps, fit_separate_maps
@@ -110,11 +114,14 @@ class Adaptive(SubjectCorrector):
         separate = np.zeros(values.shape[1], dtype=bool)
         if not self.travellers_:
             separate = self._choose_forms(values, batch, covariates, subject)
+        elif is_balanced(batch, subject):
+            # The batches have the same subjects, so their quantiles compare like with like.
+            separate = ~self.untouched & self._is_huge(compare_batches(values, batch, covariates)[1])
         self.separate_ = fit_separate_maps(values, batch, covariates, separate, self.reference_position())
         mapped = self.separate_.apply_to_all(values, batch)
         self.normal_ = fit_normal_scores(mapped, smooth=self.travellers_ > 0)
         scores = without_outliers(self.normal_.of(mapped), batch)
-        if self.travellers_:
+        if self.travellers_ and not separate.any():
             p_values = p_values_within_subjects(scores, batch, covariates, subject)
             if not any_batch_effect(p_values[~self.untouched], self.fdr):
                 self.leave_alone(~self.untouched, _NO_EFFECT)
@@ -185,11 +192,11 @@ class Adaptive(SubjectCorrector):
         """Leave alone what is not worth correcting, and return a mask of the features for separate maps."""
         tested = np.flatnonzero(~self.untouched)
         p_values, share_between = compare_batches(values, batch, covariates)
-        chosen = worth_correcting(p_values[tested], ranks_within(values, batch)[:, tested], self.fdr)
+        chosen = worth_correcting(p_values[tested], values[:, tested], batch, self.fdr)
         self.leave_alone(tested[~chosen], _NO_EFFECT)
         far_apart = ~self.untouched & (share_between > _FAR_APART)
         others = ~self.untouched & ~far_apart
-        if far_apart.sum() > (~self.untouched).sum() * _MANY_FAR_APART:
+        if self._is_huge(share_between):
             return ~self.untouched
         if others.any():
             self.check_ = check_on_held_out_rows(values[:, others], batch, covariates, subject)
@@ -198,6 +205,10 @@ class Adaptive(SubjectCorrector):
         if self.check_ and self.check_.strength == 0:
             self.leave_alone(others, _NO_GAIN)
         return far_apart
+
+    def _is_huge(self, share_between: np.ndarray) -> bool:
+        far_apart = share_between[~self.untouched] > _FAR_APART
+        return bool(far_apart.sum() > _MANY_FAR_APART * len(far_apart))
 
     def _fit_joint(
         self,

@@ -49,11 +49,12 @@ def filled(scores: np.ndarray, batch: np.ndarray) -> np.ndarray:
 def without_outliers(scores: np.ndarray, batch: np.ndarray) -> np.ndarray:
     """Pull in the normal scores that lie very far from their batch's median."""
     scores = scores.copy(order="F")
-    far = np.flatnonzero((np.abs(scores) > _OUTLIER).any(axis=0))
     for code in np.unique(batch):
-        cells = np.ix_(batch == code, far)
-        medians = np.median(filled(scores[cells], np.zeros(len(cells[0]), dtype=int)), axis=0)
-        scores[cells] = np.clip(scores[cells], medians - _OUTLIER, medians + _OUTLIER)
+        own = scores.T[:, batch == code]
+        # Sorting puts missing values last.
+        middle = (~np.isnan(own)).sum(axis=1, keepdims=True) // 2
+        medians = np.take_along_axis(np.sort(own, axis=1), middle, axis=1)
+        scores.T[:, batch == code] = np.clip(own, medians - _OUTLIER, medians + _OUTLIER)
     return scores
 
 
@@ -61,6 +62,12 @@ def travelling_rows(batch: np.ndarray, subject: np.ndarray) -> np.ndarray:
     """Which rows show a subject who has rows in more than one batch."""
     subjects_by_batch = np.unique(np.column_stack([subject, batch]), axis=0)[:, 0]
     return np.bincount(subjects_by_batch)[subject] > 1
+
+
+def is_balanced(batch: np.ndarray, subject: np.ndarray) -> bool:
+    """Whether every subject has the same number of rows in every batch."""
+    visits = np.unique(np.column_stack([subject, batch]), axis=0, return_counts=True)[1]
+    return len(visits) == (subject.max() + 1) * (batch.max() + 1) and visits.min() == visits.max()
 
 
 def batch_effects(scores: np.ndarray, batch: np.ndarray, covariates: np.ndarray) -> BatchEffects:

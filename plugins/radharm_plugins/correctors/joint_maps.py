@@ -19,6 +19,7 @@ from radharm_plugins.correctors.joint_shrinkage import fit_covariance, shrink_to
 # Scores farther than this from a batch's centre are shifted but not stretched, so that outliers do not grow.
 _STRETCHED = 3
 _LARGEST_LOG_SPREAD = 1.5
+_HUBER = 1.5
 
 
 @dataclass
@@ -82,11 +83,30 @@ def _shrunk_means(fit: BatchEffects, batch: np.ndarray, repeats: float = 1) -> n
     return average + shrink_together(fit.means - average, fit.noise * repeats, covariance)
 
 
+def _means_shrunk_by_feature(fit: BatchEffects, batch: np.ndarray) -> np.ndarray:
+    average = np.bincount(batch) @ fit.means / len(batch)
+    signal_share = 1 - 1 / np.maximum(_f_ratios(fit, batch), 1)
+    return average + np.sqrt(signal_share) * (fit.means - average)
+
+
+def _f_ratios(fit: BatchEffects, batch: np.ndarray) -> np.ndarray:
+    """Each feature's squared batch effects, over what noise alone would give."""
+    effects = fit.means - np.bincount(batch) @ fit.means / len(batch)
+    variance = (fit.residuals**2).sum(axis=0) / max(fit.degrees_of_freedom, 1) + 1e-12
+    return (effects**2 / fit.noise[:, None]).mean(axis=0) / variance
+
+
 def _fit_within_subjects(
     scores: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     fit = effects_within_subjects(scores, batch, covariates, subject)
-    centres = _shrunk_means(fit, batch)
+    # Few subjects travel, so one failed scan would count for much. Huber's estimate limits that.
+    limit, pulled_in, robust = _HUBER * fit.residuals.std(axis=0), scores, fit
+    for _ in range(2):
+        pulled_in = pulled_in - robust.residuals + np.clip(robust.residuals, -limit, limit)
+        robust = effects_within_subjects(pulled_in, batch, covariates, subject)
+    # Errors within subjects are far less correlated than the features, and some features have no effect.
+    centres = (_shrunk_means(robust, batch) + _means_shrunk_by_feature(robust, batch)) / 2
     levels = group_means(scores - fit.means[batch], subject)
     # The shifts hold at the travelling subjects' level, which need not be the cohort's.
     travellers = levels[subject[travelling_rows(batch, subject)]].mean(axis=0)
@@ -100,7 +120,4 @@ def p_values_within_subjects(
 ) -> np.ndarray:
     """Each feature's approximate p-value for a shift between batches, by an F-test within subjects."""
     fit = effects_within_subjects(filled(scores, batch), batch, covariates, subject)
-    effects = fit.means - np.bincount(batch) @ fit.means / len(batch)
-    freedom = max(fit.degrees_of_freedom, 1)
-    variance = (fit.residuals**2).sum(axis=0) / freedom + 1e-12
-    return fdtrc(len(effects) - 1, freedom, (effects**2 / fit.noise[:, None]).mean(axis=0) / variance)
+    return fdtrc(batch.max(), max(fit.degrees_of_freedom, 1), _f_ratios(fit, batch))

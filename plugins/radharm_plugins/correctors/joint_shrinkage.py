@@ -9,7 +9,6 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from scipy.linalg import eigh
 from scipy.special import softmax
 
 _MOST_AXES = 50
@@ -29,25 +28,29 @@ class Covariance:
 
 def fit_covariance(residuals: np.ndarray, degrees_of_freedom: float) -> Covariance:
     """Estimate the covariance from complete residuals, rows by features."""
-    rows, count = residuals.shape
+    count = residuals.shape[1]
     freedom = max(degrees_of_freedom, 1)
     variance = np.einsum("ij,ij->j", residuals, residuals) / freedom
     units = np.sqrt(variance + 0.02 * np.median(variance) + 1e-10)
     standard = residuals / (units * np.sqrt(freedom))
     kept = int(min(freedom // 4, count // 2, _MOST_AXES))
-    variances, axes = np.empty(0), np.empty((0, count))
-    if kept and rows < count:
-        variances, scores = eigh(standard @ standard.T, subset_by_index=(rows - kept, rows - 1))
-        axes = scores.T @ standard / np.sqrt(np.maximum(variances, 1e-12))[:, None]
-    elif kept:
-        variances, columns = eigh(standard.T @ standard, subset_by_index=(count - kept, count - 1))
-        axes = columns.T
+    variances, axes = _principal_axes(standard, kept)
     real = variances > 1e-8
     variances, axes = variances[real], axes[real]
     other = ((variance / units**2).sum() - variances.sum()) / (count - len(axes))
     # New rows lie farther from the axes than the rows that chose them.
     other *= 1 + 2 * len(axes) / freedom
     return Covariance(units, np.ascontiguousarray(axes), variances, max(float(other), 1e-6))
+
+
+def _principal_axes(standard: np.ndarray, kept: int) -> tuple[np.ndarray, np.ndarray]:
+    if kept and min(standard.shape) > 3 * _MOST_AXES:
+        from sklearn.utils.extmath import randomized_svd  # Applying a model never needs it.
+
+        _, lengths, axes = randomized_svd(standard, kept, n_iter=2, transpose=False, random_state=0)
+    else:
+        _, lengths, axes = np.linalg.svd(standard, full_matrices=False)
+    return lengths[:kept] ** 2, axes[:kept]
 
 
 def _other_directions(covariance: Covariance) -> int:

@@ -16,9 +16,22 @@ def centred_ranks(values: np.ndarray) -> np.ndarray:
     """Each value's rank in its feature, from -0.5 to 0.5. Ties share their mean rank, and NaN stays NaN."""
     missing = np.isnan(values)
     # Missing values are ranked last, so that they leave the others' ranks as they are.
-    ranks = rankdata(np.where(missing, np.inf, values), axis=0)
+    ranks = _ranks(np.where(missing, np.inf, values).T).T
     ranks[missing] = np.nan
     return np.asfortranarray((ranks - 0.5) / np.maximum((~missing).sum(axis=0), 1) - 0.5)
+
+
+def _ranks(features: np.ndarray) -> np.ndarray:
+    """As SciPy's `rankdata` of each row. That takes twice as long, since its sort is stable."""
+    features = np.ascontiguousarray(features)
+    order = features.argsort(axis=1)
+    ranks = np.empty(features.shape)
+    np.put_along_axis(ranks, order, np.arange(1.0, features.shape[1] + 1), axis=1)
+    ordered = np.take_along_axis(features, order, axis=1)
+    tied = (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)
+    if tied.any():
+        ranks[tied] = rankdata(features[tied], axis=1)
+    return ranks
 
 
 def ranks_within(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
@@ -55,13 +68,16 @@ def any_batch_effect(p_values: np.ndarray, fdr: float) -> bool:
     return bool(false_discovery_rates(p_values).min(initial=1) <= fdr**2)
 
 
-def worth_correcting(p_values: np.ndarray, ranks: np.ndarray, fdr: float) -> np.ndarray:
+def worth_correcting(p_values: np.ndarray, values: np.ndarray, batch: np.ndarray, fdr: float) -> np.ndarray:
     """The features that differ between batches, and their close relatives.
 
     If only one of two related features were moved, their relation would reveal the batch.
     """
     chosen = (false_discovery_rates(p_values) <= fdr) & any_batch_effect(p_values, fdr)
     doubtful = ~chosen & (p_values < _ALIKE)
+    if not chosen.any() or not doubtful.any():
+        return chosen
+    ranks = ranks_within(values, batch)
     closest = np.abs(correlations(ranks[:, doubtful], ranks))[:, chosen].max(axis=1, initial=0)
     chosen[doubtful] = closest >= _RELATED
     return chosen

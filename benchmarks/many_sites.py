@@ -1,0 +1,108 @@
+"""Every batch corrector on every real table, adoption of a new site, and subjects who change scanner.
+
+`forest`: a corrector is fitted on half of the subjects, and a random forest is cross-validated for the site
+inside the other half. The figure is the AUC of each site against the rest, averaged over sites and splits.
+
+`adoption`: each site is left out in turn and adopted from a few of its rows. The figure is the shift that its
+other rows keep: the RMS over features of their mean normal score in the harmonized training table, less its
+sampling variance, averaged over sites.
+
+`subjects`: the median ES on the travelling heads with one person left out at a time, and the error of the
+change in simulated patients whose second visit is on another scanner.
+"""
+
+import argparse
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.support import data_folder, print_table
+from radharm.plugin.registry import lookup
+from tests.correctors import many_sites
+from tests.correctors.many_sites import error_of_change, shifts_after_adoption, site_auc, travelling_es
+
+METHODS = {
+    "combat": {"batch": "site"},
+    "covbat": {"batch": "site"},
+    "lrm": {"predictors": "site", "categorical": "site"},
+    "svd": {"batch": "site"},
+    "adaptive": {"batch": "site"},
+}
+SPLITS = (100, 101, 102)
+
+
+def real_tables() -> dict[str, pd.DataFrame]:
+    data = data_folder()
+    lung, liver = many_sites.six_lung_cohorts(data), many_sites.liver(data)
+    return {
+        "Six lung cohorts": lung,
+        "Four of them, 240 patients": many_sites.weakened(lung, 240, shuffled=0),
+        "The same, half of the labels shuffled": many_sites.weakened(lung, 240, shuffled=0.5),
+        "The same, all shuffled": many_sites.weakened(lung, 240, shuffled=1),
+        "ABIDE, 20 sites": many_sites.abide(data),
+        "First lung cohort, 2 kernels": many_sites.first_lung_cohort(data),
+        "Exposure phantom, 9 exposures": many_sites.exposure_phantom(data),
+        "Travelling heads, 6 scanners": many_sites.travelling_heads(data),
+        "Liver, 8 extraction settings": liver,
+        "The same, one setting a patient": liver.groupby("subject").sample(1, random_state=0),
+    }
+
+
+def forest() -> None:
+    correctors = [None, *(lookup("corrector", name)(**options) for name, options in METHODS.items())]
+    rows = []
+    for name, table in real_tables().items():
+        aucs = [np.mean([site_auc(corrector, table, seed) for seed in SPLITS]) for corrector in correctors]
+        rows.append([name, *(f"{auc:.2f}" for auc in aucs)])
+    print_table(["Table", "None", *METHODS], rows)
+
+
+def adoption_rows(name: str, table: pd.DataFrame) -> Iterator[list[object]]:
+    shifts = {}
+    for method in ("combat", "adaptive"):
+        corrector = lookup("corrector", method)(batch="site")
+        sites = {site: shifts_after_adoption(corrector, table, site, 6) for site in table["site"].unique()}
+        shifts[method] = pd.concat(sites, names=["site"])
+    for size, adaptive in shifts["adaptive"].groupby("size"):
+        combat = shifts["combat"].xs(size, level="size")
+        figures = adaptive["before"], combat["after"], adaptive["after"], adaptive["said"]
+        worse = (adaptive["after"] > adaptive["before"] + 0.02).sum()
+        yield [name, size, *(f"{figure.mean():.2f}" for figure in figures), f"{worse} of {len(adaptive)}"]
+
+
+def adoption() -> None:
+    data = data_folder()
+    rows = [
+        *adoption_rows("Six lung cohorts", many_sites.six_lung_cohorts(data)),
+        *adoption_rows("ABIDE", many_sites.abide(data)),
+    ]
+    print_table(["Table", "Rows", "None", "combat", "adaptive", "It expects", "Sites made worse"], rows)
+
+
+def subjects() -> None:
+    heads, rows = many_sites.travelling_heads(data_folder()), []
+    for method in ("combat", "adaptive"):
+        for subject in (None, "subject"):
+            corrector = lookup("corrector", method)(batch="site", subject=subject)
+            es = travelling_es(corrector, heads)
+            corrector.set_params(covariates="visit", reference="A")
+            errors = [
+                np.mean([error_of_change(corrector, seed, case_mix=mix) for seed in range(10)])
+                for mix in (0.8, 0)
+            ]
+            name = f"{method} with `subject`" if subject else method
+            rows.append(
+                [name, f"{es.median():.3f}", (es < 0.95).sum(), *(f"{error:.2f}" for error in errors)]
+            )
+    print_table(["Method", "Heads: ES", "Features worse", "Change: error", "With equal case mix"], rows)
+
+
+if __name__ == "__main__":
+    parts = {"forest": forest, "adoption": adoption, "subjects": subjects}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", nargs="?", choices=list(parts))
+    chosen = parser.parse_args().part
+    for part in [chosen] if chosen else parts:
+        parts[part]()
+        print()
