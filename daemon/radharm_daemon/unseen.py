@@ -12,7 +12,8 @@ MOST_NOTICES = 10
 
 # `rois` lists a result's rows, separated by commas.
 _UNSEEN = """
-    SELECT route, status, sum(1 + (length(rois) - length(replace(rois, ', ', ''))) / 2) AS gathered
+    SELECT route, status, sum(1 + (length(rois) - length(replace(rois, ', ', ''))) / 2) AS gathered,
+        max((SELECT matched IS NOT NULL FROM contents WHERE result_id = results.id)) AS corrects_images
     FROM results INDEXED BY uncorrected_results
     WHERE ended IS NULL AND status GLOB 'not corrected*' AND instr(status, ?)
     GROUP BY route, status
@@ -23,11 +24,17 @@ _ROUTE_CONFIG = "SELECT yaml FROM routes JOIN configs ON configs.id = config_id 
 def adoption_notices(database: Database) -> list[str]:
     """A notice for each unseen batch of each route, those with the most rows first."""
     gathered = Counter[tuple[str, str]]()
-    for route, status, rows in database.execute(_UNSEEN, [ADOPT_HINT]):
+    needs_images = set()
+    for route, status, rows, corrects_images in database.execute(_UNSEEN, [ADOPT_HINT]):
         gathered[route, status] = rows
+        if corrects_images:
+            needs_images.add(route)
     notices = []
     for (route, status), rows in gathered.most_common(MOST_NOTICES):
         reason, _, source = status.removeprefix(NOT_CORRECTED).partition(ADOPT_HINT)
+        if route in needs_images and not source:
+            # A model with image correctors takes no raw features.
+            source = "from its images"
         # The page shows text between backticks as a command, which a label from a header must not become.
         reason = reason.replace("`", "'")
         counted = "1 row" if rows == 1 else f"{rows:,} rows"

@@ -1,11 +1,16 @@
 """A node whose model corrects images."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
 import radharm
+from radharm.simulation import SCANNERS
 from radharm_daemon.retry import retry
+from radharm_daemon.unseen import adoption_notices
 from tests.images.conftest import _plugins  # noqa: F401
+from tests.node.page import page_of
 from tests.node.support import assert_same_rows, patients
 
 MEAN = "original_firstorder_Mean"
@@ -42,11 +47,16 @@ def test_after_a_change_of_model_old_results_are_empty_until_they_are_made_again
     bench.start(routes=[second])
     assert bench.export()[MEAN].isna().all()
     assert bench.export()["status"].str.contains("not corrected: .*retry --outdated").all()
+    with page_of(bench) as page:
+        assert "has not been through this model" in page.get("/results/1").text
     assert retry(bench.config, outdated=True).cases == 2
     bench.run(3)
     assert_same_rows(bench.export(), result.harmonized)
     bench.start(routes=[{"name": "ct"}])
     assert_same_rows(bench.export(), result.raw)
+
+    bench.start(routes=[second]).receive(patients(2, protocol=replace(SCANNERS[0], kernel="BONE")))
+    assert "To adopt it from its images" in adoption_notices(bench.database)[0]
 
 
 def test_a_batch_from_a_join_that_changes_is_not_passed_off_as_corrected(bench, cohort, tmp_path):

@@ -165,7 +165,7 @@ def _corrected_scans(step: ImageCorrector, scans: Scans) -> Scans:
 
     def opener(position: int) -> tuple[Scan, Sequence[Roi]]:
         original = scans.open(kept[position])
-        corrected = chain.correct(original.scan, rows[kept[position]])  # type: ignore[arg-type]
+        corrected = chain.correct(original.scan, rows[kept[position]])
         return corrected.scan, corrected.rois_that_follow(original.rois)
 
     return Scans(pd.DataFrame(changed_rows), opener, scans.masked[np.array(kept, dtype=int)])

@@ -142,7 +142,7 @@ def _methods(run: RunFindings) -> str:
 def _with_losses(verdict: Verdict, run: RunFindings) -> Verdict:
     """Put what the run failed to deliver at the top of the verdict, and make the verdict a warning."""
     missing = run.patients_without_rows
-    if missing:
+    if missing and not _is_calibration_alone(run):
         headline = f"{verdict.headline} {count(len(missing), 'patient')} gave no row."
         point = f"Missing from the table: {listed(missing)}. The report lists why."
         verdict = Verdict(headline, "warning", [point, *verdict.points])
@@ -154,8 +154,15 @@ def _with_losses(verdict: Verdict, run: RunFindings) -> Verdict:
     return verdict
 
 
+def _is_calibration_alone(run: RunFindings) -> bool:
+    """Whether the run fitted image correctors on scans that all lack masks."""
+    return run.raw.empty and run.model is not None
+
+
 def _work_done(run: RunFindings) -> list[str]:
     """Say how many rows were extracted, harmonized, refused and lost."""
+    if _is_calibration_alone(run):
+        return [f"Fitted {_chain_name(run)}. The scans have no masks, so no features were extracted."]
     refused = _rows_by_reason(run.statuses, NOT_CORRECTED)
     extrapolated = _rows_by_reason(run.statuses, EXTRAPOLATED)
     harmonization = "left the features raw"
