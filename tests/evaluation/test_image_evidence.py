@@ -118,7 +118,7 @@ def test_a_corrector_that_only_remembers_gets_no_credit(patients, left_out):
     assert verdict.tone == "warning"
     # The picture comes from the fit on all scans, and says so.
     assert findings.views[0].summary()["rms_error_after"] == 0
-    assert "fit on all scans" in image_plots(findings, frozen=False)[0].caption
+    assert "fit on all scans" in image_plots(findings)[0].caption
 
 
 def test_the_figures_are_those_of_the_features():
@@ -154,7 +154,7 @@ def test_one_paired_roi_gives_a_fall_in_error_but_no_ccc_and_no_praise():
     (score,) = findings.summary()["agreement"]
     assert (score["left_out"], score["high_ccc"], verdict.tone) == ("rois", None, "neutral")
     assert score["features"]["original_firstorder_Mean"]["fall_in_error"] > 50
-    assert len(image_plots(findings, frozen=False)) == len(image_tables(findings)) == 2
+    assert len(image_plots(findings)) == len(image_tables(findings)) == 2
 
 
 def test_a_model_that_was_fitted_beforehand_is_not_said_to_be_tested():
@@ -216,6 +216,13 @@ def test_run_reports_on_a_calibration_of_two_scans(tmp_path):
     page = (tmp_path / "out/report.html").read_text()
     assert "One ROI of B" in page
     assert "Every feature: B against A" in page
+
+    manifest.write_text("patient_id,Image,site\nP,A.mha,A\nP,B.mha,B\n")
+    summary = radharm.run(manifest, config, output=tmp_path / "no-masks", jobs=1).summary
+    assert "the error that is left in a feature is not known" in summary["verdict"]
+    assert summary["image_correction"]["fitted_on"] == "all scans"
+    (view,) = summary["image_correction"]["views"]
+    assert view["rms_error_after"] < 2 < 39 < view["rms_error_before"]
 
 
 @pytest.mark.parametrize("later_steps", [[], ["zscore"]])

@@ -148,6 +148,7 @@ class ImageFindings:
 
     Attributes:
         names: The image correctors, in order.
+        frozen: True if they were fitted beforehand, and not on all of the run's scans.
         curves: Each corrector's name with one of its curves.
         views: An ROI of each batch that was changed.
         agreement: The scores of each batch that has pairs.
@@ -155,6 +156,7 @@ class ImageFindings:
     """
 
     names: list[str]
+    frozen: bool
     curves: list[tuple[str, TransferCurve]] = field(default_factory=list)
     views: list[RoiView] = field(default_factory=list)
     agreement: list[PairAgreement] = field(default_factory=list)
@@ -168,6 +170,7 @@ class ImageFindings:
         """Return the findings as the field `image_correction` of summary.json."""
         return {
             "correctors": self.names,
+            "fitted_on": "earlier scans" if self.frozen else "all scans",
             "curves": [{"corrector": name, **vars(curve)} for name, curve in self.curves],
             "views": [view.summary() for view in self.views],
             "agreement": [agreement.summary() for agreement in self.agreement],

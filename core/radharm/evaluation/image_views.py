@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from radharm.correction.scans import OpenScan
+from radharm.correction.scans import OpenScan, Scans
 from radharm.evaluation.image_findings import RoiView
 from radharm.evaluation.image_pairs import match
 from radharm.model.images import ImageChain
@@ -30,6 +30,18 @@ def view_roi(chain: ImageChain, batch: str, one: OpenScan, roi: Roi, reference: 
         after=matched.scan.read(box)[0].astype(float),
         reference=None if reference is None else _nearest_voxels(reference, grid, box),
     )
+
+
+def with_central_rois(scans: Scans) -> Scans:
+    """Give each scan its central third as an ROI, so that a calibration without masks can be shown."""
+
+    def opener(position: int) -> tuple[Scan, list[Roi]]:
+        scan = scans.open(position).scan
+        z, y, x = (slice(size // 3, size - size // 3) for size in scan.grid.shape)
+        mask = np.ones([part.stop - part.start for part in (z, y, x)], dtype=bool)
+        return scan, [Roi("the middle of the scan", (z, y, x), mask)]
+
+    return Scans(scans.rows.table, opener)
 
 
 def _widened(roi: Roi, grid: Grid, axis: int) -> slice:

@@ -10,13 +10,15 @@ from radharm.evaluation.heldout import describe_failure
 from radharm.evaluation.image_findings import ImageFindings, RoiView
 from radharm.evaluation.image_pairs import MAX_PAIRS, MAX_PATIENTS, Pair, batch_labels, find_pairs, match
 from radharm.evaluation.image_scores import PairScorer
-from radharm.evaluation.image_views import view_roi
+from radharm.evaluation.image_views import view_roi, with_central_rois
 from radharm.model.images import ImageChain
 
 _MAX_SCORED_BATCHES = 12
 _MAX_VIEWS = 4
 #: So many scans of a batch are tried for one that is changed and has an ROI.
 _MAX_TRIED_SCANS = 4
+
+PairsByBatch = dict[tuple[str, str], list[Pair]]
 
 
 def evaluate_images(chain: ImageChain, scans: Scans, config: Config, frozen: bool) -> ImageFindings:
@@ -29,16 +31,25 @@ def evaluate_images(chain: ImageChain, scans: Scans, config: Config, frozen: boo
         frozen: True if `chain` was fitted beforehand. Otherwise the config's image correctors are fitted
             again without the ROIs that are scored.
     """
-    findings = ImageFindings([step.name for step in chain.steps])
+    findings = ImageFindings([step.name for step in chain.steps], frozen)
     for step in chain.steps:
         with _failure_as_remark(findings, f"The curves of {step.name} could not be drawn"):
             findings.curves.extend((step.name, curve) for curve in step.curves())
 
+    has_rois = scans.masked.any()
+    if not has_rois:
+        scans = with_central_rois(scans)
     labels = batch_labels(chain, scans)
-    pairs_by_batch: dict[tuple[str, str], list[Pair]] = {}
+    pairs_by_batch: PairsByBatch = {}
     with _failure_as_remark(findings, "The search for pairs failed"):
         pairs_by_batch = find_pairs(chain, scans, labels)
-    scorer = PairScorer(chain, scans, labels, config, frozen)
+    if has_rois:
+        _add_scores(findings, PairScorer(chain, scans, labels, config, frozen), pairs_by_batch)
+    _add_views(findings, chain, scans, labels, pairs_by_batch)
+    return findings
+
+
+def _add_scores(findings: ImageFindings, scorer: PairScorer, pairs_by_batch: PairsByBatch) -> None:
     for names, pairs in list(pairs_by_batch.items())[:_MAX_SCORED_BATCHES]:
         with _failure_as_remark(findings, f"{names[0]} could not be scored against {names[1]}"):
             findings.agreement.append(scorer.score(names, pairs))
@@ -47,6 +58,11 @@ def evaluate_images(chain: ImageChain, scans: Scans, config: Config, frozen: boo
     if any(one.patients == MAX_PATIENTS or one.pairs == MAX_PAIRS for one in findings.agreement):
         findings.remarks.append(f"At most {MAX_PAIRS} paired ROIs of {MAX_PATIENTS} patients are scored.")
 
+
+def _add_views(
+    findings: ImageFindings, chain: ImageChain, scans: Scans, labels: list[str], pairs_by_batch: PairsByBatch
+) -> None:
+    """View one ROI of each batch, those with pairs first."""
     paired = set()
     for (batch, _), pairs in pairs_by_batch.items():
         paired.add(labels[pairs[0].changed])
@@ -58,7 +74,6 @@ def evaluate_images(chain: ImageChain, scans: Scans, config: Config, frozen: boo
             positions = [position for position, label in enumerate(labels) if label == batch]
             with _failure_as_remark(findings, f"No ROI of {batch or 'the scans'} could be drawn"):
                 findings.views.extend(_unpaired_views(chain, scans, batch, positions))
-    return findings
 
 
 def _paired_view(chain: ImageChain, scans: Scans, batch: str, pair: Pair) -> RoiView:

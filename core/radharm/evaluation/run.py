@@ -79,8 +79,7 @@ class RunFindings:
             "image_correction": None,
         }
         if self.images:
-            fitted_on = "all scans" if self.refitted else "earlier scans"
-            summary["image_correction"] = {"fitted_on": fitted_on, **self.images.summary()}
+            summary["image_correction"] = self.images.summary()
         if self.sequences:
             summary["sequences"] = {name: one.summary() for name, one in self.sequences.items()}
         if self.scanner_effect:

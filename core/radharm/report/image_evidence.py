@@ -113,9 +113,9 @@ def _limits(scores: list[dict[str, Any]]) -> list[str]:
     return list(dict.fromkeys(limits))
 
 
-def image_plots(findings: ImageFindings, frozen: bool) -> list[Plot]:
+def image_plots(findings: ImageFindings) -> list[Plot]:
     """Plot the curves, an ROI of each batch, and each feature's agreement."""
-    fit = "From the model, which was fitted beforehand." if frozen else "From the fit on all scans."
+    fit = "From the model, which was fitted beforehand." if findings.frozen else "From the fit on all scans."
     curves_by_plot = defaultdict(list)
     for name, curve in findings.curves:
         curves_by_plot[name, curve.x_label, curve.y_label].append(curve)

@@ -11,7 +11,12 @@ from radharm.report import effect, wording
 from radharm.report.effect_plots import shift_curves
 from radharm.report.effect_verdict import HELD_OUT, effect_verdict
 from radharm.report.gallery import Gallery
-from radharm.report.image_evidence import image_methods, image_plots, image_tables, with_image_verdict
+from radharm.report.image_evidence import (
+    image_methods,
+    image_plots,
+    image_tables,
+    with_image_verdict,
+)
 from radharm.report.page import Page, Plot, Table, Verdict
 from radharm.report.sequences import joint_verdict, with_sequences
 from radharm.report.wording import count
@@ -78,7 +83,7 @@ def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str) ->
         ]
         methods += " " + effect.effect_methods(findings, run.refitted)
     if run.images:
-        plots = [*image_plots(run.images, frozen=not run.refitted), *plots]
+        plots = [*image_plots(run.images), *plots]
         tables = [*image_tables(run.images), *tables]
         methods += image_methods(run.images)
     if not run.relative_shift.empty:
@@ -131,11 +136,11 @@ def _methods(run: RunFindings) -> str:
             text += f"; {name} with the settings {listed(settings.dropna().unique(), 3)}"
     if _chain_name(run) and run.model:
         text += f". They were harmonized by {_chain_name(run)} (model {run.model.id})"
-        if not run.refitted:
-            text += ", which was fitted beforehand"
-        elif run.images:
+        if run.images and not run.images.frozen:
             steps = wording.chain_in_full(run.config.image_correctors)
             text += f". The images were corrected before extraction by {steps}, fitted on all scans"
+        elif not run.refitted:
+            text += ", which was fitted beforehand"
     return text + "."
 
 
