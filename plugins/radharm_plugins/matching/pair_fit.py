@@ -74,14 +74,21 @@ def fit_pair(source: Scan, target: Scan, axial_reach_mm: float) -> PairFit | Non
             solution, reach_mm = across, axial_radius * slice_mm
             phases = 2 * np.pi * slice_mm * np.outer(axial_frequencies, np.arange(1, axial_radius + 1))
             axial = Curve(axial_frequencies, 1 + 2 * (np.cos(phases) - 1) @ across.axial)
-    gains = solution.spline @ basis
-    gains[0] = 1.0
-    # Finer pixels hold frequencies that this pair says nothing about. They are never amplified.
-    gains[-1] = np.clip(gains[-1], 0, 1)
+    gains = _settled(frequencies, solution.spline @ basis, nyquist=0.5 / max(pixel_mm))
     missing = np.median(_detail(solution.residuals) / (_detail(wanted) + 1e-30))
     in_plane = Curve(frequencies, gains)
     floor, depth = _clipping(source, target, plane_kernel(in_plane, pixel_mm))
     return PairFit(Transfer(in_plane, axial, reach_mm, floor, depth), float(missing))
+
+
+def _settled(frequencies: np.ndarray, gains: np.ndarray, nyquist: float) -> np.ndarray:
+    """Make a curve safe for finer pixels: beyond what the pair shows well, it only falls, to 1 or less."""
+    gains[0] = 1.0
+    beyond = frequencies >= nyquist
+    falling = np.minimum.accumulate(gains[beyond])
+    ceiling = np.linspace(max(falling[0], 1), 1, len(falling))
+    gains[beyond] = np.clip(falling, np.linspace(min(falling[0], 0), 0, len(falling)), ceiling)
+    return gains
 
 
 def _clipping(source: Scan, target: Scan, kernel: np.ndarray) -> tuple[float | None, float]:
