@@ -86,16 +86,14 @@ def sarcoma() -> None:
             step = pairs.fit_kernel(scan, cases[second].scan, paired=False, reference="target")
             box = cases[first].rois[0].box
             changes.append(np.std(step.transform(scan, {"kernel": "source"}).scan.read(box) - scan.read(box)))
-    print(
-        f"Two patients on one kernel: {changes.count(0)} of {len(changes)} unchanged, most {max(changes):.1f} HU"
-    )
+    print(f"One kernel: {changes.count(0)} of {len(changes)} unchanged, most {max(changes):.1f} HU")
 
 
 def cost() -> None:
     cohort = data_folder() / "sarcoma" / "ct"
     with tempfile.TemporaryDirectory() as folder:
         command("run", cohort, "-c", CONFIG, "-o", folder)
-        model = radharm.Model.load(Path(folder) / "model.rhm")
+        model = radharm.load(Path(folder) / "model.rhm")
     raw = best_of(lambda: radharm.extract(cohort, jobs=1), 3)
     # With a model, each ROI's raw features are computed as well.
     both = best_of(lambda: radharm.extract(cohort, model=model, jobs=1), 3)
