@@ -2,12 +2,14 @@
 
 from contextlib import closing
 from dataclasses import replace
+from pathlib import Path
 from sqlite3 import connect
 
 import pytest
 
 from radharm.imaging import Header
 from radharm.simulation import Patient, PetScan
+from radharm_daemon.state.database import create_database, open_database
 from tests.extractors.test_pet import sarcoma_reference
 from tests.node.support import pacs, sr_output
 
@@ -78,3 +80,16 @@ def test_pet_that_was_stored_as_skipped_is_read_again(bench):
     bench.start().outwait()
     assert sorted(bench.export()["route"]) == ["ct", "pt"]
     assert not bench.reasons("failed")
+
+
+def test_the_migration_has_skipped_pet_planned_again(tmp_path):
+    with closing(connect(tmp_path / "node.sqlite")) as database, database:
+        database.executescript((Path(__file__).parent / "state-v1/node.sql").read_text())
+        for case_id, modality in ((1, "PT"), (2, "NM")):
+            database.execute("INSERT INTO series VALUES (?, '[]', 0, 0, 1)", [modality])
+            reason = f"modality {modality} has no extraction preset: only CT and MR are read"
+            query = "UPDATE cases SET key = ?, state = 'skipped', reason = ? WHERE id = ?"
+            database.execute(query, [modality, reason, case_id])
+    create_database(tmp_path)
+    with open_database(tmp_path) as database:
+        assert [row["uid"] for row in database.execute("SELECT uid FROM series WHERE dirty")] == ["PT"]

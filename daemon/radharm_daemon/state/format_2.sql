@@ -53,3 +53,6 @@ ALTER TABLE series ADD COLUMN to_resend INTEGER;
 ALTER TABLE results ADD COLUMN merged_into INTEGER REFERENCES results;
 CREATE INDEX results_by_merger ON results (merged_into) WHERE merged_into IS NOT NULL;
 CREATE INDEX results_by_predecessor ON results (supersedes) WHERE supersedes IS NOT NULL;
+-- Format 1 skipped all PET. It is planned again, so that a route can take it.
+UPDATE series SET dirty = 1
+WHERE stored AND uid IN (SELECT key FROM cases WHERE state = 'skipped' AND reason GLOB 'modality PT has no *');
