@@ -12,6 +12,7 @@ from scipy.ndimage import gaussian_filter
 import radharm
 from radharm import BatchImageCorrector, CaseError, ImageCorrector, InputError, Roi, Scan, Scans
 from radharm.config import Config
+from radharm.evaluation.image_findings import ImageFindings, PairAgreement
 from radharm.evaluation.images import evaluate_images
 from radharm.evaluation.slabs import split_rois
 from radharm.model.images import ImageChain
@@ -161,6 +162,19 @@ def test_a_model_that_was_fitted_beforehand_is_not_said_to_be_tested():
     findings, verdict = evidence("memory", paired_scans(1), frozen=True)
     assert (findings.agreement[0].left_out, verdict.tone) == ("unknown", "neutral")
     assert "flatter" in str(verdict)
+
+
+@pytest.mark.parametrize(
+    ("errors_after", "tone", "words"),
+    [([0.1, 0.1, 3], "neutral", "get worse"), ([3, 3, 0.1], "warning", "away from the reference")],
+)
+def test_the_headline_names_harm(errors_after, tone, words):
+    target = np.arange(18.0).reshape(6, 3)
+    score = PairAgreement("B", "A", "patients", "", 6, list("xyz"), target + 1, target + errors_after, target)
+    findings = ImageFindings(["mine"], frozen=False, agreement=[score])
+    verdict = with_image_verdict(Verdict("Done.", "neutral"), findings, judges_scanner=False)
+    assert verdict.tone == tone
+    assert words in verdict.headline
 
 
 def test_rois_at_other_places_are_no_pair():

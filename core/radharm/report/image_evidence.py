@@ -15,6 +15,7 @@ _MAX_SHOWN = 6
 _CLEAR_FALL = 1.25
 #: With fewer pairs, a fall in error is reported without a verdict.
 _MIN_PAIRS = 5
+_MANY_WORSE = 0.1
 _LEFT_OUT = {
     "patients": "patients left out of the fit",
     "rois": "ROIs left out of the fit",
@@ -69,6 +70,8 @@ def _verdict_on_pairs(findings: ImageFindings) -> Verdict | None:
     kinds = {score["left_out"] for score in scores}
     where = _LEFT_OUT[weakest["left_out"]] if len(kinds) == 1 else "ROIs or patients left out of the fit"
     headline = f"{chain} cuts the median feature's error {amount}, on {where}."
+    if any(score["worse"] > _MANY_WORSE * score["features_compared"] for score in scores):
+        return Verdict(f"{headline} But over a tenth of the features get worse.", "neutral", points)
     return Verdict(headline, "neutral" if "unknown" in kinds else "good", points)
 
 
