@@ -99,3 +99,13 @@ def test_moran_and_geary_equal_mirp_s_exact_sums():
     features = Mirp(params={"base_feature_families": "morphology"}).extract(scan, roi)
     for name in ("morph_moran_i", "morph_geary_c"):
         assert features[name] == pytest.approx(table[name].item())
+
+
+@pytest.mark.parametrize("end", ["null", ".nan"])
+def test_a_file_s_range_may_be_open(end, tmp_path):
+    (tmp_path / "mirp.yaml").write_text(
+        f"base_feature_families: statistics\nresegmentation_intensity_range: [10, {end}]"
+    )
+    voxels = np.arange(64.0).reshape(4, 4, 4)
+    features = Mirp(params=tmp_path / "mirp.yaml").extract(Scan.from_array(voxels), Roi.from_mask("", voxels))
+    assert (features["stat_min"], features["stat_max"]) == (10, 63)

@@ -178,9 +178,9 @@ def _known_keywords() -> dict[str, str]:
 
 
 def _as_mirp_types(value: Any, annotation: str) -> Any:
-    """MIRP refuses 25 where it expects 25.0."""
+    """MIRP refuses 25 where it expects 25.0, and takes NaN for the open end of a range."""
     if isinstance(value, list | tuple):
-        return [_as_mirp_types(part, annotation) for part in value]
+        return [np.nan if part in (None, ".nan") else _as_mirp_types(part, annotation) for part in value]
     if type(value) is int and "float" in annotation:
         return float(value)
     return value
