@@ -93,7 +93,7 @@ def cost() -> None:
     cohort = data_folder() / "sarcoma" / "ct"
     with tempfile.TemporaryDirectory() as folder:
         command("run", cohort, "-c", CONFIG, "-o", folder)
-        model = radharm.load(Path(folder) / "model.rhm")
+        model = radharm.load_model(Path(folder) / "model.rhm")
     raw = best_of(lambda: radharm.extract(cohort, jobs=1), 3)
     # With a model, each ROI's raw features are computed as well.
     both = best_of(lambda: radharm.extract(cohort, model=model, jobs=1), 3)

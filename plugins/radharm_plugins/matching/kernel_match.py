@@ -156,7 +156,7 @@ class KernelMatch(BatchImageCorrector):
         return self.batches_.index(str(self.reference_))
 
     def _one_modality(self, scans: Scans) -> str:
-        names = scans.rows.labels("modality") if "modality" in scans.rows else []
+        names = list(scans.rows.labels("modality")) if "modality" in scans.rows else []
         found = sorted({self.modality_, *map(_modality_name, names)} - {""})
         if len(found) > 1:
             raise InputError(

@@ -192,4 +192,5 @@ def _solve(filtered: np.ndarray, wanted: np.ndarray) -> _Solution:
 def _detail(blocks: np.ndarray) -> np.ndarray:
     """Each block's mean squared second difference between neighbouring pixels."""
     squares = blocks.reshape(-1, _BLOCK_SIDE, _BLOCK_SIDE)
-    return sum(np.mean(np.diff(squares, 2, axis) ** 2, axis=(1, 2)) for axis in (1, 2))
+    down, across = np.diff(squares, 2, axis=1), np.diff(squares, 2, axis=2)
+    return np.mean(down**2, axis=(1, 2)) + np.mean(across**2, axis=(1, 2))

@@ -40,8 +40,8 @@ def edge_resolution(scan: Scan) -> float | None:
         return None
     points = np.argwhere(strength > 0.5 * np.quantile(strength[body], 0.9))
     points = points[:: len(points) // _MOST_EDGES + 1]
-    at_points = tuple(points.T)
-    directions = gradient[(slice(None), *at_points)] / strength[at_points] / spacing[:, None]
+    z, y, x = points.T
+    directions = gradient[:, z, y, x] / strength[z, y, x] / spacing[:, None]
 
     def profiles(image: np.ndarray, centres: np.ndarray, order: int) -> np.ndarray:
         places = points.T[..., None] + directions[..., None] * (centres[:, None] + _OFFSETS_MM)

@@ -35,8 +35,8 @@ _FLATNESS_RANGE = 1.2
 _SOFT_TISSUE_HU = -300.0
 #: Below this many cycles per patch, anatomy outweighs noise even in flat tissue.
 _LOWEST_RING = 3
-#: How much the logarithm of the curve varies, as an RMS, between single patients on one kernel.
-_PATIENT_SPREAD = 0.2
+#: The largest RMS of the log gain that was seen between single patients on one kernel.
+_PATIENT_SPREAD = 0.31
 #: Kernels hardly differ below this many cycles/mm.
 _FLAT_UP_TO = 0.07
 _BEND_PENALTY = 3e-5
@@ -131,7 +131,7 @@ def curve_between(source: Spectrum, target: Spectrum) -> tuple[Curve, float] | N
     chance = _PATIENT_SPREAD * (1 + anatomy) * np.sqrt((1 / source.scans + 1 / target.scans) / 2)
     if size <= chance:
         return Curve(), 0.0
-    gains = np.exp(np.minimum(log_gains * (1 - (chance / size) ** 6), 20))
+    gains = np.exp(np.minimum(log_gains * (1 - (chance / size) ** 8), 20))
 
     target_frequencies = _EDGES[1:][target.measured]
     target_power = np.exp(2 * target.log_amplitude(target.measured)) * target_frequencies**2
