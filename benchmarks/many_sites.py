@@ -68,7 +68,7 @@ def adoption_rows(name: str, table: pd.DataFrame) -> Iterator[list[object]]:
         combat = shifts["combat"].xs(size, level="size")
         figures = adaptive["before"], combat["after"], adaptive["after"], adaptive["said"]
         worse = (adaptive["after"] > adaptive["before"] + 0.02).sum()
-        yield [name, size, *(f"{figure.mean():.2f}" for figure in figures), f"{worse} of {len(adaptive)}"]
+        yield [name, size, *(f"{figure.mean():.3f}" for figure in figures), f"{worse} of {len(adaptive)}"]
 
 
 def adoption() -> None:

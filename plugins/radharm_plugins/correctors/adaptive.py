@@ -34,6 +34,9 @@ _NO_GAIN = "correcting did not help on held-out rows"
 _FAR_APART = 0.5
 # With this share of such features, the batch effect is huge, and all features get separate maps.
 _MANY_FAR_APART = 0.25
+# Separate maps are tried only if this share of the average feature's variance lies between batches. Below
+# it, their errors can give the batch away more than its effect did.
+_LARGE = 0.15
 _FEWEST_TRAVELLERS = 2
 
 
@@ -181,9 +184,9 @@ class Adaptive(SubjectCorrector):
         if self.travellers_:
             lines.append(f"estimated within the {self.travellers_} subjects who are in several batches")
         elif self.subject:
-            lines.append("estimated between subjects: fewer than two of them are in several batches")
-        if self.check_ and self.check_.strength > 0:
-            lines.append(f"held-out rows bore out {self.check_.strength:.0%} of the correction")
+            lines.append("estimated between subjects, since fewer than two of them are in several batches")
+        if self.check_ and joint:
+            lines.append(f"held-out rows bore out {self.check_.strength:.0%} of the joint correction")
         return lines
 
     def _choose_forms(
@@ -199,7 +202,9 @@ class Adaptive(SubjectCorrector):
         if self._is_huge(share_between):
             return ~self.untouched
         if others.any():
-            self.check_ = check_on_held_out_rows(values[:, others], batch, covariates, subject)
+            by_chance = batch.max() / len(batch)
+            is_large = share_between[tested].mean() - by_chance > _LARGE
+            self.check_ = check_on_held_out_rows(values[:, others], batch, covariates, subject, is_large)
         if self.check_ and self.check_.separate:
             return ~self.untouched
         if self.check_ and self.check_.strength == 0:

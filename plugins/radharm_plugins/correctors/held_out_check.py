@@ -31,7 +31,7 @@ class HeldOutCheck:
 
 
 def check_on_held_out_rows(
-    values: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray
+    values: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray, try_separate: bool
 ) -> HeldOutCheck | None:
     """Choose between separate maps, joint maps, and less of those. None if the rows are too few to tell."""
     if values.shape[1] > _MOST_FEATURES:
@@ -51,16 +51,18 @@ def check_on_held_out_rows(
     partners = _partners(values, batch)
     differences = []
     for held_out in (second, ~second):
-        versions = _corrected_versions(values, batch, covariates, subject, held_out)
+        versions = [values[held_out], _after_joint_maps(values, batch, covariates, subject, held_out)]
+        if try_separate:
+            versions.append(_after_separate_maps(values, batch, covariates, held_out))
         mix = covariates[held_out]
         differences.append([_differences(version, partners, batch[held_out], mix) for version in versions])
-    raw, joint, separate = np.hstack(differences)
+    raw, joint, *separate = np.hstack(differences)
 
     change = raw - joint
     best_strength = raw @ change / max(change @ change, 1e-12)
     strength = float(np.clip(best_strength / _FULL_STRENGTH, 0, 1))
     joint = raw - strength * change
-    if separate @ separate < min(joint @ joint, _LARGE_GAIN * raw @ raw):
+    if separate and separate[0] @ separate[0] < min(joint @ joint, _LARGE_GAIN * raw @ raw):
         return HeldOutCheck(True, 1.0)
     return HeldOutCheck(False, strength)
 
@@ -93,22 +95,25 @@ def _partners(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
     return weights
 
 
-def _corrected_versions(
-    values: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray, held_out: np.ndarray
-) -> list[np.ndarray]:
-    """The held-out rows as they are, after joint maps, and after separate maps."""
-    training, raw = ~held_out, values[held_out]
-    design = batch[training], covariates[training]
-    everything = np.ones(values.shape[1], dtype=bool)
-    separate = fit_separate_maps(values[training], *design, everything, reference=None)
+def _after_separate_maps(
+    values: np.ndarray, batch: np.ndarray, covariates: np.ndarray, held_out: np.ndarray
+) -> np.ndarray:
+    training, everything = ~held_out, np.ones(values.shape[1], dtype=bool)
+    maps = fit_separate_maps(values[training], batch[training], covariates[training], everything, None)
+    return maps.apply_to_all(values[held_out], batch[held_out])
 
+
+def _after_joint_maps(
+    values: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray, held_out: np.ndarray
+) -> np.ndarray:
+    training = ~held_out
     normal = fit_normal_scores(values[training])
     scores = normal.of(values)
     usable = without_outliers(scores[training], batch[training])
-    centres, log_spreads = fit_joint_maps(usable, *design, subject[training])
+    centres, log_spreads = fit_joint_maps(usable, batch[training], covariates[training], subject[training])
     joint = JointMaps(centres, log_spreads, centres.mean(axis=0), np.ones(centres.shape, dtype=bool))
     moved = joint.move(scores[held_out], batch[held_out])
-    return [raw, normal.back(moved, raw), separate.apply_to_all(raw, batch[held_out])]
+    return normal.back(moved, values[held_out])
 
 
 def _differences(

@@ -107,7 +107,10 @@ def shrink_new(
     axes, known, biology = covariance.axes @ basis, known @ basis, biology @ basis
     other = covariance.other_variance
     within = (axes.T * (covariance.variances - other)) @ axes + other * np.eye(size)
-    parts = np.array([within, np.eye(size), known.T @ known / max(len(known) - 1, 1)])
+    between = known.T @ known / max(len(known) - 1, 1)
+    # Few batches tell how large effects are along each axis better than they tell which go together.
+    between = (between + np.diag(np.diag(between))) / 2
+    parts = np.array([within, np.eye(size), between])
     error = noise * within + biology.T @ biology
 
     deviance, means = np.empty(len(priors)), np.empty((len(priors), size))
@@ -133,10 +136,10 @@ def shrink_new(
 def _priors_of_new_batch(observed: float, known: float) -> np.ndarray:
     """Rows of three multiples: of the covariance within batches, the identity, and that between batches.
 
-    The first row is a batch without any effect. Any other may differ along the main axes about as much as
-    the known batches do: the many small directions would otherwise rule that out. The arguments are the mean
+    The first row is a batch without any effect. Any other may differ along the main axes in proportion to
+    the known batches: the many small directions would otherwise rule that out. The arguments are the mean
     squares of the new batch's effects and of the known ones.
     """
     largest = max(1, 3 * observed)
-    like_within = np.geomspace(np.clip(0.5 * known, 0.003, 0.3), largest, 5)
-    return np.array([(0, 0, 0), *product(like_within, np.geomspace(0.001, largest, 8), (0.1, 0.4, 1.5))])
+    like_within = np.geomspace(np.clip(0.2 * known, 0.003, 0.1), largest, 5)
+    return np.array([(0, 0, 0), *product(like_within, np.geomspace(0.001, largest, 8), (0.5, 1, 2))])
