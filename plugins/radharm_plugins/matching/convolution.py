@@ -19,7 +19,14 @@ def convolve(voxels: np.ndarray, quadrant: np.ndarray, axial: np.ndarray, result
     slices, rows, columns = voxels.shape
     slice_radius, row_radius, column_radius = len(axial) // 2, len(quadrant) - 1, quadrant.shape[1] - 1
     width = uintp(columns - 2 * column_radius)
-    plane, folded, line = np.empty((rows, columns)), np.empty(columns), np.empty(width)
+    # Rows are summed four at a time, which halves the time. So the weights are filled up with zeros.
+    weights = np.zeros((row_radius + 4, column_radius + 1))
+    weights[: row_radius + 1] = quadrant
+    # The centre's row and column are their own mirror images, and will be added twice.
+    weights[0] /= 2
+    weights[:, 0] /= 2
+    plane, folded = np.empty((rows, columns)), np.zeros((row_radius + 4, columns))
+    summed, line = np.empty(columns), np.empty(width)
     for z in range(slice_radius, slices - slice_radius):
         plane[:] = 0.0
         for neighbour in range(len(axial)):
@@ -28,22 +35,25 @@ def convolve(voxels: np.ndarray, quadrant: np.ndarray, axial: np.ndarray, result
                 for x in range(columns):
                     plane[y, x] += weight * voxels[z - slice_radius + neighbour, y, x]
         for y in range(row_radius, rows - row_radius):
-            line[:] = 0.0
             for down in range(row_radius + 1):
-                above, below = plane[y - down], plane[y + down]
+                above, below = uintp(y - down), uintp(y + down)
                 for x in range(columns):
-                    folded[x] = above[x] + below[x]
-                for across in range(column_radius + 1):
-                    weight = quadrant[down, across]
-                    if weight == 0:
+                    folded[down, x] = plane[above, x] + plane[below, x]
+            line[:] = 0.0
+            for across in range(column_radius + 1):
+                summed[:] = 0.0
+                for down in range(0, row_radius + 1, 4):
+                    row = uintp(down)
+                    a, b = weights[row, across], weights[row + uintp(1), across]
+                    c, d = weights[row + uintp(2), across], weights[row + uintp(3), across]
+                    if a == 0 and b == 0 and c == 0 and d == 0:
                         continue
-                    # The centre's row and column are their own mirror images, and were added twice.
-                    if down == 0:
-                        weight /= 2
-                    if across == 0:
-                        weight /= 2
-                    left, right = uintp(column_radius - across), uintp(column_radius + across)
-                    for at in range(width):
-                        line[at] += weight * (folded[left + at] + folded[right + at])
+                    for x in range(columns):
+                        near = a * folded[row, x] + b * folded[row + uintp(1), x]
+                        far = c * folded[row + uintp(2), x] + d * folded[row + uintp(3), x]
+                        summed[x] += near + far
+                left, right = uintp(column_radius - across), uintp(column_radius + across)
+                for at in range(width):
+                    line[at] += summed[left + at] + summed[right + at]
             for at in range(width):
                 result[z, y, uintp(column_radius) + at] = line[at]
