@@ -3,7 +3,6 @@
 import logging
 from os import PathLike
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 from pydantic import ValidationError
@@ -11,11 +10,9 @@ from pydantic import ValidationError
 from radharm.config import ConfigSource, load_config
 from radharm.errors import InputError
 from radharm.model import file
-from radharm.model.adoption import Adoption
 from radharm.model.chain import Model
-from radharm.model.images import ImageChain, refuse_image_correctors
-from radharm.model.parts import Parts
-from radharm.model.stored_steps import restore_step
+from radharm.model.document import from_document
+from radharm.model.images import refuse_image_correctors
 from radharm.tables import Tables, load_table, naming
 
 log = logging.getLogger(__name__)
@@ -77,43 +74,11 @@ def load_model(path: str | PathLike[str]) -> Model:
     """
     saved = file.read(Path(path))
     try:
-        return _restore(saved, Path(path))
+        return from_document(Model, saved, Path(path))
     except (KeyError, TypeError, AttributeError, ValidationError) as error:
         raise InputError(
             f"{path}: the model file is damaged, or its plugins have changed: {error!r}"
         ) from error
-
-
-def _restore(saved: dict[str, Any], path: Path) -> Model:
-    """Make a model, or one of its parts, from what its file holds."""
-    image_steps = [restore_step("corrector", step, path) for step in saved.get("image_steps", [])]
-    images = ImageChain(image_steps)
-    # The image steps of an edited file must not pass for the original ones.
-    if image_steps and "id" in saved:
-        images = ImageChain(image_steps, saved["images_id"], saved["images_extend"])
-    steps, parts = [restore_step("corrector", step, path) for step in saved["steps"]], None
-    if "parts" in saved:
-        models = {name: _restore(part, path) for name, part in saved["parts"]["models"].items()}
-        parts = Parts(**{**saved["parts"], "models": models})
-        steps = parts.steps
-    model = Model(
-        parts=parts,
-        images=images,
-        steps=steps,
-        features=saved["features"],
-        extraction=saved["extraction"],
-        builds_on=saved["builds_on"],
-        reading=saved["reading"],
-        typical=saved["typical"],
-        training_rows=saved.get("training_rows"),
-        protocols=saved.get("protocols", {}),
-        exposure_sources=saved.get("exposure_sources"),
-        adoptions=[Adoption(**adoption) for adoption in saved.get("adoptions", [])],
-    )
-    if "id" in saved:
-        # This fills the cache of `Model.id`. An upgraded state would give another digest.
-        vars(model)["id"] = saved["id"]
-    return model
 
 
 def apply(model: Model | str | PathLike[str], table: Tables, config: ConfigSource = None) -> pd.DataFrame:

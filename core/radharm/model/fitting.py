@@ -10,6 +10,7 @@ from radharm.config import Config
 from radharm.correction.batches import columns_of
 from radharm.correction.corrector import Corrector, fit_excluding
 from radharm.correction.rows import refused_rows
+from radharm.model.protocols import Protocols, learn_protocols
 from radharm.options.roles import Role
 from radharm.plugin.step import Step
 from radharm.tables.ids import separate_ids
@@ -80,3 +81,13 @@ def typical_values(harmonized: pd.DataFrame, features: list[str]) -> dict[str, l
     lower, median, upper = quantile(values, np.array([[0.25], [0.5], [0.75]]), axis=0, nan_policy="omit")
     robust_sd = (upper - lower) / _IQR_IN_SDS
     return dict(zip(names, np.column_stack([median, robust_sd]).tolist(), strict=True))
+
+
+def protocols_seen(steps: list[Corrector], rows: pd.DataFrame) -> Protocols:
+    """The scanners and scan parameters of these rows, but for those whose range a step checks itself."""
+    skipped, needed, batch = [], [], []
+    for step in steps:
+        skipped += [*step.features_, *step.seen_.get("ranges", ())]
+        needed += step.columns_needed()
+        batch += [name for name in step.role_values(Role.BATCH) if isinstance(name, str)]
+    return learn_protocols(rows, set(skipped), sorted(set(batch) & set(needed)))

@@ -1,0 +1,75 @@
+"""A fitted chain as the content of its file, and back."""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+from radharm.model.adoption import Adoption
+from radharm.model.fitted import FittedChain
+from radharm.model.images import (
+    ImageChain,
+)
+from radharm.model.parts import Parts
+from radharm.model.stored_steps import restore_step, store_step
+from radharm.version import __version__
+
+Chain = TypeVar("Chain", bound=FittedChain)
+
+
+def to_document(chain: FittedChain) -> dict[str, Any]:
+    """What the model's file holds."""
+    document = {
+        "radharm_version": __version__,
+        "id": chain.id,
+        "features": chain.features,
+        "extraction": chain.extraction,
+        "builds_on": chain.builds_on,
+        "reading": chain.reading,
+        "typical": chain.typical,
+        "protocols": chain.protocols,
+        "exposure_sources": chain.exposure_sources,
+        "parent": chain.parent,
+        "adoptions": [asdict(adoption) for adoption in chain.adoptions],
+        "training_rows": chain.training_rows,
+        "steps": [store_step(step) for step in chain.steps],
+    }
+    if chain.images:
+        document["image_steps"] = [store_step(step) for step in chain.images.steps]
+        document["images_id"] = chain.images.id
+        document["images_extend"] = list(chain.images.extends)
+    if chain.parts:
+        models = {name: to_document(model) for name, model in chain.parts.models.items()}
+        document |= {"steps": [], "parts": {**vars(chain.parts), "models": models}}
+    return document
+
+
+def from_document(kind: type[Chain], saved: dict[str, Any], path: Path) -> Chain:
+    """Make a model, or one of its parts, from what its file holds."""
+    image_steps = [restore_step("corrector", step, path) for step in saved.get("image_steps", [])]
+    images = ImageChain(image_steps)
+    # The image steps of an edited file must not pass for the original ones.
+    if image_steps and "id" in saved:
+        images = ImageChain(image_steps, saved["images_id"], saved["images_extend"])
+    steps, parts = [restore_step("corrector", step, path) for step in saved["steps"]], None
+    if "parts" in saved:
+        models = {name: from_document(kind, part, path) for name, part in saved["parts"]["models"].items()}
+        parts = Parts(**{**saved["parts"], "models": models})
+        steps = parts.steps
+    model = kind(
+        parts=parts,
+        images=images,
+        steps=steps,
+        features=saved["features"],
+        extraction=saved["extraction"],
+        builds_on=saved["builds_on"],
+        reading=saved["reading"],
+        typical=saved["typical"],
+        training_rows=saved.get("training_rows"),
+        protocols=saved.get("protocols", {}),
+        exposure_sources=saved.get("exposure_sources"),
+        adoptions=[Adoption(**adoption) for adoption in saved.get("adoptions", [])],
+    )
+    if "id" in saved:
+        # This fills the cache of `Model.id`. An upgraded state would give another digest.
+        vars(model)["id"] = saved["id"]
+    return model

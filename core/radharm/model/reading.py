@@ -1,0 +1,54 @@
+"""Reading a new table as the training table was read."""
+
+import logging
+from functools import partial
+from typing import Any
+
+import pandas as pd
+
+from radharm.columns import (
+    matching,
+)
+from radharm.config import Config, ConfigSource, load_config
+from radharm.model.fitted import FittedChain
+from radharm.model.fitting import evaluated_columns
+from radharm.tables import Tables, load_table
+from radharm.tables.sources import source_names
+
+log = logging.getLogger(__name__)
+
+
+def reading_of(table: pd.DataFrame, config: Config) -> dict[str, Any]:
+    """The config's keys that say how to read a table."""
+    reading = config.model_dump(mode="json", include={"features", "exclude", "join", "missing", "shared_ids"})
+    reading["tables"] = source_names(table)
+    reading["exclude"] += matching(evaluated_columns(config), config.features or ())
+    return reading
+
+
+def load_for(chain: FittedChain, table: Tables, config: ConfigSource) -> pd.DataFrame:
+    """Load a table for a chain: by the config, or without one as in the fit."""
+    in_memory = isinstance(table, pd.DataFrame)
+    load = partial(
+        load_table,
+        wanted=chain.columns_read,
+        labels=chain.label_columns,
+        discreet=in_memory,
+        known_tables=chain.reading.get("tables", ()),
+    )
+    if config is not None:
+        return load(table, load_config(config))
+    loaded = table if isinstance(table, pd.DataFrame) else load(table, load_config())
+    if chain.columns_read <= set(loaded.columns.tolist()) and not chain.reading["missing"]:
+        return loaded
+
+    missing = {name: codes for name, codes in chain.reading["missing"].items() if name in chain.columns_read}
+    present = load(loaded, load_config()).columns
+    joins = chain.reading["join"]
+    if not joins or set(chain.columns_needed()) <= set(present):
+        return load(loaded, load_config({"missing": missing}))
+    for join in joins:
+        log.warning("Joining %s, as in the fit. Give a config to join another table.", join["table"])
+    # The file is read again, because a join's key columns must be read as text.
+    shared_ids = chain.reading.get("shared_ids", False)
+    return load(table, load_config({"join": joins, "missing": missing, "shared_ids": shared_ids}))
