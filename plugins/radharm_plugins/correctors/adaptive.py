@@ -117,9 +117,9 @@ class Adaptive(SubjectCorrector):
         separate = np.zeros(values.shape[1], dtype=bool)
         if not self.travellers_:
             separate = self._choose_forms(values, batch, covariates, subject)
-        elif is_balanced(batch, subject):
+        elif is_balanced(batch, subject) and self._is_huge(compare_batches(values, batch, covariates)[1]):
             # The batches have the same subjects, so their quantiles compare like with like.
-            separate = ~self.untouched & self._is_huge(compare_batches(values, batch, covariates)[1])
+            separate = self._choose_forms(values, batch, covariates, subject)
         self.separate_ = fit_separate_maps(values, batch, covariates, separate, self.reference_position())
         mapped = self.separate_.apply_to_all(values, batch)
         self.normal_ = fit_normal_scores(mapped, smooth=self.travellers_ > 0)
