@@ -17,9 +17,10 @@ from pynetdicom import AE, _config, evt
 
 from benchmarks.support import print_table
 from radharm.simulation import Patient
+from radharm.system import sync_file, sync_folder
 from radharm_daemon.config import Dicom
 from radharm_daemon.intake.receiver import MAX_PDU_BYTES, Receiver
-from radharm_daemon.state.spool import Spool, sync_folder
+from radharm_daemon.state.spool import Spool
 
 SLICES, REPEATS = 20, 5
 
@@ -33,7 +34,7 @@ def own_server(spool: Spool) -> Any:
 def stock_server(spool: Spool) -> Any:
     def store(event: Any) -> int:
         with event.dataset_path.open("rb") as file:
-            os.fsync(file.fileno())
+            sync_file(file.fileno())
         os.link(event.dataset_path, spool.incoming / event.dataset_path.name)
         sync_folder(spool.incoming)
         return 0

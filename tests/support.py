@@ -5,6 +5,7 @@ import os
 import shutil
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 
 import pytest
@@ -43,3 +44,11 @@ def run_cli(*arguments, cwd=None):
     """Run `radharm` in a process of its own."""
     command = [sys.executable, "-m", "radharm", *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)
+
+
+def link(path, target):
+    """Make a symbolic link. Windows allows that only in developer mode, and Wine only pretends to."""
+    with suppress(OSError):
+        path.symlink_to(target, target_is_directory=Path(path.parent, target).is_dir())
+    if not path.is_symlink():
+        unavailable("this system makes no symbolic links")

@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from radharm.errors import InputError
+from radharm.system import WINDOWS, file_identity, replace_file, sync_file
 
 
 def refuse_to_overwrite(output: Path, *inputs: str | os.PathLike[str] | None) -> None:
@@ -15,7 +16,7 @@ def refuse_to_overwrite(output: Path, *inputs: str | os.PathLike[str] | None) ->
     if not output.exists():
         return
     for path in inputs:
-        if path and Path(path).exists() and output.samefile(path):
+        if path and Path(path).exists() and file_identity(output) == file_identity(path):
             raise InputError(f"{output} is also an input. Give the output another name.")
 
 
@@ -43,9 +44,14 @@ def atomic(path: Path) -> Iterator[Path]:
     try:
         yield draft
         with draft.open("rb+") as written:
-            os.fsync(written.fileno())
-        if path.exists():
+            sync_file(written.fileno())
+        if path.exists() and not WINDOWS:
             shutil.copymode(path, draft)
-        draft.replace(path)
+        try:
+            replace_file(draft, path)
+        except PermissionError as error:
+            raise InputError(
+                f"{path} cannot be replaced. It is read-only, or open in another program."
+            ) from error
     finally:
         draft.unlink(missing_ok=True)

@@ -68,7 +68,7 @@ def run_demo(output: Path) -> dict[str, Any]:
                     raise RadharmError(f"The node finished {done} of {PATIENTS} cases.")
             except (RadharmError, OSError) as error:
                 raise RadharmError(
-                    f"{error} Its log ends:\n{log.read_text(errors='replace')[-2000:]}"
+                    f"{error} Its log ends:\n{log.read_text('locale', errors='replace')[-2000:]}"
                 ) from error
         raw = export(node_config, raw=True).drop(columns=_NODE_COLUMNS)
 

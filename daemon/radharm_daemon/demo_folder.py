@@ -8,6 +8,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from radharm.errors import InputError
+from radharm.system import replace_file
 
 # The digests of the files that the demo wrote, so that a second run replaces those and no others.
 _RECORD = ".radharm-demo.json"
@@ -48,7 +49,9 @@ def staged(output: Path) -> Iterator[Path]:
         files = [path.relative_to(stage) for path in stage.rglob("*") if path.is_file()]
         refuse_to_overwrite(output, files)
         digests = _recorded(output) | {_digest(stage / file) for file in files}
-        (stage / _RECORD).write_text(json.dumps({"format_version": 1, "digests": sorted(digests)}))
+        (stage / _RECORD).write_text(
+            json.dumps({"format_version": 1, "digests": sorted(digests)}), encoding="utf-8"
+        )
         for file in (Path(_RECORD), *files):
             (output / file).parent.mkdir(parents=True, exist_ok=True)
-            (stage / file).replace(output / file)
+            replace_file(stage / file, output / file)

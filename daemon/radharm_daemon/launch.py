@@ -4,10 +4,12 @@ import subprocess
 import sys
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Any, TypeVar
+
+import psutil
 
 from radharm.errors import RadharmError
 from radharm_daemon.config import load_node_config
@@ -61,6 +63,21 @@ class LaunchedNode:
         return self.wait_for(status_if_idle, timeout)
 
 
+def _stop(process: subprocess.Popen[bytes]) -> None:
+    """End a node, and return once none of its processes has a file open."""
+    children = []
+    if psutil.WINDOWS and process.poll() is None:
+        # There, `terminate` kills the node at once, and its children end a moment later by themselves.
+        with suppress(psutil.Error):
+            children = psutil.Process(process.pid).children(recursive=True)
+    process.terminate()
+    try:
+        process.wait(30)
+    except subprocess.TimeoutExpired:
+        process.kill()
+    psutil.wait_procs(children, timeout=30)
+
+
 @contextmanager
 def launch(config: Path, log: IO[Any] | None = None) -> Iterator[LaunchedNode]:
     """Run `radharm serve` for the length of the block. Its log goes to `log`, or else to standard error."""
@@ -69,8 +86,4 @@ def launch(config: Path, log: IO[Any] | None = None) -> Iterator[LaunchedNode]:
         try:
             yield LaunchedNode(config, process)
         finally:
-            process.terminate()
-            try:
-                process.wait(30)
-            except subprocess.TimeoutExpired:
-                process.kill()
+            _stop(process)

@@ -12,7 +12,7 @@ from radharm.config import ConfigSource
 from radharm_daemon.config import NodeConfig, load_node_config
 from radharm_daemon.intake.process import ReceiverProcess
 from radharm_daemon.intake.wakeup import Wakeup
-from radharm_daemon.processes import lower_priority, silence_core_log, start_logging
+from radharm_daemon.processes import STOP_SIGNALS, lower_priority, silence_core_log, start_logging
 from radharm_daemon.state.database import create_database, open_database
 from radharm_daemon.state.folder import RunningNode, locked_state_folder
 from radharm_daemon.state.spool import Spool
@@ -77,7 +77,7 @@ def serve(config: ConfigSource = None) -> None:
     start_logging()
     stop = threading.Event()
     with ExitStack() as stack:
-        for number in (signal.SIGTERM, signal.SIGINT):
+        for number in STOP_SIGNALS:
             stack.callback(signal.signal, number, signal.signal(number, lambda *_: stop.set()))
         stack.enter_context(locked_state_folder(config.node.state))
         spool = Spool(config.node.state, config.node.min_free_mb)

@@ -4,12 +4,16 @@ import logging
 import multiprocessing
 import os
 import signal
+import sys
 import threading
 from contextlib import suppress
 
 import psutil
 
 SPAWN = multiprocessing.get_context("spawn")
+STOP_SIGNALS = [signal.SIGINT, signal.SIGTERM]
+if sys.platform == "win32":
+    STOP_SIGNALS.append(signal.SIGBREAK)  # Ctrl-Break
 
 
 def start_logging() -> None:
@@ -43,7 +47,7 @@ def yield_to_others() -> None:
 
 
 def set_up_child_process() -> None:
-    """Ignore SIGINT and SIGTERM, which the main process handles, and exit if that process is killed."""
+    """Ignore the stop signals, which the main process handles, and exit if that process is killed."""
 
     def follow_parent() -> None:
         parent = multiprocessing.parent_process()
@@ -51,7 +55,7 @@ def set_up_child_process() -> None:
             parent.join()
             os._exit(1)
 
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in STOP_SIGNALS:
         signal.signal(number, signal.SIG_IGN)
     start_logging()
     threading.Thread(target=follow_parent, daemon=True).start()

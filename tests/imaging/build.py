@@ -2,11 +2,14 @@
 
 import copy
 import itertools
+import tempfile
+from pathlib import Path
 
 import numpy as np
 import SimpleITK as sitk
 from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
+from pydicom.encaps import encapsulate
 
 from radharm.imaging import index, open_case
 from radharm.options.imaging import ImagingOptions
@@ -275,3 +278,26 @@ def itk_mask(path, opened):
         grid.axes[::-1].T.ravel(),
     )
     return sitk.GetArrayFromImage(mask) > 0
+
+
+def compress_as_jpeg_ls(dataset):
+    """Compress with GDCM. pydicom would need pyjpegls, which has no wheel for every Python."""
+    import gdcm
+
+    with tempfile.TemporaryDirectory() as folder:
+        path = str(Path(folder, "image.dcm"))
+        dataset.save_as(path, enforce_file_format=True)
+        reader = gdcm.ImageReader()
+        reader.SetFileName(path)
+        assert reader.Read()
+        change = gdcm.ImageChangeTransferSyntax()
+        change.SetTransferSyntax(gdcm.TransferSyntax(gdcm.TransferSyntax.JPEGLSLossless))
+        change.SetInput(reader.GetImage())
+        assert change.Change()
+        fragment = change.GetOutput().GetDataElement().GetSequenceOfFragments().GetFragment(0)
+        frame = fragment.GetByteValue().GetBuffer().encode("utf-8", "surrogateescape")
+        del reader  # It keeps the file open.
+    dataset.PixelData = encapsulate([frame])
+    dataset["PixelData"].VR = "OB"
+    dataset["PixelData"].is_undefined_length = True
+    dataset.file_meta.TransferSyntaxUID = uid.JPEGLSLossless

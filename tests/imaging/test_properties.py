@@ -37,6 +37,8 @@ def encoded(dataset, syntax):
     dataset = copy.deepcopy(dataset)
     if not syntax.is_compressed:
         dataset.file_meta.TransferSyntaxUID = syntax
+    elif dataset.Modality == "MR" and syntax == uid.JPEGLSLossless:
+        build.compress_as_jpeg_ls(dataset)
     elif dataset.Modality == "MR":
         dataset.compress(syntax, generate_instance_uid=False)
     return dataset

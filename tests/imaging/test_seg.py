@@ -1,6 +1,5 @@
 from dataclasses import replace
 
-import highdicom as hd
 import numpy as np
 import pydicom
 import pytest
@@ -11,12 +10,14 @@ from pydicom.sr.coding import Code
 from radharm.imaging import index
 from tests.imaging import build
 from tests.imaging.build import GRID, full_masks, only_mask, open_one, reasons
+from tests.support import need_module
 
 BLOB = np.zeros(GRID.shape, dtype=bool)
 BLOB[[1, 2, 3, 6], 2:9, 3:12] = np.random.default_rng(0).random((4, 7, 9)) < 0.7
 
 
 def by_highdicom(images, pixels, kind, names, **options):
+    hd = need_module("highdicom")
     tissue = Code("85756007", "SCT", "Tissue")
     segments = [
         hd.seg.SegmentDescription(at, name, tissue, tissue, "MANUAL") for at, name in enumerate(names, 1)

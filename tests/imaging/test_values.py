@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from pydicom import uid
 from pydicom.encaps import encapsulate, generate_frames
 
 import radharm
@@ -91,7 +90,7 @@ def test_surplus_pixel_data_are_passed_over(tmp_path, surplus):
 
 def test_padding_after_a_compressed_frame_is_passed_over(tmp_path):
     images = build.series(noise().astype(np.uint16))
-    images[3].compress(uid.JPEGLSLossless)
+    build.compress_as_jpeg_ls(images[3])
     images[3].PixelData = encapsulate([next(generate_frames(images[3].PixelData)) + bytes(64)])
     assert np.array_equal(opened_with(tmp_path, images).scan.read(), noise())
 

@@ -12,6 +12,7 @@ from radharm.errors import CaseError
 from radharm.imaging import index, open_case
 from tests.imaging import build
 from tests.imaging.build import GRID, block, block_mask, item, noise, only_mask, open_all, open_one, reasons
+from tests.support import need_module
 
 
 def opened_with(folder, images, rois=None, link="series"):
@@ -271,6 +272,7 @@ def test_nine_encodings_give_identical_pixels(data, tmp_path):
 
 
 def test_lossy_data_is_marked(tmp_path):
+    need_module("jpeg_ls")
     images = build.series(noise().astype(np.uint16), RescaleIntercept=0)
     images[3].compress(uid.JPEGLSNearLossless, jls_error=2)
     opened = opened_with(tmp_path, images, [("lossy", block()), ("sound", block([5]))])

@@ -5,7 +5,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -13,6 +12,7 @@ from radharm.errors import CaseError
 from radharm.imaging import nifti
 from radharm.imaging.grids import is_sheared, nearest_voxels, shear_degrees, upright
 from radharm.imaging.integrity import check_whole
+from radharm.imaging.itk_paths import path_to_read
 from radharm.imaging.limits import check_voxels
 from radharm.scan import Box, Grid, Roi
 
@@ -155,10 +155,11 @@ def _open_with_itk(path: Path) -> ImageFile:
     import SimpleITK as sitk
 
     reader = sitk.ImageFileReader()
-    reader.SetFileName(str(path))
     try:
-        reader.ReadImageInformation()
-    except RuntimeError as error:
+        with path_to_read(path, header_only=True) as name:
+            reader.SetFileName(name)
+            reader.ReadImageInformation()
+    except (RuntimeError, OSError) as error:
         raise _unreadable(path, error) from error
     size, dimensions = reader.GetSize(), reader.GetDimension()
     layers = reader.GetNumberOfComponents() * math.prod(size[3:])
@@ -172,16 +173,17 @@ def _open_with_itk(path: Path) -> ImageFile:
     if not abs(np.linalg.det(grid.axes)) > 1e-6:
         raise CaseError(f"{path}: its directions give the voxels no volume")
     metadata = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
-    return ImageFile(path, (grid,), layers, partial(_read_with_itk, path, reader), metadata)
+    return ImageFile(path, (grid,), layers, partial(_read_with_itk, path), metadata)
 
 
-def _read_with_itk(path: Path, reader: Any) -> np.ndarray:
+def _read_with_itk(path: Path) -> np.ndarray:
     import SimpleITK as sitk
 
     check_whole(path)
     try:
-        image = reader.Execute()
-    except RuntimeError as error:
+        with path_to_read(path) as name:
+            image = sitk.ReadImage(name)
+    except (RuntimeError, OSError) as error:
         raise _unreadable(path, error) from error
     voxels = sitk.GetArrayFromImage(image)
     if image.GetNumberOfComponentsPerPixel() > 1:
@@ -189,6 +191,6 @@ def _read_with_itk(path: Path, reader: Any) -> np.ndarray:
     return voxels
 
 
-def _unreadable(path: Path, error: RuntimeError) -> CaseError:
+def _unreadable(path: Path, error: Exception) -> CaseError:
     cause = str(error).strip().splitlines()[-1].rpartition("ERROR: ")[2]
     return CaseError(f"{path}: the file cannot be read as NRRD or MetaImage ({cause})")

@@ -9,16 +9,17 @@ from radharm.errors import CaseError
 from radharm.imaging.storage import READ_ERRORS
 
 _CHUNK = 1 << 16
-_LONGEST_HEADER = 1 << 22
-_DATA_FILE = re.compile(rb"^(?:ElementDataFile *=|data ?file:)(.+)$", re.MULTILINE)
+LONGEST_HEADER = 1 << 22
+DATA_FILE = re.compile(rb"^(?:ElementDataFile *=|data ?file:)(.+)$", re.MULTILINE)
 _HEADER_END = re.compile(rb"^ElementDataFile.*\n|\n\r?\n(?=\x1f\x8b)", re.MULTILINE)
 _COMPRESSED = re.compile(rb"^(encoding: *gz|CompressedData *= *[Tt1])", re.MULTILINE)
 _ZLIB_OR_GZIP = zlib.MAX_WBITS | 32
 
 
-def _text_header(path: Path) -> bytes:
+def text_header(path: Path) -> bytes:
+    """The header of a NRRD or MetaImage file, or the file's start if the header's end is not plain."""
     with path.open("rb") as file:
-        start = file.read(_LONGEST_HEADER)
+        start = file.read(LONGEST_HEADER)
     end = _HEADER_END.search(start)
     return start[: end.end()] if end else start
 
@@ -44,7 +45,7 @@ def data_file(path: Path) -> Path:
     """The file that holds the voxels: the one that a detached header names, or else the file itself."""
     if path.suffix.lower() not in (".nhdr", ".mhd") or not path.is_file():
         return _partner(path, ".hdr", ".img")
-    named = _DATA_FILE.search(_text_header(path))
+    named = DATA_FILE.search(text_header(path))
     if not named:
         return path
     data = path.parent / named[1].decode(errors="surrogateescape").strip()
@@ -54,7 +55,7 @@ def data_file(path: Path) -> Path:
 def check_whole(path: Path) -> None:
     """Raise `CaseError` if a compressed NRRD or MetaImage file ends early or fails its checksum."""
     try:
-        header = _text_header(path)
+        header = text_header(path)
         if _COMPRESSED.search(header):
             data = data_file(path)
             with data.open("rb") as file:

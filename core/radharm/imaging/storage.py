@@ -11,6 +11,7 @@ from typing import BinaryIO, NamedTuple, cast
 
 from radharm.errors import CaseError
 from radharm.imaging import limits
+from radharm.system import file_identity
 
 # zipfile raises RuntimeError for encrypted members and for compression methods that it lacks.
 READ_ERRORS = (OSError, EOFError, RuntimeError, zipfile.BadZipFile, zlib.error)
@@ -57,6 +58,11 @@ def _open_archive(path: str, *_version_and_process: int) -> zipfile.ZipFile:
     return zipfile.ZipFile(path)
 
 
+def close_archives() -> None:
+    """Let go of the zip archives that were read. Until then, Windows lets nobody delete or replace them."""
+    _open_archive.cache_clear()
+
+
 def members(path: str) -> list[Location]:
     """The files in a zip archive."""
     try:
@@ -82,10 +88,10 @@ def walk(folder: Path, on_error: Callable[[str, str], None]) -> Iterator[str]:
     while pending:
         current = pending.pop()
         try:
-            status = Path(current).stat()
-            if (status.st_dev, status.st_ino) in seen:
+            identity = file_identity(current)
+            if identity in seen:
                 continue
-            seen.add((status.st_dev, status.st_ino))
+            seen.add(identity)
             with os.scandir(current) as listing:
                 entries = sorted(listing, key=lambda entry: entry.name)
             for entry in entries:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from radharm.errors import InputError
+from radharm.imaging.itk_paths import path_to_write
 from radharm.scan import Grid
 
 
@@ -17,6 +18,7 @@ def write_image(voxels: np.ndarray, grid: Grid, path: Path) -> None:
     image.SetOrigin([float(place) for place in grid.origin])
     image.SetDirection(grid.axes[::-1].T.ravel().tolist())
     try:
-        sitk.WriteImage(image, str(path), useCompression=True)
-    except RuntimeError as error:
+        with path_to_write(path) as name:
+            sitk.WriteImage(image, name, useCompression=True)
+    except (RuntimeError, OSError) as error:
         raise InputError(f"{path} cannot be written.") from error

@@ -3,7 +3,6 @@
 import base64
 import hashlib
 import json
-import os
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from dataclasses import asdict
@@ -16,6 +15,7 @@ from radharm.imaging import Case
 from radharm.options.imaging import ImagingOptions
 from radharm.pipeline.case import CaseResult, Plan
 from radharm.pipeline.fingerprint import plan_fingerprint
+from radharm.system import file_state
 
 
 def _digest(*parts: object) -> str:
@@ -23,12 +23,11 @@ def _digest(*parts: object) -> str:
 
 
 def _sizes_and_times(paths: Iterable[str]) -> list[object]:
-    """List the files' sizes and times. The change time reveals a copy that kept the modification time."""
+    """List the files' sizes and times."""
     stamps: list[object] = []
     for path in paths:
         with suppress(OSError):
-            info = os.stat(path)  # noqa: PTH116  (making a Path for each slice would take longer than this)
-            stamps.append((path, info.st_size, info.st_mtime_ns, info.st_ctime_ns))
+            stamps.append((path, *file_state(path)))
     return stamps
 
 
@@ -70,7 +69,7 @@ class ResumeCache:
                 "roles": asdict(result.roles),
             }
             # An augmenter may give its acquisition values as NumPy's numbers.
-            path.write_text(json.dumps(saved, default=methodcaller("item")))
+            path.write_text(json.dumps(saved, default=methodcaller("item")), encoding="utf-8")
 
     def keep_only(self, paths: Collection[Path]) -> None:
         """Delete all other stored results."""

@@ -12,7 +12,8 @@ from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 
-from radharm_daemon.state.spool import Spool, sync_folder
+from radharm.system import remove_file, replace_file, sync_file, sync_folder, when_free
+from radharm_daemon.state.spool import Spool
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class Associations:
             key = name.partition(".")[0]
             try:
                 series_uid = series_of.get(key) or self._series_of.get(key)
-                series_uid = series_uid or (self.folder / name).read_text("utf-8")
+                series_uid = series_uid or when_free((self.folder / name).read_bytes).decode()
             except FileNotFoundError:  # its association has ended since the folder was listed
                 return self.unfinished()
             if not series_uid:  # the marker is being written, and its object is not stored yet
@@ -58,7 +59,7 @@ class Associations:
 
     def forget(self, series_uid: str) -> None:
         """Stop counting a series as broken off. Associations that are open still count."""
-        self.broken_marker(series_uid).unlink(missing_ok=True)
+        remove_file(self.broken_marker(series_uid))
 
     def recover(self) -> None:
         """Count as broken off all that was open when the last receiver ended."""
@@ -67,9 +68,9 @@ class Associations:
         for marker in self.folder.glob(f"*{Unfinished.OPEN}"):
             series_uid = marker.read_text("utf-8")
             if series_uid:
-                marker.replace(self.broken_marker(series_uid))
+                replace_file(marker, self.broken_marker(series_uid))
             else:
-                marker.unlink()
+                remove_file(marker)
 
     def broken_marker(self, series_uid: str) -> Path:
         """The file that says that a series was broken off. No path is ever made from a sender's UID."""
@@ -95,10 +96,10 @@ class Transfer:
             with marker.open("w", encoding="utf-8") as file:
                 file.write(series_uid)
                 file.flush()
-                os.fsync(file.fileno())
+                sync_file(file.fileno())
             sync_folder(marker.parent)
         except OSError:
-            marker.unlink(missing_ok=True)
+            remove_file(marker)
             raise
         self._markers[series_uid] = marker
         # The sender is trying again, so from now on only the end of this association counts.
@@ -110,7 +111,7 @@ class Transfer:
         for series_uid, marker in markers.items():
             with suppress(OSError):  # a marker that stays keeps its series waiting, which is safe
                 if whole:
-                    marker.unlink()
+                    remove_file(marker)
                 else:
                     log.warning("Series %s: its transfer broke off, so it may be incomplete", series_uid)
-                    marker.replace(self._associations.broken_marker(series_uid))
+                    replace_file(marker, self._associations.broken_marker(series_uid))

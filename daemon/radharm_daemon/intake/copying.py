@@ -2,7 +2,6 @@
 
 import errno
 import lzma
-import os
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,18 +10,19 @@ from radharm.errors import CaseError
 from radharm.imaging import DamagedFileError, Header, read_header
 from radharm.imaging.image_file import is_image_file
 from radharm.imaging.storage import READ_ERRORS, Location, members
+from radharm.system import file_state
 from radharm_daemon.intake.associations import Associations, Transfer
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.state.spool import MEGABYTE, WATCHED, Spool, Upload
 
 
 def file_stamp(path: str) -> str | None:
-    """Return a text that changes whenever the file does. It holds the ctime, which `cp -p` cannot keep."""
+    """Return a text that changes whenever the file does."""
     try:
-        status = os.stat(path)  # noqa: PTH116
+        size, modified, changed = file_state(path)
     except OSError:
         return None
-    return f"{status.st_size} {status.st_mtime_ns} {status.st_ctime_ns}"
+    return f"{size} {modified} {changed}"
 
 
 def modified_ns(stamp: str) -> int:

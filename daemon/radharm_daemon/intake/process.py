@@ -1,6 +1,5 @@
 """Running the DICOM receiver in a process of its own, where no other Python thread can slow it."""
 
-import errno
 import logging
 from multiprocessing.connection import Connection
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 from radharm.errors import InputError
 from radharm_daemon.config import Dicom
 from radharm_daemon.intake.wakeup import Wakeup
+from radharm_daemon.ports import is_port_taken
 from radharm_daemon.processes import SPAWN, set_up_child_process
 from radharm_daemon.state.spool import Spool
 
@@ -35,7 +35,7 @@ def _receive(options: Dicom, spool: Spool, wakeup: Wakeup, counts: Any, pipe: Co
     except InputError as error:
         pipe.send(str(error))
     except OSError as error:
-        hint = " Stop what uses it, or set `node.dicom.port`." if error.errno == errno.EADDRINUSE else ""
+        hint = " Stop what uses it, or set `node.dicom.port`." if is_port_taken(error) else ""
         pipe.send(f"Cannot listen for DICOM on {options.host}:{options.port}: {error.strerror}.{hint}")
     else:
         pipe.send(receiver.server_address[1])

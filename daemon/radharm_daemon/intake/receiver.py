@@ -20,6 +20,7 @@ from pynetdicom.transport import AssociationSocket, RequestHandler, ThreadedAsso
 from radharm_daemon.config import Dicom
 from radharm_daemon.intake.associations import Associations, Transfer
 from radharm_daemon.intake.messages import P_DATA, PDU_HEADER, Messages, Status, is_private
+from radharm_daemon.ports import bind_alone
 from radharm_daemon.state.spool import MEGABYTE, Spool
 from radharm_daemon.tls import tls_context
 
@@ -196,6 +197,12 @@ class Receiver(ThreadedAssociationServer):
     def messages(self, assoc: Association) -> Messages:
         transfer = Transfer(self._associations)
         return Messages(assoc, self._spool, transfer, self.options.max_object_mb * MEGABYTE, self._report)
+
+    def server_bind(self) -> None:
+        assert self.socket is not None
+        self.socket.settimeout(self.options.timeout_seconds)
+        bind_alone(self.socket, (self.options.host, self.options.port))
+        self.server_address = self.socket.getsockname()
 
     def shutdown(self) -> None:
         BaseServer.shutdown(self)

@@ -16,7 +16,7 @@ from watchdog import events
 from watchdog.observers import Observer
 
 from radharm.errors import InputError
-from radharm.imaging.storage import Location, walk
+from radharm.imaging.storage import Location, close_archives, walk
 from radharm_daemon.config import Node
 from radharm_daemon.intake.copying import Copier, file_stamp, is_zip, modified_ns, series_of
 from radharm_daemon.intake.preallocated import has_blank_part, has_unwritten_part
@@ -139,6 +139,7 @@ class Watcher(events.FileSystemEventHandler):
                 self._copier.break_off(self._awaited.pop(path))
             self._copier.finish(set(self._awaited.values()))
         finally:
+            close_archives()
             with database:
                 database.executemany(
                     "DELETE FROM watched WHERE path = ?", [[os.fsencode(path)] for path in gone]

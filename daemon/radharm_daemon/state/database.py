@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from radharm.errors import InputError
+from radharm.system import replace_file
 from radharm_daemon.state.folder import running_node
 
 FORMAT = 2
@@ -24,7 +25,8 @@ def _connect(path: Path) -> Database:
     database.row_factory = sqlite3.Row
     database.executescript(
         "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;"
-        "PRAGMA journal_size_limit = 16777216"
+        "PRAGMA journal_size_limit = 16777216;"
+        "PRAGMA fullfsync = ON"  # Only macOS needs this, and there it also covers checkpoints.
     )
     return database
 
@@ -36,7 +38,9 @@ def _format_of(database: Database) -> int:
 def _statements(step: int) -> Iterator[str]:
     """A step's statements one by one, since `executescript` would end the transaction that they run in."""
     statement = ""
-    for line in files(__package__).joinpath(f"format_{step}.sql").read_text().splitlines(keepends=True):
+    for line in (
+        files(__package__).joinpath(f"format_{step}.sql").read_text("utf-8").splitlines(keepends=True)
+    ):
         statement += line
         if sqlite3.complete_statement(statement):
             yield statement
@@ -71,7 +75,7 @@ def create_database(state: Path) -> None:
             database.execute("PRAGMA journal_mode = OFF")
             _migrate(database)
             database.execute("PRAGMA journal_mode = WAL")
-        draft.replace(path)
+        replace_file(draft, path)
 
 
 def _bring_up_to_date(database: Database, path: Path) -> None:

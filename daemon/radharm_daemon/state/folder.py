@@ -10,6 +10,7 @@ import psutil
 
 from radharm.errors import InputError
 from radharm.files import atomic
+from radharm.system import file_state, remove_file, when_free
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,8 @@ class RunningNode:
         changed = []
         for file in self.files:
             with suppress(OSError):
-                if Path(file).stat().st_ctime > self.started:
+                _, _, changed_ns = file_state(file)
+                if changed_ns / 1e9 > self.started:
                     changed.append(file)
         return changed
 
@@ -37,13 +39,13 @@ class RunningNode:
         """Write the file by which `running_node` finds this node."""
         with atomic(state / "running.json") as draft:
             draft.touch(mode=0o600)
-            draft.write_text(json.dumps(asdict(self)))
+            draft.write_text(json.dumps(asdict(self)), encoding="utf-8")
 
 
 def running_node(state: Path) -> RunningNode | None:
     """Return the node that runs on a state folder, ignoring the record that a killed one leaves."""
     try:
-        node = RunningNode(**json.loads((state / "running.json").read_bytes()))
+        node = RunningNode(**json.loads(when_free((state / "running.json").read_bytes)))
         process = psutil.Process(node.pid)
         # A process that started later is another one, which has been given the same process ID.
         is_same_process = process.create_time() <= node.started + 2
@@ -77,8 +79,8 @@ def locked_state_folder(state: Path) -> Iterator[None]:
         # What the node writes is private anyway, so a folder that holds other things keeps its mode.
         if not present:
             state.chmod(0o700)
-        (state / "running.json").unlink(missing_ok=True)
+        remove_file(state / "running.json")
         yield
     finally:
-        (state / "running.json").unlink(missing_ok=True)
+        remove_file(state / "running.json")
         lock.release()

@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 import shutil
+import threading
 import time
 import uuid
 from contextlib import suppress
@@ -16,6 +17,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
 from urllib.parse import quote, unquote
+
+from radharm.system import replace_file, sync_file, sync_folder
 
 MEGABYTE = 2**20
 IMAGES_DELETED = "its images were deleted by the retention rule; send them again"
@@ -51,14 +54,19 @@ def watched_source(spooled: Path) -> str:
     return "".join(spooled.name.split("+")[4:])
 
 
-def sync_folder(folder: Path) -> None:
-    """Put a folder's entries on disk. Windows has no call for that, and journals them."""
-    if os.name == "posix":
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            os.fsync(descriptor)
-        finally:
-            os.close(descriptor)
+class _ArrivalClock:
+    """Gives no time twice, so that arrivals sort in their order. Windows' clock ticks only every 16 ms."""
+
+    def __init__(self) -> None:
+        self._lock, self._latest = threading.Lock(), 0
+
+    def now_ns(self) -> int:
+        with self._lock:
+            self._latest = max(time.time_ns(), self._latest + 1)
+            return self._latest
+
+
+_CLOCK = _ArrivalClock()
 
 
 class Spool:
@@ -100,7 +108,7 @@ class Spool:
         place = self.image(digest)
         if not place.parent.exists():
             place.parent.mkdir(mode=0o700)
-        arrival.replace(place)
+        replace_file(arrival, place)
 
 
 class Upload:
@@ -119,13 +127,13 @@ class Upload:
     def commit(self, source: str = "") -> None:
         """Return once the object would survive a power cut. `source` is the watched file that it copies."""
         self._file.flush()
-        os.fsync(self._file.fileno())
+        sync_file(self._file.fileno())
         self._file.close()
         sender = f"{quote(self._origin.ae_title, safe='')}+{quote(self._origin.address, safe='')}"
-        name = f"{time.time_ns():020}+{sender}+{self.path.name}"
+        name = f"{_CLOCK.now_ns():020}+{sender}+{self.path.name}"
         if source:
             name += f"+{hashlib.sha256(os.fsencode(source)).hexdigest()[:16]}"
-        self.path.replace(self._spool.incoming / name)
+        replace_file(self.path, self._spool.incoming / name)
         sync_folder(self._spool.incoming)
 
     def discard(self) -> None:

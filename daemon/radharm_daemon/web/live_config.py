@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from radharm.system import file_state
 from radharm_daemon.assessment import assess
 from radharm_daemon.config import NodeConfig, load_node_config
 from radharm_daemon.export import RESULTS_PER_BATCH
@@ -20,10 +21,9 @@ CATCHING_UP = "The lists and plots are being brought up to date with the model. 
 
 def _file_state(path: Path) -> tuple[int, ...]:
     try:
-        found = path.stat()
+        return file_state(path)
     except OSError:
         return ()
-    return found.st_size, found.st_mtime_ns, found.st_ctime_ns
 
 
 def _files_of(chain: Chain) -> list[Path]:

@@ -1,6 +1,5 @@
 """Serving the page from a thread, to those who may see it."""
 
-import errno
 import logging
 import socket
 import sys
@@ -16,6 +15,7 @@ from radharm.cli.terminal import say
 from radharm.errors import InputError
 from radharm_daemon.config import Node, Web
 from radharm_daemon.page_token import page_token, sign_in_link
+from radharm_daemon.ports import bind_alone, is_port_taken
 from radharm_daemon.web.access import AccessControl
 
 log = logging.getLogger(__name__)
@@ -37,13 +37,22 @@ SECURITY_HEADERS = [
 def _listen(options: Web) -> socket.socket:
     def bind(port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
-        return socket.create_server((options.host, port), family=family)
+        listener = socket.socket(family)
+        try:
+            if family == socket.AF_INET6:
+                listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)
+            bind_alone(listener, (options.host, port))
+            listener.listen()
+        except OSError:
+            listener.close()
+            raise
+        return listener
 
     port = DEFAULT_PORT if options.port is None else options.port
     try:
         return bind(port)
     except OSError as error:
-        if options.port is None and error.errno == errno.EADDRINUSE:
+        if options.port is None and is_port_taken(error):
             log.warning(
                 "Port %d is in use, so the status page takes another. `node.web.port` fixes one.", port
             )

@@ -12,6 +12,7 @@ from radharm.imaging import DamagedFileError, Header, read_header
 from radharm.imaging.dicom.attributes import attributes_with
 from radharm.imaging.dicom.header import FORMAT, text
 from radharm.imaging.storage import Location
+from radharm.system import remove_file
 from radharm.version import __version__
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.intake.associations import Associations, Unfinished
@@ -109,7 +110,7 @@ class Objects:
         for path in arrivals[:BATCH]:
             header = self._read(path)
             if _is_own_report(header):
-                path.unlink()
+                remove_file(path)
             else:
                 versions.append(Version(path, header, *digest_and_checksum(path, header)))
         # A transfer counts as ended only once all of its objects have been read.

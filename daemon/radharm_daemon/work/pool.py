@@ -43,7 +43,7 @@ def _yield_to_the_receiver() -> None:
     """Be the last to get the processor, and the first that the kernel ends when memory runs out."""
     yield_to_others()
     with suppress(OSError):
-        Path("/proc/self/oom_score_adj").write_text("500")
+        Path("/proc/self/oom_score_adj").write_text("500", encoding="ascii")
 
 
 def _work(pipe: Connection) -> None:

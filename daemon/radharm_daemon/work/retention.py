@@ -4,6 +4,7 @@ import logging
 import math
 import time
 
+from radharm.system import remove_file
 from radharm_daemon.config import Node
 from radharm_daemon.intake.associations import Associations
 from radharm_daemon.state.database import Database
@@ -52,7 +53,7 @@ def apply_retention(database: Database, spool: Spool, options: Node) -> bool:
         for (digest,) in database.execute(
             "SELECT digest FROM objects WHERE series_uid = ? AND stored", [uid]
         ):
-            spool.image(digest).unlink(missing_ok=True)
+            remove_file(spool.image(digest))
         Associations(spool).forget(uid)
     with database:
         for uid in expired:

@@ -19,7 +19,7 @@ from pydicom.pixels import get_decoder
 # What the codecs print, instead of failing, when they have made pixels up.
 _COMPLAINT = re.compile(r"Corrupt JPEG data.*|Premature end.*|The decoded RLE segment contains.*")
 _PLUGINS = {
-    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "gdcm"),
     **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
 }
 
