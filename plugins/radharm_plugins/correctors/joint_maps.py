@@ -20,6 +20,7 @@ from radharm_plugins.correctors.joint_shrinkage import fit_covariance, shrink_to
 _STRETCHED = 3
 _LARGEST_LOG_SPREAD = 1.5
 _HUBER = 1.5
+_GIVEN_BACK = 0.15
 
 
 @dataclass
@@ -58,8 +59,8 @@ def fit_joint_maps(
     spread = batch_effects(relative_distances(location.residuals, scores, batch), batch, covariates[:, :0])
     # Copies of a subject add less than new subjects would.
     repeats = (np.bincount(subject) ** 2).sum() / len(subject)
-    spreads = _shrunk_means(spread, batch, repeats)
-    return _shrunk_means(location, batch, repeats), log_of_spreads(spreads)
+    spreads = _less_shrunk_means(spread, batch, repeats)
+    return _less_shrunk_means(location, batch, repeats), log_of_spreads(spreads)
 
 
 def relative_distances(residuals: np.ndarray, scores: np.ndarray, batch: np.ndarray) -> np.ndarray:
@@ -81,6 +82,16 @@ def _shrunk_means(fit: BatchEffects, batch: np.ndarray, repeats: float = 1) -> n
     average = np.bincount(batch) @ fit.means / len(batch)
     covariance = fit_covariance(fit.residuals, fit.degrees_of_freedom)
     return average + shrink_together(fit.means - average, fit.noise * repeats, covariance)
+
+
+def _less_shrunk_means(fit: BatchEffects, batch: np.ndarray, repeats: float) -> np.ndarray:
+    """Give back part of what shrinkage took, and the more the clearer the effect is.
+
+    One prior for all features shrinks the largest effects too much, and they would still test as different.
+    """
+    average, shrunk = np.bincount(batch) @ fit.means / len(batch), _shrunk_means(fit, batch, repeats)
+    kept = np.linalg.norm(shrunk - average) / max(float(np.linalg.norm(fit.means - average)), 1e-12)
+    return shrunk + _GIVEN_BACK * kept * (fit.means - shrunk)
 
 
 def _means_shrunk_by_feature(fit: BatchEffects, batch: np.ndarray) -> np.ndarray:
