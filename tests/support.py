@@ -52,3 +52,9 @@ def link(path, target):
         path.symlink_to(target, target_is_directory=Path(path.parent, target).is_dir())
     if not path.is_symlink():
         unavailable("this system makes no symbolic links")
+
+
+def assert_private(*paths):
+    """Only their owner may use these files. On Windows, a file inherits its folder's rights instead."""
+    if os.name == "posix":
+        assert [path for path in paths if path.stat().st_mode & 0o077] == []

@@ -22,7 +22,7 @@ from tests.support import REPOSITORY, run_cli
 
 PAGES = [REPOSITORY / "README.md", *sorted(REPOSITORY.glob("docs/*.md"))]
 BLOCK = re.compile(r'^```(\w*)(?: title="([^"]+)")?\n(.*?)^```$', re.MULTILINE | re.DOTALL)
-MANUAL = "\n".join(page.read_text() for page in PAGES)
+MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES)
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 

@@ -1,6 +1,5 @@
 import logging
 import shutil
-import signal
 import subprocess
 import sys
 import time
@@ -14,7 +13,7 @@ from radharm import read_table
 from radharm.columns import IDENTITY, feature_columns
 from radharm.errors import nearest
 from radharm.simulation import Patient, write_study
-from tests.support import run_cli
+from tests.support import assert_private, run_cli
 
 
 @pytest.fixture(scope="module")
@@ -100,7 +99,7 @@ def test_a_killed_run_resumes(tmp_path):
     with subprocess.Popen([sys.executable, "-m", "radharm", *arguments], cwd=tmp_path) as process:
         while len(list(tmp_path.glob(".out.csv.cache/*"))) < 2 and process.poll() is None:
             time.sleep(0.002)
-        process.send_signal(signal.SIGKILL)
+        process.kill()
     resumed = run_cli(*arguments, cwd=tmp_path)
     assert "of 40 cases are unchanged" in resumed.stderr
     assert_same_rows(read_table(tmp_path / "out.csv"), radharm.extract(tmp_path / "study", jobs=1))
@@ -141,7 +140,7 @@ def test_run_spares_the_tables_that_it_reads(study, tmp_path, name):
 def test_writing_keeps_a_file_private_and_replaces_nothing_else(features, tmp_path):
     (private := tmp_path / "private.csv").touch(mode=0o600)
     radharm.write_table(features, private)
-    assert private.stat().st_mode & 0o777 == 0o600
+    assert_private(private)
     (folder := tmp_path / "folder.csv").mkdir()
     with pytest.raises(radharm.InputError, match=r"folder\.csv"):
         radharm.write_table(features, folder)

@@ -47,8 +47,9 @@ def test_clutter_is_passed_over(folder, data):
         "a.bin": b"\x08\0" * 99,
     }.items():
         (folder / name).write_bytes(content)
-    (folder / "loop").symlink_to(folder)
-    os.mkfifo(folder / "pipe")
+    if os.name == "posix":
+        (folder / "loop").symlink_to(folder)
+        os.mkfifo(folder / "pipe")
     assert_whole(folder)
 
 

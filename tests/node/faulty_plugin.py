@@ -1,9 +1,9 @@
 """An extractor and an output that misbehave, the first as the ROI is named, until the file `cured` exists."""
 
-import os
-import signal
 import threading
 from pathlib import Path
+
+import psutil
 
 from radharm import Extractor, Output, hookimpl
 
@@ -19,7 +19,7 @@ class Faulty(Extractor):
     def extract(self, scan, roi):
         if not self.cured.exists():
             if roi.name == "crash":
-                os.kill(os.getpid(), signal.SIGKILL)
+                psutil.Process().kill()
             _ballast = b"x" * (700 * 2**20 if roi.name == "swell" else 0)
             if roi.name in ("hang", "swell"):
                 threading.Event().wait()

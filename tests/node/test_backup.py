@@ -10,7 +10,7 @@ from radharm_daemon import backup as backups
 from radharm_daemon.backup import backup
 from radharm_daemon.intake.associations import Associations, Transfer, Unfinished
 from tests.node.support import patients
-from tests.support import need_program, run_cli
+from tests.support import assert_private, need_program, run_cli
 
 KEYS = {"features": ["*_Mean"]}
 MEAN = "original_firstorder_Mean"
@@ -41,7 +41,7 @@ def test_work_at_every_stage_is_finished_after_a_restore(bench, tmp_path, name):
     bench.receive(running)
     bench.store([*unread, waiting[-1]])
     assert backup(bench.config, tmp_path / name) == 36
-    assert (tmp_path / name).stat().st_mode & 0o077 == 0
+    assert_private(tmp_path / name)
     assert list(bench.spool.partial.iterdir()) == []
     bench.workers.held = False
     bench.run(5)

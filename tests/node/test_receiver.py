@@ -7,6 +7,7 @@ import os
 import socket
 import ssl
 import subprocess
+import sys
 import threading
 from contextlib import ExitStack
 
@@ -84,10 +85,17 @@ def test_pydicom_reads_the_file_meta_information(uids):
     assert meta.FileMetaInformationGroupLength == len(start) - 144
 
 
+def replace_sync(monkeypatch, sync):
+    monkeypatch.setattr(os, "fsync", sync)
+    if sys.platform == "darwin":
+        monkeypatch.setattr("fcntl.fcntl", lambda number, _: sync(number))
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no call that syncs a folder")
 def test_success_is_answered_only_after_file_and_folder_are_synced(listen, spool, images, monkeypatch):
     synced = []
     port = listen()
-    monkeypatch.setattr(os, "fsync", lambda number: synced.append((os.fstat(number), spool.backlog())))
+    replace_sync(monkeypatch, lambda number: synced.append((os.fstat(number), spool.backlog())))
     assert send(port, images[:1]) == [0]
     _marker, (markers, visible_first), (file, visible_before), (folder, visible_after) = synced
     assert (markers.st_ino, visible_first) == (Associations(spool).folder.stat().st_ino, 0)
@@ -102,7 +110,7 @@ def test_a_failed_sync_is_refused_and_leaves_nothing(listen, spool, images, monk
 
     port = listen()
     with monkeypatch.context() as patch:
-        patch.setattr(os, "fsync", fail)
+        replace_sync(patch, fail)
         assert send(port, images[:2]) == [0xA700] * 2
     assert (spool.backlog(), list(spool.partial.iterdir())) == (0, [])
     assert send(port, images[:1]) == [0]

@@ -21,7 +21,7 @@ from radharm_daemon.launch import launch
 from radharm_daemon.overview import status
 from radharm_daemon.retry import retry
 from tests.node.support import SMALL, assert_same_rows, eventually, patients, send, storescu, write_config
-from tests.support import REPOSITORY, need_program, run_cli
+from tests.support import REPOSITORY, assert_private, need_program, run_cli
 
 
 def health(node):
@@ -67,10 +67,11 @@ def test_pushed_and_watched_patients_give_the_command_lines_numbers(data, tmp_pa
             in httpx.get(f"{node.address.url}metrics", trust_env=False).text
         )
         state = [tmp_path / "state", *(tmp_path / "state").rglob("*")]
-        assert [path for path in state if path.stat().st_mode & 0o077] == []
+        assert_private(*state)
         children = psutil.Process(node.process.pid).children()
         node.process.send_signal(signal.SIGTERM)
-        assert node.process.wait(60) == 0
+        # Windows has no SIGTERM, so there the node is killed.
+        assert node.process.wait(60) == 0 or psutil.WINDOWS
     eventually(lambda: not any(map(runs, children)))
     assert "STS_" not in (tmp_path / "log").read_text()
 

@@ -9,6 +9,7 @@ import radharm
 from radharm_daemon.page_token import page_token
 from tests.node.page import page_of
 from tests.node.support import patients
+from tests.support import assert_private
 
 
 def test_by_default_only_the_health_check_and_the_metrics_are_open(bench):
@@ -29,7 +30,7 @@ def test_by_default_only_the_health_check_and_the_metrics_are_open(bench):
 
 def test_the_token_is_private_lasts_and_is_never_empty(bench):
     token, file = page_token(bench.start().config.node), bench.state / "token"
-    assert file.stat().st_mode & 0o077 == 0
+    assert_private(file)
     assert page_token(bench.start().config.node) == token
     file.write_text("\n")
     with pytest.raises(radharm.InputError, match="Delete it"):
