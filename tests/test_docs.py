@@ -38,6 +38,7 @@ def demo(tmp_path_factory):
     return shared / "radharm-demo"
 
 
+@pytest.mark.skipif(os.name != "posix", reason="the examples are written for bash")
 @pages
 def test_examples_run(page, demo, tmp_path):
     shutil.copytree(demo, tmp_path / demo.name)
@@ -47,7 +48,7 @@ def test_examples_run(page, demo, tmp_path):
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
     }
     session = ""
-    for language, title, code in BLOCK.findall(page.read_text()):
+    for language, title, code in BLOCK.findall(page.read_text("utf-8")):
         if title:
             (tmp_path / title).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / title).write_text(code)
@@ -68,11 +69,13 @@ def test_examples_run(page, demo, tmp_path):
 
 @pages
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text())):
+    for target, anchor in re.findall(
+        r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", BLOCK.sub("", page.read_text("utf-8"))
+    ):
         linked = page.parent / target if target else page
         assert linked.exists(), target
         if anchor:
-            headings = re.findall(r"^#+ (.*)", linked.read_text(), re.MULTILINE)
+            headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
