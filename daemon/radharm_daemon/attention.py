@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from radharm_daemon.state.database import Database
+from radharm_daemon.state.fetches import FETCHING, NOT_FETCHED
 from radharm_daemon.state.names import with_named_objects
 from radharm_daemon.state.spool import IMAGES_DELETED
 
@@ -21,6 +22,10 @@ _DELIVERIES = """
 """
 # The reasons that show an ROI to be empty by mistake. Points and lines are skipped too, but are not listed.
 _EMPTY = "(reason GLOB '*has no contours*' OR reason GLOB '* is empty*' OR reason GLOB '*fewer than three*')"
+_CHECK_THE_PACS = (
+    "Check that the PACS runs, has the series, and knows this node's AE title, address and port. "
+    "The node keeps asking; `radharm retry` asks now."
+)
 _THEN_RESEND = "Exports follow at once. For new reports, restart the node and run `radharm retry --outdated`."
 
 
@@ -56,6 +61,16 @@ KINDS = {
         _DELIVERIES.format("retrying", "pending"),
         "Check that the receiver runs and can be reached. The node keeps trying.",
     ),
+    "fetching": Kind(
+        "Series that could not be fetched yet",
+        # A case that waits for a series gives the reason itself.
+        """SELECT NULL AS "case", 'retrying' AS state, patient_id, 'series ' || series_uid AS title, reason
+        FROM fetches WHERE due IS NOT NULL AND reason != '' AND NOT EXISTS (
+            SELECT 1 FROM uses JOIN cases ON id = case_id
+            WHERE uses.series_uid IN (fetches.series_uid, mask_series) AND cases.state = 'waiting'
+        ) ORDER BY updated DESC""",
+        _CHECK_THE_PACS,
+    ),
     "waiting": Kind(
         "Waiting cases",
         CASES + "WHERE state = 'waiting' ORDER BY updated DESC",
@@ -87,6 +102,10 @@ def _next_step(kind: str, reason: str) -> str:
         return "Wait, or start it now with `radharm retry {case}`."
     if kind == "waiting" and "still connected" in reason:
         return "Wait for the sender to finish."
+    if reason.startswith(FETCHING):
+        return "Wait for the PACS to send them."
+    if reason.startswith(NOT_FETCHED) and "no route" not in reason:
+        return _CHECK_THE_PACS + " To give it up, run `radharm dismiss {case}`."
     if IMAGES_DELETED in reason:
         return "Send the images and masks again. The report then follows by itself."
     if kind == "undelivered" and "no StudyInstanceUID" in reason:

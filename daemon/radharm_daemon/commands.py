@@ -107,6 +107,46 @@ def export(
     raise typer.Exit(failed)
 
 
+def fetch(
+    id_list: Annotated[
+        Path,
+        typer.Argument(
+            metavar="LIST", help="A table with a column patient_id, accession_number or study_uid."
+        ),
+    ],
+    config: OptionalConfigFile = None,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only list what the PACS holds.")] = False,
+) -> None:
+    """Have the PACS send a running node the masks and images of listed patients or studies.
+
+    Series come one at a time. What the node has already is not sent again, so a second run resumes.
+    """
+    import radharm_daemon.fetch
+    from radharm_daemon.config import load_node_config
+    from radharm_daemon.overview import counted
+    from radharm_daemon.pacs.id_list import read_id_list
+
+    loaded = load_node_config(config)
+    requests = read_id_list(id_list)
+    radharm_daemon.fetch.check_ready(loaded.node, dry_run=dry_run)
+    findings = radharm_daemon.fetch.search(requests, loaded)
+    for sentence in findings.missing:
+        say(sentence, err=True)
+    say(f"Found series for {len(requests) - len(findings.missing)} of {counted(len(requests), 'row')}.")
+    if dry_run:
+        if findings.wanted:
+            show_table(("Patient", "Modality", "Description", "Objects", "To fetch"), findings.rows())
+        say("This was a dry run: nothing was sent.")
+        raise typer.Exit(bool(findings.missing))
+    fetched = radharm_daemon.fetch.fetch(findings, loaded.node)
+    for row in fetched.failed:
+        say(f"PatientID {row['patient_id']}, series {row['series_uid']}: {row['reason']}.", err=True)
+    say(f"Fetched {fetched.new} series; {fetched.present} had come before. `radharm status` shows the cases.")
+    if fetched.failed:
+        say(f"{len(fetched.failed)} series did not come whole. The node keeps asking.")
+    raise typer.Exit(bool(findings.missing or fetched.failed))
+
+
 def backup(
     output: Annotated[
         Path, typer.Option("--output", "-o", metavar="FILE", help="Where to write: .tar or .tar.gz.")
@@ -143,7 +183,9 @@ def retry(
 
     queued = radharm_daemon.retry.retry(config, cases or (), outdated=outdated)
     say(f"Queued {counted(queued.cases, 'case')} and {counted(queued.deliveries, 'delivery', 'deliveries')}.")
-    if not queued.running and (queued.cases or queued.deliveries):
+    if queued.fetches:
+        say(f"The PACS is asked again for {counted(queued.fetches, 'series', 'series')}.")
+    if not queued.running and (queued.cases or queued.deliveries or queued.fetches):
         say("The node is not running. They start when it does.")
 
 

@@ -8,6 +8,7 @@ from typing import Annotated, Self, cast
 from pydantic import AfterValidator, Field, IPvAnyNetwork, SecretStr, model_validator
 
 from radharm.config import Config, ConfigSource, load_config
+from radharm.modality import MODALITIES
 from radharm.options.imaging import Keyword
 from radharm.options.section import Names, OneOrMore, Section
 from radharm.plugin.step import AugmenterStep, ExtractorStep, OutputStep
@@ -100,12 +101,27 @@ class Web(Section):
         return self
 
 
+class Pacs(Section):
+    """The PACS that series are fetched from. Without the key `tls`, it is called with the receiver's."""
+
+    host: str = Field(min_length=1)
+    port: int = Field(ge=1, le=65535)
+    ae_title: AeTitle
+    tls: Tls | None = None
+    timeout_seconds: float = Field(default=30, gt=0)
+    move_timeout_seconds: float = Field(default=300, gt=0)
+
+    def __str__(self) -> str:
+        return f"{self.ae_title} at {self.host}:{self.port}"
+
+
 class Node(Section):
     """How `radharm serve` receives, works and keeps its state."""
 
     state: Path = Path("radharm-state")
     dicom: Dicom = Field(default_factory=Dicom)
     web: Web = Field(default_factory=Web)
+    pacs: Pacs | None = None
     watch: Annotated[Sequence[Path], OneOrMore] = ()
     scan_seconds: float = Field(default=10, gt=0)
     quiet_seconds: float = Field(default=30, ge=0)
@@ -138,6 +154,11 @@ class Route(Section):
     augmenters: Annotated[Sequence[AugmenterStep] | None, OneOrMore] = None
     model: Path | None = None
     outputs: Annotated[Sequence[OutputStep], OneOrMore] = ()
+
+
+DEFAULT_ROUTES = [
+    Route(name=modality.route_name, match={"Modality": [modality.name]}) for modality in MODALITIES.values()
+]
 
 
 class NodeConfig(Config):

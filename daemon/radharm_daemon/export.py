@@ -15,11 +15,11 @@ from radharm.columns import DESCRIPTIVE, HARMONIZED_BY, IDENTITY, OK, SOURCE_ROW
 from radharm.config import ConfigSource
 from radharm.errors import InputError, nearest
 from radharm.pipeline.table import to_table
-from radharm_daemon.config import load_node_config
+from radharm_daemon.config import DEFAULT_ROUTES, load_node_config
 from radharm_daemon.pseudonyms import pseudonym_key, pseudonymised
 from radharm_daemon.state.database import open_database
 from radharm_daemon.state.results import Row, unpack, unpack_matched, unpack_roles
-from radharm_daemon.work.chains import DEFAULT_ROUTES, Chain, load_chains
+from radharm_daemon.work.chains import Chain, load_chains
 
 RESULTS_PER_BATCH = 2000
 RAW_AMONG_HARMONIZED = "raw: the route has no model"

@@ -80,7 +80,7 @@ def overview(database: Database, options: Node) -> dict[str, Any]:
     Returns:
         Counts and notices, and these keys: `attention` lists the latest items that failed or wait, and
         `attention_totals` counts all of each kind. `skipped` lists the latest series that need no result.
-        `idle` says that nothing will happen until more objects arrive.
+        `idle` says that nothing will happen until more objects arrive, or a fetch that has failed succeeds.
     """
     spool = Spool(options.state, options.min_free_mb)
     node = running_node(options.state)
@@ -92,7 +92,8 @@ def overview(database: Database, options: Node) -> dict[str, Any]:
         deliveries = _counts(database, "deliveries", DELIVERY_STATES)
         planned = database.execute(
             "SELECT EXISTS (SELECT 1 FROM series WHERE dirty) "
-            "OR EXISTS (SELECT 1 FROM cases WHERE due IS NOT NULL)"
+            "OR EXISTS (SELECT 1 FROM cases WHERE due IS NOT NULL) "
+            "OR EXISTS (SELECT 1 FROM fetches WHERE due IS NOT NULL AND reason = '')"
         ).fetchone()[0]
         totals = {kind: attention.count(database, kind) for kind in attention.KINDS}
         latest = []

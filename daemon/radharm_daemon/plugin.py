@@ -14,9 +14,9 @@ if TYPE_CHECKING:
 
 @hookimpl
 def radharm_commands() -> list[Callable[..., None]]:
-    from radharm_daemon.commands import backup, demo, dismiss, export, retry, serve, status
+    from radharm_daemon.commands import backup, demo, dismiss, export, fetch, retry, serve, status
 
-    return [demo, serve, status, export, retry, dismiss, backup]
+    return [demo, serve, status, export, fetch, retry, dismiss, backup]
 
 
 @hookimpl

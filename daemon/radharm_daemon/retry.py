@@ -9,6 +9,7 @@ from radharm.errors import InputError
 from radharm_daemon.config import load_node_config
 from radharm_daemon.dismiss import DISMISSED, find_case
 from radharm_daemon.state.database import Database, open_database
+from radharm_daemon.state.fetches import ask_again
 from radharm_daemon.state.folder import running_node
 
 # A case waits with unchanged inputs if it was outdated after its images were deleted. When the config is
@@ -22,11 +23,12 @@ _CURRENT_RESULTS = """
 
 @dataclass(frozen=True)
 class Queued:
-    """How many cases and deliveries were queued, and whether a node runs that will start them."""
+    """How many cases, deliveries and fetches were queued, and whether a node runs that will start them."""
 
     cases: int
     deliveries: int
     running: bool
+    fetches: int = 0
 
 
 def _outdated(database: Database, config: ConfigSource, running: bool) -> list[int]:
@@ -68,13 +70,15 @@ def retry(config: ConfigSource = None, cases: Sequence[int] = (), *, outdated: b
         if cases or outdated:
             resend += " AND result_id IN (SELECT id FROM results WHERE case_id = ?)"
             deliveries = database.executemany(resend, [(now, case) for case in cases]).rowcount
+            fetches = ask_again(database, now, cases)
         else:
             chosen = [row[0] for row in database.execute("SELECT id FROM cases WHERE state = 'failed'")]
             deliveries = database.execute(resend, [now]).rowcount
+            fetches = ask_again(database, now)
             database.execute("DELETE FROM watched WHERE problem IS NOT NULL")
         queued = database.executemany(
             "UPDATE cases SET state = 'queued', reason = '', attempts = 0, due = :now, updated = :now "
             "WHERE id = :case AND state != 'running'",
             [{"now": now, "case": case} for case in set(chosen)],
         ).rowcount
-    return Queued(queued, deliveries, running)
+    return Queued(queued, deliveries, running, fetches)

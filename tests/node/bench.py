@@ -9,9 +9,9 @@ from radharm_daemon import dismiss, retry
 from radharm_daemon.export import export
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.overview import cases_in, status
-from radharm_daemon.state import results, spool
+from radharm_daemon.state import fetches, results, spool
 from radharm_daemon.state.database import create_database, open_database
-from radharm_daemon.work import cases, deliveries, engine, retention, scheduler
+from radharm_daemon.work import absent, cases, deliveries, engine, fetcher, retention, scheduler
 from radharm_daemon.work.chains import load_chains
 from radharm_daemon.work.pool import attempt
 from tests.node.support import write_config
@@ -74,7 +74,8 @@ class Bench(ExitStack):
     def __init__(self, folder, monkeypatch):
         super().__init__()
         self.folder, self.state, self.clock = folder, folder / "state", Clock()
-        for module in (cases, deliveries, dismiss, engine, results, retention, retry, scheduler, spool):
+        in_work = (absent, cases, deliveries, engine, fetcher, retention, scheduler)
+        for module in (*in_work, dismiss, fetches, results, retry, spool):
             monkeypatch.setattr(module, "time", self.clock)
         monkeypatch.setattr(engine, "Pool", InlinePool)
         monkeypatch.setattr(engine, "wait", lambda _, seconds: self.clock.sleep(seconds))

@@ -1,6 +1,6 @@
 """Sending each result back to a PACS."""
 
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
@@ -44,7 +44,7 @@ class DicomSr(Output):
     timeout_seconds: Annotated[float, Field(gt=0)] = 30
 
     def __post_init__(self) -> None:
-        self._tls = (tls_context(self.tls, server=False), self.host) if self.tls else None
+        self._tls = tls_context(self.tls, server=False) if self.tls else None
         self._unsent: dict[tuple[str, UID], Dataset] = {}
 
     def _report(self, result: Result, syntax: "UID") -> "Dataset":
@@ -70,25 +70,14 @@ class DicomSr(Output):
         from pynetdicom import AE
         from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
-        from radharm_daemon.sending import associate
+        from radharm_daemon.sending import connect
 
         peer = f"{self.ae_title} at {self.host}:{self.port}"
         entity = AE(self.calling_ae_title)
-        entity.connection_timeout = entity.acse_timeout = entity.dimse_timeout = self.timeout_seconds
         entity.add_requested_context(ComprehensiveSRStorage, [ExplicitVRLittleEndian, ImplicitVRLittleEndian])
-        try:
-            assoc = associate(entity, self.host, self.port, ae_title=self.ae_title, tls_args=self._tls)
-        except OSError as error:  # a host name that does not resolve
-            raise ConnectionError(f"{peer} cannot be reached: {error.strerror}") from error
+        assoc = connect(entity, self.host, self.port, self.ae_title, self._tls, self.timeout_seconds)
         if assoc.rejected_contexts:
             raise CaseError(f"{peer} does not accept Comprehensive SR")
-        if assoc.is_rejected:
-            answer: Any = assoc.acceptor.primitive
-            raise ConnectionError(
-                f"{peer} rejected the association from {self.calling_ae_title}: {answer.reason_str}"
-            )
-        if not assoc.is_established:
-            raise ConnectionError(f"{peer} cannot be reached{', or TLS with it fails' if self.tls else ''}")
         # The report is built only now, so that a PACS that is down costs nothing.
         syntax = assoc.accepted_contexts[0].transfer_syntax[0]
         try:

@@ -56,3 +56,26 @@ CREATE INDEX results_by_predecessor ON results (supersedes) WHERE supersedes IS 
 -- Format 1 skipped all PET. It is planned again, so that a route can take it.
 UPDATE series SET dirty = 1
 WHERE stored AND uid IN (SELECT key FROM cases WHERE state = 'skipped' AND reason GLOB 'modality PT has no *');
+
+-- The series to fetch from the PACS. A series is `wanted` when a mask of `mask_series` names it, and then has
+-- that mask's `study_uid`. A query makes it `found`, with its own study and the number of objects `expected`
+-- (0 if the PACS does not tell), or `absent`, or `unrouted` if no route has a use for it. `radharm fetch` adds
+-- series as `found`. `reason` says why the last attempt failed, and the next is at `due`, or never if null.
+-- Only a mask that comes after `mask_arrived` has a series asked for anew.
+CREATE TABLE fetches (
+    series_uid TEXT PRIMARY KEY,
+    study_uid TEXT NOT NULL,
+    patient_id TEXT NOT NULL,
+    mask_series TEXT NOT NULL,
+    mask_arrived REAL NOT NULL DEFAULT 0,
+    state TEXT NOT NULL CHECK (state IN ('wanted', 'found', 'done', 'absent', 'unrouted')),
+    expected INTEGER NOT NULL,
+    reason TEXT NOT NULL DEFAULT '',
+    attempts INTEGER NOT NULL DEFAULT 0,
+    due REAL,
+    updated REAL NOT NULL
+);
+CREATE INDEX fetches_by_mask ON fetches (mask_series);
+CREATE INDEX fetches_by_due ON fetches (due) WHERE due IS NOT NULL;
+-- The PACS that the node last started with, if any.
+CREATE TABLE pacs (name TEXT NOT NULL);

@@ -11,6 +11,7 @@ from radharm_daemon.dismiss import DISMISSED
 from radharm_daemon.state.database import Database, insert, update
 from radharm_daemon.state.results import current_result, end_result, uses_only_current_objects
 from radharm_daemon.state.spool import IMAGES_DELETED
+from radharm_daemon.work.absent import awaiting_fetches, note_absent_series
 from radharm_daemon.work.chains import Chain
 from radharm_daemon.work.objects import Objects
 from radharm_daemon.work.planner import NOT_ASSEMBLED, PlannedCase, plan
@@ -82,6 +83,9 @@ class Cases:
     def _plan(self, uids: Sequence[str]) -> dict[int, PlannedCase]:
         group = self._objects.load(uids)
         entries = plan(group, self._config, self._chains)
+        if self._config.node.pacs:
+            note_absent_series(self._database, group, self._config)
+            entries = [awaiting_fetches(self._database, entry, self._config) for entry in entries]
         before = self._stored(uids)
         planned = {self._update(entry): entry for entry in entries}
         for case_id, case in before.items():
@@ -126,6 +130,8 @@ class Cases:
         same_images, first_images = _images(tried) == _images(entry.inputs), not tried
         if entry.complete and (same_images or first_images):
             return "queued", "", min(entry.quiet_from, time.time())
+        if entry.held_back:
+            return "waiting", entry.held_back, None
         if entry.still_sending:
             return "waiting", STILL_SENDING, None
         # Some senders never release an association, so trust a series that has exactly the listed images.

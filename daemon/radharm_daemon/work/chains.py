@@ -36,7 +36,7 @@ from radharm.pipeline.case import Plan
 from radharm.pipeline.fingerprint import fingerprint, plan_fingerprint
 from radharm.plugin.registry import lookup, package_of
 from radharm.plugin.step import Step, build
-from radharm_daemon.config import NodeConfig, Route
+from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, Route
 from radharm_daemon.state.results import Fingerprints, Row
 
 if TYPE_CHECKING:
@@ -48,9 +48,6 @@ NOT_MATCHED = (
     f"{NOT_CORRECTED}the scan has not been through this model's image correctors. "
     "`radharm retry --outdated` does that, if the node still has the images"
 )
-DEFAULT_ROUTES = [
-    Route(name=modality.route_name, match={"Modality": [modality.name]}) for modality in MODALITIES.values()
-]
 
 
 def digest(*parts: Any) -> str:

@@ -10,10 +10,12 @@ from multiprocessing.connection import wait
 
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.intake.wakeup import Wakeup
+from radharm_daemon.pacs.tasks import start_fetch_worker
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.spool import DISK_FULL, Spool
 from radharm_daemon.work.chains import Chain, unused_correctors_notice
 from radharm_daemon.work.deliveries import dispatch_delivery, record_delivery, redirect_deliveries
+from radharm_daemon.work.fetcher import Fetcher
 from radharm_daemon.work.objects import Objects
 from radharm_daemon.work.pool import Pool
 from radharm_daemon.work.retention import DAY, apply_retention
@@ -27,6 +29,7 @@ BATCH_SECONDS = 0.05
 IDLE_SECONDS = 0.25
 STUCK_SECONDS = 120
 DELIVERY_TIMEOUT_SECONDS = 600
+FETCH_TIMEOUT_SECONDS = 6 * 3600
 
 
 class Engine:
@@ -52,6 +55,11 @@ class Engine:
         self._delivery_workers = Pool(
             int(delivers), start_delivery_worker, (chains,), DELIVERY_TIMEOUT_SECONDS
         )
+        self._fetch_workers = Pool(
+            int(bool(options.pacs)), start_fetch_worker, (config,), FETCH_TIMEOUT_SECONDS
+        )
+        self._pools = (self._workers, self._delivery_workers, self._fetch_workers)
+        self._fetcher = Fetcher(config, database, self._fetch_workers)
         self._config_notice = unused_correctors_notice(config)
         if self._config_notice:
             log.warning(self._config_notice)
@@ -62,12 +70,12 @@ class Engine:
         self._next_retention = 0.0
 
     def close(self) -> None:
-        self._workers.stop()
-        self._delivery_workers.stop()
+        for pool in self._pools:
+            pool.stop()
 
     def troubles(self) -> list[str]:
         """List what keeps the node from working. Any thread may call this."""
-        troubles = [self._fault, self._workers.trouble, self._delivery_workers.trouble]
+        troubles = [self._fault, *(pool.trouble for pool in self._pools)]
         if not self._spool.has_room():
             troubles.append(DISK_FULL)
         if time.monotonic() - self._last_run > STUCK_SECONDS:
@@ -87,7 +95,7 @@ class Engine:
             self._fault, self._resumed = fault, False
             time.sleep(1)
             return
-        pipes = self._workers.pipes + self._delivery_workers.pipes
+        pipes = [pipe for pool in self._pools for pipe in pool.pipes]
         if more:
             return
         a_worker_has_answered = wait(pipes, max(began + BATCH_SECONDS - time.monotonic(), 0))
@@ -103,6 +111,7 @@ class Engine:
         self._wakeup.clear()
         now = time.time()
         read_until = self._objects.ingest()
+        more |= self._fetcher.work(read_until or now)
         more |= self._scheduler.plan_changes()
         for case, outcome in self._workers.collect():
             self._scheduler.record(case, outcome)
@@ -128,6 +137,7 @@ class Engine:
                 redirect_deliveries(database, chain)
             changed = before != {chain.fingerprints.config_id for chain in self._chains.values()}
             self._scheduler.resume({case["id"] for case in self._workers.tickets}, changed)
+            self._fetcher.resume()
         self._resumed = True
 
     def _apply_retention(self) -> bool:
@@ -144,7 +154,7 @@ class Engine:
 
     def _store_notices(self) -> None:
         """Put the current notices where `radharm status` and the page can read them."""
-        possible = [self._config_notice, self._workers.trouble, self._delivery_workers.trouble]
+        possible = [self._config_notice, *(pool.trouble for pool in self._pools)]
         notices = list(filter(None, possible))
         if notices != self._stored_notices:
             with self._database as database:

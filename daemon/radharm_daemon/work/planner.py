@@ -56,6 +56,7 @@ class PlannedCase:
         as_listed: Its images are exactly those that its masks list.
         still_sending: A transfer that may add to it is still open.
         broken_off: A transfer of its images broke off.
+        held_back: Why it must wait for the rest of a series that is being fetched.
         awaits_mask: It is skipped for lack of a mask, which may still come.
     """
 
@@ -74,6 +75,7 @@ class PlannedCase:
     as_listed: bool = False
     still_sending: bool = False
     broken_off: bool = False
+    held_back: str = ""
     awaits_mask: bool = False
 
     @property

@@ -1,0 +1,1 @@
+"""Asking the PACS for series, by C-FIND and C-MOVE."""

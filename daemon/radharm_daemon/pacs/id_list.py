@@ -1,0 +1,76 @@
+"""Reading the table of patient IDs, accession numbers or study UIDs that `radharm fetch` takes."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from radharm.errors import InputError, listed
+from radharm.labels import label_texts
+from radharm.tables import read_table
+from radharm_daemon.pacs.client import why_not_exact
+
+# The DICOM keyword for each column name, which is compared in lower case and without separators.
+_KEYWORDS = {
+    "patientid": "PatientID",
+    "accession": "AccessionNumber",
+    "accessionnumber": "AccessionNumber",
+    "studyuid": "StudyInstanceUID",
+    "studyinstanceuid": "StudyInstanceUID",
+}
+
+
+@dataclass(frozen=True)
+class Request:
+    """One row of a list: the values that a study must all have, by keyword, or why it is not asked for."""
+
+    keys: Mapping[str, str]
+    refusal: str = ""
+
+    def __str__(self) -> str:
+        return ", ".join(f"{keyword} {value}" for keyword, value in self.keys.items()) or "A row"
+
+
+def _id_columns(path: Path) -> dict[str, str]:
+    """Find the column for each keyword that the list gives."""
+    names = [str(name) for name in read_table(path).columns]
+    columns: dict[str, str] = {}
+    for name in names:
+        keyword = _KEYWORDS.get(re.sub(r"[\W_]", "", name.casefold()))
+        if keyword in columns:
+            raise InputError(f"{path}: both {columns[keyword]!r} and {name!r} give the {keyword}. Keep one.")
+        if keyword:
+            columns[keyword] = name
+    if not columns:
+        raise InputError(
+            f"{path} needs a first row that names a column patient_id, accession_number or study_uid. "
+            f"It has {listed(names)}."
+        )
+    return columns
+
+
+def _refusal(keys: Mapping[str, str], patients_are_narrowed: bool) -> str:
+    if not keys:
+        return "its ID is empty"
+    if patients_are_narrowed and list(keys) == ["PatientID"]:
+        return "other rows name a study, and this one's empty cell would fetch all the patient's studies"
+    for keyword, value in keys.items():
+        obstacle = why_not_exact(keyword, value)
+        if obstacle:
+            return obstacle
+    return ""
+
+
+def read_id_list(path: Path) -> list[Request]:
+    """Read a list's distinct rows. IDs stay text, so `007` is not `7`."""
+    columns = _id_columns(path)
+    table = read_table(path, text_columns=list(columns.values()))
+    rows = []
+    for cells in zip(*(label_texts(table[name]) for name in columns.values()), strict=True):
+        values = [cell.strip() for cell in cells]
+        rows.append({keyword: value for keyword, value in zip(columns, values, strict=True) if value})
+    if not any(rows):
+        raise InputError(f"{path} lists no ID.")
+    patients_are_narrowed = any("PatientID" in keys and len(keys) > 1 for keys in rows)
+    distinct = {tuple(keys.items()): keys for keys in rows}
+    return [Request(keys, _refusal(keys, patients_are_narrowed)) for keys in distinct.values()]

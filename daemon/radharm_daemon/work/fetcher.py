@@ -1,0 +1,198 @@
+"""Working through the series to fetch, one at a time, until each has come whole."""
+
+import logging
+import time
+from sqlite3 import Row
+
+from radharm_daemon.config import NodeConfig
+from radharm_daemon.dismiss import DISMISSED
+from radharm_daemon.pacs.client import Moved, PacsClient, PacsError, PacsUnavailableError
+from radharm_daemon.pacs.tasks import Answer, Locate, Located, Move
+from radharm_daemon.state.database import Database
+from radharm_daemon.state.fetches import (
+    ABSENT,
+    DONE,
+    FOUND,
+    UNROUTED,
+    find_fetch,
+    has_all_objects,
+    objects_received,
+    pacs_in_use,
+    queue_fetch,
+)
+from radharm_daemon.work.deliveries import LONGEST_PAUSE_SECONDS
+from radharm_daemon.work.pool import Failure, Pool
+
+log = logging.getLogger(__name__)
+
+# Each attempt may have a whole series sent again, so one that keeps failing is asked for ever more rarely.
+LONGEST_PAUSE_OF_A_SERIES_SECONDS = 6 * 3600
+_WAITING_MASKS = """
+    UPDATE series SET dirty = 1 WHERE stored
+    AND uid IN (SELECT uses.series_uid FROM cases JOIN uses ON case_id = id WHERE state = 'waiting')
+    AND EXISTS (SELECT 1 FROM objects WHERE series_uid = uid AND is_mask)
+"""
+
+
+def _pause(failures: int, longest: float) -> float:
+    return float(min(2 ** min(failures, 20), longest))
+
+
+class Fetcher:
+    """Gives the requests to the one worker that talks to the PACS, and records the answers."""
+
+    def __init__(self, config: NodeConfig, database: Database, worker: Pool) -> None:
+        self._pacs, self._own_title = config.node.pacs, config.node.dicom.ae_title
+        self._database, self._worker = database, worker
+        self._answered: tuple[str, Answer | Failure, float] | None = None
+        self._failed_connections = 0
+        if self._pacs:
+            PacsClient(config.node)  # Refuses TLS files that cannot be read.
+        name = str(self._pacs or "")
+        if pacs_in_use(database) != name:
+            with database:
+                database.execute("DELETE FROM pacs")
+                database.execute("INSERT INTO pacs VALUES (?)", [name])
+
+    def resume(self) -> None:
+        """Ask at once after a restart, also for masks that came before the config named this PACS."""
+        execute = self._database.execute
+        if self._pacs:
+            execute("DELETE FROM fetches WHERE state = ?", [UNROUTED])
+            execute("UPDATE fetches SET due = ? WHERE due IS NOT NULL", [time.time()])
+        dropped = 0 if self._pacs else execute("DELETE FROM fetches WHERE state != ?", [DONE]).rowcount
+        if self._pacs or dropped:
+            execute(_WAITING_MASKS)
+
+    def work(self, read_until: float) -> bool:
+        """Record an answer once all that came before it has been read, then start the next request.
+
+        Returns:
+            Whether an answer waits for arrivals to be read.
+        """
+        for series_uid, answer in self._worker.collect():
+            self._answered = series_uid, answer, time.time()
+        if self._answered:
+            series_uid, answer, answered_at = self._answered
+            if answered_at > read_until:
+                return True
+            with self._database:
+                self._record(series_uid, answer)
+            self._answered = None
+        self._dispatch()
+        return False
+
+    def _dispatch(self) -> None:
+        query = "SELECT * FROM fetches WHERE due <= ? ORDER BY due LIMIT 1"
+        while self._worker.idle():
+            fetch = self._database.execute(query, [time.time()]).fetchone()
+            if fetch is None:
+                return
+            uid = fetch["series_uid"]
+            if self._is_given_up(fetch):
+                with self._database:
+                    self._database.execute("UPDATE fetches SET due = NULL WHERE series_uid = ?", [uid])
+            elif fetch["state"] != FOUND:
+                self._worker.submit(uid, Locate(uid, fetch["study_uid"], fetch["patient_id"]))
+            elif self._is_whole(fetch):
+                with self._database:
+                    self._set(fetch, DONE)
+            else:
+                self._worker.submit(uid, Move(uid, fetch["study_uid"]))
+
+    def _is_given_up(self, fetch: Row) -> bool:
+        """Whether a series that has failed before is no longer worth asking for."""
+        if not fetch["attempts"]:
+            return False
+        execute, uids = self._database.execute, [fetch["series_uid"], fetch["mask_series"]]
+        query = "SELECT state, reason FROM uses JOIN cases ON id = case_id WHERE uses.series_uid IN (?, ?)"
+        cases = execute(query, uids).fetchall()
+        if any(case["state"] in ("waiting", "failed") for case in cases):
+            return False
+        expired = execute("SELECT 1 FROM series WHERE uid = ? AND NOT stored", uids[1:]).fetchone()
+        dismissed = any(DISMISSED in case["reason"] for case in cases)
+        return bool(expired or dismissed or fetch["state"] == ABSENT)
+
+    def _is_whole(self, fetch: Row) -> bool:
+        query = "SELECT 1 FROM series WHERE uid = ? AND to_resend > 0"
+        broke_off = self._database.execute(query, [fetch["series_uid"]]).fetchone()
+        return not broke_off and has_all_objects(self._database, fetch)
+
+    def _record(self, series_uid: str, answer: Answer | Failure) -> None:
+        if isinstance(answer, PacsUnavailableError):
+            self._pause_all(str(answer))
+            return
+        self._failed_connections = 0
+        fetch = find_fetch(self._database, series_uid)
+        if fetch is None:  # The series has come without being asked for.
+            return
+        if isinstance(answer, Located):
+            self._record_search(fetch, answer)
+        elif isinstance(answer, Moved):
+            self._record_move(fetch, answer)
+        else:
+            reason = str(answer) if isinstance(answer, PacsError) else answer.reason
+            self._try_later(fetch, fetch["state"], reason)
+
+    def _record_search(self, fetch: Row, located: Located) -> None:
+        if not located.exists:
+            self._try_later(fetch, ABSENT, f"{self._pacs} has no such series for this patient")
+        elif not located.to_fetch:
+            self._set(fetch, UNROUTED, "no route matches what the PACS says of the series")
+        for series in located.to_fetch:
+            queue_fetch(
+                self._database,
+                FOUND,
+                series.uid,
+                series.study.uid,
+                series.study.patient_id,
+                mask_series=fetch["mask_series"],
+                expected=series.count,
+                due=fetch["due"] or time.time(),
+            )
+        self._plan_again(fetch)
+
+    def _record_move(self, fetch: Row, moved: Moved) -> None:
+        """Believe a PACS that reports success only if the objects are here."""
+        uid = fetch["series_uid"]
+        expected, received = max(fetch["expected"], moved.count), objects_received(self._database, uid)
+        self._database.execute("UPDATE fetches SET expected = ? WHERE series_uid = ?", [expected, uid])
+        is_vouched_for = moved.finished and (expected or not moved.trouble)
+        if is_vouched_for and received >= max(expected, 1):
+            log.info("Series %s: fetched", uid)
+            self._set(fetch, DONE)
+            return
+        reason = moved.trouble or f"{self._pacs} reported the series as sent to {self._own_title}"
+        if expected:
+            reason += f", and {received} of {expected} objects have come"
+        elif not received:
+            reason += ", and nothing has come"
+        self._try_later(fetch, FOUND, reason)
+
+    def _try_later(self, fetch: Row, state: str, reason: str) -> None:
+        pause = _pause(fetch["attempts"], LONGEST_PAUSE_OF_A_SERIES_SECONDS)
+        log.warning("Series %s: %s. Asking again in %d s.", fetch["series_uid"], reason, pause)
+        self._set(fetch, state, reason, time.time() + pause)
+
+    def _pause_all(self, reason: str) -> None:
+        pause = _pause(self._failed_connections, LONGEST_PAUSE_SECONDS)
+        self._failed_connections += 1
+        log.warning("%s. Trying again in %d s.", reason, pause)
+        due = time.time() + pause
+        for fetch in self._database.execute("SELECT * FROM fetches WHERE due < ?", [due]).fetchall():
+            self._set(fetch, fetch["state"], reason, due, counts=False)
+
+    def _set(
+        self, fetch: Row, state: str, reason: str = "", due: float | None = None, *, counts: bool = True
+    ) -> None:
+        self._database.execute(
+            "UPDATE fetches SET state = ?, reason = ?, due = ?, attempts = attempts + ?, updated = ? "
+            "WHERE series_uid = ?",
+            [state, reason, due, counts, time.time(), fetch["series_uid"]],
+        )
+        if (state, reason) != (fetch["state"], fetch["reason"]):
+            self._plan_again(fetch)
+
+    def _plan_again(self, fetch: Row) -> None:
+        uids = [fetch["series_uid"], fetch["mask_series"]]
+        self._database.execute("UPDATE series SET dirty = 1, pause = 0 WHERE uid IN (?, ?)", uids)
