@@ -77,6 +77,7 @@ class Bench(ExitStack):
         in_work = (absent, cases, deliveries, engine, fetcher, retention, scheduler)
         for module in (*in_work, dismiss, fetches, results, retry, spool):
             monkeypatch.setattr(module, "time", self.clock)
+        monkeypatch.setattr(spool, "_CLOCK", spool._ArrivalClock())  # An earlier test left it in the future.
         monkeypatch.setattr(engine, "Pool", InlinePool)
         monkeypatch.setattr(engine, "wait", lambda _, seconds: self.clock.sleep(seconds))
 
