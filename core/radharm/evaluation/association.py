@@ -39,6 +39,11 @@ class Association:
         return float(self.share[self.tested].mean()) if self.tested.any() else np.nan
 
     @property
+    def strength(self) -> tuple[bool, float]:
+        """A key to rank parameters by: whether any feature is affected, and then the variance explained."""
+        return self.affected > 0, float(np.nan_to_num(self.mean_share))
+
+    @property
     def means_too_equal(self) -> bool:
         """Whether the parameter explains under a quarter of the variance that chance alone would."""
         # `share` is R² minus what chance explains, so this is: R² < chance / 4.

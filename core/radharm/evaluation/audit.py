@@ -9,7 +9,7 @@ from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.findings import Findings
 from radharm.evaluation.heldout import correct
 from radharm.evaluation.parameters import Parameter, distinct_by_name
-from radharm.evaluation.repeats import assess_repeats
+from radharm.evaluation.repeats import repeats_by_parameter
 from radharm.evaluation.scanner import measure
 from radharm.evaluation.structure import cluster, draw_sample
 
@@ -30,17 +30,11 @@ def audit_cohort(cohort: Cohort, corrected: np.ndarray | None) -> Findings:
         chain = partial(correct, cohort, cohort.config)
         shift = outcome_shift(cohort, corrected)
     measurement = measure(cohort, _parameters_to_classify(cohort), chain)
-
-    repeats = {}
-    for parameter in cohort.parameters:
-        agreement = assess_repeats(cohort, parameter, measurement.values)
-        if agreement:
-            repeats[parameter.name] = agreement
     sample = draw_sample(cohort, stages)
     return Findings(
         cohort,
         measurement,
-        repeats=repeats,
+        repeats=repeats_by_parameter(cohort, measurement.values),
         sample=sample,
         clusters=cluster(cohort, sample) if sample else None,
         corrected=corrected is not None,
@@ -49,7 +43,9 @@ def audit_cohort(cohort: Cohort, corrected: np.ndarray | None) -> Findings:
 
 
 def _parameters_to_classify(cohort: Cohort) -> list[Parameter]:
-    """Choose the few parameters that get a forest: the batch, its parts, then those that affect most."""
-    strongest = sorted(cohort.parameters, key=lambda parameter: -cohort.association(parameter).affected)
+    """Choose the few parameters that get a forest: the batch, its parts, then those that explain most."""
+    strongest = sorted(
+        cohort.parameters, key=lambda parameter: cohort.association(parameter).strength, reverse=True
+    )
     ordered = distinct_by_name([cohort.batch, *cohort.batch_parameters, *strongest])
     return ordered[: max(_MAX_CLASSIFIED, len(cohort.batch_parameters) + 1)]

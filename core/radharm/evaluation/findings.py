@@ -6,9 +6,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from radharm.evaluation.association import Association, associate
+from radharm.evaluation.association import FDR, Association, associate
 from radharm.evaluation.case_mix import OutcomeShift
 from radharm.evaluation.cohort import Cohort
+from radharm.evaluation.parameters import Parameter
 from radharm.evaluation.repeats import Repeats
 from radharm.evaluation.scanner import Measurement
 from radharm.evaluation.structure import Sample
@@ -78,6 +79,38 @@ class Findings:
             for stage, values in self.measurement.values.items()
         }
 
+    @cached_property
+    def ranked_parameters(self) -> list[Parameter]:
+        """The batch and the scan parameters, by the variance of the raw features that each explains."""
+        effects = self.measurement.effects
+        return sorted(
+            self.cohort.batch_and_parameters,
+            key=lambda parameter: effects[parameter.name]["before"].association.strength,
+            reverse=True,
+        )
+
+    @property
+    def stronger_than_batch(self) -> list[str]:
+        """The other parameters that explain more than the batch, and are left after any correction."""
+        own = {parameter.name for parameter in self.cohort.batch_parameters}
+        ranking = [parameter.name for parameter in self.ranked_parameters]
+        stronger = []
+        for name in ranking[: ranking.index(self.cohort.batch.name)]:
+            stages = self.measurement.effects[name].values()
+            if name not in own and all(stage.present and stage.association.affected for stage in stages):
+                stronger.append(name)
+        return stronger
+
+    def affected_features(self, name: str) -> dict[str, list[str]]:
+        """Name the features that depend on a parameter at each stage, the most affected first."""
+        names = {}
+        for stage, effect in self.measurement.effects[name].items():
+            order = np.argsort(-effect.association.r2, kind="stable")
+            names[stage] = [
+                self.cohort.features[column] for column in order[effect.association.q[order] < FDR]
+            ]
+        return names
+
     def summary(self) -> dict[str, Any]:
         """Return the findings as fields of summary.json."""
         cohort, measurement = self.cohort, self.measurement
@@ -89,6 +122,7 @@ class Findings:
                 "groups": dict(zip(parameter.levels, parameter.sizes, strict=True)),
                 "same_groups_as": cohort.aliases.get(parameter.name, []),
                 **measurement.summary(parameter.name),
+                "affected_features": self.affected_features(parameter.name),
                 "confounding": cohort.confounding(parameter),
                 "repeats": repeats and repeats.summary,
             }
@@ -105,6 +139,7 @@ class Findings:
             "do_not_use": self.harm,
             "resample_first": cohort.voxel_size_drivers,
             "parameters": parameters,
+            "ranking": [parameter.name for parameter in self.ranked_parameters],
             "all_parameters": {
                 stage: association.summary() for stage, association in self.joint_regression.items()
             }

@@ -16,7 +16,7 @@ from radharm.correction import scores
 from radharm.correction.agreement import ccc, icc
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.corrector_options import role_values
-from radharm.evaluation.parameters import Parameter
+from radharm.evaluation.parameters import Parameter, distinct_by_name
 from radharm.labels import label_keys, label_positions
 from radharm.options.roles import Role
 
@@ -27,10 +27,21 @@ _MAX_LEVELS = 15
 
 @dataclass(frozen=True)
 class Repeats:
-    """`icc` has each stage's value for each feature; `summary` is the part of summary.json."""
+    """`icc` and `ccc` have each stage's value for each feature; `summary` is the part of summary.json."""
 
     icc: dict[str, np.ndarray]
+    ccc: dict[str, np.ndarray]
     summary: dict[str, Any]
+
+
+def repeats_by_parameter(cohort: Cohort, stages: dict[str, np.ndarray]) -> dict[str, Repeats]:
+    """Assess the agreement of repeat scans for each scan parameter that has some, and for the batch."""
+    repeats = {}
+    for parameter in distinct_by_name([*cohort.parameters, cohort.batch]):
+        agreement = assess_repeats(cohort, parameter, stages)
+        if agreement:
+            repeats[parameter.name] = agreement
+    return repeats
 
 
 def assess_repeats(cohort: Cohort, parameter: Parameter, stages: dict[str, np.ndarray]) -> Repeats | None:
@@ -57,11 +68,14 @@ def assess_repeats(cohort: Cohort, parameter: Parameter, stages: dict[str, np.nd
     varies = np.fmax.reduce(raw) > np.fmin.reduce(raw)
     reference = _reference_level(cohort, parameter, commonest_levels[0])
     iccs: dict[str, np.ndarray] = {}
+    cccs: dict[str, np.ndarray] = {}
     by_stage: dict[str, dict[str, Any]] = {}
     for stage, values in stages.items():
         values = np.where(varies, values[rows], np.nan)
         means = _means_by_unit_and_level(values, unit, level, scanned.shape)
         iccs[stage] = icc(means[:, levels])
+        concordance = [ccc(means[:, first], means[:, second]) for first, second in pairs]
+        cccs[stage] = pd.DataFrame(np.array(concordance)).median().to_numpy()
         by_pair = [_pair_agreement(means, pair, parameter) for pair in pairs]
         with np.errstate(invalid="ignore", divide="ignore"):
             correctability = scores.correctability(values, unit, level, reference)
@@ -88,7 +102,7 @@ def assess_repeats(cohort: Cohort, parameter: Parameter, stages: dict[str, np.nd
             before["robust"], before["features"], after["robust"], after["features"]
         )
         summary |= _evaluation_scores(raw[:, varies], stages["after"][rows][:, varies], unit, scanned)
-    return Repeats(iccs, summary)
+    return Repeats(iccs, cccs, summary)
 
 
 def _unit_codes(cohort: Cohort, rows: np.ndarray) -> np.ndarray:

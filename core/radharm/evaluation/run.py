@@ -22,6 +22,7 @@ from radharm.evaluation.image_findings import ImageFindings
 from radharm.evaluation.images import evaluate_images
 from radharm.evaluation.preparation import prepare_cohort
 from radharm.evaluation.relative_shift import relative_shift
+from radharm.evaluation.repeats import repeats_by_parameter
 from radharm.evaluation.scanner import Measurement, measure, measure_raw_only
 from radharm.evaluation.sequences import SequenceFindings, evaluate_sequences
 from radharm.evaluation.structure import draw_sample
@@ -167,7 +168,9 @@ def _measure_scanner_effect(
     cohort = prepare_cohort(raw, config)
     stages = {"before": cohort.values}
     if harmonized is None or model is None:
-        return Findings(cohort, measure(cohort, [cohort.batch], None), sample=draw_sample(cohort, stages))
+        measurement = measure(cohort, [cohort.batch], None)
+        repeats = repeats_by_parameter(cohort, measurement.values)
+        return Findings(cohort, measurement, repeats, sample=draw_sample(cohort, stages))
     corrected = Corrected.from_table(harmonized.iloc[: len(raw)], cohort.features)
     stages["after"] = corrected.values
     # Feature correctors are fitted on what the image correctors leave.
@@ -182,6 +185,7 @@ def _measure_scanner_effect(
     return Findings(
         cohort,
         replace(measurement, reads_outcome=reads_outcome(model, cohort)),
+        repeats_by_parameter(cohort, measurement.values),
         sample=draw_sample(cohort, stages),
         corrected=True,
         shift=outcome_shift(cohort, corrected.values),

@@ -1,5 +1,6 @@
 """What every kind of plugin shares: a name, and options declared as annotated class attributes."""
 
+from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass, field, fields
 from functools import partial
@@ -24,6 +25,8 @@ class Plugin:
     name: ClassVar[str]
     #: Set by each base class, such as `corrector`. The hook `radharm_<kind>s` registers plugins of a kind.
     kind: ClassVar[str]
+    #: What a report's methods text cites: each full reference, by a short name such as `Lin 1989`.
+    citations: ClassVar[Mapping[str, str]] = {}
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)

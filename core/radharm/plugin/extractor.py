@@ -92,6 +92,26 @@ class Extractor(Plugin):
         options = {name: str(value) for name, value in self.options().items()}
         return {"extractor": self.name, **options}
 
+    def methods_text(self, modality: str) -> str:
+        """Describe the extraction for the methods text of a report.
+
+        Args:
+            modality: The scans' DICOM modality, such as `CT`; empty if it is not known.
+
+        Returns:
+            A few sentences. The report lists those of the `citations` whose short names they hold.
+
+        Example:
+            >>> from radharm import Extractor
+            >>> class Histogram(Extractor):
+            ...     name = "histogram"
+            >>> Histogram().methods_text("CT")
+            'They were computed by the extractor `histogram`, with these settings: extractor: histogram.'
+        """
+        sources = f" ({'; '.join(self.citations)})" if self.citations else ""
+        settings = "; ".join(f"{name}: {value}" for name, value in self.settings(modality).items())
+        return f"They were computed by the extractor `{self.name}`{sources}, with these settings: {settings}."
+
     def is_local(self, modality: str) -> bool:
         """Tell whether the features depend only on the ROI's slices. A node then waits for no others.
 

@@ -3,18 +3,26 @@
 from dataclasses import replace
 from typing import Any
 
+from radharm.errors import listed
 from radharm.evaluation.candidates import chain_name
 from radharm.evaluation.clusters import DROP_REPEATS
+from radharm.evaluation.feature_effects import feature_effects
 from radharm.evaluation.findings import Findings
 from radharm.evaluation.repeats import ROBUST_ICC
 from radharm.report import effect, wording
 from radharm.report import effect_plots as draw
+from radharm.report.correction_methods import method_paragraphs
 from radharm.report.effect import before_and_after
 from radharm.report.effect_verdict import effect_verdict
-from radharm.report.page import Page, Plot, Table, Verdict
+from radharm.report.page import Page, Paragraph, Plot, Table, Verdict
 from radharm.report.wording import number, p_value, percent
 
 _MAX_PANELS = 3
+_MAX_LEADING = 3
+_SCORES = {
+    "Zhovannik et al. 2019": "Zhovannik I, et al. Learning from scanners: Bias reduction and feature "
+    "correction in radiomics. 2019."
+}
 
 
 def _robust_share(figures: dict[str, Any]) -> str:
@@ -25,6 +33,7 @@ def audit_verdict(findings: Findings) -> Verdict:
     """Say what the audit found, with the agreement of repeat scans."""
     cohort = findings.cohort
     verdict = effect_verdict(findings, chain_name(cohort.config.correctors))
+    verdict = _with_strongest_first(verdict, findings)
     points = list(verdict.points)
     for name, repeats in list(findings.repeats.items())[:_MAX_PANELS]:
         summary = repeats.summary
@@ -40,24 +49,56 @@ def audit_verdict(findings: Findings) -> Verdict:
     return replace(verdict, points=points)
 
 
+def _with_strongest_first(verdict: Verdict, findings: Findings) -> Verdict:
+    """Name the strongest parameters and their features. One that outweighs the batch opens the verdict."""
+    cohort, effects = findings.cohort, findings.measurement.effects
+    strongest = []
+    for parameter in findings.ranked_parameters[:_MAX_LEADING]:
+        if effects[parameter.name]["before"].association.affected:
+            strongest.append(_parameter_point(findings, parameter.name))
+    stronger = findings.stronger_than_batch
+    if not stronger:
+        return replace(verdict, points=[*verdict.points, *strongest])
+    finding = f"The features depend more on {listed(stronger, _MAX_LEADING)} than on {cohort.batch.name}"
+    if "after" in findings.measurement.values:
+        finding += ", and the correction leaves some of that"
+    if findings.harm or cohort.is_confounded:
+        return replace(verdict, points=[*verdict.points, f"{finding}.", *strongest])
+    return Verdict(f"{finding}. {verdict.headline}", "warning", [*strongest, *verdict.points])
+
+
+def _parameter_point(findings: Findings, name: str) -> str:
+    stages = findings.measurement.effects[name]
+    before = stages["before"].association
+    features = listed(findings.affected_features(name)["before"], 2)
+    text = (
+        f"{name} explains {percent(before.summary()['variance_share'])} of the variance and affects "
+        f"{wording.count(before.affected, 'feature')}: {features}."
+    )
+    if "after" in stages:
+        text += f" After correction it affects {stages['after'].association.affected:,}."
+    return text
+
+
 def audit_page(findings: Findings, verdict: Verdict) -> Page:
     """Lay out the report of an audit."""
     cohort, plots = findings.cohort, effect.effect_plots(findings)
     tables = [
         effect.parameter_table(findings),
+        effect.affected_table(findings),
         *wording.outcome_count_tables(cohort),
         *_repeat_tables(findings),
     ]
-    methods = effect.effect_methods(findings, refitted=True)
+    methods = [*method_paragraphs(cohort.config.correctors), effect.effect_methods(findings, refitted=True)]
     if findings.repeats:
         iccs = {name: repeats.icc for name, repeats in list(findings.repeats.items())[:_MAX_PANELS]}
         caption = "Agreement of the same subject across settings. Features above the dotted line are robust."
         plots.append(Plot("Repeat scans", caption, draw.icc_curves(iccs)))
-        methods += (
-            " Agreement across settings is the ICC(2,1) and Lin's CCC of each subject's mean at each "
-            f"setting. Features with an ICC over {ROBUST_ICC} count as robust, and their shares were "
-            "compared by the two-proportion z-test. CS and ES are the scores of Zhovannik et al. (2019)."
+        text = (
+            f"Features with an ICC over {ROBUST_ICC} count as robust. Shares before and after a correction "
+            "are compared by the two-proportion z-test. CS and ES are the scores of Zhovannik et al. 2019."
         )
+        methods.append(Paragraph("Repeat scans", text, _SCORES))
     if findings.clusters:
         caption = "Two k-medoids clusters, mean and SD. At 50% the clusters have nothing in common."
         plots.append(
@@ -66,16 +107,17 @@ def audit_page(findings: Findings, verdict: Verdict) -> Page:
             )
         )
         tables.append(_cluster_table(findings.clusters))
-        methods += (
-            f" We clustered {findings.clusters['rows']} rows by k-means (best of 10 starts) and into two "
+        text = (
+            f"We clustered {findings.clusters['rows']} rows by k-means (best of 10 starts) and into two "
             "k-medoids clusters (PAM, Euclidean), tested scan parameters between the latter by chi-square "
             f"or Kruskal-Wallis with FDR control, and repeated that clustering {DROP_REPEATS} times each "
             "with 10% to 90% of the features dropped."
         )
+        methods.append(Paragraph("Clusters", text))
     tables.append(effect.feature_table(findings))
-    return Page(
-        "audit", wording.subtitle(cohort), verdict, plots, tables, methods, wording.settings(cohort.config)
-    )
+    subtitle, settings = wording.subtitle(cohort), wording.settings(cohort.config)
+    effects = feature_effects(findings, chain_name(cohort.config.correctors))
+    return Page("audit", subtitle, verdict, plots, tables, methods, settings, feature_effects=effects)
 
 
 def _repeat_tables(findings: Findings) -> list[Table]:

@@ -4,18 +4,22 @@ from collections.abc import Iterator
 from importlib import metadata
 
 import numpy as np
+import pandas as pd
 
+from radharm.evaluation.feature_effects import effects_of_method, leading_method
 from radharm.evaluation.learners import CLIP_SD, TREES
 from radharm.evaluation.method import Method
 from radharm.evaluation.outcome import ContinuousOutcome, Outcome, SurvivalOutcome
 from radharm.evaluation.ranking import Comparison
 from radharm.evaluation.survival import MAX_CORRELATION, MAX_COX_FEATURES
-from radharm.plugin.registry import lookup, package_of
+from radharm.plugin.step import Step
 from radharm.report import compare_plots as draw
 from radharm.report import sites, wording
-from radharm.report.page import Page, Plot, Table, Verdict
+from radharm.report.correction_methods import method_paragraphs, packages_of
+from radharm.report.page import Page, Paragraph, Plot, Table, Verdict
 from radharm.report.recommendation import OBJECTIONS
 from radharm.report.wording import count, interval, number, p_value, percent
+from radharm.report.writing import FEATURE_EFFECTS
 
 _CHANGE = "+z.3f"
 
@@ -41,9 +45,36 @@ def compare_page(comparison: Comparison, verdict: Verdict) -> Page:
         Table("Each method's options", ["Method", "Correctors"], chains, folded=True),
     ]
     plots = list(_plots(comparison))
-    return Page(
-        "compare", subtitle, verdict, plots, tables, _methods(comparison), wording.settings(cohort.config)
+    effects = effects_of_method(cohort, leading_method(comparison))
+    methods = [
+        Paragraph("Comparison", _methods(comparison)),
+        *method_paragraphs(_scored_steps(comparison)),
+        _feature_methods(effects),
+    ]
+    settings = wording.settings(cohort.config)
+    return Page("compare", subtitle, verdict, plots, tables, methods, settings, feature_effects=effects)
+
+
+def _scored_steps(comparison: Comparison) -> list[Step]:
+    steps: list[Step] = []
+    for method in comparison.methods:
+        steps += method.candidate.config.correctors
+    return steps
+
+
+def _feature_methods(effects: pd.DataFrame) -> Paragraph:
+    text = (
+        f"For {FEATURE_EFFECTS}, each feature was regressed on each scan parameter, with Benjamini-Hochberg "
+        "adjusted p-values."
     )
+    if effects["method"].notna().any():
+        text += (
+            f" Its values after {effects['method'].iloc[0]} are those of held-out rows in a cross-validation "
+            "grouped by subject."
+        )
+    if "icc_before" in effects:
+        text += f" {wording.AGREEMENT_TEXT}"
+    return Paragraph("Each feature", text)
 
 
 def _plots(comparison: Comparison) -> Iterator[Plot]:
@@ -259,9 +290,6 @@ def _methods(comparison: Comparison) -> str:
 
 def packages(comparison: Comparison) -> Iterator[tuple[str, str]]:
     """The name and version of each package that a scored method or model came from."""
-    for method in comparison.methods:
-        for step in method.candidate.config.correctors:
-            package = package_of(lookup("corrector", step.use))
-            yield package.name, package.version
+    yield from packages_of(step.plugin for step in _scored_steps(comparison))
     if isinstance(comparison.cohort.outcome, SurvivalOutcome) and "lasso" in comparison.models:
         yield "scikit-survival", metadata.version("scikit-survival")

@@ -9,7 +9,19 @@ from matplotlib.ticker import PercentFormatter
 from radharm.evaluation.method import Method
 from radharm.evaluation.ranking import Comparison
 from radharm.evaluation.survival import SurvivalCurve
-from radharm.report.canvas import GREY, GROUP_COLOURS, INK, ORANGE, TEAL, as_svg, label, panels
+from radharm.report.canvas import (
+    GREY,
+    GROUP_COLOURS,
+    INK,
+    ORANGE,
+    TEAL,
+    as_svg,
+    label,
+    legend,
+    line_style,
+    name_rows,
+    panels,
+)
 
 
 def _colour(comparison: Comparison, method: Method) -> str:
@@ -46,8 +58,7 @@ def method_intervals(comparison: Comparison, metrics: Sequence[tuple[str, str, s
             ax.axvline(0.5, color=GREY, ls=":")
         ax.set(title=title, xlabel=unit)
         ax.locator_params(axis="x", nbins=5)
-    axes[0].set_yticks(range(len(methods)), [label(method.label) for method in methods])
-    axes[0].set_ylim(len(methods) - 0.5, -0.5)
+    name_rows(figure, [method.label for method in methods])
     return figure
 
 
@@ -58,8 +69,8 @@ def survival_curves(by_method: Mapping[str, Mapping[str, SurvivalCurve]], time: 
     colours = {"lower": GROUP_COLOURS[0], "higher": GROUP_COLOURS[1]}
     for ax, (name, curves) in zip(axes, by_method.items(), strict=True):
         for group, curve in curves.items():
-            legend = f"{group.capitalize()} risk ({curve.rows:,})"
-            ax.step(curve.times, curve.survival, where="post", color=colours[group], label=legend)
+            entry = f"{group.capitalize()} risk ({curve.rows:,})"
+            ax.step(curve.times, curve.survival, where="post", color=colours[group], label=entry)
         ax.set(title=label(name), xlabel=label(time), ylim=(0, 1.03), xlim=(0, None))
         ax.legend(loc="lower left")
     axes[0].set_ylabel("Without the event")
@@ -73,12 +84,12 @@ def time_dependent_aucs(
 ) -> Figure:
     """Draw each method's AUC against time, with a thick line for the chosen one."""
     figure, (ax,) = panels(1, 2.7)
+    lines = []
     for position, (name, curve) in enumerate(curves.items()):
-        colour = GROUP_COLOURS[position % len(GROUP_COLOURS)]
-        ax.plot(horizons, curve, color=colour, lw=3 if name == chosen else 1.2, label=label(name))
+        lines += ax.plot(horizons, curve, lw=3 if name == chosen else 1.2, **line_style(position))
     ax.axhline(0.5, color=GREY, ls=":")
     ax.set(xlabel=label(time), ylabel="Held-out AUC")
-    figure.legend(loc="outside right upper")
+    legend(figure, lines, curves)
     return figure
 
 
@@ -93,11 +104,10 @@ def site_scores(comparison: Comparison, method: Method, metrics: Sequence[tuple[
         after = [site.get(name, np.nan) for site in method.sites.values()]
         ax.hlines(rows, before, after, color=colour, alpha=0.4, lw=2)
         ax.plot(before, rows, "o", color=INK, mfc="white", label="raw", clip_on=False)
-        ax.plot(after, rows, "o", color=colour, label=label(method.label), clip_on=False)
+        ax.plot(after, rows, "o", color=colour, label=method.label, clip_on=False)
         ax.axvline(0 if name == "site_shift" else 0.5, color=GREY, ls=":")
         ax.set(title=title, xlabel="More is better" if name == "outcome" else "Less is better")
         ax.locator_params(axis="x", nbins=5)
-    axes[0].set_yticks(rows, [label(site) for site in raw.sites])
-    axes[0].set_ylim(len(rows) - 0.5, -0.5)
-    figure.legend(*axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=2)
+    name_rows(figure, raw.sites)
+    legend(figure, *axes[0].get_legend_handles_labels())
     return figure

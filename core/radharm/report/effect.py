@@ -14,12 +14,14 @@ from radharm.evaluation.parameters import Parameter
 from radharm.evaluation.scanner import Effect
 from radharm.report import effect_plots as draw
 from radharm.report import wording
-from radharm.report.page import Plot, Table
+from radharm.report.page import Paragraph, Plot, Table
 from radharm.report.wording import ARROW, number, p_value, percent
+from radharm.report.writing import FEATURE_EFFECTS
 
 T = TypeVar("T")
 
 _MAX_PLOTTED = 12
+_MAX_NAMED = 5
 
 
 def before_and_after(stages: Mapping[str, T | None], show: Callable[[T], str]) -> str:
@@ -45,16 +47,16 @@ def effect_plots(findings: Findings) -> list[Plot]:
         caption = "Each dot is a row, placed by its first two principal components. Batches should overlap."
         svg = draw.component_map(sample.components, batch.labels[sample.rows], batch.levels, batch.name)
         plots.append(Plot("Rows by batch", caption, svg))
-    strongest = sorted(
-        effects,
-        key=lambda name: (not effects[name]["before"].auc, -effects[name]["before"].association.affected),
-    )
+    strongest = [parameter.name for parameter in findings.ranked_parameters]
+    plotted = list(dict.fromkeys([*strongest[:_MAX_PLOTTED], batch.name]))
     caption = "Less is better. Lines are 95% intervals, and numbers count features."
+    if len(plotted) < len(strongest):
+        caption += f" The table has all {len(strongest)} parameters."
     plots.append(
         Plot(
             "Each scan parameter",
             caption,
-            draw.effect_bars({name: effects[name] for name in strongest[:_MAX_PLOTTED]}),
+            draw.effect_bars({name: effects[name] for name in plotted}),
         )
     )
     by_stage = _associations(effects[batch.name])
@@ -84,13 +86,13 @@ def parameter_table(findings: Findings) -> Table:
     header = ["Parameter", "Groups and rows", "AUC", "Features affected", "Median R²", "Variance explained"]
     if cohort.outcome:
         header.append("Tie to outcome")
-    rows = [_parameter_row(findings, parameter) for parameter in cohort.batch_and_parameters]
+    rows = [_parameter_row(findings, parameter) for parameter in findings.ranked_parameters]
     if findings.joint_regression:
         rows.append(["All together", "", wording.NO_VALUE, *_regression_cells(findings.joint_regression)])
         if cohort.outcome:
             rows[-1].append("")
 
-    note = ""
+    note = "Those that explain most variance come first. "
     if "after" in findings.measurement.values:
         note += f"Before{ARROW}after. "
     if cohort.aliases:
@@ -124,6 +126,18 @@ def _confounding_cell(confounding: Confounding | None) -> str:
     return number(confounding["strength"]) + star
 
 
+def affected_table(findings: Findings) -> Table:
+    """Name the features that depend on each parameter."""
+    rows = []
+    for parameter in findings.ranked_parameters:
+        for stage, names in findings.affected_features(parameter.name).items():
+            if names:
+                title = parameter.name if stage == "before" else f"{parameter.name}, after correction"
+                rows.append([title, listed(names, _MAX_NAMED)])
+    note = f"At a false discovery rate of 5%, most affected first. {FEATURE_EFFECTS} has them all."
+    return Table("Features that depend on each parameter", ["Parameter", "Features"], rows, note)
+
+
 def feature_table(findings: Findings) -> Table:
     """Tabulate the batch's effect on every feature, the most affected first."""
     cohort = findings.cohort
@@ -145,7 +159,7 @@ def feature_table(findings: Findings) -> Table:
     return Table("Every feature", ["Feature", *columns], [rows[row] for row in order], note, folded=True)
 
 
-def effect_methods(findings: Findings, refitted: bool) -> str:
+def effect_methods(findings: Findings, refitted: bool) -> Paragraph:
     """Write the methods paragraph. `refitted` says whether the correctors were fitted on folds."""
     cohort, measurement = findings.cohort, findings.measurement
     text = (
@@ -157,6 +171,7 @@ def effect_methods(findings: Findings, refitted: bool) -> str:
         "with Hanley and McNeil's 95% interval. For classifiers, maps and clusters, features were "
         f"standardized and cut at {CLIP_SD} SD, and missing values were replaced by the median."
     )
+    text += f" The scan parameters were {listed([one.name for one in cohort.parameters], 60)}."
     if measurement.effects[cohort.batch.name]["before"].auc_within:
         text += (
             " A second forest was given each row less its subject's mean, in folds of scans where subjects "
@@ -168,4 +183,6 @@ def effect_methods(findings: Findings, refitted: bool) -> str:
             "the training folds and applied to the held-out fold without its outcome. Only maps and clusters "
             "use its fit on all rows."
         )
-    return text
+    if findings.repeats:
+        text += f" {wording.AGREEMENT_TEXT}"
+    return Paragraph("Scanner effect", text)

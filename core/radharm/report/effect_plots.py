@@ -1,6 +1,7 @@
 """Plots of the scanner's effect on a table."""
 
 from collections.abc import Mapping, Sequence
+from itertools import cycle, product
 from typing import Any
 
 import numpy as np
@@ -11,17 +12,28 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from radharm.evaluation.association import Association
 from radharm.evaluation.repeats import ROBUST_ICC
 from radharm.evaluation.scanner import Effect
-from radharm.report.canvas import GREY, GROUP_COLOURS, STAGE_COLOURS, as_svg, label, panels
+from radharm.report.canvas import (
+    GREY,
+    GROUP_COLOURS,
+    STAGE_COLOURS,
+    as_svg,
+    label,
+    legend,
+    line_style,
+    name_rows,
+    panels,
+)
 
 _MARKERS = "os^Dv"
-_MAX_IN_LEGEND = 15
+_MAX_IN_LEGEND = len(_MARKERS) * len(GROUP_COLOURS)
 
 
-def _colours(levels: Sequence[str]) -> list[Any]:
-    """Choose a colour scale for a series of numbers, and distinct hues for anything else."""
-    if len(levels) > 3 and all(level.replace(".", "").isdigit() for level in levels):
-        return list(colormaps["viridis"](np.linspace(0, 0.95, len(levels))))
-    return [GROUP_COLOURS[code % len(GROUP_COLOURS)] for code in range(len(levels))]
+def _dot_styles(levels: Sequence[str]) -> list[dict[str, Any]]:
+    """Choose a colour scale for a short series of numbers, and distinct hues and shapes for anything else."""
+    if 3 < len(levels) <= 12 and all(level.replace(".", "").isdigit() for level in levels):
+        colours = colormaps["viridis"](np.linspace(0, 0.95, len(levels)))
+        return [{"color": colour, "marker": marker} for colour, marker in zip(colours, cycle(_MARKERS))]
+    return [{"color": colour, "marker": marker} for marker, colour in product(_MARKERS, GROUP_COLOURS)]
 
 
 @as_svg
@@ -32,25 +44,23 @@ def component_map(
     name: str,
 ) -> Figure:
     """Draw the rows on their first two principal components at each stage, coloured by their label."""
-    figure, axes = panels(len(components), 3.3)
-    size, colours = np.clip(5000 / len(labels), 12, 40), _colours(levels)
+    figure, axes = panels(len(components), 3)
+    size = np.clip(5000 / len(labels), 12, 40)
+    largest_first = np.argsort(-np.bincount(labels[labels >= 0], minlength=len(levels)), kind="stable")
+    named, others = largest_first[:_MAX_IN_LEGEND], largest_first[_MAX_IN_LEGEND:]
+    styles = dict(zip(sorted(named), _dot_styles(levels), strict=False))
     for ax, (stage, (scores, shares)) in zip(axes, components.items(), strict=True):
-        handles = {}
-        for code in np.argsort(-np.bincount(labels[labels >= 0], minlength=len(levels)), kind="stable"):
-            x, y = scores[labels == code].T
-            marker = _MARKERS[code // len(GROUP_COLOURS) % len(_MARKERS)]
-            handles[code] = ax.scatter(x, y, size, color=colours[code], marker=marker, alpha=0.75, lw=0)
+        rest = ax.scatter(*scores[np.isin(labels, others)].T, s=size, color=GREY, marker="x", lw=0.8)
+        dots = {}
+        for code in named:
+            dots[code] = ax.scatter(*scores[labels == code].T, s=size, alpha=0.75, lw=0, **styles[code])
         ax.set(xlabel=f"PC 1 ({shares[0]:.0%})", ylabel=f"PC 2 ({shares[1]:.0%})", xticks=[], yticks=[])
         ax.set_title(stage.capitalize() if len(components) > 1 else "")
-    shown = sorted(list(handles)[:_MAX_IN_LEGEND])
-    names = [label(levels[code], 28) for code in shown]
-    figure.legend(
-        [handles[code] for code in shown],
-        names,
-        title=label(name),
-        loc="outside right upper",
-        markerscale=(40 / size) ** 0.5,
-    )
+    handles, names = [dots[code] for code in styles], [levels[code] for code in styles]
+    if len(others):
+        handles.append(rest)
+        names.append(f"{len(others):,} smaller groups")
+    legend(figure, handles, names, title=label(name, 80), markerscale=(40 / size) ** 0.5)
     return figure
 
 
@@ -77,17 +87,14 @@ def effect_bars(effects: Mapping[str, Mapping[str, Effect]]) -> Figure:
         if stages["before"].auc is None:
             auc_axes.text(0.52, row, "not run", va="center", size=8.5, color=GREY)
     auc_axes.axvline(0.5, color=GREY, ls=":")
-    auc_axes.set(
-        title="A classifier finds it", xlabel="Held-out AUC (0.5 is chance)", ylim=(len(effects) - 0.5, -0.5)
-    )
+    auc_axes.set(title="A classifier finds it", xlabel="Held-out AUC (0.5 is chance)")
     auc_axes.set_xlim(min(0.4, auc_axes.get_xlim()[0]), 1.02)
-    auc_axes.set_yticks(range(len(effects)), map(label, effects))
-    share_axes.set(
-        title="Features that depend on it", xlabel="Share of the features (FDR 5%)", xlim=(0, 1.09)
-    )
+    share_axes.set(title="Features that depend on it", xlabel="Share of the features (FDR 5%)", xlim=(0, 1.2))
     share_axes.xaxis.set_major_formatter(PercentFormatter(1))
+    share_axes.set_xticks([0, 0.5, 1])
+    name_rows(figure, effects)
     if len(handles) > 1:
-        figure.legend(handles.values(), map(str.capitalize, handles), loc="outside right upper")
+        legend(figure, handles.values(), map(str.capitalize, handles))
     return figure
 
 
@@ -106,7 +113,7 @@ def feature_profile(stages: Mapping[str, Association]) -> Figure:
     ax.set(xlabel="Features, most affected first", ylabel="R²", ylim=(0, None))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     if len(stages) > 1:
-        figure.legend(loc="outside right upper", markerscale=(30 / size) ** 0.5)
+        legend(figure, *ax.get_legend_handles_labels(), markerscale=(30 / size) ** 0.5)
     return figure
 
 
@@ -125,11 +132,11 @@ def icc_curves(iccs: Mapping[str, Mapping[str, np.ndarray]]) -> Figure:
                 label=stage.capitalize(),
             )
         ax.axhline(ROBUST_ICC, color=GREY, ls=":")
-        ax.set(title=label(name), xlabel="Features, most robust first", ylim=(0, 1.03))
+        ax.set(title=label(name, 26), xlabel="Features, most robust first", ylim=(0, 1.03))
         ax.xaxis.set_major_formatter(PercentFormatter(1))
     axes[0].set_ylabel("ICC")
     if len(stages) > 1:
-        figure.legend(*axes[0].get_legend_handles_labels(), loc="outside right upper")
+        legend(figure, *axes[0].get_legend_handles_labels())
     return figure
 
 
@@ -149,7 +156,7 @@ def cluster_sensitivity(sensitivity: Mapping[str, Any]) -> Figure:
     ax.set(xlabel="Features dropped at random", ylabel="Rows that change cluster", ylim=(0, 0.52))
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_formatter(PercentFormatter(1))
-    figure.legend(loc="outside right upper")
+    legend(figure, *ax.get_legend_handles_labels())
     return figure
 
 
@@ -157,9 +164,10 @@ def cluster_sensitivity(sensitivity: Mapping[str, Any]) -> Figure:
 def shift_curves(shifts: Mapping[str, np.ndarray]) -> Figure:
     """Draw the features' relative shifts in rising order, one curve for each augmentation."""
     figure, (ax,) = panels(1, 2.7)
-    for (name, values), colour in zip(shifts.items(), GROUP_COLOURS, strict=False):
+    lines = []
+    for position, values in enumerate(shifts.values()):
         ordered = np.sort(values[np.isfinite(values)])
-        ax.step(np.arange(1, len(ordered) + 1), ordered, where="mid", color=colour, label=f" {label(name)}")
+        lines += ax.step(np.arange(1, len(ordered) + 1), ordered, where="mid", **line_style(position))
     ax.set(xlabel="Features, in order of their shift", ylabel="Size of the shift, % of the IQR")
-    figure.legend(loc="outside right upper")
+    legend(figure, lines, shifts)
     return figure

@@ -2,15 +2,29 @@
 
 import re
 import zipfile
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import pandas as pd
 
 from radharm.files import atomic
+from radharm.labels import label_text
 
 _MAX_PICTURES = 300
+# What may tell one patient's scans apart. Dates and descriptions are not used: a report gets passed on.
+_DETAILS = {
+    "acq_kernel": "{}",
+    "acq_slice_thickness_mm": "{} mm",
+    "acq_reconstruction": "{}",
+    "acq_b_value": "b = {}",
+    "acq_te_ms": "TE {} ms",
+    "acq_contrast": "contrast: {}",
+    "acq_kvp": "{} kVp",
+    "acq_model": "{}",
+    "acq_exposure_mas": "{} mAs",
+}
 
 
 @dataclass(frozen=True)
@@ -30,15 +44,50 @@ def make_gallery(table: pd.DataFrame, pictures: Mapping[int, bytes], archive: Pa
         archive: The ZIP file's path.
     """
     rows, note = sorted(pictures), ""
+    captions = _distinct_captions(table, rows)
     archive.unlink(missing_ok=True)
     if len(rows) > _MAX_PICTURES:
         with atomic(archive) as draft, zipfile.ZipFile(draft, "w") as zipped:
             for row in rows:
-                name = re.sub(r"[^\w-]+", "_", _caption(table, row))[:60]
+                name = re.sub(r"[^\w-]+", "_", captions[row])[:60]
                 zipped.writestr(f"{row + 1:06}_{name}.png", pictures[row])
         note = f"Here are {_MAX_PICTURES} of {len(rows):,}, evenly spread; {archive.name} has all."
         rows = [rows[slot * len(rows) // _MAX_PICTURES] for slot in range(_MAX_PICTURES)]
-    return Gallery([(_caption(table, row), pictures[row]) for row in rows], note)
+    return Gallery([(captions[row], pictures[row]) for row in rows], note)
+
+
+def _distinct_captions(table: pd.DataFrame, rows: Sequence[int]) -> dict[int, str]:
+    """Name each row. Where rows share a name, add what tells them apart."""
+    captions = {row: _caption(table, row) for row in rows}
+    for column, form in _DETAILS.items():
+        if column in table:
+            _add_detail(captions, [_detail(form, cell) for cell in table[column]])
+    if "series_uid" in table:
+        _add_detail(captions, [f"series …{uid[-8:]}" for uid in table["series_uid"].fillna("").astype(str)])
+    for alike in _rows_with_one_caption(captions):
+        for position, row in enumerate(alike, 1):
+            captions[row] += f" · {position} of {len(alike)}"
+    return captions
+
+
+def _detail(form: str, cell: object) -> str:
+    if isinstance(cell, float):
+        cell = round(cell, 2)
+    return form.format(label_text(cell)) if label_text(cell) else ""
+
+
+def _add_detail(captions: dict[int, str], details: Sequence[str]) -> None:
+    for alike in _rows_with_one_caption(captions):
+        if len({details[row] for row in alike}) > 1:
+            for row in alike:
+                captions[row] = " · ".join(filter(None, (captions[row], details[row])))
+
+
+def _rows_with_one_caption(captions: Mapping[int, str]) -> list[list[int]]:
+    rows_by_caption = defaultdict(list)
+    for row, caption in captions.items():
+        rows_by_caption[caption].append(row)
+    return [rows for rows in rows_by_caption.values() if len(rows) > 1]
 
 
 def _caption(table: pd.DataFrame, row: int) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 
 from radharm.evaluation.image_findings import HIGH_CCC, MIN_PAIRS_FOR_CCC, ImageFindings, PairAgreement
 from radharm.report import image_plots as draw
-from radharm.report.page import Plot, Table, Verdict
+from radharm.report.page import Paragraph, Plot, Table, Verdict
 from radharm.report.wording import ARROW, NO_VALUE, count, number
 
 _MAX_SHOWN = 6
@@ -180,13 +180,13 @@ def _feature_table(agreement: PairAgreement) -> Table:
     return Table(title, header, rows, f"Scored on {_LEFT_OUT[agreement.left_out]}. Worst first.", folded=True)
 
 
-def image_methods(findings: ImageFindings) -> str:
-    """Write the part of the methods paragraph on pairs; nothing if there are none."""
+def image_methods(findings: ImageFindings) -> list[Paragraph]:
+    """Write the paragraph of the methods text on pairs; nothing if there are none."""
     kinds = {agreement.left_out for agreement in findings.agreement}
     if not kinds:
-        return ""
+        return []
     text = (
-        " A pair is one ROI at one place in two scans of a patient, of which the image correctors change one "
+        "A pair is one ROI at one place in two scans of a patient, of which the image correctors change one "
         "and leave the other. A feature's error is its mean absolute difference within pairs, and it counts "
         "as worse if the error before is under 0.95 of that after. Concordance is Lin's CCC."
     )
@@ -199,4 +199,4 @@ def image_methods(findings: ImageFindings) -> str:
             " Where one patient had all the pairs, the image correctors were fitted on a part of the scans "
             "that lies clear of the scored ROIs."
         )
-    return text
+    return [Paragraph("Agreement of paired scans", text)]

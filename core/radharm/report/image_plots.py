@@ -9,16 +9,9 @@ from matplotlib.ticker import NullFormatter
 
 from radharm.evaluation.image_findings import HIGH_CCC, MIN_PAIRS_FOR_CCC, PairAgreement, RoiView
 from radharm.plugin.curve import TransferCurve
-from radharm.report.canvas import GREY, GROUP_COLOURS, STAGE_COLOURS, as_svg, label, panels
+from radharm.report.canvas import GREY, STAGE_COLOURS, as_svg, label, legend, line_style, panels
 
-_LINE_STYLES = ("-", "--", ":")
-_MAX_IN_LEGEND = 15
 _FALL_TICKS = (0.1, 0.3, 1, 3, 10, 30, 100)
-
-
-def _line_style(position: int) -> dict[str, str]:
-    lap, colour = divmod(position, len(GROUP_COLOURS))
-    return {"color": GROUP_COLOURS[colour], "linestyle": _LINE_STYLES[lap % len(_LINE_STYLES)]}
 
 
 @as_svg
@@ -27,12 +20,12 @@ def transfer_curves(curves: Sequence[TransferCurve]) -> Figure:
     figure, (axes,) = panels(1, 3)
     lines, names = [], []
     for position, curve in enumerate(curves):
-        lines += axes.plot(curve.x, curve.y, **_line_style(position))  # type: ignore[arg-type]
-        names.append(label(curve.batch) + (f"\n{label(curve.note, 48)}" if curve.note else ""))
+        lines += axes.plot(curve.x, curve.y, **line_style(position))
+        names.append(f"{curve.batch} ({curve.note})" if curve.note else curve.batch)
     axes.set(xlabel=label(curves[0].x_label, 80), ylabel=label(curves[0].y_label, 40))
     axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
     axes.grid(color=GREY, alpha=0.2)
-    figure.legend(lines[:_MAX_IN_LEGEND], names[:_MAX_IN_LEGEND], loc="outside right upper")
+    legend(figure, lines, names)
     return figure
 
 
@@ -48,7 +41,7 @@ def roi_panels(view: RoiView) -> Figure:
             "Before \N{MINUS SIGN} reference": view.before - view.reference,
             "After \N{MINUS SIGN} reference": view.after - view.reference,
         }
-    figure, axes = panels(len(images) + len(differences), 2.3 if view.reference is not None else 3)
+    figure, axes = panels(len(images) + len(differences), 2.2, phone_columns=2)
     window = _window(view.after, view.inside)
     for ax, (title, image) in zip(axes, images.items(), strict=False):
         darkest, brightest = window

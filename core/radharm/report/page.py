@@ -1,23 +1,16 @@
-"""What a report is made of, and how it and its summary are written."""
+"""What a report and its summary are made of."""
 
-import base64
-import json
 import math
-import re
+import platform
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
-from pathlib import Path
 from typing import Any, Literal
 
-import jinja2
 import numpy as np
-from markupsafe import Markup
-
-from radharm.files import atomic
+import pandas as pd
 
 SUMMARY_FORMAT = 1
-_FIGURE = re.compile(r"([-+<\d.,%()*\N{RIGHTWARDS ARROW} ]|to|of){1,30}")
 _LIBRARIES = ("radharm", "numpy", "scipy", "pandas", "scikit-learn")
 
 Tone = Literal["good", "warning", "neutral"]
@@ -36,12 +29,29 @@ class Verdict:
 
 
 @dataclass(frozen=True)
+class Drawing:
+    """One figure as SVG, laid out for a page and for a phone."""
+
+    wide: bytes
+    narrow: bytes
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    """A part of the methods text. `citations` has each full reference by the name that the text gives it."""
+
+    title: str
+    text: str
+    citations: Mapping[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
 class Plot:
     """A figure with its title and caption."""
 
     title: str
     caption: str
-    svg: bytes
+    drawing: Drawing
 
 
 @dataclass(frozen=True)
@@ -58,18 +68,27 @@ class Table:
 
 @dataclass(frozen=True)
 class Page:
-    """Everything that the report's template shows."""
+    """Everything that the report's template shows, and the per-feature table that is written beside it."""
 
     command: str
     subtitle: str
     verdict: Verdict
     plots: Sequence[Plot]
     tables: Sequence[Table]
-    methods: str
+    methods: Sequence[Paragraph]
     settings: str
     note: str = ""
     pictures: Sequence[tuple[str, bytes]] = field(default_factory=list)
     pictures_note: str = ""
+    feature_effects: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @property
+    def references(self) -> list[str]:
+        """The works that the methods text cites, by their authors."""
+        works: dict[str, str] = {}
+        for paragraph in self.methods:
+            works.update(paragraph.citations)
+        return sorted(works.values(), key=str.casefold)
 
 
 @dataclass(frozen=True)
@@ -91,6 +110,7 @@ def summarize(
     """The content of summary.json: plain values only, and None for what could not be computed."""
     head = {"format": SUMMARY_FORMAT, "command": command, "verdict": str(verdict)}
     versions = {name: metadata.version(name) for name in _LIBRARIES} | dict(packages)
+    versions["Python"] = platform.python_version()
     return _json_ready({**head, **figures, "versions": versions})
 
 
@@ -103,38 +123,3 @@ def _json_ready(value: Any) -> Any:
     if isinstance(value, list | tuple):
         return [_json_ready(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
-
-
-def _code_in_ticks(text: object) -> Markup:
-    """Escape a text for HTML, and set what stands between backticks as code."""
-    html = Markup()
-    # Splitting on a group alternates between plain text and the group's content.
-    for position, part in enumerate(re.split(r"`([^`]+)`", str(text))):
-        if position % 2:
-            html += Markup("<code>{}</code>").format(part)
-        else:
-            html += part
-    return html
-
-
-def write_text(path: Path, text: str) -> None:
-    """Replace a file in one step. A file name that is not valid Unicode may be part of `text`."""
-    with atomic(path) as draft:
-        draft.write_text(text, encoding="utf-8", errors="replace")
-
-
-def write_report(output: Path, page: Page, summary: Mapping[str, Any]) -> None:
-    """Write report.html and summary.json into the folder `output`."""
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("radharm.report"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters["ticks"] = _code_in_ticks
-    environment.tests["figure"] = lambda cell: bool(_FIGURE.fullmatch(str(cell)))
-    environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    html = environment.get_template("report.html").render(page=page, versions=summary["versions"])
-    write_text(output / "report.html", html)
-    write_text(output / "summary.json", json.dumps(summary, indent=2, allow_nan=False) + "\n")

@@ -1,15 +1,22 @@
 """The report of `radharm run` and `radharm demo`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
+from importlib import metadata
 
-from radharm.columns import EXTRACTION, EXTRAPOLATED, NOT_CORRECTED
+import pandas as pd
+
+from radharm.columns import EXTRAPOLATED, NOT_CORRECTED
 from radharm.errors import Problem, listed
+from radharm.evaluation.feature_effects import feature_effects, pair_effects
 from radharm.evaluation.run import RunFindings
 from radharm.evaluation.sequences import SequenceFindings
 from radharm.report import effect, wording
+from radharm.report.correction_methods import model_paragraphs, packages_of
 from radharm.report.effect_plots import shift_curves
 from radharm.report.effect_verdict import HELD_OUT, effect_verdict
+from radharm.report.extraction_methods import MeasuredRows, extraction_paragraphs
 from radharm.report.gallery import Gallery
 from radharm.report.image_evidence import (
     image_methods,
@@ -22,6 +29,7 @@ from radharm.report.sequences import joint_verdict, with_sequences
 from radharm.report.wording import count
 
 _MAX_LISTED = 2000
+_IMAGE_LIBRARIES = ("pydicom", "SimpleITK", "numba", "PyWavelets")
 
 
 def run_verdict(run: RunFindings) -> Verdict:
@@ -62,9 +70,10 @@ def _scored_on(run: RunFindings) -> str:
     return "fitted on all these scans"
 
 
-def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str) -> Page:
+def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str, measured: MeasuredRows) -> Page:
     """Lay out the report of a run. `note` is shown under the verdict."""
-    subtitle, plots, methods = count(len(run.raw), "row"), [], _methods(run)
+    subtitle, plots, effects = count(len(run.raw), "row"), [], pd.DataFrame()
+    methods = [*extraction_paragraphs(measured, run.config), *model_paragraphs(run)]
     tables = [
         _problem_table(run.problems, run.patients_without_rows),
         Table("Status of the harmonized rows", ["Status", "Rows"], run.statuses.most_common(_MAX_LISTED)),
@@ -77,15 +86,18 @@ def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str) ->
         subtitle, plots = wording.subtitle(findings.cohort), effect.effect_plots(findings)
         tables = [
             effect.parameter_table(findings),
+            replace(effect.affected_table(findings), folded=True),
             *wording.outcome_count_tables(findings.cohort),
             *tables,
             effect.feature_table(findings),
         ]
-        methods += " " + effect.effect_methods(findings, run.refitted)
+        methods.append(effect.effect_methods(findings, run.refitted))
+        effects = feature_effects(findings, _chain_name(run))
     if run.images:
         plots = [*image_plots(run.images), *plots]
         tables = [*image_tables(run.images), *tables]
         methods += image_methods(run.images)
+        effects = pd.concat([effects, *pair_effects(run.images)], ignore_index=True)
     if not run.relative_shift.empty:
         caption = (
             "How far each feature moves in the simulated scans, against its spread between the real ones."
@@ -94,9 +106,31 @@ def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str) ->
         plots.append(Plot("Simulated scans", caption, shift_curves(shifts)))
     settings = wording.settings(run.config)
     page = Page(
-        "run", subtitle, verdict, plots, tables, methods, settings, note, gallery.pictures, gallery.note
+        "run",
+        subtitle,
+        verdict,
+        plots,
+        tables,
+        methods,
+        settings,
+        note,
+        gallery.pictures,
+        gallery.note,
+        effects,
     )
     return with_sequences(page, {name: _sequence_page(run, one) for name, one in run.sequences.items()})
+
+
+def run_packages(run: RunFindings) -> Iterator[tuple[str, str]]:
+    """Give the name and version of each package that read the images, measured them or corrected them."""
+    steps = [run.config.extractor, *run.config.augmenters]
+    steps += [sequence.extractor for sequence in run.config.sequences.values() if sequence.extractor]
+    yield from packages_of(step.plugin for step in steps)
+    if run.model:
+        yield from packages_of(map(type, [*run.model.images.steps, *run.model.steps]))
+    for name in _IMAGE_LIBRARIES:
+        with suppress(metadata.PackageNotFoundError):
+            yield name, metadata.version(name)
 
 
 def _sequence_verdict(run: RunFindings, sequence: SequenceFindings) -> Verdict:
@@ -111,10 +145,12 @@ def _sequence_page(run: RunFindings, sequence: SequenceFindings) -> Page:
     verdict, findings = _sequence_verdict(run, sequence), sequence.scanner_effect
     tables = [Table("Status", ["Status", "Rows"], sequence.statuses.most_common(_MAX_LISTED))]
     if findings is None:
-        return Page("run", count(sequence.rows, "row"), verdict, [], tables, "", "")
+        return Page("run", count(sequence.rows, "row"), verdict, [], tables, [], "")
     tables += [effect.parameter_table(findings), effect.feature_table(findings)]
-    plots, methods = effect.effect_plots(findings), effect.effect_methods(findings, run.refitted)
-    return Page("run", wording.subtitle(findings.cohort), verdict, plots, tables, methods, "")
+    plots, methods = effect.effect_plots(findings), [effect.effect_methods(findings, run.refitted)]
+    effects = feature_effects(findings, _chain_name(replace(run, model=sequence.model)))
+    subtitle = wording.subtitle(findings.cohort)
+    return Page("run", subtitle, verdict, plots, tables, methods, "", feature_effects=effects)
 
 
 def _chain_name(run: RunFindings) -> str:
@@ -123,25 +159,6 @@ def _chain_name(run: RunFindings) -> str:
     names = [step.name for step in run.model.images.steps] + [step.name for step in run.model.steps]
     # Each sequence of a model with parts repeats the chain.
     return "+".join(dict.fromkeys(names) if run.model.parts else names)
-
-
-def _methods(run: RunFindings) -> str:
-    """Describe the extraction and the harmonization for the methods paragraph."""
-    text = f"Features were extracted with radharm's {run.config.extractor.use} extractor"
-    if EXTRACTION in run.raw and run.raw[EXTRACTION].notna().any():
-        text += f" and the settings {listed(run.raw[EXTRACTION].dropna().unique(), 3)}"
-    for name in run.config.sequences:
-        settings = run.raw.get(f"{name}_{EXTRACTION}")
-        if settings is not None:
-            text += f"; {name} with the settings {listed(settings.dropna().unique(), 3)}"
-    if _chain_name(run) and run.model:
-        text += f". They were harmonized by {_chain_name(run)} (model {run.model.id})"
-        if run.images and not run.images.frozen:
-            steps = wording.chain_in_full(run.config.image_correctors)
-            text += f". The images were corrected before extraction by {steps}, fitted on all scans"
-        elif not run.refitted:
-            text += ", which was fitted beforehand"
-    return text + "."
 
 
 def _with_losses(verdict: Verdict, run: RunFindings) -> Verdict:

@@ -20,6 +20,10 @@ from radharm.report.page import Table
 
 NO_VALUE = "\N{EN DASH}"
 ARROW = " \N{RIGHTWARDS ARROW} "
+AGREEMENT_TEXT = (
+    "Agreement across settings is the ICC(2,1) and Lin's CCC of each subject's mean at each setting. "
+    "With more than two settings, a feature's CCC is the median over their pairs."
+)
 
 
 def number(value: float | None, form: str = ".2f") -> str:
@@ -249,7 +253,7 @@ def cohort_sentence(cohort: Cohort) -> str:
     """Describe the cohort, for the start of a methods paragraph."""
     facts = cohort.summary()
     simulated = f", {facts['rows_simulated']:,} of them simulated" if facts["rows_simulated"] else ""
-    batches = groups(cohort.batch, 12)
+    batches = groups(cohort.batch, 60)
     return (
         f"We analysed {count(facts['features'], 'radiomic feature')} in "
         f"{count(facts['rows'], 'row')}{simulated}, from {count(facts['subjects'], 'subject')}. Batches were "

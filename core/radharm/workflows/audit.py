@@ -1,6 +1,6 @@
 """`radharm audit`: how strong the scanner's effect is, before and after correction."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from os import PathLike
 from pathlib import Path
 
@@ -12,13 +12,17 @@ from radharm.evaluation.audit import audit_cohort
 from radharm.evaluation.findings import Findings
 from radharm.evaluation.heldout import correct
 from radharm.evaluation.preparation import prepare_cohort
+from radharm.evaluation.scan_columns import with_scan_columns
 from radharm.model.images import refuse_image_correctors
 from radharm.model.sequences import Part, split_table
 from radharm.report import wording
 from radharm.report.audit import audit_page, audit_verdict
-from radharm.report.page import Page, Result, Verdict, summarize, write_report
+from radharm.report.correction_methods import packages_of
+from radharm.report.page import Page, Result, Verdict, summarize
 from radharm.report.sequences import joint_verdict, with_sequences
+from radharm.report.writing import protect_inputs, write_report
 from radharm.tables import Tables, load_table, naming
+from radharm.tables.sources import as_table_list
 
 
 def audit(table: Tables, config: ConfigSource = None, output: str | PathLike[str] | None = None) -> Result:
@@ -30,7 +34,8 @@ def audit(table: Tables, config: ConfigSource = None, output: str | PathLike[str
         table: Raw features, as a path or a DataFrame, or several in a list or in a dict by name.
         config: A config, as a path, a dict or a `Config`. Its `evaluate` section names the batch, the subject
             and the outcome.
-        output: A folder for report.html and summary.json. By default nothing is written.
+        output: A folder for report.html, summary.json, feature_effects.csv and the figures. By default
+            nothing is written.
 
     Returns:
         A result with `verdict`, the finding as text, and `summary`, the content of summary.json.
@@ -47,6 +52,8 @@ def audit(table: Tables, config: ConfigSource = None, output: str | PathLike[str
         True
     """
     config = load_config(config)
+    if output is not None:
+        protect_inputs(Path(output), *as_table_list(table), *config.tables_named())
     refuse_image_correctors(config)
     loaded = load_table(table, config)
     with naming(table):
@@ -55,14 +62,18 @@ def audit(table: Tables, config: ConfigSource = None, output: str | PathLike[str
             return _audit_sequences(parts, config, output)
         findings = _audit_table(loaded, config)
     verdict = audit_verdict(findings)
-    summary = summarize("audit", verdict, findings.summary())
+    summary = summarize("audit", verdict, findings.summary(), _packages(config))
     if output is not None:
         write_report(Path(output), audit_page(findings, verdict), summary)
     return Result(summary, str(verdict))
 
 
+def _packages(config: Config) -> Iterator[tuple[str, str]]:
+    return packages_of(step.plugin for step in config.correctors)
+
+
 def _audit_table(table: pd.DataFrame, config: Config) -> Findings:
-    cohort = prepare_cohort(table, config)
+    cohort = prepare_cohort(table, with_scan_columns(table, config))
     corrected = None
     if config.correctors:
         corrected = correct(cohort, cohort.config, cohort.all_rows).values
@@ -82,9 +93,9 @@ def _audit_sequences(parts: Sequence[Part], config: Config, output: str | PathLi
         raise InputError("\n".join(f"{name}: {one.headline}" for name, one in verdicts.items()))
     verdict = joint_verdict(verdicts)
     figures = {name: {"verdict": str(verdicts[name]), **one.summary()} for name, one in findings.items()}
-    summary = summarize("audit", verdict, {"scanner_effect": None, "sequences": figures})
+    summary = summarize("audit", verdict, {"scanner_effect": None, "sequences": figures}, _packages(config))
     if output is not None:
         pages = {name: audit_page(one, verdicts[name]) for name, one in findings.items()}
-        page = Page("audit", ", ".join(verdicts), verdict, [], [], "", wording.settings(config))
+        page = Page("audit", ", ".join(verdicts), verdict, [], [], [], wording.settings(config))
         write_report(Path(output), with_sequences(page, pages), summary)
     return Result(summary, str(verdict))

@@ -18,9 +18,11 @@ from radharm.evaluation.sites import choose_sites
 from radharm.model.images import refuse_image_correctors
 from radharm.parallel import run_tasks
 from radharm.report.compare import compare_page, packages
-from radharm.report.page import Result, summarize, write_report, write_text
+from radharm.report.page import Result, summarize
 from radharm.report.recommendation import compare_verdict, recommended_yaml
+from radharm.report.writing import protect_inputs, write_report, write_text
 from radharm.tables import Tables, load_table, naming
+from radharm.tables.sources import as_table_list
 
 
 def compare(
@@ -37,7 +39,8 @@ def compare(
         table: Raw features, as a path or a DataFrame, or several in a list or in a dict by name.
         config: A config, as a path, a dict or a `Config`. Its `evaluate` section names the batch, the subject
             and the outcome. With `split: batch`, each batch in turn is left out, adopted and scored.
-        output: A folder for report.html, summary.json and recommended.yaml. By default nothing is written.
+        output: A folder for report.html, summary.json, recommended.yaml, feature_effects.csv and the
+            figures. By default nothing is written.
         jobs: The number of processes; by default, one for each core. The result does not depend on it.
         scheduler: The address of a Dask scheduler, to run the splits on a cluster.
 
@@ -57,6 +60,8 @@ def compare(
         ['none', 'combat']
     """
     config = load_config(config)
+    if output is not None:
+        protect_inputs(Path(output), *as_table_list(table), *config.tables_named())
     refuse_image_correctors(config)
     loaded = load_table(table, config)
     with naming(table):

@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from radharm.columns import AUGMENTATION, SEQUENCE
+from radharm.columns import AUGMENTATION
 from radharm.config import Config, ConfigSource
 from radharm.correction.scans import Scans
 from radharm.errors import Problem
@@ -32,9 +32,11 @@ from radharm.pipeline.cohort import (
 )
 from radharm.pipeline.image_steps import matched_table, scans_for_image_steps
 from radharm.pipeline.table import to_table, widen
+from radharm.report.extraction_methods import MeasuredRows
 from radharm.report.gallery import make_gallery
-from radharm.report.page import summarize, write_report
-from radharm.report.run import run_page, run_verdict
+from radharm.report.page import summarize
+from radharm.report.run import run_packages, run_page, run_verdict
+from radharm.report.writing import protect_inputs, remove_report, write_report
 from radharm.tables import load_table, write_table
 
 _OPTIONAL_TABLES = ("harmonized.csv", "matched.csv", "augmented.csv", "relative_shift.csv", "problems.csv")
@@ -138,7 +140,9 @@ def harmonize_and_report(
     )
     if AUGMENTATION in raw.columns:
         write_table(findings.relative_shift.reset_index(names="feature"), output / "relative_shift.csv")
-    summary = write_run_report(output, findings, extracted.pictures, note, _pictured_rows(extracted, config))
+    summary = write_run_report(
+        output, findings, extracted.pictures, note, _measured_rows(raw, extracted, config)
+    )
     return Run(raw, harmonized, model, extracted.problems, summary, matched)
 
 
@@ -161,12 +165,13 @@ def _report_failure(
     error: Exception, raw: pd.DataFrame, extracted: CaseResult, config: Config, output: Path, note: str = ""
 ) -> None:
     findings = evaluate_run(raw, config, extracted.problems, failure=describe_failure(error))
-    write_run_report(output, findings, extracted.pictures, note, _pictured_rows(extracted, config))
+    write_run_report(output, findings, extracted.pictures, note, _measured_rows(raw, extracted, config))
 
 
 def _clear_earlier_results(output: Path, keep_model: bool) -> None:
     """Remove what an earlier run left in the folder, so that it cannot pass for this run's result."""
-    for name in (*_OPTIONAL_TABLES, "report.html", "summary.json", "outlines.zip"):
+    remove_report(output)
+    for name in (*_OPTIONAL_TABLES, "outlines.zip"):
         (output / name).unlink(missing_ok=True)
     if not keep_model and (output / "model.rhm").exists():
         # The earlier model may be the user's only copy.
@@ -178,16 +183,17 @@ def write_run_report(
     findings: RunFindings,
     pictures: Mapping[int, bytes],
     note: str = "",
-    pictured: pd.DataFrame | None = None,
+    measured: MeasuredRows | None = None,
 ) -> dict[str, Any]:
     """Write a run's report.html and summary.json into `output`, and return the summary.
 
-    `pictures` are keyed by the rows of `pictured`, which is by default the raw table.
+    `pictures` are keyed by the `measured` rows, which are by default the raw table's.
     """
     verdict = run_verdict(findings)
-    summary = summarize("run", verdict, {**findings.summary(), "note": note})
-    gallery = make_gallery(findings.raw if pictured is None else pictured, pictures, output / "outlines.zip")
-    write_report(output, run_page(findings, verdict, gallery, note), summary)
+    summary = summarize("run", verdict, {**findings.summary(), "note": note}, run_packages(findings))
+    measured = measured or MeasuredRows(findings.raw)
+    gallery = make_gallery(measured.table, pictures, output / "outlines.zip")
+    write_report(output, run_page(findings, verdict, gallery, note, measured), summary)
     return summary
 
 
@@ -236,6 +242,7 @@ def run(
     config, output, inputs = overridden(config, rois, params), Path(output), input_paths(inputs)
     for name in ("features.csv", *_OPTIONAL_TABLES):
         refuse_to_overwrite(output / name, *inputs, *config.tables_named())
+    protect_inputs(output, *inputs, *config.tables_named())
     if model is not None and not isinstance(model, Model):
         model = load_model(model)
     plan = Plan.from_config(config, pictures=True)
@@ -274,8 +281,7 @@ def _raw_table(extracted: CaseResult, config: Config) -> pd.DataFrame:
     return raw
 
 
-def _pictured_rows(extracted: CaseResult, config: Config) -> pd.DataFrame | None:
-    """Name the rows before they were merged into wide ones, so that each sequence's outline is shown."""
-    if not config.wide:
-        return None
-    return pd.DataFrame(extracted.rows, columns=["patient_id", SEQUENCE, "roi_name"])
+def _measured_rows(raw: pd.DataFrame, extracted: CaseResult, config: Config) -> MeasuredRows:
+    """Give the rows before they were merged into wide ones, so that the report shows each sequence."""
+    table = to_table(extracted.rows, extracted.roles) if config.wide and extracted.rows else raw
+    return MeasuredRows(table, extracted.roles.features)

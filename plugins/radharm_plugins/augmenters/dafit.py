@@ -18,6 +18,7 @@ from radharm.toolkit import (
     settings_by_row,
     settings_columns,
 )
+from radharm_plugins.citations import DAFIT
 from radharm_plugins.side_study import SideStudies, SideStudy, load_side_studies
 
 
@@ -46,6 +47,7 @@ class Dafit(TableAugmenter):
     """
 
     name = "dafit"
+    citations = DAFIT
 
     side_study: SideStudies = ()
     subject: SubjectOption = None

@@ -21,6 +21,7 @@ from radharm.toolkit import (
     find_modality,
 )
 from radharm_plugins.augmenters.noise import Noise, draw_noise, measure_noise
+from radharm_plugins.citations import EXPOSURE
 
 _EXPOSURE = "acq_exposure_mas"
 _PROPORTIONAL_TO_EXPOSURE = (_EXPOSURE, "acq_exposure_tag_mas", "acq_tube_current_ma", "acq_ctdivol_mgy")
@@ -55,6 +56,7 @@ class Poisson(ImageAugmenter):
     """
 
     name = "poisson"
+    citations = EXPOSURE
 
     exposures: Annotated[Sequence[PositiveFloat], OneOrMore] = ()
     fractions: Annotated[Sequence[Annotated[float, Field(gt=0, le=1)]], OneOrMore] = ()

@@ -16,6 +16,7 @@ from radharm.toolkit import (
     predict,
     rename_keys,
 )
+from radharm_plugins.citations import COMBAT
 from radharm_plugins.correctors.empirical_bayes import (
     BatchEffects,
     Moments,
@@ -70,6 +71,7 @@ class ComBat(SubjectCorrector):
     """
 
     name = "combat"
+    citations = COMBAT
     corrects_with_covariates = True
 
     parametric: bool = True

@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from radharm import Rows
+from radharm_plugins.citations import COMBAT, COVBAT
 from radharm_plugins.correctors.combat import ComBat
 from radharm_plugins.correctors.components import Components, fit_components, upgrade_components
 from radharm_plugins.correctors.empirical_bayes import (
@@ -50,6 +51,7 @@ class CovBat(ComBat):
     """
 
     name = "covbat"
+    citations = COMBAT | COVBAT
 
     variance: Annotated[float, Field(gt=0, le=1)] = 0.95
 

@@ -26,6 +26,7 @@ from radharm.toolkit import (
     matching,
     unify_labels,
 )
+from radharm_plugins.citations import EXPOSURE
 from radharm_plugins.correctors.exposure_forms import (
     Additive,
     Blend,
@@ -77,6 +78,7 @@ class Exposure(AdoptingCorrector):
     """
 
     name = "exposure"
+    citations = EXPOSURE
     learns_from_simulated_rows = True
 
     subject: Annotated[Names, Field(min_length=1), Role.SUBJECT]

@@ -26,6 +26,7 @@ from radharm.toolkit import (
     term_matrix,
     term_values,
 )
+from radharm_plugins.citations import LRM
 from radharm_plugins.correctors.coverage import Gap, departures, falls_in, gaps, relations
 from radharm_plugins.correctors.zscore import mean_and_sd
 
@@ -71,6 +72,7 @@ class Lrm(Corrector):
     """
 
     name = "lrm"
+    citations = LRM
 
     predictors: PredictorsOption
     categorical: CategoricalOption = ()

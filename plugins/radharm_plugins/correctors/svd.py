@@ -8,6 +8,7 @@ from pydantic import Field
 
 from radharm import BatchCorrector, Rows
 from radharm.toolkit import column_of, combined_labels, label_keys, regress
+from radharm_plugins.citations import SVD
 from radharm_plugins.correctors.components import Components, fit_components, upgrade_components
 
 
@@ -42,6 +43,7 @@ class Svd(BatchCorrector):
     """
 
     name = "svd"
+    citations = SVD
 
     alpha: Annotated[float, Field(gt=0, lt=1)] = 0.001
 

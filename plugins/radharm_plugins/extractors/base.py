@@ -84,6 +84,27 @@ class ParameterFileExtractor(Extractor):
         """
         return self.parameters(modality).effective_settings()
 
+    def methods_text(self, modality: str) -> str:
+        """Describe the processing, the features and the deviations from IBSI, for a report.
+
+        Args:
+            modality: Such as "CT" or "MR".
+
+        Returns:
+            The sentences.
+
+        Example:
+            >>> from radharm_plugins.extractors.native import Native
+            >>> "25" in Native().methods_text("CT")
+            True
+        """
+        from radharm_plugins.extractors.description import describe
+
+        return f"They were computed by {self._software()}. {describe(self.parameters(modality), modality)}"
+
+    def _software(self) -> str:
+        return f"the extractor `{self.name}`"
+
     def review(self, scan: Scan, roi: Roi) -> list[str]:
         """Check that the bin width leaves the ROI enough grey levels for texture features.
 

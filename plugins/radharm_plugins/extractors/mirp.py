@@ -5,6 +5,7 @@ import logging
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
+from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -13,6 +14,7 @@ from pydantic import Field
 
 from radharm import CaseError, Extractor, InputError, Roi, Scan
 from radharm.toolkit import find_modality, import_extra, nearest, read_yaml
+from radharm_plugins.citations import IBSI, MIRP
 
 # MIRP has no default discretisation. IBSI advises a bin width for calibrated units, else a bin count.
 _DISCRETISATION: dict[str, dict[str, Any]] = {
@@ -37,6 +39,14 @@ _WITHOUT_EFFECT = (
     "adc_conversion",
     "mask_merge",
 )
+# The steps that a methods text must state: the keywords that turn each on, and how its keywords start.
+_STEPS = {
+    "Normalisation": (("intensity_normalisation",), ("intensity_normalisation",)),
+    "Resampling": (("new_spacing",), ("new_spacing", "spline_order", "anti_aliasing", "roi_spline_order")),
+    "Resegmentation": (("resegmentation_intensity_range", "resegmentation_sigma"), ("resegmentation_",)),
+    "Filters": (("filter_kernels",), ("filter_kernels",)),
+    "Discretisation into bins": (("base_discretisation_method",), ("base_discretisation_",)),
+}
 # MIRP's columns that describe a row, and hold no feature.
 _DESCRIPTIVE = ("sample_name", "image_")
 
@@ -56,6 +66,7 @@ class Mirp(Extractor):
     """
 
     name = "mirp"
+    citations = MIRP | IBSI
 
     params: Annotated[Path | dict[str, Any] | None, Field(union_mode="left_to_right")] = None
 
@@ -85,6 +96,38 @@ class Mirp(Extractor):
             32
         """
         return {"extractor": self.name, **self._keywords(modality)}
+
+    def methods_text(self, modality: str) -> str:
+        """Describe the processing, the features and the deviations from IBSI, for a report.
+
+        Args:
+            modality: Such as "CT" or "MR".
+
+        Returns:
+            The sentences.
+
+        Example:
+            >>> from radharm_plugins.extractors.mirp import Mirp
+            >>> "25" in Mirp().methods_text("CT")  # doctest: +SKIP
+            True
+        """
+        keywords = self._keywords(modality)
+        text = (
+            f"They were computed by MIRP {metadata.version('mirp')} (Zwanenburg and Löck 2024), "
+            "which follows IBSI (Zwanenburg et al.)."
+        )
+        for step, (switches, prefixes) in _STEPS.items():
+            if any(keywords.get(name) not in (None, "none") for name in switches):
+                own = {name: keywords.pop(name) for name in list(keywords) if name.startswith(prefixes)}
+                text += f" {step} ({_listed_settings(own)})."
+            else:
+                text += f" {step}: none."
+        if keywords:
+            text += f" Further settings ({_listed_settings(keywords)})."
+        return (
+            f"{text} All others were at MIRP's defaults. Where Moran's I and Geary's C are among the "
+            "features, radharm computed them exactly, in place of MIRP's estimates."
+        )
 
     def prepare(self) -> None:
         """Check that MIRP is installed, and that it accepts the settings.
@@ -163,6 +206,10 @@ class Mirp(Extractor):
                 return import_extra("mirp.settings.generic", "mirp").SettingsClass(**keywords)
         except (ValueError, TypeError) as error:
             raise InputError(f"{self._source}: MIRP refuses the settings: {error}") from None
+
+
+def _listed_settings(settings: dict[str, Any]) -> str:
+    return "; ".join(f"{name}: {value}" for name, value in settings.items()).replace("'", "")
 
 
 def _known_keywords() -> dict[str, str]:

@@ -3,6 +3,7 @@
 import importlib
 
 from radharm import InputError, Roi, Scan
+from radharm_plugins.citations import IBSI, PYRADIOMICS
 from radharm_plugins.extractors.base import ParameterFileExtractor, params_source
 from radharm_plugins.extractors.parameters import PYRADIOMICS_IMAGE_TYPES
 
@@ -28,6 +29,7 @@ class Native(ParameterFileExtractor):
     """
 
     name = "native"
+    citations = PYRADIOMICS | IBSI
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -40,6 +42,9 @@ class Native(ParameterFileExtractor):
                 f"{params_source(self.params)}: `native` lacks {lacking[0]}. "
                 "The `pyradiomics` plugin has it: extractor: {use: pyradiomics, params: ...}"
             )
+
+    def _software(self) -> str:
+        return "radharm's extractor `native`, by the definitions of pyradiomics (van Griethuysen et al. 2017)"
 
     def prepare(self) -> None:
         """Compile the kernels that the parameters need, or load them from the cache."""

@@ -3,12 +3,14 @@
 import importlib
 import logging
 import warnings
+from importlib import metadata
 from types import ModuleType
 
 import numpy as np
 
 from radharm import CaseError, InputError, Roi, Scan
 from radharm.toolkit import import_extra
+from radharm_plugins.citations import IBSI, PYRADIOMICS
 from radharm_plugins.extractors.base import ParameterFileExtractor, params_source
 from radharm_plugins.extractors.images import views
 from radharm_plugins.extractors.settings import ImageSettings
@@ -38,10 +40,14 @@ class Pyradiomics(ParameterFileExtractor):
     """
 
     name = "pyradiomics"
+    citations = PYRADIOMICS | IBSI
 
     def prepare(self) -> None:
         """Check that pyradiomics, and the packages that the chosen image types need, are installed."""
         self._import_pyradiomics()
+
+    def _software(self) -> str:
+        return f"pyradiomics {metadata.version('pyradiomics')} (van Griethuysen et al. 2017)"
 
     def _import_pyradiomics(self) -> ModuleType:
         package = import_extra("radiomics.featureextractor", "pyradiomics")

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from radharm import CaseError, InputError, Rows, Scan, Scans
+from radharm_plugins.citations import N4ITK
 from radharm_plugins.extractors.images.views import itk_image
 from radharm_plugins.mr.base import MrCorrector, finite_voxels
 
@@ -37,6 +38,7 @@ class N4(MrCorrector):
     """
 
     name = "n4"
+    citations = N4ITK
 
     shrink: int = 4
     levels: int = 4

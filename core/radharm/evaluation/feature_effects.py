@@ -1,0 +1,83 @@
+"""The per-feature table: each scan parameter's effect on each feature, before and after correction."""
+
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from radharm.correction.agreement import icc
+from radharm.evaluation.cohort import Cohort
+from radharm.evaluation.findings import Findings
+from radharm.evaluation.heldout import correct
+from radharm.evaluation.image_findings import MIN_PAIRS_FOR_CCC, ImageFindings
+from radharm.evaluation.method import Method
+from radharm.evaluation.ranking import Comparison
+from radharm.evaluation.repeats import repeats_by_parameter
+from radharm.evaluation.scanner import measure
+
+COLUMNS = (
+    "feature",
+    "parameter",
+    "method",
+    "effect_r2_before",
+    "effect_r2_after",
+    "q_before",
+    "q_after",
+    "icc_before",
+    "icc_after",
+    "ccc_before",
+    "ccc_after",
+)
+
+
+def feature_effects(findings: Findings, method: str) -> pd.DataFrame:
+    """Give a row for each scan parameter and feature. `method` names the correction, if there is one."""
+    parts = []
+    for parameter in findings.ranked_parameters:
+        part = pd.DataFrame({"feature": findings.cohort.features, "parameter": parameter.name})
+        part["method"] = method if "after" in findings.measurement.values else None
+        repeats = findings.repeats.get(parameter.name)
+        for stage, effect in findings.measurement.effects[parameter.name].items():
+            association = effect.association
+            part[f"effect_r2_{stage}"] = association.r2
+            part[f"q_{stage}"] = np.where(association.tested, association.q, np.nan)
+            if repeats:
+                part[f"icc_{stage}"] = repeats.icc[stage]
+                part[f"ccc_{stage}"] = repeats.ccc[stage]
+        parts.append(part)
+    return pd.concat(parts, ignore_index=True)
+
+
+def pair_effects(findings: ImageFindings) -> Iterator[pd.DataFrame]:
+    """Give each batch's rows on the agreement of its paired scans with the reference."""
+    for agreement in findings.agreement:
+        parameter = f"pairs: {agreement.batch} against {agreement.reference}"
+        part = pd.DataFrame({"feature": agreement.features, "parameter": parameter, "method": findings.chain})
+        complete = np.isfinite(agreement.before + agreement.after + agreement.target)
+        enough = complete.sum(axis=0) >= MIN_PAIRS_FOR_CCC
+        for stage, values in (("before", agreement.before), ("after", agreement.after)):
+            ratings = np.stack([np.where(complete, values, np.nan), agreement.target], axis=1)
+            part[f"icc_{stage}"] = np.where(enough, icc(ratings), np.nan)
+            part[f"ccc_{stage}"] = agreement.ccc(values)
+            part[f"error_{stage}"] = agreement.error(values)
+        part["left_out"] = agreement.left_out
+        yield part
+
+
+def leading_method(comparison: Comparison) -> Method | None:
+    """Give the recommended correction or, if there is none, the one that leaves the batch hardest to find."""
+    chosen = comparison.choice[0]
+    if chosen is not comparison.raw:
+        return chosen
+    return min(
+        comparison.methods[1:], key=lambda method: method.estimate("scanner_auc")["mean"], default=None
+    )
+
+
+def effects_of_method(cohort: Cohort, method: Method | None) -> pd.DataFrame:
+    """Cross-validate one of `compare`'s methods as `audit` would, but without a classifier."""
+    chain = partial(correct, cohort, method.candidate.config) if method else None
+    measurement = measure(cohort, [], chain)
+    findings = Findings(cohort, measurement, repeats_by_parameter(cohort, measurement.values))
+    return feature_effects(findings, method.label if method else "")

@@ -1,0 +1,100 @@
+"""The methods text of a run says what that run did."""
+
+import html
+import re
+
+import pytest
+
+import radharm
+from radharm.simulation import Patient, PetScan
+from radharm.testing import example_dicom
+from radharm_plugins.extractors.mirp import Mirp
+from radharm_plugins.extractors.native import Native
+from tests.evaluation.cohorts import simulate
+from tests.evaluation.test_reports import COMBAT, report_run
+from tests.support import need_module
+
+
+def methods(folder):
+    section = (folder / "report.html").read_text(encoding="utf-8").split('<section id="methods">')[1]
+    text = html.unescape(re.sub("<.*?>", "", section.split("<details")[0]))
+    return text.replace("\N{NO-BREAK SPACE}", " ")
+
+
+def test_a_ct_run_states_its_scanners_processing_and_sources(tmp_path):
+    run = radharm.run(example_dicom(tmp_path / "scans", patients=2), output=tmp_path, jobs=1)
+    text = methods(tmp_path)
+    for phrase in (
+        "We measured 2 CT scans of 2 patients",
+        *run.raw["acq_model"],
+        *run.raw["acq_kernel"],
+        "tube voltage 120 kVp",
+        "107 features were extracted",
+        "fixed bin width of 25 HU",
+        "did not resample",
+        "kurtosis is not reduced by 3",
+        "The features were not harmonized",
+        "SimpleITK",
+        "doi:10.1158/0008-5472.CAN-17-0339",
+    ):
+        assert phrase in text
+    assert "resampled grid" not in text
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_each_sequence_is_described_with_its_own_extractor(tmp_path, wide):
+    Patient(1).write(tmp_path / "scans/ct")
+    PetScan(Patient(1)).write(tmp_path / "scans/pet")
+    ct = {"match": {"Modality": "CT"}, "extractor": {"params": {"setting": {"binCount": 16}}}}
+    config = {"sequences": {"CT": ct, "PET": {"match": {"Modality": "PT"}}}, "wide": wide}
+    radharm.run(tmp_path / "scans", config, output=tmp_path / "out", jobs=1)
+    paragraphs = dict(line.split(". ", 1) for line in methods(tmp_path / "out").splitlines() if ". " in line)
+    assert "fixed number of 16 bins" in paragraphs["CT: Features"]
+    assert "bin edges" not in paragraphs["CT: Features"]
+    assert "bin width of 0.25 SUV" in paragraphs["PET: Features"]
+    assert "SUVpeak" in paragraphs["PET: Features"]
+    assert "body-weight SUV" in paragraphs["PET: Scans"]
+    assert "SUV" not in paragraphs["CT: Scans"] + paragraphs["CT: Features"]
+
+
+def test_normalised_and_filtered_images_are_described_as_such():
+    assert "z-scores over all its voxels and multiplied by 100" in Native().methods_text("MR")
+    setting = {"normalize": True, "resampledPixelSpacing": [1, 1, 0], "resegmentRange": [-3, 3]}
+    types = {"LoG": {"sigma": [2], "binWidth": 5}, "Wavelet": {"level": 2}}
+    text = Native(params={"setting": setting, "imageType": types}).methods_text("CT")
+    for phrase in (
+        "1 mm \N{MULTIPLICATION SIGN} unchanged (x, y, z) by BSpline",
+        "from -3 to 3 intensity units",
+        "LoG (sigma: 2 mm; binWidth: 5)",
+        "coif1",
+        "do not dilate",
+    ):
+        assert phrase in text
+    assert "HU" not in text
+
+
+def test_mirp_is_not_given_the_deviations_of_pyradiomics():
+    need_module("mirp")
+    text = Mirp(params={"new_spacing": 2, "by_slice": True}).methods_text("CT")
+    for phrase in ("Resampling (new_spacing: 2)", "Filters: none", "bin_width: 25", "by_slice: True"):
+        assert phrase in text
+    assert "kurtosis" not in text
+
+
+def test_rows_with_other_settings_than_the_configs_are_not_described_by_it(tmp_path):
+    report_run(tmp_path, simulate(4, 2).assign(extraction_settings='{"setting": {"binWidth": 7}}'))
+    assert '"binWidth": 7' in methods(tmp_path)
+    assert "width of 25" not in methods(tmp_path)
+
+
+def test_fitted_frozen_and_adopted_models_say_what_they_were_fitted_on(tmp_path):
+    report_run(tmp_path, simulate(8, 3).iloc[[0, 1, 2, 3, 4, 5, 6, 7, 0, 1]].reset_index(drop=True), COMBAT)
+    assert "fitted on this run's data" in methods(tmp_path)
+    assert "fitted on 10 rows" in methods(tmp_path)
+    assert "Johnson WE" in methods(tmp_path)
+
+    parent = radharm.fit(simulate(40, 3), {"correctors": COMBAT})
+    model = parent.adopt(simulate(20, 3, seed=1).assign(acq_kernel="BONE"))
+    report_run(tmp_path, simulate(3, 3), model=model, frozen=True)
+    for phrase in ("fitted beforehand", "fitted on 40 rows", parent.id, "adopted BONE from 20 rows"):
+        assert phrase in methods(tmp_path)

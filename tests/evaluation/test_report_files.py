@@ -1,0 +1,77 @@
+"""The files beside a report, and what an audit leads with."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from scipy import stats
+
+import radharm
+from tests.evaluation.cohorts import simulate
+
+COMBAT = {"correctors": [{"use": "combat", "batch": "acq_kernel"}]}
+
+
+def test_the_per_feature_table_agrees_with_the_textbook_formulas(tmp_path):
+    soft = simulate(30, 3, scanner=0).assign(acq_kernel="SOFT")
+    features = list(soft.columns[5:])
+    sharp = soft.assign(acq_kernel="SHARP")
+    sharp[features] += 1 + np.random.default_rng(0).normal(0, 0.3, (30, 3))
+    radharm.audit(pd.concat([soft, sharp], ignore_index=True), COMBAT, tmp_path)
+    effects = pd.read_csv(tmp_path / "feature_effects.csv")
+    assert list(effects["feature"]) == features
+    a, b = soft[features].to_numpy(), sharp[features].to_numpy()
+    paired = stats.ttest_rel(a, b)
+    np.testing.assert_allclose(effects["q_before"], stats.false_discovery_control(paired.pvalue))
+    np.testing.assert_allclose(effects["effect_r2_before"], paired.statistic**2 / (paired.statistic**2 + 29))
+    covariance = ((a - a.mean(0)) * (b - b.mean(0))).mean(0)
+    lin = 2 * covariance / (a.var(0) + b.var(0) + (a.mean(0) - b.mean(0)) ** 2)
+    np.testing.assert_allclose(effects["ccc_before"], lin)
+    np.testing.assert_allclose(effects["icc_before"], lin, atol=0.02)
+    assert (effects[["icc_after", "ccc_after"]] > 0.9).all(axis=None)
+
+
+def test_a_rerun_removes_its_stale_figures_and_keeps_the_users(tmp_path):
+    radharm.audit(simulate(30, 3), {"evaluate": {"target": "grade"}}, tmp_path)
+    (stale,) = tmp_path.glob("figures/*rows-by-outcome.svg")
+    copy = stale.with_name("figure-2.svg")
+    copy.write_bytes(stale.read_bytes())
+    radharm.audit(simulate(30, 3), None, tmp_path)
+    assert not stale.exists()
+    assert copy.exists()
+
+
+@pytest.mark.parametrize("command", [radharm.audit, radharm.compare])
+def test_a_report_never_replaces_an_input(tmp_path, command):
+    path = tmp_path / "feature_effects.csv"
+    simulate(30, 3).to_csv(path, index=False)
+    with pytest.raises(radharm.InputError, match="also an input"):
+        command(path, None, tmp_path)
+    with pytest.raises(radharm.InputError, match="also an input"):
+        command(simulate(30, 3), {"join": {"table": path}}, tmp_path)
+    assert len(pd.read_csv(path)) == 30
+
+
+def test_an_audit_leads_with_a_joined_parameter_that_outweighs_the_batch(tmp_path):
+    table = simulate(80, 6, scanner=0.2, biology=0)
+    thickness = np.tile([1, 1, 5, 5], 20)
+    table["original_glcm_F2"] += 2 * thickness
+    table["original_glcm_F4"] += thickness
+    scans = {
+        "patient_id": table["patient_id"],
+        "Slice Thickness (mm)": thickness,
+        "tumor_thickness": thickness,
+    }
+    pd.DataFrame(scans).to_csv(tmp_path / "scans.csv", index=False)
+    result = radharm.audit(table, {**COMBAT, "join": {"table": tmp_path / "scans.csv"}})
+    headline, first_point = result.verdict.splitlines()[:2]
+    assert headline.startswith("The features depend more on Slice Thickness (mm) than on acq_kernel, and")
+    assert "original_glcm_F2, original_glcm_F4" in first_point
+    assert result.summary["ranking"] == ["Slice Thickness (mm)", "acq_kernel"]
+    found = result.summary["parameters"]["Slice Thickness (mm)"]
+    assert found["affected_features"]["after"] == ["original_glcm_F2", "original_glcm_F4"]
+    assert found["same_groups_as"] == []
+
+
+def test_an_outcome_that_is_named_like_a_scan_parameter_is_not_one():
+    table = simulate(40, 3).rename(columns={"grade": "exposure"})
+    assert radharm.audit(table, {"evaluate": {"target": "exposure"}}).summary["ranking"] == ["acq_kernel"]
