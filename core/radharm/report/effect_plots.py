@@ -50,10 +50,12 @@ def component_map(
     named, others = largest_first[:_MAX_IN_LEGEND], largest_first[_MAX_IN_LEGEND:]
     styles = dict(zip(sorted(named), _dot_styles(levels), strict=False))
     for ax, (stage, (scores, shares)) in zip(axes, components.items(), strict=True):
-        rest = ax.scatter(*scores[np.isin(labels, others)].T, s=size, color=GREY, marker="x", lw=0.8)
+        x, y = scores[np.isin(labels, others)].T
+        rest = ax.scatter(x, y, size, color=GREY, marker="x", lw=0.8)
         dots = {}
         for code in named:
-            dots[code] = ax.scatter(*scores[labels == code].T, s=size, alpha=0.75, lw=0, **styles[code])
+            x, y = scores[labels == code].T
+            dots[code] = ax.scatter(x, y, size, alpha=0.75, lw=0, **styles[code])
         ax.set(xlabel=f"PC 1 ({shares[0]:.0%})", ylabel=f"PC 2 ({shares[1]:.0%})", xticks=[], yticks=[])
         ax.set_title(stage.capitalize() if len(components) > 1 else "")
     handles, names = [dots[code] for code in styles], [levels[code] for code in styles]
