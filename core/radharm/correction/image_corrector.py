@@ -23,6 +23,7 @@ from radharm.plugin.base import Plugin
 from radharm.plugin.curve import TransferCurve
 from radharm.plugin.registry import package_of
 from radharm.plugin.state import Stateful
+from radharm.roi_list import moved_rois
 from radharm.scan import Acquisition, Grid, Roi, Scan
 
 log = logging.getLogger(__name__)
@@ -311,7 +312,7 @@ class ImageCorrector(Stateful, Plugin):
                 f"returned {type(corrected).__name__}; `correct` must return a Scan."
             )
         if not same_grid(scan.grid, corrected.grid):
-            rois = [self.move_roi(roi, scan.grid, corrected.grid) for roi in rois]
+            rois = moved_rois(rois, lambda roi: self.move_roi(roi, scan.grid, corrected.grid))
         return Matched(corrected, rois, dict(self.changed_acquisition(row)), row.status[0])
 
     def summary(self) -> str:

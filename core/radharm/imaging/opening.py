@@ -1,8 +1,8 @@
 """Opening a case: its scan, ready to be read, and the chosen ROIs as voxels of that scan."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 
 import numpy as np
 
@@ -29,19 +29,61 @@ from radharm.imaging.masks.placement import (
 )
 from radharm.imaging.masks.region import NoVolumeError, Region, Shape, moved
 from radharm.modality import find_modality
+from radharm.roi_list import RoiList
 from radharm.scan import Grid, Roi, Scan
 
 _MANY_LABELS = 100
 
 
+class _InAnotherRunError(Exception):
+    """The ROI lies in another run of an unevenly spaced stack, which is a case of its own."""
+
+
 @dataclass(frozen=True, eq=False)
 class OpenCase:
-    """A case's scan and ROIs. `problems` says why a chosen ROI is missing from `rois`."""
+    """A case's scan and ROIs. An ROI's voxels are found only when they are asked for."""
 
     case: Case
     scan: Scan
-    rois: list[Roi] = field(default_factory=list)
-    problems: list[Problem] = field(default_factory=list)
+    _chosen: Sequence[RoiEntry]
+    _make_roi: Callable[[RoiEntry], Roi]
+    _mask_errors: Sequence[str]
+
+    @property
+    def rois(self) -> Sequence[Roi]:
+        """The chosen ROIs that can be opened."""
+        return self._rois_and_problems[0]
+
+    @property
+    def problems(self) -> list[Problem]:
+        """Why the other chosen ROIs cannot be opened."""
+        return self._rois_and_problems[1]
+
+    def one_by_one(self, on_problem: Callable[[Problem], object]) -> Iterator[Roi]:
+        """Make each ROI in turn, and keep none. Whatever gives no ROI is passed to `on_problem`."""
+        for _, roi in self._opened(on_problem):
+            yield roi
+
+    @cached_property
+    def _rois_and_problems(self) -> tuple[RoiList, list[Problem]]:
+        rois = RoiList()
+        problems: list[Problem] = []
+        for entry, roi in self._opened(problems.append):
+            rois.add(roi, partial(self._make_roi, entry))
+        return rois, problems
+
+    def _opened(self, on_problem: Callable[[Problem], object]) -> Iterator[tuple[RoiEntry, Roi]]:
+        for error_text in self._mask_errors:
+            on_problem(self.case.problem(error_text))
+        for entry in self._chosen:
+            try:
+                yield entry, self._make_roi(entry)
+            except _InAnotherRunError:
+                continue
+            except NoVolumeError as error:
+                on_problem(self.case.problem(str(error), entry.row_name, failed=False))
+            except CaseError as error:
+                on_problem(self.case.problem(str(error), entry.row_name))
 
     def acquisition(self, roi: Roi) -> acquisition.Columns:
         """Return the `acq_*` columns, averaged over the ROI's slices. A manifest's values override them."""
@@ -117,17 +159,7 @@ def open_case(case: Case, rois: Sequence[str] | None = None, label: int | None =
                 f"the image has only a few values, and its mask {entries[0].mask.path} has {len(entries):,}: "
                 "the two are swapped"
             )
-    opened = OpenCase(case, scan, problems=[case.problem(error) for error in errors])
-    for entry in chosen:
-        try:
-            roi = _roi(case, image, scan, entry)
-            if roi:
-                opened.rois.append(roi)
-        except NoVolumeError as error:
-            opened.problems.append(case.problem(str(error), entry.row_name, failed=False))
-        except CaseError as error:
-            opened.problems.append(case.problem(str(error), entry.row_name))
-    return opened
+    return OpenCase(case, scan, chosen, partial(_roi, case, image, scan), errors)
 
 
 def _chosen(entries: list[RoiEntry], patterns: Sequence[str] | None) -> list[RoiEntry]:
@@ -159,12 +191,11 @@ def _placed_shape(case: Case, image: Volume | ImageFile, entry: RoiEntry) -> tup
     return shape, ()
 
 
-def _roi(case: Case, image: Volume | ImageFile, scan: Scan, entry: RoiEntry) -> Roi | None:
-    """The ROI, or None if it lies in another run of an unevenly spaced stack."""
+def _roi(case: Case, image: Volume | ImageFile, scan: Scan, entry: RoiEntry) -> Roi:
     shape, notes = _placed_shape(case, image, entry)
     volume = image if isinstance(image, Volume) else None
     if volume and not volume.overlaps(shape.points):
-        return None
+        raise _InAnotherRunError
     region = _region(shape, entry, image.grid)
     if isinstance(image, ImageFile):
         notes += tuple(image.notes)

@@ -19,6 +19,7 @@ from radharm.model import file
 from radharm.model.stored_steps import step_content
 from radharm.options.roles import Role
 from radharm.plugin.step import Step, build
+from radharm.roi_list import moved_rois
 from radharm.scan import Acquisition, Grid, Roi, Scan
 
 #: How the `harmonized_by` mark of a table starts if it went through image correctors alone.
@@ -44,15 +45,9 @@ class CorrectedScan:
             roi = step.move_roi(roi, before, after)
         return roi
 
-    def rois_that_follow(self, rois: Sequence[Roi]) -> list[Roi]:
+    def rois_that_follow(self, rois: Sequence[Roi]) -> Sequence[Roi]:
         """Move the ROIs that can be moved."""
-        moved = []
-        for roi in rois:
-            try:
-                moved.append(self.follow(roi))
-            except CaseError:
-                continue
-        return moved
+        return moved_rois(rois, self.follow, skip_lost=True) if self.regriddings else rois
 
 
 @dataclass(frozen=True, eq=False)
@@ -133,7 +128,7 @@ class ImageChain:
     ) -> Matched:
         """Correct a scan and move its ROIs, as `ImageCorrector.transform` does for one step."""
         corrected = self.correct(scan, columns or {})
-        moved = [corrected.follow(roi) for roi in rois]
+        moved = moved_rois(rois, corrected.follow)
         return Matched(corrected.scan, moved, corrected.acquisition, corrected.status)
 
 

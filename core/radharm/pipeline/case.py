@@ -121,10 +121,9 @@ def extract_case(case: Case, plan: Plan) -> CaseResult:
     result, plan = CaseResult(), plan.for_case(case)
     with _errors_as_problems(result, case):
         opened = open_case(case, plan.rois, plan.extractor.wanted_mask_label())
-        result.problems += opened.problems
         scan = opened.scan
         matcher = Matcher(plan.images, scan, case.columns) if plan.images else None
-        for number, roi in enumerate(opened.rois):
+        for number, roi in enumerate(opened.one_by_one(result.problems.append)):
             with _errors_as_problems(result, case, roi.name, plan.extractor):
                 target = _RoiOnScan(case, scan, roi, opened.acquisition(roi), number, matcher)
                 _extract_roi(target, plan, result)

@@ -82,7 +82,7 @@ def with_joins_of(model: Model, config: Config) -> Config:
     return config.model_copy(update={"join": fitted.join, "missing": {**fitted.missing, **config.missing}})
 
 
-def open_with_rois(case: Case, plan: Plan) -> tuple[Scan, list[Roi], list[Problem]]:
+def open_with_rois(case: Case, plan: Plan) -> tuple[Scan, Sequence[Roi], list[Problem]]:
     """Open a scan with whichever of its ROIs can be opened, and say why the others cannot."""
     if not case.masks:
         return open_scan(case), [], []

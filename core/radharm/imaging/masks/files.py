@@ -2,16 +2,19 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
+
+import numpy as np
 
 from radharm.columns import matching
 from radharm.errors import CaseError
 from radharm.imaging.case import Case, Mask
 from radharm.imaging.dicom.header import Header, text
-from radharm.imaging.image_file import stem
-from radharm.imaging.masks.labels import LabelMap
+from radharm.imaging.image_file import ImageFile, stem
+from radharm.imaging.masks.labels import LabelMap, whole_labels
 from radharm.imaging.masks.region import MaskFile, NoVolumeError
 from radharm.imaging.masks.rtstruct import StructureSet
 from radharm.imaging.masks.seg import Segmentation
@@ -57,9 +60,11 @@ def list_rois(case: Case, label: int | None = None) -> tuple[list[RoiEntry], lis
         The ROIs of the masks that can be read, and why the other masks cannot.
     """
     entries, errors = [], []
+    # A case may have a file for each ROI, so only the label map in use stays in memory.
+    read_labels = lru_cache(maxsize=1)(whole_labels)
     for mask in case.masks:
         try:
-            file = _open_mask(mask, label, case.options.seg_threshold)
+            file = _open_mask(mask, label, case.options.seg_threshold, read_labels)
         except CaseError as error:
             errors.append(str(error))
             continue
@@ -76,12 +81,14 @@ def list_rois(case: Case, label: int | None = None) -> tuple[list[RoiEntry], lis
     return kept, errors
 
 
-def _open_mask(mask: Mask, label: int | None, threshold: float) -> MaskFile:
+def _open_mask(
+    mask: Mask, label: int | None, threshold: float, read_labels: Callable[[ImageFile], np.ndarray]
+) -> MaskFile:
     if isinstance(mask.source, Header):
         return _open_dicom(mask.source, threshold)
     if mask.label is not None:
         label = mask.label
-    return LabelMap(mask.source, label, mask.layer)
+    return LabelMap(mask.source, read_labels, label, mask.layer)
 
 
 def _entries_of(mask: Mask, file: MaskFile, roi_names: Mapping[str, Sequence[str]]) -> list[RoiEntry]:

@@ -1,7 +1,7 @@
 """Label maps in NIfTI, NRRD or MetaImage files: one ROI for each value other than 0."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -18,7 +18,7 @@ from radharm.scan import Grid
 _LEAST_ROUNDING, _MOST_ROUNDING = 1e-3, 0.1
 
 
-def _whole_labels(file: ImageFile) -> np.ndarray:
+def whole_labels(file: ImageFile) -> np.ndarray:
     """Read the file's layers, and round their values if all are very close to whole numbers."""
     layers = file.read().layers
     if layers.dtype.kind == "f":
@@ -36,7 +36,7 @@ def _distinct(values: np.ndarray) -> np.ndarray:
     return np.unique(values)
 
 
-def _label_boxes(labels: np.ndarray, background: int = 0) -> dict[int, tuple[slice, ...]]:
+def label_boxes(labels: np.ndarray, background: int = 0) -> dict[int, tuple[slice, ...]]:
     """Each label's bounding box, in one pass however many labels there are."""
     used = Region.cropped(labels != background, (0, 0, 0))
     box = tuple(map(slice, used.corner, used.corner + used.mask.shape))
@@ -60,13 +60,8 @@ def _label_boxes(labels: np.ndarray, background: int = 0) -> dict[int, tuple[sli
     return boxes
 
 
-def _region(labels: np.ndarray, value: int, box: tuple[slice, ...]) -> Region:
+def label_region(labels: np.ndarray, value: int, box: tuple[slice, ...]) -> Region:
     return Region(labels[box] == value, np.array([part.start for part in box]))
-
-
-def label_regions(labels: np.ndarray, background: int) -> Iterator[tuple[int, Region]]:
-    for value, box in _label_boxes(labels, background).items():
-        yield value, _region(labels, value, box)
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,16 +88,22 @@ class _Label(NamedTuple):
 
 
 class LabelMap:
-    """ROIs are named `label_1`, `label_2`..., or as 3D Slicer named them."""
+    """ROIs are named `label_1`, `label_2`..., or as 3D Slicer named them.
 
-    def __init__(self, path: Path, label: int | None = None, layer: int | None = None) -> None:
+    The voxels are not kept here. `read` gives them, and is `whole_labels` behind the caller's cache.
+    """
+
+    def __init__(
+        self, path: Path, read: Callable[[ImageFile], np.ndarray], label: int | None, layer: int | None
+    ) -> None:
         self.file = ImageFile.open(path)
-        self._layers = _whole_labels(self.file)
+        self._read = read
+        layers = read(self.file)
         all_labels = []
         try:
-            for layer_index, labels in enumerate(self._layers):
+            for layer_index, labels in enumerate(layers):
                 if layer in (None, layer_index):
-                    for value, box in _label_boxes(labels).items():
+                    for value, box in label_boxes(labels).items():
                         all_labels.append(_Label(layer_index, value, box))
         except CaseError as error:
             raise CaseError(f"{path}: {error}") from error
@@ -123,7 +124,7 @@ class LabelMap:
 
     def shape(self, number: int) -> LabelShape:
         layer, value, box = self._labels[number - 1]
-        return LabelShape(_region(self._layers[layer], value, box), self.file.grid)
+        return LabelShape(label_region(self._read(self.file)[layer], value, box), self.file.grid)
 
 
 def _slicer_names(metadata: dict[str, str]) -> dict[tuple[int, int], str]:

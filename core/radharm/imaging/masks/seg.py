@@ -11,7 +11,7 @@ from radharm.imaging.dicom.derivation import source_of
 from radharm.imaging.dicom.header import Frame, Header, number, numbers, text
 from radharm.imaging.dicom.pixels import is_lossy, read_frames
 from radharm.imaging.dicom.stacks import plane_axes
-from radharm.imaging.masks.labels import label_regions
+from radharm.imaging.masks.labels import label_boxes, label_region
 from radharm.imaging.masks.region import (
     RESAMPLED,
     SAME_PLACE,
@@ -38,7 +38,10 @@ class Segmentation:
         if is_lossy(self._header):
             notes.append("mask stored with lossy compression")
         if self._kind == "LABELMAP":
-            parts = [(frame, regions[number]) for frame, regions in self._label_map if number in regions]
+            parts = []
+            for frame, pixels, boxes in self._label_map:
+                if number in boxes:
+                    parts.append((frame, label_region(pixels, number, boxes[number])))
         else:
             parts = [(frame, region) for frame, region in self._segment_frames(number) if region.mask.size]
         if self._kind == "FRACTIONAL":
@@ -67,10 +70,11 @@ class Segmentation:
             yield frame, replace(region, mask=region.mask.copy())
 
     @cached_property
-    def _label_map(self) -> list[tuple[Frame, dict[int, Region]]]:
+    def _label_map(self) -> list[tuple[Frame, np.ndarray, dict[int, tuple[slice, ...]]]]:
+        """Each frame with its pixels and the bounding box of each label in it."""
         background = int(number(self._header.tags, "PixelPaddingValue") or 0)
         return [
-            (frame, dict(label_regions(pixels, background)))
+            (frame, pixels, label_boxes(pixels, background))
             for frame, pixels in self._decoded(range(len(self._header.frames)))
         ]
 
