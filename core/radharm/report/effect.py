@@ -5,6 +5,7 @@ from typing import TypeVar
 
 import numpy as np
 
+from radharm.config import Config
 from radharm.errors import listed
 from radharm.evaluation.association import Association
 from radharm.evaluation.findings import Findings
@@ -177,12 +178,24 @@ def effect_methods(findings: Findings, refitted: bool) -> Paragraph:
             " A second forest was given each row less its subject's mean, in folds of scans where subjects "
             "had repeat scans at one setting, and of subjects otherwise."
         )
-    if refitted and "after" in measurement.values and cohort.config.feature_correctors:
-        text += (
-            f" The harmonization, {wording.chain_in_full(cohort.config.feature_correctors)}, was fitted on "
-            "the training folds and applied to the held-out fold without its outcome. Only maps and clusters "
-            "use its fit on all rows."
-        )
+    if "after" in measurement.values:
+        text += _fit_text(cohort.config, refitted)
     if findings.repeats:
         text += f" {wording.AGREEMENT_TEXT}"
     return Paragraph("Scanner effect", text)
+
+
+def _fit_text(config: Config, refitted: bool) -> str:
+    """Say which rows the correctors had seen, for the figures after correction."""
+    if not refitted:
+        return " The model was scored as it is, without the rows that it recognises as its training rows."
+    text = ""
+    if config.image_correctors:
+        text += " For these figures, the image correctors were fitted once, with no scan held out."
+    if config.feature_correctors:
+        text += (
+            f" The harmonization, {wording.chain_in_full(config.feature_correctors)}, was fitted on the "
+            "training folds and applied to the held-out fold without its outcome. Only maps, clusters and "
+            "the outcome shift use its fit on all rows."
+        )
+    return text

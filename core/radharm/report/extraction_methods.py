@@ -85,7 +85,7 @@ def extraction_paragraphs(measured: MeasuredRows, config: Config) -> list[Paragr
         total = rows.filter(items=features).notna().any().sum()
         paragraphs += _feature_paragraphs(f"{prefix}Features", rows, extractor, modality, total)
     for step in config.augmenters:
-        text = f"{introduce(step.plugin)} made simulated rows. Options: {options_text(step.with_defaults())}."
+        text = f"{introduce(step.plugin)} was used. Options: {options_text(step.with_defaults())}."
         paragraphs.append(Paragraph("Augmentation", text, step.plugin.citations))
     return paragraphs
 
@@ -143,13 +143,17 @@ def _values(cells: pd.Series, unit: str) -> str:
     numbers = pd.to_numeric(stated, errors="coerce")
     if numbers.isna().any():
         return _label_counts(cells)
-    low, median, high = (f"{float(f'{value:.4g}'):,.10g}" for value in numbers.quantile([0, 0.5, 1]))
+    low, median, high = map(_rounded, numbers.quantile([0, 0.5, 1]))
     text = f"{median} {unit}".strip()
     if low != high:
         text = f"median {text}, range {low} to {high}"
     if len(stated) < len(cells):
         text += f" (not stated for {len(cells) - len(stated):,})"
     return text
+
+
+def _rounded(value: float) -> str:
+    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
 def _roi_text(rows: pd.DataFrame) -> str:
