@@ -59,7 +59,8 @@ def build_app() -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
     built_in: list[Callable[..., None]] = [images.run, images.extract, images.match, images.inspect]
-    built_in += [tables.fit, tables.apply, adopt.adopt, tables.augment, evidence.audit, evidence.compare]
+    built_in += [tables.fit, tables.apply, adopt.adopt, tables.describe]
+    built_in += [tables.augment, evidence.audit, evidence.compare]
     for command in built_in:
         app.command(cls=PlainCommand)(command)
     reserved_names = {"plugins", *(command.__name__ for command in built_in)}

@@ -7,9 +7,8 @@ import typer
 
 import radharm
 from radharm.cli.images import Mask, Params, RoiPatterns
-from radharm.cli.terminal import Jobs, OptionalConfigFile, guarded_config, say
+from radharm.cli.terminal import Jobs, OptionalConfigFile, guarded_config, guarded_model, say
 from radharm.errors import Problem
-from radharm.files import refuse_to_overwrite
 
 
 def adopt(
@@ -40,8 +39,7 @@ def adopt(
         problems.append(problem)
 
     loaded = guarded_config(config, output, model, *inputs)
-    parent = radharm.load_model(model)
-    refuse_to_overwrite(output, *(join["table"] for join in parent.reading["join"]))
+    parent = guarded_model(model, output, inputs)
     extended = radharm.adopt(
         parent,
         inputs,

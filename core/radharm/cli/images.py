@@ -118,7 +118,9 @@ def extract(
     scheduler: Scheduler = None,
     model: Annotated[
         Path | None,
-        typer.Option("--model", metavar="MODEL", help="Extract after this model's image correctors."),
+        typer.Option(
+            "--model", metavar="MODEL", help="Extract as for this model, and after its image correctors."
+        ),
     ] = None,
 ) -> None:
     """Compute raw features, one row for each series and ROI."""

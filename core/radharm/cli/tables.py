@@ -13,11 +13,11 @@ from radharm.cli.terminal import (
     TableFile,
     TableFiles,
     guarded_config,
+    guarded_model,
     say,
     say_statuses,
     say_written,
 )
-from radharm.files import refuse_to_overwrite
 
 
 def fit(
@@ -42,13 +42,19 @@ def apply(
     A config is only needed to join other tables than the fit did.
     """
     loaded = guarded_config(config, output, *tables)
-    frozen = radharm.load_model(model)
-    refuse_to_overwrite(output, *(join["table"] for join in frozen.reading["join"]))
+    frozen = guarded_model(model, output, tables)
     harmonized = frozen.apply(tables, loaded if config else None)
     radharm.write_table(harmonized, output)
     failed = say_statuses(harmonized)
     say_written(harmonized, output)
     raise typer.Exit(failed)
+
+
+def describe(model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]) -> None:
+    """Show what a model does, and what it needs."""
+    from radharm.model.description import full_description
+
+    say(full_description(radharm.load_model(model)))
 
 
 def augment(table: TableFile, config: ConfigFile, output: OutputTable) -> None:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
     from radharm.config import Config
+    from radharm.model import Model
 
 _CONFIG = typer.Option("--config", "-c", metavar="CONFIG", help="The YAML config.")
 ConfigFile = Annotated[Path, _CONFIG]
@@ -44,6 +45,16 @@ def guarded_config(path: Path | None, output: Path, *inputs: Path) -> Config:
     config = load_config(path)
     refuse_to_overwrite(output, path, *inputs, *config.tables_named())
     return config
+
+
+def guarded_model(path: Path, output: Path, inputs: list[Path]) -> Model:
+    """Open the model, and refuse an output that would replace it or a table that it may join."""
+    from radharm.model import load_model
+    from radharm.model.joins import near_inputs, possible_tables
+
+    model = load_model(path)
+    refuse_to_overwrite(output, path, *possible_tables(near_inputs(model, inputs)))
+    return model
 
 
 def _printable(text: object) -> str:

@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.exceptions import NotFittedError
 from typing_extensions import TypedDict
 
-from radharm.columns import AUGMENTATION, NOT_CORRECTED, STATUS, feature_columns, is_quantity
+from radharm.columns import AUGMENTATION, NOT_CORRECTED, STATUS, feature_columns, is_quantity, patient_columns
 from radharm.correction.checked_options import options_by_role, with_checked_options
 from radharm.correction.frames import FeatureFrame, note_features, result_columns
 from radharm.correction.regression import is_constant
@@ -445,6 +445,8 @@ class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_out
             rows.refuse(rows.labels(AUGMENTATION) != "", "simulated")
         for name, wanted in (self.fit_on or {}).items():
             reason = f"{name} is not {' or '.join(wanted)}"
+            if patient_columns([name]) or name in self.role_columns(Role.SUBJECT):
+                reason = f"{name} is not one that `fit_on` lists"  # The model file holds this text.
             if is_quantity(name):
                 wanted = [quantity_text(label) for label in wanted]
             rows.refuse(label_positions(rows.labels(name), wanted) < 0, reason)

@@ -1,6 +1,7 @@
 """The functions `radharm.fit`, `radharm.load_model` and `radharm.apply`."""
 
 import logging
+from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from radharm.model import file
 from radharm.model.chain import Model
 from radharm.model.document import from_document
 from radharm.model.images import refuse_image_correctors
+from radharm.model.rules import rules_of
 from radharm.tables import Tables, load_table, naming
 
 log = logging.getLogger(__name__)
@@ -42,7 +44,7 @@ def fit(table: Tables, config: ConfigSource) -> Model:
     refuse_image_correctors(config)
     loaded = load_table(table, config)
     with naming(table):
-        model = Model.fit(loaded, config)
+        model = replace(Model.fit(loaded, config), rules=rules_of(loaded, config))
     if config.evaluate.target in model.columns_needed():
         log.warning(
             "The correction reads the outcome %r from each row, which writes it into the features. "
@@ -74,7 +76,7 @@ def load_model(path: str | PathLike[str]) -> Model:
     """
     saved = file.read(Path(path))
     try:
-        return from_document(Model, saved, Path(path))
+        return from_document(Model, saved, Path(path), saved["format_version"])
     except (KeyError, TypeError, AttributeError, ValidationError) as error:
         raise InputError(
             f"{path}: the model file is damaged, or its plugins have changed: {error!r}"

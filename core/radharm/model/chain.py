@@ -65,6 +65,7 @@ class Model(FittedChain):
         adoptions: For each call of `adopt` that led to this model, its parent, batches and scanners.
         images: The fitted image correctors, which come before extraction. `images.steps` lists them.
         parts: If each sequence or modality was fitted by itself, their chains. `steps` then holds them all.
+        rules: The config keys by which scans are measured, such as `rois`, `sequences` and `extractor`.
 
     Example:
         >>> import radharm

@@ -10,6 +10,7 @@ from radharm.model.images import (
     ImageChain,
 )
 from radharm.model.parts import Parts
+from radharm.model.privacy import file_name
 from radharm.model.stored_steps import restore_step, store_step
 from radharm.version import __version__
 
@@ -24,7 +25,8 @@ def to_document(chain: FittedChain) -> dict[str, Any]:
         "features": chain.features,
         "extraction": chain.extraction,
         "builds_on": chain.builds_on,
-        "reading": chain.reading,
+        "reading": _without_folders(chain.reading),
+        "rules": chain.rules,
         "typical": chain.typical,
         "protocols": chain.protocols,
         "exposure_sources": chain.exposure_sources,
@@ -43,16 +45,21 @@ def to_document(chain: FittedChain) -> dict[str, Any]:
     return document
 
 
-def from_document(kind: type[Chain], saved: dict[str, Any], path: Path) -> Chain:
+def from_document(kind: type[Chain], saved: dict[str, Any], path: Path, format_version: int) -> Chain:
     """Make a model, or one of its parts, from what its file holds."""
-    image_steps = [restore_step("corrector", step, path) for step in saved.get("image_steps", [])]
+    image_steps = [
+        restore_step("corrector", step, path, format_version) for step in saved.get("image_steps", [])
+    ]
     images = ImageChain(image_steps)
     # The image steps of an edited file must not pass for the original ones.
     if image_steps and "id" in saved:
         images = ImageChain(image_steps, saved["images_id"], saved["images_extend"])
-    steps, parts = [restore_step("corrector", step, path) for step in saved["steps"]], None
+    steps, parts = [restore_step("corrector", step, path, format_version) for step in saved["steps"]], None
     if "parts" in saved:
-        models = {name: from_document(kind, part, path) for name, part in saved["parts"]["models"].items()}
+        models = {
+            name: from_document(kind, part, path, format_version)
+            for name, part in saved["parts"]["models"].items()
+        }
         parts = Parts(**{**saved["parts"], "models": models})
         steps = parts.steps
     model = kind(
@@ -62,7 +69,9 @@ def from_document(kind: type[Chain], saved: dict[str, Any], path: Path) -> Chain
         features=saved["features"],
         extraction=saved["extraction"],
         builds_on=saved["builds_on"],
-        reading=saved["reading"],
+        reading=saved["reading"] if format_version == 1 else _without_folders(saved["reading"]),
+        rules=dict(saved.get("rules", {})),
+        folder=path.absolute().parent,
         typical=saved["typical"],
         training_rows=saved.get("training_rows"),
         protocols=saved.get("protocols", {}),
@@ -73,3 +82,8 @@ def from_document(kind: type[Chain], saved: dict[str, Any], path: Path) -> Chain
         # This fills the cache of `Model.id`. An upgraded state would give another digest.
         vars(model)["id"] = saved["id"]
     return model
+
+
+def _without_folders(reading: dict[str, Any]) -> dict[str, Any]:
+    joins = [{**join, "table": file_name(join["table"])} for join in reading["join"]]
+    return {**reading, "join": joins}

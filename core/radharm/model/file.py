@@ -19,6 +19,7 @@ FORMAT = "radharm-model"
 FORMAT_VERSION = 2
 MAX_BYTES = 2**31
 _DOCUMENT = "model.json"
+_UNIX = 3
 
 
 def _encode(value: Any, parts: dict[str, bytes]) -> Any:
@@ -122,7 +123,9 @@ def write(document: dict[str, Any], path: Path) -> None:
     """Write a model file, whole or not at all."""
     with atomic(path) as draft, zipfile.ZipFile(draft, "w") as archive:
         for name, content in pack(document).items():
-            archive.writestr(zipfile.ZipInfo(name), content, zipfile.ZIP_DEFLATED, compresslevel=1)
+            member = zipfile.ZipInfo(name)
+            member.create_system = _UNIX  # The default differs on Windows, and with it the file's bytes.
+            archive.writestr(member, content, zipfile.ZIP_DEFLATED, compresslevel=1)
 
 
 def read(path: Path) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from dataclasses import asdict, dataclass, field
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -35,6 +36,10 @@ class FittedChain:
     adoptions: list[Adoption] = field(default_factory=list)
     images: ImageChain = field(default_factory=ImageChain)
     parts: Parts | None = None
+    rules: dict[str, Any] = field(default_factory=dict)
+    # Where the tables of the fit's joins are looked for. No model file holds these.
+    folder: Path | None = None
+    input_folders: tuple[Path, ...] = ()
 
     @cached_property
     def id(self) -> str:

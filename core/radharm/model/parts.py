@@ -13,6 +13,7 @@ from radharm.config import Config
 from radharm.correction.frames import FeatureFrame
 from radharm.correction.rows import Rows, has_own_status
 from radharm.errors import InputError, NothingToAdoptError
+from radharm.model.privacy import reason_to_store
 from radharm.model.sequences import (
     COLUMN_ROLES,
     Part,
@@ -49,7 +50,7 @@ class Parts:
         parts = split_table(table, config)
         if not parts:
             return None
-        features, models, unfitted = {}, {}, {}
+        features, models, errors = {}, {}, {}
         for part in parts:
             if not part.config.correctors:
                 log.warning("%s stays raw, since its rows are not of two batches.", part.name)
@@ -60,12 +61,13 @@ class Parts:
             except InputError as error:
                 if _names_an_absent_column(part):
                     raise InputError(f"{part.name}: {error}") from error
-                features[part.name], unfitted[part.name] = part.features, str(error)
+                features[part.name], errors[part.name] = part.features, error
         if not models:
-            reasons = [f"{name}: {reason}" for name, reason in unfitted.items()]
+            reasons = [f"{name}: {reason}" for name, reason in errors.items()]
             raise InputError("\n".join(reasons) or "No sequence has rows of two batches to correct.")
-        for name, reason in unfitted.items():
+        for name, reason in errors.items():
             log.warning("%s cannot be fitted, so its harmonized values are left empty. %s", name, reason)
+        unfitted = {name: reason_to_store(error, config.tables_named()) for name, error in errors.items()}
         return cls(parts[0].column, features, models, unfitted)
 
     @property

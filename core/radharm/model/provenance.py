@@ -3,6 +3,8 @@
 import ast
 import json
 from collections.abc import Collection, Mapping
+from pathlib import PureWindowsPath
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,21 +12,33 @@ import pandas as pd
 from radharm.columns import EXTRACTION, HARMONIZED_BY
 from radharm.correction.rows import column_cells
 from radharm.errors import InputError, listed
+from radharm.model.privacy import file_name
 
 # pyradiomics' own tables state their settings here; these two entries change no value.
-_PYRADIOMICS_SETTINGS = "diagnostics_Configuration_Settings"
+PYRADIOMICS_SETTINGS = "diagnostics_Configuration_Settings"
 _IRRELEVANT = ("label", "additionalInfo")
 
 
 def _canonical(column: str, text: str) -> str:
     """Settings in one spelling: sorted, and without spaces. Text that cannot be parsed stays as it is."""
     try:
-        if column != _PYRADIOMICS_SETTINGS:
-            return json.dumps(json.loads(text), sort_keys=True, separators=(",", ":"))
+        if column != PYRADIOMICS_SETTINGS:
+            return json.dumps(_without_folders(json.loads(text)), sort_keys=True, separators=(",", ":"))
         settings = sorted(ast.literal_eval(text).items())
         return str({key: value for key, value in settings if key not in _IRRELEVANT})
     except (ValueError, SyntaxError, AttributeError, RecursionError):
         return text
+
+
+def _without_folders(settings: Any) -> Any:
+    """Shorten the paths among an extractor's options to file names, which are alike on every machine."""
+    if not isinstance(settings, dict):
+        return settings
+    shortened = dict(settings)
+    for name, value in settings.items():
+        if isinstance(value, str) and PureWindowsPath(value).root:
+            shortened[name] = file_name(value)
+    return shortened
 
 
 def settings_columns(table: pd.DataFrame) -> list[str]:
@@ -42,7 +56,7 @@ def settings_columns(table: pd.DataFrame) -> list[str]:
         >>> settings_columns(pd.DataFrame(columns=["age", "T2_extraction_settings"]))
         ['T2_extraction_settings']
     """
-    endings = (EXTRACTION, _PYRADIOMICS_SETTINGS)
+    endings = (EXTRACTION, PYRADIOMICS_SETTINGS)
     return [name for name in table.columns.tolist() if str(name).endswith(endings)]
 
 
@@ -90,7 +104,7 @@ def rows_with_other_settings(table: pd.DataFrame, fitted: Mapping[str, str]) -> 
         if column not in table.columns:
             continue
         stated = settings_by_row(table, column)
-        differs |= (stated != expected) & (stated != "")
+        differs |= (stated != _canonical(column, expected)) & (stated != "")
         if len(table) and differs.all():
             raise InputError(
                 f"The features were extracted with the settings {stated[0]}, and the model was "

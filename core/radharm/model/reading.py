@@ -2,18 +2,18 @@
 
 import logging
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from radharm.columns import (
-    matching,
-)
+from radharm.columns import matching
 from radharm.config import Config, ConfigSource, load_config
 from radharm.model.fitted import FittedChain
 from radharm.model.fitting import evaluated_columns
+from radharm.model.joins import found_joins, near_inputs, require_joined_columns
 from radharm.tables import Tables, load_table
-from radharm.tables.sources import source_names
+from radharm.tables.sources import as_table_list, source_names
 
 log = logging.getLogger(__name__)
 
@@ -43,12 +43,18 @@ def load_for(chain: FittedChain, table: Tables, config: ConfigSource) -> pd.Data
         return loaded
 
     missing = {name: codes for name, codes in chain.reading["missing"].items() if name in chain.columns_read}
+    shared_ids = chain.reading.get("shared_ids", False)
     present = load(loaded, load_config()).columns
-    joins = chain.reading["join"]
-    if not joins or set(chain.columns_needed()) <= set(present):
+    if not chain.reading["join"] or set(chain.columns_needed()) <= set(present):
         return load(loaded, load_config({"missing": missing}))
+
+    files = [Path(each) for each in as_table_list(table) if not isinstance(each, pd.DataFrame)]
+    chain = near_inputs(chain, files)
+    joins = found_joins(chain)
     for join in joins:
         log.warning("Joining %s, as in the fit. Give a config to join another table.", join["table"])
+    if len(joins) < len(chain.reading["join"]):
+        joined = load(table, load_config({"join": joins, "shared_ids": shared_ids}))
+        require_joined_columns(chain, chain.columns_needed(), joined.columns)
     # The file is read again, because a join's key columns must be read as text.
-    shared_ids = chain.reading.get("shared_ids", False)
     return load(table, load_config({"join": joins, "missing": missing, "shared_ids": shared_ids}))

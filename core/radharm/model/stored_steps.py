@@ -5,6 +5,8 @@ from typing import Any
 
 from radharm.errors import InputError, PluginError, listed
 from radharm.model import file
+from radharm.model.privacy import file_name, options_to_store
+from radharm.options.section import with_changed_paths
 from radharm.plugin.registry import lookup, package_of
 from radharm.plugin.state import NewerStateError, StateError, restore_state, state_versions, stored_state
 from radharm.plugin.step import options_schema
@@ -12,7 +14,8 @@ from radharm.plugin.step import options_schema
 
 def step_content(step: Any) -> dict[str, Any]:
     """A fitted step's name, options and state, which are all that its results depend on."""
-    options = options_schema(type(step)).model_validate(step.options()).model_dump(mode="json")
+    checked = options_schema(type(step)).model_validate(step.options())
+    options = checked.model_copy(update=options_to_store(step, dict(checked))).model_dump(mode="json")
     try:
         _refuse_unstored_attributes(step)
         state = stored_state(step)
@@ -36,7 +39,7 @@ def store_step(step: Any) -> dict[str, Any]:
     }
 
 
-def restore_step(kind: str, saved: dict[str, Any], path: Path) -> Any:
+def restore_step(kind: str, saved: dict[str, Any], path: Path, format_version: int) -> Any:
     """Make a fitted step from what `store_step` gave. `path` names the model file in errors."""
     needs = f"{path} needs the {kind} {saved['use']!r}"
     try:
@@ -52,8 +55,11 @@ def restore_step(kind: str, saved: dict[str, Any], path: Path) -> Any:
             f"{needs} of the package {saved['package']}, and the installed one is from {package_of(plugin)}."
         )
 
-    options = options_schema(plugin).model_validate(saved["options"])
-    step = plugin(**dict(options))
+    options = dict(options_schema(plugin).model_validate(saved["options"]))
+    if format_version > 1:
+        # Whatever the model file says, it can only point to a file beside itself.
+        options = with_changed_paths(options, lambda named: path.absolute().parent / file_name(named))
+    step = plugin(**options)
     try:
         restore_state(step, saved["state"], saved.get("state_versions", {}))
     except NewerStateError as error:

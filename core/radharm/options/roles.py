@@ -31,6 +31,8 @@ class Role(Enum):
         FEATURES: Patterns of the columns to correct.
         EXCLUDE: Patterns of the columns to leave as they are.
         MASK_LABEL: For an extractor, the one label of a mask file to read.
+        PARAMETERS: For an extractor, settings that name no file and no command, so that a model may carry
+            them. If the value is a `Path`, the model carries that YAML file's content in its place.
 
     Example:
         >>> from typing import Annotated
@@ -54,6 +56,7 @@ class Role(Enum):
     FEATURES = "features"
     EXCLUDE = "exclude"
     MASK_LABEL = "mask_label"
+    PARAMETERS = "parameters"
 
 
 BatchOption = Annotated[Batch, Role.BATCH]

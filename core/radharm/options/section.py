@@ -1,6 +1,6 @@
 """The building blocks of the config's schema."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
 
@@ -61,13 +61,14 @@ def paths_in(option: object) -> list[Path]:
     return nested_values(option, Path)
 
 
-def _with_absolute_paths(value: Any, folder: Path) -> Any:
+def with_changed_paths(value: Any, change: Callable[[Path], Path]) -> Any:
+    """Copy an option with each of its paths changed, however deeply they are nested."""
     if isinstance(value, Path):
-        return folder / value.expanduser()
+        return change(value)
     if type(value) in (list, tuple):
-        return type(value)(_with_absolute_paths(item, folder) for item in value)
+        return type(value)(with_changed_paths(item, change) for item in value)
     if type(value) is dict:
-        return {key: _with_absolute_paths(item, folder) for key, item in value.items()}
+        return {key: with_changed_paths(item, change) for key, item in value.items()}
     return value
 
 
@@ -91,6 +92,7 @@ class Section(BaseModel):
     @model_validator(mode="after")
     def _make_paths_absolute(self, info: ValidationInfo) -> Self:
         if info.context:
+            folder = info.context["folder"]
             for name, value in self:
-                self.__dict__[name] = _with_absolute_paths(value, info.context["folder"])
+                self.__dict__[name] = with_changed_paths(value, lambda path: folder / path.expanduser())
         return self

@@ -148,9 +148,24 @@ def extract_catalog(
     return cohort
 
 
-def overridden(config: ConfigSource, rois: Patterns, params: Params) -> Config:
-    """Load the config, and let ROIs and a parameter file that were given beside it replace its own."""
+def model_for(model: Model | PathArgument, inputs: Sequence[Path]) -> Model:
+    """Open a model if its file is given, and let it look for its joined tables beside the inputs."""
+    from radharm.model import Model, load_model
+    from radharm.model.joins import near_inputs
+
+    return near_inputs(model if isinstance(model, Model) else load_model(model), inputs)
+
+
+def overridden(config: ConfigSource, rois: Patterns, params: Params, model: Model | None = None) -> Config:
+    """Load the config. A model supplies the keys that it lacks, and `rois` and `params` replace its own."""
     config = load_config(config)
+    if model:
+        from radharm.model.rules import with_rules_of
+
+        rois_were_chosen = rois or "rois" in config.model_fields_set
+        config = with_rules_of(model, config)
+        if config.rois and not rois_were_chosen:
+            log.info("Measuring the model's ROIs: %s. --roi chooses others.", ", ".join(config.rois))
     changes: dict[str, Any] = {}
     if rois:
         changes["rois"] = rois
@@ -185,8 +200,8 @@ def extract(
         jobs: The number of worker processes. By default, one for each core.
         scheduler: The address of a Dask scheduler to run on instead.
         cache: A folder that keeps finished cases, so that a later call extracts only what changed.
-        model: A model or its file. The features are then those after its image correctors, which is the
-            table that its `apply` takes.
+        model: A model or its file. It supplies the ROI, sequence and extractor keys that the config
+            lacks, and its image correctors are applied. That gives the table that its `apply` takes.
         on_problem: Called for each file, series or ROI that gave no row. By default it is logged.
 
     Returns:
@@ -202,11 +217,9 @@ def extract(
         >>> table["patient_id"].tolist(), "original_glcm_Contrast" in table
         (['SIM-001', 'SIM-002'], True)
     """
-    config = overridden(config, rois, params)
-    if isinstance(model, str | PathLike):
-        from radharm.model import load_model
-
-        model = load_model(model)
+    inputs = input_paths(inputs)
+    model = None if model is None else model_for(model, inputs)
+    config = overridden(config, rois, params, model)
     cohort = extract_cohort(
         inputs,
         config,

@@ -112,6 +112,24 @@ class Extractor(Plugin):
         settings = "; ".join(f"{name}: {value}" for name, value in self.settings(modality).items())
         return f"They were computed by the extractor `{self.name}`{sources}, with these settings: {settings}."
 
+    @classmethod
+    def options_for_table(cls, settings: dict[str, Any], features: Sequence[str]) -> dict[str, Any] | None:
+        """Work out the options that gave a table, so that a model fitted on it can measure new scans.
+
+        Args:
+            settings: The table's `extraction_settings`, which may be those of another extractor.
+            features: The names of its features.
+
+        Returns:
+            The options as plain data, or None if the table is not this extractor's. By default None.
+
+        Example:
+            >>> from radharm_plugins.extractors.native import Native
+            >>> Native.options_for_table({"setting": {"binWidth": 5}}, ["original_glcm_Contrast"])
+            {'params': {'setting': {'binWidth': 5}, 'featureClass': {'glcm': ['Contrast']}}}
+        """
+        return None
+
     def is_local(self, modality: str) -> bool:
         """Tell whether the features depend only on the ROI's slices. A node then waits for no others.
 

@@ -3,11 +3,11 @@
 from dataclasses import replace
 from pathlib import Path
 
-from radharm.config import Config, ConfigSource, load_config
+from radharm.config import Config, ConfigSource
 from radharm.errors import InputError, NothingToAdoptError
 from radharm.feature_names import is_feature_name
 from radharm.imaging import Catalog
-from radharm.model import Model, load_model
+from radharm.model import Model
 from radharm.model.adoption import Adoption
 from radharm.pipeline.case import Plan
 from radharm.pipeline.cohort import (
@@ -21,6 +21,7 @@ from radharm.pipeline.cohort import (
     find_cases,
     input_paths,
     log_problem,
+    model_for,
     overridden,
 )
 from radharm.pipeline.image_steps import matched_table, scans_for_image_steps
@@ -43,7 +44,8 @@ def adopt(
     Args:
         model: A fitted model, or its file.
         inputs: One or more tables of raw features; or folders, image files and manifests.
-        config: Says how to extract the images, and which tables to join. Its correctors are not used.
+        config: Says how to extract the images and which tables to join, where that is not to be as in
+            the fit. Its correctors are not used.
         mask: A mask file to use for the images, as in `extract`.
         rois: Names or patterns of the ROIs to measure, in place of the config's.
         params: Extraction parameters, in place of the config's, as in `extract`.
@@ -64,20 +66,18 @@ def adopt(
         >>> radharm.adopt(model, "bone.csv").steps[0].batches_
         ['SHARP', 'SOFT', 'BONE']
     """
-    if not isinstance(model, Model):
-        model = load_model(model)
     paths = input_paths(inputs)
+    model = model_for(model, paths)
     tables = [path for path in paths if _is_feature_table(path, model)]
     if tables == paths:
         return model.adopt(tables, config)
     if tables:
         raise InputError(f"{tables[0]} is a table of features. Adopt from tables or from images, not both.")
 
+    loaded = overridden(config, rois, params, model)
     if model.images:
-        loaded = overridden(config, rois, params)
         return _adopt_scans(model, find_cases(paths, mask, loaded, jobs, None), loaded, jobs, on_problem)
-    loaded = load_config(config)
-    raw = extract(paths, loaded, mask=mask, rois=rois, params=params, jobs=jobs, on_problem=on_problem)
+    raw = extract(paths, loaded, mask=mask, jobs=jobs, on_problem=on_problem)
     # A config without joins leaves those of the fit in force, as in `run`.
     return model.adopt(raw, loaded if loaded.join else None)
 

@@ -10,16 +10,25 @@ import numpy as np
 import pandas as pd
 
 from radharm.columns import HARMONIZED_BY, NOT_CORRECTED, STATUS
-from radharm.config import ConfigSource, load_config
+from radharm.config import ConfigSource
 from radharm.errors import InputError, RadharmError
 from radharm.files import refuse_to_overwrite
 from radharm.imaging import Case
 from radharm.imaging.writing import write_image
-from radharm.model import Model, load_model
+from radharm.model import Model
 from radharm.model.images import MATCHED
 from radharm.parallel import run_tasks
 from radharm.pipeline.case import Plan
-from radharm.pipeline.cohort import Inputs, OnProblem, PathArgument, find_cases, input_paths, log_problem
+from radharm.pipeline.cohort import (
+    Inputs,
+    OnProblem,
+    PathArgument,
+    find_cases,
+    input_paths,
+    log_problem,
+    model_for,
+    overridden,
+)
 from radharm.pipeline.matching import Matcher
 from radharm.pipeline.scans import distinct_scans, open_with_rois, with_joins_of, with_scan_columns
 from radharm.plugin.registry import explain
@@ -50,6 +59,7 @@ def match(
     Args:
         inputs: DICOM folders, files or zip archives, image files or manifests. Masks are optional.
         config: A YAML file or a mapping. Its `rois`, its `join` and its keys on how images are read count.
+            The model supplies those that it lacks.
         model: A fitted model with image correctors, or the path of its file.
         output: The folder for the images, the masks and manifest.csv.
         mask: A mask file, for images that do not come with theirs.
@@ -72,9 +82,9 @@ def match(
         >>> radharm.match("scans", model=fitted.model, output="matched", jobs=1)["Image"][0]
         '1_SIM-001.nii.gz'
     """
-    config, output, inputs = load_config(config), Path(output).absolute(), input_paths(inputs)
-    if not isinstance(model, Model):
-        model = load_model(model)
+    output, inputs = Path(output).absolute(), input_paths(inputs)
+    model = model_for(model, inputs)
+    config = overridden(config, None, None, model)
     if not model.images:
         raise InputError("The model has no image corrector, so it changes no image. Use `radharm run`.")
     refuse_to_overwrite(output / "manifest.csv", *inputs, *config.tables_named())

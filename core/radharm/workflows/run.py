@@ -15,8 +15,10 @@ from radharm.errors import Problem
 from radharm.evaluation.heldout import describe_failure
 from radharm.evaluation.run import RunFindings, evaluate_run
 from radharm.files import refuse_to_overwrite
-from radharm.model import Model, load_model
+from radharm.model import Model
 from radharm.model.images import ImageChain
+from radharm.model.joins import possible_tables
+from radharm.model.rules import rules_of
 from radharm.pipeline.augment import augment_table, table_augmenters
 from radharm.pipeline.case import CaseResult, Plan
 from radharm.pipeline.cohort import (
@@ -28,6 +30,7 @@ from radharm.pipeline.cohort import (
     find_cases,
     input_paths,
     log_problem,
+    model_for,
     overridden,
 )
 from radharm.pipeline.image_steps import matched_table, scans_for_image_steps
@@ -113,6 +116,7 @@ def harmonize_and_report(
         uncorrected = raw if matched is None else matched
         if not frozen and config.correctors:
             model = Model.fit(uncorrected, config, stage.images if stage else None)
+            model = replace(model, rules=rules_of(uncorrected, config))
         if model and not raw.empty:
             # The config's joins are made already, and replace those that the model would make.
             harmonized = model.apply(uncorrected, {} if config.join else None)
@@ -217,7 +221,8 @@ def run(
         config: A config, as a path, a dict or a `Config`. Its correctors are fitted unless `model` is given.
         output: The folder for features.csv, harmonized.csv, model.rhm, report.html and summary.json.
             With image correctors, matched.csv has the features after them alone.
-        model: A fitted model, or the path of its file, to apply as it is.
+        model: A fitted model, or the path of its file, to apply as it is. It supplies the ROI,
+            sequence and extractor keys that the config lacks.
         mask: A mask file to use for the images, as in `extract`.
         rois: Names or patterns of the ROIs to measure, in place of the config's.
         params: Extraction parameters, in place of the config's, as in `extract`.
@@ -239,12 +244,13 @@ def run(
         >>> result.raw["patient_id"].nunique()
         2
     """
-    config, output, inputs = overridden(config, rois, params), Path(output), input_paths(inputs)
+    output, inputs = Path(output), input_paths(inputs)
+    model = None if model is None else model_for(model, inputs)
+    config = overridden(config, rois, params, model)
+    joined_tables = possible_tables(model) if model else []
     for name in ("features.csv", *_OPTIONAL_TABLES):
-        refuse_to_overwrite(output / name, *inputs, *config.tables_named())
-    protect_inputs(output, *inputs, *config.tables_named())
-    if model is not None and not isinstance(model, Model):
-        model = load_model(model)
+        refuse_to_overwrite(output / name, *inputs, *config.tables_named(), *joined_tables)
+    protect_inputs(output, *inputs, *config.tables_named(), *joined_tables)
     plan = Plan.from_config(config, pictures=True)
     catalog = find_cases(inputs, mask, config, jobs, scheduler)
     extract = partial(extract_catalog, config=config, jobs=jobs, scheduler=scheduler, cache=output / ".cache")

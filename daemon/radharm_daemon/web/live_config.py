@@ -34,7 +34,10 @@ def _files_of(chain: Chain) -> list[Path]:
     if chain.model is None or chain.route.model is None:
         return []
     tables = [join.table for join in chain.config.join]
-    tables = tables or [Path(join["table"]) for join in chain.model.reading["join"]]
+    if not tables:
+        from radharm.model.joins import possible_tables
+
+        tables = possible_tables(chain.model)
     return [chain.route.model, *tables]
 
 

@@ -1,13 +1,15 @@
 """The base class of both extractors, which reads their option `params`."""
 
+from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
 from pydantic import Field
 
-from radharm import Extractor, InputError, Roi, Scan
-from radharm.toolkit import find_modality, read_yaml
+from radharm import Extractor, InputError, RadharmError, Roi, Scan
+from radharm.toolkit import Role, find_modality, read_yaml
+from radharm_plugins.extractors.from_table import parameters_for
 from radharm_plugins.extractors.parameters import Parameters
 
 Preset = Literal["ct-25hu", "ct-1mm-50hu", "mr-normalized", "pet-0.25suv"]
@@ -31,7 +33,9 @@ class ParameterFileExtractor(Extractor):
             `mr-normalized`, PET `pet-0.25suv` and all others `ct-25hu`, which equals pyradiomics' defaults.
     """
 
-    params: Annotated[Preset | Path | dict[str, Any] | None, Field(union_mode="left_to_right")] = None
+    params: Annotated[
+        Preset | Path | dict[str, Any] | None, Field(union_mode="left_to_right"), Role.PARAMETERS
+    ] = None
 
     def __post_init__(self) -> None:
         self._given = None if self.params is None else _load(self.params)
@@ -104,6 +108,19 @@ class ParameterFileExtractor(Extractor):
 
     def _software(self) -> str:
         return f"the extractor `{self.name}`"
+
+    @classmethod
+    def options_for_table(cls, settings: dict[str, Any], features: Sequence[str]) -> dict[str, Any] | None:
+        if "setting" not in settings:
+            return None
+        params = parameters_for(settings, features)
+        if params is None:
+            return None
+        try:
+            cls(params=params)
+        except RadharmError:
+            return None
+        return {"params": params}
 
     def review(self, scan: Scan, roi: Roi) -> list[str]:
         """Check that the bin width leaves the ROI enough grey levels for texture features.

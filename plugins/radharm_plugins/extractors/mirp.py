@@ -3,7 +3,7 @@
 import inspect
 import logging
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from importlib import metadata
 from pathlib import Path
@@ -13,7 +13,7 @@ import numpy as np
 from pydantic import Field
 
 from radharm import CaseError, Extractor, InputError, Roi, Scan
-from radharm.toolkit import find_modality, import_extra, nearest, read_yaml
+from radharm.toolkit import Role, find_modality, import_extra, nearest, read_yaml
 from radharm_plugins.citations import IBSI, MIRP
 
 # MIRP has no default discretisation. IBSI advises a bin width for calibrated units, else a bin count.
@@ -68,7 +68,7 @@ class Mirp(Extractor):
     name = "mirp"
     citations = MIRP | IBSI
 
-    params: Annotated[Path | dict[str, Any] | None, Field(union_mode="left_to_right")] = None
+    params: Annotated[Path | dict[str, Any] | None, Field(union_mode="left_to_right"), Role.PARAMETERS] = None
 
     def __post_init__(self) -> None:
         self._source, given = "params", self.params or {}
@@ -128,6 +128,12 @@ class Mirp(Extractor):
             f"{text} All others were at MIRP's defaults. Where Moran's I and Geary's C are among the "
             "features, radharm computed them exactly, in place of MIRP's estimates."
         )
+
+    @classmethod
+    def options_for_table(cls, settings: dict[str, Any], features: Sequence[str]) -> dict[str, Any] | None:
+        if settings.get("extractor") != cls.name:
+            return None
+        return {"params": {name: value for name, value in settings.items() if name != "extractor"}}
 
     def prepare(self) -> None:
         """Check that MIRP is installed, and that it accepts the settings.

@@ -1,0 +1,69 @@
+"""What `radharm describe` says of a model: what it does, and what a user must bring."""
+
+from radharm.errors import listed
+from radharm.model.chain import Model
+from radharm.model.joins import describe_join
+from radharm.model.protocols import merged_protocols
+from radharm.options.yaml_file import to_yaml
+
+
+def full_description(model: Model) -> str:
+    """Describe a model's corrections, the input that it needs, its scanners, and its rules for extraction."""
+    sections = {
+        "Corrections": model.describe().splitlines(),
+        "Needs": _needs(model),
+        "Fitted on these scanners and protocols": _protocols(model),
+        "Measures scans with these config keys, unless your config sets them": _rules(model),
+    }
+    lines = [f"Model {model.id}"]
+    for title, section in sections.items():
+        if section:
+            lines += ["", f"{title}:", *(f"  {line}" for line in section)]
+    return "\n".join(lines)
+
+
+def _needs(model: Model) -> list[str]:
+    lines = []
+    if model.images:
+        lines.append("scans, since it corrects images before extraction")
+    elif model.builds_on:
+        lines.append(f"the output of model {model.builds_on}")
+    if model.features:
+        lines.append(f"{len(model.features)} features: {listed(model.features, 3)}")
+    columns = dict.fromkeys([*model.images.columns_needed(), *model.columns_needed()])
+    if columns:
+        lines.append(f"the columns: {', '.join(columns)}")
+    for join in model.reading["join"] if columns else ():
+        lines.append(f"for columns that the input lacks, a table like the fit's: {describe_join(join)}")
+    for name, part in _parts(model).items():
+        lines += [f"{name}extraction settings: {settings}" for settings in part.extraction.values()]
+    return lines
+
+
+def _protocols(model: Model) -> list[str]:
+    lines = []
+    for name, part in _parts(model).items():
+        protocols = part.protocols
+        for adoption in part.adoptions:
+            protocols = merged_protocols(protocols, adoption.protocols)
+        for column, seen in protocols.items():
+            if "labels" in seen:
+                values = listed(seen["labels"], 10)
+            else:
+                ends = dict.fromkeys([min(seen["numbers"]), max(seen["numbers"])])
+                values = " to ".join(f"{number:.4g}" for number in ends)
+            lines.append(f"{name}{column}: {values}")
+    return lines
+
+
+def _rules(model: Model) -> list[str]:
+    if not model.rules:
+        return ["none are stored, so the defaults apply"]
+    return to_yaml(model.rules).splitlines()
+
+
+def _parts(model: Model) -> dict[str, Model]:
+    """The models that were fitted by themselves, each by the text that starts its lines."""
+    if model.parts:
+        return {f"{name}, ": part for name, part in model.parts.models.items()}
+    return {"": model}
