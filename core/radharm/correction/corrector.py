@@ -8,12 +8,11 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 from pydantic import with_config
-from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.exceptions import NotFittedError
 from typing_extensions import TypedDict
 
 from radharm.columns import AUGMENTATION, NOT_CORRECTED, STATUS, feature_columns, is_quantity, patient_columns
 from radharm.correction.checked_options import options_by_role, with_checked_options
+from radharm.correction.estimator import Estimator
 from radharm.correction.frames import FeatureFrame, note_features, result_columns
 from radharm.correction.regression import is_constant
 from radharm.correction.rows import INPUT_STATUS, Rows, has_own_status
@@ -34,7 +33,7 @@ class Seen(TypedDict, total=False):
     ranges: dict[str, list[float]]
 
 
-class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_output_keys=None):
+class Corrector(Stateful, Plugin, Estimator):
     """Write `learn` and `correct`; this class finds the columns, keeps NaN and writes `status`.
 
     `learn` keeps what it finds in attributes that end in `_`, made of plain values and numpy arrays.
@@ -335,6 +334,24 @@ class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_out
         note_features(result, self.features_)
         return result
 
+    def fit_transform(self, X: pd.DataFrame, y: Any = None) -> pd.DataFrame:
+        """Learn from a table, and correct the same table.
+
+        Args:
+            X: The features, with the columns that the options name.
+            y: As for `fit`.
+
+        Returns:
+            As for `transform`.
+
+        Example:
+            >>> from radharm.testing import example_table
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> set(ComBat(batch="acq_kernel").fit_transform(example_table())["status"])
+            {'ok'}
+        """
+        return self.fit(X, y).transform(X)
+
     def get_feature_names_out(self, input_features: Sequence[Any] | None = None) -> np.ndarray:
         """Name the columns that `transform` gives, as scikit-learn asks of a transformer.
 
@@ -426,6 +443,8 @@ class Corrector(Stateful, Plugin, TransformerMixin, BaseEstimator, auto_wrap_out
 
     def _require_fit(self) -> None:
         if not self.__sklearn_is_fitted__():
+            from sklearn.exceptions import NotFittedError
+
             raise NotFittedError(f"Fit {self.name} before transforming with it.")
 
     def _require_data_frame(self, table: Any) -> None:

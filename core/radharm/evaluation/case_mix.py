@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+import scipy
 
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.learners import standardize
@@ -95,7 +95,7 @@ def _outcomes_as_numbers(cohort: Cohort, rows: np.ndarray) -> dict[str, np.ndarr
     outcome = cohort.outcome
     assert outcome is not None
     if isinstance(outcome, ContinuousOutcome):
-        return {f"higher {outcome.columns[0]}": stats.rankdata(outcome.numbers[rows]) / rows.sum()}
+        return {f"higher {outcome.columns[0]}": scipy.stats.rankdata(outcome.numbers[rows]) / rows.sum()}
     if isinstance(outcome, SurvivalOutcome):
         return {"higher risk": martingale_residuals(outcome.events[rows])}
     labels = outcome.labels[rows]
@@ -162,7 +162,7 @@ def _shift_towards(
     strong = strength >= _STRONG_SHARE * strength.max()
     direction = np.sign(raw.slopes) * strong / strong.sum()
     outcome_means = np.bincount(batch, outcome) / np.bincount(batch)
-    p = 2 * stats.norm.sf(strength.max() / raw.error) * len(strength)
+    p = 2 * scipy.stats.norm.sf(strength.max() / raw.error) * len(strength)
     if noisy and p < 0.05:
         # Noise in the outcome shrinks the slopes, by the share of its variance that the features explain.
         score = before @ direction

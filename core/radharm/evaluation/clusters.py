@@ -1,10 +1,6 @@
 """What unsupervised analyses find in a table: principal components, k-means and k-medoids clusters."""
 
 import numpy as np
-from sklearn.cluster import KMeans
-from sklearn.decomposition import PCA
-from sklearn.metrics import euclidean_distances
-from sklearn.metrics.cluster import contingency_matrix
 
 DROPPED_SHARES = np.arange(1, 10) / 10
 DROP_REPEATS = 10
@@ -12,6 +8,8 @@ DROP_REPEATS = 10
 
 def principal_components(z: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's scores on the first two components, and each component's share of the variance."""
+    from sklearn.decomposition import PCA
+
     padded = np.pad(z, ((0, 0), (0, max(0, 2 - z.shape[1]))))
     pca = PCA(2, random_state=seed)
     return pca.fit_transform(padded), pca.explained_variance_ratio_
@@ -19,16 +17,22 @@ def principal_components(z: np.ndarray, seed: int) -> tuple[np.ndarray, np.ndarr
 
 def purity(clusters: np.ndarray, labels: np.ndarray) -> float:
     """The share of rows whose label is the commonest in their cluster."""
+    from sklearn.metrics.cluster import contingency_matrix
+
     return float(contingency_matrix(labels, clusters).max(axis=0).sum() / len(labels))
 
 
 def k_means_purity(z: np.ndarray, labels: np.ndarray, seed: int) -> float:
     """The purity of as many k-means clusters as there are labels."""
+    from sklearn.cluster import KMeans
+
     return purity(KMeans(len(np.unique(labels)), n_init=10, random_state=seed).fit_predict(z), labels)
 
 
 def two_medoids(z: np.ndarray) -> np.ndarray:
     """Assign each row to cluster 0 or 1 by Kaufman and Rousseeuw's PAM, with Euclidean distances."""
+    from sklearn.metrics import euclidean_distances
+
     distance = euclidean_distances(z)
     medoids = np.full(2, distance.sum(axis=1).argmin())
     cost = np.inf

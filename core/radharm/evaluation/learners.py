@@ -6,10 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-import sklearn
-from scipy.special import expit, logit
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LassoCV, LogisticRegression
+import scipy
 
 from radharm.errors import import_extra
 from radharm.evaluation import survival
@@ -88,12 +85,12 @@ def _boosted_trees(split: SplitData, targets: np.ndarray, are_classes: bool) -> 
     """Predict the test rows by stochastic gradient boosting: a number, or the log odds of a 1."""
     rng, size = np.random.default_rng(split.seed), len(targets)
     all_rows = np.arange(size + len(split.test))
-    start = logit(np.clip(targets.mean(), 1e-6, 1 - 1e-6)) if are_classes else targets.mean()
+    start = scipy.special.logit(np.clip(targets.mean(), 1e-6, 1 - 1e-6)) if are_classes else targets.mean()
     scores, curvature = np.full(len(all_rows), start), None
     for _ in range(TREES):
         expected = scores[:size]
         if are_classes:
-            expected = expit(expected)
+            expected = scipy.special.expit(expected)
             curvature = expected * (1 - expected)
         drawn = rng.permutation(size) < min(_BOOSTING_SHARE * size, _ROWS_PER_TREE)
         step = tree_predictions(
@@ -125,6 +122,10 @@ def logistic_lasso(split: SplitData, labels: np.ndarray, classes: int) -> np.nda
 
 
 def _one_lasso(split: SplitData, y: np.ndarray) -> np.ndarray:
+    import sklearn
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LogisticRegression
+
     def log_odds(rows: np.ndarray, multiple: float, new: np.ndarray) -> np.ndarray:
         x, target = split.train[rows], y[rows]
         largest_penalty = np.abs((target - target.mean()) @ x).max() if rows.any() else 0
@@ -166,6 +167,9 @@ def _one_lasso(split: SplitData, y: np.ndarray) -> np.ndarray:
 
 def linear_lasso(split: SplitData, target: np.ndarray) -> np.ndarray:
     """Predict a number for each test row with a LASSO. Cross-validation chooses the penalty."""
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.linear_model import LassoCV
+
     tests = folds(split.subjects, np.zeros(len(target)), _INNER_FOLDS, split.seed)
     if len(tests) < 2 or not split.train.any():
         return np.zeros(len(split.test))

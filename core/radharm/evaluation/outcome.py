@@ -7,8 +7,7 @@ from typing import ClassVar, TypedDict
 
 import numpy as np
 import pandas as pd
-from scipy import stats
-from sklearn.metrics.cluster import contingency_matrix
+import scipy
 
 from radharm.correction.rows import Rows
 from radharm.errors import InputError, listed
@@ -97,10 +96,12 @@ class ClassOutcome:
 
     def confounding(self, rows: np.ndarray, batch: np.ndarray) -> Confounding:
         """Cramér's V with Bergsma's correction for small samples, and the chi-square test."""
+        from sklearn.metrics.cluster import contingency_matrix
+
         counts = contingency_matrix(batch, self.labels[rows])
         if min(counts.shape) < 2 or max(counts.shape) == len(rows):
             return _confounding("Cramér's V", np.nan, np.nan)
-        test = stats.chi2_contingency(counts, correction=False)
+        test = scipy.stats.chi2_contingency(counts, correction=False)
         degrees = np.array(counts.shape) - 1
         excess = max(0, test.statistic / len(rows) - test.dof / (len(rows) - 1))
         strength = np.sqrt(excess / (degrees - degrees**2 / (len(rows) - 1)).min())
@@ -187,7 +188,7 @@ class ContinuousOutcome:
 
     def predict(self, model: str, split: learners.SplitData, rows: np.ndarray) -> np.ndarray:
         """Train on the outcome's ranks, so that its unit and its outliers do not matter."""
-        return self.models[model][1](split, stats.rankdata(self.numbers[rows]) / len(rows))
+        return self.models[model][1](split, scipy.stats.rankdata(self.numbers[rows]) / len(rows))
 
     def confounding(self, rows: np.ndarray, batch: np.ndarray) -> Confounding:
         """The correlation ratio of the ranks, less what chance gives, and the Kruskal-Wallis test."""
@@ -195,7 +196,7 @@ class ContinuousOutcome:
         groups = [self.numbers[rows[batch == code]] for code in np.unique(batch)]
         if not 2 <= len(groups) < len(rows) or np.ptp(self.numbers[rows]) == 0:
             return _confounding(measure, np.nan, np.nan)
-        test = stats.kruskal(*groups)
+        test = scipy.stats.kruskal(*groups)
         explained = (test.statistic - len(groups) + 1) / (len(rows) - len(groups))
         return _confounding(measure, np.sqrt(np.clip(explained, 0, 1)), test.pvalue)
 

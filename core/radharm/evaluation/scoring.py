@@ -7,7 +7,7 @@ from statistics import mode
 from typing import Any
 
 import numpy as np
-from scipy.stats import rankdata
+import scipy
 
 from radharm.columns import SOURCE_ROW
 from radharm.config import Config
@@ -161,7 +161,7 @@ def _centred_ranks(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
     """Rank each feature within each batch, on a scale from -0.5 to 0.5. Missing values rank last."""
     centred = np.zeros_like(values)
     for code in np.unique(batch):
-        ranks = rankdata(np.nan_to_num(values[batch == code], nan=np.inf), axis=0)
+        ranks = scipy.stats.rankdata(np.nan_to_num(values[batch == code], nan=np.inf), axis=0)
         size = len(ranks)
         centred[batch == code] = ranks / size - (size + 1) / (2 * size)
     return centred
@@ -234,7 +234,7 @@ def _add_survival_scores(
     train, test = outcome.events[train_rows], outcome.events[test_rows]
     curves = [survival.time_dependent_auc(train, test, risk, outcome.horizons) for risk in risks]
     score.time_dependent_auc = np.mean(curves, axis=0)
-    mean_rank = rankdata(risks, axis=1).mean(axis=0)
+    mean_rank = scipy.stats.rankdata(risks, axis=1).mean(axis=0)
     is_high_risk = mean_rank > np.median(mean_rank)
     score.high_risk = np.full(len(outcome.labels), np.nan, np.float16)
     score.high_risk[test_rows] = is_high_risk

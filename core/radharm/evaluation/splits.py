@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import TypedDict
 
 import numpy as np
-from scipy import stats
+import scipy
 
 TEST_SHARE = 0.3
 
@@ -46,14 +46,14 @@ def estimate(scores: Sequence[float] | np.ndarray, bounds: tuple[float, float] =
     if len(values) < 2:
         return Estimate(mean=np.nan, low=np.nan, high=np.nan)
     error = values.std(ddof=1) * np.sqrt(1 / len(values) + TEST_SHARE / (1 - TEST_SHARE))
-    return with_margin(values.mean(), stats.t.ppf(0.975, len(values) - 1) * error, bounds)
+    return with_margin(values.mean(), scipy.stats.t.ppf(0.975, len(values) - 1) * error, bounds)
 
 
 def bootstrap_estimate(scores: np.ndarray, bounds: tuple[float, float] = (0, 1)) -> Estimate:
     """The mean over bootstrap samples, with their SD as its standard error."""
     if not np.isfinite(scores).all():
         return Estimate(mean=np.nan, low=np.nan, high=np.nan)
-    return with_margin(scores.mean(), stats.t.ppf(0.975, len(scores) - 1) * scores.std(ddof=1), bounds)
+    return with_margin(scores.mean(), scipy.stats.t.ppf(0.975, len(scores) - 1) * scores.std(ddof=1), bounds)
 
 
 def with_margin(mean: float, margin: float, bounds: tuple[float, float] = (0, 1)) -> Estimate:

@@ -4,8 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import stats
-from sklearn.metrics.cluster import contingency_matrix
+import scipy
 
 from radharm.correction.regression import false_discovery_rates
 from radharm.evaluation import clusters
@@ -97,11 +96,13 @@ def _parameter_q_values(cohort: Cohort, rows: np.ndarray, membership: np.ndarray
 
 def _difference_p(parameter: Parameter, rows: np.ndarray, groups: np.ndarray) -> float:
     """Compare two clusters by Kruskal-Wallis if the parameter is continuous, and otherwise by chi-square."""
+    from sklearn.metrics.cluster import contingency_matrix
+
     known = parameter.labels[rows] >= 0
     counts = contingency_matrix(groups[known], parameter.labels[rows][known])
     if min(counts.shape) < 2:
         return 1.0
     if parameter.numbers is None:
-        return stats.chi2_contingency(counts, correction=False).pvalue
+        return scipy.stats.chi2_contingency(counts, correction=False).pvalue
     numbers = parameter.numbers[rows]
-    return stats.kruskal(numbers[known & (groups == 0)], numbers[known & (groups == 1)]).pvalue
+    return scipy.stats.kruskal(numbers[known & (groups == 0)], numbers[known & (groups == 1)]).pvalue

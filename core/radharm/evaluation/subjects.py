@@ -2,8 +2,7 @@
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from radharm.columns import AUGMENTATION, SOURCE_ROW, patient_columns
 from radharm.config import Config
@@ -81,5 +80,7 @@ def _linked_groups(subjects: np.ndarray, sources: np.ndarray) -> np.ndarray:
     present = np.flatnonzero(key_codes >= 0)
     # The graph's first nodes are the rows. Up to two keys for each row follow.
     row_nodes, key_nodes = present % row_count, row_count + key_codes[present]
-    edges = coo_array((np.ones(len(present)), (row_nodes, key_nodes)), shape=(3 * row_count, 3 * row_count))
-    return connected_components(edges, directed=False)[1][:row_count]
+    edges = scipy.sparse.coo_array(
+        (np.ones(len(present)), (row_nodes, key_nodes)), shape=(3 * row_count, 3 * row_count)
+    )
+    return scipy.sparse.csgraph.connected_components(edges, directed=False)[1][:row_count]

@@ -7,7 +7,7 @@ backward selection over repeated splits takes, so the default install computes t
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import stats
+import scipy
 
 MAX_CORRELATION = 0.9
 MAX_COX_FEATURES = 5
@@ -28,8 +28,8 @@ class Events:
     def __getitem__(self, rows: np.ndarray) -> "Events":
         return Events(self.time[rows], self.observed[rows])
 
-    def censored_data(self) -> stats.CensoredData:
-        return stats.CensoredData.right_censored(self.time, ~self.observed)
+    def censored_data(self) -> "scipy.stats.CensoredData":
+        return scipy.stats.CensoredData.right_censored(self.time, ~self.observed)
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ class SurvivalCurve:
 
 def kaplan_meier(events: Events) -> tuple[np.ndarray, np.ndarray]:
     """The times at which the survival curve is known, from zero, and its values there."""
-    curve = stats.ecdf(events.censored_data()).sf
+    curve = scipy.stats.ecdf(events.censored_data()).sf
     return np.r_[0, curve.quantiles], np.r_[1, curve.probabilities]
 
 
@@ -60,7 +60,7 @@ def log_rank_p(events: Events, groups: np.ndarray) -> float:
     weight = deaths * (ends + 1 - deaths) / np.maximum(ends, 1)
     variance = np.diag(weight @ share) - (share.T * weight) @ share
     degrees = np.linalg.matrix_rank(variance, rtol=1e-10)
-    return float(stats.chi2.sf(excess @ np.linalg.pinv(variance, rtol=1e-10) @ excess, degrees))
+    return float(scipy.stats.chi2.sf(excess @ np.linalg.pinv(variance, rtol=1e-10) @ excess, degrees))
 
 
 def concordant_pairs(events: Events, risk: np.ndarray) -> tuple[float, int]:
@@ -128,7 +128,7 @@ def prune_correlated(x: np.ndarray) -> np.ndarray:
 
     Of two such columns, the one that correlates more with all the others is dropped.
     """
-    correlation = np.abs(np.atleast_2d(np.corrcoef(stats.rankdata(x, axis=0), rowvar=False)))
+    correlation = np.abs(np.atleast_2d(np.corrcoef(scipy.stats.rankdata(x, axis=0), rowvar=False)))
     kept = np.zeros(x.shape[1], bool)
     for column in np.argsort(correlation.mean(axis=0), kind="stable"):
         kept[column] = not (correlation[column, kept] > MAX_CORRELATION).any()

@@ -85,5 +85,5 @@ def from_document(kind: type[Chain], saved: dict[str, Any], path: Path, format_v
 
 
 def _without_folders(reading: dict[str, Any]) -> dict[str, Any]:
-    joins = [{**join, "table": file_name(join["table"])} for join in reading["join"]]
+    joins = [{**join, "table": file_name(join["table"])} for join in reading.get("join", ())]
     return {**reading, "join": joins}

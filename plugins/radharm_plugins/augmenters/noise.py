@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft, ndimage
 
 _SOFT_TISSUE_HU = (-200, 300)
 _AIR_HU = -900
@@ -44,8 +44,8 @@ def measure_noise(pixels: np.ndarray, pixel_mm: float) -> Noise | None:
     chosen = weights > 0.1 * weights.max()
     covariance = _autocovariance(patches[chosen], weights[chosen])
     variance = covariance[size // 2, size // 2]
-    spectrum = fft.fft2(fft.ifftshift(covariance)).real
-    texture = fft.fftshift(fft.ifft2(np.sqrt(spectrum.clip(0))).real)
+    spectrum = scipy.fft.fft2(scipy.fft.ifftshift(covariance)).real
+    texture = scipy.fft.fftshift(scipy.fft.ifft2(np.sqrt(spectrum.clip(0))).real)
     return Noise(float(np.sqrt(variance)), texture / np.linalg.norm(texture))
 
 
@@ -61,7 +61,7 @@ def draw_noise(seeds: list[int], rows: slice, columns: slice, texture: np.ndarra
     white = np.block(tiles)
     height, width = rows.stop - rows.start, columns.stop - columns.start
     white = white[rows.start % _TILE :, columns.start % _TILE :][: height + 2 * margin, : width + 2 * margin]
-    return ndimage.correlate(white, texture)[margin : margin + height, margin : margin + width]
+    return scipy.ndimage.correlate(white, texture)[margin : margin + height, margin : margin + width]
 
 
 def _tiles_covering(pixels: slice, margin: int) -> range:
@@ -91,7 +91,7 @@ def _without_structure(patches: np.ndarray) -> np.ndarray:
 
     Such patches show anatomy. Of patches that hold only noise, about one in ten is dropped too.
     """
-    energy = np.sum(fft.dctn(patches, axes=(1, 2), norm="ortho")[:, :3, :3] ** 2, axis=(1, 2))
+    energy = np.sum(scipy.fft.dctn(patches, axes=(1, 2), norm="ortho")[:, :3, :3] ** 2, axis=(1, 2))
     return patches[energy <= 5 * np.quantile(energy, 0.05)]
 
 
@@ -108,11 +108,11 @@ def _autocovariance(patches: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The covariance at lags up to half a patch, with lag 0 in the middle."""
     size = patches.shape[1]
     reach = size // 2
-    padded = (fft.next_fast_len(size + reach, real=True),) * 2
-    power = np.average(np.abs(fft.rfft2(patches, padded)) ** 2, axis=0, weights=weights)
+    padded = (scipy.fft.next_fast_len(size + reach, real=True),) * 2
+    power = np.average(np.abs(scipy.fft.rfft2(patches, padded)) ** 2, axis=0, weights=weights)
     lags = np.arange(-reach, reach + 1)
     pairs = size - np.abs(lags)
-    covariance = fft.irfft2(power, padded)[np.ix_(lags, lags)] / np.outer(pairs, pairs)
+    covariance = scipy.fft.irfft2(power, padded)[np.ix_(lags, lags)] / np.outer(pairs, pairs)
     # Subtracting the means lowered the covariance equally at every lag.
     # At the longest lags it should be near zero, so they show by how much.
     return covariance - covariance[np.hypot(*np.ix_(lags, lags)) >= reach].mean()

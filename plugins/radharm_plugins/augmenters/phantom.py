@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.optimize import nnls
+import scipy
 
 from radharm import CaseError, InputError, Rows, read_table
 from radharm.toolkit import AUGMENTATION, EXTRACTION, Acquisition, label_key, label_text, naming
@@ -109,7 +109,7 @@ def _insert_terms(insert: pd.DataFrame) -> np.ndarray:
     """
     mas, variance = insert["mas"].to_numpy(), insert["variance"].clip(lower=1).to_numpy()
     design = np.column_stack([np.ones_like(mas), 1 / mas, (_exposure_count(insert) > 3) / mas**2])
-    terms = nnls(design / variance[:, None], np.ones_like(mas))[0][1:]
+    terms = scipy.optimize.nnls(design / variance[:, None], np.ones_like(mas))[0][1:]
     if variance[mas.argmin()] <= variance[mas.argmax()]:
         return np.zeros(2)
     return terms

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 # Batches may have different patients, however many. So comparing different subjects counts for no more than
 # this many in each batch, and comparing a subject with itself decides wherever it can.
@@ -28,7 +28,9 @@ class BatchEffects:
 def group_means(values: np.ndarray, group: np.ndarray, groups: int = 0) -> np.ndarray:
     """Groups by features: the mean of the values that are there, or NaN."""
     rows = np.arange(len(group))
-    members = csr_array((np.ones(len(group)), (group, rows)), shape=(max(groups, group.max() + 1), len(rows)))
+    members = scipy.sparse.csr_array(
+        (np.ones(len(group)), (group, rows)), shape=(max(groups, group.max() + 1), len(rows))
+    )
     missing = np.isnan(values)
     counts = members.sum(axis=1)[:, None]
     if missing.any():

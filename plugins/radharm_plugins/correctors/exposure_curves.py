@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from radharm.toolkit import predict
 from radharm_plugins.correctors.scales import from_scale, to_scale
@@ -63,7 +63,7 @@ class SubjectSums:
             centre, spread = _moments(values)
             products = regressors * np.nan_to_num((values - centre) / spread)
             regressors = np.concatenate(np.broadcast_arrays(regressors, products))
-        membership = csr_array((np.ones(len(subject)), (subject, np.arange(len(subject)))))
+        membership = scipy.sparse.csr_array((np.ones(len(subject)), (subject, np.arange(len(subject)))))
         present = (~np.isnan(values)).astype(float)
         count = membership @ present
         y_mean = membership @ np.nan_to_num(values) / np.maximum(count, 1)

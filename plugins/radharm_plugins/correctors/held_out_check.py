@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from radharm.toolkit import is_constant
 from radharm_plugins.correctors.batch_design import batch_effects, filled, without_outliers
@@ -121,7 +121,7 @@ def _differences(
 ) -> np.ndarray:
     """How the batches differ in each feature's location, spread and shape, and in its relation to another."""
     ranks = centred_ranks(values)
-    relations = centred_ranks(np.nan_to_num(ndtri(ranks + 0.5)) @ partners)
+    relations = centred_ranks(np.nan_to_num(scipy.special.ndtri(ranks + 0.5)) @ partners)
     both = 2 * np.hstack([ranks, relations])
     # Legendre polynomials of the ranks: these are uncorrelated, and each has a variance of 1.
     shapes = [3**0.5 * both, 5**0.5 * (3 * both**2 - 1) / 2, 7**0.5 * (5 * both**3 - 3 * both) / 2]

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import fdtrc
+import scipy
 
 from radharm_plugins.correctors.batch_design import (
     BatchEffects,
@@ -131,4 +131,4 @@ def p_values_within_subjects(
 ) -> np.ndarray:
     """Each feature's approximate p-value for a shift between batches, by an F-test within subjects."""
     fit = effects_within_subjects(filled(scores, batch), batch, covariates, subject)
-    return fdtrc(batch.max(), max(fit.degrees_of_freedom, 1), _f_ratios(fit, batch))
+    return scipy.special.fdtrc(batch.max(), max(fit.degrees_of_freedom, 1), _f_ratios(fit, batch))

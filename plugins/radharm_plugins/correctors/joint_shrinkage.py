@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import product
 
 import numpy as np
-from scipy.special import softmax
+import scipy
 
 _MOST_AXES = 50
 
@@ -124,7 +124,7 @@ def shrink_new(
     square = across @ across / max(count - size, 1)
     deviance += min(count - size, _other_directions(covariance)) * (np.log(total) + square / total)
 
-    weights = softmax(-deviance / 2)
+    weights = scipy.special.softmax(-deviance / 2)
     kept = weights @ (prior_across / total)
     prior = np.tensordot(weights @ priors, parts, 1)
     posterior = prior @ np.linalg.solve(prior + error, error)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtri
+import scipy
 
 from radharm.toolkit import is_constant
 from radharm_plugins.correctors.batch_design import batch_effects, filled, group_means, without_outliers
@@ -111,7 +111,7 @@ def maps_of_far_features(
     population: Population, normal: NormalScores, values: np.ndarray, covariates: np.ndarray, far: np.ndarray
 ) -> SeparateMaps:
     """Quantile maps from a new batch, as batch 1, to the harmonized rows at its mix of covariates."""
-    levels = ndtri((np.arange(200) + 0.5) / 200)
+    levels = scipy.special.ndtri((np.arange(200) + 0.5) / 200)
     centre = population.mean + covariate_effects(population, covariates).mean(axis=0)
     scores = centre + np.outer(levels, population.distance * np.sqrt(np.pi / 2))
     middle = np.zeros(scores.shape)

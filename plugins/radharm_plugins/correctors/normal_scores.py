@@ -7,7 +7,7 @@ by the same amount in both keeps that relation, and the way back gives only valu
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, ndtri
+import scipy
 
 from radharm.toolkit import column_blocks, is_constant, missing_patterns
 from radharm_plugins.correctors.rank_tests import correlations, ranks_within
@@ -39,7 +39,7 @@ class NormalScores:
             scaled = to_scale(values[:, block], self.knee[block])
             scores[:, block] = _scores_between_knots(scaled, self.knots[:, block], self.grid)
         for tied in self.tied:
-            score = ndtri(tied_levels(values, 0, tied))
+            score = scipy.special.ndtri(tied_levels(values, 0, tied))
             scores[:, tied.feature] = np.clip(score, -_FARTHEST_TIED_SCORE, _FARTHEST_TIED_SCORE)
         scores[np.isnan(values)] = np.nan
         return scores
@@ -52,7 +52,7 @@ class NormalScores:
             values[:, block] = from_scale(scaled, self.knee[block])
         np.clip(values, np.fmin(self.bounds[0], before), np.fmax(self.bounds[1], before), out=values)
         for tied in self.tied:
-            levels = ndtr(np.nan_to_num(scores[:, tied.feature]))
+            levels = scipy.special.ndtr(np.nan_to_num(scores[:, tied.feature]))
             values[:, tied.feature] = tied_values(levels, before[:, tied.feature], 0, tied)
         values[np.isnan(scores)] = np.nan
         return values
@@ -62,7 +62,7 @@ def fit_normal_scores(values: np.ndarray, smooth: bool = False) -> NormalScores:
     """Fit the map on all rows. `smooth` gives one straight line on each feature's scale, not quantiles."""
     count = values.shape[1]
     # The outermost rows are no knots, so that no value is moved towards an outlier.
-    grid = np.linspace(-1, 1, _KNOTS) * ndtri(1 - np.clip(2.5 / len(values), 0.01, 0.2))
+    grid = np.linspace(-1, 1, _KNOTS) * scipy.special.ndtri(1 - np.clip(2.5 / len(values), 0.01, 0.2))
     bounds = np.tile([[-np.inf], [np.inf]], count)
     knee, knots = np.full(count, np.inf), np.tile(grid[:, None], count)
     is_tied = np.zeros(count, dtype=bool)
@@ -75,7 +75,7 @@ def fit_normal_scores(values: np.ndarray, smooth: bool = False) -> NormalScores:
         if len(ordered) > 3:
             on_bound = ordered[[0, -1]] == ordered[[3, -4]]
             bounds[:, features] = np.where(on_bound, ordered[[0, -1]], bounds[:, features])
-        quantiles = ordered[(ndtr(grid) * len(ordered)).astype(int)]
+        quantiles = ordered[(scipy.special.ndtr(grid) * len(ordered)).astype(int)]
         # A few hundred evenly spaced values choose the scale as well as all would.
         some = np.linspace(0, len(ordered) - 1, min(len(ordered), 200)).astype(int)
         knee[features] = best_knee(ordered[some], one_batch[some])

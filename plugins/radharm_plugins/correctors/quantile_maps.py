@@ -1,7 +1,7 @@
 """Smooth increasing maps that take each batch's quantiles to common ones."""
 
 import numpy as np
-from scipy.special import betainc
+import scipy
 
 KNOTS = 9
 _LEVELS = (np.arange(KNOTS) + 0.5) / KNOTS
@@ -20,7 +20,7 @@ def smooth_quantiles(sample: np.ndarray) -> np.ndarray:
     """Knots by features: averages of the sorted values under beta kernels, with outliers pulled in."""
     middle, ordered = _winsorized(np.sort(sample, axis=0))
     shape = 2 * KNOTS * _LEVELS[:, None] + 0.5
-    weights = np.diff(betainc(shape, shape[::-1], np.linspace(0, 1, len(ordered) + 1)), axis=1)
+    weights = np.diff(scipy.special.betainc(shape, shape[::-1], np.linspace(0, 1, len(ordered) + 1)), axis=1)
     return middle + weights @ ordered
 
 

@@ -1,8 +1,7 @@
 """What ranks say about features: which differ between batches, and which move together."""
 
 import numpy as np
-from scipy.special import chdtrc
-from scipy.stats import rankdata
+import scipy
 
 from radharm.toolkit import false_discovery_rates, predict, regress
 
@@ -30,7 +29,7 @@ def _ranks(features: np.ndarray) -> np.ndarray:
     ordered = np.take_along_axis(features, order, axis=1)
     tied = (ordered[:, 1:] == ordered[:, :-1]).any(axis=1)
     if tied.any():
-        ranks[tied] = rankdata(features[tied], axis=1)
+        ranks[tied] = scipy.stats.rankdata(features[tied], axis=1)
     return ranks
 
 
@@ -60,7 +59,9 @@ def compare_batches(
     spread = regress(_residuals(np.abs(ranks), covariates), indicators).p_value
     with np.errstate(divide="ignore"):
         # Fisher's combination of the two. Most scanner effects are shifts, so location may also speak alone.
-        return np.minimum(location.p_value, chdtrc(4, -2 * np.log(location.p_value * spread))), location.r2
+        return np.minimum(
+            location.p_value, scipy.special.chdtrc(4, -2 * np.log(location.p_value * spread))
+        ), location.r2
 
 
 def any_batch_effect(p_values: np.ndarray, fdr: float) -> bool:

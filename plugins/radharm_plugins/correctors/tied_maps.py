@@ -8,7 +8,7 @@ is read from its companion: the untied feature that follows this one most closel
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import expit, ndtr, ndtri
+import scipy
 
 from radharm_plugins.correctors.quantile_maps import subtract_batch_means
 
@@ -99,7 +99,7 @@ def fit_tied(
 
 def mix_offsets(ranks: np.ndarray, batch: np.ndarray, covariates: np.ndarray, batches: int) -> np.ndarray:
     """How far its mix of covariates lifts each batch, in normal scores. `ranks` are within batches."""
-    normal_scores = subtract_batch_means(ndtri(ranks + 0.5), batch)
+    normal_scores = subtract_batch_means(scipy.special.ndtri(ranks + 0.5), batch)
     slopes = np.linalg.pinv(subtract_batch_means(covariates, batch), 1e-9) @ normal_scores
     effects = covariates @ slopes
     sizes = np.bincount(batch, minlength=batches)
@@ -108,7 +108,7 @@ def mix_offsets(ranks: np.ndarray, batch: np.ndarray, covariates: np.ndarray, ba
 
 def apply_tied(table: np.ndarray, code: int, tied: TiedMap) -> np.ndarray:
     """The mapped feature, for rows by features of the batch `code`."""
-    levels = ndtr(ndtri(tied_levels(table, code, tied)) + tied.offsets[code])
+    levels = scipy.special.ndtr(scipy.special.ndtri(tied_levels(table, code, tied)) + tied.offsets[code])
     return tied_values(levels, table[:, tied.feature], code, tied)
 
 
@@ -118,7 +118,9 @@ def tied_levels(table: np.ndarray, code: int, tied: TiedMap) -> np.ndarray:
     source = tied.sources[code]
     first, after = np.searchsorted(source, values, "left"), np.searchsorted(source, values, "right")
     run = np.minimum(first, len(source) - 1)
-    within = np.nan_to_num(expit((companion - tied.centres[code, run]) / tied.widths[code, run]), nan=0.5)
+    within = np.nan_to_num(
+        scipy.special.expit((companion - tied.centres[code, run]) / tied.widths[code, run]), nan=0.5
+    )
     return (first + within * (after - first)) / len(source)
 
 

@@ -8,7 +8,7 @@ Without it, the many who were scanned in one batch only would outvote the few wh
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.sparse import csr_array
+import scipy
 
 from radharm.toolkit import missing_patterns
 from radharm_plugins.correctors.empirical_bayes import Moments, batch_moments
@@ -138,7 +138,7 @@ def _residual_ss(values: np.ndarray, design: np.ndarray) -> tuple[np.ndarray, in
 
 def _means_by(group: np.ndarray, values: np.ndarray) -> np.ndarray:
     """Groups by columns."""
-    membership = csr_array((np.ones(len(group)), (group, np.arange(len(group)))))
+    membership = scipy.sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group)))))
     return membership @ values / np.bincount(group)[:, None]
 
 

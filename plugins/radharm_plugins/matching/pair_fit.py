@@ -7,10 +7,8 @@ and can leave out single voxels, such as clipped ones, which a ratio of spectra 
 from dataclasses import dataclass
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import ndimage
-from scipy.interpolate import BSpline
-from scipy.signal import fftconvolve
 
 from radharm import Scan
 from radharm_plugins.matching.transfer import Curve, Transfer, kernel_radius, plane_kernel
@@ -98,8 +96,8 @@ def _clipping(source: Scan, target: Scan, kernel: np.ndarray) -> tuple[float | N
     floor = storage_of(plane).floor
     if floor is None:
         return None, 0.0
-    share = fftconvolve(1.0 * (plane == floor), kernel, "same")
-    excess = fftconvolve(with_air(plane) - AIR_HU, kernel, "same") + AIR_HU - goal
+    share = scipy.signal.fftconvolve(1.0 * (plane == floor), kernel, "same")
+    excess = scipy.signal.fftconvolve(with_air(plane) - AIR_HU, kernel, "same") + AIR_HU - goal
     used = (share > 0.05) & body_mask(target, goal) & ~unreliable(goal)
     if np.count_nonzero(used) < 100:
         return floor, 0.0
@@ -113,7 +111,9 @@ def _spline_basis(pixel_mm: tuple[float, float]) -> tuple[np.ndarray, np.ndarray
     step = 0.6 / min(kernel_radius(size) * size for size in pixel_mm)
     frequencies = np.linspace(0, 1.02 * highest, 200)
     count = int(frequencies[-1] / step) + 3
-    splines = BSpline.design_matrix(frequencies / step, np.arange(-3.0, count + 2), 3).toarray().T
+    splines = (
+        scipy.interpolate.BSpline.design_matrix(frequencies / step, np.arange(-3.0, count + 2), 3).toarray().T
+    )
     # The first three are centred at -1, 0 and 1 steps. They are joined so that the curve is even.
     mirrored, central = splines[0] + splines[2], splines[1]
     return frequencies, np.vstack([1.5 * central, mirrored - 0.5 * central, splines[3:]])
@@ -153,12 +153,12 @@ def _sample_blocks(
 
 def _usable_corners(scan: Scan, source: np.ndarray, target: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
     """Where a block may start: in the body, and away from clipped values, padding and the image's edge."""
-    near_clipped = ndimage.maximum_filter(unreliable(source) | unreliable(target), 5)
+    near_clipped = scipy.ndimage.maximum_filter(unreliable(source) | unreliable(target), 5)
     reach = np.minimum(size, np.array(source.shape) // 4 + 1)
     outside = is_padding(source) | ~np.isfinite(source)
-    near_edge = ndimage.maximum_filter(outside, reach, mode="constant", cval=True)
+    near_edge = scipy.ndimage.maximum_filter(outside, reach, mode="constant", cval=True)
     usable = body_mask(scan, target) & ~near_clipped & ~near_edge
-    return ndimage.minimum_filter(usable, _BLOCK_SIDE, mode="constant", origin=-(_BLOCK_SIDE // 2))
+    return scipy.ndimage.minimum_filter(usable, _BLOCK_SIDE, mode="constant", origin=-(_BLOCK_SIDE // 2))
 
 
 def _solve(filtered: np.ndarray, wanted: np.ndarray) -> _Solution:

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from radharm import Scan, Scans
 from radharm.toolkit import same_grid
@@ -57,8 +57,8 @@ def same_acquisition(first: Scan, second: Scan) -> bool:
         # Kernels differ little in detail of a few millimetres, so that is what is compared.
         is_ct = in_hounsfield_units(first, planes)
         sigma = np.maximum(1 / pixel_mm, 0.8 if is_ct else 1.6)
-        fine = ndimage.gaussian_filter(planes, (0, *sigma))
-        coarse = ndimage.gaussian_filter(planes, (0, *(3 * sigma)))
+        fine = scipy.ndimage.gaussian_filter(planes, (0, *sigma))
+        coarse = scipy.ndimage.gaussian_filter(planes, (0, *(3 * sigma)))
         if is_ct:
             # Lungs are left out, since clipping brightens them in a noisy reconstruction.
             tissue, tolerance = coarse.max(axis=0) > _TISSUE_HU, _CONTRAST_HU
@@ -76,7 +76,7 @@ def _share_detail(detail: np.ndarray, body: np.ndarray) -> bool:
     """Whether the detail correlates nearly everywhere. In uniform tissue it is the noise."""
     first, second = detail
     products = np.stack([first * second, first**2, second**2])
-    both, first_power, second_power = ndimage.uniform_filter(products, (1, _TILE_PIXELS, _TILE_PIXELS))
+    both, first_power, second_power = scipy.ndimage.uniform_filter(products, (1, _TILE_PIXELS, _TILE_PIXELS))
     textured = body & (np.minimum(first_power, second_power) > 1e-9 * first_power.max())
     if not textured.any():
         return False
@@ -95,6 +95,6 @@ def _enhanced(planes: np.ndarray, tissue: np.ndarray, tolerance: float, sigma: n
     """Whether regions differ in brightness by more than the blur of nearby edges explains."""
     size = np.ceil(12 * sigma).astype(int)
     mean = planes.mean(axis=0)
-    nearby_range = ndimage.maximum_filter(mean, size) - ndimage.minimum_filter(mean, size)
+    nearby_range = scipy.ndimage.maximum_filter(mean, size) - scipy.ndimage.minimum_filter(mean, size)
     changed = np.abs(planes[0] - planes[1]) > tolerance + 0.15 * nearby_range
     return bool(changed[tissue].sum() > _LARGEST_CHANGED_SHARE * tissue.sum())

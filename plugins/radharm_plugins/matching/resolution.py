@@ -1,7 +1,7 @@
 """Measure a PET scan's resolution at its edges, and blur it to a coarser one."""
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from radharm import Scan
 from radharm_plugins.matching.transfer import Curve, Transfer
@@ -30,8 +30,10 @@ def edge_resolution(scan: Scan) -> float | None:
     middle = (scan.grid.shape[0] - 1) // 2
     voxels = np.nan_to_num(read_slices(scan, middle, min(middle, _SLICE_RADIUS)))
     spacing = np.array(scan.grid.spacing)
-    smooth = ndimage.gaussian_filter(voxels, _FINDING_SIGMA_MM / spacing, mode="nearest")
-    gradient = np.stack([ndimage.correlate1d(smooth, [-1, 0, 1], axis, mode="nearest") for axis in range(3)])
+    smooth = scipy.ndimage.gaussian_filter(voxels, _FINDING_SIGMA_MM / spacing, mode="nearest")
+    gradient = np.stack(
+        [scipy.ndimage.correlate1d(smooth, [-1, 0, 1], axis, mode="nearest") for axis in range(3)]
+    )
     gradient /= spacing[:, None, None, None]
     strength = np.linalg.norm(gradient, axis=0)
     # The outline of the body or phantom sets the scale, which a few hot spots must not.
@@ -45,7 +47,7 @@ def edge_resolution(scan: Scan) -> float | None:
 
     def profiles(image: np.ndarray, centres: np.ndarray, order: int) -> np.ndarray:
         places = points.T[..., None] + directions[..., None] * (centres[:, None] + _OFFSETS_MM)
-        return ndimage.map_coordinates(image, places, order=order, mode="nearest")
+        return scipy.ndimage.map_coordinates(image, places, order=order, mode="nearest")
 
     # Each profile is centred in the smoothed image, where noise cannot sharpen the mean.
     rises = np.maximum(np.gradient(profiles(smooth, np.zeros(len(points)), 1), axis=1), 0)

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from radharm import Scan
 from radharm.toolkit import Box, Grid
@@ -121,7 +121,7 @@ def fit_profile(thin: Scan, thick: Scan, thick_mm: float) -> tuple[Profile, floa
         indices = indices.clip(0, thin.grid.shape[0] - 1)
         slab = thin.read((slice(indices[0], indices[-1] + 1), slice(None), slice(None)))
         goal = read_slices(thick, int(index))[0]
-        spoiled = ndimage.maximum_filter(unreliable(slab).any(axis=0) | unreliable(goal), 3)
+        spoiled = scipy.ndimage.maximum_filter(unreliable(slab).any(axis=0) | unreliable(goal), 3)
         pixels = np.flatnonzero(body_mask(thick, goal) & ~spoiled)
         pixels = pixels[:: len(pixels) // _PIXELS_PER_SLICE + 1]
         # As differences from the thick slice, the right weights give 0 whatever they sum to.

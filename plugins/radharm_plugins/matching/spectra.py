@@ -7,8 +7,8 @@ on the dose and the patient's size, so only the slope of its logarithm is kept.
 from dataclasses import dataclass, field
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy import fft
 
 from radharm import Scan
 from radharm_plugins.matching.transfer import Curve, radial_frequencies
@@ -165,7 +165,7 @@ def _noise_power(scan: Scan, planes: list[np.ndarray], storage: Storage) -> tupl
     for plane in planes:
         patches = _body_patches(scan, plane, (rows, columns))
         means = np.tensordot(patches, window, 2) / window.sum()
-        transformed = fft.rfft2((patches - means[:, None, None]) * window).reshape(-1, len(radial))
+        transformed = scipy.fft.rfft2((patches - means[:, None, None]) * window).reshape(-1, len(radial))
         powers.append(np.abs(transformed) ** 2 @ members / np.sum(window**2))
         dense.append(means > _SOFT_TISSUE_HU if in_hounsfield_units(scan, plane) else means > plane.mean())
     power, is_dense = np.concatenate(powers), np.concatenate(dense)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import ndimage
+import scipy
 
 from radharm import Scan
 from radharm.toolkit import find_modality
@@ -73,7 +73,7 @@ def in_hounsfield_units(scan: Scan, voxels: np.ndarray) -> bool:
 
 def body_mask(scan: Scan, plane: np.ndarray) -> np.ndarray:
     """Which pixels of one of the scan's slices show the patient or phantom."""
-    smooth = ndimage.uniform_filter(with_air(plane), 5)
+    smooth = scipy.ndimage.uniform_filter(with_air(plane), 5)
     if in_hounsfield_units(scan, plane):
         return smooth > _LUNG_HU
     return smooth > 0.5 * np.maximum(smooth, 0).mean()

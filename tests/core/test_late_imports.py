@@ -1,0 +1,25 @@
+"""Applying a frozen model loads none of the libraries that only fits and plots need."""
+
+import subprocess
+import sys
+
+import radharm
+from radharm.testing import example_table
+
+PROGRAM = """
+import sys, radharm
+radharm.apply("model.rhm", "new.csv")
+print(*sys.modules)
+import radharm.evaluation.run
+print(*sys.modules)
+"""
+
+
+def test_a_frozen_model_needs_no_slow_import(tmp_path):
+    model = radharm.fit(example_table(), {"correctors": {"use": "combat", "batch": "acq_kernel"}})
+    model.save(tmp_path / "model.rhm")
+    radharm.write_table(example_table(patients=2), tmp_path / "new.csv")
+    printed = subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=tmp_path, text=True)
+    after_apply, after_evaluation = (set(line.split()) for line in printed.splitlines())
+    assert not after_apply & {"scipy.special", "scipy.sparse", "numba", "matplotlib"}
+    assert not after_evaluation & {"sklearn", "scipy.stats", "scipy.signal"}
