@@ -14,7 +14,7 @@ import radharm
 from radharm.cli import build_app
 from radharm.model import file
 from radharm.model.extractor_rule import check_extractor_rule, extractor_rule
-from radharm.model.rules import with_rules_of
+from radharm.model.rules import rules_of, with_rules_of
 from radharm.testing import example_dicom, example_scan, example_table
 from radharm_plugins.extractors.native import Native
 
@@ -171,6 +171,12 @@ def test_a_config_overrides_key_by_key(study):
     assert (config.rois, config.tags, config.wide) == (["Liver"], ["StationName", "KVP"], True)
     assert config.sequences["CT"].match == {"SeriesDescription": ["Thorax"]}
     assert config.sequences["CT"].extractor.options == {"params": PARAMS}
+
+
+def test_the_inserts_of_a_phantom_are_no_rule_for_patients():
+    step = {"use": "exposure", "exposure": "acq_exposure_mas", "subject": "roi_name"}
+    config = radharm.load_config({"rois": "insert*", "tags": "KVP", "correctors": step})
+    assert rules_of(example_table(), config) == {"tags": ["KVP"]}
 
 
 def test_describe_says_what_to_bring(home):

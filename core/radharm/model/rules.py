@@ -12,6 +12,7 @@ from radharm.errors import InputError
 from radharm.model.extractor_rule import check_extractor_rule, extractor_rule
 from radharm.model.fitted import FittedChain
 from radharm.model.sequences import sequence_of_columns
+from radharm.options.roles import Role
 
 #: A model supplies no other key. So whatever runs a program or turns a check off needs the user's config.
 CARRIED_KEYS = (
@@ -32,6 +33,8 @@ AnyConfig = TypeVar("AnyConfig", bound=Config)
 def rules_of(table: pd.DataFrame, config: Config) -> dict[str, Any]:
     """Note how a table's features were measured, as far as the config and the table itself tell."""
     rules = config.model_dump(mode="json", include=set(CARRIED_KEYS) - {"extractor"}, exclude_defaults=True)
+    if any(step.role_columns(Role.SUBJECT) == ["roi_name"] for step in config.correctors):
+        rules.pop("rois", None)  # These ROIs are a phantom's inserts, and the model is for patients.
     tables = _tables_by_sequence(table, config)
     if tables and SEQUENCE not in table and not config.wide:
         rules["wide"] = True if "study_uid" in table else "patient"
