@@ -1,6 +1,6 @@
 """What a frozen model costs on one small patient, which is nearly all imports.
 
-Each figure is the least CPU time of five whole processes, on a simulated CT with one ROI and a `combat` model.
+A figure is the least CPU time of five whole processes, on a simulated CT with one ROI and a `combat` model.
 """
 
 import resource
@@ -21,7 +21,9 @@ COMMANDS = {
 def cpu_seconds(command: str, folder: Path) -> float:
     """Run a command of radharm, and give the CPU time of its processes."""
     before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    subprocess.run([sys.executable, "-m", "radharm", *command.split()], cwd=folder, check=True, capture_output=True)
+    subprocess.run(
+        [sys.executable, "-m", "radharm", *command.split()], cwd=folder, check=True, capture_output=True
+    )
     after = resource.getrusage(resource.RUSAGE_CHILDREN)
     return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 

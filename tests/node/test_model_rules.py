@@ -1,7 +1,7 @@
 """A route's model is sufficient alone."""
 
 import radharm
-from tests.node.support import assert_same_rows, patients
+from tests.node.support import PROVENANCE, assert_same_rows, patients
 
 RULES = {
     "rois": "Tumour",
@@ -29,7 +29,8 @@ def test_a_route_measures_by_its_model_s_rules_and_the_others_do_not(bench, tmp_
     exported = bench.export()
     by_model = exported[exported["route"] == "alone"]
     assert by_model["CT_acq_InstitutionName"].tolist() == ["North", "North"]
-    assert_same_rows(by_model, model.apply(raw))
+    expected = model.apply(raw)
+    assert_same_rows(by_model[[*PROVENANCE, *expected.columns]], expected)
     plain = exported[exported["route"] == "plain"]
     assert len(plain) >= 2
     assert "Tumour" not in set(plain["roi_name"])

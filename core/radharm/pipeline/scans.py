@@ -15,6 +15,7 @@ from radharm.errors import CaseError, InputError, Problem, nearest
 from radharm.imaging import Case, Catalog, open_case
 from radharm.imaging.opening import open_scan, scan_columns
 from radharm.model import Model
+from radharm.model.joins import found_joins
 from radharm.pipeline.case import Plan
 from radharm.scan import Roi, Scan
 from radharm.tables import load_table
@@ -78,7 +79,7 @@ def with_joins_of(model: Model, config: Config) -> Config:
     """The config, with the `join` and `missing` of the model's fit if it has no join of its own."""
     if config.join:
         return config
-    fitted = load_config({key: model.reading[key] for key in ("join", "missing")})
+    fitted = load_config({"join": found_joins(model), "missing": model.reading["missing"]})
     return config.model_copy(update={"join": fitted.join, "missing": {**fitted.missing, **config.missing}})
 
 

@@ -8,14 +8,14 @@ import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-import radharm
 from radharm.columns import (
     HARMONIZED_BY,
     IDENTITY,
@@ -30,17 +30,18 @@ from radharm.errors import InputError
 from radharm.imaging import Case
 from radharm.imaging.dicom.header import Tags, matches, text
 from radharm.modality import MODALITIES
+from radharm.model import Model, load_model
+from radharm.model.rules import with_rules_of
+from radharm.options.imaging import ImagingOptions
 from radharm.options.section import paths_in
 from radharm.pipeline.augment import augment_table, table_augmenters
 from radharm.pipeline.case import Plan
 from radharm.pipeline.fingerprint import fingerprint, plan_fingerprint
 from radharm.plugin.registry import lookup, package_of
 from radharm.plugin.step import Step, build
+from radharm.tables import naming
 from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, Route
 from radharm_daemon.state.results import Fingerprints, Row
-
-if TYPE_CHECKING:
-    from radharm.model import Model
 
 log = logging.getLogger(__name__)
 
@@ -85,12 +86,13 @@ class Chain:
             if getattr(route, key) is not None:
                 overrides[key] = getattr(route, key)
         config = config.model_copy(update=overrides)
-        plan = Plan.from_config(config, pictures=True)
-        # Taken from the package, so that scikit-learn is imported only where there is a model.
         model, model_id, join = None, None, None
         if route.model:
-            model = radharm.load_model(route.model)
+            model = load_model(route.model)
             model_id, join = model.id, config.join
+            with naming(route.model):
+                config = with_rules_of(model, config)
+        plan = Plan.from_config(config, pictures=True)
         if model and model.images:
             plan = replace(plan, images=model.images)
         extraction = fingerprint(plan_fingerprint(plan, config), config.node.pair_by_frame_of_reference)
@@ -118,6 +120,11 @@ class Chain:
     def yaml(self) -> str:
         """The config as it is stored with this chain's results."""
         return self._describe(self.config)
+
+    @cached_property
+    def imaging(self) -> str:
+        """A digest of the keys that say how series become cases. A route's model may have set them."""
+        return fingerprint([getattr(self.config, name) for name in ImagingOptions.model_fields])
 
     @property
     def outputs(self) -> dict[str, Step]:
@@ -263,7 +270,14 @@ def load_chains(config: NodeConfig) -> dict[str, Chain]:
             raise InputError(
                 f"Two routes are named {name!r}. Results are kept by route, so names must differ."
             )
-    return {route.name: Chain.load(route, config) for route in routes}
+    chains = {route.name: Chain.load(route, config) for route in routes}
+    for name, chain in chains.items():
+        if chain.config.wide == "patient":
+            raise InputError(
+                f"Route {name!r}: its model was fitted with `wide: patient`, which a node cannot use. If "
+                "each patient's sequences come in one study, set `wide: true`."
+            )
+    return chains
 
 
 def unused_correctors_notice(config: NodeConfig) -> str | None:

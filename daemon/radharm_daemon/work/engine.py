@@ -41,7 +41,8 @@ class Engine:
         options = config.node
         self._options, self._chains, self._database = options, chains, database
         self._spool, self._wakeup = spool, wakeup
-        self._objects = Objects(config, database, spool)
+        keywords = [keyword for chain in chains.values() for keyword in chain.config.header_keywords()]
+        self._objects = Objects(config, database, spool, keywords)
         self._scheduler = Scheduler(config, chains, database, self._objects)
         self._workers = Pool(
             options.workers,

@@ -4,7 +4,7 @@ import json
 import logging
 import sqlite3
 import zlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -88,13 +88,13 @@ def _is_own_report(header: Header) -> bool:
 class Objects:
     """The DICOM objects that the node holds."""
 
-    def __init__(self, config: NodeConfig, database: Database, spool: Spool) -> None:
+    def __init__(self, config: NodeConfig, database: Database, spool: Spool, keywords: Iterable[str]) -> None:
+        """`keywords` are the tags that the routes need, besides those of their `match`."""
         self._config, self._database, self._spool = config, database, spool
-        self._keywords = sorted({keyword for route in config.routes for keyword in route.match})
+        self._keywords = sorted({*keywords, *(keyword for route in config.routes for keyword in route.match)})
         # A stored header is read again when the config, or a newer radharm, asks for other tags.
         usual_tags = sorted(map(int, attributes_with(()).wanted))
-        further_keywords = sorted({*self._keywords, *config.header_keywords()})
-        self._options = digest(FORMAT, __version__, usual_tags, further_keywords)
+        self._options = digest(FORMAT, __version__, usual_tags, self._keywords)
         self._associations = Associations(spool)
         self._unfinished: dict[str, Unfinished] = {}
 

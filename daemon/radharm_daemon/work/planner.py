@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from radharm.errors import Problem
-from radharm.imaging import Case, Header, assemble
+from radharm.imaging import Case, Catalog, Header, assemble
 from radharm.imaging.dicom.header import text
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.dismiss import DISMISSED
@@ -275,16 +275,21 @@ def _explain_series(
 def _plan(group: Mapping[str, Series], config: NodeConfig, chains: Mapping[str, Chain]) -> list[PlannedCase]:
     headers = [header for series in group.values() for header in series.headers if header.series_uid]
     headers = without_masks_of_former_ids(headers)
-    catalog = assemble(headers, config, by_frame=config.node.pair_by_frame_of_reference)
+    catalogs: dict[str, Catalog] = {}
     planned: list[PlannedCase] = []
     for chain in chains.values():
-        planned += _plan_route(chain, catalog.cases, group)
+        if chain.imaging not in catalogs:
+            by_frame = config.node.pair_by_frame_of_reference
+            catalogs[chain.imaging] = assemble(headers, chain.config, by_frame=by_frame)
+        planned += _plan_route(chain, catalogs[chain.imaging].cases, group)
     used = {uid for case in planned for uid in case.uses}
-    problems = defaultdict(list)
-    for problem in catalog.problems:
-        problems[problem.series_uid].append(problem)
+    problems, waiting = defaultdict(list), set()
+    for catalog in catalogs.values():
+        waiting.update(catalog.waiting)
+        for problem in catalog.problems:
+            problems[problem.series_uid].append(problem)
     for uid, series in group.items():
-        explanation = _explain_series(series, problems[uid], catalog.waiting, chains, is_used=uid in used)
+        explanation = _explain_series(series, problems[uid], waiting, chains, is_used=uid in used)
         if explanation:
             planned.append(explanation)
     return planned
