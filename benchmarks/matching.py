@@ -45,6 +45,8 @@ def errors() -> None:
         columns = (score.combat, score.paired, score.unpaired)
         rows.append([task, *(f"{gains.median():.1f} ({sum(gains < 1)})" for gains in columns)])
     print_table(["Task", "ComBat", "With a pair", "With no pair"], rows)
+    slabs = [f"{gains.median():.1f} ({sum(gains < 1)})" for gains in pairs.unpaired_phantom_gains(data)]
+    print("Phantom with no pair, for each choice of slabs:", ", ".join(slabs))
     for paired in (True, False):
         kept = pairs.effect_kept(paired)
         print(

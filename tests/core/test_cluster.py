@@ -11,6 +11,7 @@ import pytest
 
 import radharm
 from radharm.simulation import write_study
+from radharm.testing import example_dicom
 from tests.support import need_module
 
 
@@ -62,3 +63,16 @@ def test_the_table_is_identical_though_a_worker_is_killed_midway(cluster, tmp_pa
         radharm.compare(expected, config, scheduler=address).summary
         == radharm.compare(expected, config, jobs=1).summary
     )
+
+
+def test_image_correctors_give_the_same_rows_and_files_on_a_cluster(cluster, tmp_path):
+    address, scans = cluster[0], example_dicom(tmp_path / "scans", patients=2)
+    correctors = [{"use": "kernel_match", "batch": "acq_kernel"}, {"use": "thickness_match", "reference": 6}]
+    local = radharm.run(scans, {"correctors": correctors}, output=tmp_path / "local", jobs=1)
+    assert (local.matched["roi_voxels"] < local.raw["roi_voxels"]).all()
+    remote = radharm.run(scans, model=local.model, output=tmp_path / "remote", scheduler=address)
+    pd.testing.assert_frame_equal(remote.harmonized, local.harmonized, check_exact=True)
+    written = radharm.match(scans, model=local.model, output=tmp_path / "here", jobs=1)
+    radharm.match(scans, model=local.model, output=tmp_path / "there", scheduler=address)
+    for name in written["Image"]:
+        assert (tmp_path / "there" / name).read_bytes() == (tmp_path / "here" / name).read_bytes()

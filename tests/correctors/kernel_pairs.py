@@ -5,6 +5,7 @@ Every step and ComBat are fitted on one part of a scan and scored on ROIs in ano
 
 from dataclasses import dataclass, replace
 from functools import cache
+from itertools import permutations
 
 import numpy as np
 import pandas as pd
@@ -118,6 +119,20 @@ def phantom_score(data, count=60, seed=100):
     ]
     matched = [step.transform(held_out[0], {"kernel": "source"}).scan for step in steps]
     return score(training, held_out, matched, count, seed, lowest=-500)
+
+
+def unpaired_phantom_gains(data, count=60, seed=100):
+    """With no pair, each feature's fall in error for each choice of a slab for YA, for UB and for the ROIs."""
+    scans = [read_scan(data / "kernel_pairs" / "phantom" / name) for name in ("ya_1mm", "ub_1mm")]
+    gains = []
+    for source, target, scored in permutations([(0, 22), (24, 46), (48, 70)]):
+        step = fit_kernel(slab(scans[0], *source), slab(scans[1], *target), paired=False)
+        raw, reference = (slab(scan, *scored) for scan in scans)
+        rois = balls(reference, count, seed + 1, lowest=-500)
+        matched, wanted = step.transform(raw, {"kernel": "source"}).scan, features(reference, rois)
+        before, after = ((features(scan, rois) - wanted).abs().mean() for scan in (raw, matched))
+        gains.append(before / after)
+    return gains
 
 
 def thickness_score(data, count=60, seed=100):

@@ -216,3 +216,32 @@ def test_exposure_is_fitted_on_matched_simulated_scans(tmp_path):
         on_matched.apply(result.matched)[result.model.features], result.harmonized[result.model.features]
     )
     assert result.harmonized[MEAN].notna().all()
+
+
+def test_scans_without_masks_are_listed_under_the_manifests_ids(tmp_path):
+    scans, problems = manifest(tmp_path, "AB", masked=False), []
+    radharm.extract([scans, manifest(tmp_path, "C", name="masked.csv")], jobs=1, on_problem=problems.append)
+    assert [problem.patient_id for problem in problems] == ["p0", "p1"]
+    assert [problem.patient_id for problem in run(scans, config(LEVEL), tmp_path).problems] == ["p0", "p1"]
+
+
+def test_an_roi_that_loses_its_last_slices_gets_a_note(tmp_path):
+    result = run(manifest(tmp_path, "A"), config({"use": "thickness_match", "reference": 5}), tmp_path)
+    assert result.raw["notes"].isna().all()
+    assert "last 1 mm lie beyond the last whole thick slice" in result.harmonized["notes"][0]
+
+
+def test_thin_and_thick_image_files_are_scored_as_a_pair(tmp_path):
+    thin = np.random.default_rng(0).normal(0, 50, (12, 12, 12))
+    for name, voxels, spacing in (("thin", thin, 1), ("thick", thin.reshape(4, 3, 12, 12).mean(axis=1), 3)):
+        mask = np.zeros(voxels.shape, np.uint8)
+        mask[3 // spacing : 9 // spacing, 3:9, 3:9] = 1
+        for array, file in ((voxels, f"{name}.nrrd"), (mask, f"{name}-mask.nrrd")):
+            image = sitk.GetImageFromArray(array)
+            image.SetSpacing((1, 1, spacing))
+            image.SetOrigin((0, 0, (spacing - 1) / 2))
+            sitk.WriteImage(image, tmp_path / file)
+    scans = tmp_path / "scans.csv"
+    scans.write_text("ID,Image,Mask\np,thin.nrrd,thin-mask.nrrd\np,thick.nrrd,thick-mask.nrrd\n")
+    result = run(scans, config({"use": "thickness_match", "reference": 3}), tmp_path)
+    assert "1 mm against 3 mm" in str(result.summary)

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import radharm
-from radharm.simulation import SCANNERS
+from radharm.simulation import SCANNERS, Patient
 from radharm_daemon.retry import retry
 from radharm_daemon.unseen import adoption_notices
 from tests.images.conftest import _plugins  # noqa: F401
@@ -71,3 +71,31 @@ def test_a_batch_from_a_join_that_changes_is_not_passed_off_as_corrected(bench, 
     retry(bench.config, outdated=True)
     bench.run(3)
     assert bench.export()[MEAN].tolist() == pytest.approx(result.raw[MEAN].tolist())
+
+
+def test_the_built_in_correctors_give_the_command_lines_numbers_from_slices_in_pieces(bench, tmp_path):
+    (tmp_path / "scans").mkdir()
+    sent = [Patient(number, shape=(16, 64, 64)).datasets() for number in (0, 1)]
+    for dataset in (*sent[0], *sent[1]):
+        dataset.save_as(tmp_path / "scans" / dataset.SOPInstanceUID, enforce_file_format=True)
+    kernel = {"use": "kernel_match", "batch": "acq_kernel"}
+    thickness = {"use": "thickness_match", "reference": 2 * float(sent[0][0].SliceThickness)}
+    result = radharm.run(
+        tmp_path / "scans", {"correctors": [kernel, thickness]}, output=tmp_path / "fit", jobs=1
+    )
+    assert not result.model.images.steps[0].transfers_[0].is_identity
+
+    bench.start(routes=[{"name": "ct", "model": str(tmp_path / "fit" / "model.rhm")}])
+    for *images, structure_set in sent:
+        study = structure_set.ReferencedFrameOfReferenceSequence[0].RTReferencedStudySequence[0]
+        del study.RTReferencedSeriesSequence[0].ContourImageSequence[0]
+        bench.receive([structure_set, *images[8:]])
+        bench.receive(images[1:8])
+    assert bench.export().empty
+    # After the quiet time, nothing shows that the first slice is yet to come. It moves every thick slice.
+    bench.outwait()
+    assert not np.allclose(bench.export()[MEAN], result.harmonized[MEAN])
+    bench.receive([sent[0][0], sent[1][0]])
+    bench.outwait()
+    assert_same_rows(bench.export(), result.harmonized)
+    assert_same_rows(bench.export(raw=True), result.raw)

@@ -20,7 +20,7 @@ from radharm.scan import Grid, Roi
 
 #: Only so many patients with several scans are searched, and only so many pairs of a batch are kept.
 MAX_PATIENTS, MAX_PAIRS = 30, 200
-_KERNEL, _THICKNESS = "acq_kernel", "acq_slice_thickness_mm"
+_KERNEL, _THICKNESS, _SPACING = "acq_kernel", "acq_slice_thickness_mm", "acq_slice_spacing_mm"
 #: Two scans that differ in one of these do not show the same thing.
 _SAME_IN_A_PAIR = ("modality", SEQUENCE, "acq_contrast")
 
@@ -49,6 +49,15 @@ def batch_labels(chain: ImageChain, scans: Scans) -> list[str]:
 
 
 def _labels(rows: Rows, name: str) -> list[str]:
+    """A column's labels. Image files state no slice thickness, so their slice spacing stands for it."""
+    stated = _stated_labels(rows, name)
+    if name != _THICKNESS:
+        return stated
+    spacings = _stated_labels(rows, _SPACING)
+    return [thickness or spacing for thickness, spacing in zip(stated, spacings, strict=True)]
+
+
+def _stated_labels(rows: Rows, name: str) -> list[str]:
     if name not in rows:
         return [""] * len(rows)
     unit = " mm" if name.endswith("_mm") else ""

@@ -137,6 +137,11 @@ def _index_row(row: ManifestRow, options: ImagingOptions) -> Catalog:
         return Catalog(options, problems=[Problem(row.source, str(error), patient_id)])
     catalog.cases = [_as_listed(case, row) for case in catalog.cases]
     catalog.unmasked = [_as_listed(case, row) for case in catalog.unmasked]
+    if not patient_id and is_image_file(row.image.name):
+        patient_id = row.fallback_id
+    if patient_id:
+        catalog.problems = [replace(one, patient_id=patient_id) for one in catalog.problems]
+        catalog.lacking_masks = [replace(one, patient_id=patient_id) for one in catalog.lacking_masks]
     return catalog
 
 

@@ -43,15 +43,12 @@ def scans_for_image_steps(
     cases = with_scan_columns([*catalog.cases, *unmasked], needed, config)
     catalog.cases = cases[: len(catalog.cases)]
 
-    patient_of_file = {case.source: str(case.identity["patient_id"]) for case in unmasked}
+    sources = {case.source for case in unmasked}
     series = {case.identity.get("series_uid") for case in unmasked} - {"", None}
     lacking = set(catalog.lacking_masks)
     for position, problem in enumerate(catalog.problems):
-        if problem in lacking and (problem.source in patient_of_file or problem.series_uid in series):
-            patient_id = patient_of_file.get(problem.source, problem.patient_id)
-            catalog.problems[position] = replace(
-                problem, reason=_SERVED_THE_FIT, patient_id=patient_id, failed=False
-            )
+        if problem in lacking and (problem.source in sources or problem.series_uid in series):
+            catalog.problems[position] = replace(problem, reason=_SERVED_THE_FIT, failed=False)
     return as_scans(cases, plan)
 
 

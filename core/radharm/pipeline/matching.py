@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from radharm.columns import HARMONIZED_BY, NOT_CORRECTED, STATUS
+from radharm.columns import HARMONIZED_BY, NOT_CORRECTED, NOTES, STATUS
 from radharm.errors import CaseError, RadharmError
 from radharm.plugin.registry import explain
 from radharm.scan import Roi, Scan
@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 log = logging.getLogger(__name__)
 
 Measure = Callable[[Scan, Roi], Mapping[str, float]]
+
+_NEAR_AN_END = "the scan ends so near the ROI that the image correctors lack slices that they would read"
 
 
 class Matcher:
@@ -66,4 +68,17 @@ class Matcher:
             reason = str(error) if isinstance(error, RadharmError) else explain(error)
             return {**marked, STATUS: NOT_CORRECTED + reason, **dict.fromkeys(raw, math.nan)}
         changed = {MATCHED + name: value for name, value in corrected.acquisition.items()}
+        notes = [description.get(NOTES), *(note for note in moved.notes if note not in roi.notes)]
+        if corrected.scan is not self._scan and self._reads_past_an_end(roi):
+            notes.append(_NEAR_AN_END)
+        marked[NOTES] = "; ".join(filter(None, notes)) or None
         return {**marked, "roi_voxels": moved.voxel_count, **changed, STATUS: corrected.status, **features}
+
+    def _reads_past_an_end(self, roi: Roi) -> bool:
+        """Whether a filter across slices needs some that lie beyond the scan's first or last one."""
+        reaches_mm = [step.slice_reach_mm() for step in self._images.steps]
+        # A step that takes the whole series does not say how near the ROI it looks.
+        reach_mm = sum(filter(math.isfinite, reaches_mm))
+        grid, slices = self._scan.grid, roi.box[0]
+        spare_slices = min(slices.start, grid.shape[0] - slices.stop)
+        return (spare_slices + 1) * grid.spacing[0] <= reach_mm
