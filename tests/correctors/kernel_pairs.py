@@ -122,7 +122,7 @@ def phantom_score(data, count=60, seed=100):
 
 
 def unpaired_phantom_gains(data, count=60, seed=100):
-    """With no pair, each feature's fall in error for each choice of a slab for YA, for UB and for the ROIs."""
+    """With no pair, each feature's fall in error for each choice of slabs for YA, UB and the ROIs."""
     scans = [read_scan(data / "kernel_pairs" / "phantom" / name) for name in ("ya_1mm", "ub_1mm")]
     gains = []
     for source, target, scored in permutations([(0, 22), (24, 46), (48, 70)]):

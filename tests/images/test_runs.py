@@ -245,3 +245,11 @@ def test_thin_and_thick_image_files_are_scored_as_a_pair(tmp_path):
     scans.write_text("ID,Image,Mask\np,thin.nrrd,thin-mask.nrrd\np,thick.nrrd,thick-mask.nrrd\n")
     result = run(scans, config({"use": "thickness_match", "reference": 3}), tmp_path)
     assert "1 mm against 3 mm" in str(result.summary)
+
+
+def test_masks_that_match_wrote_keep_their_names(tmp_path):
+    scans = example_dicom(tmp_path / "scans", patients=1)
+    result = run(scans, config({"use": "level", "batch": "acq_kernel"}), tmp_path)
+    radharm.match(scans, model=result.model, output=tmp_path / "images", jobs=1)
+    again = radharm.extract(tmp_path / "images" / "manifest.csv", config(rois=["GTV"]), jobs=1)
+    assert again["roi_name"].tolist() == result.raw["roi_name"].tolist()

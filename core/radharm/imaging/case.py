@@ -19,6 +19,7 @@ class Mask:
     """A mask of a case: an RTSTRUCT or SEG, or a label map with perhaps one `label` and `layer` chosen.
 
     `drawn_on` holds the volumes of another series, for a mask that is carried over from there.
+    `name` is the name of the mask's ROI, if it has only one and a manifest names it.
     """
 
     source: Header | Path
@@ -26,6 +27,7 @@ class Mask:
     notes: tuple[str, ...] = ()
     label: int | None = None
     layer: int | None = None
+    name: str | None = None
 
     @property
     def path(self) -> str:

@@ -153,5 +153,5 @@ def _as_listed(case: Case, row: ManifestRow) -> Case:
     for name, value in row.columns.items():
         if value is not None or name not in identity:
             identity[name] = value
-    masks = tuple(replace(mask, label=row.label, layer=row.layer) for mask in case.masks)
+    masks = tuple(replace(mask, label=row.label, layer=row.layer, name=row.roi_name) for mask in case.masks)
     return replace(case, identity=identity, masks=masks)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from radharm.columns import BOOKKEEPING, patient_columns
+from radharm.columns import BOOKKEEPING, HARMONIZED_BY, patient_columns
 from radharm.errors import InputError, Problem
 from radharm.imaging.dicom.reader import no_preset
 from radharm.imaging.image_file import default_ids
@@ -32,6 +32,13 @@ class ManifestRow:
     layer: int | None
     columns: dict[str, Any]
     fallback_id: str
+
+    @property
+    def roi_name(self) -> str | None:
+        """The name of the row's ROI, in a manifest that `radharm match` wrote."""
+        if not self.columns.get(f"manifest_{HARMONIZED_BY}"):
+            return None
+        return _text(self.columns.get("manifest_roi_name"))
 
 
 def is_manifest(path: Path) -> bool:

@@ -93,7 +93,10 @@ def _open_mask(
 
 def _entries_of(mask: Mask, file: MaskFile, roi_names: Mapping[str, Sequence[str]]) -> list[RoiEntry]:
     """List one file's ROIs. Those that share a name get their number added."""
-    names = [_renamed(name or f"ROI {number}", roi_names) for number, name in file.rois]
+    names = [name or f"ROI {number}" for number, name in file.rois]
+    if mask.name and len(names) == 1:
+        names = [mask.name]
+    names = [_renamed(name, roi_names) for name in names]
     repeated = _repeated(names)
     entries = []
     for (number, _), name in zip(file.rois, names, strict=True):
