@@ -59,7 +59,7 @@ def _with_strongest_first(verdict: Verdict, findings: Findings) -> Verdict:
     stronger = findings.stronger_than_batch
     if not stronger:
         return replace(verdict, points=[*verdict.points, *strongest])
-    finding = f"The features depend more on {listed(stronger, _MAX_LEADING)} than on {cohort.batch.name}"
+    finding = f"The features depend more on {listed(stronger[:_MAX_LEADING])} than on {cohort.batch.name}"
     if "after" in findings.measurement.values:
         finding += ", and the correction leaves some of that"
     if findings.harm or cohort.is_confounded:

@@ -105,7 +105,7 @@ def label(text: str, width: int = 32) -> str:
 
 def name_rows(figure: Figure, names: Iterable[str]) -> None:
     """Name the rows of panels that share their y-axis, from the top, and make room for long names."""
-    labels = [label(name, 15 if _for_phone.get() else 30) for name in names]
+    labels = [label(name, 17 if _for_phone.get() else 30) for name in names]
     figure.axes[0].set_yticks(range(len(labels)), labels)
     figure.axes[0].set_ylim(len(labels) - 0.5, -0.5)
     lines = max(text.count("\n") + 1 for text in labels)

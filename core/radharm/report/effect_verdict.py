@@ -53,7 +53,8 @@ def effect_verdict(findings: Findings, chain: str, scored_on: str = HELD_OUT) ->
             f"nor after: {wording.reasons(refused)}."
         )
     others = []
-    for other, stages in measurement.effects.items():
+    for parameter in findings.ranked_parameters:
+        other, stages = parameter.name, measurement.effects[parameter.name]
         if other != name and stages.get("after", stages["before"]).present:
             others.append(other)
     if others:

@@ -47,7 +47,7 @@ _PARAMETERS = {
     "time_of_flight": ("time of flight", ""),
     "psf": ("point-spread modelling", ""),
     "filter": ("post-filter", ""),
-    "contrast": ("intravenous contrast", ""),
+    "contrast": ("record of intravenous contrast:", ""),
     "pixel_spacing_mm": ("pixel spacing", "mm"),
     "slice_thickness_mm": ("slice thickness", "mm"),
     "slice_spacing_mm": ("slice spacing", "mm"),
