@@ -195,6 +195,9 @@ def test_a_failed_fit_leaves_a_report_and_no_earlier_model(tmp_path):
     with pytest.raises(InputError, match="aeg"):
         run(tmp_path, simulate(40, 5), config)
     assert {path.name for path in tmp_path.iterdir()} == {
+        ".report-files",
+        "feature_effects.csv",
+        "figures",
         "features.csv",
         "report.html",
         "summary.json",

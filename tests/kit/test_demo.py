@@ -70,6 +70,9 @@ def test_the_command_line_reproduces_the_nodes_tables_from_the_files(demo):
 
 def test_it_keeps_the_users_files_and_leaves_nothing_else(demo):
     assert {path.name for path in demo[0].iterdir()} == {
+        ".report-files",
+        "feature_effects.csv",
+        "figures",
         *("study", "clinical.csv", "config.yaml", "features.csv", "harmonized.csv", "model.rhm"),
         *("report.html", "summary.json", "notes.txt", ".radharm-demo.json"),
         *("pairs", "matching.yaml", "matching"),

@@ -92,7 +92,8 @@ def _rows_with_one_caption(captions: Mapping[int, str]) -> list[list[int]]:
 
 def _caption(table: pd.DataFrame, row: int) -> str:
     parts = []
-    for name in ("patient_id", "modality", "sequence", "roi_name"):
+    has_sequence = "sequence" in table and label_text(table["sequence"].iloc[row])
+    for name in ("patient_id", "sequence" if has_sequence else "modality", "roi_name"):
         if name in table:
             cell = table[name].iloc[row]
             if pd.notna(cell) and cell != "":
