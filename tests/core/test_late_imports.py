@@ -10,7 +10,7 @@ PROGRAM = """
 import sys, radharm
 radharm.apply("model.rhm", "new.csv")
 print(*sys.modules)
-import radharm.evaluation.run
+import radharm.workflows.run
 print(*sys.modules)
 """
 
@@ -20,6 +20,6 @@ def test_a_frozen_model_needs_no_slow_import(tmp_path):
     model.save(tmp_path / "model.rhm")
     radharm.write_table(example_table(patients=2), tmp_path / "new.csv")
     printed = subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=tmp_path, text=True)
-    after_apply, after_evaluation = (set(line.split()) for line in printed.splitlines())
+    after_apply, before_run = (set(line.split()) for line in printed.splitlines())
     assert not after_apply & {"scipy.special", "scipy.sparse", "numba", "matplotlib"}
-    assert not after_evaluation & {"sklearn", "scipy.stats", "scipy.signal"}
+    assert not before_run & {"sklearn", "scipy.stats", "scipy.signal", "matplotlib"}

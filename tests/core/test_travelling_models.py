@@ -145,6 +145,19 @@ def test_the_extractor_is_worked_out_from_a_table(params):
     assert derived.extract(example.scan, example.roi) == pytest.approx(features, nan_ok=True)
 
 
+def test_the_extractor_is_worked_out_from_a_table_of_pyradiomics():
+    row = {
+        "diagnostics_Configuration_Settings": "{'binWidth': 5, 'normalize': False, 'label': 1}",
+        "diagnostics_Configuration_EnabledImageTypes": "{'Original': {}, 'LoG': {'sigma': [3.0]}}",
+        "log-sigma-3-0-mm-3D_glcm_Contrast": 1.0,
+    }
+    assert extractor_rule(None, pd.DataFrame([row]))["params"] == {
+        "setting": {"binWidth": 5, "normalize": False},
+        "imageType": {"LoG": {"sigma": [3.0]}},
+        "featureClass": {"glcm": ["Contrast"]},
+    }
+
+
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):
     folder = tmp_path_factory.mktemp("study")
@@ -163,6 +176,12 @@ def test_a_model_alone_measures_scans_as_its_fit_did(study, tmp_path):
     assert "CT_square_glcm_Contrast" in again.harmonized
     pd.testing.assert_frame_equal(again.harmonized, fitted.harmonized)
     pd.testing.assert_frame_equal(radharm.extract(folder / "scans", model=model, jobs=1), fitted.raw)
+
+
+def test_a_model_without_rules_says_why_features_are_absent(study, tmp_path):
+    model = edited(Path(shutil.copy(study[0] / "fit/model.rhm", tmp_path)), rules={})
+    with pytest.raises(radharm.InputError, match="not measured as the model's were"):
+        radharm.run(study[0] / "scans/SIM-001", model=model, output=tmp_path, jobs=1)
 
 
 def test_a_config_overrides_key_by_key(study):

@@ -376,7 +376,19 @@ class Corrector(Stateful, Plugin, Estimator):
         return np.array([name for name in names if name not in self.dropped_], dtype=object)
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Do nothing, for a `Pipeline` that sets each step's output. A corrector always gives a DataFrame."""
+        """Do nothing, for a `Pipeline` that sets each step's output.
+
+        Args:
+            transform: Has no effect, since a corrector always gives a DataFrame.
+
+        Returns:
+            This corrector.
+
+        Example:
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> ComBat(batch="site").set_output(transform="pandas")
+            ComBat(batch='site')
+        """
         return self
 
     def summary(self) -> str:

@@ -14,11 +14,35 @@ class Estimator:
     """Lets scikit-learn clone, tune and show a dataclass whose constructor takes its options."""
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
-        """Give the options by name, as scikit-learn's `clone` asks."""
+        """Give the options by name, as scikit-learn's `clone` asks.
+
+        Args:
+            deep: Has no effect, since an option is never an estimator.
+
+        Returns:
+            Every option's value, as it was given.
+
+        Example:
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> ComBat(batch="site").get_params()["batch"]
+            'site'
+        """
         return {option.name: getattr(self, option.name) for option in fields(self) if option.init}  # type: ignore[arg-type]
 
     def set_params(self, **params: Any) -> Self:
-        """Change options, as a search over parameters does. An unknown one is a `ValueError`."""
+        """Change options, as a search over parameters does.
+
+        Args:
+            **params: The new values by name. An unknown name is a `ValueError`.
+
+        Returns:
+            The same object.
+
+        Example:
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> ComBat(batch="site").set_params(batch="scanner")
+            ComBat(batch='scanner')
+        """
         known = self.get_params()
         for name, value in params.items():
             if name not in known:

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import fdtrc
+import scipy
 
 from radharm.correction.regression import false_discovery_rates, regress
 
@@ -89,7 +89,7 @@ def associate(values: np.ndarray, design: np.ndarray, subjects: np.ndarray) -> A
     q = np.ones(len(r2))
     with np.errstate(divide="ignore", invalid="ignore"):
         f_statistic = r2 / model_df / ((1 - r2) / residual_df)
-        q[tested] = false_discovery_rates(fdtrc(model_df, residual_df, f_statistic)[tested])
+        q[tested] = false_discovery_rates(scipy.special.fdtrc(model_df, residual_df, f_statistic)[tested])
         adjusted_r2 = r2 - (1 - r2) * model_df / residual_df
         share = adjusted_r2 * y.var(ddof=0).to_numpy() / total_variance
     return Association(np.where(tested, r2, np.nan), q, np.where(tested, share, np.nan), tested, within)

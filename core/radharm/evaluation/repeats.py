@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy import special
+import scipy
 
 from radharm.correction import scores
 from radharm.correction.agreement import ccc, icc
@@ -183,4 +183,4 @@ def two_proportion_p(count_a: int, total_a: int, count_b: int, total_b: int) -> 
     if pooled in (0, 1):
         return 1.0
     error = np.sqrt(pooled * (1 - pooled) * (1 / total_a + 1 / total_b))
-    return float(2 * special.ndtr(-abs(count_a / total_a - count_b / total_b) / error))
+    return float(2 * scipy.special.ndtr(-abs(count_a / total_a - count_b / total_b) / error))

@@ -66,6 +66,8 @@ class Model(FittedChain):
         images: The fitted image correctors, which come before extraction. `images.steps` lists them.
         parts: If each sequence or modality was fitted by itself, their chains. `steps` then holds them all.
         rules: The config keys by which scans are measured, such as `rois`, `sequences` and `extractor`.
+        folder: The folder of the file that it was loaded from, where its joined tables are looked for.
+        input_folders: The folders of a command's inputs, where they are looked for first.
 
     Example:
         >>> import radharm

@@ -4,8 +4,7 @@ import ast
 import json
 from collections.abc import Mapping
 from contextlib import suppress
-from os import PathLike
-from pathlib import Path
+from pathlib import Path, PurePath
 from typing import Any, Literal, get_origin
 
 import pandas as pd
@@ -89,7 +88,7 @@ def _portable(step: Step) -> dict[str, Any]:
 
 def _may_travel(step: Step, option: str, value: Any) -> bool:
     """Whether an option's value cannot be a file or a command. Free text could be either."""
-    if nested_values(value, PathLike):
+    if nested_values(value, PurePath):
         return False
     if option in options_with_role(step.plugin, Role.PARAMETERS):
         return True

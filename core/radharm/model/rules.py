@@ -1,6 +1,7 @@
 """The config keys that a model carries, so that new scans are measured as its training scans were."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import pandas as pd
@@ -78,6 +79,20 @@ def with_rules_of(chain: FittedChain, config: AnyConfig) -> AnyConfig:
     except InputError as error:
         raise InputError(f"The model's rules for extraction cannot be used. {error}") from error
     return config.model_copy(update=changes)
+
+
+@contextmanager
+def explaining_absent_features(chain: FittedChain, extracted: pd.DataFrame) -> Iterator[None]:
+    """Add the likely cause to the block's `InputError`, if the extraction lacks features of the model."""
+    try:
+        yield
+    except InputError as error:
+        if set(chain.features) <= set(extracted.columns):
+            raise
+        raise InputError(
+            f"{error} The scans were not measured as the model's were. Compare `extractor`, `sequences` and "
+            "`wide` with what `radharm describe MODEL` shows, or give the config of the fit."
+        ) from error
 
 
 def _with_own_extractors(config: Config, fitted: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,7 +13,6 @@ from radharm.evaluation.learners import CLIP_SD, TREES
 from radharm.evaluation.outcome import ClassOutcome, Confounding
 from radharm.evaluation.parameters import Parameter
 from radharm.evaluation.scanner import Effect
-from radharm.report import effect_plots as draw
 from radharm.report import wording
 from radharm.report.page import Paragraph, Plot, Table
 from radharm.report.wording import ARROW, number, p_value, percent
@@ -41,6 +40,8 @@ def _associations(effects: Mapping[str, Effect]) -> dict[str, Association]:
 
 def effect_plots(findings: Findings) -> list[Plot]:
     """Plot the rows by batch and by outcome, each parameter's effect, and each feature's."""
+    from radharm.report import effect_plots as draw
+
     cohort, effects = findings.cohort, findings.measurement.effects
     batch, outcome, sample = cohort.batch, cohort.outcome, findings.sample
     plots = []

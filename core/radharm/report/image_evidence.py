@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 from radharm.evaluation.image_findings import HIGH_CCC, MIN_PAIRS_FOR_CCC, ImageFindings, PairAgreement
-from radharm.report import image_plots as draw
 from radharm.report.page import Paragraph, Plot, Table, Verdict
 from radharm.report.wording import ARROW, NO_VALUE, count, number
 
@@ -118,6 +117,8 @@ def _limits(scores: list[dict[str, Any]]) -> list[str]:
 
 def image_plots(findings: ImageFindings) -> list[Plot]:
     """Plot the curves, an ROI of each batch, and each feature's agreement."""
+    from radharm.report import image_plots as draw
+
     fit = "From the model, which was fitted beforehand." if findings.frozen else "From the fit on all scans."
     curves_by_plot = defaultdict(list)
     for name, curve in findings.curves:

@@ -18,7 +18,7 @@ from radharm.files import refuse_to_overwrite
 from radharm.model import Model
 from radharm.model.images import ImageChain
 from radharm.model.joins import possible_tables
-from radharm.model.rules import rules_of
+from radharm.model.rules import explaining_absent_features, rules_of
 from radharm.pipeline.augment import augment_table, table_augmenters
 from radharm.pipeline.case import CaseResult, Plan
 from radharm.pipeline.cohort import (
@@ -119,7 +119,8 @@ def harmonize_and_report(
             model = replace(model, rules=rules_of(uncorrected, config))
         if model and not raw.empty:
             # The config's joins are made already, and replace those that the model would make.
-            harmonized = model.apply(uncorrected, {} if config.join else None)
+            with explaining_absent_features(model, uncorrected):
+                harmonized = model.apply(uncorrected, {} if config.join else None)
     except Exception as error:
         _report_failure(error, raw, extracted, config, output, note)
         raise

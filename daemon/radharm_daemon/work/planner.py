@@ -283,9 +283,9 @@ def _plan(group: Mapping[str, Series], config: NodeConfig, chains: Mapping[str, 
             catalogs[chain.imaging] = assemble(headers, chain.config, by_frame=by_frame)
         planned += _plan_route(chain, catalogs[chain.imaging].cases, group)
     used = {uid for case in planned for uid in case.uses}
-    problems, waiting = defaultdict(list), set()
+    problems, waiting = defaultdict(list), []
     for catalog in catalogs.values():
-        waiting.update(catalog.waiting)
+        waiting += catalog.waiting
         for problem in catalog.problems:
             problems[problem.series_uid].append(problem)
     for uid, series in group.items():
