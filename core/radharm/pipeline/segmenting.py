@@ -1,0 +1,141 @@
+"""Running segmenters: which scans they get, and their ROIs beside the drawn ones."""
+
+import reprlib
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from radharm.columns import matching
+from radharm.config import Config
+from radharm.errors import CaseError, PluginError, RadharmError, listed
+from radharm.imaging import Case, Catalog, OpenCase, open_case
+from radharm.imaging.masks.files import renamed, roi_patterns
+from radharm.imaging.opening import checked_against_image, read_scan
+from radharm.imaging.unmasked import with_unmasked_cases
+from radharm.plugin.registry import explain
+from radharm.plugin.segmenter import Segmenter
+from radharm.plugin.step import build
+from radharm.scan import Roi, Scan
+
+
+def build_segmenters(config: Config) -> list[Segmenter]:
+    """Construct the config's segmenters."""
+    return [build("segmenter", step) for step in config.segmenters]
+
+
+def segmenters_for(case: Case, segmenters: Sequence[Segmenter]) -> list[Segmenter]:
+    """Choose the segmenters that run on a case."""
+    modality = str(case.identity.get("modality") or "")
+    return [segmenter for segmenter in segmenters if segmenter.runs_on(modality, bool(case.masks))]
+
+
+def is_segmented(case: Case, segmenters: Sequence[Segmenter]) -> bool:
+    """Whether a segmenter will search the whole scan, and not just work inside other ROIs."""
+    return any(not segmenter.needs_rois for segmenter in segmenters_for(case, segmenters))
+
+
+def with_segmented_cases(catalog: Catalog, segmenters: Sequence[Segmenter]) -> Catalog:
+    """Give the catalog a case for each scan without a mask that a segmenter will find ROIs in."""
+    if not segmenters:
+        return catalog
+    return with_unmasked_cases(catalog, lambda case: is_segmented(case, segmenters))
+
+
+def open_and_segment(
+    case: Case, segmenters: Sequence[Segmenter], patterns: Sequence[str] | None, label: int | None
+) -> OpenCase:
+    """Open a case as `open_case` does, and add the segmenters' ROIs and problems."""
+    if not is_segmented(case, segmenters):
+        opened = open_case(case, patterns, label)
+    elif not case.masks:
+        opened = OpenCase(case, read_scan(case))
+    else:
+        try:
+            opened = open_case(case, patterns, label)
+        except CaseError as error:
+            # `rois` may well name only what the segmenters make.
+            failed = not str(error).startswith("no ROI matched")
+            opened = OpenCase(case, read_scan(case), problems=[case.problem(str(error), failed=failed)])
+    for segmenter in segmenters_for(case, segmenters):
+        _add_rois(opened, segmenter, patterns)
+    return opened
+
+
+def _add_rois(opened: OpenCase, segmenter: Segmenter, patterns: Sequence[str] | None) -> None:
+    case = opened.case
+    given = opened.rois
+    if segmenter.needs_rois:
+        # Two thresholds each work inside the drawn ROI, and not inside each other's result.
+        given = [roi for roi in given if roi.origin != segmenter.name]
+        if not given:
+            return
+    found, failure = _run(segmenter, opened.scan, given)
+    found = [replace(roi, name=renamed(roi.name, case.options.roi_names)) for roi in found]
+    chosen = found
+    if patterns and not segmenter.needs_rois:
+        chosen = [roi for roi in found if matching([roi.name], roi_patterns(patterns))]
+    if not chosen and not failure:
+        failure = "it found no ROI"
+        if found:
+            failure = f"no ROI matched {list(patterns or ())}; it found {listed([roi.name for roi in found])}"
+    if failure:
+        opened.problems.append(case.problem(f"segmenter {segmenter.name}: {failure}"))
+    for roi in chosen:
+        roi = replace(roi, name=_unused_name(roi.name, segmenter, opened.rois), origin=segmenter.name)
+        try:
+            opened.rois.append(checked_against_image(roi, case, opened.scan))
+        except CaseError as error:
+            opened.problems.append(case.problem(str(error), roi.name))
+
+
+def _run(segmenter: Segmenter, scan: Scan, given: Sequence[Roi]) -> tuple[list[Roi], str]:
+    """Give a segmenter's ROIs, and why it made no more. After a crash, none of its ROIs is trusted."""
+    found: list[Roi] = []
+    try:
+        for roi in segmenter.segment(scan, tuple(given)):
+            check_roi(roi, scan, found)
+            found.append(roi)
+    except CaseError as error:
+        return found, str(error)
+    except RadharmError as error:
+        return [], str(error)
+    except MemoryError:
+        raise
+    except (Exception, SystemExit) as error:
+        return [], explain(error, type(segmenter))
+    return found, ""
+
+
+def check_roi(roi: object, scan: Scan, earlier: Sequence[Roi]) -> None:
+    """Raise `PluginError` unless a segmenter's result is a named ROI that fits the scan's grid."""
+    if not isinstance(roi, Roi):
+        raise PluginError(f"it must give `radharm.Roi` objects, and gave {reprlib.repr(roi)}")
+    if not (isinstance(roi.name, str) and roi.name):
+        raise PluginError("it gave an ROI without a name")
+    if any(other.name.casefold() == roi.name.casefold() for other in earlier):
+        raise PluginError(f"it gave two ROIs the name {roi.name!r}")
+    if not (isinstance(roi.mask, np.ndarray) and roi.mask.dtype == bool and roi.mask.any()):
+        raise PluginError(f"the mask of {roi.name!r} is empty, or not a boolean array")
+    if not _fits(roi, scan):
+        raise PluginError(f"the ROI {roi.name!r} is on another grid than the scan's {scan.grid.shape}")
+
+
+def _fits(roi: Roi, scan: Scan) -> bool:
+    with suppress(TypeError, ValueError):
+        for part, size, limit in zip(roi.box, roi.mask.shape, scan.grid.shape, strict=True):
+            if not 0 <= part.start == part.stop - size <= limit - size:
+                return False
+        # An array that is neither the scan's size nor placed in it was made for another image.
+        return roi.cut_from in (None, tuple(scan.grid.shape))
+    return False
+
+
+def _unused_name(name: str, segmenter: Segmenter, rois: Sequence[Roi]) -> str:
+    taken = {roi.name.casefold() for roi in rois}
+    candidate, count = name, 0
+    while candidate.casefold() in taken:
+        count += 1
+        candidate = f"{name} [{segmenter.name}]" if count == 1 else f"{name} [{segmenter.name} {count}]"
+    return candidate
