@@ -1,8 +1,8 @@
 """Take the scanner out of radiomic features, and show whether that worked.
 
 Work with `extract`, `fit`, `apply`, `adopt`, `audit`, `compare` and `run`. To write a plugin, subclass
-`Corrector`, `Extractor`, `ImageAugmenter`, `TableAugmenter` or `Output`, and see `radharm.toolkit`
-and `radharm.testing`.
+`Corrector`, `Extractor`, `ImageAugmenter`, `TableAugmenter`, `Segmenter` or `Output`, and see
+`radharm.toolkit` and `radharm.testing`.
 
 The public names are imported on first use, so that the command line starts quickly.
 """
@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from radharm.plugin.hooks import hookimpl as hookimpl
     from radharm.plugin.output import Output as Output
     from radharm.plugin.output import Result as Result
+    from radharm.plugin.segmenter import Segmenter as Segmenter
     from radharm.scan import Roi as Roi
     from radharm.scan import Scan as Scan
     from radharm.tables import read_table as read_table
@@ -72,6 +73,7 @@ _NAMES_BY_MODULE = {
     "plugin.extractor": ["Extractor"],
     "plugin.hooks": ["hookimpl"],
     "plugin.output": ["Output", "Result"],
+    "plugin.segmenter": ["Segmenter"],
     "scan": ["Roi", "Scan"],
     "tables": ["read_table", "write_table"],
 }

@@ -23,6 +23,9 @@ SOURCE_TABLE = "source_table"
 SEQUENCE = "sequence"
 NOTES = "notes"
 STATUS = "status"
+#: With segmenters, the column that names the one that made each ROI, or says DRAWN.
+ROI_ORIGIN = "roi_origin"
+DRAWN = "drawn"
 
 # Two of the rules that `acq_exposure_source` names.
 EXPOSURE_PER_TIME = "mA x time"
@@ -39,6 +42,7 @@ ADOPT_HINT = "; `radharm adopt` can add it"
 BOOKKEEPING = frozenset(
     {*IDENTITY, EXTRACTION, HARMONIZED_BY, LEFT_RAW, AUGMENTATION, SOURCE_ROW, SOURCE_TABLE, NOTES, STATUS}
 )
+BOOKKEEPING |= {ROI_ORIGIN}
 # What a node's export adds.
 BOOKKEEPING |= {"route", "result_id", "config_id", "ended", "why_ended"}
 

@@ -18,7 +18,7 @@ from radharm.options.section import Names, OneOrMore, as_list, nested_values, pa
 from radharm.options.tables import TableOptions
 from radharm.options.yaml_file import KeyPath, Lines, read_yaml, to_yaml
 from radharm.plugin.registry import available, corrects_images
-from radharm.plugin.step import AugmenterStep, CorrectorStep, ExtractorStep, Step
+from radharm.plugin.step import AugmenterStep, CorrectorStep, ExtractorStep, SegmenterStep, Step
 
 
 class SequenceEntry(SequenceRule):
@@ -34,6 +34,7 @@ class Config(TableOptions, ImagingOptions):
 
     Args:
         rois: Patterns of the ROI names to measure. By default, all.
+        segmenters: The steps that make ROIs, for scans without a mask or beside drawn ones.
         extractor: The step that computes the features.
         sequences: The named sequences, of any modality. Each may have its own extractor.
         correctors: The steps that harmonize them, in order.
@@ -46,6 +47,7 @@ class Config(TableOptions, ImagingOptions):
     """
 
     rois: Names | None = None
+    segmenters: Annotated[Sequence[SegmenterStep], OneOrMore] = ()
     extractor: ExtractorStep = Step(use="native")
     sequences: Mapping[SequenceName, SequenceEntry] = Field(default_factory=dict)
     correctors: Annotated[Sequence[CorrectorStep], OneOrMore] = ()
@@ -167,7 +169,7 @@ def _plugin_at(data: Any, key_path: KeyPath) -> str | None:
             data = dict(enumerate(as_list(data) or ())).get(part)
         elif part == "use":
             return None
-        elif isinstance(data, str) and key_path[0] in ("extractor", "correctors", "augmenters"):
+        elif isinstance(data, str) and key_path[0] in ("segmenters", "extractor", "correctors", "augmenters"):
             return data  # A step may be given by its name alone.
         elif not isinstance(data, Mapping):
             return None

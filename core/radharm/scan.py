@@ -148,6 +148,8 @@ class Roi:
         notes: Remarks for the `notes` column.
         drawn: For an ROI from a label map, that file's grid and the ROI on it. Resampling is aligned to
             this grid.
+        origin: The name of the segmenter that made it; empty if it was drawn. radharm sets it.
+        cut_from: The shape of the array that `from_mask` took for the whole scan, if it was given no corner.
 
     Example:
         >>> import numpy as np
@@ -162,13 +164,15 @@ class Roi:
     mask: np.ndarray
     notes: tuple[str, ...] = ()
     drawn: "tuple[Grid, Roi] | None" = None
+    origin: str = ""
+    cut_from: tuple[int, ...] | None = None
 
     @classmethod
     def from_mask(
         cls,
         name: str,
         mask: np.ndarray,
-        corner: tuple[int, int, int] = (0, 0, 0),
+        corner: tuple[int, int, int] | None = None,
         notes: tuple[str, ...] = (),
     ) -> Self:
         """Make an ROI by cropping a mask to its bounding box.
@@ -192,6 +196,9 @@ class Roi:
             >>> Roi.from_mask("GTV", mask).mask.shape
             (2, 3, 4)
         """
+        cut_from = None
+        if corner is None:
+            corner, cut_from = (0, 0, 0), mask.shape
         spans = []
         for axis in range(3):
             used = np.flatnonzero(mask.any(axis=tuple({0, 1, 2} - {axis})))
@@ -202,7 +209,7 @@ class Roi:
         z, y, x = (
             slice(span.start + offset, span.stop + offset) for span, offset in zip(spans, corner, strict=True)
         )
-        return cls(name, (z, y, x), np.array(mask, dtype=bool, order="C"), notes)
+        return cls(name, (z, y, x), np.array(mask, dtype=bool, order="C"), notes, cut_from=cut_from)
 
     @property
     def voxel_count(self) -> int:

@@ -45,6 +45,8 @@ if TYPE_CHECKING:
     from radharm.errors import import_extra as import_extra
     from radharm.errors import listed as listed
     from radharm.errors import nearest as nearest
+    from radharm.imaging.single_image import open_image as open_image
+    from radharm.imaging.writing import write_image as write_image
     from radharm.labels import SEPARATOR as SEPARATOR
     from radharm.labels import cell_in_status as cell_in_status
     from radharm.labels import label_key as label_key
@@ -125,6 +127,8 @@ _NAMES_BY_MODULE = {
     "correction.scans": ["Matched", "OpenScan"],
     "correction.voxels": ["filtered_scan", "same_grid"],
     "errors": ["import_extra", "listed", "nearest"],
+    "imaging.single_image": ["open_image"],
+    "imaging.writing": ["write_image"],
     "modality": ["Modality", "find_modality"],
     "model.provenance": ["settings_by_row", "settings_columns"],
     "options.batch": ["Bins"],

@@ -18,6 +18,7 @@ class Kind(StrEnum):
     image_corrector = "image-corrector"
     extractor = "extractor"
     augmenter = "augmenter"
+    segmenter = "segmenter"
     output = "output"
 
 

@@ -145,15 +145,32 @@ def name_sequences(
             problems.append(fitting[0].series.problem(reason))
         else:
             problems.append(drawn[0].series.problem(lacking_reason(name, options)))
-    for name, one in named.items():
-        source = options.sequences[name].parameters_from
-        if source:
-            named[name] = one._replace(borrowed=_parameters(named.get(source)))
+    _borrow_parameters(named, options)
     volumes = list(named.values())
     if not options.wide:
         named_series = {one.series for one in volumes}
         volumes += [one for one in drawn if one.series not in named_series]
     return volumes, problems
+
+
+def name_unmasked_sequences(study: Sequence[StudyVolume], options: ImagingOptions) -> list[StudyVolume]:
+    """Name the sequences of a study that has no mask. One that several volumes fit is left out."""
+    if not _rules_apply_to(study, options.sequences.values()):
+        return list(study)
+    named: dict[str, StudyVolume] = {}
+    for name, rule in options.sequences.items():
+        fitting = _fitting(rule, study, taken={one.volume for one in named.values()})
+        if len(fitting) == 1:
+            named[name] = fitting[0]._replace(sequence=name)
+    _borrow_parameters(named, options)
+    return list(named.values())
+
+
+def _borrow_parameters(named: dict[str, StudyVolume], options: ImagingOptions) -> None:
+    for name, one in named.items():
+        source = options.sequences[name].parameters_from
+        if source:
+            named[name] = one._replace(borrowed=_parameters(named.get(source)))
 
 
 def _with_masks(volumes: Sequence[StudyVolume], drawn: Sequence[StudyVolume]) -> list[StudyVolume]:

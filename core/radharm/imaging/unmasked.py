@@ -54,7 +54,9 @@ def _named_by_sequence(cases: Sequence[Case], catalog: Catalog) -> list[Case]:
         if isinstance(case.image, Volume) and not case.identity.get(SEQUENCE):
             series = series_by_source[_series_source(case)]
             case_of[case.image] = case
-            studies[series.first.patient_id, series.first.study_uid].append(StudyVolume(series, case.image, ()))
+            studies[series.first.patient_id, series.first.study_uid].append(
+                StudyVolume(series, case.image, ())
+            )
         else:
             named.append(case)
     for study in studies.values():

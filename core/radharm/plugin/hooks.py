@@ -38,6 +38,12 @@ def radharm_augmenters() -> Iterable[type[Plugin]]:
 
 
 @hookspec
+def radharm_segmenters() -> Iterable[type[Plugin]]:
+    """Return segmenter classes."""
+    return ()
+
+
+@hookspec
 def radharm_outputs() -> Iterable[type[Plugin]]:
     """Return classes that deliver a node's results."""
     return ()

@@ -22,6 +22,7 @@ KINDS = {
     "extractor": "radharm.Extractor",
     "corrector": "radharm.Corrector or radharm.ImageCorrector",
     "augmenter": "radharm.ImageAugmenter or radharm.TableAugmenter",
+    "segmenter": "radharm.Segmenter",
     "output": "radharm.Output",
 }
 

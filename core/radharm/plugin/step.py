@@ -120,6 +120,7 @@ def _validate(kind: str, value: Any, info: ValidationInfo) -> Step:
 ExtractorStep = Annotated[Step, BeforeValidator(partial(_validate, "extractor"))]
 CorrectorStep = Annotated[Step, BeforeValidator(partial(_validate, "corrector"))]
 AugmenterStep = Annotated[Step, BeforeValidator(partial(_validate, "augmenter"))]
+SegmenterStep = Annotated[Step, BeforeValidator(partial(_validate, "segmenter"))]
 OutputStep = Annotated[Step, BeforeValidator(partial(_validate, "output"))]
 
 

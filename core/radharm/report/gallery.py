@@ -9,6 +9,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from radharm.columns import DRAWN, ROI_ORIGIN
 from radharm.files import atomic
 from radharm.labels import label_text
 
@@ -98,4 +99,6 @@ def _caption(table: pd.DataFrame, row: int) -> str:
             cell = table[name].iloc[row]
             if pd.notna(cell) and cell != "":
                 parts.append(str(cell))
+    if ROI_ORIGIN in table and table[ROI_ORIGIN].iloc[row] != DRAWN:
+        parts.append(f"by {table[ROI_ORIGIN].iloc[row]}")
     return " · ".join(parts) or f"row {row + 1}"

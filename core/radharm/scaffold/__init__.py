@@ -9,7 +9,7 @@ from string import Template
 from radharm.errors import InputError
 from radharm.plugin.registry import offers
 
-KINDS = ("corrector", "image_corrector", "extractor", "augmenter", "output")
+KINDS = ("corrector", "image_corrector", "extractor", "augmenter", "segmenter", "output")
 _LONGEST_NAME = 40
 # radharm's own modules, `compare`'s word for no correction, and words that YAML does not read as text.
 _RESERVED = {"radharm", "plugins", "daemon", "none", "null", "true", "false", "yes", "no", "on", "off"}

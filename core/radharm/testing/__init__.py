@@ -15,7 +15,16 @@ from radharm.plugin.augmenter import ImageAugmenter, TableAugmenter
 from radharm.plugin.base import Plugin
 from radharm.plugin.extractor import Extractor
 from radharm.plugin.output import Output, Result
-from radharm.testing import augmenters, correctors, declaration, extractors, image_correctors, outputs
+from radharm.plugin.segmenter import Segmenter
+from radharm.testing import (
+    augmenters,
+    correctors,
+    declaration,
+    extractors,
+    image_correctors,
+    outputs,
+    segmenters,
+)
 from radharm.testing.examples import (
     Example,
     example_dicom,
@@ -45,6 +54,7 @@ _RULES: dict[type, Sequence[Callable[[Any, Any], None]]] = {
     Extractor: extractors.RULES,
     ImageAugmenter: augmenters.IMAGE_RULES,
     TableAugmenter: augmenters.TABLE_RULES,
+    Segmenter: segmenters.RULES,
     Output: outputs.RULES,
 }
 

@@ -24,7 +24,9 @@ def _checked_command(run: Any) -> Any:
         raise ValueError('put "{image}" and "{mask}" in quotes')
     for placeholder in ("{image}", "{mask}"):
         if not any(placeholder in str(argument) for argument in run[1:]):
-            raise ValueError(f'the command needs "{placeholder}" among its arguments, each an item of the list')
+            raise ValueError(
+                f'the command needs "{placeholder}" among its arguments, each an item of the list'
+            )
     return run
 
 
@@ -105,7 +107,9 @@ class Command(Segmenter):
             elif label in self.labels:
                 labels_by_name.setdefault(self.labels[label], []).append(label)
         if present and not labels_by_name:
-            raise CaseError(f"the program's mask has none of the `labels`, only {listed(list(map(str, present)))}")
+            raise CaseError(
+                f"the program's mask has none of the `labels`, only {listed(list(map(str, present)))}"
+            )
         return [Roi.from_mask(name, np.isin(label_map, labels)) for name, labels in labels_by_name.items()]
 
     def _folder_rois(self, files: Sequence[Path], grid: Grid) -> list[Roi]:

@@ -42,7 +42,9 @@ def run_program(arguments: Sequence[str], folder: Path, seconds: float) -> str:
         with _watched(process, folder):
             status = process.wait(seconds)
     except subprocess.TimeoutExpired:
-        raise CaseError(f"{name} was stopped after {seconds:g} s (`timeout_seconds`){_tail(errors)}") from None
+        raise CaseError(
+            f"{name} was stopped after {seconds:g} s (`timeout_seconds`){_tail(errors)}"
+        ) from None
     finally:
         _end_all(process)
     if status < 0:

@@ -109,7 +109,9 @@ class Match:
         expected = self.level.template.at(points[inside])[0].mean()
         found = self.level.scan.at(self.fit.motion(points[inside]))[0].mean()
         if abs((found - self.fit.offset) / self.fit.gain - expected) > _MOST_CHANGE * self.level.contrast:
-            raise CaseError(f"it holds another material: its mean is {found:.0f}, for {expected:.0f} in the template")
+            raise CaseError(
+                f"it holds another material: its mean is {found:.0f}, for {expected:.0f} in the template"
+            )
         mask, corner = self._resampled(roi)
         return Roi.from_mask(roi.name, mask, corner, (remark,) if outside else ())
 
