@@ -4,7 +4,9 @@ import numpy as np
 from scipy.spatial.transform import Rotation
 
 from radharm import Roi, Scan
-from radharm.toolkit import Grid
+from radharm.simulation.dicom import Series, ct_images
+from radharm.simulation.scanner import Scanner
+from radharm.toolkit import Grid, write_image
 
 MATERIALS = (-90, -40, 30, 120, 350, 900)
 FAINT = (40, 40, 40, 40, 40, 65)
@@ -70,3 +72,25 @@ def rois_of(labels):
 
 def centre_of(roi, grid):
     return grid.to_patient(np.argwhere(roi.mask).mean(axis=0) + [part.start for part in roi.box])
+
+
+def phantom_series(number, exposure=200, inserts=MATERIALS, noise_at_100_mas=15):
+    """One scan of the cylinder as DICOM, set up a little differently each time."""
+    generator = np.random.default_rng(number)
+    at = pose((0, 0, generator.uniform(-8, 8)), generator.uniform(-4, 4, 3))
+    scanner = Scanner("Simulated", "SOFT", exposure, 0, noise_at_100_mas)
+    scan = cylinder(inserts, at, noise=scanner.noise_hu, seed=number)
+    return ct_images(Series("PHANTOM", GRID, scanner, f"week {number}", "CT"), scan.read())
+
+
+def save(datasets, folder):
+    folder.mkdir(parents=True)
+    for number, dataset in enumerate(datasets):
+        dataset.save_as(folder / f"{number}.dcm", enforce_file_format=True)
+
+
+def template_step(folder, inserts=MATERIALS):
+    """Write a template with its drawing, and give the config step that uses it."""
+    write_image(cylinder(inserts).read(), GRID, folder / "template.nii.gz")
+    write_image(drawing(), GRID, folder / "inserts.nrrd")
+    return {"use": "template", "image": str(folder / "template.nii.gz"), "mask": str(folder / "inserts.nrrd")}

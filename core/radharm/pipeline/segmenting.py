@@ -137,5 +137,5 @@ def _unused_name(name: str, segmenter: Segmenter, rois: Sequence[Roi]) -> str:
     candidate, count = name, 0
     while candidate.casefold() in taken:
         count += 1
-        candidate = f"{name} [{segmenter.name}]" if count == 1 else f"{name} [{segmenter.name} {count}]"
+        candidate = f"{name} ({segmenter.name})" if count == 1 else f"{name} ({segmenter.name} {count})"
     return candidate
