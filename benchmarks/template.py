@@ -53,7 +53,7 @@ def head(generator):
         turn, shift = generator.normal(size=(2, 3))
         at = phantoms.pose(10 * turn / np.linalg.norm(turn), 20 * shift / np.linalg.norm(shift))
         report(f"{name}, 20 mm and 10 degrees", reference, *moved_copy(scans[name], at))
-    report("a patient", reference, open_image(min((data / "lung1").glob("*/")))[0], lambda points: points)
+    report("a patient", reference, open_image(data / "lung1/image")[0], lambda points: points)
 
 
 def cylinders(generator):

@@ -11,7 +11,7 @@ from radharm_plugins.segmenters.registration import Reference, register
 from radharm_plugins.segmenters.template import Template
 from tests.segmenters import phantoms
 from tests.segmenters.phantoms import ALIKE, FAINT, MATERIALS, centred_grid, cylinder, pose
-from tests.support import data
+from tests.support import data_folder
 
 
 def reference_of(inserts, **options):
@@ -75,7 +75,7 @@ def test_what_is_not_the_phantom_or_not_in_the_scan_is_refused(tmp_path, scan, r
 
 def test_the_real_phantom_is_matched_within_half_a_millimetre_and_a_patient_is_refused():
     drawn_on, sharp, thick = (
-        open_image(data(f"kernel_pairs/phantom/{name}"))[0] for name in ("ub_1mm", "ya_1mm", "ub_5mm")
+        open_image(data_folder() / "kernel_pairs/phantom" / name)[0] for name in ("ub_1mm", "ya_1mm", "ub_5mm")
     )
     reference = Reference(drawn_on, [Roi.from_mask("rod", np.ones((10, 20, 20)), (55, 305, 285))])
     points = reference.roi_points
@@ -83,4 +83,4 @@ def test_the_real_phantom_is_matched_within_half_a_millimetre_and_a_patient_is_r
     for scan, expected in ((sharp, points), (thick, points), (moved, truth(points))):
         assert np.linalg.norm(register(reference, scan).fit.motion(points) - expected, axis=1).max() < 0.5
     with pytest.raises(CaseError, match="does not match"):
-        register(reference, open_image(data("lung1/image"))[0])
+        register(reference, open_image(data_folder() / "lung1/image")[0])
