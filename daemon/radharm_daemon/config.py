@@ -11,7 +11,7 @@ from radharm.config import Config, ConfigSource, load_config
 from radharm.modality import MODALITIES
 from radharm.options.imaging import Keyword
 from radharm.options.section import Names, OneOrMore, Section
-from radharm.plugin.step import AugmenterStep, ExtractorStep, OutputStep
+from radharm.plugin.step import AugmenterStep, ExtractorStep, OutputStep, SegmenterStep
 
 UNFINISHED_DAYS = 90
 
@@ -144,12 +144,13 @@ class Node(Section):
 
 
 class Route(Section):
-    """Which series a chain serves. `rois`, `extractor` and `augmenters` default to the config's own."""
+    """Which series a chain serves. Its ROIs and plugins default to the config's own."""
 
     name: str = Field(min_length=1)
     match: dict[Keyword, Names] = Field(default_factory=dict)
     sender: Names | None = None
     rois: Names | None = None
+    segmenters: Annotated[Sequence[SegmenterStep] | None, OneOrMore] = None
     extractor: ExtractorStep | None = None
     augmenters: Annotated[Sequence[AugmenterStep] | None, OneOrMore] = None
     model: Path | None = None

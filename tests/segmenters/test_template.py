@@ -75,7 +75,8 @@ def test_what_is_not_the_phantom_or_not_in_the_scan_is_refused(tmp_path, scan, r
 
 def test_the_real_phantom_is_matched_within_half_a_millimetre_and_a_patient_is_refused():
     drawn_on, sharp, thick = (
-        open_image(data_folder() / "kernel_pairs/phantom" / name)[0] for name in ("ub_1mm", "ya_1mm", "ub_5mm")
+        open_image(data_folder() / "kernel_pairs/phantom" / name)[0]
+        for name in ("ub_1mm", "ya_1mm", "ub_5mm")
     )
     reference = Reference(drawn_on, [Roi.from_mask("rod", np.ones((10, 20, 20)), (55, 305, 285))])
     points = reference.roi_points

@@ -123,6 +123,26 @@ def open_scan(case: Case) -> Scan:
     return Scan(upright(file.grid), lambda box: decoded().source(box), modality)
 
 
+def read_scan(case: Case) -> Scan:
+    """Open a case's scan as `open_scan` does, but read an image file at once, so that ROIs can be checked."""
+    if isinstance(case.image, Volume):
+        return open_scan(case)
+    return _file_scan(ImageFile.open(case.image), str(case.identity.get("modality") or ""))
+
+
+def checked_against_image(roi: Roi, case: Case, scan: Scan) -> Roi:
+    """Take the padding out of an ROI and note what is unusual in its slices, or refuse it for its voxels."""
+    if isinstance(case.image, Volume) and isinstance(scan.source, Voxels):
+        trimmed = _without_padding(roi, scan.source)
+        slices = _slices_of(trimmed, case.image)
+        _check_rescaled_alike(slices)
+        notes = dict.fromkeys([*trimmed.notes, *image_notes(case.image, slices)])
+        return replace(trimmed, notes=tuple(notes), origin=roi.origin)
+    if isinstance(scan.source, FileVoxels):
+        scan.source.check(roi)
+    return roi
+
+
 def open_case(case: Case, rois: Sequence[str] | None = None, label: int | None = None) -> OpenCase:
     """Open a case's scan, and turn its masks into ROIs on the scan's grid.
 
@@ -206,15 +226,9 @@ def _roi(case: Case, image: Volume | ImageFile, scan: Scan, entry: RoiEntry) -> 
         first = int(region.corner[0])
         scan.source.check(slice(max(first, 0), max(first + len(region.mask), 0)))
     roi = _within_image(region, entry, scan.grid, case.options.max_outside)
-    if volume and isinstance(scan.source, Voxels):
-        if not case.arrival.complete:
-            _check_slices_are_there(region, scan.grid)
-        roi = _without_padding(roi, scan.source)
-        slices = _slices_of(roi, volume)
-        _check_rescaled_alike(slices)
-        roi = replace(roi, notes=(*roi.notes, *image_notes(volume, slices)))
-    elif isinstance(scan.source, FileVoxels):
-        scan.source.check(roi)
+    if volume and not case.arrival.complete:
+        _check_slices_are_there(region, scan.grid)
+    roi = checked_against_image(roi, case, scan)
     is_whole = roi.voxel_count == np.count_nonzero(region.mask)
     if isinstance(shape, LabelShape) and is_whole and not is_sheared(shape.grid):
         z, y, x = shape.voxels.corner.tolist()

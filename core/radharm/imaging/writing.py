@@ -10,7 +10,20 @@ from radharm.scan import Grid
 
 
 def write_image(voxels: np.ndarray, grid: Grid, path: Path) -> None:
-    """Write voxels with their position, in the format that the file's name ends in."""
+    """Write voxels with their position, in the format that the file's name ends in.
+
+    Args:
+        voxels: The values by slice, row and column.
+        grid: Where they lie.
+        path: A name that ends in `.nii.gz`, `.nii`, `.nrrd` or `.mha`.
+
+    Example:
+        >>> from pathlib import Path
+        >>> from radharm.testing import example_scan
+        >>> from radharm.toolkit import write_image
+        >>> scan = example_scan().scan
+        >>> write_image(scan.read(), scan.grid, Path("scan.nii.gz"))
+    """
     import SimpleITK as sitk
 
     image = sitk.GetImageFromArray(voxels, isVector=False)

@@ -85,7 +85,7 @@ def plan_fingerprint(plan: Plan, options: ImagingOptions) -> str:
         >>> len(plan_fingerprint(Plan.from_config(config), config))
         16
     """
-    plugins = [*plan.extractors, *plan.augmenters]
+    plugins = [*plan.extractors, *plan.augmenters, *plan.segmenters]
     steps = [(plugin.name, package_of(type(plugin)), plugin.options()) for plugin in plugins]
     imaging = {name: getattr(options, name) for name in ImagingOptions.model_fields}
     if plan.images:

@@ -39,11 +39,13 @@ class Reference:
         self.roi_points = np.vstack([self.points_of(roi, most=2000) for roi in rois])
         rough = self.volume.shrunk(2 * self.step_mm).blurred(self.step_mm)
         near_rois = _near(self.roi_points, rough.grid, 6 * self.step_mm)
+        in_rois = _near(self.roi_points, rough.grid, 0)
         solid = _solid_part(rough)
         body = _grown(solid, rough.grid, 6 * self.step_mm) | near_rois
         self.body = Volume(body.astype(np.float32), rough.grid)
         self.typical = float(np.median(rough.voxels[solid | near_rois]))
-        self.points = _sample(rough, body, near_rois)
+        self.solid = Volume((solid | in_rois).astype(np.float32), rough.grid)
+        self.points = _sample(rough, _grown(solid, rough.grid, 2 * self.step_mm) | near_rois, near_rois)
 
     def points_of(self, roi: Roi, most: int) -> np.ndarray:
         """The centres of an ROI's voxels in the patient, or of a fixed sample of them."""
@@ -154,8 +156,35 @@ def register(reference: Reference, scan: Scan, max_degrees: float = 180) -> Matc
     if unlike > _MOST_GROSS_MISFITS:
         raise CaseError(f"{_POOR_MATCH}: {unlike:.0%} of the phantom differs")
     for rival in fits[1:]:
-        _check_rival(best, rival, reference)
-    return Match(reference, scan.grid, level, best)
+        _check_rival(best, rival, reference, level)
+    return Match(reference, scan.grid, level, _centred_if_rods(best, level, reference))
+
+
+def _centred_if_rods(fit: Fit, level: Level, reference: Reference) -> Fit:
+    """If the phantom is the same all along one direction, keep the scans' middles together along it.
+
+    Noise alone would otherwise decide the ROIs' depth.
+    """
+    slopes = level.jacobian[:, 3:]
+    direction = np.linalg.eigh(np.einsum("pi,pj->ij", slopes, slopes)).eigenvectors[:, 0]
+
+    def slid(millimetres: float) -> Fit | None:
+        return level.assess(fit.motion.after(np.zeros(3), level.centre, millimetres * direction))
+
+    off_centre = (fit.motion.undo(level.scan.centre) - level.template.centre) @ direction
+    centred = slid(off_centre)
+    for other in (centred, slid(3 * reference.step_mm), slid(-3 * reference.step_mm)):
+        if other is None or _is_clearly_worse(other, fit, fit.covered & other.covered):
+            return fit
+    return centred or fit
+
+
+def _is_clearly_worse(other: Fit, best: Fit, judged: np.ndarray) -> bool:
+    """Compare two fits at the `judged` points, which both must cover."""
+    ours, theirs = (fit.misfits(best.noise)[judged[fit.covered]] for fit in (best, other))
+    worse_overall = np.log1p(theirs**2).sum() > 1.2 * np.log1p(ours**2).sum()
+    worse_in_places = np.sum(theirs > _GROSS_MISFIT) > 2 * np.sum(ours > _GROSS_MISFIT) + 10
+    return bool(worse_overall or worse_in_places)
 
 
 def _rough_motions(reference: Reference, scan: Volume, max_degrees: float) -> list[Motion]:
@@ -194,17 +223,15 @@ def _ranked(fits: Sequence[Fit], reference: Reference) -> list[Fit]:
     return kept
 
 
-def _check_rival(best: Fit, rival: Fit, reference: Reference) -> None:
+def _check_rival(best: Fit, rival: Fit, reference: Reference, level: Level) -> None:
     """Refuse the match if another rotation puts the ROIs elsewhere, and does not fit clearly worse."""
     degrees = best.motion.degrees_from(rival.motion)
     centres = np.array([reference.points_of(roi, most=2000).mean(axis=0) for roi in reference.rois])
     if degrees < 5 or _distance_mm(best, rival, centres) < 2 * reference.step_mm:
         return
-    shared = best.covered & rival.covered
-    ours, theirs = (fit.misfits(best.noise)[shared[fit.covered]] for fit in (best, rival))
-    worse_overall = np.log1p(theirs**2).sum() > 1.2 * np.log1p(ours**2).sum()
-    worse_in_places = np.sum(theirs > _GROSS_MISFIT) > 2 * np.sum(ours > _GROSS_MISFIT) + 10
-    if not (worse_overall or worse_in_places):
+    # The couch does not turn with the phantom, so only the phantom itself may decide.
+    shared = best.covered & rival.covered & (reference.solid.at(level.points)[0] > 0.5)
+    if not _is_clearly_worse(rival, best, shared):
         raise CaseError(
             f"the phantom matches the template as well when it is turned by {degrees:.0f} degrees, so its ROIs "
             "cannot be told apart. If it is always set up alike, lower `max_rotation_degrees`"
