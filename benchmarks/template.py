@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 from scipy import ndimage
-from tests.segmenters import phantoms
 
 from radharm import CaseError, Roi, Scan
 from radharm.toolkit import open_image
 from radharm_plugins.segmenters.registration import Reference, register
+from tests.segmenters import phantoms
 
 
 def moved_copy(scan, at):

@@ -31,7 +31,7 @@ def _checked_command(run: Any) -> Any:
 
 
 def _with_files_found(run: Sequence[str | Path], info: ValidationInfo) -> list[str | Path]:
-    """Take the arguments that name files from the config's folder. Editing such a file then redoes results."""
+    """Take the arguments that name files from the config's folder. Editing one then redoes the results."""
     folder = (info.context or {}).get("folder", Path.cwd())
     arguments: list[str | Path] = []
     for argument in run:

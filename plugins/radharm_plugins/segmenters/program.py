@@ -56,7 +56,7 @@ def run_program(arguments: Sequence[str], folder: Path, seconds: float) -> str:
 
 @contextmanager
 def _watched(process: subprocess.Popen[bytes], folder: Path) -> Iterator[None]:
-    """Have the program ended even if this process is killed, as a node does to a worker that takes too long."""
+    """Have the program ended even if this process is killed, as a node does to a slow worker."""
     if not psutil.POSIX:
         yield
         return

@@ -233,6 +233,6 @@ def _check_rival(best: Fit, rival: Fit, reference: Reference, level: Level) -> N
     shared = best.covered & rival.covered & (reference.solid.at(level.points)[0] > 0.5)
     if not _is_clearly_worse(rival, best, shared):
         raise CaseError(
-            f"the phantom matches the template as well when it is turned by {degrees:.0f} degrees, so its ROIs "
+            f"the phantom matches as well when it is turned by {degrees:.0f} degrees, so its ROIs "
             "cannot be told apart. If it is always set up alike, lower `max_rotation_degrees`"
         )
