@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from radharm.columns import (
+    DRAWN,
     EXTRACTION,
     HARMONIZED_BY,
     LEFT_RAW,
@@ -38,6 +39,7 @@ from radharm.model.images import (
     require_matched,
     with_matched_acquisition,
 )
+from radharm.model.origins import note_other_origins, roi_origins, typical_by_roi
 from radharm.model.parts import Parts
 from radharm.model.reading import load_for, reading_of
 from radharm.options.roles import Role
@@ -59,6 +61,8 @@ class Model(FittedChain):
         reading: The config keys that say how to read a table: `features`, `exclude`, `join`, `missing`
             and `shared_ids`. Its `tables` holds the training rows' names in `source_table`.
         typical: Each feature's median and robust SD among the harmonized training rows, to show drift.
+        typical_by_roi: The same for each ROI that a segmenter made, such as a phantom's insert.
+        roi_origins: The segmenters that made the training rows' ROIs, or `drawn`.
         training_rows: A digest of each training row's features; None for a model of radharm 0.1.
         protocols: The training rows' scanners and main scan parameters; empty for a model of radharm 0.1.
         exposure_sources: The rules by which their exposures were found; None for a model of radharm 0.1.
@@ -128,6 +132,7 @@ class Model(FittedChain):
             builds_on=marks[0],
             reading=reading_of(table, config),
             typical=parts.combined("typical"),
+            roi_origins=roi_origins(table),
             training_rows=np.unique(row_fingerprints(table, features)),
             images=images or ImageChain(),
             parts=parts,
@@ -159,6 +164,8 @@ class Model(FittedChain):
             builds_on=provenance.harmonized_by(table)[0],
             reading=reading_of(table, config),
             typical=typical_values(harmonized, features),
+            typical_by_roi=typical_by_roi(harmonized, features),
+            roi_origins=roi_origins(table),
             training_rows=np.unique(row_fingerprints(table, features)),
             protocols=protocols_seen(steps, used_rows),
             exposure_sources=exposure_sources(used_rows),
@@ -241,7 +248,7 @@ class Model(FittedChain):
             >>> set(model.transform(example_table(patients=2))["status"])
             {'ok'}
         """
-        return harmonize(self, table)
+        return note_other_origins(harmonize(self, table), self.roi_origins)
 
     def check_settings(self, settings: dict[str, Any]) -> None:
         """Check extraction settings before any features are extracted with them.
@@ -282,6 +289,8 @@ class Model(FittedChain):
         """
         lines = [step.summary() for step in self.images.steps]
         lines += self.parts.describe() if self.parts else [step.summary() for step in self.steps]
+        if self.roi_origins != [DRAWN]:
+            lines.append(f"origin of its ROIs: {', '.join(self.roi_origins)}")
         if self.parent:
             lines.append(f"extends model {self.parent}")
         return "\n".join(lines)

@@ -4,6 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TypeVar
 
+from radharm.columns import DRAWN
 from radharm.model.adoption import Adoption
 from radharm.model.fitted import FittedChain
 from radharm.model.images import (
@@ -28,6 +29,8 @@ def to_document(chain: FittedChain) -> dict[str, Any]:
         "reading": _without_folders(chain.reading),
         "rules": chain.rules,
         "typical": chain.typical,
+        "typical_by_roi": chain.typical_by_roi,
+        "roi_origins": chain.roi_origins,
         "protocols": chain.protocols,
         "exposure_sources": chain.exposure_sources,
         "parent": chain.parent,
@@ -73,6 +76,8 @@ def from_document(kind: type[Chain], saved: dict[str, Any], path: Path, format_v
         rules=dict(saved.get("rules", {})),
         folder=path.absolute().parent,
         typical=saved["typical"],
+        typical_by_roi=saved.get("typical_by_roi", {}),
+        roi_origins=saved.get("roi_origins", [DRAWN]),
         training_rows=saved.get("training_rows"),
         protocols=saved.get("protocols", {}),
         exposure_sources=saved.get("exposure_sources"),

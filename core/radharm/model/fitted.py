@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from radharm.columns import DRAWN
 from radharm.correction.corrector import Corrector
 from radharm.model import file
 from radharm.model.adoption import Adoption
@@ -36,6 +37,8 @@ class FittedChain:
     adoptions: list[Adoption] = field(default_factory=list)
     images: ImageChain = field(default_factory=ImageChain)
     parts: Parts | None = None
+    roi_origins: list[str] = field(default_factory=lambda: [DRAWN])
+    typical_by_roi: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     rules: dict[str, Any] = field(default_factory=dict)
     # Where the tables of the fit's joins are looked for. No model file holds these.
     folder: Path | None = None

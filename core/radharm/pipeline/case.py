@@ -16,11 +16,13 @@ from typing import TYPE_CHECKING, Any, Self
 from radharm import columns
 from radharm.columns import ColumnRoles
 from radharm.errors import PluginError, Problem, RadharmError
-from radharm.imaging import Case, open_case
+from radharm.imaging import Case, OpenCase
 from radharm.pipeline.matching import Matcher
+from radharm.pipeline.segmenting import build_segmenters, open_and_segment
 from radharm.plugin.augmenter import ImageAugmenter
 from radharm.plugin.extractor import Extractor
 from radharm.plugin.registry import explain, package_of
+from radharm.plugin.segmenter import Segmenter
 from radharm.plugin.step import build
 from radharm.scan import Acquisition, Roi, Scan
 
@@ -44,6 +46,7 @@ class Plan:
     sequence_extractors: Mapping[str, Extractor] = field(default_factory=dict)
     #: With image correctors, each ROI is measured twice, and each case needs its `columns`.
     images: ImageChain | None = None
+    segmenters: Sequence[Segmenter] = ()
 
     @classmethod
     def from_config(cls, config: Config, pictures: bool = False) -> Self:
@@ -56,7 +59,8 @@ class Plan:
         for name, sequence in config.sequences.items():
             if sequence.extractor is not None:
                 own[name] = build("extractor", sequence.extractor)
-        return cls(build("extractor", config.extractor), config.rois, augmenters, pictures, own)
+        extractor = build("extractor", config.extractor)
+        return cls(extractor, config.rois, augmenters, pictures, own, segmenters=build_segmenters(config))
 
     @property
     def extractors(self) -> list[Extractor]:
@@ -67,6 +71,11 @@ class Plan:
         """Give the plan whose `extractor` is the one for this case's sequence."""
         sequence = str(case.identity.get(columns.SEQUENCE))
         return replace(self, extractor=self.sequence_extractors.get(sequence, self.extractor))
+
+    def open(self, case: Case) -> OpenCase:
+        """Open a case's scan with the chosen ROIs, drawn or made by the segmenters."""
+        label = self.for_case(case).extractor.wanted_mask_label()
+        return open_and_segment(case, self.segmenters, self.rois, label)
 
     def prepare(self) -> None:
         """Let every extractor import and compile what it needs."""
@@ -120,7 +129,7 @@ def extract_case(case: Case, plan: Plan) -> CaseResult:
     """Give a row for each ROI of a case, followed by a row for each simulated variant of that ROI."""
     result, plan = CaseResult(), plan.for_case(case)
     with _errors_as_problems(result, case):
-        opened = open_case(case, plan.rois, plan.extractor.wanted_mask_label())
+        opened = plan.open(case)
         scan = opened.scan
         matcher = Matcher(plan.images, scan, case.columns) if plan.images else None
         for number, roi in enumerate(opened.one_by_one(result.problems.append)):
@@ -170,6 +179,8 @@ def _describe_roi(target: _RoiOnScan, plan: Plan) -> Row:
         columns.NOTES: "; ".join(notes) or None,
         columns.STATUS: columns.OK,
     }
+    if plan.segmenters:
+        description[columns.ROI_ORIGIN] = roi.origin or columns.DRAWN
     if plan.augmenters:
         digest = hashlib.sha256(f"{case.key}/{target.number}/{roi.name}".encode()).hexdigest()
         description |= {columns.AUGMENTATION: None, columns.SOURCE_ROW: f"row-{digest[:16]}"}

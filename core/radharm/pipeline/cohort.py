@@ -16,6 +16,7 @@ from radharm.imaging import Case, Catalog, index
 from radharm.parallel import run_tasks
 from radharm.pipeline.case import CaseResult, Plan, extract_case
 from radharm.pipeline.resume import ResumeCache
+from radharm.pipeline.segmenting import build_segmenters, with_segmented_cases
 from radharm.pipeline.table import to_table, widen
 
 if TYPE_CHECKING:
@@ -48,9 +49,10 @@ def find_cases(
     inputs: Inputs, mask: PathArgument | None, config: Config, jobs: int | None, scheduler: str | None
 ) -> Catalog:
     """Read the inputs' headers, and group them into cases."""
-    return index(
+    catalog = index(
         input_paths(inputs), Path(mask).absolute() if mask else None, config, jobs=jobs, scheduler=scheduler
     )
+    return with_segmented_cases(catalog, build_segmenters(config))
 
 
 def _crashed(case: Case) -> CaseResult:

@@ -12,11 +12,12 @@ import pandas as pd
 from radharm.config import Config, load_config
 from radharm.correction.scans import Scans
 from radharm.errors import CaseError, InputError, Problem, nearest
-from radharm.imaging import Case, Catalog, open_case
+from radharm.imaging import Case, Catalog
 from radharm.imaging.opening import open_scan, scan_columns
 from radharm.model import Model
 from radharm.model.joins import found_joins
 from radharm.pipeline.case import Plan
+from radharm.pipeline.segmenting import is_segmented
 from radharm.scan import Roi, Scan
 from radharm.tables import load_table
 
@@ -83,12 +84,16 @@ def with_joins_of(model: Model, config: Config) -> Config:
     return config.model_copy(update={"join": fitted.join, "missing": {**fitted.missing, **config.missing}})
 
 
+def _has_rois(case: Case, plan: Plan) -> bool:
+    return bool(case.masks) or is_segmented(case, plan.segmenters)
+
+
 def open_with_rois(case: Case, plan: Plan) -> tuple[Scan, Sequence[Roi], list[Problem]]:
     """Open a scan with whichever of its ROIs can be opened, and say why the others cannot."""
-    if not case.masks:
+    if not _has_rois(case, plan):
         return open_scan(case), [], []
     try:
-        opened = open_case(case, plan.rois, plan.for_case(case).extractor.wanted_mask_label())
+        opened = plan.open(case)
     except CaseError as error:
         return open_scan(case), [], [case.problem(str(error))]
     return opened.scan, opened.rois, opened.problems
@@ -97,14 +102,20 @@ def open_with_rois(case: Case, plan: Plan) -> tuple[Scan, Sequence[Roi], list[Pr
 def as_scans(cases: Sequence[Case], plan: Plan) -> Scans:
     """Make the scans to fit on, from cases that have their `columns`."""
     cases = distinct_scans(cases)
+    # A fit opens a scan several times, and a segmenter may take minutes.
+    segmented: dict[int, list[Roi]] = {}
 
     def opener(position: int) -> tuple[Scan, Sequence[Roi]]:
+        if position in segmented:
+            return open_scan(cases[position]), segmented[position]
         # A fault of the masks is reported when the case is extracted.
         scan, rois, _ = open_with_rois(cases[position], plan)
+        if is_segmented(cases[position], plan.segmenters):
+            segmented[position] = rois
         return scan, rois
 
     table = pd.DataFrame([dict(case.columns) for case in cases])
-    return Scans(table, opener, masked=np.array([bool(case.masks) for case in cases], dtype=bool))
+    return Scans(table, opener, masked=np.array([_has_rois(case, plan) for case in cases], dtype=bool))
 
 
 def distinct_scans(cases: Sequence[Case]) -> list[Case]:

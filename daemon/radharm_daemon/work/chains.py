@@ -82,7 +82,7 @@ class Chain:
     def load(cls, route: Route, config: NodeConfig) -> Self:
         """Load a route's extractor and model."""
         overrides: dict[str, Any] = {"routes": [route]}
-        for key in ("rois", "extractor", "augmenters"):
+        for key in ("rois", "segmenters", "extractor", "augmenters"):
             if getattr(route, key) is not None:
                 overrides[key] = getattr(route, key)
         config = config.model_copy(update=overrides)
@@ -135,6 +135,7 @@ class Chain:
     def plugins(self) -> list[type]:
         """The classes that run when a result is made."""
         plugins: list[type] = [type(extractor) for extractor in self.plan.extractors]
+        plugins += map(type, self.plan.segmenters)
         plugins += [lookup("augmenter", step.use) for step in self.config.augmenters]
         if self.model:
             plugins += map(type, self.model.images.steps)
@@ -144,7 +145,9 @@ class Chain:
     @property
     def files(self) -> list[Path]:
         """The model, and the tables and parameter files that results are made with."""
-        steps = [step.options for step in (self.config.extractor, *self.config.augmenters)]
+        steps = [
+            step.options for step in (self.config.extractor, *self.config.augmenters, *self.config.segmenters)
+        ]
         steps += [one.extractor.options for one in self.config.sequences.values() if one.extractor]
         tables = [join.table for join in self.config.join] if self.model else []
         return paths_in([self.route.model, steps, tables])

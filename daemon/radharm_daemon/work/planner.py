@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from radharm.errors import Problem
 from radharm.imaging import Case, Catalog, Header, assemble
 from radharm.imaging.dicom.header import text
+from radharm.pipeline.segmenting import is_segmented
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.dismiss import DISMISSED
 from radharm_daemon.intake.associations import Unfinished
@@ -128,6 +129,8 @@ def _reason_not_to_start(headers: Sequence[Header], group: Mapping[str, Series])
 
 
 def _reason_to_wait(case: Case, complete: bool) -> str:
+    if not case.masks:
+        return "it has no mask, and its segmenters need the whole series"
     arrival = case.arrival
     if arrival.absent:
         return f"{arrival.absent} of the {arrival.listed} images that its mask lists have not arrived"
@@ -160,6 +163,8 @@ def _plan_case(key: str, cases: Sequence[Case], chain: Chain, group: Mapping[str
     relevant_series = [group[images[0].series_uid]] if series_is_certain else list(group.values())
     has_several_slices = len(images) > 1 or len(images[0].frames) > 1
     complete = series_is_certain and has_several_slices and chain.is_local(first.identity["modality"])
+    if is_segmented(first, chain.plan.segmenters):
+        complete = False
 
     planned = PlannedCase(
         route=chain.route.name,
@@ -287,6 +292,8 @@ def _plan(group: Mapping[str, Series], config: NodeConfig, chains: Mapping[str, 
     for catalog in catalogs.values():
         waiting += catalog.waiting
         for problem in catalog.problems:
+            was_segmented = problem.series_uid in used and problem in catalog.lacking_masks
+        if not was_segmented:
             problems[problem.series_uid].append(problem)
     for uid, series in group.items():
         explanation = _explain_series(series, problems[uid], waiting, chains, is_used=uid in used)
