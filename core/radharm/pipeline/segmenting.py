@@ -11,7 +11,8 @@ from radharm.columns import matching
 from radharm.config import Config
 from radharm.errors import CaseError, PluginError, RadharmError, listed
 from radharm.imaging import Case, Catalog, OpenCase, open_case
-from radharm.imaging.masks.files import renamed, roi_patterns
+from radharm.imaging.masks.files import _renamed as renamed
+from radharm.imaging.masks.files import roi_patterns
 from radharm.imaging.opening import checked_against_image, read_scan
 from radharm.imaging.unmasked import with_unmasked_cases
 from radharm.plugin.registry import explain

@@ -286,15 +286,16 @@ def _plan(group: Mapping[str, Series], config: NodeConfig, chains: Mapping[str, 
         if chain.imaging not in catalogs:
             by_frame = config.node.pair_by_frame_of_reference
             catalogs[chain.imaging] = assemble(headers, chain.config, by_frame=by_frame)
-        planned += _plan_route(chain, catalogs[chain.imaging].cases, group)
+        cases = with_segmented_cases(catalogs[chain.imaging], chain.plan.segmenters).cases
+        planned += _plan_route(chain, cases, group)
     used = {uid for case in planned for uid in case.uses}
     problems, waiting = defaultdict(list), []
     for catalog in catalogs.values():
         waiting += catalog.waiting
         for problem in catalog.problems:
             was_segmented = problem.series_uid in used and problem in catalog.lacking_masks
-        if not was_segmented:
-            problems[problem.series_uid].append(problem)
+            if not was_segmented:
+                problems[problem.series_uid].append(problem)
     for uid, series in group.items():
         explanation = _explain_series(series, problems[uid], waiting, chains, is_used=uid in used)
         if explanation:
