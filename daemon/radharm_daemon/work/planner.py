@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from radharm.errors import Problem
 from radharm.imaging import Case, Catalog, Header, assemble
 from radharm.imaging.dicom.header import text
-from radharm.pipeline.segmenting import is_segmented
+from radharm.pipeline.segmenting import is_segmented, with_segmented_cases
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.dismiss import DISMISSED
 from radharm_daemon.intake.associations import Unfinished
