@@ -87,9 +87,13 @@ class OpenCase:
 
     def acquisition(self, roi: Roi) -> acquisition.Columns:
         """Return the `acq_*` columns, averaged over the ROI's slices. A manifest's values override them."""
-        image = self.case.image
-        slices = _slices_of(roi, image) if isinstance(image, Volume) else []
-        return _acquisition_columns(self.case, self.scan.grid, slices)
+        return roi_columns(self.case, self.scan, roi)
+
+
+def roi_columns(case: Case, scan: Scan, roi: Roi) -> acquisition.Columns:
+    """Return the `acq_*` columns of the slices that an ROI lies on."""
+    slices = _slices_of(roi, case.image) if isinstance(case.image, Volume) else []
+    return _acquisition_columns(case, scan.grid, slices)
 
 
 def _acquisition_columns(case: Case, grid: Grid, slices: Sequence[Slice]) -> acquisition.Columns:

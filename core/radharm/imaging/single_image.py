@@ -46,4 +46,4 @@ def open_image(image: Path, mask: Path | None = None) -> tuple[Scan, list[Roi]]:
     for problem in opened.problems:
         if problem.failed:
             raise CaseError(str(problem))
-    return opened.scan, opened.rois
+    return opened.scan, list(opened.rois)

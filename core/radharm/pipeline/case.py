@@ -18,7 +18,7 @@ from radharm.columns import ColumnRoles
 from radharm.errors import PluginError, Problem, RadharmError
 from radharm.imaging import Case, OpenCase
 from radharm.pipeline.matching import Matcher
-from radharm.pipeline.segmenting import build_segmenters, open_and_segment
+from radharm.pipeline.segmenting import SegmentedCase, build_segmenters, open_and_segment
 from radharm.plugin.augmenter import ImageAugmenter
 from radharm.plugin.extractor import Extractor
 from radharm.plugin.registry import explain, package_of
@@ -72,7 +72,7 @@ class Plan:
         sequence = str(case.identity.get(columns.SEQUENCE))
         return replace(self, extractor=self.sequence_extractors.get(sequence, self.extractor))
 
-    def open(self, case: Case) -> OpenCase:
+    def open(self, case: Case) -> OpenCase | SegmentedCase:
         """Open a case's scan with the chosen ROIs, drawn or made by the segmenters."""
         label = self.for_case(case).extractor.wanted_mask_label()
         return open_and_segment(case, self.segmenters, self.rois, label)

@@ -103,7 +103,7 @@ def as_scans(cases: Sequence[Case], plan: Plan) -> Scans:
     """Make the scans to fit on, from cases that have their `columns`."""
     cases = distinct_scans(cases)
     # A fit opens a scan several times, and a segmenter may take minutes.
-    segmented: dict[int, list[Roi]] = {}
+    segmented: dict[int, Sequence[Roi]] = {}
 
     def opener(position: int) -> tuple[Scan, Sequence[Roi]]:
         if position in segmented:

@@ -1,19 +1,19 @@
 """Running segmenters: which scans they get, and their ROIs beside the drawn ones."""
 
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from radharm.columns import matching
 from radharm.config import Config
-from radharm.errors import CaseError, PluginError, RadharmError, listed
+from radharm.errors import CaseError, PluginError, Problem, RadharmError, listed
 from radharm.imaging import Case, Catalog, OpenCase, open_case
-from radharm.imaging.masks.files import _renamed as renamed
-from radharm.imaging.masks.files import roi_patterns
-from radharm.imaging.opening import checked_against_image, read_scan
+from radharm.imaging.acquisition import Columns
+from radharm.imaging.masks.files import renamed, roi_patterns
+from radharm.imaging.opening import checked_against_image, read_scan, roi_columns
 from radharm.imaging.unmasked import with_unmasked_cases
 from radharm.plugin.registry import explain
 from radharm.plugin.segmenter import Segmenter
@@ -44,27 +44,51 @@ def with_segmented_cases(catalog: Catalog, segmenters: Sequence[Segmenter]) -> C
     return with_unmasked_cases(catalog, lambda case: is_segmented(case, segmenters))
 
 
+@dataclass(frozen=True, eq=False)
+class SegmentedCase:
+    """Stands for an `OpenCase` whose ROIs are all at hand, since a segmenter may work inside the others."""
+
+    case: Case
+    scan: Scan
+    rois: list[Roi] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+
+    def one_by_one(self, on_problem: Callable[[Problem], object]) -> Iterator[Roi]:
+        """Pass on the problems, and then give each ROI."""
+        for problem in self.problems:
+            on_problem(problem)
+        yield from self.rois
+
+    def acquisition(self, roi: Roi) -> Columns:
+        """Return the `acq_*` columns of an ROI."""
+        return roi_columns(self.case, self.scan, roi)
+
+
 def open_and_segment(
     case: Case, segmenters: Sequence[Segmenter], patterns: Sequence[str] | None, label: int | None
-) -> OpenCase:
+) -> OpenCase | SegmentedCase:
     """Open a case as `open_case` does, and add the segmenters' ROIs and problems."""
-    if not is_segmented(case, segmenters):
-        opened = open_case(case, patterns, label)
-    elif not case.masks:
-        opened = OpenCase(case, read_scan(case))
+    running = segmenters_for(case, segmenters)
+    if not running:
+        return open_case(case, patterns, label)
+    if not case.masks:
+        opened = SegmentedCase(case, read_scan(case))
     else:
         try:
-            opened = open_case(case, patterns, label)
+            drawn = open_case(case, patterns, label)
+            opened = SegmentedCase(case, drawn.scan, list(drawn.rois), list(drawn.problems))
         except CaseError as error:
+            if not is_segmented(case, segmenters):
+                raise
             # `rois` may well name only what the segmenters make.
             failed = not str(error).startswith("no ROI matched")
-            opened = OpenCase(case, read_scan(case), problems=[case.problem(str(error), failed=failed)])
-    for segmenter in segmenters_for(case, segmenters):
+            opened = SegmentedCase(case, read_scan(case), problems=[case.problem(str(error), failed=failed)])
+    for segmenter in running:
         _add_rois(opened, segmenter, patterns)
     return opened
 
 
-def _add_rois(opened: OpenCase, segmenter: Segmenter, patterns: Sequence[str] | None) -> None:
+def _add_rois(opened: SegmentedCase, segmenter: Segmenter, patterns: Sequence[str] | None) -> None:
     case = opened.case
     given = opened.rois
     if segmenter.needs_rois:

@@ -96,7 +96,7 @@ def _entries_of(mask: Mask, file: MaskFile, roi_names: Mapping[str, Sequence[str
     names = [name or f"ROI {number}" for number, name in file.rois]
     if mask.name and len(names) == 1:
         names = [mask.name]
-    names = [_renamed(name, roi_names) for name in names]
+    names = [renamed(name, roi_names) for name in names]
     repeated = _repeated(names)
     entries = []
     for (number, _), name in zip(file.rois, names, strict=True):
@@ -110,7 +110,7 @@ def roi_patterns(patterns: Sequence[str]) -> list[str]:
     return [*patterns, *(f"label_{pattern}" for pattern in patterns if pattern.isdecimal())]
 
 
-def _renamed(name: str, roi_names: Mapping[str, Sequence[str]]) -> str:
+def renamed(name: str, roi_names: Mapping[str, Sequence[str]]) -> str:
     """Give the first new name that has a pattern for this ROI, or that it has already in another case."""
     for new_name, patterns in roi_names.items():
         if name.casefold() == new_name.casefold() or matching([name], roi_patterns(patterns)):
