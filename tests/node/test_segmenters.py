@@ -25,6 +25,7 @@ def test_a_series_waits_until_it_is_quiet_and_a_later_drawing_supersedes_its_res
     (reason,) = bench.reasons("waiting")
     assert "segmenters need the whole series" in reason
     bench.outwait()
+    assert not bench.reasons("failed")
     assert bench.export()["roi_origin"].tolist() == ["command"]
     assert not bench.reasons("waiting")
     with page_of(bench) as page:
