@@ -1,6 +1,7 @@
 """n4 against SimpleITK called directly, and nyul against the intensity-normalization package."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import SimpleITK as sitk
 
@@ -138,3 +139,34 @@ def test_n4_then_nyul_on_real_scans_are_the_references_and_survive_saving(data, 
     manifest = radharm.read_table(next((tmp_path / "matched").glob("*.csv")))
     actual = sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "matched" / manifest["Image"][0]))
     np.testing.assert_allclose(actual, expected, atol=1e-3)
+
+
+def two_heads(folder):
+    """A manifest of a T1 and a T2 scan with one mask."""
+    mask = np.zeros(head().shape, np.uint8)
+    mask[4:12, 8:24, 6:20] = 1
+    for name, voxels in (("mask", mask), ("T1", head()), ("T2", head(1, gain=3, bias=0))):
+        sitk.WriteImage(sitk.GetImageFromArray(voxels), folder / f"{name}.nrrd")
+    rows = ["ID,Image,Mask,modality,sequence", "a,T1.nrrd,mask.nrrd,MR,T1", "b,T2.nrrd,mask.nrrd,MR,T2"]
+    (folder / "scans.csv").write_text("\n".join(rows))
+    return folder / "scans.csv"
+
+
+@pytest.mark.parametrize(("high", "bin_width"), [(100, 2), (4001, 80)])
+def test_default_extraction_keeps_the_scale_of_nyul(tmp_path, high, bin_width):
+    scans, correctors = two_heads(tmp_path), [{"use": "nyul", "high": high}, "zscore"]
+    default = radharm.run(scans, {"correctors": correctors}, output=tmp_path / "default", jobs=1)
+    params = {"setting": {"binWidth": bin_width}}
+    stated = radharm.run(scans, {"correctors": correctors}, params=params, output=tmp_path / "stated", jobs=1)
+    pd.testing.assert_frame_equal(default.matched, stated.matched)
+    pd.testing.assert_frame_equal(default.raw, radharm.extract(scans, jobs=1))
+    assert "were measured on that scale" in (tmp_path / "default" / "report.html").read_text(encoding="utf-8")
+    again = radharm.run(scans, model=default.model, output=tmp_path / "again", jobs=1)
+    pd.testing.assert_frame_equal(again.raw, default.raw)
+    pd.testing.assert_frame_equal(again.harmonized, default.harmonized)
+
+
+def test_a_scan_that_nyul_passes_over_keeps_the_default_preset(tmp_path):
+    config = {"correctors": {"use": "nyul", "only": {"sequence": "T1"}}}
+    result = radharm.run(two_heads(tmp_path), config, output=tmp_path / "out", jobs=1)
+    assert result.matched["extraction_settings"].str.contains("normalize").tolist() == [False, True]

@@ -11,6 +11,7 @@ from radharm_daemon.retry import retry
 from radharm_daemon.unseen import adoption_notices
 from tests.images.conftest import _plugins  # noqa: F401
 from tests.node.page import page_of
+from tests.node.studies import as_mr
 from tests.node.support import assert_same_rows, patients
 
 MEAN = "original_firstorder_Mean"
@@ -97,5 +98,21 @@ def test_the_built_in_correctors_give_the_command_lines_numbers_from_slices_in_p
     assert not np.allclose(bench.export()[MEAN], result.harmonized[MEAN])
     bench.receive([sent[0][0], sent[1][0]])
     bench.outwait()
+    assert_same_rows(bench.export(), result.harmonized)
+    assert_same_rows(bench.export(raw=True), result.raw)
+
+
+def test_a_node_measures_on_the_scale_of_nyul_as_the_command_line_does(bench, tmp_path):
+    (tmp_path / "scans").mkdir()
+    datasets = patients(0, 1)
+    as_mr([dataset for dataset in datasets if dataset.Modality == "CT"])
+    for dataset in datasets:
+        dataset.save_as(tmp_path / "scans" / dataset.SOPInstanceUID, enforce_file_format=True)
+    result = radharm.run(
+        tmp_path / "scans", {"correctors": ["nyul", "zscore"]}, output=tmp_path / "fit", jobs=1
+    )
+    bench.start(routes=[{"name": "mr", "model": str(tmp_path / "fit" / "model.rhm")}]).receive(datasets)
+    bench.outwait()
+    assert result.harmonized["status"].tolist() == ["ok", "ok"]
     assert_same_rows(bench.export(), result.harmonized)
     assert_same_rows(bench.export(raw=True), result.raw)

@@ -72,7 +72,7 @@ class ImageCorrector(Stateful, Plugin):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # These are also called from outside `fit` and `transform`, and must see the same options as there.
-        for name in ("columns_needed", "curves", "findings", "slice_reach_mm"):
+        for name in ("columns_needed", "common_scale", "curves", "findings", "slice_reach_mm"):
             if name in vars(cls):
                 setattr(cls, name, with_checked_options(vars(cls)[name]))
 
@@ -191,6 +191,20 @@ class ImageCorrector(Stateful, Plugin):
             inf
         """
         return math.inf
+
+    def common_scale(self) -> float | None:
+        """Say whether the step puts all scans on one intensity scale, which an extractor should then keep.
+
+        Returns:
+            The width of the range that most corrected voxels lie in. By default None: the unit is unchanged.
+
+        Example:
+            >>> from radharm import ImageCorrector
+            >>> class Percent(ImageCorrector):
+            ...     def common_scale(self):
+            ...         return 100.0
+        """
+        return None
 
     def columns_needed(self) -> list[str]:
         """Name the columns that a scan must have to be corrected.
@@ -417,3 +431,14 @@ def acquisition_after(step: ImageCorrector, columns: Mapping[Any, Any]) -> Acqui
     if row is None:
         return {}
     return step.changed_acquisition(row)
+
+
+def common_scale_of(step: ImageCorrector, columns: Mapping[str, Any]) -> float | None:
+    """A step's `common_scale`, or None for a scan that it refuses or lets pass unchanged."""
+    width = step.common_scale()
+    try:
+        if width is None or step._checked_row(columns) is None:
+            return None
+    except CaseError:
+        return None
+    return width

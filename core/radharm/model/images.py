@@ -10,7 +10,7 @@ import pandas as pd
 
 from radharm.columns import EXTRAPOLATED, OK, STATUS
 from radharm.config import Config
-from radharm.correction.image_corrector import ImageCorrector, acquisition_after
+from radharm.correction.image_corrector import ImageCorrector, acquisition_after, common_scale_of
 from radharm.correction.rows import Rows
 from radharm.correction.scans import Matched, Scans
 from radharm.correction.voxels import same_grid
@@ -106,6 +106,15 @@ class ImageChain:
     def slice_reach_mm(self) -> float:
         """How far beyond an ROI's slices the whole chain looks."""
         return sum(step.slice_reach_mm() for step in self.steps)
+
+    def common_scale(self, columns: Mapping[str, Any]) -> float | None:
+        """The width of the intensity scale that the chain puts a scan with these columns on, if any."""
+        columns = {**dict.fromkeys(self.columns_needed()), **columns}
+        for step in reversed(self.steps):
+            width = common_scale_of(step, columns)
+            if width is not None:
+                return width
+        return None
 
     def correct(self, scan: Scan, columns: Mapping[str, Any]) -> CorrectedScan:
         """Run a scan through all steps. Raises `CaseError` if one refuses it."""

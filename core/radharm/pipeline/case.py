@@ -160,22 +160,24 @@ def _add_rows(target: _RoiOnScan, description: Row, plan: Plan, result: CaseResu
     """Add an ROI's raw row and, with image correctors, its matched one."""
     raw = measure(plan.extractor, target.scan, target.roi)
     if target.matcher:
-        measure_again = partial(measure, plan.extractor)
-        result.matched.append(target.matcher.row(description, raw, target.roi, measure_again))
+        extractor, matched = plan.extractor, dict(description)
+        if target.matcher.common_scale is not None:
+            extractor = extractor.for_common_scale(target.matcher.common_scale)
+            matched[columns.EXTRACTION] = _settings_text(extractor, target.scan)
+        result.matched.append(target.matcher.row(matched, raw, target.roi, partial(measure, extractor)))
     result.add_row(description, raw)
 
 
 def _describe_roi(target: _RoiOnScan, plan: Plan) -> Row:
     """Give all cells of an ROI's row but its features."""
     case, scan, roi = target.case, target.scan, target.roi
-    settings = plan.extractor.settings(scan.modality)
     notes = [*roi.notes, *plan.extractor.review(scan, roi)]
     description = {
         **case.identity,
         "roi_name": roi.name,
         "roi_voxels": roi.voxel_count,
         **target.acquisition,
-        columns.EXTRACTION: json.dumps(settings, sort_keys=True, separators=(",", ":")),
+        columns.EXTRACTION: _settings_text(plan.extractor, scan),
         columns.NOTES: "; ".join(notes) or None,
         columns.STATUS: columns.OK,
     }
@@ -185,6 +187,10 @@ def _describe_roi(target: _RoiOnScan, plan: Plan) -> Row:
         digest = hashlib.sha256(f"{case.key}/{target.number}/{roi.name}".encode()).hexdigest()
         description |= {columns.AUGMENTATION: None, columns.SOURCE_ROW: f"row-{digest[:16]}"}
     return description
+
+
+def _settings_text(extractor: Extractor, scan: Scan) -> str:
+    return json.dumps(extractor.settings(scan.modality), sort_keys=True, separators=(",", ":"))
 
 
 def _draw_roi(target: _RoiOnScan) -> bytes:

@@ -40,6 +40,11 @@ class Matcher:
             raise CaseError("the image was written by `radharm match`, so it is corrected already")
         return self._images.correct(self._scan, self._columns)
 
+    @cached_property
+    def common_scale(self) -> float | None:
+        """The width of the intensity scale that the scan is put on, if a step does that."""
+        return self._images.common_scale(self._columns)
+
     def row(
         self, description: Mapping[str, Any], raw: Mapping[str, float], roi: Roi, measure: Measure
     ) -> dict[str, Any]:

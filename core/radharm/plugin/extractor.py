@@ -130,6 +130,24 @@ class Extractor(Plugin):
         """
         return None
 
+    def for_common_scale(self, width: float) -> "Extractor":
+        """Give the extractor for scans that an image corrector, such as `nyul`, has put on one scale.
+
+        Override this if your defaults would rescale each scan again, or assume another unit.
+
+        Args:
+            width: The width of the range that most voxels lie in.
+
+        Returns:
+            An extractor with the same features. By default, this one.
+
+        Example:
+            >>> from radharm_plugins.extractors.native import Native
+            >>> Native().for_common_scale(100).settings("MR")
+            {'setting': {'binWidth': 2}}
+        """
+        return self
+
     def is_local(self, modality: str) -> bool:
         """Tell whether the features depend only on the ROI's slices. A node then waits for no others.
 

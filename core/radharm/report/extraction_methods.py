@@ -60,10 +60,14 @@ _SUV_MANUAL = {
 
 @dataclass(frozen=True)
 class MeasuredRows:
-    """A run's rows, one for each scan and ROI, and the names of their features if these are known."""
+    """A run's rows, one for each scan and ROI, and the names of their features if these are known.
+
+    `rescaled_settings` are the extraction settings that only the rows after image correctors have.
+    """
 
     table: pd.DataFrame
     features: Sequence[str] = ()
+    rescaled_settings: Sequence[str] = ()
 
 
 def extraction_paragraphs(measured: MeasuredRows, config: Config) -> list[Paragraph]:
@@ -84,6 +88,12 @@ def extraction_paragraphs(measured: MeasuredRows, config: Config) -> list[Paragr
         extractor = build("extractor", own.extractor if own and own.extractor else config.extractor)
         total = rows.filter(items=features).notna().any().sum()
         paragraphs += _feature_paragraphs(f"{prefix}Features", rows, extractor, modality, total)
+    if measured.rescaled_settings:
+        text = (
+            "Scans that an image corrector had put on a common intensity scale were measured on that scale. "
+            f"For them, the settings above were replaced by {listed(measured.rescaled_settings, 3)}."
+        )
+        paragraphs.append(Paragraph("Features after image correction", text))
     for step in config.augmenters:
         text = f"{introduce(step.plugin)} was used. Options: {options_text(step.with_defaults())}."
         paragraphs.append(Paragraph("Augmentation", text, step.plugin.citations))

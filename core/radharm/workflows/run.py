@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from radharm.columns import AUGMENTATION
+from radharm.columns import AUGMENTATION, EXTRACTION
 from radharm.config import Config, ConfigSource
 from radharm.correction.scans import Scans
 from radharm.errors import Problem
@@ -116,7 +116,7 @@ def harmonize_and_report(
         uncorrected = raw if matched is None else matched
         if not frozen and config.correctors:
             model = Model.fit(uncorrected, config, stage.images if stage else None)
-            model = replace(model, rules=rules_of(uncorrected, config))
+            model = replace(model, rules=rules_of(raw, config))
         if model and not raw.empty:
             # The config's joins are made already, and replace those that the model would make.
             with explaining_absent_features(model, uncorrected):
@@ -291,4 +291,8 @@ def _raw_table(extracted: CaseResult, config: Config) -> pd.DataFrame:
 def _measured_rows(raw: pd.DataFrame, extracted: CaseResult, config: Config) -> MeasuredRows:
     """Give the rows before they were merged into wide ones, so that the report shows each sequence."""
     table = to_table(extracted.rows, extracted.roles) if config.wide and extracted.rows else raw
-    return MeasuredRows(table, extracted.roles.features)
+    rescaled = set()
+    for row, matched in zip(extracted.rows, extracted.matched, strict=False):
+        if matched[EXTRACTION] != row[EXTRACTION]:
+            rescaled.add(matched[EXTRACTION])
+    return MeasuredRows(table, extracted.roles.features, sorted(rescaled))

@@ -243,7 +243,12 @@ class Chain:
             )
         errors = []
         modalities = matching(list(MODALITIES), self.route.match.get("Modality", ["*"])) or [""]
-        candidates = list(product(self.plan.extractors, modalities))
+        extractors = list(self.plan.extractors)
+        for corrector in self.model.images.steps:
+            width = corrector.common_scale()
+            if width is not None:
+                extractors += [extractor.for_common_scale(width) for extractor in self.plan.extractors]
+        candidates = list(product(extractors, modalities))
         for extractor, modality in candidates:
             try:
                 self.model.check_settings(extractor.settings(modality))

@@ -22,6 +22,7 @@ PRESETS: dict[Preset, dict[str, Any]] = {
 }
 # For images whose modality is not known.
 _DEFAULT_PRESET: Preset = "ct-25hu"
+_BINS_ON_A_COMMON_SCALE = 50
 
 
 class ParameterFileExtractor(Extractor):
@@ -146,6 +147,25 @@ class ParameterFileExtractor(Extractor):
 
         assumed_ct = self.params is None and find_modality(scan.modality) is None
         return check_binning(scan, roi, self.parameters(scan.modality), assumed_ct)
+
+    def for_common_scale(self, width: float) -> Extractor:
+        """Without `params`, do not normalise, and divide the scale into about 50 bins.
+
+        Args:
+            width: The width of the range that most voxels lie in.
+
+        Returns:
+            An extractor with those settings, or this one if it was given `params`.
+
+        Example:
+            >>> from radharm_plugins.extractors.native import Native
+            >>> Native().for_common_scale(99).parameters("MR").settings.normalize
+            False
+        """
+        if self.params is not None:
+            return self
+        bin_width = float(f"{width / _BINS_ON_A_COMMON_SCALE:.2g}")
+        return type(self)(**{**self.options(), "params": {"setting": {"binWidth": bin_width}}})
 
     def is_local(self, modality: str) -> bool:
         """Tell whether the features depend only on the slices that hold the ROI.

@@ -74,6 +74,9 @@ class Nyul(MrCorrector):
         marks, scale = cache(lambda: landmarks(scan)), np.array(self.scales_[sequence])
         return filtered_scan(scan, lambda voxels: _mapped(voxels, marks(), scale))
 
+    def common_scale(self) -> float:
+        return self.high - self.low
+
     def findings(self) -> list[str]:
         lines = []
         for sequence, scale in self.scales_.items():
