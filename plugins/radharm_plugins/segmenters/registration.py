@@ -17,6 +17,8 @@ from radharm_plugins.segmenters.volumes import Motion, Volume, grid_points
 _STEPS_ACROSS = 192
 _SEARCH_STEP = 6
 _BLURS_AND_POINTS = ((4, 2500), (2, 4000), (1, 12000))
+_BLUR_FOR_TURNS = 2
+_MOST_TURNS = 12
 _LEAST_CORRELATION = 0.9
 _GROSS_MISFIT = 4
 _MOST_GROSS_MISFITS = 0.2
@@ -146,6 +148,8 @@ def register(reference: Reference, scan: Scan, max_degrees: float = 180) -> Matc
         fits = _ranked([fit for fit in map(level.refine, motions) if fit], reference)
         if not fits:
             raise CaseError(f"{_POOR_MATCH} anywhere")
+        if blur == _BLUR_FOR_TURNS:
+            fits = _ranked([*fits, *_other_turns(fits[0], level, reference, max_degrees)], reference)
         motions = [fit.motion for fit in fits]
     best = fits[0]
     if best.correlation < _LEAST_CORRELATION:
@@ -201,6 +205,25 @@ def _rough_motions(reference: Reference, scan: Volume, max_degrees: float) -> li
         replace(one, voxels=np.arcsinh((one.voxels - reference.typical) / width)) for one in (template, scan)
     )
     return starting_motions(template, reference.body, scan, step_mm, max_degrees)
+
+
+def _other_turns(best: Fit, level: Level, reference: Reference, max_degrees: float) -> list[Fit]:
+    """Turn the best fit about the phantom's own axis, and refine it wherever it fits again.
+
+    In a nearly symmetric phantom, the rough search may have missed the one rotation that is right.
+    """
+    centre = grid_points(reference.solid.grid)[reference.solid.voxels.ravel() > 0].mean(axis=0)
+    motions, costs = [], []
+    for angle in np.radians(np.arange(0, 360, 5)):
+        motion = best.motion.after(np.array([0, 0, angle]), centre, np.zeros(3))
+        is_allowed = motion.degrees_from(Motion(np.eye(3), np.zeros(3))) <= max_degrees
+        fit = level.assess(motion) if is_allowed else None
+        motions.append(motion)
+        costs.append(_cost(fit, best.noise) if fit and fit.correlation > 0.8 else np.inf)
+    is_dip = (np.array(costs) < np.roll(costs, 1)) & (np.array(costs) <= np.roll(costs, -1))
+    is_dip[0] = False
+    dips = sorted(np.flatnonzero(is_dip).tolist(), key=costs.__getitem__)[:_MOST_TURNS]
+    return [fit for fit in (level.refine(motions[position]) for position in dips) if fit]
 
 
 def _cost(fit: Fit, noise: float) -> float:
