@@ -4,13 +4,13 @@ import subprocess
 import sys
 
 import radharm
-from radharm.testing import example_table
+from radharm.testing import example_dicom, example_table
 
 PROGRAM = """
 import sys, radharm
 radharm.apply("model.rhm", "new.csv")
 print(*sys.modules)
-import radharm.workflows.run
+radharm.run("scans", output="results", jobs=1)
 print(*sys.modules)
 """
 
@@ -19,7 +19,8 @@ def test_a_frozen_model_needs_no_slow_import(tmp_path):
     model = radharm.fit(example_table(), {"correctors": {"use": "combat", "batch": "acq_kernel"}})
     model.save(tmp_path / "model.rhm")
     radharm.write_table(example_table(patients=2), tmp_path / "new.csv")
+    example_dicom(tmp_path / "scans", patients=1)
     printed = subprocess.check_output([sys.executable, "-c", PROGRAM], cwd=tmp_path, text=True)
-    after_apply, before_run = (set(line.split()) for line in printed.splitlines())
+    after_apply, after_run = (set(line.split()) for line in printed.splitlines())
     assert not after_apply & {"scipy.special", "scipy.sparse", "numba", "matplotlib"}
-    assert not before_run & {"sklearn", "scipy.stats", "scipy.signal", "matplotlib"}
+    assert not after_run & {"sklearn", "scipy.stats", "scipy.signal", "matplotlib"}

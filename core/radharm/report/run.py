@@ -17,6 +17,7 @@ from radharm.report.correction_methods import model_paragraphs, packages_of
 from radharm.report.effect_verdict import HELD_OUT, effect_verdict
 from radharm.report.extraction_methods import MeasuredRows, extraction_paragraphs
 from radharm.report.gallery import Gallery
+from radharm.report.image_evidence import image_methods, image_plots, image_tables, with_image_verdict
 from radharm.report.page import Page, Plot, Table, Verdict
 from radharm.report.sequences import joint_verdict, with_sequences
 from radharm.report.wording import count
@@ -27,7 +28,6 @@ _IMAGE_LIBRARIES = ("pydicom", "SimpleITK", "numba", "PyWavelets")
 
 def run_verdict(run: RunFindings) -> Verdict:
     """Say what the run delivered, and what its model did to the scanner's effect."""
-    from radharm.report.image_evidence import with_image_verdict
 
     work_done = _work_done(run)
     if run.sequences:
@@ -67,9 +67,6 @@ def _scored_on(run: RunFindings) -> str:
 
 def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str, measured: MeasuredRows) -> Page:
     """Lay out the report of a run. `note` is shown under the verdict."""
-    from radharm.report.effect_plots import shift_curves
-    from radharm.report.image_evidence import image_methods, image_plots, image_tables
-
     subtitle, plots, effects = count(len(run.raw), "row"), [], pd.DataFrame()
     methods = [*extraction_paragraphs(measured, run.config), *model_paragraphs(run)]
     tables = [
@@ -97,6 +94,8 @@ def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str, me
         methods += image_methods(run.images)
         effects = pd.concat([effects, *pair_effects(run.images)], ignore_index=True)
     if not run.relative_shift.empty:
+        from radharm.report.effect_plots import shift_curves  # Only a plot needs matplotlib.
+
         caption = (
             "How far each feature moves in the simulated scans, against its spread between the real ones."
         )
