@@ -57,6 +57,14 @@ def test_each_sequence_is_described_with_its_own_extractor(tmp_path, wide):
     assert "SUV" not in paragraphs["CT: Scans"] + paragraphs["CT: Features"]
 
 
+def test_segmented_rois_are_told_from_supplied_ones(tmp_path):
+    config = {"segmenters": [{"use": "threshold", "share": 0.4}]}
+    PetScan(Patient(1)).write(tmp_path / "scans")
+    radharm.run(tmp_path / "scans", config, output=tmp_path, jobs=1)
+    for phrase in ("supplied masks (n = 1)", "threshold (n = 1)", "made by threshold", "share: 0.4"):
+        assert phrase in methods(tmp_path)
+
+
 def test_normalised_and_filtered_images_are_described_as_such():
     assert "z-scores over all its voxels and multiplied by 100" in Native().methods_text("MR")
     setting = {"normalize": True, "resampledPixelSpacing": [1, 1, 0], "resegmentRange": [-3, 3]}

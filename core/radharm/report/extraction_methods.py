@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import pandas as pd
 
-from radharm.columns import EXTRACTION, SEQUENCE
+from radharm.columns import DRAWN, EXTRACTION, ROI_ORIGIN, SEQUENCE
 from radharm.config import Config
 from radharm.correction.rows import Rows
 from radharm.errors import listed
@@ -94,6 +94,13 @@ def extraction_paragraphs(measured: MeasuredRows, config: Config) -> list[Paragr
             f"For them, the settings above were replaced by {listed(measured.rescaled_settings, 3)}."
         )
         paragraphs.append(Paragraph("Features after image correction", text))
+    origins = set(_texts(real, ROI_ORIGIN))
+    for step in config.segmenters:
+        if step.use in origins:
+            text = (
+                f"ROIs were made by {introduce(step.plugin)}. Options: {options_text(step.with_defaults())}."
+            )
+            paragraphs.append(Paragraph("Segmentation", text, step.plugin.citations))
     for step in config.augmenters:
         text = f"{introduce(step.plugin)} was used. Options: {options_text(step.with_defaults())}."
         paragraphs.append(Paragraph("Augmentation", text, step.plugin.citations))
@@ -172,6 +179,8 @@ def _roi_text(rows: pd.DataFrame) -> str:
     if (names != "").any():
         text += f": {_label_counts(names)}"
     text += "."
+    origins = _texts(rows, ROI_ORIGIN).replace(["", DRAWN], "supplied masks")
+    text += f" They came from {_label_counts(origins)}."
     voxels = _texts(rows, "roi_voxels")
     if (voxels != "").any():
         text += f" Size: {_values(voxels, 'voxels')}."
