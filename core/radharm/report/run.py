@@ -120,7 +120,7 @@ def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str, me
 
 def run_packages(run: RunFindings) -> Iterator[tuple[str, str]]:
     """Give the name and version of each package that read the images, measured them or corrected them."""
-    steps = [run.config.extractor, *run.config.augmenters]
+    steps = [run.config.extractor, *run.config.segmenters, *run.config.augmenters]
     steps += [sequence.extractor for sequence in run.config.sequences.values() if sequence.extractor]
     yield from packages_of(step.plugin for step in steps)
     if run.model:
