@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from radharm.columns import AUGMENTATION, NOT_CORRECTED, OK, STATUS
+from radharm.correction.rows import Rows
 from radharm.errors import CaseError
 from radharm.imaging import Header
 from radharm.imaging.dicom.header import text
@@ -33,9 +34,28 @@ _STALE = """
 """
 
 
-def _distance(values: np.ndarray, medians: np.ndarray, deviations: np.ndarray) -> float | None:
-    """The median distance of harmonized features from the calibration's, in its standard deviations."""
-    distances = np.abs(values - medians) / deviations
+def _distances_from(typical: Mapping[str, Sequence[float]], table: pd.DataFrame) -> pd.DataFrame:
+    """How far each harmonized value lies from the calibration's median, in its standard deviations."""
+    features = [name for name, (_, deviation) in typical.items() if deviation > 0]
+    medians, deviations = np.array([typical[name] for name in features]).reshape(-1, 2).T
+    values = table.reindex(columns=features).to_numpy(dtype=float, na_value=np.nan)
+    return pd.DataFrame(np.abs(values - medians) / deviations, table.index, features)
+
+
+def _distances(table: pd.DataFrame, chain: Chain | None) -> np.ndarray:
+    """Compare each row with its model's calibration, or with that of its own modality or sequence."""
+    if chain is None or chain.model is None:
+        return np.empty((len(table), 0))
+    parts = chain.model.parts
+    if not (parts and parts.column and parts.column in table):
+        return _distances_from(chain.model.typical, table).to_numpy()
+    table = table.reset_index(drop=True)
+    labels = Rows(table).labels(parts.column)
+    by_part = [_distances_from(model.typical, table[labels == name]) for name, model in parts.models.items()]
+    return pd.concat(by_part).reindex(table.index).to_numpy(dtype=float)
+
+
+def _median(distances: np.ndarray) -> float | None:
     known = distances[np.isfinite(distances)]
     return float(np.median(known)) if known.size else None
 
@@ -52,16 +72,13 @@ def _assessments(table: pd.DataFrame, chain: Chain | None) -> dict[int, dict[str
     """Work out each result's status and drift, leaving out the rows that augmenters made."""
     if AUGMENTATION in table:
         table = table[table[AUGMENTATION].isna()]
-    typical: Mapping[str, Sequence[float]] = chain.model.typical if chain and chain.model else {}
-    features = [name for name, (_, deviation) in typical.items() if deviation > 0]
-    medians, deviations = np.array([typical[name] for name in features]).reshape(-1, 2).T
-    values = table.reindex(columns=features).to_numpy(dtype=float, na_value=np.nan)
+    distances = _distances(table, chain)
     statuses = table[STATUS].to_numpy()
     assessments: dict[int, dict[str, object]] = {}
     for result_id, rows in table.groupby("result_id").indices.items():
         assessments[int(str(result_id))] = {
             "status": _worst(statuses[rows].tolist()),
-            "drift": _distance(values[rows], medians, deviations),
+            "drift": _median(distances[rows]),
         }
     return assessments
 

@@ -161,6 +161,19 @@ def listed(
     return items
 
 
+def ids_listed_instead(database: Database, part: str) -> list[str]:
+    """Find the IDs of the cases whose series also hold objects that came under a sought ID."""
+    query = f"""
+        SELECT DISTINCT patient_id FROM cases WHERE patient_id != '' AND id IN (
+            SELECT case_id FROM uses WHERE series_uid IN (
+                SELECT series_uid FROM (SELECT DISTINCT patient_id, series_uid FROM objects LIMIT -1)
+                WHERE {of_patient(database, part)}
+            )
+        ) ORDER BY patient_id LIMIT ?
+    """
+    return [row["patient_id"] for row in database.execute(query, [SHOWN])]
+
+
 def of_patient(database: Database, part: str) -> str:
     """Make an SQL condition for the rows whose `patient_id` holds some text, in any letter case.
 

@@ -166,9 +166,11 @@ def _as_they_end(database: Database, uids: Sequence[str], node: Node) -> Iterato
 
 def fetch(findings: Findings, node: Node) -> Fetched:
     """Have the node fetch the wanted series and what their masks need. Wait until each has been tried."""
-    began, uids = time.time(), list(findings.wanted)
+    # Masks go first, so that no segmenter starts on a series whose drawn mask is still to come.
+    wanted = sorted(findings.wanted.values(), key=is_mask, reverse=True)
+    began, uids = time.time(), [series.uid for series in wanted]
     with open_database(node.state) as database:
-        present = _queue(database, list(findings.wanted.values()), began)
+        present = _queue(database, wanted, began)
         for _ in track(_as_they_end(database, uids, node), "Fetching", len(uids)):
             pass
         rows = {}

@@ -115,3 +115,15 @@ def test_every_page_says_what_fails_the_health_check(bench):
         assert client.get("/healthz").status_code == 503
         for path in ("/", "/results/1", "/cases/done"):
             assert re.search('id="health".*loop is stuck', client.get(path).text, re.DOTALL)
+
+
+def test_search_leads_from_an_id_that_was_corrected_to_the_new_one(bench):
+    datasets = patients(0)
+    bench.start().receive(datasets)
+    for dataset in datasets:
+        dataset.PatientID = "NEW 7"
+    bench.receive(datasets)
+    bench.outwait()
+    with page_of(bench) as client:
+        assert '<a href="/?patient=NEW%207">NEW 7</a>' in client.get("/?patient=sim-001").text
+        assert "Nothing has arrived" in client.get("/?patient=sim-002").text

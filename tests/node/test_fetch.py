@@ -256,3 +256,18 @@ def test_a_list_keeps_ids_as_text_and_an_empty_cell_does_not_mean_all_studies(tm
     path.write_text("A1\nA2\n")
     with pytest.raises(InputError, match="names a column patient_id"):
         read_id_list(path)
+
+
+def test_a_case_that_is_forced_on_a_part_of_its_series_says_so_until_the_rest_comes(start, archive):
+    archive.limit, archive.status = 7, 0xB000
+    (study,) = archive.datasets[-1].ReferencedFrameOfReferenceSequence[0].RTReferencedStudySequence
+    study.RTReferencedSeriesSequence[0].ContourImageSequence.pop()  # The mask alone would not show the gap.
+    bench = start(**NORMALISED)
+    bench.receive(archive.datasets[-1:])
+    retry(bench.config, [bench.status()["attention"][0]["case"]])
+    bench.run(2)
+    assert "slices may be missing" in bench.export()["notes"].item()
+    archive.limit = None
+    bench.outwait()
+    bench.outwait()
+    assert "notes" not in bench.export()

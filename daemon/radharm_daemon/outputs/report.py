@@ -65,6 +65,10 @@ def _remark(text: object) -> str:
     return text
 
 
+def _is_number(value: Any) -> bool:
+    return value is not None and math.isfinite(value)
+
+
 def _group(
     encoder: Encoder,
     row: Mapping[str, Any],
@@ -83,9 +87,8 @@ def _group(
     if isinstance(settings, str) and settings:
         content.append(encoder.text(MODIFIER, _ALGORITHM_PARAMETERS, _PATH.sub("(a path)", settings)))
     for column, code, unit in concepts:
-        value = row.get(column)
-        if value is not None and math.isfinite(value):
-            content.append(encoder.number(code, unit, kind, float(value)))
+        if _is_number(row.get(column)):
+            content.append(encoder.number(code, unit, kind, float(row[column])))
     content += [encoder.text(CONTAINS, _COMMENT, comment) for comment in comments if comment]
     return encoder.container(_GROUP, content, template="1501")
 
@@ -101,7 +104,9 @@ def _groups(encoder: Encoder, result: Result) -> Iterator[bytes]:
         tracking_uid = derived_uid(result.uid, str(position))
         outcome = f"Model {result.model_id}: {_remark(final[STATUS])}" if result.model_id else ""
         notes = _remark(raw.get(NOTES))
-        if result.model_id and not final[STATUS].startswith(NOT_CORRECTED):
+        # A row that is refused for one of its sequences still has the others' harmonized values.
+        has_values = any(_is_number(final.get(column)) for column in result.harmonized)
+        if result.model_id and (has_values or not final[STATUS].startswith(NOT_CORRECTED)):
             yield _group(encoder, raw, RAW, raw_concepts, [notes], tracking_uid)
             yield _group(encoder, final, HARMONIZED, model_concepts, [outcome], tracking_uid)
         else:

@@ -21,6 +21,7 @@ ALTER TABLE objects ADD COLUMN dismissed INTEGER NOT NULL DEFAULT 0;
 UPDATE objects SET
     patient_id = header_tag(header, 'PatientID'),
     is_mask = instr(header, '"kind":"rtstruct"') OR instr(header, '"kind":"seg"');
+CREATE INDEX objects_by_patient ON objects (patient_id, series_uid);
 
 -- A dirty series is planned once nothing has come for `pause` seconds. The object `awaited` cuts that short.
 ALTER TABLE series ADD COLUMN pause REAL NOT NULL DEFAULT 0;

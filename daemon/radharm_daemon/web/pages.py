@@ -148,6 +148,8 @@ class Pages:
             }
             if patient:
                 cases = self._search_cases(database, patient)
+                if not cases and not results:
+                    found["other_ids"] = attention.ids_listed_instead(database, patient)
                 return self._render("search.html", cases=cases[:SHOWN], too_many=len(cases) > SHOWN, **found)
             now = overview(database, self._options)
             return self._render(

@@ -83,7 +83,7 @@ class Fetcher:
         return False
 
     def _dispatch(self) -> None:
-        query = "SELECT * FROM fetches WHERE due <= ? ORDER BY due LIMIT 1"
+        query = "SELECT * FROM fetches WHERE due <= ? ORDER BY due, rowid LIMIT 1"
         while self._worker.idle():
             fetch = self._database.execute(query, [time.time()]).fetchone()
             if fetch is None:

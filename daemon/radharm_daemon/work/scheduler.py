@@ -23,6 +23,7 @@ from radharm_daemon.work.tasks import CaseTask
 log = logging.getLogger(__name__)
 
 PLANNING_SECONDS = 0.25
+FORCED = "started by `radharm retry` before the transfer of its series was complete, so slices may be missing"
 
 
 def _final_state(outcome: Outcome) -> tuple[str, str]:
@@ -32,6 +33,12 @@ def _final_state(outcome: Outcome) -> tuple[str, str]:
     if outcome.raw:
         return "done", "; ".join(outcome.skips)
     return "skipped", "; ".join(outcome.skips) or "no ROI lies in it"
+
+
+def _note_on_transfer(case: Row, entry: PlannedCase) -> str:
+    """Warn of a case that `radharm retry` starts although more of its images may be on their way."""
+    is_unfinished = entry.held_back or ((entry.broken_off or entry.still_sending) and not entry.as_listed)
+    return FORCED if is_unfinished and case["state"] == "queued" and not entry.complete else ""
 
 
 class Scheduler:
@@ -206,7 +213,9 @@ class Scheduler:
             as_if_extracted = earlier.extraction == fingerprints.extraction and not earlier.failures
             if as_if_extracted or (not has_files and result["finishing"] != fingerprints.finishing):
                 return CaseTask(entry.route, earlier=earlier)
-        return CaseTask(entry.route, entry.cases, entry.objects) if has_files else None
+        if not has_files:
+            return None
+        return CaseTask(entry.route, entry.cases, entry.objects, note=_note_on_transfer(case, entry))
 
     def _set(self, case_id: int, state: str, reason: str = "", due: float | None = None) -> None:
         set_state(self._database, case_id, state, reason, due)

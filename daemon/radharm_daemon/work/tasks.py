@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from radharm.columns import OK, STATUS, feature_columns
+from radharm.columns import NOTES, OK, STATUS, feature_columns
 from radharm.errors import CaseError, InputError, Problem
 from radharm.imaging import Case
 from radharm.pipeline.case import CaseResult, extract_case
@@ -31,12 +31,16 @@ _PROTOCOL = {
 
 @dataclass(frozen=True)
 class CaseTask:
-    """Extract `cases`, or take the raw rows of `earlier`; then run the rest of the route's chain."""
+    """Extract `cases`, or take the raw rows of `earlier`; then run the rest of the route's chain.
+
+    `note` is added to the notes of each extracted row.
+    """
 
     route: str
     cases: Sequence[Case] = ()
     objects: Sequence[str] = ()
     earlier: Outcome | None = None
+    note: str = ""
 
 
 @dataclass(frozen=True)
@@ -89,6 +93,9 @@ def _extract(task: CaseTask, chain: Chain) -> Outcome:
     result = CaseResult()
     for case in chain.ready_to_extract(task.cases):
         result.extend(extract_case(case, chain.plan))
+    if task.note:
+        for row in (*result.rows, *result.matched):
+            row[NOTES] = "; ".join(filter(None, dict.fromkeys([row[NOTES], task.note])))
     rows, pictures = result.rows, result.pictures
     long_table = to_table(rows, result.roles)
     table, roles = widen(long_table, result.roles, chain.config, rows)
