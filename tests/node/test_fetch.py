@@ -253,6 +253,8 @@ def test_a_list_keeps_ids_as_text_and_an_empty_cell_does_not_mean_all_studies(tm
     assert "empty cell" in second.refusal
     path.write_text("patient_id,study_uid\n007,\n,1.2.3\n")
     assert read_id_list(path) == [Request({"PatientID": "007"}), Request({"StudyInstanceUID": "1.2.3"})]
+    path.write_text("Patient ID\n007\nAB 12\n8\n9\n")
+    assert [request.keys["PatientID"] for request in read_id_list(path)] == ["007", "AB 12", "8", "9"]
     path.write_text("A1\nA2\n")
     with pytest.raises(InputError, match="names a column patient_id"):
         read_id_list(path)
@@ -270,4 +272,4 @@ def test_a_case_that_is_forced_on_a_part_of_its_series_says_so_until_the_rest_co
     archive.limit = None
     bench.outwait()
     bench.outwait()
-    assert "notes" not in bench.export()
+    assert "slices may be missing" not in bench.export().to_csv()

@@ -33,7 +33,8 @@ def find_separator(lines: Sequence[str]) -> tuple[str, int]:
     count, width = scores[separator]
     # Spaces also stand inside cells, so they separate only if the table has numbers and nothing else fits.
     filled = [line.strip() for line in lines if line.strip()]
-    if count < len(filled) / 2:
+    is_one_column = sum(" " in line for line in filled) <= len(filled) / 2
+    if count < len(filled) / 2 and not is_one_column:
         spaced_count, spaced_width = _commonest_width(filled, " ")
         if spaced_count > count and any(map(is_number, filled[-1].split())):
             return " ", spaced_width
