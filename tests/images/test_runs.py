@@ -253,3 +253,12 @@ def test_masks_that_match_wrote_keep_their_names(tmp_path):
     radharm.match(scans, model=result.model, output=tmp_path / "images", jobs=1)
     again = radharm.extract(tmp_path / "images" / "manifest.csv", config(rois=["GTV"]), jobs=1)
     assert again["roi_name"].tolist() == result.raw["roi_name"].tolist()
+
+
+@pytest.mark.parametrize(("reach_mm", "is_noted"), [(2.0, False), (3.0, True), (np.inf, False)])
+def test_a_filter_that_reads_past_the_scans_end_leaves_a_note(tmp_path, monkeypatch, reach_mm, is_noted):
+    scans = manifest(tmp_path, "AB")  # Two slices of 1 mm lie on each side of the ROI.
+    model = run(scans, config(LEVEL), tmp_path).model
+    monkeypatch.setattr(type(model.images.steps[0]), "slice_reach_mm", lambda _: reach_mm)
+    notes = radharm.extract(scans, config(), model=model, jobs=1)["notes"]
+    assert ["the scan ends" in str(note) for note in notes] == [False, is_noted]
