@@ -132,6 +132,17 @@ def test_a_pipeline_raises_for_an_unseen_site_unless_nan_is_asked_for():
     assert pipeline[:2].transform(cohort("A", "C")).isna().all(axis=1).tolist() == [False] * 10 + [True] * 10
 
 
+def test_a_refused_sequence_is_named_only_if_its_features_are_kept():
+    one = cohort()[[*FEATURES, "site"]]
+    wide = one.add_prefix("CT_").join(one.add_prefix("MR_")).assign(modality="CT+MR")
+    steps = [{"use": "combat", "features": f"{name}_orig*", "batch": f"{name}_site"} for name in ("CT", "MR")]
+    result = radharm.fit(wide, {"correctors": steps}).apply(wide[:2].assign(MR_site=["C", "A"]))
+    for features in (None, "MR_orig*"):
+        with pytest.raises(radharm.InputError, match=r"1 of 2 rows .* MR: MR_site 'C' was not seen"):
+            radharm.KeepFeatures(features).fit_transform(result)
+    assert radharm.KeepFeatures("CT_orig*").fit_transform(result).notna().all(axis=None)
+
+
 def test_a_scanner_that_only_another_batch_had_is_marked(tmp_path):
     table = cohort(acq_model=["Force"] * 10 + ["Revolution"] * 10, acq_kvp=[80] * 10 + [120] * 10)
     radharm.fit(table, CONFIG).save(tmp_path / "model.rhm")

@@ -34,6 +34,7 @@ def write(folder, *names):
         (["01.csv", "1.10.xlsx"], ["01", "1.10"]),
         (["a/f.csv", "b/F.csv"], ["f (a)", "F (b)"]),
         (["a/2024/f.csv", "b/2024/f.csv", "g.csv"], ["f (a, 2024)", "f (b, 2024)", "g"]),
+        (["a/out/features.csv", "b/data.csv", "c_data.csv"], ["features (a, out)", "data (b)", "c_data"]),
     ],
 )
 def test_a_table_keeps_its_name_and_values_when_it_comes_alone(tmp_path, monkeypatch, files, names):
@@ -57,6 +58,30 @@ def test_a_third_file_of_the_same_name_is_an_unseen_batch(tmp_path):
     result = model.apply(third)
     assert set(result["source_table"]) == {"f (c)"}
     assert result[FEATURES].isna().all(axis=None)
+
+
+@pytest.mark.parametrize("name", ["features.csv", "results/features.csv", "PyRadiomics_Output.xlsx"])
+def test_a_name_that_any_hospital_may_use_never_gets_anothers_correction(tmp_path, name):
+    *paths, new = write(tmp_path, f"north/{name}", "south.csv", f"west/{name}")
+    model = radharm.fit(paths, BY_TABLE)
+    assert model.apply(new)[FEATURES].isna().all(axis=None)
+    assert set(model.adopt(new).apply([*paths, new])["status"]) == {"ok"}
+
+
+def test_a_file_that_is_known_by_its_name_alone_is_named(tmp_path, caplog):
+    *paths, later = write(tmp_path, "north.csv", "south.csv", "later/north.csv")
+    model = radharm.fit(paths, BY_TABLE)
+    model.apply(paths)
+    model.apply({"north": later})
+    assert "by its name alone" not in caplog.text
+    assert set(model.apply(later)["status"]) == {"ok"}
+    with pytest.raises(InputError, match="no new batch"):
+        model.adopt(later)
+    assert caplog.text.count(f"{later} is taken for new rows of 'north', by its name alone") == 2
+
+
+def test_one_outcome_model_needs_no_brackets():
+    assert radharm.load_config({"evaluate": {"models": "lasso"}}).evaluate.models == ["lasso"]
 
 
 def test_tables_that_cannot_be_told_apart_are_refused(tmp_path):

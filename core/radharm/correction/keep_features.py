@@ -9,7 +9,7 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from radharm.columns import NOT_CORRECTED, STATUS, feature_columns, matching
+from radharm.columns import NOT_CORRECTED, OK, STATUS, feature_columns, matching
 from radharm.correction.frames import FeatureFrame, noted_features
 from radharm.errors import InputError, listed
 from radharm.labels import label_texts
@@ -20,6 +20,7 @@ class KeepFeatures(TransformerMixin, BaseEstimator):
     """Leave only the features, and raise `InputError` for rows that a corrector refused.
 
     A refused row has no values. An imputer would fill it with a constant, and the score would be chance.
+    In a wide table, a refused sequence counts only if some of its features are kept.
 
     Args:
         features: Patterns of the columns to keep. By default, the features of the correctors before this
@@ -89,9 +90,11 @@ class KeepFeatures(TransformerMixin, BaseEstimator):
         """
         check_is_fitted(self)
         values = FeatureFrame(X, self.features_).values()
+        kept = pd.DataFrame(values, index=X.index, columns=self.features_)
         if STATUS in X.columns and not self.allow_nan:
-            _raise_for_refused(label_texts(X[STATUS]))
-        return pd.DataFrame(values, index=X.index, columns=self.features_)
+            statuses = label_texts(X[STATUS])
+            _raise_for_refused(np.where(_only_other_sequences_refused(X, kept), OK, statuses))
+        return kept
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
         """Name the columns that `transform` gives, whatever the `input_features`.
@@ -112,12 +115,30 @@ class KeepFeatures(TransformerMixin, BaseEstimator):
         return np.array(self.features_, dtype=object)
 
 
+def _only_other_sequences_refused(table: pd.DataFrame, kept: pd.DataFrame) -> np.ndarray:
+    """Mask the rows of a wide table that lost a sequence, and have values in all those that are kept."""
+    lost_another = np.zeros(len(table), dtype=bool)
+    has_all_kept = np.ones(len(table), dtype=bool)
+    in_a_sequence = np.zeros(kept.shape[1], dtype=bool)
+    for column in table.columns:
+        if not str(column).endswith(f"_{STATUS}"):
+            continue
+        refused = np.array([text.startswith(NOT_CORRECTED) for text in label_texts(table[column])], bool)
+        own = kept.columns.str.startswith(column.removesuffix(STATUS))
+        if own.any():
+            in_a_sequence |= own
+            has_all_kept &= ~refused & kept.loc[:, own].notna().any(axis=1).to_numpy()
+        else:
+            lost_another |= refused
+    return lost_another & has_all_kept & in_a_sequence.all()
+
+
 def _raise_for_refused(statuses: np.ndarray) -> None:
     refused = Counter(status for status in statuses if status.startswith(NOT_CORRECTED))
     if refused:
         reasons = [f"{text.removeprefix(NOT_CORRECTED)} ({count})" for text, count in refused.most_common()]
         raise InputError(
-            f"{refused.total()} of {len(statuses)} rows were not corrected and have no features: "
+            f"{refused.total()} of {len(statuses)} rows were not corrected and lack features: "
             f"{listed(reasons, 3)}. Leave them out, or split so that the training rows hold every batch. "
             "`KeepFeatures(allow_nan=True)` passes them on as NaN."
         )

@@ -41,7 +41,7 @@ from radharm.model.images import (
 )
 from radharm.model.origins import note_other_origins, roi_origins, typical_by_roi
 from radharm.model.parts import Parts
-from radharm.model.reading import load_for, reading_of
+from radharm.model.reading import load_for, note_files_known_by_name, reading_of
 from radharm.options.roles import Role
 from radharm.plugin.step import build
 from radharm.tables import Tables, naming
@@ -223,6 +223,7 @@ class Model(FittedChain):
         loaded = load_for(self, table, config)
         with naming(table):
             result = self.transform(loaded)
+            note_files_known_by_name(self, table, loaded)
         if self.extraction and not any(column in loaded.columns for column in self.extraction):
             log.warning(
                 "The table does not state its extraction settings. The model expects %s.", self.extraction

@@ -19,7 +19,7 @@ from radharm.model.images import (
     with_matched_acquisition,
 )
 from radharm.model.parts import Parts
-from radharm.model.reading import load_for
+from radharm.model.reading import load_for, note_files_known_by_name
 from radharm.tables import Tables, naming
 from radharm.tables.ids import separate_ids
 from radharm.tables.sources import source_names
@@ -35,6 +35,7 @@ def with_new_batches(chain: Chain, table: Tables, config: ConfigSource) -> Chain
     loaded = load_for(chain, table, config)
     with naming(table):
         require_same_input(chain, loaded)
+        note_files_known_by_name(chain, table, loaded)
         loaded = with_matched_acquisition(loaded)
         if chain.parts:
             return _adopt_in_parts(chain, chain.parts, loaded, load_config(config).shared_ids)

@@ -64,7 +64,11 @@ class Parts:
                 features[part.name], errors[part.name] = part.features, error
         if not models:
             reasons = [f"{name}: {reason}" for name, reason in errors.items()]
-            raise InputError("\n".join(reasons) or "No sequence has rows of two batches to correct.")
+            raise InputError(
+                "\n".join(reasons)
+                or "No sequence has rows of two batches to correct. "
+                "For raw features, use `radharm extract` with the same config."
+            )
         for name, reason in errors.items():
             log.warning("%s cannot be fitted, so its harmonized values are left empty. %s", name, reason)
         unfitted = {name: reason_to_store(error, config.tables_named()) for name, error in errors.items()}

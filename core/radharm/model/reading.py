@@ -1,19 +1,23 @@
 """Reading a new table as the training table was read."""
 
 import logging
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from radharm.columns import matching
+from radharm.columns import SOURCE_TABLE, matching
 from radharm.config import Config, ConfigSource, load_config
+from radharm.labels import label_key, label_keys
+from radharm.model.fingerprints import row_fingerprints
 from radharm.model.fitted import FittedChain
 from radharm.model.fitting import evaluated_columns
 from radharm.model.joins import found_joins, near_inputs, require_joined_columns
 from radharm.tables import Tables, load_table
-from radharm.tables.sources import as_table_list, source_names
+from radharm.tables.sources import as_table_list, name_sources, source_names
 
 log = logging.getLogger(__name__)
 
@@ -58,3 +62,28 @@ def load_for(chain: FittedChain, table: Tables, config: ConfigSource) -> pd.Data
         require_joined_columns(chain, chain.columns_needed(), joined.columns)
     # The file is read again, because a join's key columns must be read as text.
     return load(table, load_config({"join": joins, "missing": missing, "shared_ids": shared_ids}))
+
+
+def note_files_known_by_name(chain: FittedChain, tables: Tables, loaded: pd.DataFrame) -> None:
+    """Say which files are taken for a fitted table although they share no row with the fit."""
+    if isinstance(tables, pd.DataFrame | Mapping) or chain.training_rows is None:
+        return
+    if SOURCE_TABLE not in chain.columns_read or SOURCE_TABLE not in loaded.columns:
+        return
+    known = chain.reading.get("tables", ())
+    known_keys = set(map(label_key, known))
+    row_keys = label_keys(loaded[SOURCE_TABLE])
+    # Empty rows are alike in every hospital.
+    empty_row = row_fingerprints(pd.DataFrame(index=[0]), chain.features)
+    fitted_rows = np.setdiff1d(chain.training_rows, empty_row)
+    for source in name_sources(tables, known):
+        rows = loaded[row_keys == label_key(source.name)]
+        if source.is_numbered or rows.empty or label_key(source.name) not in known_keys:
+            continue
+        if not np.isin(row_fingerprints(rows, chain.features), fitted_rows).any():
+            log.warning(
+                "%s is taken for new rows of %r, by its name alone. If it is another hospital's table, "
+                "rename it and add it with `radharm adopt`.",
+                source,
+                source.name,
+            )

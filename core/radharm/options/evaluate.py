@@ -1,11 +1,11 @@
 """The config's `evaluate` section, which `audit` and `compare` read."""
 
-from typing import Literal, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
 from radharm.options.batch import Batch
-from radharm.options.section import Names, Section
+from radharm.options.section import Names, OneOrMore, Section
 
 ModelName = Literal["lasso", "forest", "boosting", "cox"]
 
@@ -26,7 +26,7 @@ class Evaluate(Section):
     target: str | None = None
     survival: Survival | None = None
     methods: Names | None = None
-    models: list[ModelName] | None = Field(default=None, min_length=1)
+    models: Annotated[list[ModelName], OneOrMore] | None = Field(default=None, min_length=1)
     split: Literal["subject", "batch"] = "subject"
     adopt_from: int = Field(default=20, ge=5)
     repeats: int = Field(default=20, ge=2, le=10_000)

@@ -1,5 +1,6 @@
 """The tables that a command is given, and the name that each has in the column `source_table`."""
 
+import re
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,14 @@ from radharm.labels import label_key, label_texts
 TableSource: TypeAlias = pd.DataFrame | str | PathLike[str]
 #: One table, a list of tables, or a dict that gives each table's name.
 Tables: TypeAlias = TableSource | Sequence[TableSource] | Mapping[str, TableSource]
+
+# Words that any hospital may have in the name of a file or folder. A plural's `s` is left off.
+_COMMON_WORDS = re.compile(
+    r"(?:(?:feature|feat|(?:py)?radiomic|radharm|harmoni[sz]ed|matched|augmented|extracted|extraction|raw|all"
+    r"|data|dataset|table|result|output|out|export|final|cohort|patient|csv|download|desktop|document)s?"
+    r"|[\W_])+",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True)
@@ -73,12 +82,16 @@ def source_names(table: pd.DataFrame) -> list[str]:
 
 
 def _possible_names(path: Path) -> list[str]:
-    """List a file's names with ever more folders: `features`, `features (b)`, `features (a, b)`."""
+    """List a file's names with ever more folders: `lung`, `lung (b)`, `lung (a, b)`.
+
+    Names that could be any hospital's, such as `features` and `features (results)`, are left out.
+    """
     stem = path.stem
     if path.suffix.lower() == ".gz":
         stem = Path(stem).stem
     folders = path.parent.resolve().parts[1:]
-    return [stem, *(f"{stem} ({', '.join(folders[-depth:])})" for depth in range(1, len(folders) + 1))]
+    names = [stem, *(f"{stem} ({', '.join(folders[-depth:])})" for depth in range(1, len(folders) + 1))]
+    return [name for name in names if not _COMMON_WORDS.fullmatch(name)] or names[-1:]
 
 
 def _name_of_file(path: Path, paths: Sequence[Path], known: Collection[str]) -> str:
