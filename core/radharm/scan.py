@@ -199,13 +199,13 @@ class Roi:
         cut_from = None
         if corner is None:
             corner, cut_from = (0, 0, 0), mask.shape
-        spans = []
-        for axis in range(3):
-            used = np.flatnonzero(mask.any(axis=tuple({0, 1, 2} - {axis})))
-            if not used.size:
-                raise CaseError("the ROI is empty: it covers no voxel of the image")
-            spans.append(slice(int(used[0]), int(used[-1]) + 1))
-            mask = mask[(slice(None),) * axis + (spans[-1],)]
+        slices = np.flatnonzero(mask.any(axis=(1, 2)))
+        if not slices.size:
+            raise CaseError("the ROI is empty: it covers no voxel of the image")
+        outline = mask[slices[0] : slices[-1] + 1].any(axis=0)
+        rows, columns = np.flatnonzero(outline.any(axis=1)), np.flatnonzero(outline.any(axis=0))
+        spans = [slice(int(used[0]), int(used[-1]) + 1) for used in (slices, rows, columns)]
+        mask = mask[tuple(spans)]
         z, y, x = (
             slice(span.start + offset, span.stop + offset) for span, offset in zip(spans, corner, strict=True)
         )

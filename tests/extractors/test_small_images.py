@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from scipy import ndimage
 
 from radharm.errors import CaseError
 from radharm_plugins.extractors.features.cubes import surface_tables
@@ -47,6 +48,20 @@ def test_default_features(seed):
 def test_random_parameters(seed):
     rng = np.random.default_rng(seed)
     assert_same_outcome(*random_case(rng, 4, 12), random_params(rng))
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_rows_around_the_length_of_a_vector(seed):
+    """The kernels take 32 voxels at a time, keep runs in a ring, and skip empty stretches."""
+    rng = np.random.default_rng(seed)
+    shape = rng.permutation([rng.integers(4, 7), rng.integers(5, 12), [29, 30, 31, 32, 33, 70][seed % 6]])
+    voxels = ndimage.gaussian_filter(rng.normal(0, 200, shape), 2).astype(["i4", "f4", "f8"][seed % 3])
+    mask = ndimage.gaussian_filter(rng.normal(size=shape), 1) > -0.1
+    params = {
+        "imageType": {"Original": {}, "Wavelet": {}, "LoG": {"sigma": [1.0]}},
+        "setting": {"distances": [[1], [1, 2]][seed % 2]},
+    }
+    assert_same_outcome(image_of(voxels), mask, params)
 
 
 @given(st.integers(0, 2**32))

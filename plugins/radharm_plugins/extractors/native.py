@@ -51,7 +51,9 @@ class Native(ParameterFileExtractor):
         # Importing a kernel's module is what compiles or loads it.
         importlib.import_module("radharm_plugins.extractors.engine")
         parameters = self.parameters("")
-        if parameters.settings.resamples or parameters.image_types.keys() & {"Wavelet", "LoG"}:
+        if "Wavelet" in parameters.image_types:
+            importlib.import_module("radharm_plugins.extractors.kernels.bands")
+        if parameters.settings.resamples or "LoG" in parameters.image_types:
             importlib.import_module("radharm_plugins.extractors.kernels.lines")
 
     def extract(self, scan: Scan, roi: Roi) -> dict[str, float]:

@@ -9,6 +9,7 @@ import numpy as np
 from radharm import CaseError
 from radharm_plugins.extractors.features.region import Region
 from radharm_plugins.extractors.kernels.intensity import discretise, rank
+from radharm_plugins.extractors.kernels.lanes import LANES
 from radharm_plugins.extractors.settings import MAX_BINS, Settings
 
 MAX_LEVELS = 4096
@@ -22,6 +23,7 @@ class GreyLevels:
 
     Attributes:
         image: The grey levels in the region's padded box, flattened, with 0 outside the ROI.
+            It ends in `LANES` more zeros.
         voxels: The ROI's indices into `image`.
         levels: The grey levels that occur, ascending.
         probabilities: The fraction of voxels at each of those levels.
@@ -37,7 +39,7 @@ class GreyLevels:
         cls, values: np.ndarray, low: np.number, high: np.number, region: Region, settings: Settings
     ) -> Self:
         """Discretise the ROI's `values`. Their extremes, `low` and `high`, must have the image's dtype."""
-        image = np.zeros(region.padded.size, np.uint16)
+        image = np.zeros(region.padded.size + LANES, np.uint16)
         edges = _bin_edges(low, high, settings).astype(float, copy=False)
         counts = np.zeros(edges.size, np.int64)
         discretise(values, edges, region.voxels, image, counts)

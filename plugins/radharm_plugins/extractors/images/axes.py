@@ -42,8 +42,11 @@ class Pass(NamedTuple):
     keep: slice
     coefficients: np.ndarray
 
-    def run(self, data: np.ndarray, out: np.ndarray) -> None:
+    def run(self, data: np.ndarray) -> np.ndarray:
+        """Filter a contiguous array that has this pass's axis in the middle."""
+        out = np.empty((len(data), self.keep.stop - self.keep.start, data.shape[2]), data.dtype)
         lines.recursive(data, self.line, self.keep.start, self.coefficients, out)
+        return out
 
 
 def recursive(data: np.ndarray, passes: Sequence[Pass], dtype: type) -> np.ndarray:
@@ -56,18 +59,14 @@ def recursive(data: np.ndarray, passes: Sequence[Pass], dtype: type) -> np.ndarr
     input_dtype = dtype if np.can_cast(data.dtype, dtype) else float
     data = data.transpose(third.axis, first.axis, second.axis)
     planes, rows, columns = data.shape
-    after_second: np.ndarray = np.empty((planes, kept_sizes[1], kept_sizes[0]), dtype)
+    # The third axis goes in the middle, so that the last pass too works on one small plane after another.
+    after_second: np.ndarray = np.empty((kept_sizes[1], planes, kept_sizes[0]), dtype)
     thickness = max(1, _SLAB_VOXELS // (rows * columns))
     for start in range(0, planes, thickness):
-        slab: np.ndarray = data[start : start + thickness].astype(input_dtype, order="C")
-        after_first: np.ndarray = np.empty((len(slab), kept_sizes[0], columns), input_dtype)
-        first.run(slab, after_first)
-        second.run(
-            np.ascontiguousarray(after_first.swapaxes(1, 2), dtype), after_second[start : start + thickness]
-        )
-    out: np.ndarray = np.empty(kept_sizes[::-1], dtype)
-    third.run(after_second.reshape(1, planes, -1), out.reshape(1, kept_sizes[2], -1))
-    layout = [third.axis, second.axis, first.axis]
+        slab = first.run(np.require(data[start : start + thickness], input_dtype, "CW"))
+        slab = second.run(np.ascontiguousarray(slab.swapaxes(1, 2), dtype))
+        after_second[:, start : start + thickness] = slab.swapaxes(0, 1)
+    out, layout = third.run(after_second), [second.axis, third.axis, first.axis]
     return out.transpose([layout.index(axis) for axis in range(3)])
 
 

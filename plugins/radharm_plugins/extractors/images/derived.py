@@ -29,8 +29,7 @@ def derived_values(
     elif image_type == "Wavelet":
         from radharm_plugins.extractors.images.wavelet import wavelet_images
 
-        for name, band in wavelet_images(scan, roi.box, settings):
-            yield name, band[roi.mask]
+        yield from wavelet_images(scan, roi, settings)
     elif image_type == "LoG":
         from radharm_plugins.extractors.images.laplacian import laplacian
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from radharm import Roi, Scan
 from radharm_plugins.extractors.images import axes, views
+from radharm_plugins.extractors.kernels import lines
 
 # The impulse response at x = n / sigma is the sum of two terms of the form
 # (a cos(frequency x) + b sin(frequency x)) exp(decay x).
@@ -37,23 +38,33 @@ def _filters(sigma: float, spacing: float) -> tuple[np.ndarray, np.ndarray]:
     return axes.symmetric_filter(poles, gaussian), axes.symmetric_filter(poles, second * sigma**2)
 
 
+def _single_if_exact(voxels: np.ndarray) -> np.ndarray:
+    """Convert integers to float32 if that holds them all, since it halves the data of the first pass."""
+    if voxels.dtype.kind in "iu":
+        single = voxels.astype(np.float32)
+        if voxels.itemsize <= 2 or max(single.max(), -single.min()) < 2**24:
+            return single
+    return voxels
+
+
 def laplacian(scan: Scan, roi: Roi, sigma: float) -> np.ndarray:
     """Return the Laplacian of Gaussian in the ROI, times sigma squared. `sigma` is in millimetres."""
     spacing = scan.grid.spacing
     margins = [math.ceil(_REACH * sigma / size) + 1 for size in spacing]
     outer = views.grown(roi.box, margins, scan.grid.shape)
     inner, voxels = views.within(roi.box, outer), scan.read(outer)
+    in_box = voxels[inner]
+    voxels = _single_if_exact(voxels)
 
     def filter_pass(axis: int, derivative: bool) -> axes.Pass:
         coefficients = _filters(sigma, spacing[axis])[derivative]
         return axes.Pass(axis, np.arange(voxels.shape[axis]), inner[axis], coefficients)
 
-    total = np.zeros(roi.voxel_count, np.float32)
+    total, mask = np.zeros(roi.voxel_count, np.float32), np.require(roi.mask, bool, "CW")
     for order in ((2, 1, 0), (1, 2, 0), (0, 2, 1)):
         passes = [filter_pass(axis, derivative=axis == order[0]) for axis in order]
         curvature = axes.recursive(voxels, passes, np.float32)
-        total += np.multiply(curvature[roi.mask], 1 / spacing[order[0]] ** 2, dtype=float)
-    in_box = voxels[inner]
+        lines.add_masked(curvature, mask, 1 / spacing[order[0]] ** 2, total)
     magnitude = max(float(in_box.max()), -float(in_box.min()))
     # 0 is a bin edge, so a value that is 0 apart from rounding error could fall into either bin.
     if views.sensitive_to_rounding(np.abs(total) <= 1e-9 * magnitude):

@@ -5,14 +5,15 @@ periodic. Each level applies the same undilated filters to the previous level's 
 """
 
 from collections.abc import Iterator
-from itertools import pairwise
+from itertools import pairwise, product
+from typing import NamedTuple
 
 import numpy as np
 import pywt
 
-from radharm import Scan
-from radharm.toolkit import Box
-from radharm_plugins.extractors.images import axes, views
+from radharm import Roi, Scan
+from radharm_plugins.extractors.images import views
+from radharm_plugins.extractors.kernels.bands import separable_bands
 from radharm_plugins.extractors.settings import Settings
 
 
@@ -38,8 +39,8 @@ def _taps(positions: np.ndarray, length: int, period: int) -> tuple[np.ndarray, 
     return entries, (last - entries) % period
 
 
-def wavelet_images(scan: Scan, box: Box, settings: Settings) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield each band's name, such as `wavelet-HLL`, and its values in `box`."""
+def wavelet_images(scan: Scan, roi: Roi, settings: Settings) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield each band's name, such as `wavelet-HLL`, and its values in the ROI. Use them before the next."""
     wavelet = pywt.Wavelet(settings.wavelet)
     filtered_axes = [2, 1, 0]
     if settings.force2D:
@@ -47,7 +48,7 @@ def wavelet_images(scan: Scan, box: Box, settings: Settings) -> Iterator[tuple[s
     periods = [size + size % 2 for size in scan.grid.shape]
 
     # Work backwards from the box. needed[n][axis] are the positions that must be known after n levels.
-    needed = [[np.arange(part.start, part.stop) for part in box]]
+    needed = [[np.arange(part.start, part.stop) for part in roi.box]]
     for _ in range(settings.start_level + settings.level):
         inputs = list(needed[0])
         for axis in filtered_axes:
@@ -57,31 +58,64 @@ def wavelet_images(scan: Scan, box: Box, settings: Settings) -> Iterator[tuple[s
 
     approximation = _read_positions(scan, needed[0])
     filters = _filters(wavelet, approximation.dtype)
+    mask = np.require(roi.mask, bool, "CW")
+
     for level, (before, after) in enumerate(pairwise(needed), 1 - settings.start_level):
-        # The levels that `start_level` skips only pass their approximation on.
-        used_filters = filters if level > 0 else {"L": filters["L"]}
-        passes = []
-        for axis in filtered_axes:
-            entries, voxels = _taps(after[axis], wavelet.dec_len, periods[axis])
-            weights = {letter: values[entries] for letter, values in used_filters.items()}
-            passes.append((axis, before[axis].searchsorted(voxels), weights))
-        inner = _locate_box(box, after)
         prefix = "wavelet" if level == 1 else f"wavelet{level}"
-        for letters, band in _bands(approximation, passes):
-            if "H" in letters:
-                yield f"{prefix}-{letters}", band[inner]
-            else:
-                approximation = band
-    yield f"{prefix}-{'L' * len(filtered_axes)}", approximation
+        # The levels that `start_level` skips only pass their approximation on.
+        if level > 0:
+            passes = _passes(before, needed[-1], filters, filtered_axes, periods)
+            for letters, values in _bands(approximation, passes, mask):
+                if "H" in letters:
+                    yield f"{prefix}-{letters}", values
+                else:
+                    smoothest = values.copy()
+        if level < settings.level:
+            passes = _passes(before, after, {"L": filters["L"]}, filtered_axes, periods)
+            everywhere = np.ones([len(positions) for positions in after], bool)
+            ((_, values),) = _bands(approximation, passes, everywhere)
+            approximation = values.reshape(everywhere.shape)
+    yield f"{prefix}-{'L' * len(filtered_axes)}", smoothest
 
 
-def _locate_box(box: Box, positions: list[np.ndarray]) -> Box:
-    """Find `box` in an array that holds only these positions of the scan along each axis."""
-    parts = []
-    for part, held in zip(box, positions, strict=True):
-        start = int(held.searchsorted(part.start))
-        parts.append(slice(start, start + part.stop - part.start))
-    return views.triple(parts)
+class _Pass(NamedTuple):
+    """The filters along one axis, as `separable_bands` takes them, and each filter's letter."""
+
+    letters: list[str]
+    taps: np.ndarray
+    weights: np.ndarray
+
+
+def _passes(
+    held: list[np.ndarray],
+    wanted: list[np.ndarray],
+    filters: dict[str, np.ndarray],
+    filtered_axes: list[int],
+    periods: list[int],
+) -> list[_Pass]:
+    """Plan how to get the `wanted` positions along each axis from an array that has the positions `held`."""
+    passes = []
+    for axis in range(3):
+        if axis in filtered_axes:
+            entries, voxels = _taps(wanted[axis], filters["L"].size, periods[axis])
+            letters, weights = list(filters), np.array([values[entries] for values in filters.values()])
+        else:
+            voxels = wanted[axis][:, None]
+            letters, weights = [""], np.ones((1, *voxels.shape), filters["L"].dtype)
+        passes.append(_Pass(letters, held[axis].searchsorted(voxels), weights))
+    return passes
+
+
+def _bands(data: np.ndarray, passes: list[_Pass], mask: np.ndarray) -> Iterator[tuple[str, np.ndarray]]:
+    """Yield the values in `mask` for each choice of one filter in each pass. Later bands overwrite them."""
+    z, y, x = passes
+    later_letters = [y_letter + z_letter for y_letter, z_letter in product(y.letters, z.letters)]
+    bands = np.empty((len(later_letters), np.count_nonzero(mask)), data.dtype)
+    for index, letter in enumerate(x.letters):
+        weights = (z.weights, y.weights, x.weights[index : index + 1])
+        separable_bands(data, (z.taps, y.taps, x.taps), weights, mask, bands)
+        for later, values in zip(later_letters, bands, strict=True):
+            yield letter + later, values
 
 
 def _read_positions(scan: Scan, positions: list[np.ndarray]) -> np.ndarray:
@@ -91,20 +125,4 @@ def _read_positions(scan: Scan, positions: list[np.ndarray]) -> np.ndarray:
     for axis, index in enumerate(indices):
         if (np.diff(index) != 1).any():
             voxels = voxels.take(index - index.min(), axis)
-    # Use the memory order that the first pass, along x, needs.
-    dtype = np.float32 if voxels.dtype == np.float32 else float
-    return voxels.swapaxes(1, 2).astype(dtype, order="C").swapaxes(1, 2)
-
-
-def _bands(
-    data: np.ndarray, passes: list[tuple[int, np.ndarray, dict[str, np.ndarray]]], letters: str = ""
-) -> Iterator[tuple[str, np.ndarray]]:
-    """Yield a band for each choice of one filter in each pass. Going depth first saves memory."""
-    if not passes:
-        yield letters, data
-        return
-    (axis, taps, filters), *later = passes
-    if axis != 2:
-        data = np.ascontiguousarray(data)
-    for letter, weights in filters.items():
-        yield from _bands(axes.weighted_sums(data, axis, taps, weights), later, letters + letter)
+    return voxels.astype(np.float32 if voxels.dtype == np.float32 else float, order="C")

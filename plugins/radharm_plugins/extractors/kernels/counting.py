@@ -2,21 +2,34 @@
 
 They share these arguments:
 
-- `levels` is the ROI's box of grey levels, padded with zeros and flattened.
+- `levels` is the ROI's box of grey levels, padded with zeros and flattened, and `LANES` more zeros.
 - `ranks` is the same box, with the levels that occur renumbered 1, 2, 3 and so on.
 - `voxels` are the ROI's indices into that box, ascending.
 - `steps` are the positive index differences between a voxel and its neighbours.
 
-The box is processed in blocks. Comparisons with neighbours run over a whole block, on 16-bit integers and
-without branches, so that the compiler vectorises them. Only the counting goes voxel by voxel.
+The box is processed in blocks. Comparisons with neighbours run over a whole block, on vectors of 16-bit
+integers. Only the counting goes voxel by voxel.
 """
 
 import numpy as np
-from numpy import uint16, uintp
+from numpy import uint16, uint32, uintp
 
 from radharm_plugins.extractors.kernels import kernel
+from radharm_plugins.extractors.kernels.lanes import (
+    LANES,
+    any_of,
+    converted,
+    filled,
+    load,
+    running_maximum,
+    store,
+    where,
+)
 
 _BLOCK = 1024
+# Rows that lie a power of two apart would compete for the same places in the cache.
+_BLOCK_STRIDE = _BLOCK + LANES
+_LANE_NUMBERS = np.arange(1, LANES + 1, dtype=uint16)
 
 
 @kernel("(u4[::1], i8)")
@@ -37,32 +50,14 @@ def _block(voxels: np.ndarray, first: int) -> tuple[np.int64, int, int]:
     return start, voxels[low - 1] - start + 1, low
 
 
-@kernel("(u2[::1], u2[::1], i8, u2, u2, u2[::1])")
-def _extend_runs(
-    behind: np.ndarray,
-    position_behind: np.ndarray,
-    step: int,
-    base: int,
-    level_count: int,
-    columns: np.ndarray,
-) -> None:
-    """Find each voxel's position in its run along `step`, and from that its column in the tally.
-
-    This is a separate function because LLVM does not vectorise its first loop inside another loop.
-    """
-    here, position = behind[step:], position_behind[step:]
-    if step == 1:
-        last = np.int64(position_behind[0])
-        for k in range(columns.size):
-            # Without a branch: last + 1 if the two levels are equal, and otherwise 0.
-            last = (last + 1) & (np.int64(behind[k] ^ here[k]) - 1) >> 63
-            position[k] = last
-    else:
-        for k in range(columns.size):
-            position[k] = uint16(position_behind[k] + 1) * (behind[k] == here[k])
-    for k in range(columns.size):
-        other, along = behind[k], position[k]
-        columns[k] = base + (uint16(level_count + along) if along else other)
+@kernel("(i8[::1], i8)")
+def _ring_size(steps: np.ndarray, extra: int) -> int:
+    """Return a power of two that is at least the longest step plus `extra`."""
+    size = 1
+    for step in steps:
+        while size < step + extra:
+            size *= 2
+    return size
 
 
 @kernel("(u2[::1], u4[::1], i8[::1], f8[:, :, ::1], f8[:, :, ::1], f8[::1])")
@@ -89,41 +84,54 @@ def pairs_and_runs(
     directions, level_count, max_length = runs.shape
     width = level_count + 1 + max_length
     tally = np.zeros((level_count + 1) * directions * width, np.uint32)
-    # `positions` holds each voxel's position in its run. It goes only as far back as the longest step.
-    reach = 0
-    for step in steps:
-        reach = max(reach, step)
-    positions = np.empty((directions, min(4 * reach + 2 * _BLOCK, reach + ranks.size)), uint16)
-    columns = np.empty(directions * _BLOCK, uint16)
-    first, origin = 0, voxels[0] - reach
+    # Each voxel's position in its run is kept in a ring that goes only as far back as the longest step.
+    # The ring's two ends are repeated beyond each other, so that a vector never has to wrap around.
+    ring = _ring_size(steps, 2 * LANES)
+    positions = np.empty((directions, ring + 3 * LANES), uint16)
+    columns = np.empty(directions * _BLOCK_STRIDE, uint16)
+    zero, lane_numbers = filled(uint16(0)), load(_LANE_NUMBERS, 0)
+    first = 0
     while first < voxels.size:
         start, size, last = _block(voxels, first)
-        if start + size - origin > positions.shape[1]:
+        for k in range(0, size, LANES):
+            here = load(ranks, start + k)
+            if not any_of(here != 0):
+                continue
+            place = (start + k) & (ring - 1)
+            is_repeated = place < LANES or place > ring - LANES
             for d in range(directions):
-                kept, moved = positions[d, reach - steps[d] :], positions[d, start - steps[d] - origin :]
-                for k in range(min(steps[d], moved.size)):
-                    kept[k] = moved[k]
-            origin = start - reach
-        for d in range(directions):
-            step, column = steps[d], columns[d * _BLOCK : d * _BLOCK + size]
-            _extend_runs(
-                ranks[start - step :],
-                positions[d, start - origin - step :],
-                step,
-                d * width,
-                level_count,
-                column,
-            )
+                step, origin = steps[d], d * positions.shape[1] + LANES
+                behind, place_behind = load(ranks, start + k - step), (place - step) & (ring - 1)
+                along = where(behind == here, load(positions, origin + place_behind) + 1, zero)
+                if step == 1:
+                    run_start = running_maximum(where(behind == here, zero, lane_numbers))
+                    before = positions[d, uintp(LANES + place_behind)]
+                    along = where(run_start == 0, lane_numbers + before, lane_numbers - run_start)
+                store(positions, origin + place, along)
+                if is_repeated or 1 < step < LANES:
+                    repeat = place
+                    if is_repeated:
+                        repeat = place + ring if place < LANES else place - ring
+                    store(positions, origin + repeat, along)
+                    # A short step stays within the vector, so each round settles only `step` more lanes.
+                    settled = step
+                    while 1 < settled < LANES:
+                        along = where(behind == here, load(positions, origin + place_behind) + 1, zero)
+                        store(positions, origin + place, along)
+                        store(positions, origin + repeat, along)
+                        settled += step
+                column = where(along == 0, behind, along + level_count) + d * width
+                store(columns, d * _BLOCK_STRIDE + k, column)
         for n in range(first, last):
             voxel = voxels[uintp(n)]
             slot, row = uintp(voxel - start), uintp(ranks[voxel] * directions * width)
             # The usual number of steps has a loop of its own, which is unrolled.
             if directions == 13:
                 for d in range(13):
-                    tally[row + columns[uintp(d * _BLOCK) + slot]] += 1
+                    tally[row + columns[uintp(d * _BLOCK_STRIDE) + slot]] += 1
             else:
                 for d in range(directions):
-                    tally[row + columns[uintp(d * _BLOCK) + slot]] += 1
+                    tally[row + columns[uintp(d * _BLOCK_STRIDE) + slot]] += 1
         first = last
 
     longest = 1
@@ -172,25 +180,26 @@ def neighbourhoods(
     sums = np.empty(_BLOCK, np.uint32)
     neighbour_counts = np.empty(_BLOCK, uint16)
     dependent = np.empty(_BLOCK, uint16)
-    lowest, span = np.empty(_BLOCK, uint16), np.empty(_BLOCK, uint16)
+    zero, one = filled(uint16(0)), filled(uint16(1))
     first = 0
     while first < voxels.size:
         start, size, last = _block(voxels, first)
-        here = levels[start:]
-        for k in range(size):
-            level = here[k]
-            below, above = min(level - 1, tolerance), min(0xFFFF - level, tolerance)
-            lowest[k], span[k] = level - below, below + above
-        for k in range(size):
-            sums[k] = neighbour_counts[k] = dependent[k] = 0
-        for step in steps:
-            ahead, behind = levels[start + step :], levels[start - step :]
-            for k in range(size):
-                sums[k] += ahead[k] + behind[k]
-            for k in range(size):
-                a, b, low, within = ahead[k], behind[k], lowest[k], span[k]
-                neighbour_counts[k] += (a != 0) + (b != 0)
-                dependent[k] += (uint16(a - low) <= within) + (uint16(b - low) <= within)
+        for k in range(0, size, LANES):
+            here = load(levels, start + k)
+            if not any_of(here != 0):
+                continue
+            # The dependent levels go from `lowest` to `lowest + span`, and never include 0.
+            lowest = where(here <= tolerance, one, here - tolerance)
+            span = where(here <= 0xFFFF - tolerance, here + tolerance, filled(uint16(0xFFFF))) - lowest
+            total, present, alike = filled(uint32(0)), zero, zero
+            for index in range(steps.size):
+                ahead, behind = load(levels, start + k + steps[index]), load(levels, start + k - steps[index])
+                total += converted(ahead, uint32(0)) + converted(behind, uint32(0))
+                present += where(ahead != 0, one, zero) + where(behind != 0, one, zero)
+                alike += where(ahead - lowest <= span, one, zero) + where(behind - lowest <= span, one, zero)
+            store(sums, k, total)
+            store(neighbour_counts, k, present)
+            store(dependent, k, alike)
         for n in range(first, last):
             voxel = voxels[uintp(n)]
             slot, row = uintp(voxel - start), uintp(ranks[voxel] * width)
@@ -226,24 +235,24 @@ def zones(
     Returns:
         The matrix, with a column for each zone size that occurs. An extra first row holds those sizes.
     """
-    labels, parent = np.empty(ranks.size, np.uint32), np.empty(voxels.size + 1, np.uint32)
+    # The labels are kept in a ring that goes only as far back as the longest step.
+    wrap = uintp(_ring_size(steps, _BLOCK) - 1)
+    labels, parent = np.empty(wrap + uintp(1), np.uint32), np.empty(voxels.size + 1, np.uint32)
     sizes, label_ranks = np.empty(voxels.size + 1, np.uint32), np.empty(voxels.size + 1, uint16)
     equal, back = np.empty(_BLOCK, uint16), np.zeros(steps.size + 1, uintp)
     links = np.empty(_BLOCK, uint16)
     block_labels = np.empty(_BLOCK, np.uint32)
-    to_merge = np.empty(_BLOCK, np.uint32)
+    to_merge, to_join = np.empty(_BLOCK, np.uint32), np.empty((_BLOCK, 2), np.uint32)
     for bit in range(steps.size):
         back[bit] = steps[bit]
     label_count = first = 0
     while first < voxels.size:
         start, size, last = _block(voxels, first)
-        here = ranks[start:]
-        for k in range(size):
-            equal[k] = 0
-        for bit in range(steps.size):
-            behind, flag = ranks[start - steps[bit] :], uint16(1 << bit)
-            for k in range(size):
-                equal[k] |= flag * (behind[k] == here[k])
+        for k in range(0, size, LANES):
+            here, flags = load(ranks, start + k), filled(uint16(0))
+            for bit in range(steps.size):
+                flags = where(load(ranks, start + k - steps[bit]) == here, flags | (1 << bit), flags)
+            store(equal, k, flags)
         for n in range(last - first):
             parent[uintp(label_count + n)], sizes[uintp(label_count + n)] = label_count + n, 0
         # These loops are kept separate, so that few loads wait for a store whose address is not yet known.
@@ -254,26 +263,37 @@ def zones(
             voxel, bits = block[n], links[n]
             # Without a branch: write a new label, then copy the first equal neighbour's label over it.
             # A voxel without such a neighbour steps back by 0, and so keeps the new label.
-            labels[voxel] = label_count
+            labels[voxel & wrap] = label_count
             label_count += bits == 0
-            labels[voxel] = block_labels[n] = labels[voxel - back[lowest[bits]]]
+            labels[voxel & wrap] = block_labels[n] = labels[(voxel - back[lowest[bits]]) & wrap]
         for n in range(block.size):
             voxel, label, others = block[n], block_labels[n], uint16(links[n] & (links[n] - 1))
             label_ranks[label] = ranks[voxel]
             sizes[label] += 1
             to_merge[uintp(merge_count)], links[uintp(merge_count)] = voxel, others
             merge_count += others != 0
-        for n in range(merge_count):
-            voxel, others = to_merge[n], links[n]
-            while others:
-                label, other = labels[voxel], labels[voxel - back[lowest[others]]]
+        # Each round takes one more neighbour of each voxel. Most are known to be in its zone already, and
+        # are dropped without a branch.
+        while merge_count:
+            pair_count = left_count = 0
+            for n in range(merge_count):
+                voxel, others = to_merge[n], links[n]
+                label = parent[labels[voxel & wrap]]
+                other = parent[labels[(voxel - back[lowest[others]]) & wrap]]
+                to_join[uintp(pair_count), 0], to_join[uintp(pair_count), 1] = label, other
+                pair_count += label != other
+                others = uint16(others & (others - 1))
+                to_merge[uintp(left_count)], links[uintp(left_count)] = voxel, others
+                left_count += others != 0
+            for n in range(pair_count):
+                label, other = to_join[n, 0], to_join[n, 1]
                 while parent[label] != parent[other]:
                     if parent[label] < parent[other]:
                         label, other = other, label
                     above = parent[label]
                     parent[label] = parent[other]
                     label = above
-                others = uint16(others & (others - 1))
+            merge_count = left_count
         first = last
 
     # A parent's label is lower than its child's, so one backward pass moves all sizes to the roots.

@@ -7,8 +7,9 @@ import numpy as np
 from numpy import uintp
 
 from radharm_plugins.extractors.kernels import kernel
+from radharm_plugins.extractors.kernels.lanes import LANES, converted, filled, load, store
 
-_LANES = 256
+_WIDEST_PART = 1024
 
 
 @kernel(*(f"({real}[:, :, ::1], i8[:, ::1], {real}[:, ::1], {real}[:, :, ::1])" for real in ("f4", "f8")))
@@ -19,8 +20,8 @@ def weighted_sums(data: np.ndarray, taps: np.ndarray, weights: np.ndarray, out: 
     """
     planes, _, lanes = data.shape
     for plane in range(planes):
-        for first in range(0, lanes, 4 * _LANES):
-            start, stop = uintp(first), uintp(min(first + 4 * _LANES, lanes))
+        for first in range(0, lanes, _WIDEST_PART):
+            start, stop = uintp(first), uintp(min(first + _WIDEST_PART, lanes))
             for k in range(taps.shape[0]):
                 for t in range(0, taps.shape[1], 2):
                     u, v, a, b = weights[k, t], weights[k, t + 1], uintp(taps[k, t]), uintp(taps[k, t + 1])
@@ -34,9 +35,11 @@ def weighted_sums(data: np.ndarray, taps: np.ndarray, weights: np.ndarray, out: 
                             out[plane, k, n] = u * data[plane, a, n] + v * data[plane, b, n]
 
 
-@kernel("(f8[:, ::1], i8)")
-def _row_of_four(table: np.ndarray, row: int) -> tuple[float, float, float, float]:
-    return table[row, 0], table[row, 1], table[row, 2], table[row, 3]
+@kernel("(f4[::1], f4[::1], i8)", "(f8[::1], f8[::1], i8)")
+def _copy(source: np.ndarray, target: np.ndarray, count: int) -> None:
+    """Copy the first numbers. This compiles much faster than an assignment to a slice."""
+    for n in range(count):
+        target[n] = source[n]
 
 
 @kernel("(i8[:], i8, f8[:, ::1])")
@@ -51,13 +54,13 @@ def _initial_state_weights(
         coefficients: As in `recursive`.
 
     Returns:
-        The earlier planes, padded to a multiple of four, and each plane's weights in the four state
-        variables. The last plane's weights include everything beyond the end of the line.
+        The earlier planes, and each plane's weights in the four state variables.
+        The last plane's weights include everything beyond the end of the line.
     """
     f0, f1, f2, f3, f4 = coefficients[sweep]
     _, b1, b2, b3, b4 = coefficients[2]
-    size = (line.size + 3) // 4 * 4
-    planes, weights = np.empty(size, uintp), np.empty((size, 4))
+    size = line.size
+    planes, weights = np.empty(size, np.int64), np.empty((size, 4))
     gain = (f0 + f1 + f2 + f3 + f4) / (1 + b1 + b2 + b3 + b4)
     rest4 = f4 - b4 * gain
     rest3 = f3 - b3 * gain + rest4
@@ -87,46 +90,60 @@ def recursive(
     The line is extended beyond its ends by repeating its end values. The recursion runs only over the
     planes that are kept. The other planes enter through its initial state.
     """
+    planes, rows, lanes = data.shape
+    planes, rows, lanes = data.shape
     kept = out.shape[1]
-    state, results = np.empty(4 * _LANES), np.empty((2, kept, _LANES))
-    initial_states = (
-        _initial_state_weights(line[start::-1], 0, coefficients),
-        _initial_state_weights(line[start + kept - 1 :], 1, coefficients),
-    )
+    source, target = data.reshape(-1), out.reshape(-1)
+    if lanes < LANES:
+        # A vector then reaches into the next rows, which are written after it, or into spare room.
+        source, target = np.zeros(data.size + LANES, data.dtype), np.empty(out.size + LANES, data.dtype)
+        _copy(data.reshape(-1), source, data.size)
+    backward = np.empty(kept * LANES)
+    forward_planes, forward_weights = _initial_state_weights(line[start::-1], 0, coefficients)
+    backward_planes, backward_weights = _initial_state_weights(line[start + kept - 1 :], 1, coefficients)
     _, b1, b2, b3, b4 = coefficients[2]
-    for plane in range(data.shape[0]):
-        for first in range(0, data.shape[2], _LANES):
-            lanes = min(_LANES, data.shape[2] - first)
-            for sweep in range(2):
-                for n in range(lanes):
-                    state[n] = state[_LANES + n] = state[2 * _LANES + n] = state[3 * _LANES + n] = 0
-                rows, weights = initial_states[sweep]
-                for k in range(0, rows.size, 4):
-                    p, q, r, s = rows[k], rows[k + 1], rows[k + 2], rows[k + 3]
-                    p1, p2, p3, p4 = _row_of_four(weights, k)
-                    q1, q2, q3, q4 = _row_of_four(weights, k + 1)
-                    r1, r2, r3, r4 = _row_of_four(weights, k + 2)
-                    s1, s2, s3, s4 = _row_of_four(weights, k + 3)
-                    for n in range(lanes):
-                        lane = uintp(first + n)
-                        a, b = data[plane, p, lane], data[plane, q, lane]
-                        c, d = data[plane, r, lane], data[plane, s, lane]
-                        state[n] += p1 * a + q1 * b + r1 * c + s1 * d
-                        state[_LANES + n] += p2 * a + q2 * b + r2 * c + s2 * d
-                        state[2 * _LANES + n] += p3 * a + q3 * b + r3 * c + s3 * d
-                        state[3 * _LANES + n] += p4 * a + q4 * b + r4 * c + s4 * d
-                f0, f1, f2, f3, f4 = coefficients[sweep]
+    example = source[0]
+    for plane in range(planes):
+        for next_lane in range(0, lanes, LANES):
+            # The last vector overlaps the one before it, so that it is full.
+            first = max(min(next_lane, lanes - LANES), 0)
+            origin = plane * rows * lanes + first
+            for sweep in (1, 0):
+                s1 = s2 = s3 = s4 = filled(0.0)
+                earlier = backward_planes if sweep else forward_planes
+                weights = backward_weights if sweep else forward_weights
+                for k in range(earlier.size):
+                    value = converted(load(source, origin + earlier[k] * lanes), 0.0)
+                    s1 += value * weights[k, 0]
+                    s2 += value * weights[k, 1]
+                    s3 += value * weights[k, 2]
+                    s4 += value * weights[k, 3]
+                f0, f1, f2 = coefficients[sweep, 0], coefficients[sweep, 1], coefficients[sweep, 2]
+                f3, f4 = coefficients[sweep, 3], coefficients[sweep, 4]
                 for done in range(kept):
-                    row = uintp(kept - 1 - done if sweep else done)
-                    source_row = uintp(line[uintp(start) + row])
-                    for n in range(lanes):
-                        value = data[plane, source_row, uintp(first + n)]
-                        result = f0 * value + state[n]
-                        state[n] = f1 * value + state[_LANES + n] - b1 * result
-                        state[_LANES + n] = f2 * value + state[2 * _LANES + n] - b2 * result
-                        state[2 * _LANES + n] = f3 * value + state[3 * _LANES + n] - b3 * result
-                        state[3 * _LANES + n] = f4 * value - b4 * result
-                        results[sweep, row, n] = result
-            for k in range(kept):
-                for n in range(lanes):
-                    out[plane, k, uintp(first + n)] = results[0, k, n] + results[1, k, n]
+                    row = kept - 1 - done if sweep else done
+                    value = converted(load(source, origin + line[uintp(start + row)] * lanes), 0.0)
+                    result = value * f0 + s1
+                    s1 = value * f1 + s2 - result * b1
+                    s2 = value * f2 + s3 - result * b2
+                    s3 = value * f3 + s4 - result * b3
+                    s4 = value * f4 - result * b4
+                    if sweep:
+                        store(backward, row * LANES, result)
+                    else:
+                        both = converted(result + load(backward, row * LANES), example)
+                        store(target, (plane * kept + row) * lanes + first, both)
+    if lanes < LANES:
+        _copy(target, out.reshape(-1), out.size)
+
+
+@kernel("(f4[:, :, :], b1[:, :, ::1], f8, f4[::1])")
+def add_masked(data: np.ndarray, mask: np.ndarray, factor: float, total: np.ndarray) -> None:
+    """Add `factor` times `data[mask]` to `total`, without copying `data` into the mask's memory order."""
+    done = 0
+    for z in range(mask.shape[0]):
+        for y in range(mask.shape[1]):
+            for x in range(mask.shape[2]):
+                if mask[z, y, x]:
+                    total[uintp(done)] += factor * data[z, y, x]
+                    done += 1
