@@ -202,7 +202,7 @@ class Roi:
         slices = np.flatnonzero(mask.any(axis=(1, 2)))
         if not slices.size:
             raise CaseError("the ROI is empty: it covers no voxel of the image")
-        outline = mask[slices[0] : slices[-1] + 1].any(axis=0)
+        outline = np.asarray(mask[slices[0] : slices[-1] + 1].any(axis=0))
         rows, columns = np.flatnonzero(outline.any(axis=1)), np.flatnonzero(outline.any(axis=0))
         spans = [slice(int(used[0]), int(used[-1]) + 1) for used in (slices, rows, columns)]
         mask = mask[tuple(spans)]

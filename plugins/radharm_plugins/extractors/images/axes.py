@@ -63,7 +63,7 @@ def recursive(data: np.ndarray, passes: Sequence[Pass], dtype: type) -> np.ndarr
     after_second: np.ndarray = np.empty((kept_sizes[1], planes, kept_sizes[0]), dtype)
     thickness = max(1, _SLAB_VOXELS // (rows * columns))
     for start in range(0, planes, thickness):
-        slab = first.run(np.require(data[start : start + thickness], input_dtype, "CW"))
+        slab = first.run(np.require(data[start : start + thickness], input_dtype, ["C", "W"]))
         slab = second.run(np.ascontiguousarray(slab.swapaxes(1, 2), dtype))
         after_second[:, start : start + thickness] = slab.swapaxes(0, 1)
     out, layout = third.run(after_second), [second.axis, third.axis, first.axis]

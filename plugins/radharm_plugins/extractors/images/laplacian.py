@@ -60,7 +60,7 @@ def laplacian(scan: Scan, roi: Roi, sigma: float) -> np.ndarray:
         coefficients = _filters(sigma, spacing[axis])[derivative]
         return axes.Pass(axis, np.arange(voxels.shape[axis]), inner[axis], coefficients)
 
-    total, mask = np.zeros(roi.voxel_count, np.float32), np.require(roi.mask, bool, "CW")
+    total, mask = np.zeros(roi.voxel_count, np.float32), np.require(roi.mask, bool, ["C", "W"])
     for order in ((2, 1, 0), (1, 2, 0), (0, 2, 1)):
         passes = [filter_pass(axis, derivative=axis == order[0]) for axis in order]
         curvature = axes.recursive(voxels, passes, np.float32)

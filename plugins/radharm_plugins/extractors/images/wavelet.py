@@ -58,7 +58,7 @@ def wavelet_images(scan: Scan, roi: Roi, settings: Settings) -> Iterator[tuple[s
 
     approximation = _read_positions(scan, needed[0])
     filters = _filters(wavelet, approximation.dtype)
-    mask = np.require(roi.mask, bool, "CW")
+    mask = np.require(roi.mask, bool, ["C", "W"])
 
     for level, (before, after) in enumerate(pairwise(needed), 1 - settings.start_level):
         prefix = "wavelet" if level == 1 else f"wavelet{level}"
