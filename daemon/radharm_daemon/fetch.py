@@ -173,7 +173,7 @@ def fetch(findings: Findings, node: Node) -> Fetched:
         present = _queue(database, wanted, began)
         for _ in track(_as_they_end(database, uids, node), "Fetching", len(uids)):
             pass
-        rows = {}
+        rows: dict[str, Row] = {}
         for uid in uids:
             query = "SELECT * FROM fetches WHERE series_uid = :uid OR mask_series = :uid"
             rows |= {row["series_uid"]: row for row in database.execute(query, {"uid": uid})}

@@ -7,7 +7,7 @@ from pydicom.uid import generate_uid
 
 from radharm.errors import InputError
 from radharm_daemon import fetch
-from radharm_daemon.config import Tls
+from radharm_daemon.config import Tls, load_node_config
 from radharm_daemon.dismiss import dismiss
 from radharm_daemon.pacs.id_list import Request, read_id_list
 from radharm_daemon.retry import retry
@@ -273,3 +273,18 @@ def test_a_case_that_is_forced_on_a_part_of_its_series_says_so_until_the_rest_co
     bench.outwait()
     bench.outwait()
     assert "slices may be missing" not in bench.export().to_csv()
+
+
+@pytest.mark.parametrize(
+    ("segmenter", "count"),
+    [
+        ({"use": "command", "run": ["true", "{image}", "{mask}"]}, 2),
+        ({"use": "command", "run": ["true", "{image}", "{mask}"], "modality": "MR"}, 1),
+        ({"use": "threshold", "share": 0.4}, 1),
+    ],
+)
+def test_a_route_that_draws_its_own_rois_wants_series_without_a_mask(archive, port, segmenter, count):
+    node = {"pacs": {"host": "127.0.0.1", "port": port, "ae_title": "PACS"}}
+    config = load_node_config({"node": node, "routes": [{"name": "all", "segmenters": [segmenter]}]})
+    findings = fetch.search([Request({"PatientID": archive.datasets[0].PatientID})], config)
+    assert len(findings.wanted) == count

@@ -136,7 +136,7 @@ class PacsClient:
         """Find the studies that have exactly these values, by keyword."""
         if not keys:
             raise PacsError("the PACS is not asked for all its studies")
-        found = {}
+        found: dict[Study, None] = {}
         for answer in self._find(_identifier("STUDY", keys, ("StudyInstanceUID", "PatientID"))):
             uid = _text(answer, "StudyInstanceUID")
             is_asked_for = all(_text(answer, keyword) == value for keyword, value in keys.items())
@@ -203,7 +203,8 @@ class PacsClient:
         """Return all answers to a query. A list that was cut short is an error, not a shorter list."""
         if self._queries is None or not self._queries.is_established:
             self._queries = self._associate(FIND, "C-FIND")
-        answers, code = [], None
+        answers: list[Dataset] = []
+        code = None
         with closing(self._queries.send_c_find(identifier, FIND)) as responses:  # type: ignore[type-var]
             for status, answer in responses:
                 code = status.get("Status")

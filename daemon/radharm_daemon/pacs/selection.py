@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from radharm.imaging.dicom.header import matches
 from radharm.modality import CT, MODALITIES, PT
+from radharm.plugin.registry import lookup
 from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, Route
 from radharm_daemon.pacs.client import RemoteSeries
 
@@ -34,6 +35,13 @@ def has_route(series: RemoteSeries, config: NodeConfig) -> bool:
 
 def is_segmented(series: RemoteSeries, config: NodeConfig) -> bool:
     """Whether a route would draw its own ROIs on a series, which then needs no mask."""
+    for route in _routes_for(series, config):
+        for step in config.segmenters if route.segmenters is None else route.segmenters:
+            # The class is asked, since setting a segmenter up may read a whole template scan.
+            needs_rois = getattr(lookup("segmenter", step.use), "needs_rois", False)
+            modality = step.options.get("modality")
+            if not needs_rois and (not modality or series.modality in (modality, "")):
+                return True
     return False
 
 
