@@ -2,12 +2,15 @@
 
 import atexit
 import gc
+import importlib
+import os
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import BrokenExecutor, Future
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 from typing import Any, TypeVar
 
 from radharm.errors import InputError, RadharmError, import_extra
@@ -16,6 +19,10 @@ from radharm.progress import track
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
+MOST_FILES_WITHOUT_WORKERS = 1000
+
+# So many files give at least this many tasks. The pool grows later if there are more.
+_MOST_EARLY_WORKERS = 4
 _TASKS_AHEAD_PER_WORKER = 16
 _WORKER_ENVIRONMENT = {
     **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
@@ -71,6 +78,39 @@ def _processes(count: int) -> Iterator[_Workers]:
     except BaseException:
         executor().shutdown(kill_workers=True)
         raise
+
+
+def start_workers_early(folders: Iterable[Path], jobs: int | None, module: str) -> None:
+    """Start the workers that many files will need, so that they import `module` while this process does.
+
+    Args:
+        folders: The inputs. Nothing is started unless they hold over `MOST_FILES_WITHOUT_WORKERS` files.
+        jobs: The number of processes, as in `run_tasks`.
+        module: The name of the module whose functions the workers will run.
+    """
+    if (jobs is not None and jobs < 2) or not _hold_many_files(folders):
+        return
+    from loky import cpu_count
+
+    count = min(jobs or cpu_count(), _MOST_EARLY_WORKERS)
+    if count > 1:
+        with _processes(count) as workers:
+            for _ in range(count):
+                workers.submit(_import, module)
+
+
+def _hold_many_files(folders: Iterable[Path]) -> bool:
+    count = 0
+    for folder in folders:
+        for _, _, names in os.walk(folder):
+            count += len(names)
+            if count > MOST_FILES_WITHOUT_WORKERS:
+                return True
+    return False
+
+
+def _import(module: str) -> None:
+    importlib.import_module(module)
 
 
 @contextmanager

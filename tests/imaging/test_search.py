@@ -99,7 +99,7 @@ def test_broken_and_nested_archives_are_named(folder, tmp_path):
 
 
 def test_workers_find_what_one_process_does(folder, monkeypatch):
-    monkeypatch.setattr(search, "_MOST_FILES_WITHOUT_WORKERS", 2)
+    monkeypatch.setattr(search, "MOST_FILES_WITHOUT_WORKERS", 2)
     monkeypatch.setattr(search, "_FILES_PER_TASK", 3)
     assert index(folder, jobs=2).cases[0].headers == index(folder).cases[0].headers
 

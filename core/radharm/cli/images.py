@@ -23,6 +23,7 @@ from radharm.cli.terminal import (
 )
 from radharm.columns import AUGMENTATION, HARMONIZED_BY
 from radharm.errors import Problem
+from radharm.parallel import start_workers_early
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -73,6 +74,7 @@ def run(
     scheduler: Scheduler = None,
 ) -> None:
     """Extract, harmonize and report, in one go."""
+    _start_workers(inputs, jobs, scheduler)
     result = radharm.run(
         inputs,
         config,
@@ -101,6 +103,11 @@ def run(
     raise typer.Exit(failed)
 
 
+def _start_workers(inputs: list[Path], jobs: int | None, scheduler: str | None) -> None:
+    if not scheduler:
+        start_workers_early(inputs, jobs, "radharm.pipeline.cohort")
+
+
 def _count_rows(raw: "pd.DataFrame") -> str:
     if AUGMENTATION in raw and raw[AUGMENTATION].notna().any():
         return f"{len(raw)} rows, {raw[AUGMENTATION].notna().sum()} of them simulated"
@@ -124,6 +131,7 @@ def extract(
     ] = None,
 ) -> None:
     """Compute raw features, one row for each series and ROI."""
+    _start_workers(inputs, jobs, scheduler)
     from radharm.tables import check_writable
 
     check_writable(output)

@@ -16,12 +16,11 @@ from radharm.imaging.dicom.reader import inspect_file
 from radharm.imaging.image_file import is_image_file
 from radharm.imaging.storage import Location
 from radharm.options.imaging import ImagingOptions
-from radharm.parallel import run_tasks
+from radharm.parallel import MOST_FILES_WITHOUT_WORKERS, run_tasks
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-_MOST_FILES_WITHOUT_WORKERS = 1000
 _FILES_PER_TASK = 250
 _DICOM_SUFFIXES = (".dcm", ".dicom", ".ima")
 _PACKED_SUFFIXES = (".gz", ".tgz", ".tar", ".bz2", ".xz", ".7z", ".rar")
@@ -75,7 +74,7 @@ def _read_all(
     locations: Sequence[Location], options: ImagingOptions, workers: Workers
 ) -> tuple[list[Header], list[Location]]:
     """Return the headers of the DICOM files, and the locations of the other files."""
-    if len(locations) <= _MOST_FILES_WITHOUT_WORKERS:
+    if len(locations) <= MOST_FILES_WITHOUT_WORKERS:
         workers = Workers()
     starts = range(0, len(locations), _FILES_PER_TASK)
     tasks = [locations[start : start + _FILES_PER_TASK] for start in starts]
