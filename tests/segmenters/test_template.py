@@ -64,13 +64,22 @@ def test_the_match_is_repeatable_to_the_bit():
         (example_scan().scan, "does not match"),
         (Scan.from_array(np.zeros((4, 8, 8))), "blank"),
         (cylinder(at=pose(shift=(0, 0, 17)), seed=1), "outside the image"),
-        (cylinder((-1000, *MATERIALS[1:]), seed=1), "'label_1': it holds another material"),
+        (cylinder((-1000, *MATERIALS[1:]), seed=1), "another material|cannot be told apart"),
     ],
 )
 def test_what_is_not_the_phantom_or_not_in_the_scan_is_refused(tmp_path, scan, reason):
     step = phantoms.template_step(tmp_path)
     with pytest.raises(CaseError, match=reason):
         list(Template(image=step["image"], mask=step["mask"]).segment(scan, []))
+
+
+def test_a_missing_insert_costs_its_own_roi_where_the_rotation_is_known():
+    reference = reference_of(MATERIALS)
+    match = register(reference, cylinder((-1000, *MATERIALS[1:]), seed=1), max_degrees=15)
+    assert error_mm(match, pose()) < 0.5
+    assert match.carry(reference.rois[1]).name == "label_2"
+    with pytest.raises(CaseError, match="another material"):
+        match.carry(reference.rois[0])
 
 
 def test_the_real_phantom_is_matched_within_half_a_millimetre_and_a_patient_is_refused():
