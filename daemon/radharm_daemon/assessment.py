@@ -7,6 +7,7 @@ one of those changes, the export's own code works out the status and the distanc
 import sqlite3
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,9 @@ from radharm_daemon.state.names import stored_header
 from radharm_daemon.state.results import unpack
 from radharm_daemon.state.spool import Spool
 from radharm_daemon.work.chains import Chain
+
+if TYPE_CHECKING:
+    from radharm.model import Model
 
 # Two ranges, since SQLite can use an index for those and not for `!=`.
 _STALE = """
@@ -42,16 +46,27 @@ def _distances_from(typical: Mapping[str, Sequence[float]], table: pd.DataFrame)
     return pd.DataFrame(np.abs(values - medians) / deviations, table.index, features)
 
 
+def _distances_by_roi(model: "Model", table: pd.DataFrame) -> pd.DataFrame:
+    """Compare an ROI that a segmenter made in the fit with its own calibration, and others with all ROIs'."""
+    distances = _distances_from(model.typical, table)
+    for name, typical in model.typical_by_roi.items():
+        rows = (table["roi_name"] == name).to_numpy()
+        distances.loc[rows] = (
+            _distances_from(typical, table[rows]).reindex(columns=distances.columns).to_numpy()
+        )
+    return distances
+
+
 def _distances(table: pd.DataFrame, chain: Chain | None) -> np.ndarray:
     """Compare each row with its model's calibration, or with that of its own modality or sequence."""
     if chain is None or chain.model is None:
         return np.empty((len(table), 0))
     parts = chain.model.parts
     if not (parts and parts.column and parts.column in table):
-        return _distances_from(chain.model.typical, table).to_numpy()
+        return _distances_by_roi(chain.model, table).to_numpy()
     table = table.reset_index(drop=True)
     labels = Rows(table).labels(parts.column)
-    by_part = [_distances_from(model.typical, table[labels == name]) for name, model in parts.models.items()]
+    by_part = [_distances_by_roi(model, table[labels == name]) for name, model in parts.models.items()]
     return pd.concat(by_part).reindex(table.index).to_numpy(dtype=float)
 
 

@@ -62,3 +62,8 @@ def test_a_weekly_phantom_shows_drift_that_is_small_beside_its_inserts_differenc
     bench.run(5)
     assert_same_rows(bench.export().sort_values(["study_uid", "roi_name"]), result.harmonized)
     assert not trends(bench.database)[0].warnings
+    for week in range(6, 13):
+        bench.receive(phantoms.phantom_series(week, inserts=[value + 8 for value in phantoms.MATERIALS]))
+    bench.outwait()
+    bench.run(5)
+    assert "Drift" in trends(bench.database)[0].warnings[0]
