@@ -15,6 +15,14 @@ def command(mode="labels"):
     return {"use": "command", "run": [sys.executable, str(program), "{image}", "{mask}", mode]}
 
 
+def drift_warnings(bench):
+    with page_of(bench) as page:
+        page.get("/")
+    (trend,) = trends(bench.database)
+    assert all(point.height is not None for point in trend.points)
+    return trend.warnings
+
+
 def test_a_series_waits_until_it_is_quiet_and_a_later_drawing_supersedes_its_result(bench, tmp_path):
     *images, mask = patients(0)
     script = tmp_path / "mine.py"
@@ -61,9 +69,9 @@ def test_a_weekly_phantom_shows_drift_that_is_small_beside_its_inserts_differenc
     bench.outwait()
     bench.run(5)
     assert_same_rows(bench.export().sort_values(["study_uid", "roi_name"]), result.harmonized)
-    assert not trends(bench.database)[0].warnings
+    assert not drift_warnings(bench)
     for week in range(6, 13):
         bench.receive(phantoms.phantom_series(week, inserts=[value + 8 for value in phantoms.MATERIALS]))
     bench.outwait()
     bench.run(5)
-    assert "Drift" in trends(bench.database)[0].warnings[0]
+    assert "Drift" in drift_warnings(bench)[0]
