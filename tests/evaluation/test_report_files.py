@@ -3,9 +3,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+import yaml
 from scipy import stats
 
 import radharm
+from radharm.report import wording
 from tests.evaluation.cohorts import simulate
 
 COMBAT = {"correctors": [{"use": "combat", "batch": "acq_kernel"}]}
@@ -75,3 +77,26 @@ def test_an_audit_leads_with_a_joined_parameter_that_outweighs_the_batch(tmp_pat
 def test_an_outcome_that_is_named_like_a_scan_parameter_is_not_one():
     table = simulate(40, 3).rename(columns={"grade": "exposure"})
     assert radharm.audit(table, {"evaluate": {"target": "exposure"}}).summary["ranking"] == ["acq_kernel"]
+
+
+def test_a_report_names_a_joined_table_without_its_folder(tmp_path):
+    table, clinical = simulate(30, 3), tmp_path / "private" / "clinical.csv"
+    clinical.parent.mkdir()
+    table[["patient_id"]].assign(stage=1).to_csv(clinical, index=False)
+    radharm.audit(table, {"join": {"table": clinical}}, tmp_path / "audit")
+    report = (tmp_path / "audit/report.html").read_text("utf-8")
+    assert "table: clinical.csv" in report
+    assert tmp_path.name not in report
+
+
+def test_the_settings_name_every_kind_of_file_without_its_folder(tmp_path):
+    def config(folder):
+        return {
+            "extractor": {"use": "native", "params": f"{folder}params.yaml"},
+            "segmenters": [{"use": "command", "run": [f"{folder}segment.py", "{image}", "{mask}"]}],
+            "augmenters": [{"use": "dafit", "side_study": [{"table": f"{folder}rescans.csv"}]}],
+        }
+
+    (tmp_path / "segment.py").touch()
+    settings = wording.settings(radharm.load_config(config(f"{tmp_path}/")))
+    assert yaml.safe_load(settings) == config("")

@@ -3,10 +3,12 @@
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import yaml
+from pydantic import TypeAdapter
 
 from radharm.columns import HARMONIZED_BY
 from radharm.config import Config
@@ -15,6 +17,7 @@ from radharm.evaluation.case_mix import OutcomeShift
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.outcome import ClassOutcome, Confounding, ContinuousOutcome
 from radharm.evaluation.parameters import MIN_ROWS, Parameter
+from radharm.options.section import with_changed_paths
 from radharm.plugin.step import Step
 from radharm.report.page import Table
 
@@ -75,8 +78,10 @@ def chain_in_full(steps: Sequence[Step]) -> str:
 
 
 def settings(config: Config) -> str:
-    """The config as YAML, without the node's part: that may hold secrets, and a report gets passed on."""
-    data = {key: value for key, value in config.to_data().items() if key not in ("node", "routes")}
+    """The config as YAML. A report gets passed on, so it shows no folders and none of the node's secrets."""
+    given = config.model_dump(exclude={"node", "routes"}, exclude_unset=True, by_alias=True)
+    without_folders = with_changed_paths(given, lambda path: Path(path.name))
+    data = TypeAdapter(dict[str, Any]).dump_python(without_folders, mode="json")
     return yaml.safe_dump(data, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 
