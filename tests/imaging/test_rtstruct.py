@@ -91,7 +91,7 @@ def test_rois_that_enclose_nothing_are_skipped_with_a_reason(tmp_path):
 
 def test_an_outline_that_holds_no_centre_is_a_failure(tmp_path):
     opened = opened_with(tmp_path, [("speck", [rectangle(3, (2.6, 2.9), (3.6, 3.9))])])
-    assert (opened.rois, opened.problems[0].failed) == ([], True)
+    assert (list(opened.rois), opened.problems[0].failed) == ([], True)
     assert "empty" in reasons(opened)
 
 
