@@ -37,6 +37,13 @@ def test_regression_of_rescans_is_the_paired_t_test_and_ignores_repeats():
     assert found.q[0] == pytest.approx(stats.ttest_rel(first, second).pvalue)
 
 
+def test_a_kept_covariate_is_named_as_a_cause_of_what_remains():
+    table = simulate(80, 8, biology=3, agreement=0.85)
+    step = {"use": "combat", "batch": "acq_kernel", "covariates": "grade"}
+    verdict = radharm.audit(table, {"correctors": step, "evaluate": {"repeats": 2}}).verdict
+    assert "keeps the effect of grade" in verdict
+
+
 def test_auc_equals_scikit_learn():
     rng = np.random.default_rng(0)
     labels, score, weights = rng.integers(2, size=80), rng.normal(size=80).round(1), rng.random(80)
