@@ -245,7 +245,7 @@ def test_a_mask_in_another_frame_of_reference_is_refused_unless_vouched_for(tmp_
     *_, path = build.save(tmp_path, images, mask)
     for given in (None, path):
         opened = open_one(tmp_path, given)
-        assert (opened.rois, opened.problems[0].failed) == ([], True)
+        assert (list(opened.rois), opened.problems[0].failed) == ([], True)
         assert f"{path} lies in another frame of reference" in reasons(opened)
     opened = open_one(tmp_path, ignore_frame_of_reference=True)
     assert_block(opened)
