@@ -1,5 +1,6 @@
 """The `command` segmenter, with a real program."""
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -51,7 +52,7 @@ def test_a_label_map_or_a_folder_gives_the_programs_voxels(mode, labels, names):
     ("mode", "reason"),
     [
         ("fail", "exit status 1: no weights for image.nii.gz"),
-        ("crash", "crashed"),
+        ("crash", "crashed" if os.name == "posix" else "exit status 9"),
         ("nothing", "wrote no mask"),
         ("grid", "another grid than the scan: 32 x 32 x 16"),
     ],
