@@ -89,3 +89,18 @@ def test_rois_that_are_not_kept_are_made_again_alike(tmp_path, monkeypatch):
     assert [roi.name for roi in rois[2:]] == ["label_3", "label_4"]
     for label, roi in enumerate(rois, 1):
         assert np.array_equal(roi.full_mask(GRID), labels(4) == label)
+
+
+def test_memory_does_not_grow_with_a_segmenters_rois(tmp_path, monkeypatch):
+    config = {**CONFIG, "segmenters": [{"use": "threshold", "level": -1e6}]}
+    peaks, tables = [], []
+    for count, kept in ((MANY, 2 * MANY), (FEW, 1), (MANY, 1)):
+        monkeypatch.setattr(roi_list, "MAX_KEPT_VOXELS", kept * VOXELS)
+        image, mask = label_map(tmp_path, count)
+        tracemalloc.start()
+        tables.append(radharm.extract(image, config, mask=mask, jobs=1))
+        peaks.append(tracemalloc.get_traced_memory()[1])
+        tracemalloc.stop()
+    assert len(tables[2]) == 2 * MANY
+    assert tables[2].equals(tables[0])
+    assert peaks[2] - peaks[1] < (MANY - FEW) * VOXELS / 4

@@ -18,6 +18,7 @@ from radharm.imaging.unmasked import with_unmasked_cases
 from radharm.plugin.registry import explain
 from radharm.plugin.segmenter import Segmenter
 from radharm.plugin.step import build
+from radharm.roi_list import RoiList
 from radharm.scan import Roi, Scan
 
 
@@ -50,7 +51,7 @@ class SegmentedCase:
 
     case: Case
     scan: Scan
-    rois: list[Roi] = field(default_factory=list)
+    rois: RoiList = field(default_factory=RoiList)
     problems: list[Problem] = field(default_factory=list)
 
     def one_by_one(self, on_problem: Callable[[Problem], object]) -> Iterator[Roi]:
@@ -76,7 +77,7 @@ def open_and_segment(
     else:
         try:
             drawn = open_case(case, patterns, label)
-            opened = SegmentedCase(case, drawn.scan, list(drawn.rois), list(drawn.problems))
+            opened = SegmentedCase(case, drawn.scan, RoiList(drawn.rois), list(drawn.problems))
         except CaseError as error:
             if not is_segmented(case, segmenters):
                 raise
@@ -90,56 +91,58 @@ def open_and_segment(
 
 def _add_rois(opened: SegmentedCase, segmenter: Segmenter, patterns: Sequence[str] | None) -> None:
     case = opened.case
-    given = opened.rois
+    given = opened.rois[:]
     if segmenter.needs_rois:
         # Two thresholds each work inside the drawn ROI, and not inside each other's result.
-        given = [roi for roi in given if roi.origin != segmenter.name]
+        given = RoiList(roi for roi in given if roi.origin != segmenter.name)
         if not given:
             return
     found, failure = _run(segmenter, opened.scan, given)
-    found = [replace(roi, name=renamed(roi.name, case.options.roi_names)) for roi in found]
-    chosen = found
+    names = [renamed(name, case.options.roi_names) for name in found.names]
+    chosen = names
     if patterns and not segmenter.needs_rois:
-        chosen = [roi for roi in found if matching([roi.name], roi_patterns(patterns))]
+        chosen = matching(names, roi_patterns(patterns))
     if not chosen and not failure:
         failure = "it found no ROI"
         if found:
-            failure = f"no ROI matched {list(patterns or ())}; it found {listed([roi.name for roi in found])}"
+            failure = f"no ROI matched {list(patterns or ())}; it found {listed(names)}"
     if failure:
         opened.problems.append(case.problem(f"segmenter {segmenter.name}: {failure}"))
-    for roi in chosen:
-        roi = replace(roi, name=_unused_name(roi.name, segmenter, opened.rois), origin=segmenter.name)
+    for name, roi in zip(names, found, strict=True):
+        if name not in chosen:
+            continue
+        roi = replace(roi, name=_unused_name(name, segmenter, opened.rois.names), origin=segmenter.name)
         try:
-            opened.rois.append(checked_against_image(roi, case, opened.scan))
+            opened.rois.add(checked_against_image(roi, case, opened.scan))
         except CaseError as error:
             opened.problems.append(case.problem(str(error), roi.name))
 
 
-def _run(segmenter: Segmenter, scan: Scan, given: Sequence[Roi]) -> tuple[list[Roi], str]:
+def _run(segmenter: Segmenter, scan: Scan, given: Sequence[Roi]) -> tuple[RoiList, str]:
     """Give a segmenter's ROIs, and why it made no more. After a crash, none of its ROIs is trusted."""
-    found: list[Roi] = []
+    found = RoiList()
     try:
-        for roi in segmenter.segment(scan, tuple(given)):
-            check_roi(roi, scan, found)
-            found.append(roi)
+        for roi in segmenter.segment(scan, given):
+            check_roi(roi, scan, found.names)
+            found.add(roi)
     except CaseError as error:
         return found, str(error)
     except RadharmError as error:
-        return [], str(error)
+        return RoiList(), str(error)
     except MemoryError:
         raise
     except (Exception, SystemExit) as error:
-        return [], explain(error, type(segmenter))
+        return RoiList(), explain(error, type(segmenter))
     return found, ""
 
 
-def check_roi(roi: object, scan: Scan, earlier: Sequence[Roi]) -> None:
+def check_roi(roi: object, scan: Scan, earlier_names: Sequence[str]) -> None:
     """Raise `PluginError` unless a segmenter's result is a named ROI that fits the scan's grid."""
     if not isinstance(roi, Roi):
         raise PluginError(f"it must give `radharm.Roi` objects, and gave {reprlib.repr(roi)}")
     if not (isinstance(roi.name, str) and roi.name):
         raise PluginError("it gave an ROI without a name")
-    if any(other.name.casefold() == roi.name.casefold() for other in earlier):
+    if any(name.casefold() == roi.name.casefold() for name in earlier_names):
         raise PluginError(f"it gave two ROIs the name {roi.name!r}")
     if not (isinstance(roi.mask, np.ndarray) and roi.mask.dtype == bool and roi.mask.any()):
         raise PluginError(f"the mask of {roi.name!r} is empty, or not a boolean array")
@@ -157,8 +160,8 @@ def _fits(roi: Roi, scan: Scan) -> bool:
     return False
 
 
-def _unused_name(name: str, segmenter: Segmenter, rois: Sequence[Roi]) -> str:
-    taken = {roi.name.casefold() for roi in rois}
+def _unused_name(name: str, segmenter: Segmenter, used: Sequence[str]) -> str:
+    taken = {other.casefold() for other in used}
     candidate, count = name, 0
     while candidate.casefold() in taken:
         count += 1

@@ -18,7 +18,7 @@ def _rois(segmenter: Segmenter, example: Example) -> list[Roi]:
     given = [example.roi] if segmenter.needs_rois else []
     found: list[Roi] = []
     for roi in segmenter.segment(example.scan, given):
-        check_roi(roi, example.scan, found)
+        check_roi(roi, example.scan, [other.name for other in found])
         found.append(roi)
     return found
 

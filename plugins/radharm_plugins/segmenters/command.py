@@ -2,7 +2,7 @@
 
 import os
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -80,7 +80,7 @@ class Command(Segmenter):
                 raise CaseError(str(error).replace(folder + os.sep, "")) from error
         yield from found
 
-    def _run_in(self, folder: Path, voxels: np.ndarray, grid: Grid) -> list[Roi]:
+    def _run_in(self, folder: Path, voxels: np.ndarray, grid: Grid) -> Iterable[Roi]:
         image, mask = folder / "image.nii.gz", folder / "mask.nii.gz"
         write_image(voxels, grid, image)
         arguments = [str(one).replace("{image}", str(image)).replace("{mask}", str(mask)) for one in self.run]
@@ -96,7 +96,7 @@ class Command(Segmenter):
             return self._label_map_rois(_read_labels(files[0], grid))
         return self._folder_rois(files, grid)
 
-    def _label_map_rois(self, label_map: np.ndarray) -> list[Roi]:
+    def _label_map_rois(self, label_map: np.ndarray) -> Iterator[Roi]:
         present = np.unique(label_map[label_map > 0]).astype(int).tolist()
         if len(present) > _MOST_LABELS:
             raise CaseError(f"the program's mask has {len(present):,} values, so it is no label map")
@@ -110,7 +110,7 @@ class Command(Segmenter):
             raise CaseError(
                 f"the program's mask has none of the `labels`, only {listed(list(map(str, present)))}"
             )
-        return [Roi.from_mask(name, np.isin(label_map, labels)) for name, labels in labels_by_name.items()]
+        return (Roi.from_mask(name, np.isin(label_map, labels)) for name, labels in labels_by_name.items())
 
     def _folder_rois(self, files: Sequence[Path], grid: Grid) -> list[Roi]:
         rois = []

@@ -41,11 +41,12 @@ class Threshold(Segmenter):
 
     def segment(self, scan: Scan, rois: Sequence[Roi]) -> Iterator[Roi]:
         patterns = [self.inside] if isinstance(self.inside, str) else self.inside
-        chosen = [roi for roi in rois if matching([roi.name], patterns)]
-        if not chosen:
+        if not any(matching([roi.name], patterns) for roi in rois):
             raise CaseError(f"no ROI matched {list(patterns)}")
         failures = []
-        for roi in chosen:
+        for roi in rois:
+            if not matching([roi.name], patterns):
+                continue
             try:
                 yield self._within(roi, scan.read(roi.box))
             except CaseError as error:
