@@ -8,6 +8,7 @@ import pytest
 
 import radharm
 from radharm import Roi, Segmenter
+from radharm.model.description import full_description
 from radharm.pipeline.case import Plan, extract_case
 from radharm.pipeline.cohort import find_cases
 from radharm.testing import ContractError, check_plugin, example_dicom, example_scan
@@ -59,6 +60,10 @@ def test_one_drawing_gives_an_exposure_model_that_notes_drawn_rois(tmp_path):
     drawn = model.apply(result.raw.drop(columns="roi_origin"))
     assert drawn["notes"].str.contains(r"another origin \(template; here drawn\)").all()
     assert set(drawn["status"]) == {"ok"}
+
+    assert "the model does not hold template" in full_description(model)
+    with pytest.raises(radharm.InputError, match=r"no mask was found.*a config with `segmenters`"):
+        radharm.run(tmp_path / "scans", model=model, output=tmp_path / "alone", jobs=1)
 
 
 def test_image_files_need_no_mask_and_a_refused_one_costs_only_itself(tmp_path):

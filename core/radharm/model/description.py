@@ -1,5 +1,6 @@
 """What `radharm describe` says of a model: what it does, and what a user must bring."""
 
+from radharm.columns import DRAWN
 from radharm.errors import listed
 from radharm.model.chain import Model
 from radharm.model.joins import describe_join
@@ -28,6 +29,9 @@ def _needs(model: Model) -> list[str]:
         lines.append("scans, since it corrects images before extraction")
     elif model.builds_on:
         lines.append(f"the output of model {model.builds_on}")
+    segmenters = [origin for origin in model.roi_origins if origin != DRAWN]
+    if segmenters:
+        lines.append(f"masks, or a config with `segmenters`: the model does not hold {', '.join(segmenters)}")
     if model.features:
         lines.append(f"{len(model.features)} features: {listed(model.features, 3)}")
     columns = dict.fromkeys([*model.images.columns_needed(), *model.columns_needed()])

@@ -146,6 +146,8 @@ def extract_catalog(
             on_problem(problem)
     if not cohort.rows:
         cause = f"The first problem: {cohort.problems[0]}" if cohort.problems else "No image was found."
+        if cohort.problems and cohort.problems[0] in catalog.lacking_masks:
+            cause += ". Scans without masks need a config with `segmenters`, also when a model is applied."
         raise InputError(f"Nothing was extracted. {cause}")
     return cohort
 
