@@ -135,7 +135,8 @@ def fetch(
     say(f"Found series for {len(requests) - len(findings.missing)} of {counted(len(requests), 'row')}.")
     if dry_run:
         if findings.wanted:
-            show_table(("Patient", "Modality", "Description", "Objects", "To fetch"), findings.rows())
+            headings = ("Patient", "Modality", "Description", "Objects", "To fetch")
+            show_table(headings, findings.rows(loaded.node))
         say("This was a dry run: nothing was sent.")
         raise typer.Exit(bool(findings.missing))
     fetched = radharm_daemon.fetch.fetch(findings, loaded.node)

@@ -4,7 +4,7 @@ The node makes every C-MOVE itself. So only one runs at a time, and ending this 
 """
 
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 from sqlite3 import Row
@@ -45,12 +45,16 @@ class Findings:
     candidates: dict[str, RemoteSeries] = field(default_factory=dict)
     missing: list[str] = field(default_factory=list)
 
-    def rows(self) -> list[tuple[str, ...]]:
+    def rows(self, node: Node) -> list[tuple[str, ...]]:
         """Give each series' patient, modality, description and size, and whether it would be fetched."""
+        found = self.candidates | self.wanted
+        present = _already_in(node, found.values())
         rows = []
-        for uid, series in (self.candidates | self.wanted).items():
+        for uid, series in found.items():
             description = series.tags.get("SeriesDescription", "")
             when = "yes" if uid in self.wanted else "if a mask needs it"
+            if uid in present:
+                when = "no, it has come"
             rows.append(
                 (series.study.patient_id, series.modality, description, str(series.count or ""), when)
             )
@@ -122,6 +126,14 @@ def _has_come(database: Database, series: RemoteSeries) -> bool:
     if series.count:
         return objects_received(database, series.uid, deleted_too=True) >= series.count
     return fetch is not None
+
+
+def _already_in(node: Node, found: Iterable[RemoteSeries]) -> set[str]:
+    """Give the UIDs of those that a running node has. Opening a stopped node's state might migrate it."""
+    if running_node(node.state) is None:
+        return set()
+    with open_database(node.state) as database:
+        return {series.uid for series in found if _has_come(database, series)}
 
 
 def _queue(database: Database, wanted: Sequence[RemoteSeries], now: float) -> set[str]:

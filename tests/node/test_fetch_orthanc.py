@@ -39,6 +39,7 @@ def test_structure_sets_alone_and_a_list_of_ids_each_give_the_command_lines_rows
                 assert node.address
                 fetched = run_cli("fetch", id_list, "-c", config)
                 assert node.wait_until_idle()["attention"] == []
+                assert run_cli("fetch", id_list, "-c", config, "--dry-run").stdout.count("no, it") == 24
             assert_same_rows(export(config), expected)
     assert (fetched.returncode, "Fetched 24 series" in fetched.stdout) == (1, True)
     assert [line.split(":")[0] for line in fetched.stderr.splitlines()] == [
