@@ -13,7 +13,22 @@ from radharm_daemon.state.spool import IMAGES_DELETED
 SHOWN = 50
 Item = dict[str, Any]
 
-CASES = 'SELECT id AS "case", state, route, patient_id, series_uid, title, reason, updated FROM cases '
+# A case whose quiet time is over lacks only a free worker. It is stored as waiting, and shown as queued.
+_IS_DUE = "(state = 'waiting' AND due IS NOT NULL AND due <= now())"
+CASES = f"""
+    SELECT id AS "case", iif({_IS_DUE}, 'queued', state) AS state, route, patient_id, series_uid, title,
+        iif({_IS_DUE}, '', reason) AS reason, updated
+    FROM cases
+"""
+# For each state, the SQL condition for the cases that are shown in it.
+SHOWN_AS = {
+    "done": "state = 'done'",
+    "running": "state = 'running'",
+    "queued": f"(state = 'queued' OR {_IS_DUE})",
+    "waiting": f"(state = 'waiting' AND NOT {_IS_DUE})",
+    "failed": "state = 'failed'",
+    "skipped": "state = 'skipped'",
+}
 _DELIVERIES = """
     SELECT case_id AS "case", '{}' AS state, patient_id, 'result ' || result_id || ' to ' || output AS title,
         reason
@@ -73,7 +88,7 @@ KINDS = {
     ),
     "waiting": Kind(
         "Waiting cases",
-        CASES + "WHERE state = 'waiting' ORDER BY updated DESC",
+        CASES + f"WHERE {SHOWN_AS['waiting']} ORDER BY updated DESC",
         "Send what is missing. If it will never come, run `radharm dismiss {case}`.",
     ),
     "uncorrected": Kind(

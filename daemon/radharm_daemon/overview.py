@@ -6,14 +6,14 @@ from typing import Any
 
 from radharm.config import ConfigSource
 from radharm_daemon import attention
-from radharm_daemon.attention import SHOWN
+from radharm_daemon.attention import SHOWN, SHOWN_AS
 from radharm_daemon.config import Node, load_node_config
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.folder import RunningNode, running_node
 from radharm_daemon.state.spool import DISK_FULL, Spool
 from radharm_daemon.unseen import adoption_notices
 
-CASE_STATES = ("done", "running", "queued", "waiting", "failed", "skipped")
+CASE_STATES = tuple(SHOWN_AS)
 DELIVERY_STATES = ("sent", "pending", "failed")
 SKIPPED_SHOWN = 5
 
@@ -25,15 +25,20 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count} {plural or noun + 's'}"
 
 
-def _counts(database: Database, table: str, states: tuple[str, ...]) -> dict[str, int]:
-    query = f"SELECT count(*) FROM {table} WHERE state = ?"
-    return {state: database.execute(query, [state]).fetchone()[0] for state in states}
+def _count_cases(database: Database) -> dict[str, int]:
+    query = "SELECT count(*) FROM cases WHERE "
+    return {state: database.execute(query + SHOWN_AS[state]).fetchone()[0] for state in CASE_STATES}
+
+
+def _count_deliveries(database: Database) -> dict[str, int]:
+    query = "SELECT count(*) FROM deliveries WHERE state = ?"
+    return {state: database.execute(query, [state]).fetchone()[0] for state in DELIVERY_STATES}
 
 
 def cases_in(database: Database, state: str, limit: int = SHOWN, offset: int = 0) -> list[dict[str, Any]]:
     """The cases in a state, the latest first."""
-    query = attention.CASES + "WHERE state = ? ORDER BY updated DESC LIMIT ? OFFSET ?"
-    return [dict(row) for row in database.execute(query, [state, limit, offset])]
+    query = attention.CASES + f"WHERE {SHOWN_AS[state]} ORDER BY updated DESC LIMIT ? OFFSET ?"
+    return [dict(row) for row in database.execute(query, [limit, offset])]
 
 
 def _notices(database: Database, spool: Spool, node: RunningNode | None) -> list[str]:
@@ -88,8 +93,8 @@ def overview(database: Database, options: Node) -> dict[str, Any]:
     unread = spool.backlog()
     with database:
         database.execute("BEGIN")
-        cases = _counts(database, "cases", CASE_STATES)
-        deliveries = _counts(database, "deliveries", DELIVERY_STATES)
+        cases = _count_cases(database)
+        deliveries = _count_deliveries(database)
         planned = database.execute(
             "SELECT EXISTS (SELECT 1 FROM series WHERE dirty) "
             "OR EXISTS (SELECT 1 FROM cases WHERE due IS NOT NULL) "

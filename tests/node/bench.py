@@ -9,7 +9,7 @@ from radharm_daemon import dismiss, retry
 from radharm_daemon.export import export
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.overview import cases_in, status
-from radharm_daemon.state import fetches, results, spool
+from radharm_daemon.state import database, fetches, results, spool
 from radharm_daemon.state.database import create_database, open_database
 from radharm_daemon.work import absent, cases, deliveries, engine, fetcher, retention, scheduler
 from radharm_daemon.work.chains import load_chains
@@ -75,7 +75,7 @@ class Bench(ExitStack):
         super().__init__()
         self.folder, self.state, self.clock = folder, folder / "state", Clock()
         in_work = (absent, cases, deliveries, engine, fetcher, retention, scheduler)
-        for module in (*in_work, dismiss, fetches, results, retry, spool):
+        for module in (*in_work, database, dismiss, fetches, results, retry, spool):
             monkeypatch.setattr(module, "time", self.clock)
         monkeypatch.setattr(spool, "_CLOCK", spool._ArrivalClock())  # An earlier test left it in the future.
         monkeypatch.setattr(engine, "Pool", InlinePool)

@@ -27,6 +27,19 @@ def test_a_complete_case_starts_at_once_in_any_order_and_never_earlier(bench, tm
     assert bench.status()["attention"] == []
 
 
+def test_a_case_that_lacks_only_a_worker_is_shown_as_queued(bench):
+    bench.start()
+    bench.workers.held = True
+    for number in range(2):
+        images, mask = study(number)
+        bench.receive([*as_mr(images), mask])
+    assert (bench.status()["cases"]["waiting"], bench.reasons("queued")) == (2, [])
+    bench.outwait()
+    status = bench.status()
+    assert [status["cases"][state] for state in ("running", "queued", "waiting")] == [1, 1, 0]
+    assert (status["attention"], bench.reasons("queued")) == ([], [""])
+
+
 def test_waiting_cases_say_what_they_wait_for(bench):
     bench.start()
     bench.receive([*study(0)[0], study(1)[1], *study(2)[0][:5], study(2)[1]])

@@ -6,6 +6,7 @@ one of an earlier release takes those that it lacks, so both end up the same.
 
 import json
 import sqlite3
+import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
 from importlib.resources import files
@@ -23,6 +24,7 @@ Database = sqlite3.Connection
 def _connect(path: Path) -> Database:
     database = sqlite3.connect(path, timeout=30, isolation_level="IMMEDIATE")
     database.row_factory = sqlite3.Row
+    database.create_function("now", 0, time.time)
     database.executescript(
         "PRAGMA synchronous = FULL; PRAGMA foreign_keys = ON; PRAGMA temp_store = MEMORY;"
         "PRAGMA journal_size_limit = 16777216;"

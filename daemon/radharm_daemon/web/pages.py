@@ -112,7 +112,8 @@ class Pages:
         found = []
         for kind in KINDS:
             found += attention.listed(database, self._state, kind, SHOWN + 1, patient=patient)
-        query = f"{attention.CASES} WHERE state IN ('queued', 'running', 'skipped') AND "
+        states = " OR ".join(attention.SHOWN_AS[state] for state in ("queued", "running", "skipped"))
+        query = f"{attention.CASES} WHERE ({states}) AND "
         query += f"{attention.of_patient(database, patient)} ORDER BY updated DESC LIMIT ?"
         listed = {item["case"] for item in found}
         others = [dict(row) for row in database.execute(query, [SHOWN + 1]) if row["case"] not in listed]
