@@ -146,6 +146,7 @@ class Pages:
                 "results": results[:RESULTS_A_PAGE],
                 "more": len(results) > RESULTS_A_PAGE,
                 "patient": patient,
+                "other_ids": [],
             }
             if patient:
                 cases = self._search_cases(database, patient)
