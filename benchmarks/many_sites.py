@@ -30,6 +30,7 @@ METHODS = {
     "adaptive": {"batch": "site"},
 }
 SPLITS = (100, 101, 102)
+DRAWS = 30
 
 
 def real_tables() -> dict[str, pd.DataFrame]:
@@ -62,7 +63,9 @@ def adoption_rows(name: str, table: pd.DataFrame) -> Iterator[list[object]]:
     shifts = {}
     for method in ("combat", "adaptive"):
         corrector = lookup("corrector", method)(batch="site")
-        sites = {site: shifts_after_adoption(corrector, table, site, 6) for site in table["site"].unique()}
+        sites = {
+            site: shifts_after_adoption(corrector, table, site, DRAWS) for site in table["site"].unique()
+        }
         shifts[method] = pd.concat(sites, names=["site"])
     for size, adaptive in shifts["adaptive"].groupby("size"):
         combat = shifts["combat"].xs(size, level="size")
