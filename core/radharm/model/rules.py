@@ -43,7 +43,11 @@ def rules_of(table: pd.DataFrame, config: Config) -> dict[str, Any]:
     stated = config.extractor if "extractor" in config.model_fields_set else None
     with_own = {name: entry.extractor for name, entry in config.sequences.items() if entry.extractor}
     others = [rows for name, rows in tables.items() if name not in with_own]
-    common = extractor_rule(stated, next(iter(others), table[[]]) if tables else table)
+    candidates = [extractor_rule(stated, rows) for rows in others or [table[[]] if tables else table]]
+    common = candidates[0]
+    if any(candidate != common for candidate in candidates):
+        # One sequence's settings must not become those of all.
+        common = extractor_rule(stated, table[[]])
     if common:
         rules["extractor"] = common
     for name in config.sequences:

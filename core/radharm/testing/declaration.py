@@ -42,7 +42,7 @@ def options_suit_their_roles(plugin: Plugin, data: Any) -> None:
         for value in role_values(plugin_class, checked_options(plugin), [role]):
             if role is Role.MASK_LABEL:
                 expect(isinstance(value, int), f"the option for {role} holds {value!r}.")
-            elif role is not Role.REFERENCE:
+            elif role not in (Role.REFERENCE, Role.PARAMETERS):
                 is_binned_column = isinstance(value, Mapping) and "column" in value
                 expect(isinstance(value, str) or is_binned_column, f"the option for {role} holds {value!r}.")
 
