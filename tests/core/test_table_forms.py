@@ -11,6 +11,7 @@ from openpyxl import Workbook
 import radharm
 from radharm import InputError, read_table
 from radharm.imaging.manifest import is_manifest, read_manifest
+from tests.support import need_module
 
 CLEAN = "ID,site,f1,f2\nP1,A,1.5,10.25\nP2,B,2.5,20.75\nP3,A,5.75,31.5\n"
 ROWS = [["P1", "A", 1.5, 10.25], ["P2", "B", 2.5, 20.75], ["P3", "A", 5.75, 31.5]]
@@ -101,6 +102,16 @@ def test_a_hidden_sheet_is_passed_over(tmp_path):
     book.active = 1
     book.save(tmp_path / "t.xlsx")
     pd.testing.assert_frame_equal(read_table(tmp_path / "t.xlsx"), EXPECTED)
+
+
+def test_excel_97_workbook(tmp_path):
+    book = need_module("xlwt").Workbook()
+    sheet = book.add_sheet("data")
+    for row, cells in enumerate([list(EXPECTED), *ROWS]):
+        for column, value in enumerate(cells):
+            sheet.write(row, column, value)
+    book.save(tmp_path / "t.xls")
+    pd.testing.assert_frame_equal(read_table(tmp_path / "t.xls"), EXPECTED)
 
 
 def test_open_document_sheet(tmp_path):
