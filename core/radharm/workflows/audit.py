@@ -13,16 +13,15 @@ from radharm.evaluation.findings import Findings
 from radharm.evaluation.heldout import correct
 from radharm.evaluation.preparation import prepare_cohort
 from radharm.evaluation.scan_columns import with_scan_columns
-from radharm.model.images import refuse_image_correctors
 from radharm.model.sequences import Part, split_table
 from radharm.report import wording
 from radharm.report.audit import audit_page, audit_verdict
 from radharm.report.correction_methods import packages_of
 from radharm.report.page import Page, Result, Verdict, summarize
 from radharm.report.sequences import joint_verdict, with_sequences
-from radharm.report.writing import protect_inputs, write_report
-from radharm.tables import Tables, load_table, naming
-from radharm.tables.sources import as_table_list
+from radharm.report.writing import write_report
+from radharm.tables import Tables, naming
+from radharm.workflows.opening import table_to_evaluate
 
 
 def audit(table: Tables, config: ConfigSource = None, output: str | PathLike[str] | None = None) -> Result:
@@ -52,10 +51,7 @@ def audit(table: Tables, config: ConfigSource = None, output: str | PathLike[str
         True
     """
     config = load_config(config)
-    if output is not None:
-        protect_inputs(Path(output), *as_table_list(table), *config.tables_named())
-    refuse_image_correctors(config)
-    loaded = load_table(table, config)
+    loaded = table_to_evaluate(table, config, output)
     with naming(table):
         parts = split_table(loaded, config)
         if parts:

@@ -15,14 +15,13 @@ from radharm.evaluation.scoring import score_split
 from radharm.evaluation.sequences import table_to_compare
 from radharm.evaluation.site_scoring import collect_sites, score_site
 from radharm.evaluation.sites import choose_sites
-from radharm.model.images import refuse_image_correctors
 from radharm.parallel import run_tasks
 from radharm.report.compare import compare_page, packages
 from radharm.report.page import Result, summarize
 from radharm.report.recommendation import compare_verdict, recommended_yaml
-from radharm.report.writing import protect_inputs, write_report, write_text
-from radharm.tables import Tables, load_table, naming
-from radharm.tables.sources import as_table_list
+from radharm.report.writing import write_report, write_text
+from radharm.tables import Tables, naming
+from radharm.workflows.opening import table_to_evaluate
 
 
 def compare(
@@ -60,10 +59,7 @@ def compare(
         ['none', 'combat']
     """
     config = load_config(config)
-    if output is not None:
-        protect_inputs(Path(output), *as_table_list(table), *config.tables_named())
-    refuse_image_correctors(config)
-    loaded = load_table(table, config)
+    loaded = table_to_evaluate(table, config, output)
     with naming(table):
         cohort = prepare_cohort(*table_to_compare(loaded, config))
         if config.correctors and not cohort.is_confounded:
