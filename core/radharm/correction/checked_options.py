@@ -11,7 +11,7 @@ from typing import Any, TypeVar, cast
 from pydantic import ValidationError
 
 from radharm.errors import InputError
-from radharm.options.roles import Role, option_roles
+from radharm.options.roles import IMPLIED_ROLES, Role, option_roles
 from radharm.plugin.base import Plugin
 from radharm.plugin.step import options_schema
 
@@ -61,7 +61,7 @@ def options_by_role(
         Role.SUBJECT: subject,
     }
     # An option without a role is filled in too, if it has a role's name and its type accepts the value.
-    roles = {role.value: role for role in values} | option_roles(plugin)
+    roles = IMPLIED_ROLES | option_roles(plugin)
     options = {}
     for option in fields(plugin):
         role = roles.get(option.name)

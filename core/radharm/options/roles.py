@@ -70,8 +70,8 @@ MaskLabelOption = Annotated[PositiveInt | None, Role.MASK_LABEL]
 #: The roles whose columns hold labels, even where the cells look like numbers.
 LABEL_ROLES = (Role.BATCH, Role.CATEGORICAL, Role.PROTOCOL, Role.SUBJECT, Role.FIT_ON)
 
-# The manual lets a corrector leave these roles undeclared, if the option has the role's name and holds text.
-_IMPLIED_ROLES = {role.value: role for role in (Role.BATCH, Role.PREDICTORS, Role.COVARIATES, Role.SUBJECT)}
+#: The manual lets a corrector leave these roles undeclared, if the option has the role's name and holds text.
+IMPLIED_ROLES = {role.value: role for role in (Role.BATCH, Role.PREDICTORS, Role.COVARIATES, Role.SUBJECT)}
 
 
 @cache
@@ -83,8 +83,8 @@ def option_roles(plugin: type) -> dict[str, Role]:
     roles = {}
     if getattr(plugin, "kind", None) == "corrector":
         for name, hint in get_type_hints(plugin).items():
-            if name in _IMPLIED_ROLES and _holds_text(hint):
-                roles[name] = _IMPLIED_ROLES[name]
+            if name in IMPLIED_ROLES and _holds_text(hint):
+                roles[name] = IMPLIED_ROLES[name]
     for base in reversed(plugin.__mro__):
         for name, hint in get_type_hints(base, include_extras=True).items():
             declared = _declared_role(hint)
