@@ -12,7 +12,13 @@ import pyarrow.csv
 
 from radharm.errors import InputError
 from radharm.tables.cells import Column
-from radharm.tables.layout import LINES_SEARCHED, find_header, find_separator, has_row_names
+from radharm.tables.layout import (
+    LINES_SEARCHED,
+    find_header,
+    find_separator,
+    has_row_names,
+    warn_of_upper_header,
+)
 from radharm.tables.limits import MAX_BYTES, check_size
 
 _LONGEST_LINE = 2**24
@@ -33,6 +39,7 @@ def read_delimited(path: Path) -> tuple[list[str], list[Column], str]:
         rows.append(row)
         last_line_of_row.append(reader.line_num)
     header_row = find_header(rows)
+    warn_of_upper_header(path, rows, header_row)
     header, header_line = rows[header_row], last_line_of_row[header_row]
     data_rows = [row for row in rows[header_row + 1 :] if any(row)]
 

@@ -1,12 +1,16 @@
 """Finding the table in a file: its separator, and its header below any title."""
 
 import csv
+import logging
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 from radharm.columns import is_identifier
 from radharm.errors import InputError
+
+log = logging.getLogger(__name__)
 
 LINES_SEARCHED = 100
 TWO_ROW_HEADER = "the header has two or more rows. Merge them into one row, with a full name for each column"
@@ -72,6 +76,21 @@ def find_header(rows: Sequence[Sequence[Any]]) -> int:
     if len(above) > 1 and named_only_above and named_only_above <= below.keys():
         raise InputError(TWO_ROW_HEADER)
     return position
+
+
+def warn_of_upper_header(path: Path, rows: Sequence[Sequence[Any]], header_row: int) -> None:
+    """Say so if the title right above the header may name groups of columns, as `T1` and `T2` would."""
+    if header_row == 0:
+        return
+    filled = [column for column, cell in enumerate(rows[header_row - 1]) if str(cell).strip()]
+    is_key_and_value = filled == [0, 1]
+    if len(filled) > 1 and not is_key_and_value:
+        # The cells are not shown, since a title may name a patient.
+        log.warning(
+            "%s: left out the row above the column names as a title. If it is part of the header, "
+            "merge the two rows into one, with a full name for each column.",
+            path,
+        )
 
 
 def _is_header(cells: Mapping[int, Any], below: Mapping[int, Any], widest: int) -> bool:

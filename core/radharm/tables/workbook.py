@@ -12,7 +12,7 @@ import pyarrow as pa
 
 from radharm.errors import InputError, nearest
 from radharm.tables.cells import Column
-from radharm.tables.layout import LINES_SEARCHED, find_header
+from radharm.tables.layout import LINES_SEARCHED, find_header, warn_of_upper_header
 from radharm.tables.limits import check_size
 
 log = logging.getLogger(__name__)
@@ -24,6 +24,7 @@ def read_workbook(
     """Give a worksheet's header and its columns. Columns of decimals are numbers, and the rest is text."""
     rows = _read_sheet(path, sheet)
     header_row = find_header(rows[:LINES_SEARCHED])
+    warn_of_upper_header(path, rows, header_row)
     header = [_cell_text(cell) for cell in rows[header_row]]
     columns = []
     for name, (_, *cells) in zip(header, zip(*rows[header_row:], strict=True), strict=True):
