@@ -59,7 +59,7 @@ class Model(FittedChain):
         extraction: For each column of extraction settings, the value that the training rows had.
         builds_on: The `harmonized_by` mark of the training rows; empty where they were raw.
         reading: The config keys that say how to read a table: `features`, `exclude`, `join`, `missing`
-            and `shared_ids`. Its `tables` holds the training rows' names in `source_table`.
+            and `shared_ids`. If the config reads `source_table`, `tables` holds the training rows' names.
         typical: Each feature's median and robust SD among the harmonized training rows, to show drift.
         typical_by_roi: The same for each ROI that a segmenter made, such as a phantom's insert.
         roi_origins: The segmenters that made the training rows' ROIs, or `drawn`.

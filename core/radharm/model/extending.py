@@ -19,10 +19,9 @@ from radharm.model.images import (
     with_matched_acquisition,
 )
 from radharm.model.parts import Parts
-from radharm.model.reading import load_for, note_files_known_by_name
+from radharm.model.reading import load_for, note_files_known_by_name, reading_with_tables
 from radharm.tables import Tables, naming
 from radharm.tables.ids import separate_ids
-from radharm.tables.sources import source_names
 
 log = logging.getLogger(__name__)
 
@@ -52,11 +51,10 @@ def with_new_batches(chain: Chain, table: Tables, config: ConfigSource) -> Chain
     training_rows = chain.training_rows
     if training_rows is not None:
         training_rows = np.union1d(training_rows, row_fingerprints(loaded[adopted], chain.features))
-    tables = sorted({*chain.reading.get("tables", ()), *source_names(loaded[adopted])})
     return replace(
         chain,
         steps=steps,
-        reading={**chain.reading, "tables": tables},
+        reading=reading_with_tables(chain, loaded[adopted]),
         training_rows=training_rows,
         adoptions=[*chain.adoptions, adoption],
     )
@@ -64,12 +62,11 @@ def with_new_batches(chain: Chain, table: Tables, config: ConfigSource) -> Chain
 
 def _adopt_in_parts(chain: Chain, parts: Parts, table: pd.DataFrame, shared_ids: bool) -> Chain:
     parts, gained = parts.adopt(table, shared_ids)
-    tables = sorted({*chain.reading.get("tables", ()), *source_names(table)})
     return replace(
         chain,
         steps=parts.steps,
         parts=parts,
-        reading={**chain.reading, "tables": tables},
+        reading=reading_with_tables(chain, table),
         training_rows=np.union1d(np.asarray(chain.training_rows), row_fingerprints(table, chain.features)),
         adoptions=[*chain.adoptions, Adoption(chain.id, gained, {})],
     )

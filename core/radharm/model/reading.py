@@ -25,9 +25,19 @@ log = logging.getLogger(__name__)
 def reading_of(table: pd.DataFrame, config: Config) -> dict[str, Any]:
     """The config's keys that say how to read a table."""
     reading = config.model_dump(mode="json", include={"features", "exclude", "join", "missing", "shared_ids"})
-    reading["tables"] = source_names(table)
+    keys = [name for join in config.join for name in join.key]
+    # Files may be named after patients, so their names are kept only where the model goes by them.
+    if SOURCE_TABLE in {*config.named_columns(), *keys}:
+        reading["tables"] = source_names(table)
     reading["exclude"] += matching(evaluated_columns(config), config.features or ())
     return reading
+
+
+def reading_with_tables(chain: FittedChain, table: pd.DataFrame) -> dict[str, Any]:
+    """A chain's `reading` with this table's names in `source_table` too, if the chain keeps such names."""
+    if "tables" not in chain.reading:
+        return chain.reading
+    return {**chain.reading, "tables": sorted({*chain.reading["tables"], *source_names(table)})}
 
 
 def load_for(chain: FittedChain, table: Tables, config: ConfigSource) -> pd.DataFrame:
