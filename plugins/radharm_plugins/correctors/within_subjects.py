@@ -11,6 +11,7 @@ import numpy as np
 import scipy
 
 from radharm.toolkit import missing_patterns
+from radharm_plugins.correctors.batch_design import travelling_rows
 from radharm_plugins.correctors.empirical_bayes import Moments, batch_moments
 
 # The SD of a normal distribution over its mean absolute deviation.
@@ -29,12 +30,6 @@ class _MixedFit:
     beta: np.ndarray
     #: For each feature, the variance between subjects over that within them.
     variance_ratio: np.ndarray
-
-
-def travelling_rows(batch: np.ndarray, subject: np.ndarray) -> np.ndarray:
-    """A mask of the rows whose subject is also in another batch."""
-    subject_of_each_visit = np.unique(np.column_stack([subject, batch]), axis=0)[:, 0]
-    return np.bincount(subject_of_each_visit)[subject] > 1
 
 
 def subject_moments(
