@@ -11,9 +11,9 @@ import pandas as pd
 
 from radharm.columns import ADOPT_HINT
 from radharm.correction.checked_options import with_checked_options
-from radharm.correction.corrector import Corrector, refusal_counts, take_rows
+from radharm.correction.corrector import Corrector
 from radharm.correction.frames import FeatureFrame
-from radharm.correction.rows import Rows
+from radharm.correction.rows import Rows, refusal_counts, take_rows
 from radharm.errors import InputError, NothingToAdoptError, listed
 from radharm.labels import label_positions, unify_labels
 from radharm.plugin.state import StoredState

@@ -11,9 +11,11 @@ from radharm.columns import is_quantity
 from radharm.correction.adopting_corrector import AdoptingCorrector
 from radharm.correction.batches import (
     Manufacturers,
+    batch_name,
     columns_of,
     combined_labels,
     learn_manufacturers,
+    listed_with_sizes,
     refuse_ambiguous_numbers,
     refuse_unknown,
     with_new_kernels,
@@ -93,11 +95,11 @@ class BatchCorrector(AdoptingCorrector):
         sizes = dict(sorted(Counter(labels).items()))
         self.small_batches_ = {label: size for label, size in sizes.items() if size < self.min_batch_size}
         self.batches_ = [label for label in sizes if label not in self.small_batches_]
-        self.seen_["batches"] = {self._batch_name: {label: sizes[label] for label in self.batches_}}
+        self.seen_["batches"] = {batch_name(self.batch): {label: sizes[label] for label in self.batches_}}
         if len(self.batches_) < 2:
             message = (
                 f"{self.name} needs two batches of at least {self.min_batch_size} usable rows. "
-                f"The batches of {self._batch_name} are: {_with_sizes(sizes, 6) or 'none'}."
+                f"The batches of {batch_name(self.batch)} are: {listed_with_sizes(sizes, 6) or 'none'}."
             )
             if len(sizes) > 6:
                 message += " Bin a number with `{column: NAME, edges: [...]}`."
@@ -118,11 +120,11 @@ class BatchCorrector(AdoptingCorrector):
         labels = unify_labels(self.batch_labels(rows))
         for label, size in sorted(Counter(labels).items()):
             if size < self.min_batch_size:
-                cell = cell_in_status(self._batch_name, label)
+                cell = cell_in_status(batch_name(self.batch), label)
                 rows.refuse(labels == label, f"{cell} has fewer than {self.min_batch_size} rows")
             else:
                 self.batches_.append(label)
-                self.seen_["batches"][self._batch_name][label] = size
+                self.seen_["batches"][batch_name(self.batch)][label] = size
         for label in list(self.small_batches_):
             if label_key(label) in map(label_key, self.batches_):
                 del self.small_batches_[label]
@@ -134,7 +136,7 @@ class BatchCorrector(AdoptingCorrector):
         if unknown.any():
             refuse_unknown(
                 rows.where(unknown),
-                self._batch_name,
+                batch_name(self.batch),
                 labels[unknown],
                 self.small_batches_,
                 self.min_batch_size,
@@ -142,8 +144,8 @@ class BatchCorrector(AdoptingCorrector):
             )
 
     def findings(self) -> list[str]:
-        sizes = self.seen_["batches"][self._batch_name]
-        lines = [f"batches of {self._batch_name}: {_with_sizes(sizes, 30)}"]
+        sizes = self.seen_["batches"][batch_name(self.batch)]
+        lines = [f"batches of {batch_name(self.batch)}: {listed_with_sizes(sizes, 30)}"]
         for spelling, label in self.spellings_.items():
             lines.append(f"{spelling!r} is read as {label!r}")
         return lines
@@ -179,14 +181,6 @@ class BatchCorrector(AdoptingCorrector):
             if position >= 0:
                 return int(position)
         raise InputError(
-            f"The reference {reference!r} is not among the batches of {self._batch_name} with at least "
+            f"The reference {reference!r} is not among the batches of {batch_name(self.batch)} with at least "
             f"{self.min_batch_size} rows: {listed(map(repr, self.batches_), 30)}."
         )
-
-    @property
-    def _batch_name(self) -> str:
-        return SEPARATOR.join(columns_of(self.batch))
-
-
-def _with_sizes(sizes: dict[str, int], limit: int) -> str:
-    return listed([f"{label} ({size})" for label, size in sizes.items()], limit)

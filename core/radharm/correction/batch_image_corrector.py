@@ -10,9 +10,11 @@ import numpy as np
 from radharm.columns import ADOPT_HINT, is_quantity
 from radharm.correction.batches import (
     Manufacturers,
+    batch_name,
     columns_of,
     combined_labels,
     learn_manufacturers,
+    listed_with_sizes,
     refuse_ambiguous_numbers,
     refuse_unknown,
 )
@@ -66,11 +68,13 @@ class BatchImageCorrector(ImageCorrector):
         unknown = rows.batch < 0
         can_adopt = type(self).learn_new_batches is not BatchImageCorrector.learn_new_batches
         hint = f"{ADOPT_HINT} from its images" if can_adopt else ""
-        refuse_unknown(rows.where(unknown), self._batch_name, labels[unknown], rare=(), min_rows=1, hint=hint)
+        refuse_unknown(
+            rows.where(unknown), batch_name(self.batch), labels[unknown], rare=(), min_rows=1, hint=hint
+        )
 
     def findings(self) -> list[str]:
-        sizes = [f"{label} ({size})" for label, size in zip(self.batches_, self.batch_sizes_, strict=True)]
-        return [f"batches of {self._batch_name}: {listed(sizes, 30)}"]
+        sizes = dict(zip(self.batches_, self.batch_sizes_, strict=True))
+        return [f"batches of {batch_name(self.batch)}: {listed_with_sizes(sizes, 30)}"]
 
     def learn_new_batches(self, scans: Scans, new: list[int]) -> None:
         """For `adopt`: extend the state to new batches, and leave that of the others as it is.
@@ -116,7 +120,7 @@ class BatchImageCorrector(ImageCorrector):
         position = int(label_positions(spellings, self.batches_).max())
         if position < 0:
             raise InputError(
-                f"The reference {reference!r} is not among the batches of {self._batch_name}: "
+                f"The reference {reference!r} is not among the batches of {batch_name(self.batch)}: "
                 f"{listed(map(repr, self.batches_), 30)}."
             )
         return position
@@ -151,7 +155,3 @@ class BatchImageCorrector(ImageCorrector):
         for label, size in sorted(Counter(unify_labels(labels[unknown])).items()):
             self.batches_.append(label)
             self.batch_sizes_.append(size)
-
-    @property
-    def _batch_name(self) -> str:
-        return SEPARATOR.join(columns_of(self.batch))

@@ -8,7 +8,7 @@ import pandas as pd
 
 from radharm.columns import is_quantity
 from radharm.correction.rows import INPUT_STATUS, Rows
-from radharm.errors import InputError
+from radharm.errors import InputError, listed
 from radharm.labels import (
     SEPARATOR,
     cell_in_status,
@@ -63,6 +63,16 @@ def columns_of(batch: Sequence[str | Bins] | str | Bins) -> list[str]:
         ['site', 'thickness']
     """
     return [column_of(variable) for variable in as_list(batch)]
+
+
+def batch_name(batch: Sequence[str | Bins] | str | Bins) -> str:
+    """What messages call the columns of a `batch` option, such as `site / acq_kernel`."""
+    return SEPARATOR.join(columns_of(batch))
+
+
+def listed_with_sizes(sizes: Mapping[str, int], limit: int) -> str:
+    """The first `limit` batches with their sizes, such as `SHARP (40), SOFT (40)`."""
+    return listed([f"{label} ({size})" for label, size in sizes.items()], limit)
 
 
 def batch_labels(table: pd.DataFrame, batch: Sequence[str | Bins] | str | Bins) -> pd.Series:

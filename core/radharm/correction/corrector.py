@@ -1,6 +1,5 @@
 """The corrector contract: a scikit-learn transformer that takes a table and gives a table."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Annotated, Any, ClassVar, Self
@@ -10,14 +9,20 @@ import pandas as pd
 from pydantic import with_config
 from typing_extensions import TypedDict
 
-from radharm.columns import AUGMENTATION, NOT_CORRECTED, STATUS, feature_columns, is_quantity, patient_columns
+from radharm.columns import AUGMENTATION, STATUS, feature_columns, patient_columns
 from radharm.correction.checked_options import options_by_role, with_checked_options
 from radharm.correction.estimator import Estimator
 from radharm.correction.frames import FeatureFrame, note_features, result_columns
 from radharm.correction.regression import is_constant
-from radharm.correction.rows import INPUT_STATUS, Rows, has_own_status
+from radharm.correction.rows import (
+    INPUT_STATUS,
+    Rows,
+    has_other_label,
+    has_own_status,
+    refusal_counts,
+    take_rows,
+)
 from radharm.errors import InputError, PluginError, listed
-from radharm.labels import label_positions, quantity_text
 from radharm.options.roles import Role
 from radharm.options.section import Names
 from radharm.plugin.base import Plugin
@@ -478,9 +483,7 @@ class Corrector(Stateful, Plugin, Estimator):
             reason = f"{name} is not {' or '.join(wanted)}"
             if patient_columns([name]) or name in self.role_columns(Role.SUBJECT):
                 reason = f"{name} is not one that `fit_on` lists"  # The model file holds this text.
-            if is_quantity(name):
-                wanted = [quantity_text(label) for label in wanted]
-            rows.refuse(label_positions(rows.labels(name), wanted) < 0, reason)
+            rows.refuse(has_other_label(rows, name, wanted), reason)
 
     def _require_columns(self, rows: Rows) -> None:
         for name in self.columns_needed():
@@ -534,17 +537,6 @@ def fit_excluding(corrector: Corrector, table: pd.DataFrame, patterns: Sequence[
         corrector.fit(table)
     finally:
         del corrector._excluded_by_chain
-
-
-def take_rows(values: np.ndarray, rows: Rows) -> np.ndarray:
-    """`values[rows.positions]`, with each feature's values still next to each other in memory."""
-    return values.T[:, rows.positions].T
-
-
-def refusal_counts(rows: Rows) -> dict[str, int]:
-    """How many rows were refused for each reason, the most common first."""
-    reasons = Counter(status.removeprefix(NOT_CORRECTED) for status in rows.status[rows.refused])
-    return dict(reasons.most_common())
 
 
 def _lines_by_reason(heading: str, reasons: Mapping[str, str]) -> list[str]:

@@ -2,7 +2,6 @@
 
 import logging
 import math
-from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import field
 from typing import Annotated, Any, ClassVar, Self
@@ -10,13 +9,12 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from radharm.columns import NOT_CORRECTED, is_quantity
+from radharm.columns import NOT_CORRECTED
 from radharm.correction.checked_options import with_checked_options
-from radharm.correction.rows import Rows
+from radharm.correction.rows import Rows, has_other_label, refusal_counts
 from radharm.correction.scans import Matched, Scans, with_new_rows
 from radharm.correction.voxels import roi_on_grid, same_grid
 from radharm.errors import CaseError, InputError, PluginError
-from radharm.labels import label_positions, quantity_text
 from radharm.options.roles import Role
 from radharm.options.section import Names
 from radharm.plugin.base import Plugin
@@ -358,8 +356,7 @@ class ImageCorrector(Stateful, Plugin):
             self.learn(self._usable(candidates))
 
         rows = self._without_unreadable(scans, attempt)
-        reasons = Counter(status.removeprefix(NOT_CORRECTED) for status in rows.status[rows.refused])
-        self.left_out_ = dict(reasons.most_common())
+        self.left_out_ = refusal_counts(rows)
         self.scans_ = len(rows.usable())
 
     @with_checked_options
@@ -387,8 +384,8 @@ class ImageCorrector(Stateful, Plugin):
     def _usable(self, scans: Scans) -> Scans:
         usable = scans.where(~scans.rows.refused)
         if not len(usable):
-            reasons = Counter(status.removeprefix(NOT_CORRECTED) for status in scans.rows.status)
-            left_out = "".join(f" Left out ({count}): {why}." for why, count in reasons.most_common(4))
+            reasons = list(refusal_counts(scans.rows).items())
+            left_out = "".join(f" Left out ({count}): {why}." for why, count in reasons[:4])
             raise InputError(f"{self.name} has no scan to learn from.{left_out}")
         return usable
 
@@ -414,9 +411,7 @@ class ImageCorrector(Stateful, Plugin):
 
 def _refuse_other_labels(rows: Rows, labels: Mapping[str, Sequence[str]] | None) -> None:
     for name, wanted in (labels or {}).items():
-        if is_quantity(name):
-            wanted = [quantity_text(label) for label in wanted]
-        rows.refuse(label_positions(rows.labels(name), wanted) < 0, f"it has another {name}")
+        rows.refuse(has_other_label(rows, name, wanted), f"it has another {name}")
 
 
 def _raise_if_refused(row: Rows) -> None:

@@ -1,6 +1,7 @@
 """The rows that a corrector works on: their columns by name, and why some cannot be corrected."""
 
 import copy
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -9,7 +10,7 @@ import pandas as pd
 
 from radharm.columns import EXTRAPOLATED, NOT_CORRECTED, OK, STATUS, is_quantity
 from radharm.errors import InputError, nearest
-from radharm.labels import cell_in_status, label_texts, quantity_texts
+from radharm.labels import cell_in_status, label_positions, label_texts, quantity_text, quantity_texts
 
 INPUT_STATUS = "input_status"
 # A column of booleans comes back from a file as text.
@@ -326,6 +327,24 @@ class Rows:
             reason = [reason] * len(positions)
         pairs = zip(positions, reason, strict=True)
         return [(position, text) for position, text in pairs if not self._refused[position]]
+
+
+def take_rows(values: np.ndarray, rows: Rows) -> np.ndarray:
+    """`values[rows.positions]`, with each feature's values still next to each other in memory."""
+    return values.T[:, rows.positions].T
+
+
+def refusal_counts(rows: Rows) -> dict[str, int]:
+    """How many rows were refused for each reason, the most common first."""
+    reasons = Counter(status.removeprefix(NOT_CORRECTED) for status in rows.status[rows.refused])
+    return dict(reasons.most_common())
+
+
+def has_other_label(rows: Rows, name: str, wanted: Sequence[str]) -> np.ndarray:
+    """A mask of the rows whose label in the column `name` is none of the `wanted` ones."""
+    if is_quantity(name):
+        wanted = [quantity_text(label) for label in wanted]
+    return label_positions(rows.labels(name), wanted) < 0
 
 
 def _truth_as_number(cell: Any) -> Any:
