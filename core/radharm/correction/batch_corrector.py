@@ -18,6 +18,7 @@ from radharm.correction.batches import (
     listed_with_sizes,
     refuse_ambiguous_numbers,
     refuse_unknown,
+    unused_group_labels,
     with_new_kernels,
 )
 from radharm.correction.checked_options import with_checked_options
@@ -96,6 +97,9 @@ class BatchCorrector(AdoptingCorrector):
         self.small_batches_ = {label: size for label, size in sizes.items() if size < self.min_batch_size}
         self.batches_ = [label for label in sizes if label not in self.small_batches_]
         self.seen_["batches"] = {batch_name(self.batch): {label: sizes[label] for label in self.batches_}}
+        unused = unused_group_labels(rows, self.batch, self.manufacturers_)
+        if unused:
+            self.seen_["unused_group_labels"] = unused
         if len(self.batches_) < 2:
             message = (
                 f"{self.name} needs two batches of at least {self.min_batch_size} usable rows. "
@@ -148,6 +152,9 @@ class BatchCorrector(AdoptingCorrector):
         lines = [f"batches of {batch_name(self.batch)}: {listed_with_sizes(sizes, 30)}"]
         for spelling, label in self.spellings_.items():
             lines.append(f"{spelling!r} is read as {label!r}")
+        if "unused_group_labels" in self.seen_:
+            unused = listed(map(repr, self.seen_["unused_group_labels"]), 30)
+            lines.append(f"labels in `groups` that no row of the first fit had: {unused}")
         return lines
 
     @with_checked_options

@@ -138,6 +138,24 @@ def combined_labels(
     return np.array(labels, dtype=object)
 
 
+def unused_group_labels(
+    rows: Rows, variables: Sequence[str | Bins], manufacturers: Manufacturers
+) -> list[str]:
+    """List the labels in `groups` that no row has, which may be misspelled."""
+    unused = []
+    for variable in variables:
+        if isinstance(variable, str) or "groups" not in variable:
+            continue
+        column = variable["column"]
+        present = {*_column_labels(rows, column, manufacturers), *rows.labels(column)}
+        present_keys = set(map(label_key, present))
+        for labels in variable["groups"].values():
+            for label in as_list(labels):
+                if _key_in_group(column, label) not in present_keys:
+                    unused.append(str(label))
+    return unused
+
+
 def refuse_unknown(
     rows: Rows, name: str, labels: np.ndarray, rare: Collection[str], min_rows: int, hint: str = ""
 ) -> None:
@@ -193,12 +211,16 @@ def _group_of_each_label(column: str, groups: Mapping[str, Sequence[str]]) -> di
     group_of: dict[str, str] = {}
     for group, labels in groups.items():
         for label in as_list(labels):
-            key = label_key(quantity_text(label) if is_quantity(column) else label)
+            key = _key_in_group(column, label)
             if group_of.setdefault(key, group) != group:
                 raise InputError(
                     f"The groups of {column}: {label!r} is in both {group_of[key]!r} and {group!r}."
                 )
     return group_of
+
+
+def _key_in_group(column: str, label: str) -> str:
+    return label_key(quantity_text(label) if is_quantity(column) else label)
 
 
 def _column_labels(rows: Rows, variable: str, manufacturers: Manufacturers) -> np.ndarray:

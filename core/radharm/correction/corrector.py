@@ -36,6 +36,7 @@ class Seen(TypedDict, total=False):
 
     batches: dict[str, dict[str, int]]
     ranges: dict[str, list[float]]
+    unused_group_labels: list[str]
 
 
 class Corrector(Stateful, Plugin, Estimator):

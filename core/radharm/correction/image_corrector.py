@@ -9,7 +9,7 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from radharm.columns import NOT_CORRECTED
+from radharm.columns import NOT_CORRECTED, patient_columns
 from radharm.correction.checked_options import with_checked_options
 from radharm.correction.rows import Rows, has_other_label, refusal_counts
 from radharm.correction.scans import Matched, Scans, with_new_rows
@@ -350,6 +350,12 @@ class ImageCorrector(Stateful, Plugin):
 
     @with_checked_options
     def _fit(self, scans: Scans) -> None:
+        for name in patient_columns(self.only or ()):
+            raise InputError(
+                f"{self.name}: `only` cannot choose by {name}, since a model holds no patient's ID and would "
+                "then correct no scan. Choose by another column, or use `fit_on` to learn from these scans."
+            )
+
         def attempt(candidates: Scans) -> None:
             self.prepare_fit(candidates.rows.usable())
             self.check_rows(candidates.rows.usable())

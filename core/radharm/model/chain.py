@@ -264,7 +264,8 @@ class Model(FittedChain):
             >>> import radharm
             >>> from radharm.testing import example_table
             >>> config = radharm.load_config({"correctors": {"use": "combat", "batch": "acq_kernel"}})
-            >>> model = radharm.fit(example_table().assign(extraction='{"binWidth": 25}'), config)
+            >>> table = example_table().assign(extraction_settings='{"binWidth": 25}')
+            >>> model = radharm.fit(table, config)
             >>> model.check_settings({"binWidth": 25})
         """
         if self.parts:
