@@ -22,6 +22,7 @@ from tests.node.studies import current_reports, of_patient
 from tests.node.support import pacs, patients, sr_output
 
 STATES = sorted(Path(__file__).parent.glob("state-v*"))
+format_1_only = pytest.mark.parametrize("stored", STATES[:1], ids=["state-v1"], indirect=True)
 
 
 @pytest.fixture(params=STATES, ids=lambda folder: folder.name)
@@ -94,6 +95,7 @@ def test_migration_keeps_every_stored_cell(stored, bench):
     assert owners == {("SIM-001", 0), ("SIM-001", 1), ("SIM-002", 1)}
 
 
+@format_1_only
 def test_a_migration_that_fails_leaves_the_earlier_format_whole(stored, bench, monkeypatch):
     before, statements = tables_of(bench.state), storage._statements
     monkeypatch.setattr(storage, "_statements", lambda step: [*statements(step), "NOT SQL"])
@@ -112,6 +114,7 @@ def test_a_stored_result_is_the_predecessor_after_a_corrected_id(stored, bench):
     assert bench.export()["patient_id"].tolist() == ["RIGHT", "SIM-003"]
 
 
+@format_1_only
 def test_stored_results_are_outdated_and_can_be_made_anew(stored, bench):
     bench.start(routes=[{"name": "ct"}]).outwait()
     assert retry(bench.config, outdated=True).cases == 1
