@@ -1,6 +1,7 @@
 """The names that radiomics tools give to their features."""
 
 import re
+from collections.abc import Iterable
 from functools import lru_cache
 
 _IMAGE_TYPE = (
@@ -25,6 +26,31 @@ _FORMS = (
 )
 _FEATURE = re.compile(rf"(?!(?i:diagnostics_|general_info_|params_|info_|check_))({'|'.join(_FORMS)})")
 
+# The names of an ROI's volume, the best first. What stands around one names a sequence or an ROI.
+_VOLUMES = [
+    re.compile(rf"(?P<before>|.*?[\W_])(?:{name})(?P<after>|[\W_].*)", re.IGNORECASE)
+    for name in (
+        r"(original[._])?shape(3D)?[._](Mesh)?Volume( ?[.(].*)?",
+        r"(original[._])?shape(3D)?[._]VoxelVolume",
+        r"morph_volume|morph_vol(?!_)",
+        r"morph_vol_approx",
+        r"MORPHOLOGICAL_(Approximate)?Volume( ?[.(\[].*)?",
+        r"Volumetric_Volume",
+        r"(original_)?pet_MetabolicVolume",
+        r"(original[._])?shape2D[._](Mesh|Pixel)Surface",
+    )
+]
+_SIZE = re.compile(
+    r"(.*[\W_])?("
+    r"shape([23]D)?[._]((Mesh|Voxel)?Volume|(Mesh|Pixel)?Surface|Perimeter"
+    r"|Maximum\w*Diameter|(Major|Minor|Least)Axis)"
+    r"|morph_(vol(?!_dens)|area(?!_dens)|av|diam|pca_(maj|min|least))"
+    r"|MORPHOLOGICAL_((Approximate)?Volume|Surface(Area|To)|voxelsCounting|Maximum3DDiameter|\w+AxisLength)"
+    r"|Volumetric_|Morphologic_.*(Diameter|Perimeter|Radius|PhysicalSize|NumberOfPixels|ComponentSize)"
+    r"|pet_MetabolicVolume)",
+    re.IGNORECASE,
+)
+
 
 @lru_cache(maxsize=65_536)
 def is_feature_name(name: str) -> bool:
@@ -41,3 +67,49 @@ def is_feature_name(name: str) -> bool:
         (True, False)
     """
     return bool(_FEATURE.match(name))
+
+
+@lru_cache(maxsize=65_536)
+def is_size(name: str) -> bool:
+    """Tell whether a column is the ROI's size itself: a volume, an area, a length, or area per volume.
+
+    Args:
+        name: The column's name.
+
+    Returns:
+        True for a size, False for anything else, such as a shape that is the same at any size.
+
+    Example:
+        >>> is_size("original_shape_Maximum3DDiameter"), is_size("original_shape_Sphericity")
+        (True, False)
+    """
+    return bool(_SIZE.match(name))
+
+
+def volume_columns(features: Iterable[str], columns: Iterable[object]) -> dict[str, str]:
+    """Find the column that holds the volume of each feature's ROI, or its area in a 2D table.
+
+    Args:
+        features: The features' names.
+        columns: All of the table's column names.
+
+    Returns:
+        For each feature that has one, the volume of its own sequence, or else the table's only volume.
+
+    Example:
+        >>> volume_columns(["T2_stat_mean"], ["T1_morph_volume", "T2_morph_volume", "T2_stat_mean"])
+        {'T2_stat_mean': 'T2_morph_volume'}
+    """
+    sizes = [name for name in columns if isinstance(name, str) and is_size(name)]
+    by_affixes: dict[tuple[str, str], str] = {}
+    for pattern in _VOLUMES:
+        for match in filter(None, map(pattern.fullmatch, sizes)):
+            by_affixes.setdefault((match["before"], match["after"]), match.string)
+    if len(by_affixes) == 1:
+        return dict.fromkeys(features, *by_affixes.values())
+    # The longest affixes come last and win, so that `T1_post_` is not taken for `T1_`.
+    found, features = {}, list(features)
+    for before, after in sorted(by_affixes, key=lambda affixes: len("".join(affixes))):
+        own = [name for name in features if name.startswith(before) and name.endswith(after)]
+        found.update(dict.fromkeys(own, by_affixes[before, after]))
+    return found

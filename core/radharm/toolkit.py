@@ -45,6 +45,8 @@ if TYPE_CHECKING:
     from radharm.errors import import_extra as import_extra
     from radharm.errors import listed as listed
     from radharm.errors import nearest as nearest
+    from radharm.feature_names import is_size as is_size
+    from radharm.feature_names import volume_columns as volume_columns
     from radharm.imaging.single_image import open_image as open_image
     from radharm.imaging.writing import write_image as write_image
     from radharm.labels import SEPARATOR as SEPARATOR
@@ -127,6 +129,7 @@ _NAMES_BY_MODULE = {
     "correction.scans": ["Matched", "OpenScan"],
     "correction.voxels": ["filtered_scan", "same_grid"],
     "errors": ["import_extra", "listed", "nearest"],
+    "feature_names": ["is_size", "volume_columns"],
     "imaging.single_image": ["open_image"],
     "imaging.writing": ["write_image"],
     "modality": ["Modality", "find_modality"],
