@@ -2,6 +2,7 @@
 
 import fnmatch
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from enum import IntEnum
@@ -155,10 +156,14 @@ def matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
     """
     if not patterns:
         return []
-    literal = {pattern.casefold() for pattern in patterns}
+    literal = set(map(_folded, patterns))
     wildcards = [fnmatch.translate(pattern) for pattern in literal if re.search(r"[*?\[]", pattern)]
     wildcard = re.compile("|".join(wildcards) or "(?!)")
-    return [name for name in names if name.casefold() in literal or wildcard.match(name.casefold())]
+    return [name for name in names if (folded := _folded(name)) in literal or wildcard.match(folded)]
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFC", name).casefold()
 
 
 def is_acquisition(name: str) -> bool:

@@ -1,6 +1,7 @@
 """Cells read as labels, so that `B30f` equals `b30F ` and `5` equals `5.0`, but `5.1` is not `5.10`."""
 
 import re
+import unicodedata
 from collections.abc import Callable, Iterable
 from decimal import Decimal
 from typing import Any
@@ -47,7 +48,8 @@ def quantity_text(cell: Any) -> str:
 def _trimmed(cell: Any) -> str:
     if not isinstance(cell, str) and pd.isna(cell) is True:
         return ""
-    return " ".join(str(cell).split())
+    # macOS spells an accented letter as two characters, and other systems as one.
+    return " ".join(unicodedata.normalize("NFC", str(cell)).split())
 
 
 def _one_spelling(text: str, digits: int) -> str:

@@ -179,3 +179,50 @@ def test_a_manifest_keeps_a_version_as_written(tmp_path):
     (tmp_path / "cases.csv").write_text("Image,software,acq_slice_thickness_mm\na.nii,5.10,2.50\n")
     columns = read_manifest(tmp_path / "cases.csv")[0][0].columns
     assert (columns["software"], columns["acq_slice_thickness_mm"]) == ("5.10", 2.5)
+
+
+def read_rows(tmp_path, rows, merged=()):
+    book = Workbook()
+    for row in rows:
+        book.active.append(row)
+    for cells in merged:
+        book.active.merge_cells(cells)
+    book.save(tmp_path / "t.xlsx")
+    return read_table(tmp_path / "t.xlsx")
+
+
+def test_a_workbooks_numbers_do_not_tell_what_a_typed_comma_means(tmp_path):
+    with pytest.raises(InputError, match=r"'4,123'.*decimal or thousands"):
+        read_rows(tmp_path, [["ID", "f1", "f2"], ["P1", 4.5, 1.25], ["P2", "4,123", "n/a"]])
+
+
+@pytest.mark.parametrize(("other", "value"), [("2,5", 4.123), ("2.5", 4123)])
+def test_typed_cells_tell_their_own_mark_and_leave_stored_numbers_alone(tmp_path, other, value):
+    table = read_rows(tmp_path, [["ID", "f1", "f2"], ["P1", 3.125, 1.25], ["P2", "4,123", other]])
+    assert table[["f1", "f2"]].to_numpy().tolist() == [[3.125, 1.25], [value, 2.5]]
+
+
+def test_a_merged_cell_holds_for_each_of_its_rows(tmp_path):
+    rows = [["ID", "site", "age"], ["P1", "A", 61.5], ["P2"], ["P3", "B"], ["P4"], ["P5"]]
+    table = read_rows(tmp_path, [[], *([None, *row] for row in rows)], merged=["C3:C4", "C5:C6", "D3:D4"])
+    assert table["site"].fillna("").tolist() == ["A", "A", "B", "B", ""]
+    assert table["age"].fillna(0).tolist() == [61.5, 61.5, 0, 0, 0]
+
+
+def test_a_decomposed_label_is_the_same_batch():
+    table = pd.DataFrame({"original_glcm_A": np.arange(20.0), "original_glcm_B": np.arange(20.0) % 7})
+    sites = ["Z\u00fcrich"] * 5 + ["Zu\u0308rich"] * 5 + ["Bern"] * 10
+    model = radharm.fit(table.assign(site=sites), {"correctors": {"use": "combat", "batch": "site"}})
+    assert model.steps[0].batches_ == ["Bern", "Z\u00fcrich"]
+    assert set(model.apply(table.assign(site="ZU\u0308RICH"))["status"]) == {"ok"}
+
+
+@pytest.mark.parametrize("form", ["DataFrame", "e.csv", "e.xlsx", "e.parquet"])
+def test_numbered_columns_can_be_features(tmp_path, form):
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(12, 16))).assign(site=["A", "B"] * 6)
+    if form != "DataFrame":
+        radharm.write_table(table, tmp_path / form)
+    source = table if form == "DataFrame" else tmp_path / form
+    model = radharm.fit(source, {"features": "[0-9]*", "correctors": {"use": "combat", "batch": "site"}})
+    assert model.features == [str(number) for number in range(16)]
+    assert set(model.apply(source)["status"]) == {"ok"}

@@ -162,6 +162,7 @@ def assign_types(
     text_columns: Collection[str],
     label_columns: Collection[str],
     separator: str,
+    stored_numbers: Collection[str] = (),
 ) -> tuple[dict[str, Column], Spellings]:
     """Turn the text columns that hold numbers into numbers, and mark missing cells.
 
@@ -170,6 +171,8 @@ def assign_types(
         text_columns: Columns that stay text as written, as identifiers do.
         label_columns: Patterns of columns that stay text where a number would lose something.
         separator: The file's separator, which helps to tell its decimal mark.
+        stored_numbers: The cells that a workbook stores as numbers. Nobody typed their decimal point, so
+            they say nothing about the mark in the cells that are text.
 
     Returns:
         The same columns with their types, and the spellings that numbers lost, in case they are labels.
@@ -179,14 +182,15 @@ def assign_types(
     labels = set(matching(map(plain_name, columns), [plain_name(name) for name in label_columns]))
     # `1,234` and `1.234` can be read two ways. Such columns wait until the others have shown their mark.
     table_marks: set[str] = set()
-    waiting: dict[str, tuple[Column, list[str]]] = {}
+    waiting: dict[str, tuple[Column, Column, list[str]]] = {}
+    stored = pa.array(stored_numbers, pa.string())
     for name, cells in columns.items():
         if not pa.types.is_string(cells.type):
             continue
         if plain_name(name) in always_text or _is_identifier(name, cells):
             result[name] = _blank(_trimmed(cells), pa.array([""]))
             continue
-        numbers = _plain_decimals(cells)
+        numbers = None if stored_numbers else _plain_decimals(cells)
         if numbers is not None:
             if not _must_stay_text(name, cells, plain_name(name) in labels):
                 result[name] = numbers
@@ -195,17 +199,18 @@ def assign_types(
             continue
         result[name] = text = _blank(_trimmed(cells), _MISSING)
         digits = _in_usual_notation(text)
-        marks = _possible_decimal_marks(text, digits)
+        typed = pc.if_else(pc.is_in(digits, stored), "0", digits)
+        marks = _possible_decimal_marks(text, typed)
         if marks:
-            waiting[name] = digits, marks
+            waiting[name] = digits, typed, marks
         if len(marks) == 1:
             table_marks.update(marks)
 
-    for name, (digits, marks) in waiting.items():
+    for name, (digits, typed, marks) in waiting.items():
         if marks == [","] and separator == "," and "." in table_marks:
             continue  # These are lists such as "1,2" in a table of decimal points.
-        mark = marks[0] if len(marks) == 1 else _choose_decimal_mark(name, digits, table_marks, separator)
-        digits = _with_decimal_points(digits, mark)
+        mark = marks[0] if len(marks) == 1 else _choose_decimal_mark(name, typed, table_marks, separator)
+        digits = pc.if_else(pc.is_in(digits, stored), digits, _with_decimal_points(digits, mark))
         if _must_stay_text(name, digits, plain_name(name) in labels):
             result[name] = digits
         else:
@@ -247,7 +252,7 @@ def _choose_decimal_mark(name: str, digits: Column, table_marks: set[str], separ
     if len(ambiguous):
         raise InputError(
             f"column {name!r} holds {ambiguous[0].as_py()!r}, and the table does not show whether "
-            "that is a decimal or thousands. Save it as XLSX, or with commas between the cells, "
-            "decimal points and no thousands separators"
+            "that is a decimal or thousands. Save it as XLSX with such cells as numbers and not as text, "
+            "or with commas between the cells, decimal points and no thousands separators"
         )
     return "."

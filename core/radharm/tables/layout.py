@@ -69,13 +69,19 @@ def find_header(rows: Sequence[Sequence[Any]]) -> int:
         cells, below = filled[position], filled.get(next_position, {})
         if not below or _is_header(cells, below, widest):
             break
-    if sum(map(is_number, cells.values())) > len(cells) / 2:
+    numbers = [float(str(cell).replace(",", ".")) for cell in cells.values() if is_number(cell)]
+    if len(numbers) > len(cells) / 2 and not _count_columns(numbers):
         raise InputError(f"row {position + 1} should name the columns, but holds mostly numbers")
     above = filled.get(position - 1, {})
     named_only_above = above.keys() - cells.keys()
     if len(above) > 1 and named_only_above and named_only_above <= below.keys():
         raise InputError(TWO_ROW_HEADER)
     return position
+
+
+def _count_columns(numbers: Sequence[float]) -> bool:
+    """Whether a row's numbers count up from 0 or 1, as the names that pandas gives to an array's columns."""
+    return len(numbers) > 2 and any(numbers == list(range(first, first + len(numbers))) for first in (0, 1))
 
 
 def warn_of_upper_header(path: Path, rows: Sequence[Sequence[Any]], header_row: int) -> None:

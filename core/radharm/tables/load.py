@@ -60,7 +60,7 @@ def load_table(
     sources, tables = name_sources(source, known_tables), []
     for each in sources:
         if isinstance(each.table, pd.DataFrame):
-            tables.append(with_labels_as_written(each.table, labels))
+            tables.append(with_labels_as_written(_with_text_names(each.table), labels))
         else:
             tables.append(read_table(each.table, text_columns=keys, label_columns=labels))
     if len(sources) > 1:
@@ -79,6 +79,12 @@ def load_table(
         with naming(source):
             check_features(table, config, named)
     return table
+
+
+def _with_text_names(table: pd.DataFrame) -> pd.DataFrame:
+    """Name a DataFrame's numbered columns as its file would, so that `features` can choose them."""
+    numbered = {name: str(name) for name in table.columns.tolist() if isinstance(name, int)}
+    return table.rename(columns=numbered) if numbered else table
 
 
 def _require_names(sources: list[Source], tables: list[pd.DataFrame]) -> None:

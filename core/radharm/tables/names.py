@@ -1,5 +1,6 @@
 """Matching the column names that a user typed to those of a table."""
 
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable
 
@@ -13,7 +14,7 @@ NEVER_RESPELLED = BOOKKEEPING - {"patient_id", "roi_name", "series_uid", "study_
 
 def plain_name(name: object) -> str:
     """Give a column's name in lower case and with underscores for spaces, to compare it with another."""
-    return str(name).casefold().replace(" ", "_")
+    return unicodedata.normalize("NFC", str(name)).casefold().replace(" ", "_")
 
 
 def respell_columns(table: pd.DataFrame, wanted: Iterable[str]) -> pd.DataFrame:

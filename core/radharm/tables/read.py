@@ -71,10 +71,11 @@ def _read(
     if suffix == ".parquet":
         return _read_parquet(path)
     if suffix in _WORKBOOK_SUFFIXES:
-        header, columns = read_workbook(path, sheet, text_columns)
+        header, columns, stored_numbers = read_workbook(path, sheet, text_columns)
         separator = ""
     elif path.name.lower().removesuffix(".gz").endswith(_TEXT_SUFFIXES):
         header, columns, separator = read_delimited(path)
+        stored_numbers = set()
     else:
         raise InputError(
             "a table's name ends in .csv, .tsv, .txt (each also with .gz), .xlsx, .xls, .ods or .parquet"
@@ -91,7 +92,7 @@ def _read(
         if name or cells.null_count < len(cells):
             named.append((name or f"column_{number}", cells))
     _check_names([name for name, _ in named])
-    typed, spellings = assign_types(dict(named), text_columns, label_columns, separator)
+    typed, spellings = assign_types(dict(named), text_columns, label_columns, separator, stored_numbers)
     table = pa.table(typed).to_pandas()
     note_spellings(table, spellings)
     return table

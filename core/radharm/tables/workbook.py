@@ -18,28 +18,45 @@ from radharm.tables.limits import check_size
 
 log = logging.getLogger(__name__)
 
+# A merged cell's first row, last row and first column.
+_Merged = tuple[int, int, int]
+
 
 def read_workbook(
     path: Path, sheet: str | None, text_columns: Collection[str]
-) -> tuple[list[str], list[Column]]:
-    """Give a worksheet's header and its columns. Columns of decimals are numbers, and the rest is text."""
-    rows = _read_sheet(path, sheet)
+) -> tuple[list[str], list[Column], set[str]]:
+    """Give a worksheet's header, its columns, and the cells that it stores as numbers among text.
+
+    Columns of decimals are numbers, and the rest is text.
+    """
+    rows, merged = _read_sheet(path, sheet)
     header_row = find_header(rows[:LINES_SEARCHED])
+    _repeat_merged_cells(rows, merged, header_row)
     warn_of_upper_header(path, rows, header_row)
     header = [_cell_text(cell) for cell in rows[header_row]]
-    columns = []
+    columns, stored_numbers = [], set()
     for name, (_, *cells) in zip(header, zip(*rows[header_row:], strict=True), strict=True):
         if name not in text_columns and _holds_decimals(cells):
             columns.append(pa.array([None if cell == "" else cell for cell in cells], pa.float64()))
         else:
             columns.append(pa.array([_cell_text(cell) or None for cell in cells], pa.string()))
-    return header, columns
+            stored_numbers.update(_cell_text(cell) for cell in cells if type(cell) is float and cell % 1)
+    return header, columns, stored_numbers
 
 
-def _read_sheet(path: Path, sheet: str | None) -> list[list[Any]]:
-    """Give the rows of the named sheet, or else of the first visible one that holds a table."""
+def _repeat_merged_cells(rows: list[list[Any]], merged: Sequence[_Merged], header_row: int) -> None:
+    """Give every row that a merged cell spans its value, which the file holds in the first row only."""
+    for top, bottom, column in merged:
+        if header_row < top < len(rows) and 0 <= column < len(rows[top]):
+            for row in rows[top + 1 : bottom + 1]:
+                row[column] = rows[top][column]
+
+
+def _read_sheet(path: Path, sheet: str | None) -> tuple[list[list[Any]], list[_Merged]]:
+    """Give the rows and merged cells of the named sheet, or else of the first visible one with a table."""
     from python_calamine import CalamineError, CalamineWorkbook, SheetVisibleEnum
 
+    tells_merged_cells = path.suffix.lower() != ".ods"
     try:
         _check_workbook_size(path)
         with CalamineWorkbook.from_path(path) as book:
@@ -47,14 +64,19 @@ def _read_sheet(path: Path, sheet: str | None) -> list[list[Any]]:
                 raise InputError(f"no sheet is named {sheet!r}. {nearest(sheet, book.sheet_names)[:-1]}")
             visible = [page.name for page in book.sheets_metadata if page.visible == SheetVisibleEnum.Visible]
             names = [sheet] if sheet else visible or book.sheet_names
-            sheets = [book.get_sheet_by_name(name, load_merged_cells=False) for name in names]
+            sheets = [book.get_sheet_by_name(name, load_merged_cells=tells_merged_cells) for name in names]
     except (CalamineError, *UNPACKING_ERRORS) as error:
         raise InputError(f"not a readable workbook ({error})") from error
     with_table = [page for page in sheets if page.width > 1 and page.height > 1]
     chosen, *others = with_table or sheets[:1]
     if others:
         log.warning("%s: read the sheet %r, not %s.", path, chosen.name, [page.name for page in others])
-    return chosen.to_python()
+    first_row, first_column = chosen.start or (0, 0)
+    merged = [
+        (top - first_row, bottom - first_row, left - first_column)
+        for (top, left), (bottom, _) in (chosen.merged_cell_ranges if tells_merged_cells else ())
+    ]
+    return chosen.to_python(), merged
 
 
 def _check_workbook_size(path: Path) -> None:
