@@ -1,6 +1,8 @@
 import io
 import json
+import shutil
 import zipfile
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -27,11 +29,14 @@ def saved(table, tmp_path):
     return tmp_path / "model.rhm"
 
 
-def rewrite(path, change):
+def rewrite(path, change, by_hand=False):
+    """Change a model file, as another release would have written it or as a user would edit it."""
     with zipfile.ZipFile(path) as archive:
         parts = {name: archive.read(name) for name in archive.namelist()}
     document = json.loads(parts["model.json"])
     change(document, parts)
+    if not by_hand:
+        document["checksum"] = file._checksum(document, parts)
     with zipfile.ZipFile(path, "w") as archive:
         for name, content in {**parts, "model.json": json.dumps(document)}.items():
             archive.writestr(name, content)
@@ -143,3 +148,28 @@ def test_a_damaged_file_is_refused_or_unharmed(table, saved):
         except InputError:
             continue
         assert found == expected
+
+
+def cut_arrays(_, parts):
+    for name in parts.keys() - {"model.json"}:
+        buffer = io.BytesIO()
+        np.save(buffer, np.load(io.BytesIO(parts[name]))[..., :1])
+        parts[name] = buffer.getvalue()
+
+
+def drop_a_feature(document, _):
+    document["features"].pop()
+
+
+@pytest.mark.parametrize("edit", [cut_arrays, drop_a_feature])
+def test_an_edited_model_is_refused(saved, edit):
+    rewrite(saved, edit, by_hand=True)
+    with pytest.raises(InputError, match=r"model\.rhm.*changed after it was saved"):
+        radharm.load_model(saved)
+
+
+def test_a_format_1_model_that_lost_a_feature_is_refused(tmp_path):
+    edited = shutil.copy(Path(__file__).with_name("models-v1") / "combat.rhm", tmp_path)
+    rewrite(edited, drop_a_feature, by_hand=True)
+    with pytest.raises(InputError, match="`features` are not those of its steps"):
+        radharm.load_model(edited)

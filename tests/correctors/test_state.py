@@ -1,6 +1,5 @@
 """What a model file holds of a corrector, and how it opens after the corrector has changed."""
 
-import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -110,12 +109,6 @@ def test_a_format_1_model_keeps_its_id_and_values_when_saved_again(path, tmp_pat
 def saved(tmp_path):
     radharm.fit(example_table(), COMBAT).save(tmp_path / "model.rhm")
     return tmp_path / "model.rhm"
-
-
-def test_an_edited_model_does_not_keep_its_id(saved, tmp_path):
-    edited = shutil.copy(saved, tmp_path / "edited.rhm")
-    rewrite(edited, lambda document, _: document["steps"][0]["state"]["batches_"].reverse())
-    assert radharm.load_model(edited).id != radharm.load_model(saved).id
 
 
 @pytest.mark.parametrize(

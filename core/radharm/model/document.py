@@ -2,7 +2,7 @@
 
 docs/reference.md describes the main keys of `model.json`. These are the others, which format 1 lacks:
 
-- `checksum`: a digest of the rest of the file. If it does not fit, `id` is worked out anew.
+- `checksum`: a digest of the rest of the file. If it does not fit, the file is refused.
 - `state_versions`, in each step: the versions of its `state`. An older state is upgraded on opening.
 - `parts`: only if each sequence was fitted by itself. `models` in it has each one's content, with the
   same keys as a whole model. `steps` is then empty.
@@ -75,8 +75,7 @@ def from_document(kind: type[Chain], saved: dict[str, Any], path: Path, format_v
         restore_step("corrector", step, path, format_version) for step in saved.get("image_steps", [])
     ]
     images = ImageChain(image_steps)
-    # The image steps of an edited file must not pass for the original ones.
-    if image_steps and "id" in saved:
+    if image_steps:
         images = ImageChain(image_steps, saved["images_id"], saved["images_extend"])
     steps, parts = [restore_step("corrector", step, path, format_version) for step in saved["steps"]], None
     if "parts" in saved:
@@ -105,9 +104,8 @@ def from_document(kind: type[Chain], saved: dict[str, Any], path: Path, format_v
         exposure_sources=saved.get("exposure_sources"),
         adoptions=[Adoption(**adoption) for adoption in saved.get("adoptions", [])],
     )
-    if "id" in saved:
-        # This fills the cache of `Model.id`. An upgraded state would give another digest.
-        vars(model)["id"] = saved["id"]
+    # This fills the cache of `Model.id`. An upgraded state would give another digest.
+    vars(model)["id"] = saved["id"]
     return model
 
 

@@ -129,7 +129,7 @@ def write(document: dict[str, Any], path: Path) -> None:
 
 
 def read(path: Path) -> dict[str, Any]:
-    """Read a model file of any format so far. The result has no `id` if the file was edited."""
+    """Read a model file of any format so far, and refuse one that was changed after it was saved."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
@@ -147,10 +147,12 @@ def read(path: Path) -> dict[str, Any]:
         if plain["format_version"] == 1:
             # Format 1 stores no ID. It is the digest of the state as stored, before any upgrade.
             protocols = document.get("protocols", {})
+            corrected = {name for step in document["steps"] for name in step["state"]["features_"]}
+            if corrected != set(document["features"]):
+                raise ValueError("its `features` are not those of its steps")
             document["id"] = model_id(document["steps"], document["extraction"], protocols, format_version=1)
-        elif plain.get("checksum") != _checksum(plain, parts):
-            # An edited model may give other values, so it must not pass for the original.
-            document.pop("id", None)
+        elif "id" in plain and plain["checksum"] != _checksum(plain, parts):
+            raise ValueError("it was changed after it was saved; use the original, or fit again")
         return document
     except InputError:
         raise
