@@ -4,7 +4,7 @@ import os
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from radharm.errors import InputError
@@ -18,6 +18,29 @@ def refuse_to_overwrite(output: Path, *inputs: str | os.PathLike[str] | None) ->
     for path in inputs:
         if path and Path(path).exists() and file_identity(output) == file_identity(path):
             raise InputError(f"{output} is also an input. Give the output another name.")
+
+
+@contextmanager
+def sole_writer(folder: Path) -> Iterator[None]:
+    """Make an output folder, and refuse it while another command is writing to it."""
+    from filelock import FileLock, Timeout
+
+    if folder.exists() and not folder.is_dir():
+        raise InputError(f"{folder} is a file. Give the output a folder's name.")
+    folder.mkdir(parents=True, exist_ok=True)
+    lock_file = folder / ".lock"
+    try:
+        held = FileLock(lock_file).acquire(blocking=False)
+    except Timeout:
+        raise InputError(
+            f"Another radharm command is writing to {folder}. Wait for it, or choose another folder."
+        ) from None
+    with held:
+        try:
+            yield
+        finally:
+            with suppress(OSError):  # Windows keeps an open file, and filelock then removes it.
+                lock_file.unlink()
 
 
 @contextmanager

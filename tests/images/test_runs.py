@@ -1,5 +1,7 @@
 """Image correctors from files to tables: run, a frozen model, apply and match."""
 
+import sys
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ import SimpleITK as sitk
 
 import radharm
 from radharm import InputError
+from radharm.files import sole_writer
 from radharm.imaging.dicom import voxels as dicom_voxels
 from radharm.testing import example_dicom, example_scans
 
@@ -164,6 +167,39 @@ def test_match_needs_no_masks_and_writes_no_refused_scan(tmp_path):
     voxels = sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "m" / "1_p0.nii.gz"))
     assert voxels.mean() == pytest.approx(0, abs=1e-4)
     assert "'C' was not seen" in listed["status"][1]
+
+
+def test_a_second_match_replaces_its_own_scans_and_refuses_to_mix_with_others(tmp_path, monkeypatch):
+    model = run(manifest(tmp_path, "AB", name="first.csv"), config(LEVEL), tmp_path).model
+
+    def match(sites, **options):
+        radharm.match(manifest(tmp_path, sites, **options), model=model, output=tmp_path / "m", jobs=1)
+
+    def files():
+        return sorted(path.name for path in (tmp_path / "m").iterdir())
+
+    match("AB")
+    match("AB", masked=False)
+    assert files() == ["1_p0.nii.gz", "2_p1.nii.gz", "manifest.csv"]
+    with pytest.raises(InputError, match=r"earlier `match`: '?2_p1"):
+        match("A")
+    assert files() == ["1_p0.nii.gz", "2_p1.nii.gz", "manifest.csv"]
+
+    monkeypatch.setattr(sitk, "WriteImage", lambda *_, **__: sys.exit())
+    with pytest.raises(SystemExit):
+        radharm.match(tmp_path / "first.csv", model=model, output=tmp_path / "m", jobs=1)
+    assert files() == []
+
+
+def test_two_commands_cannot_write_to_one_folder(tmp_path):
+    scans = manifest(tmp_path, "AB")
+    model = run(scans, config(LEVEL), tmp_path).model
+    with sole_writer(tmp_path / "out"):
+        with pytest.raises(InputError, match="Another radharm command is writing"):
+            run(scans, config(LEVEL, "zscore"), tmp_path)
+        with pytest.raises(InputError, match="Another radharm command is writing"):
+            radharm.match(scans, model=model, output=tmp_path / "out", jobs=1)
+    assert radharm.load_model(tmp_path / "out" / "model.rhm").id == model.id
 
 
 @pytest.mark.parametrize("command", [radharm.fit, radharm.audit, radharm.compare])

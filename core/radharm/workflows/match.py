@@ -11,8 +11,8 @@ import pandas as pd
 
 from radharm.columns import HARMONIZED_BY, NOT_CORRECTED, STATUS
 from radharm.config import ConfigSource
-from radharm.errors import InputError, RadharmError
-from radharm.files import refuse_to_overwrite
+from radharm.errors import InputError, RadharmError, listed
+from radharm.files import refuse_to_overwrite, sole_writer
 from radharm.imaging import Case
 from radharm.imaging.writing import write_image
 from radharm.model import Model
@@ -35,6 +35,8 @@ from radharm.plugin.registry import explain
 from radharm.tables import write_table
 
 _FILE_COLUMNS = ("image", "mask", "label", "label_channel")
+# The names of a scan's files: its number, its patient, and for a mask the ROI.
+_WRITTEN = re.compile(r"(?P<scan>\d+_[\w-]*?)(_mask\d+_[\w-]*)?\.nii\.gz")
 
 
 @dataclass(frozen=True)
@@ -72,7 +74,8 @@ def match(
         A scan that is not corrected has no files.
 
     Raises:
-        InputError: The model has no image corrector, or no image was found.
+        InputError: The model has no image corrector, no image was found, or the folder holds the files
+            of other scans from an earlier `match`.
 
     Example:
         >>> import radharm
@@ -101,18 +104,35 @@ def match(
     tasks = []
     for number, case in enumerate(cases, 1):
         tasks.append(_Task(case, f"{number:0{len(str(len(cases)))}}_{_safe(case.identity['patient_id'])}"))
-    image_files = [case.image for case in cases if isinstance(case.image, Path)]
-    for path in image_files:
-        if path.resolve().parent == output.resolve():
-            raise InputError(f"{output} holds the input {path.name}. Choose another folder for the output.")
-    output.mkdir(parents=True, exist_ok=True)
+    for case in cases:
+        for path in (case.image, *(mask.source for mask in case.masks)):
+            if isinstance(path, Path) and path.resolve().parent == output.resolve():
+                raise InputError(
+                    f"{output} holds the input {path.name}. Choose another folder for the output."
+                )
     write = partial(_write_case, plan=replace(Plan.from_config(config), images=model.images), folder=output)
-    rows = []
-    for written in run_tasks(write, tasks, jobs, scheduler, "Matching"):
-        rows += written
-    manifest = pd.DataFrame(rows)
-    write_table(manifest, output / "manifest.csv")
+    with sole_writer(output):
+        _clear_earlier_match(output, {task.name for task in tasks})
+        rows = []
+        for written in run_tasks(write, tasks, jobs, scheduler, "Matching"):
+            rows += written
+        manifest = pd.DataFrame(rows)
+        write_table(manifest, output / "manifest.csv")
     return manifest
+
+
+def _clear_earlier_match(folder: Path, scans: set[str]) -> None:
+    """Remove the files that these scans had. Those of other scans may be the only copy, and are refused."""
+    earlier = {path: name["scan"] for path in folder.iterdir() if (name := _WRITTEN.fullmatch(path.name))}
+    others = sorted(path.name for path, scan in earlier.items() if scan not in scans)
+    if others:
+        raise InputError(
+            f"{folder} holds other scans from an earlier `match`: {listed(others)}. "
+            "Delete them, or choose another folder."
+        )
+    # The manifest goes first, so that an interrupted command leaves none over a mix of files.
+    for path in (folder / "manifest.csv", *earlier):
+        path.unlink(missing_ok=True)
 
 
 def _safe(text: object) -> str:

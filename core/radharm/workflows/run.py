@@ -14,7 +14,7 @@ from radharm.correction.scans import Scans
 from radharm.errors import Problem
 from radharm.evaluation.heldout import describe_failure
 from radharm.evaluation.run import RunFindings, evaluate_run
-from radharm.files import refuse_to_overwrite
+from radharm.files import refuse_to_overwrite, sole_writer
 from radharm.model import Model
 from radharm.model.images import ImageChain
 from radharm.model.joins import possible_tables
@@ -254,6 +254,21 @@ def run(
         refuse_to_overwrite(output / name, *inputs, *config.tables_named(), *joined_tables)
     protect_inputs(output, *inputs, *config.tables_named(), *joined_tables)
     plan = Plan.from_config(config, pictures=True)
+    with sole_writer(output):
+        return _extract_and_harmonize(inputs, mask, config, plan, model, output, note, jobs, scheduler)
+
+
+def _extract_and_harmonize(
+    inputs: list[Path],
+    mask: PathArgument | None,
+    config: Config,
+    plan: Plan,
+    model: Model | None,
+    output: Path,
+    note: str,
+    jobs: int | None,
+    scheduler: str | None,
+) -> Run:
     cache = output / ".cache"
     catalog = find_cases(inputs, mask, config, jobs, scheduler, warm_up_for(plan, cache))
     extract = partial(extract_catalog, config=config, jobs=jobs, scheduler=scheduler, cache=cache)
