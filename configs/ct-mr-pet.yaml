@@ -8,6 +8,7 @@ sequences:
   MR: {match: {Modality: MR}, extractor: {params: mr-normalized}}
   PET: {match: {Modality: PT}}
 wide: patient
+exclude: ["*_shape_*", "*_pet_MetabolicVolume"]
 # Each sequence is fitted by itself, on those of these columns that it has.
 correctors:
   - {use: combat, batch: [acq_model, acq_kernel, acq_field_strength_t, acq_reconstruction]}

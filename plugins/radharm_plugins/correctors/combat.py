@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from radharm import Rows
+from radharm import InputError, Rows
 from radharm.toolkit import (
     SubjectCorrector,
     column_blocks,
@@ -23,6 +23,14 @@ from radharm_plugins.correctors.empirical_bayes import (
     Prior,
     estimate_batch_effects,
     estimate_new_batch,
+)
+from radharm_plugins.correctors.quantile_maps import subtract_batch_means
+from radharm_plugins.correctors.sizes import (
+    SizeTerm,
+    keep_size,
+    no_size,
+    refuse_without_volume,
+    varying_volumes,
 )
 from radharm_plugins.correctors.within_subjects import new_batch_moments, subject_moments
 
@@ -46,6 +54,7 @@ class ComBat(SubjectCorrector):
         parametric: Normal and inverse gamma priors; otherwise the other features serve as the prior.
         mean_only: Leave the variances as they are.
         shrinkage: Whether to use priors at all.
+        keep_size: Take the ROI's volume as a covariate too, and leave size itself as it is.
         min_batch_size: A batch with fewer rows is left out of the fit, and is not corrected.
         features: Patterns of the columns to correct. By default, those named like features.
         exclude: Patterns of columns to leave as they are.
@@ -77,8 +86,9 @@ class ComBat(SubjectCorrector):
     parametric: bool = True
     mean_only: bool = False
     shrinkage: bool = True
+    keep_size: bool = False
 
-    state_version = 2
+    state_version = 3
     alpha_: np.ndarray | None = field(init=False)
     pooled_sd_: np.ndarray | None = field(init=False)
     beta_: np.ndarray = field(init=False)
@@ -90,19 +100,49 @@ class ComBat(SubjectCorrector):
     uneven_: list[str] = field(init=False)
     #: Whether the fit had subjects in more than one batch.
     within_subjects_: bool = field(init=False)
+    size_: SizeTerm = field(init=False)
 
     @classmethod
     def upgrade_state(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
-        rename_keys(state, slopes_="beta_")
-        state.update(alpha_=None, pooled_sd_=None, gamma_star_=None, delta_star_=None, within_subjects_=False)
+        if version < 2:
+            rename_keys(state, slopes_="beta_")
+            state.update(alpha_=None, pooled_sd_=None, gamma_star_=None, delta_star_=None)
+            state["within_subjects_"] = False
+        state["size_"] = no_size()
         return state
+
+    def columns_needed(self) -> list[str]:
+        volumes = self.size_.columns if self.__sklearn_is_fitted__() else []
+        return [*super().columns_needed(), *(name for name in volumes if name not in self.features_)]
+
+    def prepare_fit(self, rows: Rows) -> None:
+        if self.keep_size:
+            refuse_without_volume(rows, varying_volumes(self, rows))
+        super().prepare_fit(rows.usable())
+
+    def prepare_adoption(self, rows: Rows) -> None:
+        refuse_without_volume(rows, self.size_.columns)
+        super().prepare_adoption(rows.usable())
+
+    def check_rows(self, rows: Rows) -> None:
+        super().check_rows(rows)
+        if self.__sklearn_is_fitted__():
+            refuse_without_volume(rows, self.size_.columns)
 
     def learn(self, values: np.ndarray, rows: Rows) -> None:
         reference = self.reference_position()
-        moments = subject_moments(values, rows.batch, self.covariate_matrix(rows), self.subject_codes(rows))
+        self.size_ = keep_size(self, rows, self.batches_) if self.keep_size else no_size()
+        sizes = self.size_.of(rows)
+        if sizes.size and not subtract_batch_means(sizes, rows.batch).round(9).any():
+            raise InputError(
+                f"Each batch has ROIs of one size, so {self.name} cannot tell the effect of size from that "
+                "of the batch. Set `keep_size: false` if the difference in size is the scanners'."
+            )
+        design = np.hstack([self.covariate_matrix(rows), self.size_.design(sizes)])
+        moments = subject_moments(values, rows.batch, design, self.subject_codes(rows))
         has_values = moments.counts > 0
         self.leave_unlearnable(has_values, moments.constant)
-        if self.terms_:
+        if design.size:
             explained = moments.residual_ss <= 1e-24 * moments.counts * (moments.beta**2).sum(axis=0)
             self.leave_alone((explained & has_values).any(axis=0), "determined by the covariates")
 
@@ -139,18 +179,18 @@ class ComBat(SubjectCorrector):
         return shifts_left
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
-        batch, design = rows.batch, design_matrix(rows, self.terms_)
+        batch, design = rows.batch, self._design(rows)
         for block in column_blocks(values):
             scale = self.scale_[:, block].T.take(batch, axis=1).T
             part = values[:, block]
             part *= scale
             part += self.shift_[:, block].T.take(batch, axis=1).T
-            if self.terms_:
+            if design.size:
                 part += (1 - scale) * predict(design, self.beta_[:, block])
         return values
 
     def findings(self) -> list[str]:
-        lines = super().findings()
+        lines = super().findings() + self.size_.findings("the effect of size is extrapolated between them")
         if self.within_subjects_:
             lines.append(f"compares the batches within each {listed(self.subject or ())} (Beer et al. 2020)")
         elif self.subject:
@@ -183,7 +223,10 @@ class ComBat(SubjectCorrector):
         return new_batch_moments(values[used], old[used], subject, fitted.alpha, fitted.pooled_sd)
 
     def _without_covariates(self, values: np.ndarray, rows: Rows) -> np.ndarray:
-        return values - predict(design_matrix(rows, self.terms_), self.beta_)
+        return values - predict(self._design(rows), self.beta_)
+
+    def _design(self, rows: Rows) -> np.ndarray:
+        return np.hstack([design_matrix(rows, self.terms_), self.size_.design(self.size_.of(rows))])
 
     @property
     def _prior(self) -> Prior:

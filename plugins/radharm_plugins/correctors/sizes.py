@@ -1,0 +1,118 @@
+"""The ROIs' sizes, as a covariate that needs no naming."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from radharm import Corrector, Rows
+from radharm.toolkit import is_size, listed, volume_columns
+from radharm_plugins.correctors.batch_design import group_means
+
+# Volumes whose logarithms have a smaller SD are one size, such as a phantom's ROI on several voxel grids.
+ONE_SIZE = 0.1
+# Two sequences' volumes that correlate this much are those of one ROI.
+_SAME_ROI = 0.98
+_ROWS_FOR_A_CURVE = 40
+
+
+@dataclass
+class SizeTerm:
+    """The volume columns of a fit, and the mean and SD of their logarithms."""
+
+    columns: list[str]
+    means: np.ndarray
+    sds: np.ndarray
+    #: Whether the rows were enough for the effect of size to bend.
+    curved: bool
+    #: The batches in groups whose sizes hardly overlap, the smallest first. Empty if all overlap.
+    groups: list[list[str]]
+
+    def of(self, rows: Rows) -> np.ndarray:
+        """Rows by `columns`: the standardized logarithms, with NaN where a row has no volume."""
+        return (_log_volumes(rows, self.columns) - self.means) / self.sds
+
+    def design(self, sizes: np.ndarray) -> np.ndarray:
+        """A line and, if `curved`, a bend that goes on straight at both ends, for standardized sizes."""
+        return np.hstack([sizes, np.hypot(sizes, 1)]) if self.curved else sizes
+
+    def findings(self, consequence: str) -> list[str]:
+        """The lines for a summary. `consequence` says what the method does where sizes hardly overlap."""
+        if not self.columns:
+            return []
+        lines = [f"keeps what follows from ROI size ({listed(self.columns, 3)})"]
+        if self.groups:
+            groups = " < ".join(listed(group, 3) for group in self.groups)
+            lines.append(f"ROI sizes hardly overlap ({groups}), so {consequence}")
+        return lines
+
+
+def no_size() -> SizeTerm:
+    """The term of a fit that does not allow for size."""
+    return SizeTerm([], np.empty(0), np.empty(0), False, [])
+
+
+def keep_size(corrector: Corrector, rows: Rows, batches: Sequence[str]) -> SizeTerm:
+    """In `learn`, leave the corrector's size features alone, and find the volumes that the others follow."""
+    corrector.leave_alone(np.array([is_size(name) for name in corrector.features_]), "the ROI's size")
+    columns = varying_volumes(corrector, rows)
+    if not columns:
+        return no_size()
+    logs = _log_volumes(rows, columns)
+    groups = size_groups(logs, rows.batch)
+    named = [[batches[code] for code in np.flatnonzero(groups == group)] for group in np.unique(groups)]
+    curved = len(rows) >= _ROWS_FOR_A_CURVE * len(columns)
+    return SizeTerm(columns, np.nanmean(logs, 0), np.nanstd(logs, 0), curved, named if groups.any() else [])
+
+
+def varying_volumes(corrector: Corrector, rows: Rows) -> list[str]:
+    """The volume columns of the corrector's features, without those of one size and those that repeat."""
+    columns: list[str] = []
+    for name in sorted(set(volume_columns(corrector.features_, rows.columns).values())):
+        if _adds_a_size(_log_volumes(rows, [name, *columns])):
+            columns.append(name)
+    return columns
+
+
+def refuse_without_volume(rows: Rows, columns: Sequence[str]) -> None:
+    """Refuse the rows that lack one of these volumes."""
+    for name in columns:
+        rows.refuse(rows.required_numbers(name) <= 0, f"{name} is not positive")
+
+
+def size_groups(sizes: np.ndarray, batch: np.ndarray, least_gap: float = 0) -> np.ndarray:
+    """Number each batch's group. Between groups, `least_gap` of the way from median to median has no ROIs."""
+    groups = np.zeros(batch.max() + 1, dtype=int)
+    for size in sizes.T:
+        # A batch without volumes could be of any size, and so joins all others.
+        known = [size[(batch == code) & ~np.isnan(size)] for code in range(len(groups))]
+        if not all(map(len, known)):
+            continue
+        low, middle, high = np.array([np.quantile(own, [0.1, 0.5, 0.9]) for own in known]).T
+        for cut in np.unique(middle)[1:]:
+            above = middle >= cut
+            gap = low[above].min() - high[~above].max()
+            groups += above & (gap > least_gap * (cut - middle[~above].max()))
+    return np.unique(groups, return_inverse=True)[1]
+
+
+def changes_within_subjects(term: SizeTerm, sizes: np.ndarray, subject: np.ndarray) -> bool:
+    """Whether the same subjects have ROIs of different sizes, as when a tumour grows between visits."""
+    changes = (sizes - group_means(sizes, subject)[subject]) * term.sds
+    return bool((changes.std(axis=0) >= ONE_SIZE).any())
+
+
+def _log_volumes(rows: Rows, columns: Sequence[str]) -> np.ndarray:
+    volumes = np.full((len(rows), len(columns)), np.nan)
+    for position, name in enumerate(columns):
+        if name in rows:
+            volumes[:, position] = rows.numbers(name)
+    return np.log(np.where(volumes > 0, volumes, np.nan))
+
+
+def _adds_a_size(logs: np.ndarray) -> bool:
+    """Whether the first column varies, and does not repeat one of the others."""
+    first = logs[~np.isnan(logs[:, 0])]
+    if len(first) < 2 or first[:, 0].std() < ONE_SIZE:
+        return False
+    return not ((first[:, 1:] - first[:, :1]).var(axis=0) < 2 * (1 - _SAME_ROI) * first[:, 0].var()).any()
