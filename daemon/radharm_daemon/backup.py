@@ -9,13 +9,13 @@ import sqlite3
 import tarfile
 from contextlib import closing, suppress
 from pathlib import Path
-from tempfile import TemporaryDirectory
 
 from radharm.config import ConfigSource
 from radharm.errors import InputError
-from radharm.files import atomic
+from radharm.system import replace_file, sync_file
 from radharm_daemon.config import load_node_config
 from radharm_daemon.intake.associations import Associations
+from radharm_daemon.state.backup_draft import BackupDraft
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.spool import Spool
 
@@ -68,17 +68,19 @@ def _freeze(links: _Links, reader: Database) -> set[str]:
         return names | links.add(spool.images)
 
 
-def _write_archive(output: Path, database: Path, folder: Path, names: set[str]) -> None:
-    with atomic(output) as draft:
-        draft.touch(mode=0o600)
-        compressed = output.suffix.lower() in (".gz", ".tgz")
+def _write_archive(draft: Path, output: Path, folder: Path, names: set[str]) -> None:
+    compressed = output.suffix.lower() in (".gz", ".tgz")
+    with draft.open("wb") as file:
         # One object may be there under two names, which must not be restored as links to one file.
-        with tarfile.open(draft, "w:gz" if compressed else "w", dereference=True) as archive:
-            archive.add(database, "node.sqlite")
+        with tarfile.open(output, "w:gz" if compressed else "w", file, dereference=True) as archive:
+            archive.add(folder / "node.sqlite", "node.sqlite")
             for name in ("partial", "incoming", "images"):
                 archive.add(folder, name, recursive=False)  # as empty folders, for their owner only
             for name in sorted(names):
                 archive.add(folder / name, name)
+        file.flush()
+        sync_file(file.fileno())
+    replace_file(draft, output)
 
 
 def backup(config: ConfigSource, output: Path) -> int:
@@ -92,27 +94,27 @@ def backup(config: ConfigSource, output: Path) -> int:
         The number of DICOM objects in the archive.
 
     Raises:
-        InputError: No node has run with this config, or the archive cannot be written.
+        InputError: No node has run with this config, another backup runs, or the archive cannot be written.
     """
     state = load_node_config(config).node.state
     if output.resolve().is_relative_to(state.resolve()):
         raise InputError(f"{output} lies inside the state folder. Put the backup somewhere else.")
+    if output.exists() and not output.is_file():
+        raise InputError(f"{output} is a folder or a device. Give the output a file's name.")
     if output.suffix.lower() in (".zip", ".7z", ".bz2", ".xz", ".zst"):
         raise InputError(f"{output}: a backup is a tar archive. End its name in .tar or .tar.gz.")
     try:
         with open_database(state) as reader:
             output.parent.mkdir(parents=True, exist_ok=True)
-            # The links go in `partial/`. If the backup is killed, the node removes them at its next start.
-            partial = Spool(state, 0).partial
-            partial.mkdir(mode=0o700, exist_ok=True)
-            with TemporaryDirectory(dir=partial) as folder, TemporaryDirectory(dir=output.parent) as scratch:
-                names = _freeze(_Links(state, Path(folder)), reader)
-                database = Path(scratch, "node.sqlite")
+            draft = BackupDraft(state)
+            with draft.writing(output) as unfinished:
+                names = _freeze(_Links(state, draft.folder), reader)
+                database = draft.folder / "node.sqlite"
                 database.touch(mode=0o600)
                 with closing(sqlite3.connect(database)) as copy:
                     reader.backup(copy)
                 reader.rollback()
-                _write_archive(output, database, Path(folder), names)
+                _write_archive(unfinished, output, draft.folder, names)
     except (OSError, sqlite3.Error) as error:
         raise InputError(f"{output}: the backup of {state} failed: {error}") from error
     return sum(name.startswith(("images/", "incoming/")) for name in names)

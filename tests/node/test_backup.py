@@ -2,6 +2,7 @@
 
 import shutil
 import subprocess
+import sys
 
 import pytest
 
@@ -9,6 +10,7 @@ import radharm
 from radharm_daemon import backup as backups
 from radharm_daemon.backup import backup
 from radharm_daemon.intake.associations import Associations, Transfer, Unfinished
+from radharm_daemon.state import backup_draft
 from tests.node.support import patients
 from tests.support import assert_private, need_program, run_cli
 
@@ -125,6 +127,37 @@ def test_a_backup_that_fails_leaves_the_earlier_one(bench, tmp_path, monkeypatch
     with pytest.raises(radharm.InputError, match=r"state\.tar: the backup .* failed"):
         backup(bench.config, tmp_path / "state.tar")
     assert (tmp_path / "state.tar").read_text() == "earlier"
+
+
+KILLED_AT_THE_LAST_STEP = """
+import os, pathlib, sys
+from radharm_daemon import backup
+backup.replace_file = lambda *_: os._exit(9)
+backup.backup(sys.argv[1], pathlib.Path(sys.argv[2]))
+"""
+
+
+@pytest.mark.parametrize("by", ["the running node", "a restart", "the next backup"])
+def test_what_a_killed_backup_leaves_is_in_sight_and_then_removed(bench, tmp_path, by):
+    bench.start(**KEYS).receive(patients(0))
+    folder = tmp_path / "backups"
+    command = [sys.executable, "-c", KILLED_AT_THE_LAST_STEP, tmp_path / "node.yaml", folder / "monday.tar"]
+    assert subprocess.run(command, check=False).returncode == 9
+    assert [path.name for path in folder.iterdir()] == ["monday.tar.unfinished"]
+    assert_private(folder / "monday.tar.unfinished")
+    if by == "the next backup":
+        backup(bench.config, tmp_path / "tuesday.tar")
+    else:
+        (bench.start(**KEYS) if by == "a restart" else bench).run(1)
+    assert (list(folder.iterdir()), list(bench.spool.partial.iterdir())) == ([], [])
+
+
+def test_a_backup_under_way_keeps_a_second_out(bench, tmp_path, monkeypatch):
+    monkeypatch.setattr(backup_draft, "LOCK_SECONDS", 0)
+    with backup_draft.BackupDraft(bench.start(**KEYS).state).writing(tmp_path / "first.tar") as first:
+        with pytest.raises(radharm.InputError, match="Another backup"):
+            backup(bench.config, tmp_path / "second.tar")
+        assert first.exists()
 
 
 @pytest.mark.parametrize(("name", "message"), [("state/a.tar", "inside the state"), ("a.zip", "tar archive")])

@@ -11,6 +11,7 @@ from multiprocessing.connection import wait
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.pacs.tasks import start_fetch_worker
+from radharm_daemon.state.backup_draft import BackupDraft
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.spool import DISK_FULL, Spool
 from radharm_daemon.work.chains import Chain, unused_correctors_notice
@@ -61,6 +62,7 @@ class Engine:
         )
         self._pools = (self._workers, self._delivery_workers, self._fetch_workers)
         self._fetcher = Fetcher(config, database, self._fetch_workers)
+        self._backup_draft = BackupDraft(options.state)
         self._config_notice = unused_correctors_notice(config)
         if self._config_notice:
             log.warning(self._config_notice)
@@ -106,6 +108,7 @@ class Engine:
     def _work(self) -> bool:
         """Take each step once, and return whether more work is waiting."""
         database = self._database
+        self._backup_draft.remove_if_abandoned()
         more = self._apply_retention()
         if not self._resumed:
             self._resume()
