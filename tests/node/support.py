@@ -130,7 +130,7 @@ def run_isolated(*arguments):
 
 
 @contextmanager
-def orthanc(folder, modalities=None):
+def orthanc(folder, modalities=None, **more_settings):
     """Debian's Orthanc, syncing to disk. Yields its DICOM port and a client for its REST API."""
     assert is_isolated(), "Orthanc listens on every interface"
     dicom_port, http_port = free_port(), free_port()
@@ -143,6 +143,7 @@ def orthanc(folder, modalities=None):
         "SyncStorageArea": True,
         "AuthenticationEnabled": False,
         "DicomModalities": modalities or {},
+        **more_settings,
     }
     (folder / "orthanc.json").write_text(json.dumps(settings))
     command = [need_program("Orthanc"), f"--logfile={folder / 'orthanc.log'}", folder / "orthanc.json"]

@@ -227,6 +227,24 @@ def test_a_list_is_fetched_exactly_and_resumed(start, archive, fetch_list, count
     assert list(bench.export()["patient_id"]) == ids[:2]
 
 
+@pytest.mark.parametrize("counts", [True, False])
+def test_a_pacs_that_confirms_before_it_sends_is_asked_once(start, archive, fetch_list, counts):
+    bench, unsent = start(**NORMALISED), []
+    archive.deliver, archive.counts = unsent.extend, counts
+
+    def send_one_in_ten_seconds(_):
+        bench.run(1)
+        bench.clock.sleep(9)
+        if unsent:
+            bench.store([unsent.pop(0)], "PACS")
+
+    fetch.time.sleep = send_one_in_ten_seconds
+    _, fetched = fetch_list("SIM-001")
+    assert (fetched.new, fetched.failed, len(archive.moves), unsent) == (2, [], 2, [])
+    bench.outwait()
+    assert (len(bench.export(history=True)), bench.status()["attention"]) == (1, [])
+
+
 def test_a_listed_mask_that_the_pacs_refuses_needs_attention(start, archive, fetch_list):
     archive.limit, archive.status = 0, 0xA801
     bench = start()

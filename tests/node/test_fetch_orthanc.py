@@ -5,7 +5,8 @@ from pydicom import dcmread
 import radharm
 from radharm_daemon.export import export
 from radharm_daemon.launch import launch
-from tests.node.support import assert_same_rows, free_port, orthanc, storescu, write_config
+from tests.node.bench import encoded
+from tests.node.support import assert_same_rows, free_port, orthanc, patients, storescu, write_config
 from tests.support import run_cli
 
 
@@ -48,3 +49,19 @@ def test_structure_sets_alone_and_a_list_of_ids_each_give_the_command_lines_rows
         "PatientID nobody",
     ]
     assert "STS_" not in (tmp_path / "log").read_text()
+
+
+def test_an_orthanc_that_confirms_before_it_sends_is_asked_once(isolated, tmp_path):
+    port, id_list = free_port(), tmp_path / "list.csv"
+    id_list.write_text("patient_id\nSIM-001\nSIM-002\n")
+    known = {"node": ["RADHARM", "127.0.0.1", port]}
+    with orthanc(tmp_path, known, SynchronousCMove=False) as (orthanc_port, api):
+        for dataset in patients(0, 1):
+            api.post("/instances", content=encoded(dataset)).raise_for_status()
+        pacs = {"host": "127.0.0.1", "port": orthanc_port, "ae_title": "ORTHANC"}
+        config = write_config(tmp_path, {"dicom": {"port": port}, "pacs": pacs})
+        with (tmp_path / "log").open("w") as log, launch(config, log) as node:
+            assert node.address
+            fetched = run_cli("fetch", id_list, "-c", config)
+        assert (fetched.returncode, "Fetched 4 series" in fetched.stdout) == (0, True)
+        assert len(api.get("/jobs").json()) == 4

@@ -77,11 +77,31 @@ class Fetcher:
             series_uid, answer, answered_at = self._answered
             if answered_at > read_until:
                 return True
+            if isinstance(answer, Moved) and self._may_still_come(
+                series_uid, answer, answered_at, read_until
+            ):
+                return False
             with self._database:
                 self._record(series_uid, answer)
             self._answered = None
         self._dispatch()
         return False
+
+    def _may_still_come(self, series_uid: str, moved: Moved, answered_at: float, read_until: float) -> bool:
+        """Whether to wait for a series' objects. Some PACS confirm a move first, and send afterwards."""
+        fetch = find_fetch(self._database, series_uid)
+        if self._pacs is None or fetch is None or moved.trouble:
+            return False
+        was_dismissed_or_retried = fetch["due"] is None or fetch["due"] > answered_at
+        if was_dismissed_or_retried or has_all_objects(self._database, fetch):
+            return False
+        series = self._database.execute("SELECT arrived FROM series WHERE uid = ?", [series_uid]).fetchone()
+        arrived = series["arrived"] if series else 0
+        # Where the query gave no count, objects that come after the answer show that it was given early.
+        is_sent = arrived < answered_at and not fetch["expected"]
+        if is_sent and objects_received(self._database, series_uid) >= max(moved.count, 1):
+            return False
+        return bool(read_until < max(answered_at, arrived) + self._pacs.timeout_seconds)
 
     def _dispatch(self) -> None:
         query = "SELECT * FROM fetches WHERE due <= ? ORDER BY due, rowid LIMIT 1"
