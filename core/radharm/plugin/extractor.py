@@ -100,17 +100,18 @@ class Extractor(Plugin):
 
         Returns:
             A few sentences. The report lists those of the `citations` whose short names they hold.
+            What follows an empty line goes into the table below the text, as suits a list of settings.
 
         Example:
             >>> from radharm import Extractor
             >>> class Histogram(Extractor):
             ...     name = "histogram"
-            >>> Histogram().methods_text("CT")
-            'They were computed by the extractor `histogram`, with these settings: extractor: histogram.'
+            >>> Histogram().methods_text("CT").splitlines()
+            ['Features were computed by the extractor `histogram`.', '', 'Settings: extractor: histogram.']
         """
         sources = f" ({'; '.join(self.citations)})" if self.citations else ""
         settings = "; ".join(f"{name}: {value}" for name, value in self.settings(modality).items())
-        return f"They were computed by the extractor `{self.name}`{sources}, with these settings: {settings}."
+        return f"Features were computed by the extractor `{self.name}`{sources}.\n\nSettings: {settings}."
 
     @classmethod
     def options_for_table(cls, settings: dict[str, Any], features: Sequence[str]) -> dict[str, Any] | None:

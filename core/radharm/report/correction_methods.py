@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import PurePath
 from typing import TYPE_CHECKING, Any
@@ -10,15 +11,20 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from radharm.columns import EXTRAPOLATED, NOT_CORRECTED
-from radharm.model.chain import Model
+from radharm.errors import listed
+from radharm.options.roles import Role
 from radharm.plugin.registry import package_of
 from radharm.plugin.step import Step
+from radharm.report.column_words import in_words, joined
 from radharm.report.page import Paragraph
+from radharm.report.paragraphs import merged
 from radharm.report.wording import count
 
 if TYPE_CHECKING:
     # It imports the image readers, which `audit` and `compare` do not need.
     from radharm.evaluation.run import RunFindings
+
+_MAX_LISTED = 12
 
 
 def packages_of(plugins: Iterable[type]) -> Iterator[tuple[str, str]]:
@@ -29,21 +35,20 @@ def packages_of(plugins: Iterable[type]) -> Iterator[tuple[str, str]]:
 
 
 def introduce(plugin: Any) -> str:
-    """Name a plugin class, with the first line of its description and its sources."""
-    description = (plugin.__doc__ or "").strip().partition("\n")[0].rstrip(".")
-    remarks = [f"“{description}”"] if description else []
-    remarks += plugin.citations
-    return f"`{plugin.name}` ({'; '.join(remarks)})" if remarks else f"`{plugin.name}`"
+    """Name a plugin class with its sources."""
+    return f"`{plugin.name}` ({'; '.join(plugin.citations)})" if plugin.citations else f"`{plugin.name}`"
 
 
-def options_text(options: dict[str, Any]) -> str:
-    """List the options that have a value, defaults included."""
+def plugin_details(plugin: Any, options: dict[str, Any]) -> list[tuple[str, str]]:
+    """List a plugin's description and its options that have a value, defaults included."""
+    details = [(f"`{plugin.name}`", (plugin.__doc__ or "").strip().partition("\n")[0])]
     texts = []
     for name, value in options.items():
-        text = json.dumps(value, default=_plain, ensure_ascii=False)
-        if text not in ("null", "[]", "{}"):
+        values = value if isinstance(value, list | tuple) else [value]
+        text = listed((json.dumps(one, default=_plain, ensure_ascii=False) for one in values), _MAX_LISTED)
+        if text not in ("null", "", "{}"):
             texts.append(f"{name}: " + text.replace('"', ""))
-    return "; ".join(texts) or "none"
+    return [*details, (f"Options of `{plugin.name}`", "; ".join(texts) or "none")]
 
 
 def _plain(value: Any) -> Any:
@@ -61,30 +66,36 @@ def method_paragraphs(steps: Sequence[Step]) -> list[Paragraph]:
     citations = {}
     for plugin in plugins:
         citations.update(plugin.citations)
-    text = ", ".join(map(introduce, plugins)) + "."
+    text = f"We used {joined(map(introduce, plugins), len(plugins))}."
     for plugin in plugins:
         if plugin.methods_summary:
             text += f" `{plugin.name}`: {plugin.methods_summary}"
-    return [Paragraph("Correctors", text, citations)]
+    details = [one for step in steps for one in plugin_details(step.plugin, step.with_defaults())]
+    return [Paragraph("Correctors", text, citations, list(dict.fromkeys(details)))]
 
 
 def model_paragraphs(run: RunFindings) -> list[Paragraph]:
     """Describe a run's harmonization: where the model came from, and then each of its steps."""
     model = run.model
-    if run.failure:
+    if run.failure and not run.raw.empty:
         return [Paragraph("Harmonization", "Harmonization failed, so the features are raw.")]
     if model is None or not (model.steps or model.images):
         return [Paragraph("Harmonization", "The features were not harmonized.")]
-    paragraphs = [Paragraph("Harmonization", _origin(run) + _delivered(run) + _excluded(model))]
-    for step in model.images.steps:
-        paragraphs.append(_step_paragraph("Image correction, before extraction", step))
-    if not model.parts:
-        return paragraphs + [_step_paragraph("Feature correction", step) for step in model.steps]
-    for name, part in model.parts.models.items():
-        paragraphs += [_step_paragraph(f"{name}: Feature correction", step) for step in part.steps]
-    for name, reason in model.parts.unfitted.items():
-        paragraphs.append(Paragraph(f"{name}: Feature correction", f"None could be fitted: {reason}"))
-    return paragraphs
+    details = [("Model ID", model.id)]
+    if model.parent:
+        details.append(("Extends the model", model.parent))
+    if model.steps and model.reading.get("exclude"):
+        details.append(("Columns excluded from the feature correction", ", ".join(model.reading["exclude"])))
+    own_steps = {"": model.steps}
+    if model.parts:
+        details += [(f"Why {name} was not fitted", why) for name, why in model.parts.unfitted.items()]
+        own_steps = {name: [] for name in [*run.sequences, *model.parts.unfitted]}
+        own_steps |= {name: part.steps for name, part in model.parts.models.items()}
+    return [
+        Paragraph("Harmonization", _origin(run) + _delivered(run), details=details),
+        *map(_image_step_paragraph, model.images.steps),
+        *merged({name: list(map(_feature_step_paragraph, steps)) for name, steps in own_steps.items()}),
+    ]
 
 
 def _origin(run: RunFindings) -> str:
@@ -92,41 +103,70 @@ def _origin(run: RunFindings) -> str:
     assert model is not None
     is_frozen = run.images.frozen if run.images else not run.refitted
     if not is_frozen:
-        return f"The model {model.id} was fitted on this run's data, in the steps below."
-    text = (
-        f"The model {model.id} was fitted beforehand and applied unchanged. The counts in the steps below "
-        "are those of its training data."
-    )
-    if model.parent:
-        text += f" It extends the model {model.parent} by batches that were adopted later."
-    return text
+        return "The model was fitted on this run's data."
+    return "The model was fitted beforehand and applied unchanged. The fits below are on its training data."
 
 
 def _delivered(run: RunFindings) -> str:
+    """Account for every row, in each sequence if they were corrected one by one."""
     if not run.statuses:
         return ""
-    refused = sum(rows for status, rows in run.statuses.items() if status.startswith(NOT_CORRECTED))
-    extrapolated = sum(rows for status, rows in run.statuses.items() if status.startswith(EXTRAPOLATED))
-    text = f" It was applied to {count(run.statuses.total(), 'row')}."
-    if refused:
-        text += f" Of these, {refused:,} could not be corrected."
+    assert run.model is not None
+    if not (run.model.parts and run.sequences):
+        return f" Of {count(run.statuses.total(), 'row')}, {_fates(run.statuses)}."
+    names_by_fate = defaultdict(list)
+    for name, sequence in run.sequences.items():
+        fate = _fates(sequence.statuses) if sequence.statuses else "left raw"
+        if name in run.model.parts.unfitted:
+            fate = "left empty, as no correction could be fitted"
+        names_by_fate[count(sequence.rows, "row"), fate].append(name)
+    return "".join(f" {joined(names)} ({rows}): {fate}." for (rows, fate), names in names_by_fate.items())
+
+
+def _fates(statuses: Counter[str]) -> str:
+    refused = sum(rows for status, rows in statuses.items() if status.startswith(NOT_CORRECTED))
+    extrapolated = sum(rows for status, rows in statuses.items() if status.startswith(EXTRAPOLATED))
+    corrected = statuses.total() - refused
+    text = f"{corrected:,} {'was' if corrected == 1 else 'were'} corrected"
     if extrapolated:
-        text += f" For {count(extrapolated, 'row')}, the correction went beyond what the model had seen."
-    return text
+        text += f" ({extrapolated:,} of them beyond what the model had seen)"
+    return f"{text} and {refused:,} left empty" if refused else text
 
 
-def _excluded(model: Model) -> str:
-    patterns = model.reading.get("exclude")
-    if not patterns or not model.steps:
-        return ""
-    return f" Columns named like {', '.join(patterns)} were excluded from the feature correction."
+def _image_step_paragraph(step: Any) -> Paragraph:
+    work = f"Images were corrected before extraction with {introduce(type(step))}."
+    fit = f"It was fitted on {count(step.scans_, 'scan')}{_batches(step)}"
+    return _step_paragraph("Image correction", step, work, fit)
 
 
-def _step_paragraph(title: str, step: Any) -> Paragraph:
-    first, *findings = [line.strip().rstrip(".") for line in step.summary().splitlines()]
-    text = f"{introduce(type(step))} {first.removeprefix(step.name).lstrip(': ')}."
-    if step.methods_summary:
-        text += f" {step.methods_summary}"
-    if findings:
-        text += f" The fit: {'; '.join(findings)}."
-    return Paragraph(title, f"{text} Options: {options_text(step.options())}.", step.citations)
+def _feature_step_paragraph(step: Any) -> Paragraph:
+    work = f"Features were corrected with {introduce(type(step))}."
+    kept = step.role_columns(Role.COVARIATES)
+    if kept:
+        work += f" The effect of {in_words(kept)} was kept."
+    corrected = len(set(step.features_).difference(step.left_alone_, step.dropped_))
+    fit = f"It corrected {corrected:,} of the {count(len(step.features_), 'feature')} that it was given"
+    if step.dropped_:
+        fit += f", dropped {len(step.dropped_):,}"
+    fit += f" and was fitted on {count(step.rows_, 'row')}{_batches(step)}"
+    return _step_paragraph("Feature correction", step, work, fit)
+
+
+def _batches(step: Any) -> str:
+    columns = step.role_columns(Role.BATCH)
+    return f", in batches by {in_words(columns)}" if columns else ""
+
+
+def _step_paragraph(title: str, step: Any, work: str, fit: str) -> Paragraph:
+    if step.left_out_:
+        fit += f" ({sum(step.left_out_.values()):,} more left out)"
+    sentences = [work, step.methods_summary, f"{fit}."]
+    adopted = getattr(step, "adopted_", {})
+    if adopted:
+        rows = count(sum(batch.rows for batch in adopted.values()), "row")
+        sentences.append(
+            f"It was later extended to {count(len(adopted), 'new batch', 'new batches')}, from {rows}."
+        )
+    details = plugin_details(type(step), step.options())
+    details += [("The fit", line.strip()) for line in step.summary().splitlines()[1:]]
+    return Paragraph(title, " ".join(filter(None, sentences)), step.citations, details)

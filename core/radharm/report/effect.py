@@ -166,15 +166,24 @@ def effect_methods(findings: Findings, refitted: bool) -> Paragraph:
     cohort, measurement = findings.cohort, findings.measurement
     text = (
         f"{wording.cohort_sentence(cohort)} Each feature was regressed on each scan parameter, with the "
-        "Benjamini-Hochberg false discovery rate held at 5%. A subject's rows at the same settings were "
-        "averaged. Where most subjects were scanned in several ways, the regression was within subjects. "
-        "Detectability is the "
-        f"one-against-the-rest AUC of a random forest ({TREES} trees) for the batch in "
-        f"{measurement.folds}-fold cross-validation grouped by subject (seed {cohort.config.evaluate.seed}), "
-        "with Hanley and McNeil's 95% interval. For classifiers, maps and clusters, features were "
-        f"standardized and cut at {CLIP_SD} SD, and missing values were replaced by the median."
+        "Benjamini-Hochberg false discovery rate held at 5%. Detectability is the cross-validated AUC of a "
+        "random forest for the batch, in folds of subjects, with Hanley and McNeil's 95% interval."
     )
-    text += f" The scan parameters were {listed([one.name for one in cohort.parameters], 60)}."
+    if cohort.summary()["subjects"] < len(cohort.table):
+        text += (
+            " A subject's rows at the same settings were averaged. Where most subjects were scanned in "
+            "several ways, the regression was within subjects."
+        )
+    details = [
+        *wording.cohort_details(cohort),
+        ("Scan parameters", listed([one.name for one in cohort.parameters], 60)),
+        ("Cross-validation", f"{measurement.folds} folds, seed {cohort.config.evaluate.seed}"),
+        ("Random forest", f"{TREES} trees; the AUC is of one batch against the rest"),
+        (
+            "Classifiers, maps and clusters",
+            f"Features were standardized and cut at {CLIP_SD} SD; the median replaced missing values",
+        ),
+    ]
     text += wording.adjustment_text(measurement.adjustment.names)
     if measurement.effects[cohort.batch.name]["before"].auc_within:
         text += (
@@ -185,7 +194,7 @@ def effect_methods(findings: Findings, refitted: bool) -> Paragraph:
         text += _fit_text(cohort.config, refitted)
     if findings.repeats:
         text += f" {wording.AGREEMENT_TEXT}"
-    return Paragraph("Scanner effect", text)
+    return Paragraph("Scanner effect", text, details=details)
 
 
 def _fit_text(config: Config, refitted: bool) -> str:
@@ -197,8 +206,7 @@ def _fit_text(config: Config, refitted: bool) -> str:
         text += " For these figures, the image correctors were fitted once, with no scan held out."
     if config.feature_correctors:
         text += (
-            f" The harmonization, {wording.chain_in_full(config.feature_correctors)}, was fitted on the "
-            "training folds and applied to the held-out fold without its outcome. Only maps, clusters and "
-            "the outcome shift use its fit on all rows."
+            " The feature correction was fitted on the training folds and applied to the held-out fold "
+            "without its outcome. Only maps, clusters and the outcome shift use its fit on all rows."
         )
     return text

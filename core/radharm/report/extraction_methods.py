@@ -1,7 +1,7 @@
 """The methods text on a run's scans, ROIs and features, as IBSI's and CLEAR's checklists ask for them."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import pandas as pd
@@ -9,49 +9,27 @@ import pandas as pd
 from radharm.columns import DRAWN, EXTRACTION, ROI_ORIGIN, SEQUENCE
 from radharm.config import Config
 from radharm.correction.rows import Rows
-from radharm.errors import listed
+from radharm.evaluation.run import RunFindings
 from radharm.evaluation.subjects import simulated_rows
 from radharm.feature_names import is_feature_name
 from radharm.modality import find_modality
+from radharm.options.roles import Role
+from radharm.options.section import as_list
 from radharm.plugin.extractor import Extractor
 from radharm.plugin.step import build
-from radharm.report.correction_methods import introduce, options_text
+from radharm.report.column_words import PARAMETERS, joined
+from radharm.report.correction_methods import introduce, plugin_details
 from radharm.report.page import Paragraph
-from radharm.report.wording import count
+from radharm.report.paragraphs import merged
+from radharm.report.wording import MAX_NAMED, count, label_counts
 
-_MAX_LABELS = 30
-# The scan parameters to report, by their columns' names after `acq_`, each with its name and unit.
-_PARAMETERS = {
-    "kvp": ("tube voltage", "kVp"),
-    "exposure_mas": ("exposure", "mAs"),
-    "tube_current_ma": ("tube current", "mA"),
-    "pitch": ("pitch", ""),
-    "ctdivol_mgy": ("CTDIvol", "mGy"),
-    "kernel": ("kernel", ""),
-    "iterative": ("iterative reconstruction", ""),
-    "field_strength_t": ("field strength", "T"),
-    "tr_ms": ("repetition time", "ms"),
-    "te_ms": ("echo time", "ms"),
-    "ti_ms": ("inversion time", "ms"),
-    "flip_angle_deg": ("flip angle", "degrees"),
-    "echo_train_length": ("echo train length", ""),
-    "averages": ("averages", ""),
-    "b_value": ("b-value", "s/mm²"),
-    "tracer": ("tracer", ""),
-    "dose_mbq": ("injected activity", "MBq"),
-    "uptake_time_min": ("uptake time", "min"),
-    "frame_duration_s": ("frame duration", "s"),
-    "reconstruction": ("reconstruction", ""),
-    "iterations": ("iterations", ""),
-    "subsets": ("subsets", ""),
-    "time_of_flight": ("time of flight", ""),
-    "psf": ("point-spread modelling", ""),
-    "filter": ("post-filter", ""),
-    "contrast": ("record of intravenous contrast:", ""),
-    "pixel_spacing_mm": ("pixel spacing", "mm"),
-    "slice_thickness_mm": ("slice thickness", "mm"),
-    "slice_spacing_mm": ("slice spacing", "mm"),
+# What a reviewer expects to be told of each modality. The text names those that the files lack.
+_EXPECTED = {
+    "CT": ("kernel", "kvp", "exposure_mas"),
+    "MR": ("field_strength_t", "tr_ms", "te_ms"),
+    "PT": ("tracer", "dose_mbq", "uptake_time_min", "reconstruction"),
 }
+_NOT_RECORDED = "not recorded"
 
 
 @dataclass(frozen=True)
@@ -66,40 +44,37 @@ class MeasuredRows:
     rescaled_settings: Sequence[str] = ()
 
 
-def extraction_paragraphs(measured: MeasuredRows, config: Config) -> list[Paragraph]:
-    """Describe the scans, the ROIs and the extraction of each sequence or modality."""
-    table = measured.table
+def extraction_paragraphs(measured: MeasuredRows, run: RunFindings) -> list[Paragraph]:
+    """Describe the cohort, and the scans and the extraction of each sequence or modality."""
+    table, config = measured.table, run.config
     if table.empty:
         return [Paragraph("Features", "No features were extracted.")]
-    simulated = simulated_rows(Rows(table))
-    real = table[~simulated]
+    real = table[~simulated_rows(Rows(table))].reset_index(drop=True)
     features = list(measured.features) or list(filter(is_feature_name, map(str, table.columns)))
-    paragraphs = []
-    kinds = real.groupby([_texts(real, SEQUENCE), _texts(real, "modality")], sort=False)
-    for (sequence, modality), rows in kinds:
-        prefix = f"{sequence or modality or 'Other images'}: " if len(kinds) > 1 else ""
-        paragraphs.append(_scan_paragraph(f"{prefix}Scans", rows, modality))
-        paragraphs.append(Paragraph(f"{prefix}ROIs", _roi_text(rows)))
-        own = config.sequences.get(sequence)
+    names = _texts(real, SEQUENCE).where(_texts(real, SEQUENCE) != "", _texts(real, "modality"))
+    kinds = {str(name): rows for name, rows in real.groupby(names.replace("PT", "PET"), sort=False)}
+    scans, extractions = {}, {}
+    for name, rows in kinds.items():
+        own = config.sequences.get(_texts(rows, SEQUENCE).iloc[0])
         extractor = build("extractor", own.extractor if own and own.extractor else config.extractor)
-        total = rows.filter(items=features).notna().any().sum()
-        paragraphs += _feature_paragraphs(f"{prefix}Features", rows, extractor, modality, total)
+        modality, total = _texts(rows, "modality").iloc[0], rows.filter(items=features).notna().any().sum()
+        scans[name or "Other images"] = [_scan_paragraph(rows, modality, briefly=len(kinds) > 1)]
+        extractions[name or "Other images"] = list(_feature_paragraphs(rows, extractor, modality, total))
+    paragraphs = [_cohort_paragraph(real, kinds, run), *merged(scans), *merged(extractions)]
     if measured.rescaled_settings:
         text = (
-            "Scans that an image corrector had put on a common intensity scale were measured on that scale. "
-            f"For them, the settings above were replaced by {listed(measured.rescaled_settings, 3)}."
+            "Scans that an image corrector had put on a common intensity scale were measured on that scale."
         )
-        paragraphs.append(Paragraph("Features after image correction", text))
+        details = [("Settings", settings) for settings in measured.rescaled_settings]
+        paragraphs.append(Paragraph("Features after image correction", text, details=details))
     origins = set(_texts(real, ROI_ORIGIN))
-    for step in config.segmenters:
-        if step.use in origins:
-            text = (
-                f"ROIs were made by {introduce(step.plugin)}. Options: {options_text(step.with_defaults())}."
-            )
-            paragraphs.append(Paragraph("Segmentation", text, step.plugin.citations))
-    for step in config.augmenters:
-        text = f"{introduce(step.plugin)} was used. Options: {options_text(step.with_defaults())}."
-        paragraphs.append(Paragraph("Augmentation", text, step.plugin.citations))
+    steps = [("Segmentation", "ROIs were made by", step) for step in config.segmenters if step.use in origins]
+    steps += [("Augmentation", "Data were simulated by", step) for step in config.augmenters]
+    for title, work, step in steps:
+        details = plugin_details(step.plugin, step.with_defaults())
+        paragraphs.append(
+            Paragraph(title, f"{work} {introduce(step.plugin)}.", step.plugin.citations, details)
+        )
     return paragraphs
 
 
@@ -110,91 +85,141 @@ def _texts(rows: pd.DataFrame, column: str) -> pd.Series:
     return rows[column].astype(object).fillna("").map(str)
 
 
-def _scan_paragraph(title: str, rows: pd.DataFrame, modality: str) -> Paragraph:
-    # The stacks of one series, such as its b-values, are scans of their own.
+def _scans(rows: pd.DataFrame) -> pd.DataFrame:
+    """Keep one row of each scan. The stacks of one series, such as its b-values, are scans of their own."""
     keys = pd.DataFrame({name: _texts(rows, name) for name in ("patient_id", "series_uid", "stack")})
-    scans = rows[~keys.duplicated() | (keys["series_uid"] == "")]
-    kind = "PET" if modality == "PT" else modality
-    text = f"We measured {count(len(scans), f'{kind} scan'.strip())}"
-    if (keys["patient_id"] != "").all():
-        text += f" of {count(keys['patient_id'].nunique(), 'patient')}"
+    return rows[~keys.duplicated() | (keys["series_uid"] == "")]
+
+
+def _cohort_paragraph(real: pd.DataFrame, kinds: Mapping[str, pd.DataFrame], run: RunFindings) -> Paragraph:
+    """Count the scans, ROIs and rows, and what is missing."""
+    scans = [count(len(_scans(rows)), f"{name} scan".strip()) for name, rows in kinds.items()]
+    text, details = f"We measured {joined(scans, len(scans))}", []
+    ids = set(_texts(real, "patient_id"))
+    if "" not in ids:
+        text += f" of {_subjects(ids, run.config)}"
+        gaps = []
+        for name in dict.fromkeys([*run.config.sequences, *filter(None, kinds)]):
+            lacking = ids.difference(_texts(kinds[name], "patient_id") if name in kinds else ())
+            if lacking:
+                gaps.append(f"{name} for {len(lacking):,}")
+        if gaps:
+            text += f". Missing were {joined(gaps, len(gaps))} of them"
+    origins = _texts(real, ROI_ORIGIN)
+    origins = ("the segmenter " + origins).mask(origins.isin(["", DRAWN]), "supplied masks").value_counts()
+    sources = [f"{name} ({size:,})" if len(origins) > 1 else str(name) for name, size in origins.items()]
+    text += f". The scans had {count(len(real), 'ROI')} from {joined(sources)}"
+    simulated = int(simulated_rows(Rows(run.raw)).sum())
+    text += f", which gave {count(len(run.raw) - simulated, 'row')}"
+    if len(run.raw) - simulated < len(real):
+        text += " with the sequences side by side"
+    if simulated:
+        text += f"; simulation added {simulated:,}, for {len(run.raw):,} in all"
+    text += "."
+    if run.patients_without_rows:
+        text += f" Another {count(len(run.patients_without_rows), 'subject')} gave no row."
+    failed_rois = sum(problem.failed and bool(problem.roi_name) for problem in run.problems)
+    if failed_rois:
+        text += f" Another {count(failed_rois, 'ROI')} could not be measured."
+    if (_texts(real, "roi_name") != "").any():
+        details.append(("ROI names", _labels(_texts(real, "roi_name"))))
+    return Paragraph("Data", text, details=details)
+
+
+def _subjects(ids: set[str], config: Config) -> str:
+    """Count patients and phantoms. A lone ID, or one whose ROIs count as the subjects, may be either."""
+    phantoms = sum("phantom" in name.casefold() for name in ids)
+    subjects = [
+        as_list(config.evaluate.subject),
+        *(one.role_columns(Role.SUBJECT) for one in config.correctors),
+    ]
+    others = "subject" if len(ids) == 1 or ["roi_name"] in subjects else "patient"
+    sizes = {others: len(ids) - phantoms, "phantom": phantoms}
+    return joined(count(size, noun) for noun, size in sizes.items() if size)
+
+
+def _scan_paragraph(rows: pd.DataFrame, modality: str, briefly: bool) -> Paragraph:
+    """Describe the acquisition. The table has every parameter, and a brief text only the foremost."""
+    scans = _scans(rows)
     scanners = (_texts(scans, "acq_manufacturer") + " " + _texts(scans, "acq_model")).str.strip()
-    if (scanners != "").any():
-        text += f". Scanners: {_label_counts(scanners)}."
+    models, missing, phrases, details = scanners[scanners != ""].nunique(), [], [], []
+    if models:
+        named = f" ({_labels(scanners)})" if models <= MAX_NAMED and not briefly else ""
+        phrases.append(f"{count(models, 'scanner model')}{named}")
+        details.append(("Scanners", _labels(scanners)))
     else:
-        text += ". The files do not name the scanners."
-    parameters = []
-    for column, (name, unit) in _PARAMETERS.items():
+        missing.append("scanner model")
+    expected = [*_EXPECTED.get(modality, ()), "slice_thickness_mm"]
+    foremost = (expected[0], expected[-1]) if briefly else (*expected, "pixel_spacing_mm")
+    for column, (name, unit) in PARAMETERS.items():
         cells = _texts(scans, f"acq_{column}")
         if (cells != "").any():
-            parameters.append(f"{name} {_values(cells, unit)}")
-    if parameters:
-        text += f" As acquired: {'; '.join(parameters)}."
+            details.append((name[0].upper() + name[1:], _values(cells, unit)))
+            if column in foremost:
+                phrases.append(f"{name} ({_values(cells, unit, MAX_NAMED)})")
+        elif column in expected:
+            missing.append(name)
+    if (_texts(rows, "roi_voxels") != "").any():
+        details.append(("ROI size", _values(_texts(rows, "roi_voxels"), "voxels")))
+    sentences = [f"Acquisition: {', '.join(phrases)}."] if phrases else []
+    if missing:
+        sentences.append(f"The files do not record the {joined(missing)}.")
     record = find_modality(modality)
     if record and record.in_suv:
-        text += (
-            " Values are body-weight SUV: DICOM is converted by the rules of IBSI's manual (Vácha et al.), "
-            "and other image files are taken as they are."
+        sentences.append("Values are body-weight SUV (Vácha et al.).")
+        details.append(
+            ("SUV", "DICOM is converted by the rules of IBSI's manual; other files are taken as they are")
         )
-    return Paragraph(title, text)
+    return Paragraph("Scans", " ".join(sentences), details=details)
 
 
-def _label_counts(cells: pd.Series) -> str:
-    counts = cells.replace("", "not stated").value_counts()
-    if len(counts) == 1:
-        return str(counts.index[0])
-    return listed(
-        [f"{name} (n\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}{size:,})" for name, size in counts.items()],
-        _MAX_LABELS,
-    )
-
-
-def _values(cells: pd.Series, unit: str) -> str:
-    """Give a column's one value, its median and range, or its labels with their counts."""
+def _labels(cells: pd.Series, limit: int = 60) -> str:
+    """Give a column's one label, its labels with their counts, or beyond the limit their number."""
     stated = cells[cells != ""]
-    numbers = pd.to_numeric(stated, errors="coerce")
+    if cells.nunique() == 1:
+        return str(cells.iloc[0])
+    if stated.nunique() > limit:
+        return f"{stated.nunique():,} different{_unrecorded(cells)}"
+    sizes = cells.replace("", _NOT_RECORDED).value_counts()
+    return label_counts({str(label): size for label, size in sizes.items()}, len(sizes))
+
+
+def _values(cells: pd.Series, unit: str, limit: int = 60) -> str:
+    """Count a column's labels or few numbers, and give the median and range of many numbers."""
+    numbers = pd.to_numeric(cells[cells != ""], errors="coerce")
     if numbers.isna().any():
-        return _label_counts(cells)
+        return _labels(cells, limit)
+    rounded = numbers.map(_rounded)
+    if rounded.nunique() <= MAX_NAMED:
+        return _labels((rounded + f" {unit}").str.strip().reindex(cells.index, fill_value=""))
     low, median, high = map(_rounded, numbers.quantile([0, 0.5, 1]))
-    text = f"{median} {unit}".strip()
-    if low != high:
-        text = f"median {text}, range {low} to {high}"
-    if len(stated) < len(cells):
-        text += f" (not stated for {len(cells) - len(stated):,})"
-    return text
+    return f"median {median} {unit}".strip() + f", range {low} to {high}{_unrecorded(cells)}"
+
+
+def _unrecorded(cells: pd.Series) -> str:
+    empty = (cells == "").sum()
+    return f"; {_NOT_RECORDED} for {empty:,}" if empty else ""
 
 
 def _rounded(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
 
 
-def _roi_text(rows: pd.DataFrame) -> str:
-    text = f"The scans had {count(len(rows), 'measured ROI')}"
-    names = _texts(rows, "roi_name")
-    if (names != "").any():
-        text += f": {_label_counts(names)}"
-    text += "."
-    origins = _texts(rows, ROI_ORIGIN)
-    origins = ("the segmenter " + origins).mask(origins.isin(["", DRAWN]), "supplied masks")
-    text += f" They came from {_label_counts(origins)}."
-    voxels = _texts(rows, "roi_voxels")
-    if (voxels != "").any():
-        text += f" Size: {_values(voxels, 'voxels')}."
-    return text
-
-
 def _feature_paragraphs(
-    title: str, rows: pd.DataFrame, extractor: Extractor, modality: str, total: int
+    rows: pd.DataFrame, extractor: Extractor, modality: str, total: int
 ) -> Iterator[Paragraph]:
     """Let the extractor describe its work, but only if the rows state its very settings."""
     stated = sorted(set(_texts(rows, EXTRACTION)) - {""})
     if not stated:
         return
-    text = f"{count(total, 'feature')} were extracted. " if total > 1 else ""
+    amount = f"Each ROI gave {count(total, 'feature')}."
     expected = json.loads(json.dumps(extractor.settings(modality)))
-    if all(json.loads(settings) == expected for settings in stated):
-        description = extractor.methods_text(modality)
-        cited = {name: work for name, work in extractor.citations.items() if name in description}
-        yield Paragraph(title, text + description, cited)
-    else:
-        yield Paragraph(title, f"{text}The rows state the settings {listed(stated, 3)}.")
+    if any(json.loads(settings) != expected for settings in stated):
+        yield Paragraph(
+            "Features", amount, details=[("Settings that the rows state", one) for one in stated[:60]]
+        )
+        return
+    description = extractor.methods_text(modality)
+    cited = {name: work for name, work in extractor.citations.items() if name in description}
+    text, *further = description.split("\n\n")
+    yield Paragraph("Features", f"{text} {amount}", cited, [("Extraction", one) for one in further])

@@ -40,11 +40,16 @@ class Drawing:
 
 @dataclass(frozen=True)
 class Paragraph:
-    """A part of the methods text. `citations` has each full reference by the name that the text gives it."""
+    """A part of the methods text.
+
+    `citations` has each full reference by the name that the text gives it. `details` are the lists and
+    settings that go into the table below the text, each as an item and its value.
+    """
 
     title: str
     text: str
     citations: Mapping[str, str] = field(default_factory=dict)
+    details: Sequence[tuple[str, str]] = ()
 
 
 @dataclass(frozen=True)
@@ -83,6 +88,12 @@ class Page:
     pictures: Sequence[tuple[str, bytes]] = field(default_factory=list)
     pictures_note: str = ""
     feature_effects: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @property
+    def methods_table(self) -> Table:
+        """The lists and settings that the methods text leaves out."""
+        rows = [[paragraph.title, *detail] for paragraph in self.methods for detail in paragraph.details]
+        return Table("Details of the methods", ["Part", "Item", "Value"], rows, folded=True)
 
     @property
     def references(self) -> list[str]:

@@ -68,7 +68,7 @@ def _scored_on(run: RunFindings) -> str:
 def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str, measured: MeasuredRows) -> Page:
     """Lay out the report of a run. `note` is shown under the verdict."""
     subtitle, plots, effects = count(len(run.raw), "row"), [], pd.DataFrame()
-    methods = [*extraction_paragraphs(measured, run.config), *model_paragraphs(run)]
+    methods = [*extraction_paragraphs(measured, run), *model_paragraphs(run)]
     tables = [
         _problem_table(run.problems, run.patients_without_rows),
         Table("Status of the harmonized rows", ["Status", "Rows"], run.statuses.most_common(_MAX_LISTED)),

@@ -7,6 +7,7 @@ import pandas as pd
 
 from radharm.columns import SEQUENCE
 from radharm.report.page import Page, Table, Verdict
+from radharm.report.paragraphs import merged
 
 
 def joint_verdict(verdicts: Mapping[str, Verdict]) -> Verdict:
@@ -22,19 +23,18 @@ def joint_verdict(verdicts: Mapping[str, Verdict]) -> Verdict:
 
 def with_sequences(page: Page, pages: Mapping[str, Page]) -> Page:
     """Add each sequence's findings, plots, tables and methods to the page of the whole table."""
-    plots, findings, tables, methods = [], [], [], list(page.methods)
+    plots, findings, tables = [], [], []
     effects = []
     for name, part in pages.items():
         plots += [replace(plot, title=f"{name}: {plot.title}") for plot in part.plots]
         points = [[point] for point in part.verdict.points]
         findings.append(Table(f"{name}: {part.verdict.headline}", [part.subtitle], points))
         tables += [replace(table, title=f"{name}: {table.title}", folded=True) for table in part.tables]
-        methods += [replace(paragraph, title=f"{name}: {paragraph.title}") for paragraph in part.methods]
         effects.append(part.feature_effects.assign(**{SEQUENCE: name}))
     return replace(
         page,
         plots=[*plots, *page.plots],
         tables=[*findings, *page.tables, *tables],
-        methods=methods,
+        methods=[*page.methods, *merged({name: part.methods for name, part in pages.items()})],
         feature_effects=pd.concat([*effects, page.feature_effects], ignore_index=True),
     )

@@ -12,6 +12,7 @@ from pydantic import TypeAdapter
 
 from radharm.columns import HARMONIZED_BY
 from radharm.config import Config
+from radharm.correction.batches import columns_of
 from radharm.errors import listed
 from radharm.evaluation.case_mix import OutcomeShift
 from radharm.evaluation.cohort import Cohort
@@ -19,8 +20,11 @@ from radharm.evaluation.outcome import ClassOutcome, Confounding, ContinuousOutc
 from radharm.evaluation.parameters import MIN_ROWS, Parameter
 from radharm.options.section import with_changed_paths
 from radharm.plugin.step import Step
+from radharm.report.column_words import in_words
 from radharm.report.page import Table
 
+# A methods text names up to this many labels, and counts more.
+MAX_NAMED = 3
 NO_VALUE = "\N{EN DASH}"
 ARROW = " \N{RIGHTWARDS ARROW} "
 AGREEMENT_TEXT = (
@@ -58,6 +62,13 @@ def interval(estimate: Mapping[str, Any] | None, form: str = ".2f") -> str:
 def count(amount: int, noun: str, plural: str = "") -> str:
     """Format an amount with its noun, such as `1 row` or `1,200 rows`."""
     return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+
+
+def label_counts(sizes: Mapping[str, int], limit: int = 60) -> str:
+    """List labels with their sizes, such as `SOFT, n = 6; SHARP, n = 4`."""
+    texts = [f"{label}, n\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}{size:,}" for label, size in sizes.items()]
+    rest = [f"{len(texts) - limit:,} more"] if len(texts) > limit else []
+    return "; ".join([*texts[:limit], *rest])
 
 
 def reasons(counts: Mapping[str, int]) -> str:
@@ -175,15 +186,15 @@ def _class_sizes(cohort: Cohort) -> dict[str, int]:
 def _outcome_sentence(cohort: Cohort) -> str:
     if cohort.outcome is None:
         return ""
+    name = in_words([outcome_name(cohort)])
     if isinstance(cohort.outcome, ContinuousOutcome):
         numbers = cohort.outcome.numbers[cohort.real]
         low, median, high = np.nanquantile(numbers, [0.25, 0.5, 0.75])
         quartiles = f"quartiles {low:.3g} and {high:.3g}"
-        return f" The outcome was {outcome_name(cohort)}: median {median:.3g}, {quartiles}."
+        return f" The outcome was {name} (median {median:.3g}, {quartiles})."
     classes = _class_sizes(cohort)
     if classes:
-        sizes = (f"{name} (n\N{NO-BREAK SPACE}=\N{NO-BREAK SPACE}{size:,})" for name, size in classes.items())
-        return f" The outcome was {outcome_name(cohort)}: {', '.join(sizes)}."
+        return f" The outcome was {name} ({label_counts(classes, len(classes))})."
     labels = cohort.outcome.labels[cohort.real]
     events, rows = count(np.sum(labels == 1), "event"), count(np.sum(labels >= 0), "row")
     return f" The outcome was survival, with {events} in {rows}."
@@ -204,7 +215,7 @@ def adjustment_text(covariates: list[str]) -> str:
     if not covariates:
         return ""
     return (
-        f" Before the scanner's effect was measured, the effect of {listed(covariates, 60)} was estimated "
+        f" Before the scanner's effect was measured, the effect of {in_words(covariates)} was estimated "
         "within batches, and subtracted from each feature in which it was significant. In the AUC for each "
         "batch, a row was weighted by its probability of being on the other side (overlap weights), from a "
         "logistic regression on the covariates and their squares."
@@ -280,9 +291,18 @@ def cohort_sentence(cohort: Cohort) -> str:
     """Describe the cohort, for the start of a methods paragraph."""
     facts = cohort.summary()
     simulated = f", {facts['rows_simulated']:,} of them simulated" if facts["rows_simulated"] else ""
-    batches = groups(cohort.batch, 60)
+    sizes = cohort.batch.sizes
+    batches = f"{count(len(sizes), 'batch', 'batches')} by {in_words(columns_of(cohort.batch.variables))}"
+    spread = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))
+    rest = len(cohort.table) - sum(sizes)
     return (
-        f"We analysed {count(facts['features'], 'radiomic feature')} in "
-        f"{count(facts['rows'], 'row')}{simulated}, from {count(facts['subjects'], 'subject')}. Batches were "
-        f"defined by {cohort.batch.name}: {batches}.{_outcome_sentence(cohort)}"
+        f"We analysed {count(facts['features'], 'feature')} in {count(facts['rows'], 'row')}{simulated} from "
+        f"{count(facts['subjects'], 'subject')}, in {batches} ({spread} rows each"
+        f"{f'; {rest:,} in no batch' if rest else ''}).{_outcome_sentence(cohort)}"
     )
+
+
+def cohort_details(cohort: Cohort) -> list[tuple[str, str]]:
+    """List the batches, for the table below a methods text."""
+    sizes = dict(zip(cohort.batch.levels, cohort.batch.sizes, strict=True))
+    return [(f"Batches of {cohort.batch.name}", label_counts(sizes))]

@@ -105,7 +105,9 @@ class ParameterFileExtractor(Extractor):
         """
         from radharm_plugins.extractors.description import describe
 
-        return f"They were computed by {self._software()}. {describe(self.parameters(modality), modality)}"
+        return (
+            f"Features were computed by {self._software()}. {describe(self.parameters(modality), modality)}"
+        )
 
     def _software(self) -> str:
         return f"the extractor `{self.name}`"

@@ -8,11 +8,12 @@ from radharm_plugins.extractors.settings import Settings
 
 _CLASS_NAMES = {"firstorder": "first-order", "shape": "shape", "shape2D": "2D shape"}
 _TEXTURES = {"glcm", "glrlm", "glszm", "gldm", "ngtdm"}
+_IBSI = "IBSI (Zwanenburg et al. 2020)"
 _AXES = ("slice", "row", "column")
 
 
 def describe(parameters: Parameters, modality: str) -> str:
-    """Describe the processing that the parameters ask for, in its order."""
+    """Describe the processing that the parameters ask for, in its order. Lists come last."""
     settings, record = parameters.settings, find_modality(modality)
     unit = "intensity units"
     if record and not settings.normalize:
@@ -20,21 +21,31 @@ def describe(parameters: Parameters, modality: str) -> str:
             unit = "HU"
         elif record.in_suv:
             unit = "SUV"
-    sentences = [
-        _normalisation(settings),
-        _resampling(settings),
-        _resegmentation(settings, unit),
-        _filters(parameters),
+    steps = {
+        "normalise": _normalisation(settings),
+        "resample": _resampling(settings),
+        "resegment": _resegmentation(settings, unit),
+        "filter": _filters(parameters),
+    }
+    sentences = [text for text in steps.values() if text]
+    omitted = [step for step, text in steps.items() if not text]
+    if omitted:
+        last = omitted.pop()
+        sentences.append(f"The extractor did not {' or '.join(filter(None, [', '.join(omitted), last]))}.")
+    deviations = _deviations(parameters)
+    sentences += [
         _binning(parameters, unit),
-        *_features(parameters, modality),
-        _deviations(parameters),
+        f"The table lists the deviations from {_IBSI}."
+        if deviations
+        else f"No known deviation from {_IBSI} applies.",
     ]
-    return " ".join(sentences)
+    paragraphs = [" ".join(sentences), " ".join(_features(parameters, modality)), deviations]
+    return "\n\n".join(filter(None, paragraphs))
 
 
 def _normalisation(settings: Settings) -> str:
     if not settings.normalize:
-        return "The extractor did not normalise intensities."
+        return ""
     text = "Each image was converted to z-scores over all its voxels"
     if settings.removeOutliers:
         text += f", clipped at {settings.removeOutliers:g} SD"
@@ -43,7 +54,7 @@ def _normalisation(settings: Settings) -> str:
 
 def _resampling(settings: Settings) -> str:
     if not (settings.resampledPixelSpacing and settings.interpolator):
-        return "The extractor did not resample the images."
+        return ""
     spacing = list(settings.resampledPixelSpacing)
     sizes = " \N{MULTIPLICATION SIGN} ".join(f"{size:g} mm" if size else "unchanged" for size in spacing)
     return (
@@ -56,7 +67,7 @@ def _resampling(settings: Settings) -> str:
 def _resegmentation(settings: Settings, unit: str) -> str:
     bounds = settings.resegmentRange
     if not bounds:
-        return "ROIs were not resegmented."
+        return ""
     if settings.resegmentMode == "sigma":
         kept = f"within {bounds[0]:g} SD of their mean"
     else:
@@ -72,7 +83,7 @@ def _resegmentation(settings: Settings, unit: str) -> str:
 def _filters(parameters: Parameters) -> str:
     overrides = parameters.effective_settings().get("imageType", {})
     if not (parameters.has_filters or overrides):
-        return "No filters were applied."
+        return ""
     texts = []
     for name, settings in parameters.image_types.items():
         details = {}
@@ -162,6 +173,4 @@ def _deviations(parameters: Parameters) -> str:
         f"IBSI does not define {', '.join(undefined)}": bool(undefined),
     }
     deviations = [text for text, is_met in applies.items() if is_met]
-    if not deviations:
-        return "None of pyradiomics' known deviations from IBSI (Zwanenburg et al. 2020) applies."
-    return f"Deviations from IBSI (Zwanenburg et al. 2020): {'; '.join(deviations)}."
+    return f"Deviations from IBSI: {'; '.join(deviations)}." if deviations else ""

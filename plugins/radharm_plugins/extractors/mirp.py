@@ -113,7 +113,7 @@ class Mirp(Extractor):
         """
         keywords = self._keywords(modality)
         text = (
-            f"They were computed by MIRP {metadata.version('mirp')} (Zwanenburg and Löck 2024), "
+            f"Features were computed by MIRP {metadata.version('mirp')} (Zwanenburg and Löck 2024), "
             "which follows IBSI (Zwanenburg et al. 2020)."
         )
         for step, (switches, prefixes) in _STEPS.items():
@@ -122,12 +122,12 @@ class Mirp(Extractor):
                 text += f" {step} ({_listed_settings(own)})."
             else:
                 text += f" {step}: none."
-        if keywords:
-            text += f" Further settings ({_listed_settings(keywords)})."
-        return (
-            f"{text} All others were at MIRP's defaults. Where Moran's I and Geary's C are among the "
-            "features, radharm computed them exactly, in place of MIRP's estimates."
+        text += (
+            " Where Moran's I and Geary's C are among the features, radharm computed them exactly, in place "
+            "of MIRP's estimates."
         )
+        further = f"Further settings ({_listed_settings(keywords)}). " if keywords else ""
+        return f"{text}\n\n{further}All other settings were at MIRP's defaults."
 
     @classmethod
     def options_for_table(cls, settings: dict[str, Any], features: Sequence[str]) -> dict[str, Any] | None:
