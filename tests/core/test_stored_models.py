@@ -32,6 +32,10 @@ def test_a_stored_model_gives_what_it_gave(path):
 def test_a_stored_model_corrects_images_as_it_did(path):
     expected, model = expected_of(path), radharm.load_model(path)
     result = model.apply(radharm.extract(SCANS, model=model, jobs=1))
+    if path.stem in ("n4", "nyul"):
+        # These two do not find the body. The MR's row keeps its values, and says that they can be wrong.
+        assert result["status"][2].startswith(f"extrapolated: this {path.stem} model")
+        expected.loc[2, "status"] = result["status"][2]
     # Corrected voxels are rounded, and another processor may round a few of them the other way.
     pd.testing.assert_frame_equal(result[expected.columns], expected, rtol=1e-3, check_dtype=False)
     assert all(step.name in model.describe() for step in model.images.steps)

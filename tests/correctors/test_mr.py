@@ -4,9 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 import SimpleITK as sitk
+from scipy.ndimage import find_objects
 
 import radharm
 from radharm import CaseError, InputError, Scan, Scans
+from radharm.imaging import index, open_case
+from radharm.toolkit import Grid
+from radharm_plugins.mr.body import body_mask
 from radharm_plugins.mr.n4 import N4
 from radharm_plugins.mr.nyul import Nyul
 from tests.support import need_module
@@ -23,6 +27,11 @@ def head(seed=0, shape=(16, 32, 40), gain=1.0, bias=0.3):
     return np.abs(gain * (tissue + rng.normal(0, 6, shape))).astype(np.float32)
 
 
+def without_air(voxels):
+    """The package takes every voxel above zero for the body."""
+    return voxels * body_mask(voxels)
+
+
 def mr(voxels):
     return Scan.from_array(voxels, SPACING, "MR")
 
@@ -31,16 +40,67 @@ def corrected(corrector, voxels):
     return corrector.fit(Scans.from_scans([mr(voxels)])).transform(mr(voxels)).scan.read()
 
 
+def by_simpleitk(voxels, body, spacing, shrink=4):
+    """The body's voxels after N4 in its box, with a field whose geometric mean is 1."""
+    (box,) = find_objects(body.astype(int))
+    image, mask = (sitk.GetImageFromArray(one[box].squeeze()) for one in (voxels, body.astype(np.uint8)))
+    image.SetSpacing(spacing[::-1][: image.GetDimension()])
+    mask.CopyInformation(image)
+    factors = [min(shrink, size // 4) for size in image.GetSize()]
+    n4 = sitk.N4BiasFieldCorrectionImageFilter()
+    n4.Execute(sitk.Shrink(image, factors), sitk.Shrink(mask, factors))
+    log_field = sitk.GetArrayFromImage(n4.GetLogBiasFieldAsImage(image))[body[box].squeeze()]
+    return voxels[body] / np.exp(log_field - log_field.mean())
+
+
 @pytest.mark.parametrize(("shape", "shrink"), [((16, 32, 40), 4), ((1, 32, 40), 1)])
 def test_n4_is_simpleitks(shape, shrink):
     voxels = head(shape=shape)
-    image = sitk.GetImageFromArray(voxels.squeeze())
-    image.SetSpacing(SPACING[::-1][: image.GetDimension()])
-    mask, factors = sitk.OtsuThreshold(image, 0, 1, 200), [shrink] * image.GetDimension()
-    n4 = sitk.N4BiasFieldCorrectionImageFilter()
-    n4.Execute(sitk.Shrink(image, factors), sitk.Shrink(mask, factors))
-    expected = sitk.GetArrayFromImage(image / sitk.Exp(n4.GetLogBiasFieldAsImage(image)))
-    np.testing.assert_allclose(corrected(N4(shrink=shrink), voxels).squeeze(), expected, rtol=1e-4)
+    expected = by_simpleitk(voxels, voxels > 100, SPACING, shrink)
+    np.testing.assert_allclose(corrected(N4(shrink=shrink), voxels)[voxels > 100], expected, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("noise", "margin"), [(3, 0), (12, 0), (12, 60), (25, 0), (40, 0)])
+def test_the_body_is_found_in_noisy_air(noise, margin):
+    tissue = np.pad(head(bias=0) * (head() > 100), [(0, 0), (margin, margin), (margin, margin)])
+    real, imaginary = np.random.default_rng(0).normal(0, noise, (2, *tissue.shape))
+    found = body_mask(np.hypot(tissue + real, imaginary).round())
+    assert np.count_nonzero(found != (tissue > 0)) < 0.01 * np.count_nonzero(tissue)
+
+
+def test_a_scan_cropped_to_muscle_and_fat_is_all_body():
+    voxels = np.random.default_rng(0).normal(200, 15, (8, 20, 20))
+    voxels[:, :8] += 800
+    assert body_mask(voxels).all()
+
+
+@pytest.mark.parametrize("corrector", [N4(levels=2), Nyul()])
+def test_neither_air_nor_padding_nor_storage_order_matters(corrector):
+    voxels, body = head(), head() > 100
+    expected = corrected(corrector, voxels)[body]
+    np.testing.assert_allclose(corrected(corrector, voxels * body)[body], expected, rtol=1e-6)
+    for fill in (0, -2000):
+        padded = corrected(corrector, np.pad(voxels, (3, 9), constant_values=fill))
+        np.testing.assert_allclose(padded[3:-9, 3:-9, 3:-9][body], expected, rtol=1e-6)
+    stored = voxels.transpose(1, 2, 0)[::-1]
+    grid = Grid(stored.shape, (1.2, 0.9, 3.0), axes=np.array([[0, -1, 0], [1, 0, 0], [0, 0, 1]]))
+    coronal = corrector.transform(Scan(grid, stored.__getitem__, "MR")).scan.read()
+    np.testing.assert_allclose(coronal[::-1].transpose(2, 0, 1)[body], expected, rtol=1e-6)
+
+
+def sarcoma(data, patient):
+    files = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(data / "sarcoma/mr" / patient / "image"))
+    return sitk.GetArrayFromImage(sitk.ReadImage(files, sitk.sitkFloat32))
+
+
+@pytest.mark.parametrize("patient", ["STS_002", "STS_008", "STS_025"])
+def test_a_cropped_sarcoma_keeps_its_muscle_and_loses_its_air(data, patient):
+    voxels = sarcoma(data, patient)
+    body, tissue = body_mask(voxels), voxels > 200
+    assert body[tissue].mean() > 0.999
+    assert not body[voxels < 60].any()
+    noisy, zeroed = (corrected(Nyul(), one)[tissue] for one in (voxels, voxels * (voxels > 60)))
+    np.testing.assert_allclose(noisy, zeroed, atol=0.5)
 
 
 @pytest.mark.parametrize("shape", [(3, 48, 48), (48, 1, 48)])
@@ -52,14 +112,19 @@ def test_n4_flattens_a_tissue_in_a_thin_scan(shape):
     assert flat[inner].std() / flat[inner].mean() < 0.6 * voxels[inner].std() / voxels[inner].mean()
 
 
+def test_n4_refuses_a_z_scored_scan():
+    with pytest.raises(CaseError, match="positive intensities"):
+        corrected(N4(), (head() - head().mean()) / head().std())
+
+
 def test_nyul_is_intensity_normalizations():
     peer = need_module("intensity_normalization")
     training = [
         head(seed, gain=gain) ** power for seed, gain, power in [(0, 1, 1), (1, 3, 0.8), (2, 0.2, 1.3)]
     ]
-    new = head(3, gain=7)
+    new = without_air(head(3, gain=7))
     new[:, :3] = 0
-    theirs = peer.NyulNormalizer().fit_population([peer.create_image(voxels) for voxels in training])
+    theirs = peer.NyulNormalizer().fit_population([peer.create_image(without_air(one)) for one in training])
     ours = Nyul().fit(Scans.from_scans([mr(voxels) for voxels in training]))
     np.testing.assert_allclose(ours.scales_[""], theirs.standard_scale, rtol=1e-5)
     expected = theirs.transform(peer.create_image(new)).get_data()
@@ -71,14 +136,14 @@ def test_nyul_is_intensity_normalizations():
 @pytest.mark.filterwarnings("ignore::RuntimeWarning")
 def test_nyul_takes_a_scan_with_equal_landmarks():
     peer = need_module("intensity_normalization")
-    coarse = np.round(head(1) / 10)
+    coarse = np.round(without_air(head(1)) / 80)
     assert np.percentile(coarse[coarse > 0], 1) == np.percentile(coarse[coarse > 0], 10)
-    theirs = peer.NyulNormalizer().fit_population([peer.create_image(head())])
+    theirs = peer.NyulNormalizer().fit_population([peer.create_image(without_air(head()))])
     expected = theirs.transform(peer.create_image(coarse)).get_data()
     actual = Nyul().fit(Scans.from_scans([mr(head())])).transform(mr(coarse)).scan.read()
     # The package divides by zero at and below the equal landmarks.
-    defined = np.isfinite(expected)
-    assert defined.mean() > 0.5
+    defined = np.isfinite(expected) & (coarse > np.percentile(coarse[coarse > 0], 1))
+    assert defined.mean() > 0.25
     np.testing.assert_allclose(actual[defined], expected[defined], atol=1e-4)
     assert np.isfinite(actual).all()
     assert (np.diff(actual.ravel()[np.argsort(coarse, axis=None)]) >= 0).all()
@@ -122,23 +187,21 @@ def test_impossible_options_are_refused(corrector):
 
 def test_n4_then_nyul_on_real_scans_are_the_references_and_survive_saving(data, tmp_path):
     peer = need_module("intensity_normalization")
-    patients, flattened = ["STS_002", "STS_008"], []
+    patients = ["STS_002", "STS_008"]
+    flattened = []
     for patient in patients:
-        files = sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(data / "sarcoma/mr" / patient / "image"))
-        image = sitk.ReadImage(files, sitk.sitkFloat32)
-        factors = [min(4, size // 4) for size in image.GetSize()]
-        n4 = sitk.N4BiasFieldCorrectionImageFilter()
-        n4.Execute(sitk.Shrink(image, factors), sitk.Shrink(sitk.OtsuThreshold(image, 0, 1, 200), factors))
-        flat = image / sitk.Exp(n4.GetLogBiasFieldAsImage(image))
-        flattened.append(peer.create_image(sitk.GetArrayFromImage(flat)))
-    expected = peer.NyulNormalizer().fit_population(flattened).transform(flattened[0]).get_data()
+        scan = open_case(index(data / "sarcoma/mr" / patient).cases[0]).scan
+        flattened.append(without_air(N4().fit(Scans.from_scans([scan])).transform(scan).scan.read()))
+    images = [peer.create_image(voxels) for voxels in flattened]
+    expected = peer.NyulNormalizer().fit_population(images).transform(images[0]).get_data()
 
     folders = [data / "sarcoma/mr" / patient for patient in patients]
     radharm.run(folders, {"correctors": ["n4", "nyul"]}, output=tmp_path / "fit", jobs=1)
     radharm.match(folders[0], model=tmp_path / "fit/model.rhm", output=tmp_path / "matched", jobs=1)
     manifest = radharm.read_table(next((tmp_path / "matched").glob("*.csv")))
     actual = sitk.GetArrayFromImage(sitk.ReadImage(tmp_path / "matched" / manifest["Image"][0]))
-    np.testing.assert_allclose(actual, expected, atol=1e-3)
+    body = flattened[0] > 0
+    np.testing.assert_allclose(actual[body], expected[body], atol=1e-3)
 
 
 def two_heads(folder):

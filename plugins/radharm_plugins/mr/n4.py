@@ -1,25 +1,31 @@
 """N4 bias field correction, by SimpleITK."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
+from itertools import permutations
 from typing import Any
 
 import numpy as np
+import scipy
 
 from radharm import CaseError, InputError, Rows, Scan, Scans
+from radharm.toolkit import Grid
 from radharm_plugins.citations import N4ITK
-from radharm_plugins.extractors.images.views import itk_image
 from radharm_plugins.mr.base import MrCorrector, finite_voxels
+from radharm_plugins.mr.body import body_mask
 
 _OTSU_BINS = 200
 #: Shrinking leaves at least this many voxels along an axis.
 _MIN_SHRUNK_SIZE = 4
+_NOT_POSITIVE = "n4 needs positive intensities in the body. Was the scan normalized before?"
 
 
 class N4(MrCorrector):
     """Divide an MR scan by its smooth bias field, as SimpleITK's N4 filter estimates it.
 
-    The field is estimated from each scan alone, on a shrunk copy and inside Otsu's foreground.
+    The field is estimated from each scan alone, on a shrunk copy of the body without the air. Its
+    geometric mean in the body is 1.
 
     An axis of under 16 voxels is shrunk less, so that four remain. A single slice is corrected in two
     dimensions.
@@ -52,7 +58,7 @@ class N4(MrCorrector):
             raise InputError("n4's shrink and iterations must be at least 1, and its levels 1 to 8.")
 
     def findings(self) -> list[str]:
-        return ["learns nothing: each scan's bias field is estimated from that scan"]
+        return [*super().findings(), "learns nothing: each scan's bias field is estimated from that scan"]
 
     def correct(self, scan: Scan, row: Rows) -> Scan:
         # The field takes seconds to estimate, so that is put off until a voxel is read.
@@ -60,13 +66,34 @@ class N4(MrCorrector):
         return replace(scan, source=lambda box: corrected()[box])
 
     def _without_bias(self, scan: Scan) -> np.ndarray:
+        voxels = finite_voxels(scan).astype(np.float32)
+        if not self.finds_body_:
+            return voxels / np.exp(self._log_field(voxels, None, scan.grid.spacing))
+        # N4 lays its samples and splines over the array that it gets. So it gets the body's box in axial
+        # order, which neither padding nor the order of storage can change.
+        order, flipped = _axial_order(scan.grid)
+        voxels = np.flip(voxels.transpose(order), flipped)
+        body = body_mask(voxels)
+        # In a z-scored scan, the darker tissue is negative and would pass for air.
+        if not body.any() or _is_centred(voxels):
+            raise CaseError(_NOT_POSITIVE)
+        (box,) = scipy.ndimage.find_objects(body.astype(np.uint8))
+        log_field = self._log_field(voxels[box], body[box], [scan.grid.spacing[axis] for axis in order])
+        # N4 leaves the field's level to chance.
+        log_field -= log_field[body[box]].mean()
+        around = [(part.start, size - part.stop) for part, size in zip(box, voxels.shape, strict=True)]
+        flat = voxels / np.exp(np.pad(log_field, around, mode="edge"))
+        return np.flip(flat, flipped).transpose(np.argsort(order))
+
+    def _log_field(self, voxels: np.ndarray, body: np.ndarray | None, spacing: Sequence[float]) -> np.ndarray:
+        """Estimate the logarithm of the bias field in the body, or without one in Otsu's foreground."""
         import SimpleITK as sitk
 
-        voxels = finite_voxels(scan).astype(np.float32)
-        image = itk_image(voxels, scan.grid)
-        if 1 in scan.grid.shape:
-            image = _as_plane(voxels, scan.grid.spacing)
-        foreground = sitk.OtsuThreshold(image, 0, 1, _OTSU_BINS)
+        image = _as_image(voxels, spacing)
+        if body is None:
+            foreground = sitk.OtsuThreshold(image, 0, 1, _OTSU_BINS)
+        else:
+            foreground = _as_image(body.astype(np.uint8), spacing)
         factors = [max(1, min(self.shrink, size // _MIN_SHRUNK_SIZE)) for size in image.GetSize()]
         small_image, small_foreground = sitk.Shrink(image, factors), sitk.Shrink(foreground, factors)
         _check_foreground(sitk.GetArrayFromImage(small_image)[sitk.GetArrayFromImage(small_foreground) > 0])
@@ -80,23 +107,36 @@ class N4(MrCorrector):
         log_field = sitk.GetArrayFromImage(n4.GetLogBiasFieldAsImage(image)).reshape(voxels.shape)
         if not np.isfinite(log_field).all():
             raise CaseError("n4 found no bias field in the scan")
-        return voxels / np.exp(log_field)
+        return log_field
 
 
-def _as_plane(voxels: np.ndarray, spacing: tuple[float, float, float]) -> Any:
-    """Make a two-dimensional image of a single slice, which N4 cannot take as a volume."""
+def _axial_order(grid: Grid) -> tuple[list[int], list[int]]:
+    """Find the axes that lie nearest to z, y and x, and the places among them of those that run backwards."""
+    along = grid.axes.T[::-1]
+    order = max(permutations(range(3)), key=lambda axes: np.abs(along[range(3), axes]).sum())
+    return list(order), [place for place, axis in enumerate(order) if along[place, axis] < 0]
+
+
+def _as_image(voxels: np.ndarray, spacing: Sequence[float]) -> Any:
+    """Make a SimpleITK image. A single slice gets two dimensions, since N4 cannot take it as a volume."""
     import SimpleITK as sitk
 
     long_axes = [axis for axis in range(3) if voxels.shape[axis] > 1]
     if len(long_axes) < 2:
         raise CaseError("the scan is a single line of voxels")
-    plane = sitk.GetImageFromArray(voxels.squeeze())
-    plane.SetSpacing([float(spacing[axis]) for axis in reversed(long_axes)])
-    return plane
+    image = sitk.GetImageFromArray(voxels.squeeze())
+    image.SetSpacing([float(spacing[axis]) for axis in reversed(long_axes)])
+    return image
+
+
+def _is_centred(voxels: np.ndarray) -> bool:
+    """Tell whether many different negative values reach as far from zero as tissue does. Padding has one."""
+    negative = voxels[voxels < 0]
+    return bool(negative.size and np.ptp(negative) > 0 and -negative.sum() > voxels[voxels > 0].sum() / 2)
 
 
 def _check_foreground(values: np.ndarray) -> None:
     if values.size and values.min() <= 0:
-        raise CaseError("n4 needs positive intensities in the body. Was the scan normalized before?")
+        raise CaseError(_NOT_POSITIVE)
     if not values.size or values.min() == values.max():
         raise CaseError("the scan has no foreground with contrast to estimate a bias field from")

@@ -10,6 +10,7 @@ from radharm import CaseError, InputError, Rows, Scan, Scans
 from radharm.toolkit import TransferCurve, filtered_scan
 from radharm_plugins.citations import NYUL
 from radharm_plugins.mr.base import MrCorrector, finite_voxels
+from radharm_plugins.mr.body import body_mask
 
 PERCENTILES = np.array([1.0, 10, 20, 30, 40, 50, 60, 70, 80, 90, 99])
 
@@ -17,9 +18,9 @@ PERCENTILES = np.array([1.0, 10, 20, 30, 40, 50, 60, 70, 80, 90, 99])
 class Nyul(MrCorrector):
     """Map each MR scan's percentiles onto a standard scale, linearly between them and beyond them.
 
-    The landmarks are the 1st and 99th percentile and the deciles of the voxels above zero. The standard scale
-    is their mean over the training scans, each stretched to run from `low` to `high`. Each of the config's
-    `sequences` has a scale of its own.
+    The landmarks are the 1st and 99th percentile and the deciles of the body, without the air. The standard
+    scale is their mean over the training scans, each stretched to run from `low` to `high`. Each of the
+    config's `sequences` has a scale of its own.
 
     Args:
         low: The value that the 1st percentile gets.
@@ -32,7 +33,7 @@ class Nyul(MrCorrector):
     Example:
         >>> import numpy as np, radharm
         >>> from radharm_plugins.mr.nyul import Nyul
-        >>> scan = radharm.Scan.from_array(np.arange(1.0, 513).reshape(8, 8, 8), modality="MR")
+        >>> scan = radharm.Scan.from_array(np.arange(100.0, 612).reshape(8, 8, 8), modality="MR")
         >>> standard = Nyul().fit(radharm.Scans.from_scans([scan])).transform(scan).scan.read()
         >>> np.percentile(standard, [1, 99]).round().tolist()
         [1.0, 100.0]
@@ -54,7 +55,7 @@ class Nyul(MrCorrector):
         stretched = defaultdict(list)
         for one in scans:
             try:
-                marks = landmarks(one.scan)
+                marks = self._landmarks(one.scan)
             except CaseError:
                 one.row.refuse(np.array([0]), "it has no distinct landmarks")
                 continue
@@ -73,14 +74,14 @@ class Nyul(MrCorrector):
         if sequence not in self.scales_:
             raise CaseError(f"nyul was not fitted on the sequence {sequence!r}")
         # The landmarks need the whole scan, so they are put off until a voxel is read.
-        marks, scale = cache(lambda: landmarks(scan)), np.array(self.scales_[sequence])
+        marks, scale = cache(lambda: self._landmarks(scan)), np.array(self.scales_[sequence])
         return filtered_scan(scan, lambda voxels: _mapped(voxels, marks(), scale))
 
     def common_scale(self) -> float:
         return self.high - self.low
 
     def findings(self) -> list[str]:
-        lines = []
+        lines = super().findings()
         for sequence, scale in self.scales_.items():
             values = ", ".join(f"{value:.4g}" for value in scale)
             lines.append(f"standard scale{f' of {sequence}' if sequence else ''}: {values}")
@@ -89,28 +90,27 @@ class Nyul(MrCorrector):
     def curves(self) -> list[TransferCurve]:
         curves = []
         for sequence, scale in self.scales_.items():
-            labels = ("Percentile of the voxels above zero", "Standard intensity")
+            labels = ("Percentile", "Standard intensity")
             note = f"scans in the fit: {self.scale_sizes_[sequence]}"
             curves.append(TransferCurve(sequence or "all scans", PERCENTILES, np.array(scale), *labels, note))
         return curves
 
-
-def landmarks(scan: Scan) -> np.ndarray:
-    """Compute the percentiles of the voxels above zero. Raises CaseError if they are all equal."""
-    voxels = finite_voxels(scan)
-    foreground = voxels[voxels > 0].astype(np.float64)
-    if not foreground.size:
-        raise CaseError("the scan has no voxel above zero")
-    marks = np.percentile(foreground, PERCENTILES, overwrite_input=True)
-    if marks[0] == marks[-1]:
-        raise CaseError("the scan's landmarks are equal: nearly all its voxels above zero have one value")
-    return marks
+    def _landmarks(self, scan: Scan) -> np.ndarray:
+        """Compute the percentiles of the body. Raises CaseError if they are all equal."""
+        voxels = finite_voxels(scan)
+        body = voxels[body_mask(voxels) if self.finds_body_ else voxels > 0].astype(np.float64)
+        if not body.size:
+            raise CaseError("the scan has no voxel above zero and above its noise")
+        marks = np.percentile(body, PERCENTILES, overwrite_input=True)
+        if marks[0] == marks[-1]:
+            raise CaseError("the scan's landmarks are equal: nearly all of the body has one value")
+        return marks
 
 
 def _mapped(voxels: np.ndarray, marks: np.ndarray, scale: np.ndarray) -> np.ndarray:
     """Map values linearly between the landmarks, and continue the first and the last line beyond them.
 
-    Landmarks can be equal where a scan stores its background as a few small integers. Their value then gets
+    Landmarks can be equal where a scan has few distinct values. Their value then gets
     the lowest of their places on the scale.
     """
     starts = np.flatnonzero(np.diff(marks) > 0)

@@ -1,0 +1,64 @@
+"""Telling the body from the air in an MR scan, whether the air is noise, zero or cropped away."""
+
+import numpy as np
+import scipy
+
+#: Tissue has at least this share of the body's bright level. Otsu's threshold or the mean would lie
+#: between muscle and fat in a scan with little air.
+_DARKEST_TISSUE = 0.1
+_BRIGHT_PERCENTILE = 95
+#: Noise in a magnitude image has an SD of about half its mean, and tissue has far less.
+_LEAST_NOISE_VARIATION = 1 / 3
+_BRIGHTEST_NOISE = 0.25
+_LEAST_AIR_SHARE = 0.05
+_VOXEL_OVER_NOISE, _SURROUNDINGS_OVER_NOISE = 2.2, 1.6
+
+
+def body_mask(voxels: np.ndarray) -> np.ndarray:
+    """Find the voxels that, like their surroundings, are brighter than air. Those up to zero never count."""
+    positive = voxels > 0
+    if not positive.any():
+        return positive
+    values = np.where(positive, voxels, 0).astype(np.float32)
+    neighbours = _local_sum(positive.astype(np.uint8)).clip(1)
+    local_mean = _local_sum(values) / neighbours
+    bright = _bright_level(values[positive])
+
+    local_variance = _local_sum(values**2) / neighbours - local_mean**2
+    noisy = positive & (local_variance > (_LEAST_NOISE_VARIATION * local_mean) ** 2)
+    noisy &= local_mean < _BRIGHTEST_NOISE * bright
+    # An edge varies as much as noise does, but it is thin.
+    air = noisy & (_local_sum(noisy.astype(np.uint8)) == neighbours)
+    noise = _noise_level(local_mean[air], local_mean[positive])
+
+    darkest = _DARKEST_TISSUE * bright
+    is_bright = values > max(darkest, _VOXEL_OVER_NOISE * noise)
+    return is_bright & (local_mean > max(darkest, _SURROUNDINGS_OVER_NOISE * noise))
+
+
+def _noise_level(in_air: np.ndarray, everywhere: np.ndarray) -> float:
+    """Find the air's level from local means. It is 0 if they form no peak, as in mottled tissue."""
+    if in_air.size < _LEAST_AIR_SHARE * everywhere.size:
+        return 0.0
+    level = float(np.median(in_air))
+    peak, _, beyond = np.histogram(everywhere, level * np.array([0.8, 1.2, 1.6, 2.0]))[0]
+    return level if beyond < peak / 4 else 0.0
+
+
+def _bright_level(values: np.ndarray) -> float:
+    """Find the tissue's bright percentile. It decides what is tissue, so repeat until the two agree."""
+    values = np.sort(values)
+    root_mean_square = np.sqrt(np.mean(np.square(values, dtype=np.float64)))
+    first, tried = min(int(np.searchsorted(values, root_mean_square)), len(values) - 1), set()
+    while first not in tried:
+        tried.add(first)
+        bright = values[first + (len(values) - first) * _BRIGHT_PERCENTILE // 100]
+        first = int(np.searchsorted(values, _DARKEST_TISSUE * bright))
+    return float(bright)
+
+
+def _local_sum(values: np.ndarray) -> np.ndarray:
+    """Sum each voxel and its 26 neighbours."""
+    for axis in range(3):
+        values = scipy.ndimage.correlate1d(values, np.ones(3), axis, mode="constant")
+    return values
