@@ -11,13 +11,20 @@ from radharm import Rows
 from radharm.toolkit import SubjectCorrector, is_constant, term_matrix
 from radharm_plugins.correctors import new_batches
 from radharm_plugins.correctors.batch_design import (
+    filled,
     group_means,
     is_balanced,
     travelling_rows,
     without_outliers,
 )
+from radharm_plugins.correctors.case_mix import CaseMix, share_beyond_size
 from radharm_plugins.correctors.held_out_check import HeldOutCheck, check_on_held_out_rows
-from radharm_plugins.correctors.joint_maps import JointMaps, fit_joint_maps, p_values_within_subjects
+from radharm_plugins.correctors.joint_maps import (
+    JointMaps,
+    centre_for_stretch,
+    fit_joint_maps,
+    p_values_within_subjects,
+)
 from radharm_plugins.correctors.new_batches import NewBatch, Population
 from radharm_plugins.correctors.normal_scores import NormalScores, fit_normal_scores
 from radharm_plugins.correctors.rank_tests import (
@@ -26,6 +33,13 @@ from radharm_plugins.correctors.rank_tests import (
     worth_correcting,
 )
 from radharm_plugins.correctors.separate_maps import SeparateMaps, fit_separate_maps
+from radharm_plugins.correctors.sizes import (
+    SizeTerm,
+    changes_within_subjects,
+    keep_size,
+    no_size,
+    size_groups,
+)
 
 _NO_EFFECT = "no sign of a batch effect"
 _NO_GAIN = "correcting did not help on held-out rows"
@@ -38,6 +52,8 @@ _MANY_FAR_APART = 0.25
 # it, their errors can give the batch away more than its effect did.
 _LARGE = 0.15
 _FEWEST_TRAVELLERS = 2
+# A gap in size of this share of the way between two batches is too wide for ranks to bridge.
+_WIDE_GAP = 0.4
 
 
 class Adaptive(SubjectCorrector):
@@ -54,6 +70,8 @@ class Adaptive(SubjectCorrector):
         subject: The columns that name the patient or phantom insert. Where subjects were scanned in
             several batches, the batch effects are estimated within subjects.
         fdr: The share of corrected features that may differ between batches by chance alone. 1 corrects all.
+        keep_size: Keep what follows from the ROI's volume, and leave size itself as it is. Turn it off for
+            sites that outline differently.
         min_batch_size: A batch with fewer rows is left out of the fit, and is not corrected.
         features: Patterns of the columns to correct. By default, those named like features.
         exclude: Patterns of columns to leave as they are.
@@ -76,8 +94,9 @@ class Adaptive(SubjectCorrector):
     )
 
     fdr: Annotated[float, Field(gt=0, le=1)] = 0.25
+    keep_size: bool = True
 
-    state_version = 2
+    state_version = 3
     #: A row passes through its batch's separate maps, and then its normal scores through the joint maps.
     #: No feature of a batch has both.
     separate_: SeparateMaps = field(init=False)
@@ -91,9 +110,17 @@ class Adaptive(SubjectCorrector):
     check_: HeldOutCheck | None = field(init=False)
     #: How many subjects of the fit had rows in several batches.
     travellers_: int = field(init=False)
+    #: For each feature, the lowest and highest value that a row is moved to. None in earlier models.
+    limits_: np.ndarray | None = field(init=False)
+    size_: SizeTerm = field(init=False)
+    #: The map from `size_` to the scores that `population_` has slopes for. None without a volume.
+    size_scores_: NormalScores | None = field(init=False)
 
     @classmethod
     def upgrade_state(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        state.update(size_=no_size(), size_scores_=None, limits_=None)
+        if version == 2:
+            return state
         sources = state.pop("sources_")
         smooth = np.flatnonzero(np.isfinite(sources).any(axis=(0, 1)))
         state["separate_"] = {
@@ -109,36 +136,56 @@ class Adaptive(SubjectCorrector):
         return state
 
     def learn(self, values: np.ndarray, rows: Rows) -> None:
-        batch, covariates, subject = rows.batch, self.covariate_matrix(rows), self.subject_codes(rows)
+        batch, subject = rows.batch, self.subject_codes(rows)
+        self.size_ = keep_size(self, rows, self.batches_) if self.keep_size else no_size()
+        mix = whole_mix = CaseMix(self.covariate_matrix(rows), filled(self.size_.of(rows), batch), self.size_)
         batches = [values[batch == code] for code in range(len(self.batches_))]
         has_values = np.array([~np.isnan(part).all(axis=0) for part in batches])
         self.leave_unlearnable(has_values, np.array([is_constant(part) for part in batches]))
         del batches
         self.travellers_ = len(set(subject[travelling_rows(batch, subject)]))
         self.adopted_maps_, self.check_ = [], None
+        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+        self.limits_ = np.array([2 * low - high, 2 * high - low])
         if self.travellers_ < _FEWEST_TRAVELLERS:
             self.travellers_ = 0
             subject = np.unique(np.column_stack([subject, batch]), axis=0, return_inverse=True)[1]
+        elif not changes_within_subjects(self.size_, mix.sizes, subject):
+            mix = CaseMix(mix.covariates, mix.sizes[:, :0], no_size())
+            self.size_.groups = []
+        groups = size_groups(mix.sizes, batch, _WIDE_GAP)
+        smooth = bool(self.travellers_ or groups.any())
 
         separate = np.zeros(values.shape[1], dtype=bool)
-        if not self.travellers_:
-            separate = self._choose_forms(values, batch, covariates, subject)
-        elif is_balanced(batch, subject) and self._is_huge(compare_batches(values, batch, covariates)[1]):
+        if not smooth:
+            separate = self._choose_forms(values, batch, mix, subject)
+        elif is_balanced(batch, subject) and self._is_huge(
+            compare_batches(values, batch, mix.for_ranks())[1]
+        ):
             # The batches have the same subjects, so their quantiles compare like with like.
-            separate = self._choose_forms(values, batch, covariates, subject)
-        self.separate_ = fit_separate_maps(values, batch, covariates, separate, self.reference_position())
+            separate = self._choose_forms(values, batch, mix, subject)
+        self.separate_ = fit_separate_maps(
+            values, batch, mix.for_scales(), separate, self.reference_position()
+        )
         mapped = self.separate_.apply_to_all(values, batch)
-        self.normal_ = fit_normal_scores(mapped, smooth=self.travellers_ > 0)
+        self.normal_ = fit_normal_scores(mapped, smooth)
+        covariates = mix.for_scales() if smooth else mix.for_scores()
         scores = without_outliers(self.normal_.of(mapped), batch)
         if self.travellers_ and not separate.any():
             p_values = p_values_within_subjects(scores, batch, covariates, subject)
             if not any_batch_effect(p_values[~self.untouched], self.fdr):
                 self.leave_alone(~self.untouched, _NO_EFFECT)
 
-        self.joint_ = self._fit_joint(scores, batch, covariates, subject, separate)
+        self.joint_ = self._fit_joint(scores, batch, covariates, subject, separate, mix.size_terms)
+        for group in range(1, groups.max() + 1):
+            self._doubt_step(
+                share_beyond_size(scores, batch, mix, groups[batch] >= group), groups >= group, batch
+            )
         harmonized = np.where(self.joint_.moved[batch], self.joint_.move(scores, batch), scores)
         self.joint_.centres[~has_values] = np.nan
         raw_scores = without_outliers(self.normal_.of(values), batch) if separate.any() else scores
+        self.size_scores_ = fit_normal_scores(whole_mix.sizes, smooth) if self.size_.columns else None
+        covariates = np.hstack([mix.covariates, self._size_design(whole_mix.sizes)])
         self.population_ = new_batches.describe_population(raw_scores, harmonized, batch, covariates)
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
@@ -178,6 +225,8 @@ class Adaptive(SubjectCorrector):
             self.adopted_maps_.append(maps)
             # The joint maps' target is not quite the harmonized rows' mean, which a new batch is moved to.
             centre = estimate.centre + (self.joint_.target - population.mean) * np.exp(estimate.log_spread)
+            of_mix = new_batches.covariate_effects(population, covariates[own]).mean(axis=0)
+            centre = centre_for_stretch(centre, estimate.log_spread, of_mix)
             self.joint_.add(centre, estimate.log_spread, ~self.untouched & ~maps.has_map(len(far)))
             errors = estimate.error[~self.untouched]
             shifts_left.append(float(np.sqrt((errors**2).sum() / max(len(errors), 1))))
@@ -187,6 +236,7 @@ class Adaptive(SubjectCorrector):
         separate = int(self.separate_.has_map(len(self.features_)).sum())
         joint = int(self.joint_.moved[: len(self.separate_.sources)].any(axis=0).sum()) if self.joint_ else 0
         lines = [*super().findings(), f"matched: {joint} features jointly, {separate} one by one"]
+        lines += self.size_.findings("only what can be told from size is corrected between them")
         if self.travellers_:
             lines.append(f"estimated within the {self.travellers_} subjects who are in several batches")
         elif self.subject:
@@ -196,11 +246,11 @@ class Adaptive(SubjectCorrector):
         return lines
 
     def _choose_forms(
-        self, values: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray
+        self, values: np.ndarray, batch: np.ndarray, mix: CaseMix, subject: np.ndarray
     ) -> np.ndarray:
         """Leave alone what is not worth correcting, and return a mask of the features for separate maps."""
         tested = np.flatnonzero(~self.untouched)
-        p_values, share_between = compare_batches(values, batch, covariates)
+        p_values, share_between = compare_batches(values, batch, mix.for_ranks())
         chosen = worth_correcting(p_values[tested], values[:, tested], batch, self.fdr)
         self.leave_alone(tested[~chosen], _NO_EFFECT)
         far_apart = ~self.untouched & (share_between > _FAR_APART)
@@ -210,7 +260,7 @@ class Adaptive(SubjectCorrector):
         if others.any():
             by_chance = batch.max() / len(batch)
             is_large = share_between[tested].mean() - by_chance > _LARGE
-            self.check_ = check_on_held_out_rows(values[:, others], batch, covariates, subject, is_large)
+            self.check_ = check_on_held_out_rows(values[:, others], batch, mix, subject, is_large)
         if self.check_ and self.check_.separate:
             return ~self.untouched
         if self.check_ and self.check_.strength == 0:
@@ -228,6 +278,7 @@ class Adaptive(SubjectCorrector):
         covariates: np.ndarray,
         subject: np.ndarray,
         separate: np.ndarray,
+        size_terms: int,
     ) -> JointMaps:
         shape = (len(self.batches_), scores.shape[1])
         centres, log_spreads = np.zeros(shape), np.zeros(shape)
@@ -237,7 +288,7 @@ class Adaptive(SubjectCorrector):
             alike = np.array([self.left_alone_.get(name) == _NO_EFFECT for name in self.features_])
             used = moved[0] | alike
             centres[:, used], log_spreads[:, used] = fit_joint_maps(
-                scores[:, used], batch, covariates, subject
+                scores[:, used], batch, covariates, subject, size_terms
             )
         reference = self.reference_position()
         if reference is None:
@@ -248,16 +299,30 @@ class Adaptive(SubjectCorrector):
         strength = self.check_.strength if self.check_ else 1
         return JointMaps(target + strength * (centres - target), strength * log_spreads, target, moved)
 
+    def _doubt_step(self, share: np.ndarray, upper: np.ndarray, batch: np.ndarray) -> None:
+        """Correct only `share` of each feature's step between the batches `upper` and the others."""
+        assert self.joint_ is not None
+        joint, side, reference = self.joint_, upper[batch].astype(int), self.reference_position()
+        offsets = upper - (side.mean() if reference is None else float(upper[reference]))
+        for estimates, kept in ((joint.centres, share), (joint.log_spreads, 0)):
+            estimates -= np.outer(offsets, (1 - kept) * np.diff(group_means(estimates[batch], side), axis=0))
+
+    def _size_design(self, sizes: np.ndarray) -> np.ndarray:
+        return self.size_.design(self.size_scores_.of(sizes)) if self.size_scores_ else sizes
+
     def _correct_batch(self, raw: np.ndarray, code: int) -> np.ndarray:
         fitted_batches = len(self.separate_.sources)
         if code < fitted_batches:
             mapped = self.separate_.apply(raw, code)
         else:
             mapped = self.adopted_maps_[code - fitted_batches].apply(raw, 1)
-        if self.normal_ is None or self.joint_ is None or not self.joint_.moved[code].any():
+        if self.normal_ and self.joint_ and self.joint_.moved[code].any():
+            scores = self.joint_.move(self.normal_.of(mapped), code)
+            mapped = np.where(self.joint_.moved[code], self.normal_.back(scores, mapped), mapped)
+        if self.limits_ is None:
             return mapped
-        scores = self.joint_.move(self.normal_.of(mapped), code)
-        return np.where(self.joint_.moved[code], self.normal_.back(scores, mapped), mapped)
+        # On a logarithmic scale, a modest shift can throw an outlier far beyond all other values.
+        return np.clip(mapped, np.fmin(self.limits_[0], raw), np.fmax(self.limits_[1], raw))
 
     def _known_covariates(self, rows: Rows) -> np.ndarray:
         """The covariates' design matrix for rows to adopt, with NaN where a row does not give a term."""
@@ -268,7 +333,7 @@ class Adaptive(SubjectCorrector):
             own = Rows(pd.DataFrame({term.column: cells}))
             matrix = term_matrix(own, term)
             columns.append(np.where(own.refused[:, None], np.nan, matrix))
-        return np.hstack(columns)
+        return np.hstack([*columns, self._size_design(self.size_.of(rows))])
 
     def _estimate_from_travellers(
         self,

@@ -7,6 +7,7 @@ import scipy
 
 from radharm.toolkit import is_constant
 from radharm_plugins.correctors.batch_design import batch_effects, filled, without_outliers
+from radharm_plugins.correctors.case_mix import CaseMix
 from radharm_plugins.correctors.joint_maps import JointMaps, fit_joint_maps
 from radharm_plugins.correctors.normal_scores import fit_normal_scores
 from radharm_plugins.correctors.rank_tests import centred_ranks, correlations, ranks_within
@@ -31,7 +32,7 @@ class HeldOutCheck:
 
 
 def check_on_held_out_rows(
-    values: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray, try_separate: bool
+    values: np.ndarray, batch: np.ndarray, mix: CaseMix, subject: np.ndarray, try_separate: bool
 ) -> HeldOutCheck | None:
     """Choose between separate maps, joint maps, and less of those. None if the rows are too few to tell."""
     if values.shape[1] > _MOST_FEATURES:
@@ -42,7 +43,7 @@ def check_on_held_out_rows(
     large = (sizes >= _FEWEST_ROWS_IN_A_HALF)[batch]
     if len(set(batch[large])) < 2:
         return None
-    values, covariates, subject, second = values[large], covariates[large], subject[large], second[large]
+    values, mix, subject, second = values[large], mix[large], subject[large], second[large]
     batch = np.unique(batch[large], return_inverse=True)[1]
     values = values[:, _vary_in_each_group(values, 2 * batch + second)]
     if not values.shape[1]:
@@ -51,11 +52,11 @@ def check_on_held_out_rows(
     partners = _partners(values, batch)
     differences = []
     for held_out in (second, ~second):
-        versions = [values[held_out], _after_joint_maps(values, batch, covariates, subject, held_out)]
+        versions = [values[held_out], _after_joint_maps(values, batch, mix, subject, held_out)]
         if try_separate:
-            versions.append(_after_separate_maps(values, batch, covariates, held_out))
-        mix = covariates[held_out]
-        differences.append([_differences(version, partners, batch[held_out], mix) for version in versions])
+            versions.append(_after_separate_maps(values, batch, mix.for_scales(), held_out))
+        design = mix[held_out].for_ranks()
+        differences.append([_differences(version, partners, batch[held_out], design) for version in versions])
     raw, joint, *separate = np.hstack(differences)
 
     change = raw - joint
@@ -104,13 +105,15 @@ def _after_separate_maps(
 
 
 def _after_joint_maps(
-    values: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray, held_out: np.ndarray
+    values: np.ndarray, batch: np.ndarray, mix: CaseMix, subject: np.ndarray, held_out: np.ndarray
 ) -> np.ndarray:
     training = ~held_out
     normal = fit_normal_scores(values[training])
     scores = normal.of(values)
     usable = without_outliers(scores[training], batch[training])
-    centres, log_spreads = fit_joint_maps(usable, batch[training], covariates[training], subject[training])
+    centres, log_spreads = fit_joint_maps(
+        usable, batch[training], mix[training].for_scores(), subject[training], mix.size_terms
+    )
     joint = JointMaps(centres, log_spreads, centres.mean(axis=0), np.ones(centres.shape, dtype=bool))
     moved = joint.move(scores[held_out], batch[held_out])
     return normal.back(moved, values[held_out])

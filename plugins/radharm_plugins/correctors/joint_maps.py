@@ -50,17 +50,25 @@ class JointMaps:
 
 
 def fit_joint_maps(
-    scores: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray
+    scores: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray, size_terms: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each batch's centres and the logarithms of its spreads, both batches by features."""
+    """Each batch's centres and log spreads. The last `size_terms` covariates may explain spread as well."""
     if travelling_rows(batch, subject).any():
         return _fit_within_subjects(filled(scores, batch), batch, covariates, subject)
     location = batch_effects(filled(scores, batch), batch, covariates)
-    spread = batch_effects(relative_distances(location.residuals, scores, batch), batch, covariates[:, :0])
+    distances = relative_distances(location.residuals, scores, batch)
+    spread = batch_effects(distances, batch, covariates[:, covariates.shape[1] - size_terms :])
     # Copies of a subject add less than new subjects would.
     repeats = (np.bincount(subject) ** 2).sum() / len(subject)
-    spreads = _less_shrunk_means(spread, batch, repeats)
-    return _less_shrunk_means(location, batch, repeats), log_of_spreads(spreads)
+    log_spreads = log_of_spreads(_less_shrunk_means(spread, batch, repeats))
+    centres = _less_shrunk_means(location, batch, repeats)
+    of_mix = group_means(covariates - covariates.mean(axis=0), batch) @ location.slopes
+    return centre_for_stretch(centres, log_spreads, of_mix), log_spreads
+
+
+def centre_for_stretch(centres: np.ndarray, log_spreads: np.ndarray, of_mix: np.ndarray) -> np.ndarray:
+    """The centres with which a stretch keeps `of_mix`, what a batch's own patients add to its mean."""
+    return centres - np.expm1(log_spreads) * of_mix
 
 
 def relative_distances(residuals: np.ndarray, scores: np.ndarray, batch: np.ndarray) -> np.ndarray:

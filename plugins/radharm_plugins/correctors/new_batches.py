@@ -115,8 +115,9 @@ def maps_of_far_features(
 ) -> SeparateMaps:
     """Quantile maps from a new batch, as batch 1, to the harmonized rows at its mix of covariates."""
     levels = scipy.special.ndtri((np.arange(200) + 0.5) / 200)
-    centre = population.mean + covariate_effects(population, covariates).mean(axis=0)
-    scores = centre + np.outer(levels, population.distance * np.sqrt(np.pi / 2))
+    effects = covariate_effects(population, covariates)
+    spread = np.hypot(population.distance * np.sqrt(np.pi / 2), effects.std(axis=0))
+    scores = population.mean + effects.mean(axis=0) + np.outer(levels, spread)
     middle = np.zeros(scores.shape)
     for tied in normal.tied:
         middle[:, tied.feature] = tied.target[len(tied.target) // 2]
