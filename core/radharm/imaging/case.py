@@ -4,14 +4,26 @@ import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from radharm.columns import DESCRIPTIVE
 from radharm.errors import Problem
+from radharm.imaging.dicom.derivation import Image
 from radharm.imaging.dicom.header import Header, Tags
 from radharm.imaging.dicom.volume import Volume
 from radharm.imaging.integrity import data_file
 from radharm.options.imaging import ImagingOptions
+
+
+class Place(NamedTuple):
+    """Where an image belongs: its series and the labels of its stack, which are None if it is absent."""
+
+    series_uid: str
+    stack: tuple[str, ...] | None
+    modality: str = ""
+
+
+Places = Mapping[Image, tuple[Place, ...]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +32,8 @@ class Mask:
 
     `drawn_on` holds the volumes of another series, for a mask that is carried over from there.
     `name` is the name of the mask's ROI, if it has only one and a manifest names it.
+    `places` says where the images belong that its contours or frames may name.
+    `in_folder` is true for a file in a folder with one mask for each ROI.
     """
 
     source: Header | Path
@@ -28,6 +42,17 @@ class Mask:
     label: int | None = None
     layer: int | None = None
     name: str | None = None
+    places: Places = field(default_factory=dict, repr=False)
+    in_folder: bool = False
+
+    @property
+    def state(self) -> tuple[str, ...]:
+        """Its notes and, if it is for several series, how they differ from the ones that it names."""
+        if not isinstance(self.source, Header):
+            return self.notes
+        series = {place.series_uid for places in self.places.values() for place in places}
+        named = set(filter(None, self.source.references))
+        return (*self.notes, *sorted(series ^ named if max(len(series), len(named)) > 1 else ()))
 
     @property
     def path(self) -> str:
@@ -123,7 +148,7 @@ class Case:
         """What the result depends on besides `files` and the config, such as a damaged neighbour."""
         slices = self.image.slices if isinstance(self.image, Volume) else ()
         reasons = [(index, one) for index, one in enumerate(slices) if isinstance(one, str)]
-        return repr((reasons, self.b_values, self.borrowed, [mask.notes for mask in self.masks]))
+        return repr((reasons, self.b_values, self.borrowed, [mask.state for mask in self.masks]))
 
     def problem(self, reason: str, roi_name: str = "", failed: bool = True) -> Problem:
         patient_id, series_uid = (str(self.identity.get(name) or "") for name in ("patient_id", "series_uid"))

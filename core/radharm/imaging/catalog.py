@@ -12,6 +12,7 @@ from radharm.imaging.dicom.derivation import placed_on
 from radharm.imaging.dicom.header import Header
 from radharm.imaging.dicom.volume import Volume
 from radharm.imaging.masks.files import fingerprint
+from radharm.imaging.masks.references import places_of
 from radharm.imaging.overview import overview
 from radharm.imaging.pairing import NoImageError, Pairing, link_label_map, volumes_for
 from radharm.imaging.pet_ct import with_ct_masks_on_pet
@@ -94,7 +95,7 @@ def _damage_problems(headers: Sequence[Header]) -> list[Problem]:
 def assemble(
     headers: Iterable[Header],
     options: ImagingOptions | None = None,
-    mask: Header | Path | None = None,
+    mask: Header | Sequence[Mask] | None = None,
     *,
     by_frame: bool = True,
 ) -> Catalog:
@@ -103,7 +104,7 @@ def assemble(
     Args:
         headers: The files' headers, damaged ones included.
         options: The config's imaging keys.
-        mask: A mask to use instead of the masks among the headers.
+        mask: An RTSTRUCT, a SEG or label maps to use instead of the masks among the headers.
         by_frame: Whether a mask whose images are not found may go to the only series in its frame of
             reference.
 
@@ -119,8 +120,10 @@ def assemble(
         ordered.append(mask)
     catalog.problems += _damage_problems(ordered)
     catalog.series = group_series(header for header in ordered if not header.is_mask)
-    if isinstance(mask, Path):
-        links = [(series, Mask(mask)) for series in link_label_map(mask, catalog.series)]
+    if isinstance(mask, Sequence):
+        links = [
+            (series, one) for series in link_label_map(Path(mask[0].path), catalog.series) for one in mask
+        ]
     else:
         intact_masks = [header for header in ordered if header.is_mask and not header.damage]
         links = _link(catalog, intact_masks, Pairing(catalog.series, by_frame))
@@ -154,7 +157,7 @@ def assemble(
 
 def _link(catalog: Catalog, headers: Sequence[Header], pairing: Pairing) -> list[tuple[Series, Mask]]:
     """Pair each mask with its series, and add a problem to the catalog for each that has none."""
-    links = []
+    links, present = [], {series.first.series_uid for series in catalog.series}
     for header in _without_duplicates(headers):
         try:
             linked = pairing.link(header)
@@ -164,9 +167,11 @@ def _link(catalog: Catalog, headers: Sequence[Header], pairing: Pairing) -> list
         except CaseError as error:
             catalog.problems.append(file_problem(header, str(error)))
             continue
+        placed = placed_on(header, [image for series, _ in linked for image in series.headers])
+        places = places_of(header, [series for series, _ in linked], present)
         for series, mask in linked:
             if series.volumes:
-                links.append((series, replace(mask, source=placed_on(header, series.headers))))
+                links.append((series, replace(mask, source=placed, places=places)))
         if not any(series.volumes for series, _ in linked):
             series = linked[0][0]
             reason = f"its image series is not read: {series.label}"

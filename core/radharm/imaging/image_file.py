@@ -1,6 +1,7 @@
 """Image files: NIfTI and Analyze, which nibabel reads, and NRRD and MetaImage, which SimpleITK reads."""
 
 import math
+import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import partial
@@ -11,12 +12,26 @@ import numpy as np
 from radharm.errors import CaseError
 from radharm.imaging import nifti
 from radharm.imaging.grids import is_sheared, nearest_voxels, shear_degrees, upright
-from radharm.imaging.integrity import check_whole
+from radharm.imaging.integrity import check_whole, text_header
 from radharm.imaging.itk_paths import path_to_read
 from radharm.imaging.limits import check_voxels
 from radharm.scan import Box, Grid, Roi
 
 SUFFIXES = (*nifti.SUFFIXES, ".nrrd", ".nhdr", ".mha", ".mhd")
+
+# NRRD's units of the space or else of the array's axes, and MetaImage's one unit.
+_UNITS = [
+    re.compile(rf"^{field}(.*)$", re.MULTILINE | re.IGNORECASE)
+    for field in ("space ?units: ", "units: ", "DistanceUnits *=")
+]
+_MM_PER_UNIT = {
+    **dict.fromkeys(["mm", "millimeter", "millimetre", "", "?", "???", "pixel", "voxel", "none"], 1.0),
+    **dict.fromkeys(["m", "meter", "metre"], 1000.0),
+    **dict.fromkeys(["cm", "centimeter", "centimetre"], 10.0),
+    **dict.fromkeys(["um", "\N{GREEK SMALL LETTER MU}m", "micron", "micrometer", "micrometre"], 1e-3),
+    **dict.fromkeys(["nm", "nanometer", "nanometre"], 1e-6),
+    **dict.fromkeys(["in", "inch", "inche"], 25.4),
+}
 
 
 def is_image_file(name: str) -> bool:
@@ -45,6 +60,7 @@ class ImageFile:
         is_ambiguous: Whether the header names two places, as a NIfTI file's sform and qform can.
         has_position: Whether the header names a place at all.
         step: The distance between two values that scaled integers can hold; 0 for any other voxels.
+        extensions: Reads what a NIfTI file holds between its header and its voxels.
     """
 
     path: Path
@@ -55,6 +71,7 @@ class ImageFile:
     is_ambiguous: bool = False
     has_position: bool = True
     step: float = 0
+    extensions: Callable[[], bytes] = bytes
 
     @classmethod
     def open(cls, path: Path) -> "ImageFile":
@@ -148,6 +165,7 @@ def _open_nifti(path: Path) -> ImageFile:
         is_ambiguous=file.is_ambiguous,
         has_position=file.has_position,
         step=file.step,
+        extensions=file.extensions,
     )
 
 
@@ -173,7 +191,35 @@ def _open_with_itk(path: Path) -> ImageFile:
     if not abs(np.linalg.det(grid.axes)) > 1e-6:
         raise CaseError(f"{path}: its directions give the voxels no volume")
     metadata = {key: reader.GetMetaData(key) for key in reader.GetMetaDataKeys()}
-    return ImageFile(path, (grid,), layers, partial(_read_with_itk, path), metadata)
+    # ITK drops the units, so a mask that it made from this image has the same numbers without them.
+    scale = _mm_per_unit(path, spatial)
+    grids = (grid,) if (scale == 1).all() else (_scaled(grid, scale), grid)
+    return ImageFile(path, grids, layers, partial(_read_with_itk, path), metadata)
+
+
+def _mm_per_unit(path: Path, spatial: int) -> np.ndarray:
+    """The length of the header's unit along x, y and z."""
+    header = re.split(rb"\n\r?\n", text_header(path), maxsplit=1)[0].decode(errors="replace")
+    stated = next(filter(None, (pattern.search(header) for pattern in _UNITS)), None)
+    units = (re.findall(r'"(.*?)"', stated[1]) or stated[1].split()) if stated else []
+    scales = [_MM_PER_UNIT.get(re.sub(r"(?<=\w{4})s$", "", unit.strip().casefold())) for unit in units]
+    if stated and stated.re is not _UNITS[0]:
+        # Among the array's axes may be channels or time.
+        lengths = {scale for scale, unit in zip(scales, units, strict=True) if scale and unit.strip("?")}
+        if len(lengths) > 1:
+            raise CaseError(f"{path}: its axes have different units ({', '.join(units)}): save it in mm")
+        scales = [max(lengths, default=1.0)] * spatial
+    if None in scales[:3]:
+        raise CaseError(f"{path}: its space units ({', '.join(units)}) are no known lengths: save it in mm")
+    return np.array([*scales, 1.0, 1.0, 1.0][:3])
+
+
+def _scaled(grid: Grid, scale: np.ndarray) -> Grid:
+    steps = grid.axes * scale
+    stretch = np.linalg.norm(steps, axis=1)
+    slice_mm, row_mm, column_mm = (stretch * grid.spacing).tolist()
+    x, y, z = (scale * grid.origin).tolist()
+    return Grid(grid.shape, (slice_mm, row_mm, column_mm), (x, y, z), steps / stretch[:, None])
 
 
 def _read_with_itk(path: Path) -> np.ndarray:

@@ -14,6 +14,7 @@ from radharm.imaging.dicom.reader import read_header
 from radharm.imaging.image_file import default_ids, is_image_file
 from radharm.imaging.integrity import header_file
 from radharm.imaging.manifest import ManifestRow, is_manifest, read_manifest
+from radharm.imaging.masks.references import places_of
 from radharm.imaging.patients import keep_one_study_per_sequence
 from radharm.imaging.search import Workers, find_headers
 from radharm.options.imaging import ImagingOptions
@@ -36,7 +37,7 @@ def index(
 
     Args:
         inputs: Folders, zip archives, DICOM files, image files or manifests.
-        mask: A mask to use instead of any masks among the inputs.
+        mask: A mask, or a folder with one for each ROI, to use instead of any masks among the inputs.
         options: The config's imaging keys.
         jobs: How many processes read headers, if there are enough files to make that worthwhile.
         scheduler: The address of a Dask scheduler to use instead of local processes.
@@ -77,9 +78,9 @@ def index(
 def _index(
     paths: Sequence[Path], mask_path: Path | None, options: ImagingOptions, workers: Workers
 ) -> Catalog:
-    mask = None if mask_path is None else _read_mask(header_file(mask_path))
     paths = list(dict.fromkeys(map(header_file, paths)))
     images = [path for path in paths if is_image_file(path.name) and path.is_file()]
+    mask = None if mask_path is None else _read_mask(header_file(mask_path), images)
     dicom = sorted(set(paths) - set(images))
     headers, problems = find_headers(dicom, options, workers, mask_given=mask is not None)
     catalog = Catalog(options)
@@ -101,21 +102,32 @@ def _index(
             catalog.lacking_masks.append(catalog.problems[-1])
             catalog.unmasked.append(Case(str(path), identity, path, (), options))
         else:
-            catalog.cases.append(Case(str(path), identity, path, (Mask(mask),), options))
+            masks = (Mask(mask, places=places_of(mask, (), ())),) if isinstance(mask, Header) else mask
+            catalog.cases.append(Case(str(path), identity, path, masks, options))
     return catalog
 
 
-def _read_mask(path: Path) -> Header | Path:
-    if is_image_file(path.name):
-        return path
-    if path.is_dir():
-        headers, _ = find_headers([path], imaging_only(None), Workers(), mask_given=True)
-        masks = [header for header in headers if header.is_mask]
-        if len(masks) != 1:
-            raise InputError(
-                f"{path} is a folder with {len(masks)} RTSTRUCT or SEG files: name one mask file."
-            )
+def _read_mask_folder(folder: Path, images: Sequence[Path]) -> Header | tuple[Mask, ...]:
+    """The folder's one RTSTRUCT or SEG, or else its image files, other than the `images` to measure."""
+    headers, _ = find_headers([folder], imaging_only(None), Workers(), mask_given=True)
+    masks = [header for header in headers if header.is_mask]
+    if len(masks) > 1:
+        raise InputError(f"{folder} is a folder with {len(masks)} RTSTRUCT or SEG files: name one mask file.")
+    if masks:
         return masks[0]
+    measured = {image.resolve() for image in images}
+    files = [file for file in folder.glob("[!.]*") if is_image_file(file.name) and file.is_file()]
+    organs = tuple(Mask(file, in_folder=True) for file in sorted(files) if file.resolve() not in measured)
+    if not organs:
+        raise InputError(f"{folder} holds no mask: no RTSTRUCT or SEG, and no NIfTI, NRRD or MHA file.")
+    return organs
+
+
+def _read_mask(path: Path, images: Sequence[Path]) -> Header | tuple[Mask, ...]:
+    if path.is_dir():
+        return _read_mask_folder(path, images)
+    if is_image_file(path.name):
+        return (Mask(path),)
     try:
         header = read_header(path)
     except CaseError as error:

@@ -20,6 +20,7 @@ from radharm.scan import Grid
 SUFFIXES = (".nii", ".nii.gz", ".hdr", ".hdr.gz")
 
 _LONGEST_HEADER = 540
+_LONGEST_EXTENSIONS = 1 << 22
 _RAS_TO_LPS = np.array([-1.0, -1.0, 1.0])
 _UNIT_BITS = 0b111
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # By code: metres and microns. Anything else is read as millimetres.
@@ -86,6 +87,15 @@ class Nifti:
         if slope and self.header.get_data_dtype().kind in "iu":
             return abs(slope)
         return 0
+
+    def extensions(self) -> bytes:
+        """The bytes between the header and the voxels."""
+        end = int(self.header.get_data_offset()) if _is_single(self.path) else _LONGEST_EXTENSIONS
+        try:
+            with _opened(self.path) as stream:
+                return bytes(stream.read(min(end, _LONGEST_EXTENSIONS))[self.header.sizeof_hdr :])
+        except READ_ERRORS as error:
+            raise CaseError(f"{self.path}: the file is truncated or corrupted ({error})") from error
 
     def read(self) -> np.ndarray:
         """The scaled voxels by layer, slice, row and column, in the type that ITK would give them."""

@@ -7,7 +7,7 @@ from functools import cache, cached_property, partial
 import numpy as np
 
 from radharm.columns import matching
-from radharm.errors import CaseError, Problem
+from radharm.errors import CaseError, Problem, listed
 from radharm.imaging import acquisition
 from radharm.imaging.case import Case
 from radharm.imaging.ct import units
@@ -20,13 +20,14 @@ from radharm.imaging.dicom.voxels import Voxels
 from radharm.imaging.grids import is_sheared, upright
 from radharm.imaging.image_file import FileVoxels, ImageFile
 from radharm.imaging.masks.files import RoiEntry, list_rois, roi_patterns
-from radharm.imaging.masks.labels import LabelMap, LabelShape
+from radharm.imaging.masks.labels import LabelMap, LabelShape, OrganMask
 from radharm.imaging.masks.placement import (
     check_frame_of_reference,
     check_traced_slices,
     check_unambiguous,
     place_label_map,
 )
+from radharm.imaging.masks.references import Drawing, drawn_for
 from radharm.imaging.masks.region import NoVolumeError, Region, Shape, moved
 from radharm.modality import find_modality
 from radharm.roi_list import RoiList
@@ -48,6 +49,8 @@ class OpenCase:
     _chosen: Sequence[RoiEntry]
     _make_roi: Callable[[RoiEntry], Roi]
     _mask_errors: Sequence[str]
+    #: A problem for each requested ROI that the masks lack, with the pattern as its ROI's name.
+    lacking: Sequence[Problem] = ()
 
     @property
     def rois(self) -> Sequence[Roi]:
@@ -75,6 +78,8 @@ class OpenCase:
     def _opened(self, on_problem: Callable[[Problem], object]) -> Iterator[tuple[RoiEntry, Roi]]:
         for error_text in self._mask_errors:
             on_problem(self.case.problem(error_text))
+        for problem in self.lacking:
+            on_problem(problem)
         for entry in self._chosen:
             try:
                 yield entry, self._make_roi(entry)
@@ -164,6 +169,7 @@ def open_case(case: Case, rois: Sequence[str] | None = None, label: int | None =
     entries, errors = list_rois(case, label)
     if not entries:
         raise CaseError("; ".join(errors))
+    rois = [rois] if isinstance(rois, str) else rois
     chosen = _chosen(entries, rois)
     if not chosen:
         present = ", ".join(repr(entry.row_name) for entry in entries)
@@ -178,19 +184,32 @@ def open_case(case: Case, rois: Sequence[str] | None = None, label: int | None =
     else:
         image = ImageFile.open(case.image)
         scan = _file_scan(image, modality)
-        if len(entries) > _MANY_LABELS and 1 < len(np.unique(scan.read())) < len(entries) / 10:
+        labels = sum(entry.mask is entries[0].mask for entry in entries)
+        if labels > _MANY_LABELS and 1 < len(np.unique(scan.read())) < labels / 10:
             raise CaseError(
-                f"the image has only a few values, and its mask {entries[0].mask.path} has {len(entries):,}: "
+                f"the image has only a few values, and its mask {entries[0].mask.path} has {labels:,}: "
                 "the two are swapped"
             )
-    return OpenCase(case, scan, chosen, partial(_roi, case, image, scan), errors)
+    lacking = lacking_rois(case, rois, [entry.names for entry in entries])
+    return OpenCase(case, scan, chosen, partial(_roi, case, image, scan), errors, lacking)
+
+
+def lacking_rois(case: Case, patterns: Sequence[str] | None, rois: Sequence[Sequence[str]]) -> list[Problem]:
+    """Report each pattern that fits none of the ROIs, which are given by all their names."""
+    # A manifest with a row for each ROI has the others in other rows.
+    if any(mask.name or mask.label is not None for mask in case.masks):
+        return []
+    names = [name for roi in rois for name in roi]
+    absent = [pattern for pattern in patterns or () if not matching(names, roi_patterns([pattern]))]
+    reason = f"no ROI has such a name; there are {listed(list(dict.fromkeys(roi[0] for roi in rois)))}"
+    return [case.problem(reason, pattern, failed=False) for pattern in absent]
 
 
 def _chosen(entries: list[RoiEntry], patterns: Sequence[str] | None) -> list[RoiEntry]:
     if not patterns:
         return entries
-    wanted = roi_patterns([patterns] if isinstance(patterns, str) else patterns)
-    return [entry for entry in entries if matching([entry.name, entry.row_name], wanted)]
+    wanted = roi_patterns(patterns)
+    return [entry for entry in entries if matching(entry.names, wanted)]
 
 
 def _file_scan(file: ImageFile, modality: str) -> Scan:
@@ -205,14 +224,18 @@ def _placed_shape(case: Case, image: Volume | ImageFile, entry: RoiEntry) -> tup
     """The ROI's shape in the image's coordinates, and the notes on how it got there."""
     shape = entry.file.shape(entry.number)
     drawn_on = entry.mask.drawn_on[0] if entry.mask.drawn_on else image
-    if isinstance(shape, LabelShape) and isinstance(entry.file, LabelMap):
+    if isinstance(shape, LabelShape) and isinstance(entry.file, LabelMap | OrganMask):
         return place_label_map(shape, entry.file.file, drawn_on), ()
+    notes: tuple[str, ...] = ()
+    if isinstance(shape, Drawing):
+        parts, notes = drawn_for(case, entry.mask, shape)
+        shape = shape.only(parts)
     if isinstance(drawn_on, Volume) and isinstance(entry.mask.source, Header):
         check_traced_slices(entry.mask.source, shape, drawn_on)
         ignore = case.options.ignore_frame_of_reference
-        return shape, check_frame_of_reference(entry.mask.source, drawn_on, ignore)
+        return shape, notes + check_frame_of_reference(entry.mask.source, drawn_on, ignore)
     check_unambiguous(drawn_on)
-    return shape, ()
+    return shape, notes
 
 
 def _roi(case: Case, image: Volume | ImageFile, scan: Scan, entry: RoiEntry) -> Roi:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from itertools import chain
 from pathlib import Path
 
 from radharm.errors import CaseError, InputError
@@ -12,7 +13,7 @@ from radharm.imaging.image_file import ImageFile
 from radharm.imaging.masks.region import shares_voxels
 from radharm.imaging.series import Series
 
-_BY_FRAME = "mask paired by frame of reference"
+BY_FRAME = "mask paired by frame of reference"
 
 
 class NoImageError(CaseError):
@@ -42,10 +43,13 @@ class Pairing:
 
     def link(self, header: Header) -> list[tuple[Series, Mask]]:
         """Return each series that a mask belongs to. Raises `NoImageError` if there is none."""
-        named = self._named_series(header) or self._series_with_listed_images(header)
+        named = self._named_series(header)
+        # Contours may name images of a series that the mask's list of series lacks.
+        listed = header.references.get("", ()) if named else chain.from_iterable(header.references.values())
+        named = list(dict.fromkeys([*named, *self._series_with_images(listed)]))
         if named:
             return [(series, Mask(header)) for series in _of_the_patient(header, named)]
-        return [(self._by_frame_of_reference(header), Mask(header, notes=(_BY_FRAME,)))]
+        return [(self._by_frame_of_reference(header), Mask(header, notes=(BY_FRAME,)))]
 
     def _named_series(self, header: Header) -> list[Series]:
         named = []
@@ -54,12 +58,8 @@ class Pairing:
                 named += self._by_series.get(series_uid, [])
         return named
 
-    def _series_with_listed_images(self, header: Header) -> list[Series]:
-        listed = []
-        for instance_uids in header.references.values():
-            for instance_uid in instance_uids:
-                listed += self._by_instance.get(instance_uid, [])
-        return list(dict.fromkeys(listed))
+    def _series_with_images(self, instance_uids: Iterable[str]) -> list[Series]:
+        return [series for uid in instance_uids for series in self._by_instance.get(uid, [])]
 
     def _by_frame_of_reference(self, header: Header) -> Series:
         candidates = self._by_space.get(_space_of(header), [])

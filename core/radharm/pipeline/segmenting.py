@@ -13,7 +13,7 @@ from radharm.errors import CaseError, PluginError, Problem, RadharmError, listed
 from radharm.imaging import Case, Catalog, OpenCase, open_case
 from radharm.imaging.acquisition import Columns
 from radharm.imaging.masks.files import renamed, roi_patterns
-from radharm.imaging.opening import checked_against_image, read_scan, roi_columns
+from radharm.imaging.opening import checked_against_image, lacking_rois, read_scan, roi_columns
 from radharm.imaging.unmasked import with_unmasked_cases
 from radharm.plugin.registry import explain
 from radharm.plugin.segmenter import Segmenter
@@ -72,12 +72,15 @@ def open_and_segment(
     running = segmenters_for(case, segmenters)
     if not running:
         return open_case(case, patterns, label)
+    wanted = list(patterns or ())
     if not case.masks:
         opened = SegmentedCase(case, read_scan(case))
     else:
         try:
             drawn = open_case(case, patterns, label)
-            opened = SegmentedCase(case, drawn.scan, RoiList(drawn.rois), list(drawn.problems))
+            wanted = [problem.roi_name for problem in drawn.lacking]
+            problems = [problem for problem in drawn.problems if problem not in drawn.lacking]
+            opened = SegmentedCase(case, drawn.scan, RoiList(drawn.rois), problems)
         except CaseError as error:
             if not is_segmented(case, segmenters):
                 raise
@@ -86,6 +89,11 @@ def open_and_segment(
             opened = SegmentedCase(case, read_scan(case), problems=[case.problem(str(error), failed=failed)])
     for segmenter in running:
         _add_rois(opened, segmenter, patterns)
+    if opened.rois:
+        refused = [problem.roi_name for problem in opened.problems if problem.roi_name]
+        opened.problems.extend(
+            lacking_rois(case, wanted, [[name] for name in [*opened.rois.names, *refused]])
+        )
     return opened
 
 

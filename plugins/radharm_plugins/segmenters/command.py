@@ -1,5 +1,6 @@
 """The `command` segmenter."""
 
+import json
 import os
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -15,6 +16,8 @@ from radharm_plugins.segmenters.program import run_program
 
 _MASK_SUFFIXES = (".nii.gz", ".nii", ".nrrd", ".mha")
 _MOST_LABELS = 1000
+# nnU-Net reads CASE_0000.nii.gz, where the number is the channel, and writes CASE.nii.gz.
+_CASE = "case"
 
 
 def _checked_command(run: Any) -> Any:
@@ -22,12 +25,16 @@ def _checked_command(run: Any) -> Any:
         raise ValueError('write the command as a list, such as [my-segmenter, "{image}", "{mask}"]')
     if any(isinstance(argument, Mapping) for argument in run):
         raise ValueError('put "{image}" and "{mask}" in quotes')
-    for placeholder in ("{image}", "{mask}"):
-        if not any(placeholder in str(argument) for argument in run[1:]):
+    for file, folder in (("{image}", "{image_folder}"), ("{mask}", "{mask_folder}")):
+        if not _uses(run[1:], file) and not _uses(run[1:], folder):
             raise ValueError(
-                f'the command needs "{placeholder}" among its arguments, each an item of the list'
+                f'the command needs "{file}" or "{folder}" among its arguments, each an item of the list'
             )
     return run
+
+
+def _uses(run: Sequence[object], placeholder: str) -> bool:
+    return any(placeholder in str(argument) for argument in run)
 
 
 def _with_files_found(run: Sequence[str | Path], info: ValidationInfo) -> list[str | Path]:
@@ -55,8 +62,10 @@ class Command(Segmenter):
 
     Args:
         run: The program and its arguments, as a list. `{image}` stands for the scan's file, and `{mask}`
-            for the file or folder that the program must write.
-        labels: The labels to take from a label map, each with its ROI's name. By default all, as `label_1`.
+            for the file or folder that the program must write. For nnU-Net, `{image_folder}` holds the
+            scan as `case_0000.nii.gz`, and `{mask_folder}` is an empty folder for the result.
+        labels: The labels to take from a label map, each with its ROI's name. By default all, with the names
+            in the map's header or in nnU-Net's `dataset.json`, or else as `label_1`.
         timeout_seconds: The time after which the program and all that it started are killed.
 
     Example:
@@ -84,30 +93,41 @@ class Command(Segmenter):
 
     def _run_in(self, folder: Path, voxels: np.ndarray, grid: Grid) -> Iterable[Roi]:
         image, mask = folder / "image.nii.gz", folder / "mask.nii.gz"
+        images, masks = folder / "images", folder / "masks"
+        if _uses(self.run, "{image_folder}"):
+            images.mkdir()
+            image = images / f"{_CASE}_0000.nii.gz"
+        masks.mkdir()
         write_image(voxels, grid, image)
-        arguments = [str(one).replace("{image}", str(image)).replace("{mask}", str(mask)) for one in self.run]
+        paths = {"{image}": image, "{mask}": mask, "{image_folder}": images, "{mask_folder}": masks}
+        arguments = list(map(str, self.run))
+        for placeholder, path in paths.items():
+            arguments = [argument.replace(placeholder, str(path)) for argument in arguments]
         error_output = run_program(arguments, folder, self.timeout_seconds)
         if mask.is_file():
-            return self._label_map_rois(_read_labels(mask, grid))
-        files = []
-        if mask.is_dir():
-            files = sorted(path for path in mask.iterdir() if path.name.endswith(_MASK_SUFFIXES))
+            return self._label_map_rois(mask, grid)
+        written = mask if mask.is_dir() else masks
+        files = sorted(path for path in written.iterdir() if path.name.endswith(_MASK_SUFFIXES))
         if not files:
             raise CaseError(f"the program wrote no mask{error_output}")
-        if self.labels and len(files) == 1 and _stem(files[0]) not in self.labels.values():
-            return self._label_map_rois(_read_labels(files[0], grid))
+        name = _stem(files[0])
+        is_unnamed = name in (_CASE, f"{_CASE}_0000") or (self.labels and name not in self.labels.values())
+        if len(files) == 1 and is_unnamed:
+            return self._label_map_rois(files[0], grid)
         return self._folder_rois(files, grid)
 
-    def _label_map_rois(self, label_map: np.ndarray) -> Iterator[Roi]:
+    def _label_map_rois(self, file: Path, grid: Grid) -> Iterator[Roi]:
+        label_map = _read_labels(file, grid)
         present = np.unique(label_map[label_map > 0]).astype(int).tolist()
         if len(present) > _MOST_LABELS:
             raise CaseError(f"the program's mask has {len(present):,} values, so it is no label map")
         labels_by_name: dict[str, list[int]] = {}
-        for label in present:
-            if not self.labels:
-                labels_by_name[f"label_{label}"] = [label]
-            elif label in self.labels:
-                labels_by_name.setdefault(self.labels[label], []).append(label)
+        if self.labels:
+            for label in present:
+                if label in self.labels:
+                    labels_by_name.setdefault(self.labels[label], []).append(label)
+        elif present:
+            labels_by_name = _names_by_nnunet(file, present) or _names_in_header(file, label_map)
         if present and not labels_by_name:
             raise CaseError(
                 f"the program's mask has none of the `labels`, only {listed(list(map(str, present)))}"
@@ -125,6 +145,26 @@ class Command(Segmenter):
             if voxels[inside].min() != voxels.max():
                 raise CaseError(f"{file.name} has several labels: name them with `labels`")
             yield Roi.from_mask(_stem(file), inside)
+
+
+def _names_by_nnunet(file: Path, present: Sequence[int]) -> dict[str, list[int]]:
+    """The present labels of each name in the dataset.json that nnU-Net puts beside its result."""
+    try:
+        declared = json.loads(file.with_name("dataset.json").read_bytes())["labels"]
+        # A name may stand for a region of several labels.
+        named = {name: np.ravel(labels).astype(int).tolist() for name, labels in declared.items()}
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        return {}
+    unnamed = set(present).difference(*named.values())
+    named |= {f"label_{label}": [label] for label in sorted(unnamed)}
+    found = {name: [label for label in labels if label in present] for name, labels in named.items()}
+    return {name: labels for name, labels in found.items() if labels}
+
+
+def _names_in_header(file: Path, label_map: np.ndarray) -> dict[str, list[int]]:
+    """Each label under the name that it would have if the file were given as a mask."""
+    _, rois = open_image(file, file)
+    return {roi.name: [int(label_map[roi.box][roi.mask][0])] for roi in rois}
 
 
 def _stem(file: Path) -> str:

@@ -1,12 +1,27 @@
 """What the header of an RTSTRUCT or SEG adds: its ROIs' names, and the images that it refers to."""
 
+import re
 from collections.abc import Iterable
 from dataclasses import replace
 
 from radharm.errors import CaseError
 from radharm.imaging.dicom import stream as streams
+from radharm.imaging.dicom.derivation import images_of
 from radharm.imaging.dicom.elements import Elements
 from radharm.imaging.dicom.header import Header, number, text
+
+# A ReferencedSOPInstanceUID in little endian: its tag, four bytes of VR and length, and its value.
+_REFERENCE = re.compile(rb"\x08\x00\x55\x11(?:UI.\0|.\0\0\0)([\w.-]+)", re.DOTALL)
+
+
+def _with_unlisted(
+    references: dict[str, tuple[str, ...]], named: Iterable[str]
+) -> dict[str, tuple[str, ...]]:
+    """Add the images that a mask's parts name and its list of series lacks."""
+    unlisted = set(named).difference(*references.values())
+    if not unlisted:
+        return references
+    return {**references, "": tuple(sorted(unlisted.union(references.get("", ()))))}
 
 
 def _instance_uids(items: Iterable[Elements]) -> tuple[str, ...]:
@@ -37,6 +52,10 @@ def with_structure_set(header: Header, elements: Elements) -> Header:
         if len(references) == 1:
             (series_uid,) = references
         references[series_uid] = _instance_uids(images)
+    else:
+        # Searching the bytes spares parsing the contours of every ROI, of which few may be measured.
+        with streams.open_bulk(header) as stream:
+            references = _with_unlisted(references, map(bytes.decode, _REFERENCE.findall(stream.read())))
     rois = elements.items("StructureSetROISequence")
     drawn_in = {roi.text("ReferencedFrameOfReferenceUID") for roi in rois} - {""}
     if len(drawn_in) > 1:
@@ -61,6 +80,7 @@ def with_segments(header: Header, elements: Elements) -> Header:
     if not any(references.values()):
         path = ("PerFrameFunctionalGroupsSequence", "DerivationImageSequence", "SourceImageSequence")
         references[""] = _instance_uids(elements.items(*path) or elements.items("SourceImageSequence"))
+    references = _with_unlisted(references, (uid for frame in header.frames for uid, _ in images_of(frame)))
     segments = []
     for item in elements.items("SegmentSequence"):
         segments.append((item.integer("SegmentNumber"), item.text("SegmentLabel")))

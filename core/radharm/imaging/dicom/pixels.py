@@ -51,6 +51,8 @@ def length_fault(header: Header, length: int) -> str:
     rows, columns, bits = frame_size(header.tags)
     needed = (len(header.frames) * rows * columns * bits + 7) // 8
     surplus = length - needed
+    if bits == 1 and _one_bit_layouts(header, length):
+        return ""
     row_bytes, column_bytes = max(columns * bits // 8, 2), max(rows * bits // 8, 2)
     whole_lines = surplus % row_bytes == 0 or surplus % column_bytes == 0
     if surplus in (0, 1) or (0 < surplus < rows * columns * bits // 8 and not whole_lines):
@@ -61,6 +63,27 @@ def length_fault(header: Header, length: int) -> str:
             if len(set(stream.read(surplus))) == 1:
                 return ""
     return f"the pixel data hold {length:,} bytes, but the header describes {needed:,}"
+
+
+def _one_bit_layouts(header: Header, length: int) -> list[one_bit.Layout]:
+    rows, columns, _ = frame_size(header.tags)
+    segments = [frame.tags.get("ReferencedSegmentNumber") for frame in header.frames]
+    return one_bit.layouts(segments, rows, columns, length)
+
+
+def _one_bit_frames(stream: BinaryIO, header: Header, indices: Sequence[int]) -> list[np.ndarray]:
+    """Read uncompressed frames of single bits, in the layout that the pixel data's length shows."""
+    rows, columns, _ = frame_size(header.tags)
+    stream.seek(header.offset - 4)
+    length = int.from_bytes(stream.read(4), "big" if header.syntax == uid.ExplicitVRBigEndian else "little")
+    fitting = _one_bit_layouts(header, length) or [one_bit.standard_layout(len(header.frames), rows, columns)]
+    layout = one_bit.likeliest(fitting, stream.read(length), rows, columns) if fitting[1:] else fitting[0]
+    frames = []
+    for index in indices:
+        start, skipped = divmod(layout.starts[index], 8)
+        stream.seek(header.offset + start)
+        frames.append(layout.frame(stream.read(rows * layout.row_bits // 8 + 2), skipped, rows, columns))
+    return frames
 
 
 def read_frames(header: Header, indices: Sequence[int]) -> list[np.ndarray]:
@@ -78,6 +101,8 @@ def read_frames(header: Header, indices: Sequence[int]) -> list[np.ndarray]:
         "number_of_frames": 1,
     }
     with open_bulk(header) as stream:
+        if header.syntax in uid.UncompressedTransferSyntaxes and bits == 1:
+            return _one_bit_frames(stream, header, indices)
         if header.syntax in uid.UncompressedTransferSyntaxes:
             return [_uncompressed(stream, header, index, layout) for index in indices]
         return [_compressed(stream, header, index, layout) for index in indices]
@@ -86,15 +111,10 @@ def read_frames(header: Header, indices: Sequence[int]) -> list[np.ndarray]:
 def _uncompressed(stream: BinaryIO, header: Header, index: int, layout: dict[str, Any]) -> np.ndarray:
     """Read one frame straight into its array, in about half the time that pydicom's decoder takes."""
     shape = (layout["rows"], layout["columns"])
-    bits = shape[0] * shape[1] * layout["bits_allocated"]
-    start, skipped_bits = divmod(index * bits, 8)
-    stream.seek(header.offset + start)
-    data = bytearray((skipped_bits + bits + 7) // 8)
+    data = bytearray(shape[0] * shape[1] * layout["bits_allocated"] // 8)
+    stream.seek(header.offset + index * len(data))
     if stream.readinto(data) < len(data):  # type: ignore[attr-defined]
         raise EOFError
-    if layout["bits_allocated"] == 1:
-        unpacked = np.unpackbits(np.frombuffer(data, np.uint8), bitorder="little")
-        return unpacked[skipped_bits : skipped_bits + bits].reshape(shape)
     if header.pixel_keyword != "PixelData":
         kind = "f"
     elif layout["pixel_representation"]:

@@ -14,7 +14,7 @@ from radharm.errors import CaseError
 from radharm.imaging.case import Case, Mask
 from radharm.imaging.dicom.header import Header, text
 from radharm.imaging.image_file import ImageFile, stem
-from radharm.imaging.masks.labels import LabelMap, whole_labels
+from radharm.imaging.masks.labels import LabelMap, OrganMask, whole_labels
 from radharm.imaging.masks.region import MaskFile, NoVolumeError
 from radharm.imaging.masks.rtstruct import StructureSet
 from radharm.imaging.masks.seg import Segmentation
@@ -28,6 +28,12 @@ class RoiEntry(NamedTuple):
     number: int
     name: str
     row_name: str
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """All names by which a pattern can choose it."""
+        return [self.name, self.row_name, *self.aliases]
 
 
 def _open_dicom(header: Header, threshold: float) -> MaskFile:
@@ -86,6 +92,8 @@ def _open_mask(
 ) -> MaskFile:
     if isinstance(mask.source, Header):
         return _open_dicom(mask.source, threshold)
+    if mask.in_folder:
+        return OrganMask(mask.source, read_labels)
     if mask.label is not None:
         label = mask.label
     return LabelMap(mask.source, read_labels, label, mask.layer)
@@ -96,12 +104,14 @@ def _entries_of(mask: Mask, file: MaskFile, roi_names: Mapping[str, Sequence[str
     names = [name or f"ROI {number}" for number, name in file.rois]
     if mask.name and len(names) == 1:
         names = [mask.name]
-    names = [renamed(name, roi_names) for name in names]
+    aliases = file.aliases if isinstance(file, LabelMap) else {}
+    others = [(aliases[number],) if number in aliases else () for number, _ in file.rois]
+    names = [renamed(name, roi_names, other) for name, other in zip(names, others, strict=True)]
     repeated = _repeated(names)
     entries = []
-    for (number, _), name in zip(file.rois, names, strict=True):
+    for (number, _), name, other in zip(file.rois, names, others, strict=True):
         row_name = f"{name} #{number}" if name.casefold() in repeated else name
-        entries.append(RoiEntry(mask, file, number, name, row_name))
+        entries.append(RoiEntry(mask, file, number, name, row_name, other))
     return entries
 
 
@@ -110,10 +120,10 @@ def roi_patterns(patterns: Sequence[str]) -> list[str]:
     return [*patterns, *(f"label_{pattern}" for pattern in patterns if pattern.isdecimal())]
 
 
-def renamed(name: str, roi_names: Mapping[str, Sequence[str]]) -> str:
+def renamed(name: str, roi_names: Mapping[str, Sequence[str]], aliases: Sequence[str] = ()) -> str:
     """Give the first new name that has a pattern for this ROI, or that it has already in another case."""
     for new_name, patterns in roi_names.items():
-        if name.casefold() == new_name.casefold() or matching([name], roi_patterns(patterns)):
+        if name.casefold() == new_name.casefold() or matching([name, *aliases], roi_patterns(patterns)):
             return new_name
     return name
 

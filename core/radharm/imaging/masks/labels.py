@@ -3,15 +3,17 @@
 import re
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
+from xml.etree import ElementTree
 
 import numpy as np
 
 from radharm.errors import CaseError
 from radharm.imaging import limits
-from radharm.imaging.image_file import ImageFile
-from radharm.imaging.masks.region import Region, moved
+from radharm.imaging.image_file import ImageFile, stem
+from radharm.imaging.masks.region import NoVolumeError, Region, moved
 from radharm.scan import Grid
 
 # How far arithmetic in single precision, or a scale factor, may have moved a label.
@@ -88,7 +90,7 @@ class _Label(NamedTuple):
 
 
 class LabelMap:
-    """ROIs are named `label_1`, `label_2`..., or as 3D Slicer named them.
+    """ROIs are named `label_1`, `label_2`..., or as the file's header names them.
 
     The voxels are not kept here. `read` gives them, and is `whole_labels` behind the caller's cache.
     """
@@ -113,18 +115,63 @@ class LabelMap:
         if not self._labels:
             present = ", ".join(str(one.value) for one in all_labels[:30])
             raise CaseError(f"{path}: the mask has no label {label}; its labels are {present}")
-        slicer_names = _slicer_names(self.file.metadata)
+        slicer_names, table = _slicer_names(self.file.metadata), _label_table(self.file)
         rois = []
+        #: A label that a NIfTI file's header names can still be chosen by its number.
+        self.aliases: dict[int, str] = {}
         for number, one in enumerate(self._labels, start=1):
             name = f"label_{one.value}"
             if self.file.layers > 1:
                 name = f"layer_{one.layer}_{name}"
+            elif one.value in table:
+                self.aliases[number], name = name, table[one.value]
             rois.append((number, slicer_names.get((one.layer, one.value)) or name))
         self.rois: Sequence[tuple[int, str]] = rois
 
     def shape(self, number: int) -> LabelShape:
         layer, value, box = self._labels[number - 1]
         return LabelShape(label_region(self._read(self.file)[layer], value, box), self.file.grid)
+
+
+class OrganMask:
+    """A file in a folder of masks. It is named after its one ROI, and read only if that is chosen."""
+
+    def __init__(self, path: Path, read: Callable[[ImageFile], np.ndarray]) -> None:
+        self.rois: Sequence[tuple[int, str]] = [(1, stem(path))]
+        self._path = path
+        self._read = read
+
+    @cached_property
+    def file(self) -> ImageFile:
+        return ImageFile.open(self._path)
+
+    def shape(self, number: int) -> LabelShape:
+        layers = self._read(self.file)
+        try:
+            boxes = label_boxes(layers[0])
+        except CaseError as error:
+            raise CaseError(f"{self._path}: {error}") from error
+        if len(boxes) > 1 or len(layers) > 1:
+            raise CaseError(
+                f"{self._path} holds several labels or layers, but each file in a folder of masks must be "
+                "one ROI. If it is a label map, give it as the mask"
+            )
+        if not boxes:  # Programs write an empty mask for an organ that the scan does not show.
+            raise NoVolumeError("its mask is empty")
+        ((value, box),) = boxes.items()
+        return LabelShape(label_region(layers[0], value, box), self.file.grid)
+
+
+def _label_table(file: ImageFile) -> dict[int, str]:
+    """The labels' names in a NIfTI header's extension, as TotalSegmentator and Workbench write them."""
+    _, start, rest = file.extensions().partition(b"<LabelTable>")
+    body, end, _ = rest.partition(b"</LabelTable>")
+    try:
+        table = ElementTree.fromstring(start + body + end)
+    except ElementTree.ParseError:
+        return {}
+    names = {label.get("Key", ""): (label.text or "").strip() for label in table.iter("Label")}
+    return {int(key): name for key, name in names.items() if key.isdecimal() and name}
 
 
 def _slicer_names(metadata: dict[str, str]) -> dict[tuple[int, int], str]:

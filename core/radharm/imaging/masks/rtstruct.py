@@ -1,13 +1,14 @@
 """RT structure sets. A voxel is inside an ROI when its centre is inside a contour or on it."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
-from itertools import accumulate, pairwise
+from itertools import accumulate, compress, pairwise
 
 import numpy as np
 from pydicom.datadict import keyword_dict
 
 from radharm.errors import CaseError
+from radharm.imaging.dicom.derivation import Image, named_images
 from radharm.imaging.dicom.elements import Elements
 from radharm.imaging.dicom.header import Header, text
 from radharm.imaging.dicom.stream import describe_damage, open_bulk, read_contours
@@ -50,7 +51,9 @@ class StructureSet:
             kinds = [contour.text("ContourGeometricType").upper() for contour in contours]
             if not set(kinds) <= {*_CLOSED, *_OPEN}:
                 raise ValueError("a contour has no valid ContourGeometricType")
-            polygons = _polygons([one for one, kind in zip(contours, kinds, strict=True) if kind in _CLOSED])
+            closed = [one for one, kind in zip(contours, kinds, strict=True) if kind in _CLOSED]
+            polygons = _polygons(closed)
+            sources = [named_images(contour.items("ContourImageSequence")) for contour in closed]
         except Exception as error:  # pydicom meets damage with errors of many types
             raise CaseError(f"{self._location}: {describe_damage(error)}") from error
         if not contours:
@@ -60,11 +63,15 @@ class StructureSet:
                 f"the ROI has only {' and '.join(sorted(set(kinds)))} contours, which enclose nothing"
             )
         # A contour that was written twice would cancel itself.
-        distinct = list({polygon.tobytes(): polygon for polygon in polygons if len(polygon)}.values())
+        distinct: dict[bytes, tuple[np.ndarray, list[Image]]] = {}
+        for polygon, images in zip(polygons, sources, strict=True):
+            if len(polygon):
+                distinct.setdefault(polygon.tobytes(), (polygon, []))[1].extend(images)
         if not distinct:
             raise NoVolumeError(_TOO_FEW_POINTS)
-        lengths = np.array([len(polygon) for polygon in distinct])
-        return Contours(np.concatenate(distinct), lengths, _XOR in kinds, self._by_rt_utils)
+        vertices, named = zip(*distinct.values(), strict=True)
+        lengths = np.array([len(polygon) for polygon in vertices])
+        return Contours(np.concatenate(vertices), lengths, _XOR in kinds, self._by_rt_utils, named)
 
 
 def _polygons(contours: Sequence[Elements]) -> list[np.ndarray]:
@@ -104,12 +111,21 @@ def _parse_numbers(data: bytes) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Contours:
-    """Closed polygons: their vertices one after another, and how many each has."""
+    """Closed polygons: their vertices in turn, how many each has, and the images that each names."""
 
     vertices: np.ndarray
     lengths: np.ndarray
     xor: bool = False
     by_rt_utils: bool = False
+    sources: Sequence[Collection[Image]] = ()
+
+    def anchors(self) -> np.ndarray:
+        return self.vertices[np.cumsum(self.lengths) - self.lengths]
+
+    def only(self, parts: Collection[int]) -> "Contours":
+        kept = np.isin(np.arange(len(self.lengths)), list(parts))
+        vertices, sources = self.vertices[np.repeat(kept, self.lengths)], list(compress(self.sources, kept))
+        return replace(self, vertices=vertices, lengths=self.lengths[kept], sources=sources)
 
     def points(self) -> np.ndarray:
         return self.vertices

@@ -1,13 +1,13 @@
 """DICOM segmentations: binary, fractional and label map. Each frame is placed by its position."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from radharm.errors import CaseError
-from radharm.imaging.dicom.derivation import source_of
+from radharm.imaging.dicom.derivation import Image, images_of, source_of
 from radharm.imaging.dicom.header import Frame, Header, number, numbers, text
 from radharm.imaging.dicom.pixels import is_lossy, read_frames
 from radharm.imaging.dicom.stacks import plane_axes
@@ -97,6 +97,16 @@ class Planes:
     parts: Sequence[tuple[Frame, Region]]
     frames: Sequence[Frame]
     notes: tuple[str, ...]
+
+    @cached_property
+    def sources(self) -> list[list[Image]]:
+        return [images_of(frame) for frame, _ in self.parts]
+
+    def anchors(self) -> np.ndarray:
+        return np.array([frame.position or (np.nan,) * 3 for frame, _ in self.parts])
+
+    def only(self, parts: Collection[int]) -> "Planes":
+        return replace(self, parts=[self.parts[part] for part in sorted(parts)])
 
     def points(self) -> np.ndarray:
         if not all(frame.position for frame, _ in self.parts):
