@@ -8,6 +8,8 @@ from scipy import stats
 
 import radharm
 from radharm.report import wording
+from radharm.report.folders import without_folders
+from radharm.testing import example_dicom
 from tests.evaluation.cohorts import simulate
 
 COMBAT = {"correctors": [{"use": "combat", "batch": "acq_kernel"}]}
@@ -100,3 +102,44 @@ def test_the_settings_name_every_kind_of_file_without_its_folder(tmp_path):
     (tmp_path / "segment.py").touch()
     settings = wording.settings(radharm.load_config(config(f"{tmp_path}/")))
     assert yaml.safe_load(settings) == config("")
+
+
+def test_a_run_that_extracts_nothing_says_why_without_naming_a_folder(tmp_path):
+    scans, output = example_dicom(tmp_path / "Dr Who (private)" / "my scans", patients=1), tmp_path / "out"
+    radharm.run(scans, output=output, jobs=1)
+    earlier = (output / "features.csv").read_bytes()
+    with pytest.raises(radharm.InputError, match="Nothing was extracted"):
+        radharm.run(scans, output=output, rois="Liver", jobs=1, note=f"From {scans}.")
+    assert (output / "features.csv.old").read_bytes() == earlier
+    assert not (output / "features.csv").exists()
+    (problem,) = pd.read_csv(output / "problems.csv").to_dict("records")
+    assert problem["source"].startswith(str(scans))
+    for name in ("report.html", "summary.json"):
+        text = (output / name).read_text("utf-8")
+        assert all(phrase in text for phrase in ("Nothing was extracted", "Liver", "SIM-001"))
+        assert not any(folder in text for folder in (tmp_path.name, "private", "my scans"))
+
+
+@pytest.mark.parametrize("command", [radharm.audit, radharm.compare])
+def test_a_path_that_the_config_gives_as_text_loses_its_folder(tmp_path, command):
+    config = {"exclude": f"{tmp_path}/list.txt", "evaluate": {"methods": "combat", "repeats": 2}}
+    command(simulate(30, 3), config, tmp_path, **({"jobs": 1} if command is radharm.compare else {}))
+    report = (tmp_path / "report.html").read_text("utf-8")
+    assert "list.txt" in report
+    assert tmp_path.name not in report + (tmp_path / "summary.json").read_text("utf-8")
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ("FOLDER (CT series 3): no mask", "… (CT series 3): no mask"),
+        ("'FOLDER/a b.nii' and FOLDER/gone/c.nii differ by 2 mm/s", "'a b.nii' and c.nii differ by 2 mm/s"),
+        ("/elsewhere/data/x.csv, ../up/y.csv or ~/me/z.csv", "x.csv, y.csv or z.csv"),
+        (r"Q:\Old Data\P1\mask.nii: empty", "mask.nii: empty"),
+        ("A / B, s/mm², 70/30, /2 and doi:10.1/x/y at https://example.org/a/b", None),
+    ],
+)
+def test_folders_are_taken_out_of_a_text_and_nothing_else(tmp_path, text, expected):
+    folder = tmp_path / "My data, 2024"
+    folder.mkdir()
+    assert without_folders(text.replace("FOLDER", str(folder))) == (expected or text)

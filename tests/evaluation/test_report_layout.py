@@ -4,11 +4,14 @@ import io
 import re
 from xml.etree import ElementTree
 
+import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 
 import radharm
+from radharm.imaging.picture import roi_picture
+from radharm.scan import Roi, Scan
 from tests.browser import browser
 from tests.evaluation.cohorts import simulate
 from tests.evaluation.test_reports import report_run
@@ -115,6 +118,48 @@ def test_outlines_have_captions_of_their_own_and_can_be_enlarged(page, reports):
     assert picture.bounding_box()["width"] > 600
     page.locator(".gallery .close").nth(1).click()
     assert picture.bounding_box()["width"] < 200
+
+
+def test_the_enlarged_view_has_next_previous_and_escape(page, reports):
+    show(page, reports / "run", 1200)
+    page.locator(".gallery img").nth(3).click()
+    page.locator(":target .next").click()
+    seen = [page.evaluate("document.querySelector(':target').id")]
+    for key in ("ArrowRight", "ArrowLeft", "ArrowLeft", "Escape"):
+        page.keyboard.press(key)
+        seen.append(page.evaluate("document.querySelector(':target')?.id"))
+    assert seen == ["roi-5", "roi-1", "roi-5", "roi-4", None]
+    assert page.errors == []
+
+
+def test_a_caption_gives_parts_and_notes_and_a_scattered_roi_is_never_left_out(page, tmp_path):
+    mask = np.zeros((9, 20, 20), dtype=bool)
+    mask[1, 2:7, 2:7] = True
+    scan = Scan.from_array(mask * 1.0)
+    pictures = dict.fromkeys(range(400), roi_picture(scan, Roi.from_mask("a", mask)))
+    mask[7, 12:14, 12:17] = True
+    pictures[399] = roi_picture(scan, Roi.from_mask("a", mask))
+    raw = simulate(400, 2).assign(acq_kernel="SOFT", notes=[None] * 399 + ["cut by the scan's edge"])
+    report_run(tmp_path, raw, pictures=pictures)
+    show(page, tmp_path, 1200)
+    first, second, *others = page.locator(".gallery figcaption").all_inner_texts()
+    parts = "2 separate parts, 29% of the voxels outside the largest"
+    assert first.splitlines() == ["P399", parts, "cut by the scan's edge"]
+    assert (second.splitlines(), len(others)) == (["P0", "1 part"], 298)
+
+
+def test_paper_gets_the_first_of_many_features_and_what_else_is_folded(page, tmp_path):
+    report_run(tmp_path, simulate(10, 1200))
+    show(page, tmp_path, A4_WIDTH, "print")
+    assert page.locator("details:has-text('Every feature') tbody tr:visible").count() == 25
+    assert page.locator("text=The first 25 of 1,200 rows").is_visible()
+    # Older versions of Firefox and Safari cannot unfold by a style.
+    closed = page.locator("details:not([open])")
+    before = closed.count()
+    page.evaluate("dispatchEvent(new Event('beforeprint'))")
+    assert closed.count() == 0
+    page.evaluate("dispatchEvent(new Event('afterprint'))")
+    assert closed.count() == before > 0
 
 
 def test_compare_tabulates_each_feature_before_and_after(reports):

@@ -9,9 +9,12 @@ from pathlib import Path
 
 import pandas as pd
 
-from radharm.columns import DRAWN, ROI_ORIGIN
+from radharm.columns import DRAWN, NOTES, ROI_ORIGIN
 from radharm.files import atomic
+from radharm.imaging.picture import Parts, parts_in
 from radharm.labels import label_text
+from radharm.report.page import Outline
+from radharm.report.wording import percent
 
 _MAX_PICTURES = 300
 # What may tell one patient's scans apart. Dates and descriptions are not used: a report gets passed on.
@@ -30,31 +33,61 @@ _DETAILS = {
 
 @dataclass(frozen=True)
 class Gallery:
-    """The caption and PNG of each picture on the page, and a note if some were left out."""
+    """The pictures on the page, and a note on scattered ROIs and on pictures that were left out."""
 
-    pictures: list[tuple[str, bytes]]
+    pictures: list[Outline]
     note: str
 
 
 def make_gallery(table: pd.DataFrame, pictures: Mapping[int, bytes], archive: Path) -> Gallery:
     """Choose the pictures for the page. If they do not all fit, write them all to a ZIP file.
 
+    ROIs of several parts come first, the most scattered ahead, and are the last to be left out.
+
     Args:
         table: The rows that the pictures show.
         pictures: A PNG for each row that has one, by the row's position.
         archive: The ZIP file's path.
     """
-    rows, note = sorted(pictures), ""
+    rows, notes = sorted(pictures), []
     captions = _distinct_captions(table, rows)
+    parts = {row: parts_in(pictures[row]) for row in rows}
+    shares = {row: one.stray_share for row, one in parts.items() if one and one.number > 1}
+    scattered = sorted(shares, key=lambda row: -shares[row])
+    whole = [row for row in rows if row not in shares]
+    if scattered:
+        notes.append(
+            f"ROIs of several parts ({len(scattered):,}) come first, with all but the largest part in red. "
+            "The small panels show the second largest on its own slice, and the whole ROI across the slices."
+        )
     archive.unlink(missing_ok=True)
     if len(rows) > _MAX_PICTURES:
         with atomic(archive) as draft, zipfile.ZipFile(draft, "w") as zipped:
             for row in rows:
                 name = re.sub(r"[^\w-]+", "_", captions[row])[:60]
                 zipped.writestr(f"{row + 1:06}_{name}.png", pictures[row])
-        note = f"Here are {_MAX_PICTURES} of {len(rows):,}, evenly spread; {archive.name} has all."
-        rows = [rows[slot * len(rows) // _MAX_PICTURES] for slot in range(_MAX_PICTURES)]
-    return Gallery([(captions[row], pictures[row]) for row in rows], note)
+        notes.append(f"Here are {_MAX_PICTURES} of {len(rows):,}; {archive.name} has all.")
+        scattered = scattered[:_MAX_PICTURES]
+        room = _MAX_PICTURES - len(scattered)
+        whole = [whole[slot * len(whole) // room] for slot in range(room)]
+    outlines = [
+        Outline(captions[row], pictures[row], _remarks(table, row, parts[row]), row in shares)
+        for row in (*scattered, *whole)
+    ]
+    return Gallery(outlines, " ".join(notes))
+
+
+def _remarks(table: pd.DataFrame, row: int, parts: Parts | None) -> list[str]:
+    """Give the number of an ROI's separate parts, and its row's notes."""
+    remarks = []
+    if parts and parts.number > 1:
+        share = "under 0.1%" if parts.stray_share < 0.001 else percent(parts.stray_share)
+        remarks.append(f"{parts.number:,} separate parts, {share} of the voxels outside the largest")
+    elif parts:
+        remarks.append("1 part")
+    if NOTES in table and label_text(table[NOTES].iloc[row]):
+        remarks.append(str(table[NOTES].iloc[row]))
+    return remarks
 
 
 def _distinct_captions(table: pd.DataFrame, rows: Sequence[int]) -> dict[int, str]:

@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from radharm.report.citations import cited_in
+from radharm.report.folders import without_folders
 
 SUMMARY_FORMAT = 1
 _LIBRARIES = ("radharm", "numpy", "scipy", "pandas", "scikit-learn")
@@ -62,6 +63,16 @@ class Plot:
 
 
 @dataclass(frozen=True)
+class Outline:
+    """An ROI's picture as PNG, under its row's name and remarks. `scattered` marks one of several parts."""
+
+    name: str
+    png: bytes
+    remarks: Sequence[str] = ()
+    scattered: bool = False
+
+
+@dataclass(frozen=True)
 class Table:
     """Rows of text. A table without rows is left out, and a `folded` one opens on a click."""
 
@@ -85,7 +96,7 @@ class Page:
     methods: Sequence[Paragraph]
     settings: str
     note: str = ""
-    pictures: Sequence[tuple[str, bytes]] = field(default_factory=list)
+    pictures: Sequence[Outline] = field(default_factory=list)
     pictures_note: str = ""
     feature_effects: pd.DataFrame = field(default_factory=pd.DataFrame)
 
@@ -121,11 +132,11 @@ class Result:
 def summarize(
     command: str, verdict: Verdict, figures: Mapping[str, Any], packages: Iterable[tuple[str, str]] = ()
 ) -> dict[str, Any]:
-    """The content of summary.json: plain values only, and None for what could not be computed."""
+    """The content of summary.json: plain values only, no folders, and None for what could not be computed."""
     head = {"format": SUMMARY_FORMAT, "command": command, "verdict": str(verdict)}
     versions = {name: metadata.version(name) for name in _LIBRARIES} | dict(packages)
     versions["Python"] = platform.python_version()
-    return _json_ready({**head, **figures, "versions": versions})
+    return without_folders(_json_ready({**head, **figures, "versions": versions}))
 
 
 def _json_ready(value: Any) -> Any:

@@ -167,7 +167,11 @@ def _with_losses(verdict: Verdict, run: RunFindings) -> Verdict:
         verdict = Verdict(headline, "warning", [point, *verdict.points])
     elif any(problem.failed for problem in run.problems):
         verdict = replace(verdict, tone="warning")
-    if run.failure:
+    if run.failure and run.raw.empty:
+        verdict = Verdict(
+            "Nothing was extracted.", "warning", [run.failure.removeprefix("Nothing was extracted. ")]
+        )
+    elif run.failure:
         headline = "Harmonization failed, so there are only raw features."
         verdict = Verdict(headline, "warning", [run.failure, verdict.headline, *verdict.points])
     return verdict
@@ -227,8 +231,8 @@ def _problem_table(problems: Sequence[Problem], patients_without_rows: Sequence[
     for problem in ordered[:_MAX_LISTED]:
         result = "failed" if problem.failed else "skipped"
         rows.append([result, problem.patient_id, problem.source, problem.roi_name, problem.reason])
-    note = ""
+    note = "Folders are left out here; problems.csv has the full paths."
     if len(problems) > _MAX_LISTED:
-        note = f"The first {_MAX_LISTED:,}; summary.json has all."
+        note = f"The first {_MAX_LISTED:,}. {note}"
     folded = not (missing or any(problem.failed for problem in problems))
     return Table("What gave no row", ["Result", "Patient", "Source", "ROI", "Reason"], rows, note, folded)

@@ -15,6 +15,7 @@ from markupsafe import Markup
 from radharm.errors import InputError
 from radharm.evaluation.feature_effects import COLUMNS
 from radharm.files import atomic, refuse_to_overwrite
+from radharm.report.folders import without_folders
 from radharm.report.page import Page, Table
 from radharm.tables import write_table
 
@@ -39,6 +40,7 @@ def protect_inputs(output: Path, *inputs: object) -> None:
 
 def write_report(output: Path, page: Page, summary: Mapping[str, Any]) -> None:
     """Write report.html, summary.json, the figures and the per-feature table, in place of earlier ones."""
+    page = without_folders(page)
     remove_report(output)
     written, beside = [], []
     if not page.feature_effects.empty:
@@ -98,6 +100,7 @@ def _render(page: Page, versions: Mapping[str, str], files: list[str]) -> str:
     environment.filters["cell_class"] = _cell_class
     environment.filters["column_groups"] = _column_groups
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    environment.filters["sha256"] = lambda text: hashlib.sha256(text.encode()).digest()
     return environment.get_template("report.html").render(page=page, versions=versions, files=files)
 
 

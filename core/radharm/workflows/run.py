@@ -11,10 +11,11 @@ import pandas as pd
 from radharm.columns import AUGMENTATION, EXTRACTION
 from radharm.config import Config, ConfigSource
 from radharm.correction.scans import Scans
-from radharm.errors import Problem
+from radharm.errors import InputError, Problem
 from radharm.evaluation.heldout import describe_failure
 from radharm.evaluation.run import RunFindings, evaluate_run
 from radharm.files import refuse_to_overwrite, sole_writer
+from radharm.imaging import Catalog
 from radharm.model import Model
 from radharm.model.images import ImageChain
 from radharm.model.joins import possible_tables
@@ -155,9 +156,7 @@ def harmonize_and_report(
 def _write_extraction(raw: pd.DataFrame, extracted: CaseResult, output: Path, keep_model: bool) -> None:
     """Write the raw table and the problems. This comes first, so that a failed fit does not lose them."""
     write_table(raw, output / "features.csv")
-    _clear_earlier_results(output, keep_model)
-    if extracted.problems:
-        write_table(pd.DataFrame(map(asdict, extracted.problems)), output / "problems.csv")
+    _replace_earlier_results(extracted, output, keep_model)
 
 
 def _with_joined_columns(matched: pd.DataFrame, config: Config) -> pd.DataFrame:
@@ -174,14 +173,16 @@ def _report_failure(
     write_run_report(output, findings, extracted.pictures, note, _measured_rows(raw, extracted, config))
 
 
-def _clear_earlier_results(output: Path, keep_model: bool) -> None:
-    """Remove what an earlier run left in the folder, so that it cannot pass for this run's result."""
+def _replace_earlier_results(extracted: CaseResult, output: Path, keep_model: bool) -> None:
+    """Write the problems, and remove what an earlier run left, so that it cannot pass for this run's."""
     remove_report(output)
     for name in (*_OPTIONAL_TABLES, "outlines.zip"):
         (output / name).unlink(missing_ok=True)
     if not keep_model and (output / "model.rhm").exists():
         # The earlier model may be the user's only copy.
         (output / "model.rhm").replace(output / "model.rhm.old")
+    if extracted.problems:
+        write_table(pd.DataFrame(map(asdict, extracted.problems)), output / "problems.csv")
 
 
 def write_run_report(
@@ -237,7 +238,7 @@ def run(
 
     Raises:
         InputError: An input cannot be used, or the fit fails. After a failed fit, features.csv and the report
-            are still written.
+            are still written. If nothing is extracted, problems.csv and the report say why.
 
     Example:
         >>> import radharm
@@ -271,7 +272,15 @@ def _extract_and_harmonize(
 ) -> Run:
     cache = output / ".cache"
     catalog = find_cases(inputs, mask, config, jobs, scheduler, warm_up_for(plan, cache))
-    extract = partial(extract_catalog, config=config, jobs=jobs, scheduler=scheduler, cache=cache)
+    extract = partial(
+        _extract_or_report,
+        config=config,
+        output=output,
+        note=note,
+        jobs=jobs,
+        scheduler=scheduler,
+        cache=cache,
+    )
     corrects_images = bool(model.images if model else config.image_correctors)
     if not corrects_images or not (catalog.cases or catalog.unmasked):
         extracted = extract(catalog, plan)
@@ -296,6 +305,27 @@ def _extract_and_harmonize(
     return harmonize_and_report(
         _raw_table(extracted, config), extracted, config, output, model, note, stage=stage
     )
+
+
+def _extract_or_report(
+    catalog: Catalog, plan: Plan, *, config: Config, output: Path, note: str, **options: Any
+) -> CaseResult:
+    """Extract the cases. If that gives no row, write why before the error is raised."""
+    failed = CaseResult()
+
+    def on_problem(problem: Problem) -> None:
+        log_problem(problem)
+        failed.problems.append(problem)
+
+    try:
+        return extract_catalog(catalog, plan, config, on_problem=on_problem, **options)
+    except InputError as error:
+        if (output / "features.csv").exists():
+            # A slip in an ROI's name must not cost the earlier run's features.
+            (output / "features.csv").replace(output / "features.csv.old")
+        _replace_earlier_results(failed, output, keep_model=True)
+        _report_failure(error, _raw_table(failed, config), failed, config, output, note)
+        raise
 
 
 def _raw_table(extracted: CaseResult, config: Config) -> pd.DataFrame:
