@@ -214,3 +214,41 @@ def test_a_manifest_s_quoted_paths_are_read_and_a_mistaken_modality_is_a_failure
     catalog = index(tmp_path / "list.tsv")
     assert [case.image for case in catalog.cases] == [image]
     assert [problem.failed for problem in catalog.problems] == [False, True]
+
+
+def saved_in_units(path, voxels, line, mm_per_unit):
+    spacing, origin = np.divide(GRID.spacing, mm_per_unit[::-1]), np.divide(GRID.origin, mm_per_unit)
+    build.save_image(path, voxels, replace(GRID, spacing=tuple(spacing), origin=tuple(origin)))
+    before = b"encoding:" if path.suffix == ".nrrd" else b"DimSize"
+    path.write_bytes(path.read_bytes().replace(before, f"{line}\n".encode() + before, 1))
+    return path
+
+
+@pytest.mark.parametrize(
+    ("suffix", "line", "mm_per_unit"),
+    [
+        (".nrrd", 'space units: "cm" "cm" "cm"', [10] * 3),
+        (".nrrd", 'space units: "microns" "mm" "m"', [0.001, 1, 1000]),
+        (".nrrd", 'space units: "" "" ""', [1] * 3),
+        (".mha", "DistanceUnits = um", [0.001] * 3),
+    ],
+)
+def test_a_headers_units_become_millimetres(tmp_path, suffix, line, mm_per_unit):
+    image = saved_in_units(tmp_path / f"image{suffix}", build.noise(), line, mm_per_unit)
+    masks = [
+        build.save_image(tmp_path / "mm.nii", build.block_mask()),
+        saved_in_units(tmp_path / f"same{suffix}", build.block_mask(), line, mm_per_unit),
+        saved_in_units(tmp_path / "dropped.nrrd", build.block_mask(), "# no units", mm_per_unit),
+    ]
+    for mask in masks:
+        opened = open_one(image, mask)
+        assert np.allclose([opened.scan.grid.spacing, opened.scan.grid.origin], [GRID.spacing, GRID.origin])
+        assert np.array_equal(build.only_mask(opened), build.block_mask())
+    table = radharm.extract(image, mask=masks[2], jobs=1)
+    assert table["original_shape_VoxelVolume"].item() == pytest.approx(120 * np.prod(GRID.spacing))
+
+
+def test_an_unknown_space_unit_is_refused(tmp_path):
+    image = saved_in_units(tmp_path / "image.nrrd", build.noise(), 'space units: "ft" "ft" "ft"', [1] * 3)
+    with pytest.raises(CaseError, match="no known lengths"):
+        open_one(image, image)

@@ -197,3 +197,47 @@ def test_frames_whose_derivation_images_do_not_place_them_are_refused(tmp_path):
     assert "derived from is missing" in reasons(open_one(tmp_path / "lost"))
     build.save(tmp_path / "moved", images, derived(images, sources, SpatialLocationsPreserved="NO"))
     assert "ImagePositionPatient is missing" in reasons(index(tmp_path / "moved"))
+
+
+def padded_seg(folder, mask, runs, boundary=1, rows_padded=False):
+    """A SEG whose frames are packed in runs, each padded to `boundary` bytes. Two runs are two segments."""
+    grid = replace(GRID, shape=mask.shape)
+    images = build.series(grid=grid)
+    seg, frames = build.seg(images, mask, grid), mask[mask.any(axis=(1, 2))][::-1]
+    parts = np.array_split(frames, runs)
+    if runs == 2 and len(frames) > 2:
+        seg.SegmentSequence.append(build.item(SegmentNumber=2, SegmentLabel="node"))
+        for group in seg.PerFrameFunctionalGroupsSequence[len(parts[0]) :]:
+            group.SegmentIdentificationSequence[0].ReferencedSegmentNumber = 2
+    packed = [np.packbits(one, -1 if rows_padded else None, bitorder="little").tobytes() for one in parts]
+    seg.PixelData = b"".join(one + bytes(len(one) % boundary) for one in packed)
+    build.save(folder, images, seg)
+    return open_one(folder)
+
+
+@pytest.mark.parametrize(
+    "packing",
+    [
+        {"runs": 1},
+        {"runs": 10},
+        {"runs": 10, "boundary": 2},
+        {"runs": 2, "boundary": 2},
+        {"runs": 1, "rows_padded": True},
+    ],
+)
+@pytest.mark.parametrize("matrix", [(17, 17), (14, 19)])
+def test_padding_after_each_frame_segment_or_row_moves_no_voxel(tmp_path, packing, matrix):
+    mask = np.zeros((12, *matrix), dtype=bool)
+    mask[1:11, 3:9, 4:10] = True
+    opened = padded_seg(tmp_path, mask, **packing)
+    assert not opened.problems
+    assert np.array_equal(np.any(list(full_masks(opened).values()), axis=0), mask)
+
+
+def test_padded_frames_that_have_the_standards_length_are_told_by_their_pixels(tmp_path):
+    mask = np.zeros((4, 15, 15), dtype=bool)
+    mask[1:3, 3:9, 4:10] = True
+    assert np.array_equal(only_mask(padded_seg(tmp_path / "standard", mask, runs=1)), mask)
+    assert "seem to start on new bytes" in reasons(padded_seg(tmp_path / "padded", mask, runs=2))
+    mask[1:3, -1, -1] = True  # By the standard, this pixel would lie after the last frame.
+    assert np.array_equal(only_mask(padded_seg(tmp_path / "plain", mask, runs=2)), mask)

@@ -19,6 +19,13 @@ if mode == "hang":
 if mode != "nothing":
     import SimpleITK as sitk
 
+    if mode == "nnunet":
+        (file,) = Path(image_path).glob("*_0000.nii.gz")
+        Path(mask_path).mkdir(exist_ok=True)
+        Path(mask_path, "dataset.json").write_text(
+            '{"labels": {"background": 0, "both": [2, 5], "fat": 3, "bone": 5}}'
+        )
+        image_path, mask_path = file, Path(mask_path, file.name.replace("_0000", ""))
     image = sitk.ReadImage(image_path)
     labels = (image > 600) * 5 + (image < -500) * 2
     if mode == "grid":
@@ -29,3 +36,10 @@ if mode != "nothing":
             sitk.WriteImage(labels == label, f"{mask_path}/{name}.nii.gz")
     else:
         sitk.WriteImage(labels, mask_path)
+    if mode == "named":
+        import nibabel
+
+        mask = nibabel.load(mask_path)
+        table = b'<LabelTable><Label Key="5"><![CDATA[bone]]></Label></LabelTable>'
+        mask.header.extensions.append(nibabel.nifti1.Nifti1Extension(0, table))
+        nibabel.save(mask, mask_path)

@@ -135,3 +135,11 @@ def test_a_threshold_keeps_only_voxels_of_its_roi_and_names_a_level_that_none_re
     assert kept.full_mask(scan.grid).ravel().tolist() == [False, True, True, False]
     with pytest.raises(radharm.CaseError, match="its maximum is 10"):
         list(Threshold(level=11).segment(scan, [roi]))
+
+
+def test_a_requested_roi_is_lacking_only_if_it_is_neither_drawn_nor_segmented(tmp_path):
+    config, problems = {"segmenters": [{**COMMAND, "beside_drawn": True}]}, []
+    folder = example_dicom(tmp_path / "scan", patients=1)
+    table = radharm.extract(folder, config, rois=["GTV", "2", "node"], jobs=1, on_problem=problems.append)
+    assert table["roi_name"].tolist() == ["GTV", "label_2"]
+    assert [(problem.roi_name, problem.failed) for problem in problems] == [("node", False)]

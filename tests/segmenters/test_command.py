@@ -40,10 +40,25 @@ def _no_file_is_left(tmp_path_factory, monkeypatch):
 
 @pytest.mark.parametrize(
     ("mode", "labels", "names"),
-    [("labels", {5: "bone", 9: "spleen"}, ["bone"]), ("folder", None, ["air", "bone"])],
+    [
+        ("labels", {5: "bone", 9: "spleen"}, ["bone"]),
+        ("folder", None, ["air", "bone"]),
+        ("named", None, ["label_2", "bone"]),
+    ],
 )
 def test_a_label_map_or_a_folder_gives_the_programs_voxels(mode, labels, names):
     rois = list(command(mode, labels=labels).segment(SCAN, []))
+    assert [roi.name for roi in rois] == names
+    assert np.array_equal(rois[-1].full_mask(SCAN.grid), SCAN.read() > 600)
+
+
+@pytest.mark.parametrize(
+    ("output", "labels", "names"),
+    [("{mask_folder}", None, ["both", "bone"]), ("{mask}", {5: "rib"}, ["rib"])],
+)
+def test_a_program_with_the_folders_and_file_names_of_nnunet(output, labels, names):
+    run = [sys.executable, str(PROGRAM), "{image_folder}", output, "nnunet"]
+    rois = list(Command(run=run, labels=labels).segment(SCAN, []))
     assert [roi.name for roi in rois] == names
     assert np.array_equal(rois[-1].full_mask(SCAN.grid), SCAN.read() > 600)
 
