@@ -35,7 +35,10 @@ Inputs = Annotated[
         help="DICOM folders, files or zip archives; NIfTI, NRRD or MHA images; manifest tables.",
     ),
 ]
-Mask = Annotated[Path | None, typer.Option(metavar="FILE", help="A mask: NIfTI, NRRD, MHA, RTSTRUCT or SEG.")]
+Mask = Annotated[
+    Path | None,
+    typer.Option(metavar="PATH", help="A mask (NIfTI, NRRD, MHA, RTSTRUCT, SEG) or a folder of masks."),
+]
 RoiPatterns = Annotated[
     list[str] | None,
     typer.Option("--roi", metavar="PATTERN", help="Only ROIs with such a name. May be repeated."),

@@ -150,7 +150,7 @@ def _is_one_drawing(
         if any(np.abs(first[:, None] - second).min() < 0.75 for second in planes[:count]):
             return False
     moments = {tuple(one for one in home.stack or () if not one.startswith(_SAME_MOMENT)) for home in homes}
-    take_turns = planes[1].min() < planes[0].max()
+    take_turns = planes[1].min() < planes[0].max() and np.diff(np.sort(np.hstack(planes))).max() < 1.5
     # An ROI that goes on in the next slab must stay whole, to be refused for lying outside this one.
     goes_on = any(one.max() < -0.5 or one.min() > volume.grid.shape[0] - 0.5 for one in planes)
     return len(moments) == 1 or take_turns or goes_on
