@@ -81,10 +81,11 @@ def model_paragraphs(run: RunFindings) -> list[Paragraph]:
         return [Paragraph("Harmonization", "Harmonization failed, so the features are raw.")]
     if model is None or not (model.steps or model.images):
         return [Paragraph("Harmonization", "The features were not harmonized.")]
-    details = [("Model ID", model.id)]
+    text, details = _origin(run) + _delivered(run), [("Model ID", model.id)]
     if model.parent:
         details.append(("Extends the model", model.parent))
     if model.steps and model.reading.get("exclude"):
+        text += " The features that the table lists as excluded kept their values."
         details.append(("Columns excluded from the feature correction", ", ".join(model.reading["exclude"])))
     own_steps = {"": model.steps}
     if model.parts:
@@ -92,7 +93,7 @@ def model_paragraphs(run: RunFindings) -> list[Paragraph]:
         own_steps = {name: [] for name in [*run.sequences, *model.parts.unfitted]}
         own_steps |= {name: part.steps for name, part in model.parts.models.items()}
     return [
-        Paragraph("Harmonization", _origin(run) + _delivered(run), details=details),
+        Paragraph("Harmonization", text, details=details),
         *map(_image_step_paragraph, model.images.steps),
         *merged({name: list(map(_feature_step_paragraph, steps)) for name, steps in own_steps.items()}),
     ]
