@@ -26,7 +26,7 @@ from radharm.simulation.dicom import Series, item
 from radharm.simulation.pet import pet_images
 
 SUV = [0.2, 1.0, 4.0]
-F18, GA68, ZR89 = 6586.2, 4062.6, 282_276
+C11, F18, GA68, RB82, ZR89 = 1223, 6586.2, 4062.6, 75.45, 282_276
 VOXEL_ML = 0.064
 GE, SIEMENS, PHILIPS = "GEMS_PETD_01", "SIEMENS MED PT", "Philips PET Private Group"
 
@@ -89,6 +89,11 @@ def lean(kg, suv_type, sex, height=1.75):
 LATE_SERIES = {"SeriesTime": "123000", "AcquisitionTime": ("120000", "120500", "121000")}
 MIDNIGHT = {"RadiopharmaceuticalStartTime": "233000", "SeriesTime": "003000", "AcquisitionTime": "003000"}
 NO_DATES = {"SeriesDate": None, "AcquisitionDate": None, "StudyDate": ""}
+ONE_TIME = {
+    "Manufacturer": "Philips Medical Systems",
+    "AcquisitionTime": "120001",
+    "FrameReferenceTime": (59_937, 659_937, 1_259_937),
+}
 CALIBRATED = ["ATTN", "DECY", "DCAL"]
 CONVERTIBLE = {
     "Bq/ml": {},
@@ -140,6 +145,28 @@ CONVERTIBLE = {
         **LATE_SERIES,
         "private": [(0x00710010, "LO", SIEMENS), (0x00711022, "DT", "20210506120000")],
     },
+    "one time for all beds": ONE_TIME,
+    "one time for all beds, no manufacturer": ONE_TIME | {"Manufacturer": ""},
+    "one time for all beds, minutes after the series": ONE_TIME | {"AcquisitionTime": "120300"},
+    "one time for all beds, late SeriesTime": ONE_TIME
+    | {"AcquisitionTime": "120000", "SeriesTime": "123000"},
+    "one time, cropped to the last bed": ONE_TIME | {"FrameReferenceTime": 1_259_937},
+    "one time for all beds, NONE": {
+        **ONE_TIME,
+        "per_suv": [frame_mean(start, 120) for start in (3601, 4201, 4801)],
+        "DecayCorrection": "NONE",
+    },
+    "a SeriesTime between the beds": {
+        **LATE_SERIES,
+        "SeriesTime": "120400",
+        "FrameReferenceTime": (59_937, 359_937, 659_937),
+    },
+    "zirconium, the private date not shifted": {
+        "per_suv": bq_ml(4 * 86_400 + 3600, ZR89),
+        "RadionuclideHalfLife": ZR89,
+        "RadiopharmaceuticalStartDateTime": "19991228110000",
+        "private": [(0x00711022, "DT", "20000102120000")],
+    },
     "NONE": {
         "per_suv": [frame_mean(start, 600) for start in (3600, 3900, 4200)],
         "DecayCorrection": "NONE",
@@ -183,6 +210,50 @@ def test_each_rule_gives_the_suv(name, tmp_path):
     assert suv_of(images(**CONVERTIBLE[name]), tmp_path) == pytest.approx(SUV, rel=1e-5)
 
 
+def notes_of(datasets, folder):
+    volume = volume_of(datasets, folder)
+    Voxels(volume).check(slice(None))
+    return "; ".join(image_notes(volume, [copies[0] for copies in volume.slices]))
+
+
+@pytest.mark.parametrize("tag", [0x00711022, 0x0009100D], ids=["Siemens", "GE"])
+@pytest.mark.parametrize("shifted", ["130000", "102000", "113000"])
+@pytest.mark.parametrize("standard", ["Bq/ml", "late SeriesTime"])
+def test_a_shifted_private_time_is_passed_over(tag, shifted, standard, tmp_path):
+    datasets = images(private=[(tag, "DT", f"20000101{shifted}")], **CONVERTIBLE[standard])
+    assert suv_of(datasets, tmp_path) == pytest.approx(SUV, rel=1e-5)
+    assert "private scan time" in notes_of(datasets, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("half_life", "minutes", "dated"),
+    [
+        *(
+            (*one, dated)
+            for one in [(C11, 50), (C11, 90), (GA68, 180), (F18, 240), (RB82, 3)]
+            for dated in (0, 1)
+        ),
+        (ZR89, 7 * 1440, 1),
+    ],
+)
+def test_routine_late_scans_give_the_suv_without_a_note(half_life, minutes, dated, tmp_path):
+    injected = datetime(2000, 1, 1, 12) - timedelta(minutes=minutes)
+    datasets = images(
+        bq_ml(60 * minutes, half_life),
+        RadionuclideHalfLife=half_life,
+        RadiopharmaceuticalStartTime=f"{injected:%H%M%S}",
+        RadiopharmaceuticalStartDateTime=f"{injected:%Y%m%d%H%M%S}" if dated else None,
+    )
+    assert suv_of(datasets, tmp_path) == pytest.approx(SUV, rel=1e-5)
+    assert not notes_of(datasets, tmp_path)
+
+
+def test_each_bed_has_its_uptake_time_where_all_have_one_acquisition_time(tmp_path):
+    slices = volume_of(images(**ONE_TIME), tmp_path).slices
+    minutes = [dicom_columns([one.tags], None, (), ())["acq_uptake_time_min"] for (one,) in slices]
+    assert minutes == pytest.approx([60, 70, 80], abs=0.02)
+
+
 @pytest.mark.parametrize("name", ["Philips' activity factor", "GE's time", "GE's time without a creator"])
 def test_private_tags_are_read_without_their_vr(name, tmp_path):
     datasets = images(**CONVERTIBLE[name])
@@ -202,9 +273,19 @@ def test_private_tags_are_read_without_their_vr(name, tmp_path):
         *(("Units", {"Units": units}) for units in (None, "PROPCNTS", "PROPCPS", "1CM")),
         *(
             ("RadiopharmaceuticalStartTime", {"RadiopharmaceuticalStartTime": time})
-            for time in (None, "000000", "080000", "133000")
+            for time in (None, "000000", "060000", "133000")
         ),
         ("RadiopharmaceuticalStartDateTime", {"RadionuclideHalfLife": ZR89}),
+        *(
+            ("RadiopharmaceuticalStartDateTime", {"RadiopharmaceuticalStartDateTime": stated, **others})
+            for stated, others in [
+                ("19991231230000", {}),
+                ("20000101000000", {"SeriesTime": "090000", "AcquisitionTime": "090000"}),
+                ("19991101110000", {"RadionuclideHalfLife": ZR89}),
+                ("20000101110000", {"RadionuclideHalfLife": RB82}),
+                ("20000101123000", {"RadionuclideHalfLife": RB82}),
+            ]
+        ),
         ("RadionuclideHalfLife", {"RadionuclideHalfLife": None}),
         ("RadionuclideHalfLife", {"RadionuclideHalfLife": 109.77}),
         ("RescaleIntercept", {"RescaleIntercept": 5}),
@@ -242,9 +323,7 @@ def test_what_is_missing_or_implausible_is_refused_by_name(tag, attributes, tmp_
     ],
 )
 def test_what_is_unusual_gets_a_note(tag, attributes, tmp_path):
-    volume = volume_of(images(**attributes), tmp_path)
-    Voxels(volume).check(slice(None))
-    notes = "; ".join(image_notes(volume, [copies[0] for copies in volume.slices]))
+    notes = notes_of(images(**attributes), tmp_path)
     assert tag in notes if tag else not notes
 
 

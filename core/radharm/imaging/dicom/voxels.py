@@ -10,6 +10,7 @@ import numpy as np
 from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Slice, Tags, is_pet, number
 from radharm.imaging.dicom.pet.suv import suv_slope
+from radharm.imaging.dicom.pet.timing import series_timing
 from radharm.imaging.dicom.pixels import bits_stored, frame_size, is_signed, read_frames
 from radharm.imaging.dicom.rescale import Line, rescale
 from radharm.imaging.dicom.volume import Volume
@@ -26,6 +27,7 @@ class Voxels:
         self._stored: dict[int, np.ndarray] = {}
         self._first = {index: one[0] for index, one in enumerate(volume.slices) if not isinstance(one, str)}
         present = [copies[0] for copies in volume.stack.slices]
+        self._timing = series_timing([one.tags for one in present]) if is_pet(volume.tags) else {}
         self._lines: dict[int, Line] = {}
         if volume.shifts is None and not is_pet(volume.tags):
             self._dtype = _value_type(present)
@@ -42,7 +44,7 @@ class Voxels:
             if header.damage:
                 raise CaseError(f"{header.location}: {header.damage}")
             if index not in self._lines:
-                self._lines[index] = _line(copies[0].tags)
+                self._lines[index] = _line(copies[0].tags, self._timing)
 
     def __call__(self, box: Box) -> np.ndarray:
         self._decode(box[0])
@@ -105,7 +107,7 @@ class Voxels:
                     decoded[index][:] = pixels
                 elif not np.array_equal(decoded[index], pixels):
                     raise self._conflict(index)
-                if one is not self._first[index] and _line(one.tags) != self._lines[index]:
+                if one is not self._first[index] and _line(one.tags, self._timing) != self._lines[index]:
                     raise self._conflict(index)
         self._stored |= decoded
 
@@ -115,10 +117,10 @@ class Voxels:
         return CaseError(f"{files} hold different images at one position, and no tag tells them apart")
 
 
-def _line(tags: Tags) -> Line:
+def _line(tags: Tags, timing: Tags) -> Line:
     """The slope and intercept from a slice's stored values to the scan's, which for PET are SUV."""
     if is_pet(tags):
-        return suv_slope(tags), 0.0
+        return suv_slope({**tags, **timing}), 0.0
     return rescale(tags)
 
 

@@ -6,7 +6,7 @@ from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Tags
 from radharm.imaging.dicom.pet.body import height_cm, typed_weight_kg
 from radharm.imaging.dicom.pet.required import named
-from radharm.imaging.dicom.pet.timing import injection_notes, uptake_time_s
+from radharm.imaging.dicom.pet.timing import injection_notes, uptake_time_s, vendor_time_note
 from radharm.imaging.dicom.pet.tracer import dose_bq, half_life_s, radionuclide
 
 _POSSIBLE_MBQ_PER_KG = (0.02, 100)
@@ -16,6 +16,8 @@ _USUAL_BODY_MASS_INDEX = (11, 50)
 # Mice and rats get far more for their weight than people do.
 _RODENT_KG, _RODENT_MBQ = 0.9, 80
 _SHORTEST_USUAL_UPTAKE_S = 300
+# Delayed imaging ends about here. The limits in half-lives are for C-11 and Rb-82, and for Zr-89.
+_LONGEST_USUAL_UPTAKE_S = 4.5 * 3600
 # Tracers with a shorter half-life are imaged from the injection on.
 _SHORT_HALF_LIFE_S = 1800
 
@@ -35,7 +37,7 @@ def check_dose_for_weight(dose: float, weight: float) -> None:
 def unusual_values(tags: Tags) -> list[str]:
     """Name what a reader should check. This holds too where the scanner has computed the SUV itself."""
     notes = injection_notes(tags)
-    for check in (_weight_note, _build_note, _dose_note, _half_life_note, _uptake_note):
+    for check in (_weight_note, _build_note, _dose_note, _half_life_note, _uptake_note, vendor_time_note):
         with suppress(CaseError):  # Where the SUV needs the attribute, the slice is refused instead.
             notes.append(check(tags))
     return [note for note in notes if note]
@@ -74,6 +76,6 @@ def _uptake_note(tags: Tags) -> str:
     shortest = -60 if half_life < _SHORT_HALF_LIFE_S else _SHORTEST_USUAL_UPTAKE_S
     if uptake < shortest:
         return "unusually short uptake time: check RadiopharmaceuticalStartTime"
-    if uptake > 2 * half_life:
+    if uptake > min(5 * half_life, max(2.5 * half_life, _LONGEST_USUAL_UPTAKE_S)):
         return "unusually long uptake time: check RadiopharmaceuticalStartTime"
     return ""

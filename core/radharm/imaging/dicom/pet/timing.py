@@ -3,8 +3,9 @@
 That moment depends on DecayCorrection:
 
 - `ADMIN`: the injection.
-- `START`: Siemens' (0071,1022) or GE's (0009,100D); else AcquisitionTime, if it equals SeriesTime; else
-  AcquisitionTime less FrameReferenceTime, plus the average count time except for GE.
+- `START`: Siemens' (0071,1022) or GE's (0009,100D), if the standard times bear it out; else AcquisitionTime,
+  if it equals SeriesTime; else AcquisitionTime less FrameReferenceTime, plus the average count time except
+  for GE. Where all beds have the scan's start as AcquisitionTime, as Philips may write, that start.
 - `NONE`: AcquisitionTime plus the average count time.
 
 Enhanced PET states DecayCorrectionDateTime or, if it is not corrected, each frame's own time.
@@ -12,7 +13,9 @@ Enhanced PET states DecayCorrectionDateTime or, if it is not corrected, each fra
 
 import math
 import re
-from datetime import date, datetime, timedelta
+from collections.abc import Sequence
+from contextlib import suppress
+from datetime import date, datetime, time, timedelta
 
 from radharm.errors import CaseError
 from radharm.imaging.dicom.header import Tags, is_ge, number, positive, text
@@ -22,11 +25,21 @@ from radharm.imaging.dicom.pet.tracer import half_life_s
 _DAY_S = 86_400
 # A dynamic scan may start this long before the injection.
 _EARLIEST_START_S = -3600
-_MOST_HALF_LIVES = 2
-# Below this half-life, only one day puts an injection's time of day within the two limits above.
+_MOST_HALF_LIVES_BEFORE = 3
+# Two half-lives after the injection are always plausible. Short-lived tracers are scanned later than that,
+# and any tracer may be if the dates of injection and scan say so.
+_MOST_HALF_LIVES, _LATEST_WITHOUT_DATE_S = 8, 5 * 3600
+_MOST_DATED_HALF_LIVES = 6
+# Below this half-life, only one day puts an injection's time of day within the limits.
 _DATE_INFERRED_BELOW_S = 41_400
 # Stands in for a date that an anonymiser has removed.
 _NO_DATE = date(1800, 1, 1)
+_SAME_MOMENT_S = 60
+_START_DELAY_S = 10
+_LONGEST_SCAN_S = 3600
+# Vendors differ in what FrameReferenceTime counts, so alone it overrules a private time only from this far.
+_FRAME_TIMES_LEEWAY_S = 840
+_ONE_TIME_FOR_ALL_BEDS = "OneAcquisitionTimeForAllBeds"
 
 
 def decay_time_s(tags: Tags) -> float:
@@ -48,14 +61,19 @@ def decay_time_s(tags: Tags) -> float:
 
 def uptake_time_s(tags: Tags) -> float:
     """Find the seconds from the injection to the start of the slice's own acquisition."""
-    return since_injection_s(tags, _acquired(tags), checked=False)
+    acquired = _acquired(tags)
+    series = _series_time(tags, acquired)
+    if series and _is_philips(tags) and abs(_seconds_between(series, acquired)) <= _START_DELAY_S:
+        with suppress(CaseError):
+            acquired = _bed_start(tags)
+    return since_injection_s(tags, acquired, checked=False)
 
 
 def since_injection_s(tags: Tags, moment: datetime, checked: bool = True) -> float:
     """Count the seconds from the injection to a moment. If `checked`, an implausible time is refused.
 
-    Anonymisers shift some dates and not others, and old files give the injection no date. Where the
-    half-life leaves only one possible day, the times of day therefore decide.
+    Anonymisers shift some dates and not others, and old files give the injection no date. Unless the dates
+    give a plausible time, the times of day therefore decide, where the half-life leaves only one day.
     """
     half_life = half_life_s(tags)
     keyword = "RadiopharmaceuticalStartDateTime"
@@ -66,6 +84,12 @@ def since_injection_s(tags: Tags, moment: datetime, checked: bool = True) -> flo
     if injected is None:
         raise CaseError(f"{unusable(tags, keyword)}, as is {named('RadiopharmaceuticalStartDateTime')}")
     seconds = _seconds_between(injected, moment)
+    earliest = max(_EARLIEST_START_S, -_MOST_HALF_LIVES_BEFORE * half_life)
+    latest = max(2 * half_life, min(_MOST_HALF_LIVES * half_life, _LATEST_WITHOUT_DATE_S))
+    # Midnight is what anonymisers and empty forms leave.
+    is_dated = _NO_DATE not in (injected.date(), moment.date()) and injected.time() != time()
+    if is_dated and earliest <= seconds <= _MOST_DATED_HALF_LIVES * half_life:
+        return seconds
     if half_life < _DATE_INFERRED_BELOW_S:
         seconds = (seconds - _EARLIEST_START_S) % _DAY_S + _EARLIEST_START_S
     elif injected.date() == _NO_DATE:
@@ -73,12 +97,20 @@ def since_injection_s(tags: Tags, moment: datetime, checked: bool = True) -> flo
         raise CaseError(f"{missing}, and with so long a half-life the day of the injection is not known")
     elif moment.date() == _NO_DATE:
         raise unusable(tags, "AcquisitionDate")
-    if checked and not _EARLIEST_START_S <= seconds <= _MOST_HALF_LIVES * half_life:
+    if checked and not earliest <= seconds <= latest:
         raise CaseError(
-            f"{named(keyword)} gives an implausible uptake time of {seconds / 60:.0f} min. It must lie "
-            f"between -60 min and twice the {named('RadionuclideHalfLife')} of {half_life / 60:.4g} min"
+            f"{named(keyword)} gives an implausible uptake time of {seconds / 60:.0f} min, for a "
+            f"{named('RadionuclideHalfLife')} of {half_life / 60:.4g} min"
         )
     return seconds
+
+
+def vendor_time_note(tags: Tags) -> str:
+    """Say if a vendor's private time was passed over."""
+    by_vendor = _vendor_start(tags) if text(tags, "DecayCorrection").upper() == "START" else None
+    if by_vendor and not _fits_standard_times(tags, by_vendor):
+        return "the vendor's private scan time contradicts the standard times, which are used"
+    return ""
 
 
 def injection_notes(tags: Tags) -> list[str]:
@@ -97,21 +129,102 @@ def frame_duration_s(tags: Tags) -> float:
     return milliseconds / 1000
 
 
+def series_timing(slices: Sequence[Tags]) -> Tags:
+    """Give what only several slices show: that beds which follow each other have one AcquisitionTime."""
+    references = [number(tags, "FrameReferenceTime") for tags in slices]
+    known = [milliseconds for milliseconds in references if milliseconds is not None]
+    times = {text(tags, "AcquisitionTime") for tags in slices}
+    if not known or len(times) > 1 or "" in times:
+        return {}
+    # Where beds overlap, the slices of one differ by up to half of its duration.
+    longest = max(positive(tags, "ActualFrameDuration") or math.inf for tags in slices)
+    return {_ONE_TIME_FOR_ALL_BEDS: "YES"} if max(known) - min(known) >= longest / 2 else {}
+
+
 def _start(tags: Tags) -> datetime:
-    """Find the moment to which DecayCorrection START refers. Post-processing may have changed SeriesTime."""
+    """Find the moment to which DecayCorrection START refers."""
+    by_vendor = _vendor_start(tags)
+    if by_vendor and _fits_standard_times(tags, by_vendor):
+        return by_vendor
+    return _standard_start(tags)
+
+
+def _vendor_start(tags: Tags) -> datetime | None:
+    """Read a vendor's private time. Its day is the scan's, since anonymisers often miss private dates."""
     for keyword in ("SiemensDecayDateTime", "GEScanDateTime"):
         by_vendor = _date_time(tags, keyword) or _on_day(tags, _scan_day(tags), keyword)
         if by_vendor:
+            with suppress(CaseError):
+                return _on_nearest_day(by_vendor, _acquired(tags))
             return by_vendor
+    return None
+
+
+def _fits_standard_times(tags: Tags, by_vendor: datetime) -> bool:
+    """Tell whether a private time is on the same clock as the standard times, and so as the injection."""
+    series = _series_time(tags, by_vendor)
+    if series and abs(_seconds_between(series, by_vendor)) <= _SAME_MOMENT_S:
+        return True
     acquired = _acquired(tags)
-    series = _on_day(tags, acquired.date(), "SeriesTime")
+    if _seconds_between(acquired, by_vendor) > _SAME_MOMENT_S:
+        return False
+    try:
+        standard = _standard_start(tags)
+    except CaseError:
+        return _seconds_between(by_vendor, acquired) < _LONGEST_SCAN_S
+    with suppress(CaseError):
+        if abs(_seconds_between(by_vendor, _start_by_frame_times(tags, acquired))) <= _SAME_MOMENT_S:
+            return True
+    is_confirmed = series and abs(_seconds_between(series, standard)) <= _SAME_MOMENT_S
+    leeway = _SAME_MOMENT_S if is_confirmed else _FRAME_TIMES_LEEWAY_S
+    return abs(_seconds_between(by_vendor, standard)) <= leeway
+
+
+def _standard_start(tags: Tags) -> datetime:
+    """Find the scan's start from the standard attributes. Post-processing may have changed SeriesTime."""
+    acquired = _acquired(tags)
+    series = _series_time(tags, acquired)
     if series and abs(_seconds_between(series, acquired)) < 1:
         return acquired
+    if _ONE_TIME_FOR_ALL_BEDS in tags:
+        return series if series and _may_have_begun_at(tags, series, acquired) else acquired
     start = _start_by_frame_times(tags, acquired)
+    if series is None:
+        return start
     # Where the two differ only by the rounding of AcquisitionTime, SeriesTime is the more exact.
-    if series and abs(_seconds_between(series, start)) <= 1:
+    if abs(_seconds_between(series, start)) <= 1:
+        return series
+    # A start before the series began shows that AcquisitionTime is not this bed's own.
+    if _seconds_between(series, start) < 0 and _may_have_begun_at(tags, series, acquired):
         return series
     return start
+
+
+def _may_have_begun_at(tags: Tags, series: datetime, acquired: datetime) -> bool:
+    """Others than Philips may set SeriesTime before the scan, or on reconstructing while it goes on."""
+    return (
+        0 <= _seconds_between(series, acquired) <= (_LONGEST_SCAN_S if _is_philips(tags) else _START_DELAY_S)
+    )
+
+
+def _bed_start(tags: Tags) -> datetime:
+    """Find when a slice's acquisition began, if its AcquisitionTime is the start of the whole scan."""
+    acquired = _acquired(tags)
+    offset = acquired - _start_by_frame_times(tags, acquired)
+    return acquired + offset if offset.total_seconds() > _START_DELAY_S else acquired
+
+
+def _is_philips(tags: Tags) -> bool:
+    return "PHILIPS" in text(tags, "Manufacturer").upper()
+
+
+def _series_time(tags: Tags, near: datetime) -> datetime | None:
+    series = _on_day(tags, near.date(), "SeriesTime")
+    return _on_nearest_day(series, near) if series else None
+
+
+def _on_nearest_day(moment: datetime, near: datetime) -> datetime:
+    return moment + timedelta(days=round(_seconds_between(moment, near) / _DAY_S))
 
 
 def _start_by_frame_times(tags: Tags, acquired: datetime) -> datetime:
@@ -128,7 +241,8 @@ def _uncorrected_decay_time_s(tags: Tags) -> float:
     reference = _date_time(tags, "FrameReferenceDateTime")
     if reference and "DecayCorrection" not in tags:
         return since_injection_s(tags, reference)
-    return since_injection_s(tags, _acquired(tags)) + _average_count_time_s(tags)
+    start = _bed_start(tags) if _ONE_TIME_FOR_ALL_BEDS in tags else _acquired(tags)
+    return since_injection_s(tags, start) + _average_count_time_s(tags)
 
 
 def _average_count_time_s(tags: Tags) -> float:
