@@ -10,9 +10,13 @@ from typing import Any, Self
 import numpy as np
 
 from radharm.errors import CaseError
+from radharm.modality import find_modality
 
 Box = tuple[slice, slice, slice]
 Acquisition = Mapping[str, float | str | None]
+
+#: CT scanners fill the corners outside the field of view with values such as -2000 and -3024.
+_PADDING_HU = -1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,6 +85,8 @@ class Scan:
         source: A function that returns the rescaled values (HU for CT) in a box. The box's bounds are always
             given and inside the image. It raises `CaseError` where a slice is missing or damaged.
         modality: DICOM's name of the modality, such as `CT`; empty if it is not known.
+        slice_axis: The array axis across the acquired slices, if the file states it, as DICOM does.
+        padded: A grid, and a function that gives `stated_padding` on it. It is ignored on any other grid.
 
     Example:
         >>> import numpy as np
@@ -93,6 +99,8 @@ class Scan:
     grid: Grid
     source: Callable[[Box], np.ndarray]
     modality: str = ""
+    slice_axis: int | None = None
+    padded: tuple[Grid, Callable[[Box], np.ndarray | None]] | None = None
 
     @classmethod
     def from_array(
@@ -133,8 +141,50 @@ class Scan:
             >>> Scan.from_array(np.zeros((4, 8, 8))).read(np.s_[1:3, :, :5]).shape
             (2, 8, 5)
         """
+        return self.source(self._inside(box))
+
+    def padding(self, box: Box = (slice(None),) * 3, voxels: np.ndarray | None = None) -> np.ndarray:
+        """Find the voxels that hold no measurement: `stated_padding`, NaN, and CT values of -1500 or less.
+
+        Args:
+            box: A slice object for each axis. The default is the whole image.
+            voxels: What `read(box)` gave, which saves reading it again.
+
+        Returns:
+            A boolean array of the box's size.
+
+        Example:
+            >>> import numpy as np
+            >>> Scan.from_array(np.array([[[-2000, -1000, 40]]]), modality="CT").padding().tolist()
+            [[[True, False, False]]]
+        """
+        voxels = self.read(box) if voxels is None else voxels
+        found, modality, stated = ~np.isfinite(voxels), find_modality(self.modality), self.stated_padding(box)
+        if modality is None or modality.in_hounsfield_units:
+            found |= voxels <= _PADDING_HU
+        return found if stated is None else found | stated
+
+    def stated_padding(self, box: Box) -> np.ndarray | None:
+        """Find the voxels that the file marks as padding, as by DICOM's PixelPaddingValue.
+
+        Args:
+            box: A slice object for each axis.
+
+        Returns:
+            A boolean array of the box's size, or None if the file marks none.
+
+        Example:
+            >>> import numpy as np
+            >>> Scan.from_array(np.zeros((4, 8, 8))).stated_padding(np.s_[:, :, :]) is None
+            True
+        """
+        if self.padded is None or self.padded[0] is not self.grid:
+            return None
+        return self.padded[1](self._inside(box))
+
+    def _inside(self, box: Box) -> Box:
         z, y, x = (slice(*part.indices(size)[:2]) for part, size in zip(box, self.grid.shape, strict=True))
-        return self.source((z, y, x))
+        return z, y, x
 
 
 @dataclass(frozen=True, eq=False)

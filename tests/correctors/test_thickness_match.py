@@ -57,7 +57,7 @@ def test_another_acquisition_is_no_pair():
 
 
 @pytest.mark.parametrize(("thickness_mm", "spacing_mm"), [(1, 1), (2, 1), (0.625, 0.625), (3, 3), (4, 2)])
-def test_the_grid_starts_at_the_first_edge_and_the_voxels_lie_on_it(thickness_mm, spacing_mm):
+def test_the_grid_starts_at_the_origin_and_the_voxels_lie_on_it(thickness_mm, spacing_mm):
     ramp = np.arange(40)[:, None, None] * spacing_mm * np.ones((4, 4)) + 0.1
     scan = Scan.from_array(ramp, (spacing_mm, 1, 1))
     matched = fit(scan).transform(scan, {THICKNESS: thickness_mm})

@@ -3,7 +3,7 @@
 import logging
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
@@ -17,14 +17,17 @@ from radharm.correction.voxels import roi_on_grid, same_grid
 from radharm.errors import CaseError, InputError, PluginError
 from radharm.options.roles import Role
 from radharm.options.section import Names
+from radharm.planes import PLANE_FAULTS, Turn, require_acquired_plane, standard_turn
 from radharm.plugin.base import Plugin
 from radharm.plugin.curve import TransferCurve
 from radharm.plugin.registry import package_of
-from radharm.plugin.state import Stateful
+from radharm.plugin.state import Stateful, StoredState
 from radharm.roi_list import moved_rois
 from radharm.scan import Acquisition, Grid, Roi, Scan
 
 log = logging.getLogger(__name__)
+
+_FITTED_AS_STORED = "radharm 0.2.0 may have fitted this model in another plane than the scan's; fit it again"
 
 
 class ImageCorrector(Stateful, Plugin):
@@ -32,6 +35,9 @@ class ImageCorrector(Stateful, Plugin):
 
     `learn` keeps what it finds in attributes that end in `_`, which a model file stores. To correct by
     batch, subclass `BatchImageCorrector`.
+
+    `learn`, `correct` and `move_roi` see every scan in one storage order: the first axis runs across the
+    acquired slices, and each index grows to the patient's left, back or head. The result is turned back.
 
     Args:
         only: Correct only the scans with these labels, such as `{sequence: T2}`. Others pass unchanged.
@@ -59,13 +65,21 @@ class ImageCorrector(Stateful, Plugin):
     corrects_images: ClassVar[bool] = True
     #: Whether scans without a mask, such as a phantom's, take part in the fit.
     learns_from_unmasked_scans: ClassVar[bool] = True
+    #: Whether the method treats slices differently from rows and columns. A scan is then refused if its
+    #: plane of acquisition is not known, or if it was reformatted to another.
+    needs_acquired_plane: ClassVar[bool] = False
 
     only: Annotated[Mapping[str, Names] | None, Role.FIT_ON] = None
     fit_on: Annotated[Mapping[str, Names] | None, Role.FIT_ON] = None
 
-    state_version = 1
+    state_version = 2
     scans_: int = field(init=False)
     left_out_: dict[str, int] = field(init=False)
+    fitted_as_stored_: bool = field(init=False)
+
+    @classmethod
+    def upgrade_state(cls, state: StoredState, version: int) -> StoredState:
+        return {**state, "fitted_as_stored_": True}
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -316,15 +330,21 @@ class ImageCorrector(Stateful, Plugin):
         row = self._checked_row({"modality": scan.modality, **(columns or {})})
         if row is None:
             return Matched(scan, rois)
-        corrected = self.correct(scan, row)
+        self._check_plane(scan)
+        turn = standard_turn(scan)
+        if self.fitted_as_stored_ and self.needs_acquired_plane and turn.order[0] != 0:
+            row.mark(np.array([0]), _FITTED_AS_STORED)
+        standard = turn.scan(scan)
+        corrected = self.correct(standard, row)
         _raise_if_refused(row)
         if not isinstance(corrected, Scan):
             raise PluginError(
                 f"The corrector {self.name!r} of the package {package_of(type(self))} "
                 f"returned {type(corrected).__name__}; `correct` must return a Scan."
             )
+        corrected = scan if corrected is standard else _turned_back(corrected, turn, scan)
         if not same_grid(scan.grid, corrected.grid):
-            rois = moved_rois(rois, lambda roi: self.move_roi(roi, scan.grid, corrected.grid))
+            rois = moved_rois(rois, lambda roi: follow_step(self, roi, scan, corrected.grid))
         return Matched(corrected, rois, dict(self.changed_acquisition(row)), row.status[0])
 
     def summary(self) -> str:
@@ -362,30 +382,37 @@ class ImageCorrector(Stateful, Plugin):
             self.learn(self._usable(candidates))
 
         rows = self._without_unreadable(scans, attempt)
-        self.left_out_ = refusal_counts(rows)
+        self.left_out_, self.fitted_as_stored_ = refusal_counts(rows), False
         self.scans_ = len(rows.usable())
 
     @with_checked_options
     def _without_unreadable(self, scans: Scans, attempt: Callable[[Scans], None]) -> Rows:
         """Call `attempt` on the training scans, and again without those that turned out to be unreadable."""
-        unreadable: set[int] = set()
+        unreadable: dict[int, str] = {}
         while True:
-            candidates = with_new_rows(scans)
-            # The cause would name files, and a model holds no paths.
-            candidates.rows.refuse(np.array(sorted(unreadable), dtype=int), "it cannot be read")
+            candidates = with_new_rows(scans, self._check_plane)
+            # Any other cause would name files, and a model holds no paths.
+            reasons = [
+                cause if cause in PLANE_FAULTS else "it cannot be read" for cause in unreadable.values()
+            ]
+            candidates.rows.refuse(np.array(list(unreadable), dtype=int), reasons)
             for labels in (self.only, self.fit_on):
                 _refuse_other_labels(candidates.rows, labels)
             self._usable(candidates)
             try:
                 attempt(candidates)
             except (CaseError, InputError):
-                if candidates.unreadable.keys() <= unreadable:
+                if candidates.unreadable.keys() <= unreadable.keys():
                     raise
-            if candidates.unreadable.keys() <= unreadable:
+            if candidates.unreadable.keys() <= unreadable.keys():
                 return candidates.rows
             unreadable.update(candidates.unreadable)
             for cause in candidates.unreadable.values():
                 log.warning("%s learns without a scan: %s", self.name, cause)
+
+    def _check_plane(self, scan: Scan) -> None:
+        if self.needs_acquired_plane:
+            require_acquired_plane(scan)
 
     def _usable(self, scans: Scans) -> Scans:
         usable = scans.where(~scans.rows.refused)
@@ -413,6 +440,23 @@ class ImageCorrector(Stateful, Plugin):
     def _require_fit(self) -> None:
         if not hasattr(self, "scans_"):
             raise InputError(f"Fit {self.name} before correcting with it.")
+
+
+def _turned_back(corrected: Scan, turn: Turn, original: Scan) -> Scan:
+    """A corrected scan in the original's storage order, with what the later steps must know of it."""
+    result = turn.back.scan(corrected)
+    if same_grid(result.grid, original.grid):
+        return replace(original, source=result.source, modality=result.modality)
+    # New voxels may be cubes, or coarsest along another axis.
+    return replace(result, slice_axis=turn.order[0])
+
+
+def follow_step(step: ImageCorrector, roi: Roi, before: Scan, after: Grid) -> Roi:
+    """Move an ROI of a scan to the grid that a step gave it. Both are in the scan's own storage order."""
+    turn = standard_turn(before)
+    standard = turn.grid(after)
+    moved = step.move_roi(turn.roi(roi, before.grid), turn.grid(before.grid), standard)
+    return turn.back.roi(moved, standard)
 
 
 def _refuse_other_labels(rows: Rows, labels: Mapping[str, Sequence[str]] | None) -> None:

@@ -12,6 +12,8 @@ import pandas as pd
 from radharm.columns import OK
 from radharm.correction.rows import Rows
 from radharm.errors import CaseError, InputError
+from radharm.planes import Turn, standard_turn
+from radharm.roi_list import moved_rois
 from radharm.scan import Acquisition, Box, Roi, Scan
 
 #: Opens the scan of a table's row, given the row's position, and gives it with its ROIs.
@@ -195,10 +197,15 @@ class Scans:
             raise
 
 
-def with_new_rows(scans: Scans) -> Scans:
-    """The same scans, with nothing refused or noted about them."""
+def with_new_rows(scans: Scans, check: Callable[[Scan], None]) -> Scans:
+    """The same scans in the standard storage order, with nothing refused or noted. `check` may refuse one."""
 
     def opener(position: int) -> tuple[Scan, Sequence[Roi]]:
-        return scans._opener(int(scans.rows.positions[position]))
+        scan, rois = scans._opener(int(scans.rows.positions[position]))
+        check(scan)
+        turn = standard_turn(scan)
+        if turn == Turn():
+            return scan, rois
+        return turn.scan(scan), moved_rois(rois, lambda roi: turn.roi(roi, scan.grid))
 
     return Scans(scans.rows.table, opener, scans.masked)

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
+import scipy
 
 from radharm.errors import CaseError
 from radharm.scan import Box, Grid, Roi, Scan
@@ -19,7 +20,8 @@ def filtered_scan(
     Args:
         scan: The scan to filter.
         function: Takes a float64 copy of the box with its margin, and gives an array of the same shape.
-            Beyond the image, the margin repeats the outermost voxels.
+            Beyond the image, the margin repeats the outermost voxels. With a margin, padding is filled
+            with the nearest measured voxels in the same way, and gets its own values back afterwards.
         margin: How many slices, rows and columns the filter reads on each side of a voxel.
 
     Returns:
@@ -39,16 +41,43 @@ def filtered_scan(
         shape = [max(part.stop - part.start, 0) for part in box]
         if 0 in shape:
             return np.zeros(shape)
-        wanted, padding, inner = [], [], []
+        wanted, beyond, inner = [], [], []
         for part, extra, size in zip(box, margin, scan.grid.shape, strict=True):
             start, stop = part.start - extra, part.stop + extra
             wanted.append(slice(max(start, 0), min(stop, size)))
-            padding.append((max(-start, 0), max(stop - size, 0)))
+            beyond.append((max(-start, 0), max(stop - size, 0)))
             inner.append(slice(extra, extra + part.stop - part.start))
-        voxels = scan.read((wanted[0], wanted[1], wanted[2])).astype(np.float64)
-        return function(np.pad(voxels, padding, mode="edge"))[tuple(inner)]
+        outer = (wanted[0], wanted[1], wanted[2])
+        stored = scan.read(outer)
+        voxels = stored.astype(np.float64)
+        unmeasured = scan.padding(outer, stored) if any(margin) else np.zeros(0, dtype=bool)
+        if not unmeasured.any():
+            return function(np.pad(voxels, beyond, mode="edge"))[tuple(inner)]
+        _fill_padding(voxels, unmeasured, scan, outer)
+        filtered = function(np.pad(voxels, beyond, mode="edge"))
+        return np.where(np.pad(unmeasured, beyond), np.pad(stored, beyond), filtered)[tuple(inner)]
 
     return replace(scan, source=source)
+
+
+def _fill_padding(voxels: np.ndarray, unmeasured: np.ndarray, scan: Scan, box: Box) -> None:
+    """Give padding the nearest measured value of its whole slice, so that the box does not matter."""
+    outline, nearest, empty = np.zeros(0), np.zeros(0), np.zeros(len(voxels), dtype=bool)
+    for index in np.flatnonzero(unmeasured.any(axis=(1, 2))).tolist():
+        whole = (slice(box[0].start + index, box[0].start + index + 1), slice(None), slice(None))
+        plane = scan.read(whole)
+        padding = scan.padding(whole, plane)[0]
+        empty[index] = padding.all()
+        if empty[index]:
+            continue
+        if not np.array_equal(padding, outline):
+            outline, nearest = padding, _nearest_false(padding, scan.grid.spacing[1:])[:, box[1], box[2]]
+        voxels[index] = plane[0][tuple(nearest)]
+    voxels[empty] = 0 if empty.all() else voxels[_nearest_false(empty)[0][empty]]
+
+
+def _nearest_false(mask: np.ndarray, spacing: tuple[float, ...] | None = None) -> np.ndarray:
+    return np.asarray(scipy.ndimage.distance_transform_edt(mask, spacing, False, return_indices=True))
 
 
 def same_grid(first: Grid, second: Grid) -> bool:

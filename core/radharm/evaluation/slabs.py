@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from radharm.errors import CaseError
+from radharm.planes import cropped
 from radharm.scan import Box, Grid, Scan
 
 #: The voxels between a slab and the nearest ROI that is left out.
@@ -40,17 +41,11 @@ class Slab:
         if stop <= start:
             raise CaseError("a scan has no voxels clear of the ROIs")
 
-        corner, shape = np.zeros(3, dtype=int), list(scan.grid.shape)
-        corner[axis], shape[axis] = start, stop - start
-        x, y, z = scan.grid.to_patient(corner).tolist()
-        grid = replace(scan.grid, shape=(shape[0], shape[1], shape[2]), origin=(x, y, z))
-
-        def read(box: Box) -> np.ndarray:
-            parts = list(box)
-            parts[axis] = slice(box[axis].start + start, box[axis].stop + start)
-            return scan.read((parts[0], parts[1], parts[2]))
-
-        return Scan(grid, read, scan.modality)
+        z, y, x = (
+            slice(start, stop) if other == axis else slice(0, size)
+            for other, size in enumerate(scan.grid.shape)
+        )
+        return cropped(scan, (z, y, x))
 
 
 def split_rois(grid: Grid, boxes: Sequence[Box]) -> list[tuple[list[int], Slab]]:

@@ -10,7 +10,7 @@ import pandas as pd
 
 from radharm.columns import EXTRAPOLATED, OK, STATUS
 from radharm.config import Config
-from radharm.correction.image_corrector import ImageCorrector, acquisition_after, common_scale_of
+from radharm.correction.image_corrector import ImageCorrector, acquisition_after, common_scale_of, follow_step
 from radharm.correction.rows import Rows
 from radharm.correction.scans import Matched, Scans
 from radharm.correction.voxels import same_grid
@@ -37,12 +37,12 @@ class CorrectedScan:
     scan: Scan
     acquisition: Acquisition
     status: str
-    regriddings: Sequence[tuple[ImageCorrector, Grid, Grid]]
+    regriddings: Sequence[tuple[ImageCorrector, Scan, Grid]]
 
     def follow(self, roi: Roi) -> Roi:
         """Move an ROI of the original scan to this one. Raises `CaseError` if nothing is left of it."""
         for step, before, after in self.regriddings:
-            roi = step.move_roi(roi, before, after)
+            roi = follow_step(step, roi, before, after)
         return roi
 
     def rois_that_follow(self, rois: Sequence[Roi]) -> Sequence[Roi]:
@@ -124,7 +124,7 @@ class ImageChain:
         for step in self.steps:
             matched = step.transform(scan, columns | changed)
             if not same_grid(scan.grid, matched.scan.grid):
-                regriddings.append((step, scan.grid, matched.scan.grid))
+                regriddings.append((step, scan, matched.scan.grid))
             if matched.status != OK:
                 doubts.append(matched.status.removeprefix(EXTRAPOLATED))
             scan = matched.scan

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from radharm.columns import HARMONIZED_BY, NOT_CORRECTED, NOTES, STATUS
 from radharm.errors import CaseError, RadharmError
+from radharm.planes import find_slice_axis
 from radharm.plugin.registry import explain
 from radharm.scan import Roi, Scan
 
@@ -84,6 +85,7 @@ class Matcher:
         reaches_mm = [step.slice_reach_mm() for step in self._images.steps]
         # A step that takes the whole series does not say how near the ROI it looks.
         reach_mm = sum(filter(math.isfinite, reaches_mm))
-        grid, slices = self._scan.grid, roi.box[0]
-        spare_slices = min(slices.start, grid.shape[0] - slices.stop)
-        return (spare_slices + 1) * grid.spacing[0] <= reach_mm
+        grid = self._scan.grid
+        axis = find_slice_axis(grid, self._scan.slice_axis)
+        spare_slices = min(roi.box[axis].start, grid.shape[axis] - roi.box[axis].stop)
+        return (spare_slices + 1) * grid.spacing[axis] <= reach_mm

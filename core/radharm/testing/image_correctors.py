@@ -3,6 +3,7 @@
 import math
 import tempfile
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -15,9 +16,11 @@ from radharm.correction.batch_image_corrector import BatchImageCorrector
 from radharm.correction.image_corrector import ImageCorrector
 from radharm.correction.scans import Matched, OpenScan, Scans
 from radharm.errors import CaseError
+from radharm.modality import find_modality
 from radharm.model import file
 from radharm.model.stored_steps import store_step
 from radharm.options.batch import label_columns_of
+from radharm.planes import Turn, cropped, standard_turn
 from radharm.plugin.state import restore_state
 from radharm.plugin.step import checked_options
 from radharm.scan import Box, Roi, Scan
@@ -25,6 +28,9 @@ from radharm.testing.declaration import fresh
 from radharm.testing.expect import expect
 
 _CHECKED_SCANS = 2
+_OTHER_ORDERS = (Turn((1, 0, 2), (False, True, False)), Turn((2, 0, 1), (True, False, True)))
+#: An ROI's mean and SD count as unchanged if they move by less than this share of its SD.
+_SLIGHT = 0.1
 
 
 def _columns(one: OpenScan) -> dict[Any, Any]:
@@ -56,6 +62,53 @@ def _with_source(scans: Scans, source: Callable[[Scan, Box], np.ndarray]) -> Sca
         return replace(one.scan, source=partial(source, one.scan)), one.rois
 
     return Scans(scans.rows.table, opener)
+
+
+def _mean_and_sd(corrector: ImageCorrector, one: OpenScan) -> np.ndarray:
+    """Those of the scan's first ROI after the correction, or of the whole scan if it has none."""
+    matched = _matched(corrector, one)
+    roi = _first_roi(matched.scan, matched.rois)
+    values = matched.scan.read(roi.box)[roi.mask].astype(float)
+    return np.array([values.mean(), values.std()])
+
+
+def _first_roi(scan: Scan, rois: Sequence[Roi]) -> Roi:
+    return rois[0] if rois else Roi.from_mask("scan", np.ones(scan.grid.shape, dtype=bool))
+
+
+def _expect_about_the_same(actual: np.ndarray, expected: np.ndarray) -> None:
+    expect(
+        np.abs(actual - expected).max() <= _SLIGHT * expected[1] + 1e-6 * abs(expected[0]),
+        "the ROI has a mean and SD of {:.4g} and {:.4g} instead of {:.4g} and {:.4g}.".format(
+            *actual, *expected
+        ),
+    )
+
+
+def _stored_as(scans: Scans, turn: Turn) -> Scans:
+    def opener(position: int) -> tuple[Scan, Sequence[Roi]]:
+        one = scans.open(position)
+        return turn.scan(one.scan), [turn.roi(roi, one.scan.grid) for roi in one.rois]
+
+    return Scans(scans.rows.table, opener, scans.masked)
+
+
+def _cut_through_roi(one: OpenScan) -> tuple[OpenScan, list[OpenScan]]:
+    """A scan that ends in the middle of its ROI, and copies that go on with padding of one value or another."""
+    turn = standard_turn(one.scan)
+    scan, roi = turn.scan(one.scan), turn.roi(_first_roi(one.scan, one.rois), one.scan.grid)
+    slices, rows, columns = scan.grid.shape
+    end = (roi.box[2].start + roi.box[2].stop + 1) // 2
+    beyond = np.broadcast_to(np.arange(columns) >= end, scan.grid.shape)
+    half = replace(one, rois=[Roi.from_mask(roi.name, roi.full_mask(scan.grid) & ~beyond, (0, 0, 0))])
+    modality, voxels = find_modality(scan.modality), scan.read().astype(float)
+    padded = []
+    for value in (0, -2000 if modality and modality.in_hounsfield_units else 2 * voxels.max()):
+        source = np.where(beyond, value, voxels).__getitem__
+        padded.append(
+            replace(half, scan=replace(scan, source=source, padded=(scan.grid, beyond.__getitem__)))
+        )
+    return replace(half, scan=cropped(scan, (slice(0, slices), slice(0, rows), slice(0, end)))), padded
 
 
 def corrects_the_scans_it_was_fitted_on(corrector: ImageCorrector, scans: Scans) -> None:
@@ -94,6 +147,46 @@ def same_voxels_in_any_box(corrector: ImageCorrector, scans: Scans) -> None:
         z, y, x = (slice(size // 3, size // 2 + 1) for size in whole.shape)
         for box in ((z, y, x), (slice(0, 1), slice(0, y.stop), slice(x.start, None))):
             _expect_same_voxels([_matched(corrector, one).scan.read(box)], [whole[box]])
+
+
+def same_voxels_in_any_storage_order(corrector: ImageCorrector, scans: Scans) -> None:
+    """The same voxels at the same places give one result, whichever way the file orders its axes."""
+    expected, sample = _voxels(fresh(corrector).fit(scans), scans), _sample(scans)
+    for turn in _OTHER_ORDERS:
+        turned = _stored_as(scans, turn)
+        _expect_same_voxels(
+            [turn.back.array(one) for one in _voxels(corrector.fit(turned), turned)], expected
+        )
+        for one, other in zip(sample, _sample(turned), strict=True):
+            _expect_about_the_same(_mean_and_sd(corrector, other), _mean_and_sd(corrector, one))
+
+
+def padding_stays_out_of_an_roi(corrector: ImageCorrector, scans: Scans) -> None:
+    """Padding counts as the image's edge. Use `filtered_scan` with a margin, or leave out `scan.padding()`."""
+    corrector.fit(scans)
+    for one in _sample(scans):
+        cut, padded = _cut_through_roi(one)
+        for other in padded:
+            with suppress(CaseError):
+                _expect_about_the_same(_mean_and_sd(corrector, other), _mean_and_sd(corrector, cut))
+
+
+def same_result_beside_other_scans(corrector: ImageCorrector, scans: Scans) -> None:
+    """A result depends neither on which scans came first in the fit, nor on whether they were rounded."""
+    sample = _sample(scans)
+    in_order = fresh(corrector).fit(scans)
+    corrector.fit(scans.where(np.arange(len(scans))[::-1]))
+    for one in sample:
+        _expect_about_the_same(_mean_and_sd(corrector, one), _mean_and_sd(in_order, one))
+
+    # Values are scaled so that rounding keeps the training scans' detail, and would ruin the others'.
+    scale = max(1000 / (float(np.ptp(sample[0].scan.read().astype(float))) or 1), 1)
+    rounded = _with_source(scans, lambda scan, box: np.rint(scale * scan.read(box)))
+    whole = fresh(corrector).fit(rounded)
+    fractional = corrector.fit(_with_source(rounded, lambda scan, box: scan.read(box) + 1e-6))
+    for one in _sample(_with_source(scans, lambda scan, box: scale / 1000 * scan.read(box))):
+        with suppress(CaseError):
+            _expect_about_the_same(_mean_and_sd(whole, one), _mean_and_sd(fractional, one))
 
 
 def image_fit_is_repeatable(corrector: ImageCorrector, scans: Scans) -> None:
@@ -172,6 +265,9 @@ RULES = [
     corrects_the_scans_it_was_fitted_on,
     leaves_its_scans_unchanged,
     same_voxels_in_any_box,
+    same_voxels_in_any_storage_order,
+    padding_stays_out_of_an_roi,
+    same_result_beside_other_scans,
     image_fit_is_repeatable,
     correcting_changes_no_state,
     survives_saving_and_sending,

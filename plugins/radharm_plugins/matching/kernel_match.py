@@ -2,18 +2,21 @@
 
 from collections.abc import Mapping
 from dataclasses import field
+from typing import Any
 
 import numpy as np
+import scipy
 from pydantic import PositiveFloat
 
 from radharm import BatchImageCorrector, CaseError, InputError, Rows, Scan, Scans
 from radharm.toolkit import ReferenceOption, TransferCurve, filtered_scan, find_modality, listed
 from radharm_plugins.matching.pair_fit import PairFit, fit_pair
 from radharm_plugins.matching.pairs import MOST_PAIRS, learned_from, of_one_patient, same_acquisition
+from radharm_plugins.matching.pooling import BatchSpectra, is_thicker, spread_members
 from radharm_plugins.matching.resolution import edge_resolution, gaussian_transfer
 from radharm_plugins.matching.spectra import Spectrum, curve_between, smoothest
 from radharm_plugins.matching.transfer import Transfer, mean_transfer, plane_kernel
-from radharm_plugins.matching.values import AIR_HU, Storage, common_storage, is_padding, spread_evenly
+from radharm_plugins.matching.values import Storage, may_be_rounded
 
 _PET = "PT"
 _AXIAL_REACH_MM = 1.6
@@ -21,9 +24,10 @@ _PET_AXIAL_REACH_MM = 12.0
 #: A batch is refused if sharpening cannot make this share of the reference's fine detail.
 _MOST_MISSING_DETAIL = 1 / 3
 _LARGEST_GAIN = 20.0
-#: The spectrum of a larger batch is pooled from this many scans, spread evenly over it.
-_MOST_POOLED_SCANS = 60
 _RESOLUTION_TOLERANCE = 1.05
+_MAY_BE_THICKNESS = (
+    "radharm 0.2.0 learned this filter with no pair, perhaps from slice thickness alone; fit it again"
+)
 
 
 class KernelMatch(BatchImageCorrector):
@@ -36,10 +40,10 @@ class KernelMatch(BatchImageCorrector):
     A filter is never fitted to the scan that it corrects, which would erase that scan's texture. Up to six
     pairs are used for each batch. They also show whether the reference is smoother across slices, and how far
     below -1024 HU clipped voxels lie. Without a pair, up to 60 scans are pooled, and a difference that is no
-    larger than between patients gives no filter.
+    larger than between patients gives no filter. Thin slices are first made as thick as the other batch's.
 
-    The result is rounded and clipped if the reference's scans are, and padding stays as it is. A PET batch
-    that is more than 5% coarser than the target is refused.
+    The result is clipped if the reference's scans are, and rounded if both they and the scan are. Padding
+    stays as it is. A PET batch that is more than 5% coarser than the target is refused.
 
     Args:
         reference: The batch that the others are matched to. By default, the smoothest.
@@ -69,11 +73,13 @@ class KernelMatch(BatchImageCorrector):
         "such a pair, it is derived from the batches' noise spectra, or for PET from their resolutions."
     )
 
+    needs_acquired_plane = True
+
     reference: ReferenceOption = None
     resolution: PositiveFloat | None = None
     batch_resolutions: Mapping[str, PositiveFloat] | None = None
 
-    state_version = 1
+    state_version = 2
     modality_: str = field(init=False)
     reference_: str | None = field(init=False)
     reference_spectrum_: Spectrum = field(init=False)
@@ -81,6 +87,19 @@ class KernelMatch(BatchImageCorrector):
     transfers_: list[Transfer] = field(init=False)
     pair_counts_: dict[str, int] = field(init=False)
     resolutions_: dict[str, float] = field(init=False)
+    #: The slice thickness that `reference_spectrum_` was measured at, or None if that is not known.
+    spectrum_thickness_mm_: float | None = field(init=False)
+    #: The batches whose spectra were compared with no regard to slice thickness.
+    doubtful_batches_: list[str] = field(init=False)
+
+    @classmethod
+    def upgrade_state(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        from_spectra = [
+            label
+            for label, pairs in state["pair_counts_"].items()
+            if not pairs and label not in state["resolutions_"]
+        ]
+        return {**state, "spectrum_thickness_mm_": None, "doubtful_batches_": from_spectra}
 
     def learn(self, scans: Scans) -> None:
         if self.resolution is not None and self.reference is not None:
@@ -88,6 +107,7 @@ class KernelMatch(BatchImageCorrector):
         self.modality_, self.reference_ = "", None
         self.reference_spectrum_, self.storage_ = Spectrum(), Storage()
         self.transfers_, self.pair_counts_, self.resolutions_ = [], {}, {}
+        self.spectrum_thickness_mm_, self.doubtful_batches_ = None, []
         self.modality_ = self._one_modality(scans)
         if (self.resolution or self.batch_resolutions) and self.modality_ not in ("", _PET):
             raise InputError(f"kernel_match: a resolution is for PET. For {self.modality_}, use `reference`.")
@@ -98,27 +118,29 @@ class KernelMatch(BatchImageCorrector):
         if self.modality_ == _PET:
             for batch in batches:
                 self._find_resolution(scans, batch)
-        pooled = [_pool(scans, batch) for batch in batches]
+        spectra = BatchSpectra(scans)
         if self.reference is not None:
             reference = self.batch_position(self.reference)
         elif len(self.resolutions_) == len(batches):
             reference = int(np.argmax([self.resolutions_[label] for label in self.batches_]))
         else:
-            reference = smoothest([spectrum for spectrum, _ in pooled])
+            thickest_mm = max(map(spectra.thickness_mm, batches))
+            reference = smoothest([spectra.pooled(batch, thickest_mm)[0] for batch in batches])
         self.reference_ = self.batches_[reference]
-        self.reference_spectrum_, self.storage_ = pooled[reference]
+        self.spectrum_thickness_mm_ = spectra.thickness_mm(reference)
+        self.reference_spectrum_, self.storage_ = spectra.pooled(reference, self.spectrum_thickness_mm_)
         for batch in batches:
             if batch == reference:
                 self.transfers_.append(Transfer())
                 self.pair_counts_[self.reference_] = 0
             else:
-                self.transfers_.append(self._to_reference(scans, batch, pooled[batch][0]))
+                self.transfers_.append(self._to_reference(scans, batch, spectra))
 
     def learn_new_batches(self, scans: Scans, new: list[int]) -> None:
         self._one_modality(scans)
         for batch in new:
             if self.resolution is None:
-                self.transfers_.append(self._to_reference(scans, batch, _pool(scans, batch)[0]))
+                self.transfers_.append(self._to_reference(scans, batch, BatchSpectra(scans)))
             else:
                 self.transfers_.append(self._to_resolution(scans, batch, self.resolution))
 
@@ -129,6 +151,8 @@ class KernelMatch(BatchImageCorrector):
         transfer = self.transfers_[row.batch[0]]
         if transfer.is_identity:
             return scan
+        if self.batches_[row.batch[0]] in self.doubtful_batches_:
+            row.mark(np.array([0]), _MAY_BE_THICKNESS)
         return apply_transfer(scan, transfer, self.storage_)
 
     def slice_reach_mm(self) -> float:
@@ -178,7 +202,7 @@ class KernelMatch(BatchImageCorrector):
             )
         return "".join(found)
 
-    def _to_reference(self, scans: Scans, batch: int, spectrum: Spectrum) -> Transfer:
+    def _to_reference(self, scans: Scans, batch: int, spectra: BatchSpectra) -> Transfer:
         label, fits = self.batches_[batch], self._fit_pairs(scans, batch)
         self.pair_counts_[label] = len(fits)
         if fits:
@@ -187,11 +211,11 @@ class KernelMatch(BatchImageCorrector):
         elif self.modality_ == _PET:
             return self._to_resolution(scans, batch, self._own_resolution(scans, self._reference_batch))
         else:
-            found = curve_between(spectrum, self.reference_spectrum_)
+            found = curve_between(*self._comparable_spectra(scans, batch, spectra))
             if found is None:
                 raise InputError(
                     f"kernel_match cannot compare {label!r} with {self.reference_!r}: they have no pair, "
-                    "and their scans have too little noise, or pixel sizes that are too different."
+                    "and their scans have too little noise, or voxel sizes that are too different."
                 )
             curve, missing = found
             transfer = Transfer(curve)
@@ -202,6 +226,30 @@ class KernelMatch(BatchImageCorrector):
                 f"much detail. Use a smoother `reference`, such as {label!r}."
             )
         return transfer
+
+    def _comparable_spectra(
+        self, scans: Scans, batch: int, spectra: BatchSpectra
+    ) -> tuple[Spectrum, Spectrum]:
+        """A batch's spectrum and the reference's, at the greater of their slice thicknesses."""
+        label, own_mm, stored_mm = (
+            self.batches_[batch],
+            spectra.thickness_mm(batch),
+            self.spectrum_thickness_mm_,
+        )
+        if stored_mm is not None and not is_thicker(own_mm, stored_mm):
+            return spectra.pooled(batch, stored_mm)[0], self.reference_spectrum_
+        if (scans.rows.batch == self._reference_batch).any():
+            thickest_mm = max(own_mm, spectra.thickness_mm(self._reference_batch))
+            return spectra.pooled(batch, thickest_mm)[0], spectra.pooled(self._reference_batch, thickest_mm)[
+                0
+            ]
+        if stored_mm is not None:
+            raise InputError(
+                f"kernel_match cannot compare {label!r} with {self.reference_!r}, whose slices are thinner "
+                f"({stored_mm:g} mm for {own_mm:g} mm). Give scans of {self.reference_!r} as well."
+            )
+        self.doubtful_batches_.append(label)
+        return spectra.pooled(batch, own_mm)[0], self.reference_spectrum_
 
     def _fit_pairs(self, scans: Scans, batch: int) -> list[PairFit]:
         reference = self._reference_batch
@@ -245,7 +293,7 @@ class KernelMatch(BatchImageCorrector):
         for label, fwhm_mm in (self.batch_resolutions or {}).items():
             self.resolutions_[self.batches_[self.batch_position(label)]] = fwhm_mm
         if self.batches_[batch] not in self.resolutions_:
-            members = _spread_members(scans, batch, MOST_PAIRS)
+            members = spread_members(scans, batch, MOST_PAIRS)
             measured = [edge_resolution(scans.open(index).scan) for index in members]
             widths = [width for width in measured if width is not None]
             if widths:
@@ -263,30 +311,18 @@ def apply_transfer(scan: Scan, transfer: Transfer, storage: Storage) -> Scan:
 
     def run_filter(voxels: np.ndarray) -> np.ndarray:
         voxels = np.ascontiguousarray(voxels)
-        padding = is_padding(voxels)
-        padding_values = voxels[padding]
+        whole = (voxels == np.rint(voxels)) if storage.whole_numbers and may_be_rounded(scan) else np.False_
+        if whole.any() and not whole.all():
+            whole = scipy.ndimage.minimum_filter(whole, 2 * np.array(margin) + 1)
         if transfer.clipped_depth:
             voxels[voxels == transfer.floor] -= transfer.clipped_depth
-        voxels[padding] = AIR_HU
         result = np.zeros(voxels.shape)
         convolve(voxels, quadrant, axial, result)
-        storage.imitate(result)
-        result[padding] = padding_values
-        return result
+        # Rounding and clipping move voxels to other grey levels, as they did in the reference.
+        np.rint(result, out=result, where=whole)
+        return result if storage.floor is None else np.maximum(result, storage.floor, out=result)
 
     return filtered_scan(scan, run_filter, margin)
-
-
-def _pool(scans: Scans, batch: int) -> tuple[Spectrum, Storage]:
-    spectrum = Spectrum()
-    members = _spread_members(scans, batch, _MOST_POOLED_SCANS)
-    storages = [spectrum.add(scans.open(index).scan) for index in members]
-    return spectrum, common_storage(storages)
-
-
-def _spread_members(scans: Scans, batch: int, most: int) -> list[int]:
-    members = np.flatnonzero(scans.rows.batch == batch)
-    return members[spread_evenly(len(members), most)].tolist()
 
 
 def _modality_name(name: str) -> str:

@@ -6,23 +6,22 @@ from dataclasses import dataclass, replace
 import numpy as np
 import scipy
 
-from radharm import Scan
+from radharm import Rows, Scan, Scans
 from radharm.toolkit import Box, Grid
-from radharm_plugins.matching.values import (
-    AIR_HU,
-    Storage,
-    body_mask,
-    is_padding,
-    read_slices,
-    spread_evenly,
-    unreliable,
-)
+from radharm_plugins.matching.values import body_mask, may_be_rounded, read_slices, spread_evenly, unreliable
+
+THICKNESS = "acq_slice_thickness_mm"
+SPACING = "acq_slice_spacing_mm"
 
 _SLICES = 4
 _PIXELS_PER_SLICE = 20_000
 _LEAST_PIXELS = 200
 #: A profile is learned up to this many thick slices' widths from its centre.
 _REACH = 1.3
+#: A thick voxel is padding if less than this share of its weight lies on measured voxels.
+_LEAST_MEASURED = 0.1
+#: Rounded positions are off by less than this share of a slice, and real ones hardly ever lie just there.
+_POSITION_ERROR = 0.0437
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +37,18 @@ class Profile:
         return weights / weights.sum()
 
 
+def stated_length(rows: Rows, column: str, index: int = 0) -> float:
+    """A row's value in a column of lengths, or 0 if it has none."""
+    value = rows.where(np.array([index])).numbers(column)[0] if column in rows else 0.0
+    return float(value) if value > 0 else 0.0
+
+
+def slice_sizes(scans: Scans, index: int) -> tuple[float, float]:
+    """A scan's slice thickness and spacing. It is opened only if its columns do not give the spacing."""
+    spacing = stated_length(scans.rows, SPACING, index) or scans.open(index).scan.grid.spacing[0]
+    return stated_length(scans.rows, THICKNESS, index) or spacing, spacing
+
+
 def default_profile(thin_mm: float, spacing_mm: float, thick_mm: float) -> Profile:
     """A cos² bell that widens thin slices to the thick ones' FWHM, and is wide enough to miss no slice."""
     fwhm = max(math.sqrt(max(thick_mm**2 - thin_mm**2, 0)), spacing_mm)
@@ -46,36 +57,60 @@ def default_profile(thin_mm: float, spacing_mm: float, thick_mm: float) -> Profi
 
 
 def thick_grid(thin: Grid, thick_mm: float) -> Grid:
-    """The grid of whole thick slices that starts at the thin grid's first edge."""
+    """The thick slices that a scan covers at least half of. Where they lie does not depend on its ends.
+
+    One starts with the thin slice at each multiple of `thick_mm` from the patient coordinates' origin.
+    """
     slices, rows, columns = thin.shape
     step = thick_mm / thin.spacing[0]
-    x, y, z = thin.to_patient(np.array([(step - 1) / 2, 0, 0])).tolist()
-    shape = (int(slices / step + 0.01), rows, columns)
-    return Grid(shape, (thick_mm, *thin.spacing[1:]), (x, y, z), thin.axes)
+    start = -float(np.dot(thin.origin, thin.axes[0])) % thick_mm / thin.spacing[0]
+    if abs(step - round(step)) < 0.003:  # Each thick slice can then hold whole thin ones.
+        start = math.floor(start + _POSITION_ERROR)
+    start -= step * math.floor(start / step + 0.501)
+    x, y, z = thin.to_patient(np.array([start + (step - 1) / 2, 0, 0])).tolist()
+    count = int((slices - start) / step + 0.501) if slices / step > 0.99 else 0
+    return Grid((count, rows, columns), (thick_mm, *thin.spacing[1:]), (x, y, z), thin.axes)
 
 
-def thickened(scan: Scan, grid: Grid, profile: Profile, storage: Storage) -> Scan:
-    """The scan on a grid of thick slices. Beyond its ends, the outermost slice is repeated."""
+def thickened(scan: Scan, grid: Grid, profile: Profile) -> Scan:
+    """The scan on a grid of thick slices. Beyond its ends, the outermost slice is repeated.
+
+    Padding has no weight, and a mean of whole numbers is rounded.
+    """
     centres, spacing = _centres(scan.grid, grid), scan.grid.spacing[0]
 
-    def source(box: Box) -> np.ndarray:
-        result = np.zeros([max(part.stop - part.start, 0) for part in box])
-        if not result.size:
-            return result
-        for plane, centre in zip(result, centres[box[0]], strict=True):
-            first = math.floor(centre + profile.offsets[0] / spacing + 1e-6) + 1
-            indices = np.arange(first, math.ceil(centre + profile.offsets[-1] / spacing - 1e-6))
-            weights = profile.at((indices - centre) * spacing)
-            indices = indices.clip(0, scan.grid.shape[0] - 1)
-            slab = scan.read((slice(indices[0], indices[-1] + 1), box[1], box[2]))
-            for weight, index in zip(weights, indices - indices[0], strict=True):
-                plane += weight * np.where(is_padding(slab[index]), AIR_HU, slab[index]).astype(np.float64)
-            storage.imitate(plane)
-            heaviest = slab[indices[weights.argmax()] - indices[0]]
-            np.copyto(plane, heaviest, where=is_padding(heaviest))
+    def thick_slice(centre: float, box: Box) -> tuple[np.ndarray, np.ndarray]:
+        first = math.floor(centre + profile.offsets[0] / spacing + 1e-6) + 1
+        indices = np.arange(first, math.ceil(centre + profile.offsets[-1] / spacing - 1e-6))
+        weights = profile.at((indices - centre) * spacing)
+        indices = indices.clip(0, scan.grid.shape[0] - 1)
+        thin_box = (slice(indices[0], indices[-1] + 1), box[1], box[2])
+        slab = scan.read(thin_box)
+        padding = scan.padding(thin_box, slab)
+        measured = np.where(padding, 0, slab)
+        total, share = np.zeros((2, *slab.shape[1:]))
+        for weight, index in zip(weights, indices - indices[0], strict=True):
+            total += weight * measured[index]
+            share += weight * ~padding[index]
+        mean = total / np.maximum(share, _LEAST_MEASURED)
+        if may_be_rounded(scan):
+            whole = measured.dtype.kind != "f" or (measured == np.rint(measured)).all(axis=0)
+            # A half must go the same way whatever the last digits of the positions are.
+            np.copyto(mean, np.rint(mean.round(6)), where=whole)
+        unmeasured = share < _LEAST_MEASURED
+        np.copyto(mean, slab[indices[weights.argmax()] - indices[0]], where=unmeasured)
+        return mean, unmeasured
+
+    def read(box: Box, part: int) -> np.ndarray:
+        result = np.zeros([max(one.stop - one.start, 0) for one in box])
+        if result.size:
+            for plane, centre in zip(result, centres[box[0]], strict=True):
+                plane[:] = thick_slice(centre, box)[part]
         return result
 
-    return replace(scan, grid=grid, source=source)
+    return replace(
+        scan, grid=grid, source=lambda box: read(box, 0), padded=(grid, lambda box: read(box, 1) > 0)
+    )
 
 
 def covered_part(thin: Grid, thick: Scan) -> Scan | None:

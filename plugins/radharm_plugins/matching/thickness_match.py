@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -11,22 +11,24 @@ from radharm import CaseError, ImageCorrector, Roi, Rows, Scan, Scans
 from radharm.toolkit import Acquisition, Grid, TransferCurve
 from radharm_plugins.matching.pairs import MOST_PAIRS, learned_from, of_one_patient, same_acquisition
 from radharm_plugins.matching.slice_profiles import (
+    SPACING,
+    THICKNESS,
     Profile,
     covered_part,
     default_profile,
     fit_profile,
     mean_profile,
+    slice_sizes,
+    stated_length,
     thick_grid,
     thickened,
 )
-from radharm_plugins.matching.values import Storage, common_storage, read_slices, storage_of
 
-_THICKNESS = "acq_slice_thickness_mm"
-_SPACING = "acq_slice_spacing_mm"
 #: Thicknesses that differ by less than this share are the same.
 _TOLERANCE = 0.02
 #: Thin slices that are further apart than this many thicknesses have missed too much of the patient.
 _WIDEST_SPACING = 1.5
+_OTHER_GRID = "radharm 0.2.0 fitted this model, and put this scan's thick slices elsewhere; fit it again"
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,11 +51,12 @@ class ThicknessMatch(ImageCorrector):
     """Turns thin slices into thick ones through a slice profile, and moves the ROIs with them.
 
     The profile is learned from acquisitions that were reconstructed both thin and at the reference
-    thickness. Without such a pair it is a bell. The new grid starts at the scan's first edge. A scan of
-    the reference thickness is left as it is, and a thicker one is refused.
+    thickness. Without such a pair it is a bell. A scan of the reference thickness is left as it is, and a
+    thicker one is refused.
 
-    Thin slices may overlap, but must not be more than 1.5 thicknesses apart. A remainder that fills no whole
-    thick slice is dropped, and an ROI that reaches into it gets a note.
+    The thick slices lie at fixed patient coordinates, so they do not move with the scan's ends. Thin slices
+    may overlap, but must not be more than 1.5 thicknesses apart. An ROI gets a note if the scan ends within
+    one of its thick slices.
 
     Args:
         reference: The thickness to match, in mm.
@@ -76,22 +79,28 @@ class ThicknessMatch(ImageCorrector):
         "reconstructed at both thicknesses, and are bell-shaped without such a pair."
     )
 
+    needs_acquired_plane = True
+
     reference: Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
-    state_version = 1
+    state_version = 2
     protocols_: list[ThinSlices] = field(init=False)
     pair_counts_: dict[str, int] = field(init=False)
-    storage_: Storage = field(init=False)
+    fitted_from_first_slice_: bool = field(init=False)
+
+    @classmethod
+    def upgrade_state(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        del state["storage_"]
+        return {**state, "fitted_from_first_slice_": True}
 
     def learn(self, scans: Scans) -> None:
-        sizes = np.array([_slice_sizes(scans, index) for index in range(len(scans))])
+        sizes = np.array([slice_sizes(scans, index) for index in range(len(scans))])
         is_reference = np.array([_same(thickness, self.reference) for thickness in sizes[:, 0]])
         members = defaultdict(list)
         for index in np.flatnonzero(~is_reference & (sizes[:, 0] < self.reference)):
             thickness, spacing = np.round(sizes[index], 2).tolist()
             members[thickness, spacing].append(index)
-        self.protocols_, self.pair_counts_ = [], {}
-        storages = []
+        self.protocols_, self.pair_counts_, self.fitted_from_first_slice_ = [], {}, False
         for (thickness, spacing), indices in sorted(members.items()):
             protocol = ThinSlices(thickness, spacing, default_profile(thickness, spacing, self.reference))
             fits = self._fit_pairs(scans, np.isin(np.arange(len(scans)), indices), is_reference, protocol)
@@ -99,15 +108,10 @@ class ThicknessMatch(ImageCorrector):
                 protocol = replace(protocol, profile=mean_profile(fits))
             self.protocols_.append(protocol)
             self.pair_counts_[protocol.label] = len(fits)
-        examples = np.flatnonzero(is_reference) if is_reference.any() else np.arange(len(scans))
-        for index in examples[:MOST_PAIRS]:
-            scan = scans.open(index).scan
-            storages.append(storage_of(read_slices(scan, scan.grid.shape[0] // 2)))
-        self.storage_ = common_storage(storages)
 
     def correct(self, scan: Scan, row: Rows) -> Scan:
         spacing = scan.grid.spacing[0]
-        thickness = _stated(row, _THICKNESS, 0) or spacing
+        thickness = stated_length(row, THICKNESS) or spacing
         if _same(thickness, self.reference):
             return scan
         if thickness > self.reference:
@@ -117,14 +121,16 @@ class ThicknessMatch(ImageCorrector):
         grid = thick_grid(scan.grid, self.reference)
         if not grid.shape[0]:
             raise CaseError(f"it is too short for one slice of {self.reference:g} mm")
-        return thickened(scan, grid, self._profile(thickness, spacing), self.storage_)
+        if self.fitted_from_first_slice_ and abs(_start_mm(scan.grid, grid)) > 0.01 * spacing:
+            row.mark(np.array([0]), _OTHER_GRID)
+        return thickened(scan, grid, self._profile(thickness, spacing))
 
     def changed_acquisition(self, row: Rows) -> Acquisition:
-        thickness = _stated(row, _THICKNESS, 0)
+        thickness = stated_length(row, THICKNESS)
         if _same(thickness, self.reference):
             return {}
-        changed = {_THICKNESS: self.reference, _SPACING: self.reference, "acq_slice_gap_mm": 0.0}
-        pixel_mm = _stated(row, "acq_pixel_spacing_mm", 0)
+        changed = {THICKNESS: self.reference, SPACING: self.reference, "acq_slice_gap_mm": 0.0}
+        pixel_mm = stated_length(row, "acq_pixel_spacing_mm")
         if pixel_mm:
             changed["acq_voxel_volume_mm3"] = pixel_mm**2 * self.reference
             changed["acq_anisotropy"] = pixel_mm / self.reference
@@ -132,10 +138,10 @@ class ThicknessMatch(ImageCorrector):
 
     def move_roi(self, roi: Roi, before: Grid, after: Grid) -> Roi:
         moved = super().move_roi(roi, before, after)
-        left_over_mm = roi.box[0].stop * before.spacing[0] - after.shape[0] * after.spacing[0]
-        if left_over_mm > before.spacing[0] / 2:
-            note = f"the ROI's last {left_over_mm:.3g} mm lie beyond the last whole thick slice"
-            return replace(moved, notes=(*moved.notes, note))
+        start_mm, (thin_mm, thick_mm) = _start_mm(before, after), (before.spacing[0], after.spacing[0])
+        first_mm, last_mm = (start_mm + index * thick_mm for index in (moved.box[0].start, moved.box[0].stop))
+        if first_mm < -thin_mm / 2 or last_mm > (before.shape[0] + 0.5) * thin_mm:
+            return replace(moved, notes=(*moved.notes, "the scan ends within one of the ROI's thick slices"))
         return moved
 
     def curves(self) -> list[TransferCurve]:
@@ -178,7 +184,7 @@ class ThicknessMatch(ImageCorrector):
             thick = covered_part(thin.grid, scans.open(second).scan)
             if thick is None:
                 continue
-            if same_acquisition(thickened(thin, thick.grid, protocol.profile, Storage()), thick):
+            if same_acquisition(thickened(thin, thick.grid, protocol.profile), thick):
                 fit = fit_profile(thin, thick, self.reference)
                 if fit is not None:
                     fits.append(fit)
@@ -191,13 +197,7 @@ def _same(first_mm: float, second_mm: float) -> bool:
     return bool(abs(first_mm - second_mm) <= _TOLERANCE * second_mm)
 
 
-def _stated(rows: Rows, column: str, index: int) -> float:
-    """A row's value in a column of lengths, or 0 if it has none."""
-    value = rows.where(np.array([index])).numbers(column)[0] if column in rows else 0.0
-    return float(value) if value > 0 else 0.0
-
-
-def _slice_sizes(scans: Scans, index: int) -> tuple[float, float]:
-    """A scan's slice thickness and spacing. It is opened only if its columns do not give the spacing."""
-    spacing = _stated(scans.rows, _SPACING, index) or scans.open(index).scan.grid.spacing[0]
-    return _stated(scans.rows, _THICKNESS, index) or spacing, spacing
+def _start_mm(thin: Grid, thick: Grid) -> float:
+    """How far the first thick slice starts after the first thin one."""
+    centre = float(thin.to_index(np.array(thick.origin))[0])
+    return (centre + 0.5) * thin.spacing[0] - thick.spacing[0] / 2

@@ -11,6 +11,7 @@ from radharm.toolkit import find_modality
 AIR_HU = -1000.0
 #: Scanners fill the corners outside the field of view with values such as -2000 and -3024.
 _PADDING_HU = -1500.0
+_USUAL_PADDING_HU = -2000.0
 _LUNG_HU = -930.0
 _LOWEST_STORED_HU = -1024.0
 
@@ -22,13 +23,11 @@ class Storage:
     whole_numbers: bool = False
     floor: float | None = None
 
-    def imitate(self, filtered: np.ndarray) -> np.ndarray:
-        """Round and clip in place, since both move voxels to other grey levels."""
-        if self.whole_numbers:
-            np.rint(filtered, out=filtered)
-        if self.floor is not None:
-            np.maximum(filtered, self.floor, out=filtered)
-        return filtered
+
+def may_be_rounded(scan: Scan) -> bool:
+    """Whether whole numbers in a scan show that it was rounded. SUVs never are."""
+    modality = find_modality(scan.modality)
+    return modality is None or not modality.in_suv
 
 
 def storage_of(voxels: np.ndarray) -> Storage:
@@ -87,6 +86,9 @@ def spread_evenly(count: int, wanted: int, margin: int = 0) -> list[int]:
 
 
 def read_slices(scan: Scan, centre: int, radius: int = 0) -> np.ndarray:
-    """Read a slice with `radius` neighbours on each side."""
+    """Read a slice with `radius` neighbours on each side. In HU, all padding is given its usual value."""
     box = (slice(centre - radius, centre + radius + 1), slice(None), slice(None))
-    return scan.read(box).astype(np.float64)
+    voxels, stated = scan.read(box).astype(np.float64), scan.stated_padding(box)
+    if stated is not None and stated.any():
+        voxels[stated] = _USUAL_PADDING_HU if in_hounsfield_units(scan, voxels) else 0.0
+    return voxels
