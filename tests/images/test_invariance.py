@@ -57,7 +57,7 @@ def kernel_step():
 
 @pytest.mark.parametrize("spacing", [(2.5, 0.8, 0.8), (0.8, 0.8, 0.8), (0.6, 0.8, 0.8), (0.7, 0.6, 0.8)])
 def test_every_storage_order_gives_the_same_voxels_and_rois(kernel_step, spacing):
-    scan, roi = noisy_scan(spacing, shape=(24, 26, 28), z=-31.3), block()
+    scan, roi = noisy_scan(spacing, shape=(24, 26, 28), z=-31.3), block(shape=(12, 12, 14))
     for step in (kernel_step, thickness_step()):
         expected = step.transform(scan, SOURCE, [roi])
         voxels, mask = expected.scan.read(), expected.rois[0].full_mask(expected.scan.grid)
@@ -108,7 +108,7 @@ def test_files_in_two_storage_orders_give_one_row(tmp_path):
         rows.append({"ID": name, "Image": f"{name}-image.nii.gz", "Mask": f"{name}-mask.nii.gz"})
     pd.DataFrame(rows).to_csv(tmp_path / "scans.csv", index=False)
     table = radharm.extract(tmp_path / "scans.csv", model=STORED / "thickness_match.rhm", jobs=1)
-    assert table["acq_slice_thickness_mm"].tolist() == [2.5, 2.5]
+    assert table["acq_slice_spacing_mm"].tolist() == [2.5, 2.5]
     assert table["original_firstorder_Variance"][1] == pytest.approx(table["original_firstorder_Variance"][0])
 
 

@@ -94,7 +94,7 @@ def _stored_as(scans: Scans, turn: Turn) -> Scans:
 
 
 def _cut_through_roi(one: OpenScan) -> tuple[OpenScan, list[OpenScan]]:
-    """A scan that ends in the middle of its ROI, and copies that go on with padding of one value or another."""
+    """A scan that ends in the middle of its ROI, and copies that go on with padding of two values."""
     turn = standard_turn(one.scan)
     scan, roi = turn.scan(one.scan), turn.roi(_first_roi(one.scan, one.rois), one.scan.grid)
     slices, rows, columns = scan.grid.shape
@@ -162,7 +162,7 @@ def same_voxels_in_any_storage_order(corrector: ImageCorrector, scans: Scans) ->
 
 
 def padding_stays_out_of_an_roi(corrector: ImageCorrector, scans: Scans) -> None:
-    """Padding counts as the image's edge. Use `filtered_scan` with a margin, or leave out `scan.padding()`."""
+    """Padding counts as the image's edge. Use `filtered_scan`, or leave out `scan.padding()`."""
     corrector.fit(scans)
     for one in _sample(scans):
         cut, padded = _cut_through_roi(one)
