@@ -106,7 +106,7 @@ def test_files_in_two_storage_orders_give_one_row(tmp_path):
         for kind, voxels in (("image", scan.read()), ("mask", block().full_mask(scan.grid).view(np.uint8))):
             write_image(turn.array(voxels), turn.grid(scan.grid), tmp_path / f"{name}-{kind}.nii.gz")
         rows.append({"ID": name, "Image": f"{name}-image.nii.gz", "Mask": f"{name}-mask.nii.gz"})
-    pd.DataFrame(rows).to_csv(tmp_path / "scans.csv", index=False)
+    pd.DataFrame(rows).assign(modality="CT").to_csv(tmp_path / "scans.csv", index=False)
     table = radharm.extract(tmp_path / "scans.csv", model=STORED / "thickness_match.rhm", jobs=1)
     assert table["acq_slice_spacing_mm"].tolist() == [2.5, 2.5]
     assert table["original_firstorder_Variance"][1] == pytest.approx(table["original_firstorder_Variance"][0])

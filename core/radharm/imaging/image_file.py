@@ -140,6 +140,11 @@ class FileVoxels:
     def __call__(self, box: Box) -> np.ndarray:
         return self.layers[0][box]
 
+    def unmeasured(self, box: Box) -> np.ndarray | None:
+        """Where a box was zeroed or padded. None if the image is neither."""
+        parts = [voxels[box] for voxels in (self.zeroed, self.padding) if voxels is not None]
+        return np.any(parts, axis=0) if parts else None
+
     def check(self, roi: Roi) -> None:
         """Raise `CaseError` if the ROI has voxels without a number."""
         faults = {"are NaN or infinite": self.zeroed, "lie beside the image's tilted slices": self.padding}

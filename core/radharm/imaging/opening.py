@@ -30,6 +30,7 @@ from radharm.imaging.masks.placement import (
 from radharm.imaging.masks.references import Drawing, drawn_for
 from radharm.imaging.masks.region import NoVolumeError, Region, Shape, moved
 from radharm.modality import find_modality
+from radharm.planes import Turn
 from radharm.roi_list import RoiList
 from radharm.scan import Grid, Roi, Scan
 
@@ -107,6 +108,7 @@ def _acquisition_columns(case: Case, grid: Grid, slices: Sequence[Slice]) -> acq
         columns = acquisition.dicom_columns(tags, case.image.acquired, case.b_values, case.options.tags)
         columns |= case.borrowed
     else:
+        grid = Turn.to_standard(grid).grid(grid)
         columns = acquisition.geometry_columns(grid, grid.spacing[0])
     for name in columns:
         if case.identity.get(name) is not None:
@@ -126,10 +128,12 @@ def open_scan(case: Case) -> Scan:
     """Open a case's scan without its masks. No voxel is decoded before one is read."""
     modality = str(case.identity.get("modality") or "")
     if isinstance(case.image, Volume):
-        return Scan(case.image.grid, Voxels(case.image), modality)
+        return _dicom_scan(case.image, modality)
     file = ImageFile.open(case.image)
     decoded = cache(lambda: _file_scan(file, modality))
-    return Scan(upright(file.grid), lambda box: decoded().source(box), modality)
+    grid = upright(file.grid)
+    padded = (grid, lambda box: decoded().stated_padding(box))
+    return Scan(grid, lambda box: decoded().source(box), modality, padded=padded)
 
 
 def read_scan(case: Case) -> Scan:
@@ -180,7 +184,7 @@ def open_case(case: Case, rois: Sequence[str] | None = None, label: int | None =
     image: Volume | ImageFile
     if isinstance(case.image, Volume):
         image = case.image
-        scan = Scan(image.grid, Voxels(image), modality)
+        scan = _dicom_scan(image, modality)
     else:
         image = ImageFile.open(case.image)
         scan = _file_scan(image, modality)
@@ -212,12 +216,18 @@ def _chosen(entries: list[RoiEntry], patterns: Sequence[str] | None) -> list[Roi
     return [entry for entry in entries if matching(entry.names, wanted)]
 
 
+def _dicom_scan(volume: Volume, modality: str) -> Scan:
+    grid, voxels = volume.grid, Voxels(volume)
+    return Scan(grid, voxels, modality, slice_axis=0, padded=(grid, voxels.padding))
+
+
 def _file_scan(file: ImageFile, modality: str) -> Scan:
     if file.layers > 1:
         raise CaseError(
             f"{file.path} holds {file.layers} volumes or channels: save the one to analyse as a 3D image"
         )
-    return Scan(upright(file.grid), file.read_upright(), modality)
+    grid, voxels = upright(file.grid), file.read_upright()
+    return Scan(grid, voxels, modality, padded=(grid, voxels.unmeasured))
 
 
 def _placed_shape(case: Case, image: Volume | ImageFile, entry: RoiEntry) -> tuple[Shape, tuple[str, ...]]:

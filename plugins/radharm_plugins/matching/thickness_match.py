@@ -139,10 +139,19 @@ class ThicknessMatch(ImageCorrector):
     def move_roi(self, roi: Roi, before: Grid, after: Grid) -> Roi:
         moved = super().move_roi(roi, before, after)
         start_mm, (thin_mm, thick_mm) = _start_mm(before, after), (before.spacing[0], after.spacing[0])
-        first_mm, last_mm = (start_mm + index * thick_mm for index in (moved.box[0].start, moved.box[0].stop))
-        if first_mm < -thin_mm / 2 or last_mm > (before.shape[0] + 0.5) * thin_mm:
-            return replace(moved, notes=(*moved.notes, "the scan ends within one of the ROI's thick slices"))
-        return moved
+        starts_mm = start_mm + thick_mm * np.array([0, moved.box[0].start, moved.box[0].stop, after.shape[0]])
+        left_over_mm = {
+            "first": starts_mm[0] - roi.box[0].start * thin_mm,
+            "last": roi.box[0].stop * thin_mm - starts_mm[3],
+        }
+        notes = [
+            f"the ROI's {end} {length:.3g} mm lie beyond the {end} whole thick slice"
+            for end, length in left_over_mm.items()
+            if length > thin_mm / 2
+        ]
+        if starts_mm[1] < -thin_mm / 2 or starts_mm[2] > (before.shape[0] + 0.5) * thin_mm:
+            notes.append("the scan ends within one of the ROI's thick slices")
+        return replace(moved, notes=(*moved.notes, *notes))
 
     def curves(self) -> list[TransferCurve]:
         curves = []
