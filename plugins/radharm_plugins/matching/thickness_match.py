@@ -55,8 +55,8 @@ class ThicknessMatch(ImageCorrector):
     thicker one is refused.
 
     The thick slices lie at fixed patient coordinates, so they do not move with the scan's ends. Thin slices
-    may overlap, but must not be more than 1.5 thicknesses apart. An ROI gets a note if the scan ends within
-    one of its thick slices.
+    may overlap, but must not be more than 1.5 thicknesses apart. An ROI gets a note if it reaches beyond the
+    whole thick slices.
 
     Args:
         reference: The thickness to match, in mm.
@@ -138,19 +138,19 @@ class ThicknessMatch(ImageCorrector):
 
     def move_roi(self, roi: Roi, before: Grid, after: Grid) -> Roi:
         moved = super().move_roi(roi, before, after)
-        start_mm, (thin_mm, thick_mm) = _start_mm(before, after), (before.spacing[0], after.spacing[0])
-        starts_mm = start_mm + thick_mm * np.array([0, moved.box[0].start, moved.box[0].stop, after.shape[0]])
+        thin_mm = before.spacing[0]
+        edges_mm = _start_mm(before, after) + after.spacing[0] * np.arange(after.shape[0] + 1)
+        covered = edges_mm[(edges_mm > -0.51 * thin_mm) & (edges_mm < (before.shape[0] + 0.51) * thin_mm)]
+        start_mm, stop_mm = roi.box[0].start * thin_mm, roi.box[0].stop * thin_mm
         left_over_mm = {
-            "first": starts_mm[0] - roi.box[0].start * thin_mm,
-            "last": roi.box[0].stop * thin_mm - starts_mm[3],
+            "first": covered.min(initial=stop_mm) - start_mm,
+            "last": stop_mm - covered.max(initial=start_mm),
         }
         notes = [
             f"the ROI's {end} {length:.3g} mm lie beyond the {end} whole thick slice"
             for end, length in left_over_mm.items()
             if length > thin_mm / 2
         ]
-        if starts_mm[1] < -thin_mm / 2 or starts_mm[2] > (before.shape[0] + 0.5) * thin_mm:
-            notes.append("the scan ends within one of the ROI's thick slices")
         return replace(moved, notes=(*moved.notes, *notes))
 
     def curves(self) -> list[TransferCurve]:

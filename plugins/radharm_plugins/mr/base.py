@@ -42,8 +42,8 @@ class MrCorrector(ImageCorrector):
 
 
 def finite_voxels(scan: Scan) -> np.ndarray:
-    """Read the whole scan. Raises CaseError if a voxel is not a number."""
+    """Read the whole scan, with 0 for padding. Raises CaseError if a voxel is not a number."""
     voxels = scan.read()
     if not np.isfinite(voxels).all():
         raise CaseError("the scan has voxels that are not finite numbers")
-    return voxels
+    return np.where(scan.padding(voxels=voxels), 0, voxels)

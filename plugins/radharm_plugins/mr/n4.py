@@ -3,14 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import cache
-from itertools import permutations
 from typing import Any
 
 import numpy as np
 import scipy
 
 from radharm import CaseError, InputError, Rows, Scan, Scans
-from radharm.toolkit import Grid
 from radharm_plugins.citations import N4ITK
 from radharm_plugins.mr.base import MrCorrector, finite_voxels
 from radharm_plugins.mr.body import body_mask
@@ -69,21 +67,17 @@ class N4(MrCorrector):
         voxels = finite_voxels(scan).astype(np.float32)
         if not self.finds_body_:
             return voxels / np.exp(self._log_field(voxels, None, scan.grid.spacing))
-        # N4 lays its samples and splines over the array that it gets. So it gets the body's box in axial
-        # order, which neither padding nor the order of storage can change.
-        order, flipped = _axial_order(scan.grid)
-        voxels = np.flip(voxels.transpose(order), flipped)
         body = body_mask(voxels)
         # In a z-scored scan, the darker tissue is negative and would pass for air.
         if not body.any() or _is_centred(voxels):
             raise CaseError(_NOT_POSITIVE)
+        # N4 lays its samples and splines over the array that it gets, so it gets only the body's box.
         (box,) = scipy.ndimage.find_objects(body.astype(np.uint8))
-        log_field = self._log_field(voxels[box], body[box], [scan.grid.spacing[axis] for axis in order])
+        log_field = self._log_field(voxels[box], body[box], scan.grid.spacing)
         # N4 leaves the field's level to chance.
         log_field -= log_field[body[box]].mean()
         around = [(part.start, size - part.stop) for part, size in zip(box, voxels.shape, strict=True)]
-        flat = voxels / np.exp(np.pad(log_field, around, mode="edge"))
-        return np.flip(flat, flipped).transpose(np.argsort(order))
+        return voxels / np.exp(np.pad(log_field, around, mode="edge"))
 
     def _log_field(self, voxels: np.ndarray, body: np.ndarray | None, spacing: Sequence[float]) -> np.ndarray:
         """Estimate the logarithm of the bias field in the body, or without one in Otsu's foreground."""
@@ -108,13 +102,6 @@ class N4(MrCorrector):
         if not np.isfinite(log_field).all():
             raise CaseError("n4 found no bias field in the scan")
         return log_field
-
-
-def _axial_order(grid: Grid) -> tuple[list[int], list[int]]:
-    """Find the axes that lie nearest to z, y and x, and the places among them of those that run backwards."""
-    along = grid.axes.T[::-1]
-    order = max(permutations(range(3)), key=lambda axes: np.abs(along[range(3), axes]).sum())
-    return list(order), [place for place, axis in enumerate(order) if along[place, axis] < 0]
 
 
 def _as_image(voxels: np.ndarray, spacing: Sequence[float]) -> Any:
