@@ -103,7 +103,7 @@ def _silhouette(scan: Scan, roi: Roi, largest: np.ndarray) -> np.ndarray:
     from scipy.ndimage import binary_dilation
 
     shape = _fitted(np.multiply(roi.mask.shape, scan.grid.spacing)[[0, 2]], _SIDE // 2 - 2 * _MARGIN)
-    main, strays = (np.pad(_resized(mask.any(axis=1), shape), 1) for mask in (largest, roi.mask & ~largest))
+    main, strays = (np.pad(_resized(mask.max(axis=1), shape), 1) for mask in (largest, roi.mask & ~largest))
     pixels = np.where(binary_dilation(strays), _STRAY, _LARGEST * main).astype(np.uint8)
     return _upright(pixels, scan.grid.axes[[0, 2]])
 
