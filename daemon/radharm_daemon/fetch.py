@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from sqlite3 import Row
 
 from radharm.errors import InputError
+from radharm.imaging.people import TRUST_IDS, are_several_people
 from radharm.progress import track
 from radharm_daemon.config import Node, NodeConfig
 from radharm_daemon.pacs.client import PacsClient, PacsError, PacsUnavailableError, RemoteSeries, Study
@@ -83,7 +84,7 @@ def check_ready(node: Node, *, dry_run: bool) -> None:
             raise InputError("The node was started before the config named this PACS. Restart it first.")
 
 
-def _studies_of(request: Request, client: PacsClient) -> list[Study]:
+def _studies_of(request: Request, client: PacsClient, config: NodeConfig) -> list[Study]:
     if request.refusal:
         raise PacsError(f"not asked for, since {request.refusal}")
     studies = client.studies(request.keys)
@@ -91,11 +92,16 @@ def _studies_of(request: Request, client: PacsClient) -> list[Study]:
         raise PacsError("not found in the PACS")
     if len({study.patient_id for study in studies}) > 1:
         raise PacsError("several patients have it. Add a column patient_id")
+    if not config.trust_patient_ids and are_several_people(study.traits for study in studies):
+        raise PacsError(
+            "several people have it, who differ in issuer, sex or birth date. Add a column "
+            f"issuer_of_patient_id, accession_number or study_uid. {TRUST_IDS}"
+        )
     return studies
 
 
 def _add_findings(request: Request, client: PacsClient, config: NodeConfig, findings: Findings) -> None:
-    held = [series for study in _studies_of(request, client) for series in client.series(study)]
+    held = [series for study in _studies_of(request, client, config) for series in client.series(study)]
     wanted = {series.uid: series for series in held if is_mask(series) or is_segmented(series, config)}
     if not wanted:
         raise PacsError("found, but with no RTSTRUCT or SEG, and no series for a route with segmenters")

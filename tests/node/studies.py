@@ -11,6 +11,8 @@ from tests.node.bench import encoded
 from tests.node.support import SMALL
 
 MEAN = "original_firstorder_Mean"
+NORTH = {"IssuerOfPatientID": "NORTH", "PatientSex": "M", "PatientBirthDate": "19500317"}
+SOUTH = {"IssuerOfPatientID": "SOUTH", "PatientSex": "F", "PatientBirthDate": "19800505"}
 
 
 def study(number=0, **options):
@@ -83,6 +85,13 @@ def of_patient(datasets, patient_id):
     datasets = copy.deepcopy(datasets)
     for dataset in datasets:
         dataset.PatientID = dataset.PatientName = patient_id
+    return datasets
+
+
+def of_person(datasets, traits):
+    datasets = copy.deepcopy(datasets)
+    for dataset in datasets:
+        dataset.update({"PatientID": "SIM-001", **traits})
     return datasets
 
 

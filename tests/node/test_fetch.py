@@ -13,6 +13,7 @@ from radharm_daemon.pacs.id_list import Request, read_id_list
 from radharm_daemon.retry import retry
 from radharm_daemon.tls import tls_context
 from tests.node.archive import Archive
+from tests.node.studies import NORTH, SOUTH, of_person
 from tests.node.support import certificates, free_port, patients
 
 # With these settings every slice counts, so a part of a series would give a plausible wrong number.
@@ -243,6 +244,26 @@ def test_a_pacs_that_confirms_before_it_sends_is_asked_once(start, archive, fetc
     assert (fetched.new, fetched.failed, len(archive.moves), unsent) == (2, [], 2, [])
     bench.outwait()
     assert (len(bench.export(history=True)), bench.status()["attention"]) == (1, [])
+
+
+def test_an_id_that_two_people_have_is_fetched_only_with_its_issuer(start, archive, fetch_list, tmp_path):
+    archive.datasets, archive.loose = of_person(patients(0), NORTH) + of_person(patients(1), SOUTH), True
+    bench = start()
+    findings, fetched = fetch_list("SIM-001")
+    assert ("several people" in findings.missing[0], fetched.new, archive.moves) == (True, 0, [])
+    path = tmp_path / "list.csv"
+    path.write_text("patient_id,issuer_of_patient_id\nSIM-001,SOUTH\n,NORTH\n")
+    findings = fetch.search(read_id_list(path), bench.config)
+    assert set(findings.wanted) == {archive.datasets[-1].SeriesInstanceUID}
+    assert "its ID is empty" in findings.missing[0]
+
+
+def test_the_pacs_is_asked_for_the_second_person_by_the_id_that_it_knows(start, archive):
+    archive.datasets = of_person(patients(1), SOUTH)
+    bench = start()
+    bench.receive(of_person(patients(0), NORTH) + archive.datasets[-1:])
+    bench.outwait()
+    assert bench.export()["patient_id"].tolist() == ["SIM-001", "SIM-001 (SOUTH)"]
 
 
 def test_a_listed_mask_that_the_pacs_refuses_needs_attention(start, archive, fetch_list):

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
+from pydicom import dcmread
 
 import radharm
 from radharm.imaging import Header
@@ -18,7 +19,7 @@ from radharm_daemon.retry import retry
 from radharm_daemon.state import database as storage
 from tests.node.bench import encoded
 from tests.node.page import page_of
-from tests.node.studies import current_reports, of_patient
+from tests.node.studies import NORTH, SOUTH, current_reports, of_patient, of_person
 from tests.node.support import pacs, patients, sr_output
 
 STATES = sorted(Path(__file__).parent.glob("state-v*"))
@@ -86,6 +87,7 @@ def test_migration_keeps_every_stored_cell(stored, bench):
     with storage.open_database(bench.state) as database:
         assert database.execute("PRAGMA user_version").fetchone()[0] == storage.FORMAT
         assert database.execute("PRAGMA foreign_key_check").fetchall() == []
+        assert database.execute("PRAGMA integrity_check").fetchone()[0] == "ok"
     after = tables_of(bench.state)
     for name, rows in before.items():
         assert len(after[name]) == len(rows)
@@ -130,3 +132,14 @@ def test_stored_headers_get_the_tags_that_are_read_now(stored, bench):
     query = "SELECT header FROM objects WHERE patient_id = 'SIM-001' AND current AND NOT is_mask"
     dates = [Header.from_json(row["header"]).study_date for row in bench.database.execute(query)]
     assert dates == ["2000-01-01"] * 8
+
+
+@pytest.mark.parametrize("stored", STATES[:2], ids=["state-v1", "state-v2"], indirect=True)
+def test_a_stored_patient_keeps_their_id_when_somebody_else_comes_under_it(stored, bench):
+    for path in bench.state.glob("images/*/*.dcm"):
+        dataset = dcmread(path)
+        dataset.update(NORTH)
+        dataset.save_as(path)
+    bench.start(routes=[{"name": "ct"}]).receive(of_person(patients(3), SOUTH))
+    bench.outwait()
+    assert bench.export()["patient_id"].tolist() == ["SIM-001", "SIM-001 (SOUTH)", "SIM-003"]

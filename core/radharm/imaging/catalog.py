@@ -15,6 +15,7 @@ from radharm.imaging.masks.files import fingerprint
 from radharm.imaging.masks.references import places_of
 from radharm.imaging.overview import overview
 from radharm.imaging.pairing import NoImageError, Pairing, link_label_map, volumes_for
+from radharm.imaging.people import told_apart
 from radharm.imaging.pet_ct import with_ct_masks_on_pet
 from radharm.imaging.sequences import StudyVolume, name_sequences
 from radharm.imaging.series import Series, group_series
@@ -118,6 +119,8 @@ def assemble(
         ordered = [header for header in ordered if not header.is_mask]
     if isinstance(mask, Header):
         ordered.append(mask)
+    if not catalog.options.trust_patient_ids:
+        ordered = told_apart(ordered)
     catalog.problems += _damage_problems(ordered)
     catalog.series = group_series(header for header in ordered if not header.is_mask)
     if isinstance(mask, Sequence):

@@ -15,7 +15,7 @@ from radharm.imaging.image_file import default_ids, is_image_file
 from radharm.imaging.integrity import header_file
 from radharm.imaging.manifest import ManifestRow, is_manifest, read_manifest
 from radharm.imaging.masks.references import places_of
-from radharm.imaging.patients import keep_one_study_per_sequence
+from radharm.imaging.patients import keep_one_study_per_sequence, keep_people_apart, warn_of_shared_ids
 from radharm.imaging.search import Workers, find_headers
 from radharm.options.imaging import ImagingOptions
 
@@ -70,6 +70,9 @@ def index(
         work = partial(_index_row, options=options)
         for listed in row_workers.map(work, rows, "Reading the manifest"):
             catalog.extend(listed)
+    if manifests and not options.trust_patient_ids:
+        keep_people_apart(catalog)
+    warn_of_shared_ids(catalog)
     if options.wide == "patient":
         keep_one_study_per_sequence(catalog)
     return catalog

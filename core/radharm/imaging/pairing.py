@@ -11,6 +11,7 @@ from radharm.imaging.dicom.header import Header
 from radharm.imaging.dicom.volume import Volume
 from radharm.imaging.image_file import ImageFile
 from radharm.imaging.masks.region import shares_voxels
+from radharm.imaging.people import TRUST_IDS
 from radharm.imaging.series import Series
 
 BY_FRAME = "mask paired by frame of reference"
@@ -94,6 +95,15 @@ def _of_the_patient(mask: Header, named: Sequence[Series]) -> list[Series]:
     candidates = [series for series in named if series.first.patient_id == mask.patient_id]
     if not candidates and len(named) == 1 and not (mask.patient_id and named[0].first.patient_id):
         candidates = list(named)
+    with_same_id = [series for series in named if series.first.written_id == mask.written_id]
+    if not candidates and with_same_id:
+        # A mask that does not tell which of several people it is for follows its references.
+        if mask.person_id or len({series.first.patient_id for series in with_same_id}) > 1:
+            raise CaseError(
+                "the series that the mask names has the mask's PatientID, but another issuer, sex or birth "
+                f"date. {TRUST_IDS}"
+            )
+        candidates = with_same_id
     if not candidates:
         raise CaseError("the series that the mask names has another PatientID than the mask")
     # A mask may also name series that were only looked at, in other frames of reference.

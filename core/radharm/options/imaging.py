@@ -98,6 +98,9 @@ class ImagingOptions(Section):
     ignore_frame_of_reference: bool = Field(
         False, description="Apply an RTSTRUCT or SEG that states another frame of reference than its series."
     )
+    trust_patient_ids: bool = Field(
+        False, description="Take one PatientID for one person, even if the issuer, sex or birth date differs."
+    )
     seg_threshold: float = Field(
         0.5, gt=0, le=1, description="The fraction from which a voxel of a FRACTIONAL SEG is inside."
     )

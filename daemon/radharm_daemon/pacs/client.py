@@ -17,6 +17,7 @@ from pynetdicom import AE
 from pynetdicom.association import Association
 from pynetdicom.status import STATUS_PENDING, STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
+from radharm.imaging.dicom.traits import TRAIT_KEYWORDS, Traits, traits_from
 from radharm_daemon.config import Node
 from radharm_daemon.sending import connect
 from radharm_daemon.tls import tls_context
@@ -45,6 +46,7 @@ class Study:
 
     uid: str
     patient_id: str
+    traits: Traits
 
 
 @dataclass(frozen=True)
@@ -137,11 +139,13 @@ class PacsClient:
         if not keys:
             raise PacsError("the PACS is not asked for all its studies")
         found: dict[Study, None] = {}
-        for answer in self._find(_identifier("STUDY", keys, ("StudyInstanceUID", "PatientID"))):
+        returned = ("StudyInstanceUID", "PatientID", *TRAIT_KEYWORDS)
+        for answer in self._find(_identifier("STUDY", keys, returned)):
             uid = _text(answer, "StudyInstanceUID")
             is_asked_for = all(_text(answer, keyword) == value for keyword, value in keys.items())
             if is_asked_for and not why_not_exact("StudyInstanceUID", uid):
-                found[Study(uid, _text(answer, "PatientID"))] = None
+                traits = traits_from(*(_text(answer, keyword) for keyword in TRAIT_KEYWORDS))
+                found[Study(uid, _text(answer, "PatientID"), traits)] = None
         return list(found)
 
     def series(self, study: Study) -> list[RemoteSeries]:

@@ -10,9 +10,12 @@ from radharm.labels import label_texts
 from radharm.tables import read_table
 from radharm_daemon.pacs.client import why_not_exact
 
+_ISSUER = "IssuerOfPatientID"
 # The DICOM keyword for each column name, which is compared in lower case and without separators.
 _KEYWORDS = {
     "patientid": "PatientID",
+    "issuer": _ISSUER,
+    "issuerofpatientid": _ISSUER,
     "accession": "AccessionNumber",
     "accessionnumber": "AccessionNumber",
     "studyuid": "StudyInstanceUID",
@@ -31,6 +34,11 @@ class Request:
         return ", ".join(f"{keyword} {value}" for keyword, value in self.keys.items()) or "A row"
 
 
+def _ids(keys: Mapping[str, str]) -> list[str]:
+    """List the keywords that name a patient or a study. An issuer alone would match all its patients."""
+    return [keyword for keyword in keys if keyword != _ISSUER]
+
+
 def _id_columns(path: Path) -> dict[str, str]:
     """Find the column for each keyword that the list gives."""
     names = [str(name) for name in read_table(path).columns]
@@ -41,7 +49,7 @@ def _id_columns(path: Path) -> dict[str, str]:
             raise InputError(f"{path}: both {columns[keyword]!r} and {name!r} give the {keyword}. Keep one.")
         if keyword:
             columns[keyword] = name
-    if not columns:
+    if not _ids(columns):
         raise InputError(
             f"{path} needs a first row that names a column patient_id, accession_number or study_uid. "
             f"It has {listed(names)}."
@@ -50,9 +58,9 @@ def _id_columns(path: Path) -> dict[str, str]:
 
 
 def _refusal(keys: Mapping[str, str], patients_are_narrowed: bool) -> str:
-    if not keys:
+    if not _ids(keys):
         return "its ID is empty"
-    if patients_are_narrowed and list(keys) == ["PatientID"]:
+    if patients_are_narrowed and _ids(keys) == ["PatientID"]:
         return "other rows name a study, and this one's empty cell would fetch all the patient's studies"
     for keyword, value in keys.items():
         obstacle = why_not_exact(keyword, value)
@@ -71,6 +79,6 @@ def read_id_list(path: Path) -> list[Request]:
         rows.append({keyword: value for keyword, value in zip(columns, values, strict=True) if value})
     if not any(rows):
         raise InputError(f"{path} lists no ID.")
-    patients_are_narrowed = any("PatientID" in keys and len(keys) > 1 for keys in rows)
+    patients_are_narrowed = any("PatientID" in keys and len(_ids(keys)) > 1 for keys in rows)
     distinct = {tuple(keys.items()): keys for keys in rows}
     return [Request(keys, _refusal(keys, patients_are_narrowed)) for keys in distinct.values()]

@@ -17,7 +17,7 @@ from radharm.errors import InputError
 from radharm.system import replace_file
 from radharm_daemon.state.folder import running_node
 
-FORMAT = 2
+FORMAT = 3
 Database = sqlite3.Connection
 
 

@@ -306,7 +306,7 @@ def store_result(
             insert(database, "pictures", {"result_id": result_id, "position": position, "png": png})
     insert(database, "contents", {"result_id": result_id, **contents})
     database.executemany(
-        "INSERT OR REPLACE INTO sources VALUES (?, ?, ?)",
+        "INSERT OR REPLACE INTO sources (uid, patient_id, result_id) VALUES (?, ?, ?)",
         [(uid, case["patient_id"], result_id) for uid in sources],
     )
     queue_deliveries(database, result_id, case["route"], outputs)

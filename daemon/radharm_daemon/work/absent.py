@@ -52,7 +52,7 @@ def _want(
     if images:
         due = min(images.arrived, due) + quiet
     queue_fetch(
-        database, WANTED, series_uid, mask.study_uid, mask.patient_id, mask_series=mask.series_uid, due=due
+        database, WANTED, series_uid, mask.study_uid, mask.written_id, mask_series=mask.series_uid, due=due
     )
     database.execute("UPDATE fetches SET mask_arrived = ? WHERE series_uid = ?", [masks.arrived, series_uid])
 

@@ -11,6 +11,7 @@ from pathlib import Path
 from radharm.imaging import DamagedFileError, Header, read_header
 from radharm.imaging.dicom.attributes import attributes_with
 from radharm.imaging.dicom.header import FORMAT, text
+from radharm.imaging.dicom.traits import Traits
 from radharm.imaging.storage import Location
 from radharm.system import remove_file
 from radharm.version import __version__
@@ -21,6 +22,7 @@ from radharm_daemon.state.names import with_named_objects
 from radharm_daemon.state.spool import Origin, Spool, arrival_time
 from radharm_daemon.work.chains import digest
 from radharm_daemon.work.patient_ids import Checksums, checksums_by_patient, digest_and_checksum
+from radharm_daemon.work.people import People, study_link
 from radharm_daemon.work.versions import Version, admit
 
 log = logging.getLogger(__name__)
@@ -76,7 +78,7 @@ def _links(header: Header) -> Iterator[str]:
     """Yield what an object may share with others. Series that share a link are planned together."""
     yield from (f"series {uid}" for uid in (header.series_uid, *header.references) if uid)
     if header.study_uid:
-        yield f"study {header.study_uid} {header.patient_id}"
+        yield study_link(header.study_uid, header.patient_id)
     if header.frame_of_reference and header.patient_id:
         yield f"frame {header.frame_of_reference} {header.patient_id}"
 
@@ -95,7 +97,7 @@ class Objects:
         # A stored header is read again when the config, or a newer radharm, asks for other tags.
         usual_tags = sorted(map(int, attributes_with(()).wanted))
         self._options = digest(FORMAT, __version__, usual_tags, self._keywords)
-        self._associations = Associations(spool)
+        self._associations, self._people = Associations(spool), People(database, spool)
         self._unfinished: dict[str, Unfinished] = {}
 
     def ingest(self) -> float | None:
@@ -151,6 +153,8 @@ class Objects:
             self._add(replace(version, header=Header(version.header.location, "unknown", damage=damage)))
 
     def _add(self, version: Version) -> None:
+        if not self._config.trust_patient_ids:
+            version = replace(version, header=self._people.identified(version))
         execute, header, series_uid = self._database.execute, version.header, version.series_uid
         origin = Origin.of(version.path)
         is_resent = execute("SELECT 1 FROM objects WHERE digest = ?", [version.digest]).fetchone()
@@ -225,14 +229,14 @@ class Objects:
             "SELECT * FROM objects WHERE series_uid = ? AND current", [uid]
         ).fetchall():
             path = self._spool.image(row["digest"])
+            header = Header.from_json(row["header"])
             if row["stored"] and row["options"] != self._options:
-                header = self._read(path)
+                # Whose an object is was settled when it came.
+                header = replace(self._read(path), traits=Traits(), person_id=header.person_id)
                 self._database.execute(
                     "UPDATE objects SET options = ?, header = ? WHERE digest = ?",
                     [self._options, header.to_json(), row["digest"]],
                 )
-            else:
-                header = Header.from_json(row["header"])
             header = replace(header, location=Location(str(path)))
             if row["dismissed"]:
                 dismissed.append(header)

@@ -49,7 +49,8 @@ def stored_checksum(row: Row, spool: Spool) -> int | None:
     return row["checksum"]
 
 
-def _is_blank(path: Path, header: Header) -> bool:
+def is_blank(path: Path, header: Header) -> bool:
+    """Tell whether an image shows nothing, so that another patient may have the same."""
     byte_values: set[int] = set()
     with path.open("rb") as file:
         file.seek(header.offset)
@@ -121,7 +122,7 @@ def apply_correction(database: Database, spool: Spool, path: Path, header: Heade
     """
     series_uid, new_id = header.series_uid, header.patient_id
     by_patient = checksums_by_patient(database, spool, series_uid)
-    if not _is_correction(by_patient[old_id], by_patient[new_id], _is_blank(path, header)):
+    if not _is_correction(by_patient[old_id], by_patient[new_id], is_blank(path, header)):
         return
     log.warning("Series %s: the same images come under another PatientID, taken as corrected", series_uid)
     database.execute(

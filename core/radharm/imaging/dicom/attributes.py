@@ -12,6 +12,7 @@ from radharm.imaging.dicom.nested import SEQUENCES, nested_tags
 from radharm.imaging.dicom.pet.tags import INJECTIONS, PET_TAGS, pet_tags
 from radharm.imaging.dicom.private import VENDOR_TAGS, PrivateTag, creator_tag, named_tag
 from radharm.imaging.dicom.repeats import ElementReader
+from radharm.imaging.dicom.traits import TRAIT_KEYWORDS
 from radharm.modality import PT
 
 _KEYWORDS = """
@@ -75,7 +76,7 @@ class Attributes:
                 self._private.setdefault(tag, []).append((name, private))
         self._known: dict[Any, Tags] = {}
         self._shared = frozenset([*self._keywords, *self._private, *map(creator_tag, self._private)])
-        structural = {keyword_dict[name] for name in _STRUCTURAL.split()}
+        structural = {keyword_dict[name] for name in [*_STRUCTURAL.split(), *TRAIT_KEYWORDS]}
         self.wanted = self._shared | SEQUENCES | PET_TAGS | structural | {CHARACTER_SET}
         self.reader = ElementReader(self.wanted)
 

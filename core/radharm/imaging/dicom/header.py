@@ -10,6 +10,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from radharm.columns import matching
 from radharm.errors import CaseError
+from radharm.imaging.dicom.traits import Traits
 from radharm.imaging.storage import Location
 from radharm.modality import PT
 
@@ -97,6 +98,8 @@ class Header:
         references: The instance UIDs that a mask lists, by series UID ("" if it names no series).
         remark: Why a file of kind `other` is not read.
         damage: What is wrong with the file; empty if nothing is.
+        traits: What tells its patient from another with the same PatientID. It is never stored.
+        person_id: The ID that its patient has been given, where several people may share the PatientID.
     """
 
     location: Location
@@ -115,14 +118,20 @@ class Header:
     remark: str = ""
     damage: str = ""
     acquisition_time: str = ""
+    traits: Traits = field(default_factory=Traits, compare=False)
+    person_id: str = ""
 
     def __reduce__(self) -> tuple[type[Self], tuple[Any, ...]]:
         # Every header goes to and from a worker, and a frozen dataclass' own way is several times slower.
         return type(self), _header_values(self)
 
     @property
-    def patient_id(self) -> str:
+    def written_id(self) -> str:
         return text(self.tags, "PatientID")
+
+    @property
+    def patient_id(self) -> str:
+        return self.person_id or self.written_id
 
     @property
     def study_uid(self) -> str:
@@ -157,7 +166,7 @@ class Header:
         return self.kind in ("rtstruct", "seg")
 
     def to_json(self) -> str:
-        state = {part.name: getattr(self, part.name) for part in fields(self)}
+        state = {part.name: getattr(self, part.name) for part in fields(self) if part.name != "traits"}
         state["frames"] = [
             (frame.position, dict(frame.tags.items() - self.tags.items())) for frame in self.frames
         ]

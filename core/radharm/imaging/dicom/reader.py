@@ -29,6 +29,7 @@ from radharm.imaging.dicom.mask_header import with_segments, with_structure_set
 from radharm.imaging.dicom.pet.suv import why_not_quantitative
 from radharm.imaging.dicom.pixels import frame_size, length_fault
 from radharm.imaging.dicom.rescale import is_mapped
+from radharm.imaging.dicom.traits import TRAIT_KEYWORDS, traits_from
 from radharm.imaging.limits import check_voxels
 from radharm.imaging.storage import READ_ERRORS, Location
 from radharm.modality import MODALITIES, modality_names
@@ -159,6 +160,7 @@ def _identify(
         remark=remark,
         damage=damage,
         acquisition_time=elements.text("AcquisitionTime"),
+        traits=traits_from(*map(elements.text, TRAIT_KEYWORDS)),
     )
 
 

@@ -1,0 +1,105 @@
+"""Keeping apart the people who come under one PatientID. The first keeps it, and each other gets a new ID."""
+
+import logging
+from contextlib import suppress
+from dataclasses import replace
+from sqlite3 import Row
+
+from radharm.imaging import DamagedFileError, Header, read_header
+from radharm.imaging.dicom.traits import Traits
+from radharm.imaging.people import TRUST_IDS, Person, distinct_id, is_evidence, person_of
+from radharm_daemon.state.database import Database, insert, update
+from radharm_daemon.state.spool import Spool
+from radharm_daemon.work.patient_ids import is_blank, stored_checksum
+from radharm_daemon.work.versions import Version
+
+log = logging.getLogger(__name__)
+
+
+def study_link(study_uid: str, patient_id: str) -> str:
+    """Name the link that the series of one patient's study share."""
+    return f"study {study_uid} {patient_id}"
+
+
+class People:
+    """The table `people`, and in memory the birth dates of those whose objects have come since the start."""
+
+    def __init__(self, database: Database, spool: Spool) -> None:
+        self._database, self._spool = database, spool
+        self._traits_of_witness: dict[str, Traits] = {}
+
+    def identified(self, new: Version) -> Header:
+        """Return an object's header with its `person_id`, and record what it tells of that person."""
+        header = new.header
+        if not header.written_id:
+            return header
+        query = "SELECT * FROM people WHERE written_id = ? ORDER BY id"
+        rows = {self._person(row, header): row for row in self._database.execute(query, [header.written_id])}
+        person = person_of(header, list(rows))
+        if person is None:
+            return header
+        if person not in rows:
+            person.patient_id = self._id_of_corrected(new, list(rows)) or self._new_id(
+                header, [*rows, person]
+            )
+        if is_evidence(header):
+            self._record(person, rows.get(person), new)
+        return replace(header, person_id=person.patient_id)
+
+    def _person(self, row: Row, header: Header) -> Person:
+        """Load a person. Of their studies, only the header's is looked up."""
+        witness = row["witness"]
+        if witness and witness not in self._traits_of_witness:
+            with suppress(DamagedFileError):  # Retention may have deleted it.
+                stored = read_header(self._spool.image(witness))
+                self._traits_of_witness[witness] = stored.traits if stored else Traits()
+        traits = Traits(row["issuer"], row["sex"]).completed_by(
+            self._traits_of_witness.get(witness, Traits())
+        )
+        link = study_link(header.study_uid, row["patient_id"])
+        has_study = self._database.execute("SELECT 1 FROM links WHERE link = ?", [link]).fetchone()
+        return Person(traits, {header.study_uid} if has_study else set(), row["patient_id"])
+
+    def _id_of_corrected(self, new: Version, people: list[Person]) -> str:
+        """Find the person who already has this image or mask, but with other traits."""
+        query = (
+            "SELECT * FROM objects INDEXED BY objects_by_uid WHERE sop_uid = ? AND current AND digest != ?"
+        )
+        for old in self._database.execute(query, [new.sop_uid, new.digest]).fetchall():
+            is_theirs = any(old["patient_id"] == person.patient_id for person in people)
+            is_copy = is_theirs and stored_checksum(old, self._spool) == new.checksum
+            if is_copy and not is_blank(new.path, new.header):
+                return str(old["patient_id"])
+        return ""
+
+    def _new_id(self, header: Header, people: list[Person]) -> str:
+        """Make the ID for the last of the people."""
+
+        def is_taken(name: str) -> bool:
+            return bool(
+                self._database.execute("SELECT 1 FROM people WHERE patient_id = ?", [name]).fetchone()
+            )
+
+        if not is_taken(header.written_id):
+            return header.written_id
+        log.warning(
+            "Series %s: its PatientID is also that of somebody with another issuer, sex or birth date, so it "
+            "gets an ID of its own. %s.",
+            header.series_uid,
+            TRUST_IDS,
+        )
+        return distinct_id(header.written_id, people[-1], people, is_taken)
+
+    def _record(self, person: Person, row: Row | None, new: Version) -> None:
+        traits = person.traits.completed_by(new.header.traits)
+        values = {"issuer": traits.issuer, "sex": traits.sex}
+        if new.header.traits.born:
+            # The latest object is the last that retention deletes.
+            self._traits_of_witness.pop(row["witness"] if row else "", None)
+            self._traits_of_witness[new.digest] = traits
+            values["witness"] = new.digest
+        if row is None:
+            ids = {"written_id": new.header.written_id, "patient_id": person.patient_id}
+            insert(self._database, "people", ids | values)
+        elif any(row[name] != value for name, value in values.items()):
+            update(self._database, "people", row["id"], values)
