@@ -40,6 +40,7 @@ if TYPE_CHECKING:
     from radharm.correction.scans import Matched as Matched
     from radharm.correction.scans import OpenScan as OpenScan
     from radharm.correction.subject_corrector import SubjectCorrector as SubjectCorrector
+    from radharm.correction.subjects import count_subjects as count_subjects
     from radharm.correction.voxels import filtered_scan as filtered_scan
     from radharm.correction.voxels import same_grid as same_grid
     from radharm.errors import import_extra as import_extra
@@ -94,6 +95,7 @@ _NAMES_BY_MODULE = {
     "config": ["Config"],
     "correction.adopting_corrector": ["AdoptingCorrector"],
     "correction.subject_corrector": ["SubjectCorrector"],
+    "correction.subjects": ["count_subjects"],
     "correction.agreement": ["ccc"],
     "correction.batches": ["column_of", "columns_of", "combined_labels"],
     "correction.covariate_corrector": ["CovariateCorrector"],

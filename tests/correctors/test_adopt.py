@@ -149,7 +149,7 @@ def test_awkward_features_of_a_new_batch_harm_no_other(method, sites):
     ("change", "message"),
     [
         (lambda new: new.assign(site="a"), "finds no new batch; it knows 'A', 'B', 'C'"),
-        (lambda new: new[:4], "site 'D' has fewer than 5 rows"),
+        (lambda new: new[:4], "site 'D' has fewer than 5 subjects"),
         (lambda new: new.assign(age=np.nan), r"age is missing \(40\)"),
         (lambda new: new.assign(site=None), "site is missing"),
         (lambda new: new.drop(columns="age"), "no column 'age'"),

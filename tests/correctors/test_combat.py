@@ -70,7 +70,7 @@ def test_a_small_batch_is_left_out(size):
     table = cohort((20, 30, size))
     result, small = ComBat(batch="site").fit_transform(table), table["site"] == "C"
     assert set(result["status"][small]) == {
-        "not corrected: site 'C' had fewer than 5 rows in the fit; `radharm adopt` can add it"
+        "not corrected: site 'C' had fewer than 5 subjects in the fit; `radharm adopt` needs as many"
     }
     assert features(result)[small].isna().all(axis=None)
     assert_array_equal(features(result)[~small], combat(table[~small]))

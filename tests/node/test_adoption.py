@@ -52,13 +52,15 @@ def test_the_page_counts_unseen_rows_and_its_commands_adopt_them(bench, cohort, 
     assert "model-adopted-1.rhm raw.csv -o model-adopted-2.rhm`" in second
 
 
-def test_no_command_is_offered_until_the_model_has_enough_rows(bench, cohort, tmp_path):
+def test_no_command_is_offered_until_the_model_has_enough_patients(bench, cohort, tmp_path):
     config = {"correctors": {"use": "combat", "batch": "acq_kernel", "min_batch_size": 3}}
     radharm.fit(example_table(), config).save(tmp_path / "three.rhm")
     bench.start(routes=[model_route(cohort, model=str(tmp_path / "three.rhm"))])
     bench.receive(patients(30, 31, protocol=BONE))
     [notice] = adoption_notices(bench.database)
-    assert notice.endswith("'BONE' was not seen in the fit. It can be adopted once there are 3.")
+    assert notice.endswith(
+        "'BONE' was not seen in the fit. It can be adopted once it has 3 patients; it has 2."
+    )
     with page_of(bench) as client:
         assert "`" not in client.get("/").text
 

@@ -7,6 +7,7 @@ from typing import Annotated
 import numpy as np
 from pydantic import Field
 
+from radharm.columns import patient_columns
 from radharm.correction.adopting_corrector import AdoptingCorrector
 from radharm.correction.batches import (
     Manufacturers,
@@ -23,7 +24,8 @@ from radharm.correction.batches import (
     with_new_kernels,
 )
 from radharm.correction.checked_options import with_checked_options
-from radharm.correction.rows import Rows
+from radharm.correction.rows import Rows, whole_table
+from radharm.correction.subjects import batch_sizes, counted_columns, insert_columns
 from radharm.errors import InputError
 from radharm.labels import (
     cell_in_status,
@@ -31,7 +33,7 @@ from radharm.labels import (
     label_positions,
     unify_labels,
 )
-from radharm.options.roles import BatchOption
+from radharm.options.roles import BatchOption, Role
 from radharm.plugin.state import StoredState, rename_keys
 
 
@@ -43,14 +45,14 @@ class BatchCorrector(AdoptingCorrector):
 
     Args:
         batch: The columns whose combination is a batch. `{column: NAME, edges: [...]}` bins a number.
-        min_batch_size: A batch with fewer rows is left out of the fit, and is not corrected.
+        min_batch_size: A batch with fewer subjects is left out of the fit, and is not corrected.
         features: Patterns of the columns to correct. By default, those named like features.
         exclude: Patterns of columns to leave as they are.
         fit_on: Learn only from the rows with these labels, such as `{group: control}`.
 
     Attributes:
         batches_: The labels of the batches that are corrected: those of the fit, sorted, then adopted ones.
-        small_batches_: The size of each batch that was too small.
+        small_batches_: The number of subjects in each batch that had too few.
 
     Example:
         >>> import numpy as np, radharm
@@ -90,19 +92,27 @@ class BatchCorrector(AdoptingCorrector):
         labels = unify_labels(as_written)
         respelled = as_written != labels
         self.spellings_ = dict(sorted(zip(as_written[respelled], labels[respelled], strict=True)))
-
-        sizes = dict(sorted(Counter(labels).items()))
-        self.small_batches_ = {label: size for label, size in sizes.items() if size < self.min_batch_size}
-        self.batches_ = [label for label in sizes if label not in self.small_batches_]
-        self.seen_["batches"] = {batch_name(self.batch): {label: sizes[label] for label in self.batches_}}
         unused = unused_group_labels(rows, self.batch, self.manufacturers_)
         if unused:
             self.seen_["unused_group_labels"] = unused
+
+        rows, named = rows.usable(), self.role_columns(Role.SUBJECT)
+        self.seen_["inserts"] = insert_columns(rows, labels, named, self.min_batch_size)
+        sizes, row_counts = batch_sizes(rows, labels, self.seen_["inserts"], named), Counter(labels)
+        self.small_batches_ = {label: size for label, size in sizes.items() if size < self.min_batch_size}
+        self.batches_ = [label for label in sizes if label not in self.small_batches_]
+        self.seen_["batches"] = {
+            batch_name(self.batch): {label: row_counts[label] for label in self.batches_}
+        }
         if len(self.batches_) < 2:
             message = (
-                f"{self.name} needs two batches of at least {self.min_batch_size} usable rows. "
+                f"{self.name} needs two batches of at least {self.min_batch_size} subjects. "
                 f"The batches of {batch_name(self.batch)} are: {listed_with_sizes(sizes, 6) or 'none'}."
             )
+            if sizes != row_counts:
+                message += f" Rows with the same {self._counted_by(rows)} count as one subject."
+                if "subject" in self.options() and not named:
+                    message += " For a phantom or travelling subjects, name their column in `subject`."
             if len(sizes) > 6:
                 message += " Bin a number with `{column: NAME, edges: [...]}`."
             raise InputError(message)
@@ -119,14 +129,22 @@ class BatchCorrector(AdoptingCorrector):
     def prepare_adoption(self, rows: Rows) -> None:
         seen = learn_manufacturers(rows, self.batch)
         self.manufacturers_ = with_new_kernels(self.manufacturers_, seen, self.batches_)
-        labels = unify_labels(self.batch_labels(rows))
-        for label, size in sorted(Counter(labels).items()):
-            if size < self.min_batch_size:
+        # Subjects who travel link a new batch to the table's rows of old ones.
+        everyone = whole_table(rows).usable()
+        labels = unify_labels(self.batch_labels(everyone))
+        old = set(labels[label_positions(labels, self.batches_) >= 0])
+        sizes = batch_sizes(everyone, labels, inserts_of(self), self.role_columns(Role.SUBJECT), old)
+        for label in sorted(sizes.keys() - old):
+            members = labels == label
+            if sizes[label] < self.min_batch_size:
                 cell = cell_in_status(batch_name(self.batch), label)
-                rows.refuse(labels == label, f"{cell} has fewer than {self.min_batch_size} rows")
+                reason = f"{cell} has fewer than {self.min_batch_size} subjects"
+                if sizes[label] < members.sum():
+                    reason += f", counted by {self._counted_by(rows)}"
+                everyone.refuse(members, reason)
             else:
                 self.batches_.append(label)
-                self.seen_["batches"][batch_name(self.batch)][label] = size
+                self.seen_["batches"][batch_name(self.batch)][label] = int(members.sum())
         for label in list(self.small_batches_):
             if label_key(label) in map(label_key, self.batches_):
                 del self.small_batches_[label]
@@ -175,3 +193,13 @@ class BatchCorrector(AdoptingCorrector):
         return reference_position(
             reference, self.batch, self.batches_, self.min_batch_size, self.keeps_codes_
         )
+
+    def _counted_by(self, rows: Rows) -> str:
+        return " and ".join(counted_columns(rows, inserts_of(self)))
+
+
+def inserts_of(corrector: BatchCorrector) -> list[str] | None:
+    """The columns by which a fitted corrector counts a batch's subjects; None if it counts patients."""
+    # A model of radharm 0.2 did not note them, so only its option can tell.
+    named = corrector.role_columns(Role.SUBJECT)
+    return corrector.seen_.get("inserts", named if named and not patient_columns(named) else None)

@@ -22,6 +22,8 @@ from radharm.labels import (
 from radharm.options.batch import Bins, label_column
 from radharm.options.section import as_list
 
+#: What follows the reason in the status of a row whose batch was too small, if a larger one can be adopted.
+ADOPT_NEEDS = "; `radharm adopt` needs as many"
 _KERNEL = "acq_kernel"
 _MANUFACTURER = "acq_manufacturer"
 
@@ -186,7 +188,7 @@ def reference_position(
         spellings.append(SEPARATOR.join(read(part) for read, part in zip(readers, parts, strict=True)))
     position = int(label_positions(spellings, known).max())
     if position < 0:
-        size = f" with at least {min_rows} rows" if min_rows > 1 else ""
+        size = f" with at least {min_rows} subjects" if min_rows > 1 else ""
         raise InputError(
             f"The reference {reference!r} is not among the batches of {batch_name(batch)}{size}: "
             f"{listed(map(repr, known), 30)}."
@@ -207,10 +209,13 @@ def refuse_unknown(
 ) -> None:
     """Refuse rows whose labels have no correction, because they were `rare` in the fit or not in it."""
     was_rare = label_positions(labels, rare) >= 0
-    causes = np.where(was_rare, f"had fewer than {min_rows} rows", "was not seen")
+    too_few = f"had fewer than {min_rows} subjects in the fit"
+    if hint:
+        too_few += ADOPT_NEEDS
+    causes = np.where(was_rare, too_few, f"was not seen in the fit{hint}")
     reasons = []
     for label, cause in zip(labels, causes, strict=True):
-        reasons.append(f"{cell_in_status(name, label)} {cause} in the fit{hint}")
+        reasons.append(f"{cell_in_status(name, label)} {cause}")
     rows.refuse(np.arange(len(rows)), reasons)
 
 

@@ -13,6 +13,7 @@ from radharm.columns import AUGMENTATION, STATUS, feature_columns, patient_colum
 from radharm.correction.checked_options import options_by_role, with_checked_options
 from radharm.correction.estimator import Estimator
 from radharm.correction.frames import FeatureFrame, note_features, result_columns
+from radharm.correction.magnitudes import Magnitudes, learn_magnitudes, mark_other_units
 from radharm.correction.regression import is_constant
 from radharm.correction.rows import (
     INPUT_STATUS,
@@ -37,6 +38,9 @@ class Seen(TypedDict, total=False):
     batches: dict[str, dict[str, int]]
     ranges: dict[str, list[float]]
     unused_group_labels: list[str]
+    magnitudes: Magnitudes
+    #: The columns by which a batch's subjects are counted, if those are not patients.
+    inserts: list[str] | None
 
 
 class Corrector(Stateful, Plugin, Estimator):
@@ -76,6 +80,9 @@ class Corrector(Stateful, Plugin, Estimator):
     kind = "corrector"
     #: Whether rows that an augmenter made take part in the fit.
     learns_from_simulated_rows: ClassVar[bool] = False
+
+    # The share of a row's features that may be orders of magnitude from the fit's without a mark.
+    _unusual_share: ClassVar[float] = 0
 
     features: Annotated[Names | None, Role.FEATURES] = None
     exclude: Annotated[Names, Role.EXCLUDE] = ()
@@ -452,6 +459,7 @@ class Corrector(Stateful, Plugin, Estimator):
             values = take_rows(values, rows)
         self.leave_alone(np.isnan(values).sum(axis=0) == len(values), "no values")
         self.leave_alone(is_constant(values), "constant")
+        self.seen_["magnitudes"] = learn_magnitudes(values, rows, self.features_)
         self.learn(values, rows)
         self.left_out_ = refusal_counts(all_rows)
         self.rows_ = len(all_rows.usable())
@@ -502,6 +510,8 @@ class Corrector(Stateful, Plugin, Estimator):
 
     def _corrected(self, values: np.ndarray, rows: Rows) -> np.ndarray:
         """Call `correct`, then put back the missing cells and the features that are left alone."""
+        if "magnitudes" in self.seen_:
+            mark_other_units(values, rows, self.features_, self.seen_["magnitudes"], self._unusual_share)
         missing = np.isnan(values)
         untouched = np.flatnonzero(self.untouched)
         originals = values[:, untouched]

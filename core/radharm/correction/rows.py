@@ -330,6 +330,13 @@ class Rows:
         return [(position, text) for position, text in pairs if not self._refused[position]]
 
 
+def whole_table(rows: Rows) -> Rows:
+    """All rows of the table that these are from. What is refused or marked there shows here too."""
+    whole = copy.copy(rows)
+    whole._positions = np.arange(len(rows._table))
+    return whole
+
+
 def take_rows(values: np.ndarray, rows: Rows) -> np.ndarray:
     """`values[rows.positions]`, with each feature's values still next to each other in memory."""
     return values.T[:, rows.positions].T

@@ -4,7 +4,7 @@ import numpy as np
 
 from radharm.correction.covariate_corrector import CovariateCorrector
 from radharm.correction.rows import Rows
-from radharm.labels import exact_key
+from radharm.correction.subjects import number_subjects
 from radharm.options.roles import SubjectOption
 
 
@@ -54,12 +54,6 @@ class SubjectCorrector(CovariateCorrector):
         """
         names = self.subject or ()
         is_adopting = self.__sklearn_is_fitted__()
-        if not names or (is_adopting and not all(name in rows for name in names)):
-            return np.arange(len(rows))
-        columns = [map(exact_key, rows.cells(name)) for name in names]
-        numbers: dict[object, int] = {}
-        codes = []
-        for position, parts in enumerate(zip(*columns, strict=True)):
-            subject = parts if all(parts) else position
-            codes.append(numbers.setdefault(subject, len(numbers)))
-        return np.array(codes, dtype=np.intp)
+        if is_adopting and not all(name in rows for name in names):
+            names = ()
+        return number_subjects(rows, names)

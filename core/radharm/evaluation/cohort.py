@@ -16,10 +16,12 @@ from radharm.evaluation.parameters import (
     Parameter,
     distinct_by_name,
 )
+from radharm.model.provenance import resampled_axes
 
 # Voxel size is worth a warning once it affects this share of the features.
 _DRIVING_SHARE = 0.2
 _VOXEL_SIZE = re.compile(r"spacing|thick|voxel|pixel.?size|^st$", re.IGNORECASE)
+_ACROSS_SLICES = re.compile(r"thick|slice|^st$|(^|_)z($|_)", re.IGNORECASE)
 _SCAN_COLUMNS = ("series_uid", "Image")
 
 
@@ -105,11 +107,16 @@ class Cohort:
 
     @cached_property
     def voxel_size_drivers(self) -> list[str]:
-        """The voxel-size parameters that a fifth of the features or more depend on."""
+        """The voxel-size parameters that a fifth of the features or more depend on, unless resampled."""
         drivers = []
+        resampled = resampled_axes(self.table)
         for parameter in self.parameters:
             names = [parameter.name, *self.aliases.get(parameter.name, ())]
-            voxel_size_names = [name for name in names if _VOXEL_SIZE.search(name)]
+            voxel_size_names = [
+                name
+                for name in names
+                if _VOXEL_SIZE.search(name) and not resampled[2 if _ACROSS_SLICES.search(name) else 0]
+            ]
             if not voxel_size_names:
                 continue
             association = self.association(parameter)

@@ -29,6 +29,7 @@ from radharm.evaluation.sequences import SequenceFindings, evaluate_sequences
 from radharm.evaluation.structure import draw_sample
 from radharm.model import Model
 from radharm.model.fingerprints import row_fingerprints
+from radharm.pipeline.image_steps import SERVED_THE_FIT
 
 # The significant digits that a saved table may have. More than these do not change a fingerprint.
 _SAVED_DIGITS = range(4, 13)
@@ -230,6 +231,8 @@ def _patients_without_rows(raw: pd.DataFrame, problems: Sequence[Problem]) -> li
     series = set(raw["series_uid"].dropna()) if "series_uid" in raw else set()
     missing = []
     for problem in problems:
+        if problem.reason == SERVED_THE_FIT:
+            continue
         if problem.patient_id:
             if problem.patient_id not in patients:
                 missing.append(problem.patient_id)

@@ -13,14 +13,14 @@ from radharm.model.applying import require_same_input
 from radharm.model.exposure_rule import exposures_as_fitted
 from radharm.model.fingerprints import row_fingerprints
 from radharm.model.fitted import Chain
-from radharm.model.fitting import id_roles, protocols_seen
+from radharm.model.fitting import batch_variables, id_roles, protocols_seen
 from radharm.model.images import (
     with_matched_acquisition,
 )
 from radharm.model.parts import Parts
 from radharm.model.reading import load_for, with_tables_of
 from radharm.tables import Tables, naming
-from radharm.tables.ids import separate_ids
+from radharm.tables.ids import separate_ids, separate_sites
 
 log = logging.getLogger(__name__)
 
@@ -40,6 +40,9 @@ def with_new_batches(chain: Chain, table: Tables, config: ConfigSource) -> Chain
         subjects, other_uses = id_roles(chain.steps)
         if subjects and not (chain.reading.get("shared_ids") or load_config(config).shared_ids):
             loaded = separate_ids(loaded, subjects, other_uses)
+            loaded = separate_sites(
+                loaded, subjects, other_uses, batch_variables(chain.steps), chain.features
+            )
         exposures = exposures_as_fitted(loaded, chain.columns_needed(), chain.exposure_sources)
         steps, gained, adopted = adopt_in_order(chain.steps, loaded.assign(**exposures))
     adoption = Adoption(chain.id, gained, protocols_seen(steps, loaded[adopted]))

@@ -1,32 +1,49 @@
 """The steps of fitting a chain: its correctors in order, and what is noted of the training rows."""
 
 from collections.abc import Sequence
+from contextlib import suppress
 
 import numpy as np
 import pandas as pd
 
-from radharm.columns import AUGMENTATION, matching
+from radharm.columns import AUGMENTATION, feature_columns, matching
 from radharm.config import Config
-from radharm.correction.batches import columns_of
+from radharm.correction.batches import column_of, columns_of
 from radharm.correction.corrector import Corrector, fit_excluding
 from radharm.correction.rows import refused_rows
+from radharm.errors import InputError
 from radharm.model.protocols import Protocols, learn_protocols
+from radharm.options.batch import Bins
 from radharm.options.roles import Role
 from radharm.plugin.step import Step
-from radharm.tables.ids import separate_ids
+from radharm.tables.ids import separate_ids, separate_sites
 
 # The interquartile range of a normal distribution, in SDs.
 _IQR_IN_SDS = 1.349
 
 
 def with_separate_ids(table: pd.DataFrame, config: Config) -> pd.DataFrame:
-    """Keep apart the subjects of different tables that have the same ID, unless the config says otherwise."""
+    """Keep apart subjects of different tables or sites that have one ID, unless the config says otherwise."""
     if config.shared_ids:
         return table
     subjects, other_uses = id_roles(config.correctors)
     if config.evaluate.subject:
         subjects.append(config.evaluate.subject)
-    return separate_ids(table, subjects, [*other_uses, *columns_of(config.evaluate.batch or [])])
+    evaluated = config.evaluate.batch or []
+    other_uses += columns_of(evaluated)
+    features = []
+    for patterns in config.feature_patterns():
+        with suppress(InputError):  # The fit says that there are none.
+            features += feature_columns(
+                table.columns, patterns, [*config.exclude, *evaluated_columns(config)]
+            )
+    batches = [*batch_variables(config.correctors), *evaluated]
+    return separate_sites(separate_ids(table, subjects, other_uses), subjects, other_uses, batches, features)
+
+
+def batch_variables(steps: Sequence[Corrector | Step]) -> list[str | Bins]:
+    """List the columns, binned or not, that the steps read as batches."""
+    return [variable for step in steps for variable in step.role_values(Role.BATCH)]
 
 
 def id_roles(steps: Sequence[Corrector | Step]) -> tuple[list[str], list[str]]:
@@ -83,9 +100,10 @@ def typical_values(harmonized: pd.DataFrame, features: list[str]) -> dict[str, l
 
 def protocols_seen(steps: list[Corrector], rows: pd.DataFrame) -> Protocols:
     """The scanners and scan parameters of these rows, but for those whose range a step checks itself."""
-    skipped, needed, batch = [], [], []
+    skipped, batch = [], []
     for step in steps:
         skipped += [*step.features_, *step.seen_.get("ranges", ())]
-        needed += step.columns_needed()
-        batch += [name for name in step.role_values(Role.BATCH) if isinstance(name, str)]
-    return learn_protocols(rows, set(skipped), sorted(set(batch) & set(needed)))
+        for variable in step.role_values(Role.BATCH):
+            if column_of(variable) in step.columns_needed() and variable not in batch:
+                batch.append(variable)
+    return learn_protocols(rows, set(skipped), sorted(batch, key=column_of))

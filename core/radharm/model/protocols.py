@@ -11,9 +11,11 @@ import numpy as np
 import pandas as pd
 
 from radharm.columns import STATUS
+from radharm.correction.batches import combined_labels
 from radharm.correction.rows import Rows
 from radharm.labels import SEPARATOR, cell_in_status, label_key, label_keys, maker
 from radharm.modality import find_modality
+from radharm.options.batch import Bins
 
 # For each column, `labels`, or `numbers` and the `factor` within which another number counts as seen.
 # Where batches differ in the column, `batch` names their columns and `by_batch` has what each of them saw.
@@ -33,18 +35,18 @@ _FACTORS = {
     "pixelspacing(mm)?": 1.5,
     "exposuremas|mas": 2.0,
 }
-# These follow the patient's size, so a small batch does not show their usual range.
-_FOLLOWS_SIZE = re.compile("pixelspacing(mm)?|exposuremas|mas")
 _TRUTH = {"true": "1", "false": "0"}
 
 
-def learn_protocols(table: pd.DataFrame, skipped: Collection[str], batch: Sequence[str] = ()) -> Protocols:
+def learn_protocols(
+    table: pd.DataFrame, skipped: Collection[str], batch: Sequence[str | Bins] = ()
+) -> Protocols:
     """Note the scanners and main scan parameters of the training rows.
 
     Args:
         table: The rows that the fit corrected.
         skipped: The features, and the columns whose range a corrector checks itself.
-        batch: The columns whose labels make a batch.
+        batch: The columns, binned or not, whose labels make a batch.
 
     Returns:
         Plain data for the model file.
@@ -65,7 +67,7 @@ def learn_protocols(table: pd.DataFrame, skipped: Collection[str], batch: Sequen
 
     batches = _rows_by_batch(rows, batch)
     for column, seen in protocols.items():
-        if column in batch or _is_named(column, _FOLLOWS_SIZE):
+        if column in batch:
             continue
         by_batch = {}
         for key, members in batches.items():
@@ -104,8 +106,11 @@ def _values_seen(rows: Rows, column: str) -> dict[str, Any]:
     return {}
 
 
-def _rows_by_batch(rows: Rows, batch: Sequence[str]) -> dict[str, Rows]:
-    columns = [label_keys(rows.labels(name)) for name in batch]
+def _rows_by_batch(rows: Rows, batch: Sequence[str | Bins]) -> dict[str, Rows]:
+    columns = []
+    for variable in batch:
+        labels = rows.labels(variable) if isinstance(variable, str) else combined_labels(rows, [variable])
+        columns.append(label_keys(labels))
     keys = np.array([SEPARATOR.join(parts) for parts in zip(*columns, strict=True)], dtype=object)
     return {key: rows.where(keys == key) for key in sorted(set(keys))}
 

@@ -2,6 +2,7 @@
 
 import ast
 import json
+import re
 from collections.abc import Collection, Mapping
 from pathlib import PureWindowsPath
 from typing import Any
@@ -16,6 +17,8 @@ from radharm.model.privacy import file_name
 
 # pyradiomics' own tables state their settings here; these two entries change no value.
 PYRADIOMICS_SETTINGS = "diagnostics_Configuration_Settings"
+# The setting of pyradiomics and radharm, and that of MIRP, in JSON or as Python prints it.
+_NEW_SPACING = re.compile(r"""(?:resampledPixelSpacing|new_spacing)["']: ?([\[(][^\])]*|[\d.]+)""")
 _IRRELEVANT = ("label", "additionalInfo")
 
 
@@ -80,6 +83,18 @@ def settings_by_row(table: pd.DataFrame, column: str) -> np.ndarray:
     cells = ["" if pd.isna(cell) else str(cell) for cell in column_cells(table, column)]
     canonical = {cell: _canonical(column, cell) for cell in set(cells)}
     return np.array([canonical[cell] for cell in cells], dtype=object)
+
+
+def resampled_axes(table: pd.DataFrame) -> list[bool]:
+    """For x, y and z, whether all of a table's stated extraction settings resample along it."""
+    stated = {text for column in settings_columns(table) for text in settings_by_row(table, column)} - {""}
+    resampled = np.full(3, bool(stated))
+    for text in stated:
+        found = _NEW_SPACING.search(text)
+        spacing = [float(number) for number in re.findall(r"\d+\.?\d*", found[1])] if found else []
+        # One number holds for all axes, and 0 leaves an axis as it is.
+        resampled &= np.resize(spacing or [0], 3) > 0
+    return resampled.tolist()
 
 
 def common_settings(table: pd.DataFrame, skipped: Collection[str]) -> dict[str, str]:

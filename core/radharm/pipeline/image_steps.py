@@ -23,7 +23,7 @@ from radharm.pipeline.scans import as_scans, calibration_cases, with_joins_of, w
 from radharm.pipeline.table import to_table, widen
 from radharm.plugin.step import Step
 
-_SERVED_THE_FIT = "it has no mask, so it gives no row and only serves the image correctors' fit"
+SERVED_THE_FIT = "it has no mask, so it gives no row and only serves the image correctors' fit"
 
 
 def scans_for_image_steps(
@@ -59,7 +59,7 @@ def scans_for_image_steps(
     lacking = set(catalog.lacking_masks)
     for position, problem in enumerate(catalog.problems):
         if problem in lacking and (problem.source in sources or problem.series_uid in series):
-            catalog.problems[position] = replace(problem, reason=_SERVED_THE_FIT, failed=False)
+            catalog.problems[position] = replace(problem, reason=SERVED_THE_FIT, failed=False)
     return as_scans(cases, plan)
 
 

@@ -87,6 +87,9 @@ class Exposure(AdoptingCorrector):
     )
     learns_from_simulated_rows = True
 
+    # It is fitted on a phantom for use on patients, whose ROIs have other sizes and textures.
+    _unusual_share = 0.25
+
     subject: Annotated[Names, Field(min_length=1), Role.SUBJECT]
     exposure: Annotated[str, Role.EXPOSURE] = "acq_exposure_mas"
     reference: Annotated[_Exposure | None, Role.REFERENCE] = None

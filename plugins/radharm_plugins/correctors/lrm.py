@@ -16,6 +16,7 @@ from radharm.toolkit import (
     Term,
     check_term,
     column_of,
+    count_subjects,
     design_matrix,
     false_discovery_rates,
     learn_terms,
@@ -58,7 +59,7 @@ class Lrm(Corrector):
         predictors: The scan parameters. Columns of text are labels.
         categorical: The predictors whose numbers are labels.
         fdr: The false discovery rate of the regressions' F-tests, over all features.
-        min_batch_size: A label with fewer rows is left out of the fit, and is not corrected.
+        min_batch_size: A label with fewer subjects is left out of the fit, and is not corrected.
         features: Patterns of the columns to correct. By default, those named like features.
         exclude: Patterns of columns to leave as they are.
         fit_on: Learn only from the rows with these labels, such as `{group: control}`.
@@ -197,13 +198,15 @@ class Lrm(Corrector):
 
     def _remove_rare_labels(self, term: Term, rows: Rows, rare: list[str]) -> None:
         """Move a term's rare labels from its levels to `rare`, and refuse their rows."""
-        counts = np.bincount(term_values(rows.usable(), term).astype(int), minlength=len(term.levels))
-        sizes = dict(zip(term.levels, counts.tolist(), strict=True))
-        rare += [label for label, size in sizes.items() if size < self.min_batch_size]
+        usable = rows.usable()
+        labels = np.array(term.levels, dtype=object)[term_values(usable, term).astype(int)]
+        sizes = {label: int((labels == label).sum()) for label in term.levels}
+        subjects = count_subjects(usable, labels, self.min_batch_size)
+        rare += [label for label in sizes if subjects.get(label, 0) < self.min_batch_size]
         term.levels = [label for label in sizes if label not in rare]
         term.rare, term.min_rows = rare, self.min_batch_size
         if not term.levels:
-            raise InputError(f"{self.name}: no label of {term.column} has {self.min_batch_size} usable rows.")
+            raise InputError(f"{self.name}: no label of {term.column} has {self.min_batch_size} subjects.")
         term_values(rows, term)
         self.seen_.setdefault("batches", {})[term.column] = sizes
 
