@@ -203,3 +203,11 @@ def test_an_image_file_does_not_get_the_union_of_two_series(tmp_path):
     rois = {"GTV": [(first, INHALE), (second, EXHALE["beside"])], "node": [(first, INHALE)]}
     (mask,) = build.save(tmp_path, structure_set(files, **rois))
     assert list(full_masks(open_one(build.save_image(tmp_path / "ct.nii", build.noise()), mask))) == ["node"]
+
+
+def test_contours_copied_with_their_old_references_stay_on_the_series_that_the_mask_lists(tmp_path):
+    files, first, _ = phases()
+    build.save(tmp_path, files, structure_set(files[8:], GTV=[(first, INHALE)]))
+    ((phase, opened),) = by_phase(tmp_path).items()
+    assert (phase, opened.rois[0].notes) == (2, ())
+    assert np.array_equal(only_mask(opened), filled(INHALE))

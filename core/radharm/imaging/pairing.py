@@ -10,11 +10,10 @@ from radharm.imaging.case import Mask
 from radharm.imaging.dicom.header import Header
 from radharm.imaging.dicom.volume import Volume
 from radharm.imaging.image_file import ImageFile
+from radharm.imaging.masks.references import BY_FRAME
 from radharm.imaging.masks.region import shares_voxels
 from radharm.imaging.people import TRUST_IDS
 from radharm.imaging.series import Series
-
-BY_FRAME = "mask paired by frame of reference"
 
 
 class NoImageError(CaseError):
@@ -45,9 +44,11 @@ class Pairing:
     def link(self, header: Header) -> list[tuple[Series, Mask]]:
         """Return each series that a mask belongs to. Raises `NoImageError` if there is none."""
         named = self._named_series(header)
-        # Contours may name images of a series that the mask's list of series lacks.
-        listed = header.references.get("", ()) if named else chain.from_iterable(header.references.values())
-        named = list(dict.fromkeys([*named, *self._series_with_images(listed)]))
+        listed = set(chain.from_iterable(header.references.values()))
+        elsewhere = listed.difference(*(series.instance_uids for series in named))
+        # Images of a further series count too, unless none is of a named one: then the list is out of date.
+        if not named or elsewhere != listed:
+            named = list(dict.fromkeys([*named, *self._series_with_images(sorted(elsewhere))]))
         if named:
             return [(series, Mask(header)) for series in _of_the_patient(header, named)]
         return [(self._by_frame_of_reference(header), Mask(header, notes=(BY_FRAME,)))]

@@ -18,8 +18,10 @@ def _with_unlisted(
     references: dict[str, tuple[str, ...]], named: Iterable[str]
 ) -> dict[str, tuple[str, ...]]:
     """Add the images that a mask's parts name and its list of series lacks."""
-    unlisted = set(named).difference(*references.values())
-    if not unlisted:
+    named = set(named)
+    unlisted = named.difference(*references.values())
+    # If they name none of the listed images, they were copied from another mask, and the list is right.
+    if not unlisted or unlisted == named:
         return references
     return {**references, "": tuple(sorted(unlisted.union(references.get("", ()))))}
 

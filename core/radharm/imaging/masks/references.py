@@ -12,9 +12,10 @@ from radharm.imaging.dicom.derivation import Image
 from radharm.imaging.dicom.header import Header, is_pet, text
 from radharm.imaging.dicom.volume import Volume
 from radharm.imaging.masks.region import SAME_PLACE, NoVolumeError, Shape
-from radharm.imaging.pairing import BY_FRAME
 from radharm.imaging.series import Series
 from radharm.modality import PT
+
+BY_FRAME = "mask paired by frame of reference"
 
 # Stacks that differ only in these show the same moment, so an ROI may be drawn partly on each.
 _SAME_MOMENT = ("te=", "b=", "component=", "type=", "echo=", "kvp=", "kernel=", "direction=")
@@ -77,7 +78,7 @@ def drawn_for(case: Case, mask: Mask, drawing: Drawing) -> tuple[set[int], tuple
         elif not places:
             unknown.add(part)
     if not by_place:
-        return unnamed | unknown, _doubts(mask.source, mask.places, bool(unknown))
+        return unnamed | unknown, _doubts(mask.source, mask.places, drawing)
 
     in_series = [place for place in by_place if place.series_uid == here.series_uid]
     if not in_series and not _takes_rois_of(by_place, case, mask):
@@ -118,11 +119,13 @@ def _with_a_stack(places: list[Place]) -> list[Place]:
     return [place for place in places if place.stack is not None or place.series_uid not in with_stack]
 
 
-def _doubts(mask: Header, places: Places, names_images: bool) -> tuple[str, ...]:
+def _doubts(mask: Header, places: Places, drawing: Drawing) -> tuple[str, ...]:
     """The notes for an ROI none of whose parts names a known image."""
     if len({place.series_uid for place in chain.from_iterable(places.values())}) > 1:
         return ("the mask is for several series, and does not say which of them this ROI is drawn on",)
-    if names_images and any((uid, 0) in places for uid in chain.from_iterable(mask.references.values())):
+    listed = set(chain.from_iterable(mask.references.values()))
+    is_listed = any(uid in listed for uid, _ in chain.from_iterable(drawing.sources))
+    if is_listed and any((uid, 0) in places for uid in listed):
         return ("the ROI is drawn on images that are not in this series",)
     return ()
 
