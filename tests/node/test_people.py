@@ -65,3 +65,10 @@ def test_a_mask_that_tells_nothing_goes_to_the_series_that_it_names(bench):
 def test_ids_can_be_trusted(bench):
     bench.start(trust_patient_ids=True).receive(of_person(patients(0), NORTH) + of_person(patients(1), SOUTH))
     assert exported_ids(bench) == ["SIM-001"] * 2
+
+
+def test_two_who_were_stored_as_one_are_parted_when_they_are_sent_again(bench):
+    studies = of_person(patients(0), NORTH) + of_person(patients(1), SOUTH)
+    bench.start(trust_patient_ids=True).receive(studies)
+    bench.start().receive(studies)
+    assert (exported_ids(bench), bench.status()["attention"]) == (["SIM-001", "SIM-001 (SOUTH)"], [])
