@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 import pytest
+import SimpleITK as sitk
 from hypothesis import given
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -15,6 +16,7 @@ from radharm.scan import Roi, Scan
 from radharm.simulation import SCANNERS
 from radharm.testing import example_scan
 from radharm_plugins.augmenters.poisson import Poisson
+from tests.support import REPOSITORY
 
 EXAMPLE = example_scan()
 
@@ -200,3 +202,37 @@ def test_relative_shift_is_the_median_change_in_percent_of_the_interquartile_ran
     assert shifts.loc["x"].to_dict() == {"lower": 15, "same": 0}
     assert shifts.loc["y"].isna().all()
     assert relative_shift(originals, ["x"]).empty
+
+
+def manifest(folder, **columns):
+    """A manifest of the example scan as an image file."""
+    mask = EXAMPLE.roi.full_mask(EXAMPLE.scan.grid).astype(np.uint8)
+    for name, voxels in (("ct", EXAMPLE.voxels), ("mask", mask)):
+        sitk.WriteImage(sitk.GetImageFromArray(voxels), folder / f"{name}.nrrd")
+    row = {"ID": "P1", "Image": "ct.nrrd", "Mask": "mask.nrrd", "modality": "CT", **columns}
+    pd.DataFrame([row]).to_csv(folder / "scans.csv", index=False)
+    return folder / "scans.csv"
+
+
+@pytest.mark.parametrize("written", ["200", "200.00", "0200"])
+@pytest.mark.parametrize("level", [{"fractions": 0.25}, {"exposures": 50}, {"reductions": 150}])
+def test_a_manifest_s_exposure_is_lowered(tmp_path, written, level):
+    scans = manifest(tmp_path, acq_exposure_mas=written, acq_ctdivol_mgy="8.10", acq_kvp=120)
+    table = radharm.extract(scans, {"augmenters": [{"use": "poisson", **level}]}, jobs=1)
+    values = table[["acq_exposure_mas", "acq_ctdivol_mgy", "acq_kvp"]].astype(float)
+    assert values.to_numpy().tolist() == [[200, 8.1, 120], [50, 2.025, 120]]
+
+
+def test_phantom_free_is_fitted_on_a_manifest_s_exposure(tmp_path):
+    scans = manifest(tmp_path, acq_exposure_mas=200)
+    result = radharm.run(scans, REPOSITORY / "configs/phantom-free.yaml", output=tmp_path / "out", jobs=1)
+    assert result.raw["acq_exposure_mas"].tolist() == [200, 140, 100, 70, 50, 30]
+    before, after = (table["original_firstorder_Variance"].std() for table in (result.raw, result.harmonized))
+    assert after < before / 2
+
+
+def test_a_join_cannot_give_simulated_rows_the_full_exposure(tmp_path):
+    (tmp_path / "doses.csv").write_text("patient_id,acq_exposure_mas\nP1,200\n")
+    config = {"augmenters": ["poisson"], "join": {"table": tmp_path / "doses.csv", "key": "patient_id"}}
+    with pytest.raises(InputError, match="manifest instead"):
+        radharm.run(manifest(tmp_path), config | {"correctors": "zscore"}, output=tmp_path / "out", jobs=1)

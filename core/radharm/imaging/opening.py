@@ -110,9 +110,9 @@ def _acquisition_columns(case: Case, grid: Grid, slices: Sequence[Slice]) -> acq
     else:
         grid = Turn.to_standard(grid).grid(grid)
         columns = acquisition.geometry_columns(grid, grid.spacing[0])
-    for name in columns:
-        if case.identity.get(name) is not None:
-            columns[name] = case.identity[name]
+    for name, value in case.identity.items():
+        if name.startswith("acq_") and value is not None:
+            columns[name] = value
     return columns
 
 

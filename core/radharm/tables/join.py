@@ -81,11 +81,25 @@ def join_table(
         log.warning(message, join.table, _count_unmatched(unmatched))
 
     added = other[to_add].reindex(matched_rows).set_axis(table.index)
+    _refuse_full_exposures(table, added, join)
     in_both = {}
     for name in to_add:
         if name in table.columns:
             in_both[name] = _merge_column(table[name], added.pop(name), join)
     return pd.concat([table.assign(**in_both), added], axis=1)
+
+
+def _refuse_full_exposures(table: pd.DataFrame, added: pd.DataFrame, join: Join) -> None:
+    """Refuse to give a row that was simulated at a lower exposure the exposure of its measured scan."""
+    name, source = "acq_exposure_mas", "acq_exposure_source"
+    if name not in added or source not in table:
+        return
+    simulated = table[source].astype(str).str.endswith("simulated")
+    if (simulated & table.reindex(columns=[name])[name].isna() & added[name].notna()).any():
+        raise InputError(
+            f"{join.table}: its {name} does not hold for the rows that were simulated at lower exposures. "
+            "Put that column in the images' manifest instead."
+        )
 
 
 def _refuse_restarting_ids(table: pd.DataFrame, keys: Sequence[Key], join: Join) -> None:

@@ -78,7 +78,7 @@ class Poisson(ImageAugmenter):
         # An image file may not state its modality.
         if scan.modality and not (modality and modality.in_hounsfield_units):
             raise CaseError(f"poisson simulates CT, and this is {scan.modality}")
-        scan_mas = float(acquisition.get(_EXPOSURE) or np.nan)
+        scan_mas = _number(acquisition, _EXPOSURE) or np.nan
         if not scan_mas > 0 and (self.exposures or self.reductions or self.phantom):
             raise CaseError("poisson needs the scan's exposure, which is missing; `fractions` alone does not")
         slices = _Slices(scan, roi)
@@ -144,12 +144,21 @@ class Poisson(ImageAugmenter):
         return voxels
 
 
+def _number(acquisition: Acquisition, name: str) -> float | None:
+    """Read an `acq_*` value, which a manifest gives as text if it is written like `200.50`."""
+    value = acquisition.get(name)
+    try:
+        return None if value is None else float(value)
+    except ValueError:
+        raise CaseError(f"poisson cannot lower {name}, since {value!r:.40} is not a number") from None
+
+
 def _at_lower_exposure(acquisition: Acquisition, fraction: float) -> Acquisition:
     """The `acq_*` values that change when the exposure falls to this fraction."""
     changed: dict[str, float | str] = {}
     for name in _PROPORTIONAL_TO_EXPOSURE:
-        value = acquisition.get(name)
-        if isinstance(value, int | float):
+        value = _number(acquisition, name)
+        if value is not None:
             changed[name] = float(f"{fraction * value:.12g}")
     changed["acq_exposure_source"] = "simulated"
     # A model checks whether exposures were counted per revolution, so a simulated scan must still say so.
