@@ -6,5 +6,5 @@ augmenters:
   - {use: poisson, fractions: [0.7, 0.5, 0.35, 0.25, 0.15], noise: textured, seed: 0}
 correctors:
   # Add `reference: MAS` to choose the exposure that features move to. The default is the rows' median.
-  - {use: exposure, subject: [series_uid, roi_name]}
+  - {use: exposure, subject: source_row}
 evaluate: {batch: [acq_exposure_mas]}

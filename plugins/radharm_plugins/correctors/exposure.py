@@ -273,7 +273,7 @@ class Exposure(AdoptingCorrector):
             if patients.groupby(subject[simulated]).nunique().max() > 1:
                 raise InputError(
                     f"{self.name}: one {listed(self.subject)} spans several patients. "
-                    "For simulated exposures, write `subject: [series_uid, roi_name]`."
+                    "For simulated exposures, write `subject: source_row`."
                 )
         return subject
 
