@@ -26,7 +26,7 @@ def pet_features(scan: Scan, roi: Roi, wanted: tuple[str, ...]) -> dict[str, flo
 def _peak(scan: Scan, roi: Roi) -> float:
     """IBSI's global intensity peak: the highest mean in a sphere of 1 ml around a voxel of the ROI.
 
-    The sphere may reach beyond the ROI. What lies beyond the image, or is NaN, is left out of its mean.
+    The sphere may reach beyond the ROI. What lies beyond the image, or is padding, is left out of its mean.
     """
     spacing = np.array(scan.grid.spacing)
     reach = (_PEAK_RADIUS_MM / spacing).astype(int)
@@ -43,10 +43,11 @@ def _peak(scan: Scan, roi: Roi) -> float:
 
 
 def _surroundings(scan: Scan, roi: Roi, reach: np.ndarray) -> np.ndarray:
-    """Read the ROI's box with a margin of `reach` voxels, which is NaN beyond the image."""
+    """Read the ROI's box with a margin of `reach` voxels, which is NaN beyond the image and in padding."""
     start = np.array([part.start for part in roi.box]) - reach
     stop = np.array([part.stop for part in roi.box]) + reach
     first, last = np.maximum(start, 0), np.minimum(stop, scan.grid.shape)
     z, y, x = map(slice, first, last)
     values = scan.read((z, y, x)).astype(float)
+    values[scan.padding((z, y, x), values)] = np.nan
     return np.pad(values, np.column_stack([first - start, stop - last]), constant_values=np.nan)
