@@ -1,5 +1,7 @@
 """What a fit may speak for: batches of enough subjects, its own units, and each batch's parameters."""
 
+from contextlib import nullcontext
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -143,3 +145,21 @@ def test_a_parameter_is_checked_against_the_rows_own_batch(batch, column, soft, 
         "SHARP": "ok",
         "SOFT": f"extrapolated: {column} {new} was not seen in this batch in the fit",
     }
+
+
+@pytest.mark.parametrize(
+    ("options", "later", "works"),
+    [
+        ({}, ["zscore"], True),
+        ({}, [{"use": "svd", "batch": "site"}], False),
+        ({}, [{"use": "lrm", "predictors": "site"}], False),
+        ({"fit_on": {"site": ["A", "B"]}}, [], False),
+        ({"fit_on": {"roi_name": "GTV"}}, [], True),
+    ],
+)
+def test_adopt_is_advised_only_where_it_works(options, later, works):
+    model = radharm.fit(TWO_SITES, {"correctors": [{"use": "combat", "batch": "site", **options}, *later]})
+    new = scans("C", range(50, 60))
+    assert set(model.apply(new)["status"].str.contains("radharm adopt")) == {works}
+    with nullcontext() if works else pytest.raises(radharm.InputError):
+        model.adopt(new)

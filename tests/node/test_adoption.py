@@ -4,6 +4,7 @@ import dataclasses
 import html
 import re
 import shlex
+from itertools import accumulate
 
 from typer.testing import CliRunner
 
@@ -14,6 +15,7 @@ from radharm.testing import example_table
 from radharm_daemon.pasting import shell_word
 from radharm_daemon.unseen import adoption_notices
 from tests.node.page import page_of
+from tests.node.studies import renamed, under_a_new_uid
 from tests.node.support import model_route, patients
 
 BONE = dataclasses.replace(SCANNERS[1], kernel="BONE")
@@ -68,3 +70,25 @@ def test_no_command_is_offered_until_the_model_has_enough_patients(bench, cohort
     config_file = str(bench.folder / "node.yaml")
     printed = CliRunner().invoke(build_app(), ["status", "-c", config_file]).stdout
     assert f"-o raw.csv -c {shell_word(config_file)}`" in printed
+
+
+def test_one_patients_rois_are_not_enough_to_adopt_from(bench, cohort):
+    bench.start(routes=[model_route(cohort, rois="GTV*")])
+    *images, mask = patients(30, protocol=BONE)
+    masks = accumulate(
+        range(4), lambda last, number: under_a_new_uid(renamed(last, f"GTV{number}")), initial=mask
+    )
+    bench.receive([*images, *masks])
+    [notice] = adoption_notices(bench.database)
+    assert "gathered 5 rows" in notice
+    assert notice.endswith("once it has 5 patients; it has 1.")
+
+
+def test_a_batch_that_was_too_small_in_the_fit_is_offered_once_it_has_grown(bench, cohort, tmp_path):
+    table = example_table()
+    table.loc[:7, "acq_kernel"] = "BONE"
+    radharm.fit(table, {"correctors": {"use": "combat", "batch": "acq_kernel"}}).save(tmp_path / "two.rhm")
+    bench.start(routes=[model_route(cohort, model=str(tmp_path / "two.rhm"))])
+    bench.receive(patients(30, 31, 32, 33, 34, protocol=BONE))
+    [notice] = adoption_notices(bench.database)
+    assert "fewer than 5 subjects in the fit. To adopt it, run" in notice

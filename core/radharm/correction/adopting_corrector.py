@@ -9,13 +9,14 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from radharm.columns import ADOPT_HINT
+from radharm.columns import ADOPT_HINT, patient_columns
 from radharm.correction.checked_options import with_checked_options
 from radharm.correction.corrector import Corrector
 from radharm.correction.frames import FeatureFrame
 from radharm.correction.rows import Rows, refusal_counts, take_rows
 from radharm.errors import InputError, NothingToAdoptError, listed
 from radharm.labels import label_positions, unify_labels
+from radharm.options.roles import Role
 from radharm.plugin.state import StoredState
 
 
@@ -209,6 +210,10 @@ class AdoptingCorrector(Corrector):
     @property
     def adopt_hint(self) -> str:
         """What to add to the reason for refusing a row of an unseen batch: the command, if it would work."""
+        # `fit_on` would leave out all rows of a batch or of patients that it does not list.
+        chosen = set(self.fit_on or ())
+        if patient_columns(chosen) or chosen.intersection(self.role_columns(Role.BATCH)):
+            return ""
         if self.__sklearn_is_fitted__() and self.adoption_obstacle() is None:
             return ADOPT_HINT
         return ""

@@ -31,7 +31,7 @@ class CovariateCorrector(BatchCorrector):
         categorical: The covariates whose numbers are labels.
         smooth: The covariates whose effect is a curve and not a line, such as age over a lifetime.
         reference: The batch that stays as it is and that the others are moved to.
-        min_batch_size: A batch with fewer rows is left out of the fit, and is not corrected.
+        min_batch_size: A batch with fewer subjects is left out of the fit, and is not corrected.
         features: Patterns of the columns to correct. By default, those named like features.
         exclude: Patterns of columns to leave as they are.
         fit_on: Learn only from the rows with these labels, such as `{group: control}`.

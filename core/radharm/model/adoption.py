@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from radharm.columns import NOT_CORRECTED, STATUS
+from radharm.columns import ADOPT_HINT, NOT_CORRECTED, STATUS
 from radharm.correction.adopting_corrector import AdoptingCorrector
+from radharm.correction.batches import ADOPT_NEEDS
 from radharm.correction.checked_options import with_checked_options
 from radharm.correction.corrector import Corrector
 from radharm.correction.rows import Rows, refused_rows
@@ -117,6 +118,23 @@ def adopt_in_order(
                 raise _cannot_adopt(repr(label), refusing_step[members], result[STATUS][members])
             adopted |= members
     return extended, gained, adopted & ~refused
+
+
+def without_futile_hints(
+    result: pd.DataFrame, table: pd.DataFrame, steps: Sequence[Corrector]
+) -> pd.DataFrame:
+    """Take the advice to adopt out of the statuses of rows that a step which cannot adopt refuses too."""
+    fixed = [step for step in steps if not (isinstance(step, AdoptingCorrector) and step.adopt_hint)]
+    if len(fixed) in (0, len(steps)):
+        return result
+    reasons = result[STATUS].str.replace(f"({ADOPT_HINT}|{ADOPT_NEEDS}).*", "", regex=True)
+    hinted = (reasons != result[STATUS]).to_numpy() & ~Rows(table).refused
+    if not hinted.any():
+        return result
+    futile = np.zeros(len(table), dtype=bool)
+    for step in fixed:
+        futile[hinted] |= refused_rows(step.transform(table[hinted]))
+    return result.assign(**{STATUS: np.where(futile, reasons, result[STATUS])})
 
 
 def mark_by_adoption(

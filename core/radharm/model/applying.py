@@ -15,7 +15,7 @@ from radharm.columns import (
 from radharm.correction.rows import INPUT_STATUS, refused_rows
 from radharm.errors import InputError, listed
 from radharm.model import provenance
-from radharm.model.adoption import mark_by_adoption
+from radharm.model.adoption import mark_by_adoption, without_futile_hints
 from radharm.model.exposure_rule import exposures_as_fitted
 from radharm.model.fitted import FittedChain
 from radharm.model.images import (
@@ -58,6 +58,7 @@ def _transform_whole(chain: FittedChain, table: pd.DataFrame, images: ImageChain
     steps_input = result
     for step in chain.steps:
         result = step.transform(result)
+    result = without_futile_hints(result, steps_input, chain.steps)
     result = mark_by_adoption(
         result, steps_input, chain.steps, chain.protocols, chain.adoptions, images, table
     )

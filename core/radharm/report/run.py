@@ -212,7 +212,7 @@ def _work_done(run: RunFindings) -> list[str]:
     failed = sum(problem.failed for problem in run.problems)
     if failed:
         cases = count(failed, "series or ROI", "series or ROIs")
-        points.append(f"{cases} failed and gave no row; the report lists why.")
+        points.append(f"{cases} could not be measured; the report lists why.")
     return points
 
 
@@ -235,4 +235,6 @@ def _problem_table(problems: Sequence[Problem], patients_without_rows: Sequence[
     if len(problems) > _MAX_LISTED:
         note = f"The first {_MAX_LISTED:,}. {note}"
     folded = not (missing or any(problem.failed for problem in problems))
-    return Table("What gave no row", ["Result", "Patient", "Source", "ROI", "Reason"], rows, note, folded)
+    return Table(
+        "What was not measured", ["Result", "Patient", "Source", "ROI", "Reason"], rows, note, folded
+    )

@@ -38,7 +38,7 @@ class CovBat(ComBat):
         mean_only: Leave the variances as they are.
         shrinkage: Whether to use priors at all.
         keep_size: Take the ROI's volume as a covariate too, and leave size itself as it is.
-        min_batch_size: A batch with fewer rows is left out of the fit, and is not corrected.
+        min_batch_size: A batch with fewer subjects is left out of the fit, and is not corrected.
         features: Patterns of the columns to correct. By default, those named like features.
         exclude: Patterns of columns to leave as they are.
         fit_on: Learn only from the rows with these labels, such as `{group: control}`.

@@ -1,0 +1,47 @@
+"""What a verdict advises can be done, and what it calls missing is missing."""
+
+import json
+
+import numpy as np
+import pytest
+
+import radharm
+from radharm.errors import Problem
+from radharm.evaluation.preparation import prepare_cohort
+from radharm.pipeline.case import CaseResult
+from radharm.pipeline.image_steps import SERVED_THE_FIT
+from radharm.testing import example_table
+from radharm.workflows.run import harmonize_and_report
+from tests.evaluation.cohorts import simulate
+
+
+@pytest.mark.parametrize(
+    ("column", "settings", "advised"),
+    [
+        ("extraction_settings", json.dumps({"binWidth": 25}), True),
+        ("extraction_settings", json.dumps({"resampledPixelSpacing": None, "sigma": [1, 2, 3]}), True),
+        ("extraction_settings", json.dumps({"resampledPixelSpacing": [1.0, 1.0, 0.0]}), True),
+        ("extraction_settings", json.dumps({"resampledPixelSpacing": [0.5, 0.5, 0.5]}), False),
+        ("extraction_settings", json.dumps({"new_spacing": 2.0}), False),
+        ("diagnostics_Configuration_Settings", str({"resampledPixelSpacing": [1, 1, 1]}), False),
+    ],
+)
+def test_resampling_is_advised_unless_it_was_done(column, settings, advised):
+    table = simulate()
+    table = table.assign(acq_slice_thickness_mm=np.where(table.pop("acq_kernel") == "SOFT", 1.25, 5))
+    cohort = prepare_cohort(table.assign(**{column: settings}), radharm.load_config())
+    assert cohort.voxel_size_drivers == (["acq_slice_thickness_mm"] if advised else [])
+
+
+@pytest.mark.parametrize(
+    "problem",
+    [
+        Problem("pair", SERVED_THE_FIT, "PHANTOM", "1.2.3", failed=False),
+        Problem("ct", "no series of this patient fits sequence T2", "P1"),
+    ],
+)
+def test_neither_a_pair_without_a_mask_nor_a_patient_with_a_row_is_missing(problem, tmp_path):
+    table = example_table(patients=2).assign(patient_id="P1")
+    run = harmonize_and_report(table, CaseResult(problems=[problem]), radharm.load_config(), tmp_path)
+    assert run.summary["patients_without_rows"] == []
+    assert "gave no row" not in (tmp_path / "report.html").read_text("utf-8")
