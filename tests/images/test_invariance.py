@@ -11,7 +11,9 @@ from scipy import ndimage
 
 import radharm
 from radharm import CaseError, InputError, Roi, Scan, Scans
+from radharm.evaluation.image_pairs import corrected_like
 from radharm.imaging.writing import write_image
+from radharm.model.images import ImageChain
 from radharm.planes import Turn, cropped, find_slice_axis, standard_turn
 from radharm.simulation import Patient
 from radharm.testing import ContractError, check_plugin, checks_for, example_scans
@@ -183,6 +185,15 @@ def test_thick_slices_do_not_move_with_the_scans_ends(spacing_mm, z):
         cut = cropped(scan, np.s_[first : 60 - first // 2, 0:6, 0:6])
         matched = step.transform(cut, rois=[block((24 - first, 1, 1), (11, 4, 4))])
         assert np.array_equal(roi_values(matched), expected)
+
+
+@pytest.mark.parametrize("z", [1.0, 2.0, 3.0, -40.6])
+def test_a_pair_is_scored_on_the_slices_of_its_reference(z):
+    step = thickness_step()
+    thick = step.transform(noisy_scan((1.0, 0.8, 0.8))).scan
+    reference = replace(thick, grid=replace(thick.grid, origin=(0.0, 0.0, z + 2)))
+    thin = Scans.from_scans([noisy_scan((1.0, 0.8, 0.8), z=z)]).open(0)
+    assert np.array_equal(corrected_like(ImageChain([step]), thin, reference).scan.read(), thick.read())
 
 
 def test_thickness_alone_gives_no_filter_and_hides_no_kernel():

@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any
 
@@ -15,8 +15,9 @@ from radharm.correction.rows import Rows
 from radharm.correction.scans import Matched, OpenScan, Scans
 from radharm.errors import CaseError
 from radharm.labels import SEPARATOR
-from radharm.model.images import ImageChain
-from radharm.scan import Grid, Roi
+from radharm.model.images import CorrectedScan, ImageChain
+from radharm.planes import standard_turn
+from radharm.scan import Grid, Roi, Scan
 
 #: Only so many patients with several scans are searched, and only so many pairs of a batch are kept.
 MAX_PATIENTS, MAX_PAIRS = 30, 200
@@ -67,6 +68,26 @@ def _stated_labels(rows: Rows, name: str) -> list[str]:
 def match(chain: ImageChain, one: OpenScan, rois: list[Roi] | None = None) -> Matched:
     """Apply image correctors to one of a run's scans, and to some of its ROIs."""
     return chain.transform(one.scan, columns_of_scan(one), rois or [])
+
+
+def corrected_like(chain: ImageChain, one: OpenScan, reference: Scan) -> CorrectedScan:
+    """Correct a scan so that any new slices show the same tissue as those of its pair's reference.
+
+    New slices lie at fixed coordinates, so the scan is moved by as much as they would miss the reference's.
+    """
+    corrected = chain.correct(one.scan, columns_of_scan(one))
+    if not corrected.regriddings:
+        return corrected
+    slices = _standard_grid(reference)
+    miss = slices.to_index(np.array(corrected.scan.grid.origin))[0]
+    x, y, z = (one.scan.grid.origin + (miss - round(miss)) * slices.spacing[0] * slices.axes[0]).tolist()
+    grid = replace(one.scan.grid, origin=(x, y, z))
+    moved = replace(one.scan, grid=grid, padded=(grid, one.scan.stated_padding))
+    return chain.correct(moved, columns_of_scan(one))
+
+
+def _standard_grid(scan: Scan) -> Grid:
+    return standard_turn(scan).grid(scan.grid)
 
 
 def columns_of_scan(one: OpenScan) -> dict[str, Any]:
@@ -122,7 +143,7 @@ def _candidates(chain: ImageChain, scans: Scans, positions: list[int]) -> Iterat
 
 def _thickness(one: OpenScan) -> float:
     stated = one.row.numbers(_THICKNESS)[0] if _THICKNESS in one.row else np.nan
-    return float(stated) if stated > 0 else one.scan.grid.spacing[0]
+    return float(stated) if stated > 0 else _standard_grid(one.scan).spacing[0]
 
 
 def _pair_names(
@@ -140,7 +161,8 @@ def _pair_names(
 
 def _shared_rois(changed: OpenScan, reference: OpenScan) -> list[tuple[int, int]]:
     """Find the ROIs that have one name in both scans, and centres within a voxel of each other."""
-    tolerance_mm = max(*changed.scan.grid.spacing[1:], *reference.scan.grid.spacing[1:])
+    slices = _standard_grid(reference.scan)
+    tolerance_mm = max(*_standard_grid(changed.scan).spacing[1:], *slices.spacing[1:])
     positions = {roi.name: position for position, roi in enumerate(reference.rois)}
     shared = []
     for position, roi in enumerate(changed.rois):
@@ -148,8 +170,8 @@ def _shared_rois(changed: OpenScan, reference: OpenScan) -> list[tuple[int, int]
             continue
         other = reference.rois[positions[roi.name]]
         offset = _centre(roi, changed.scan.grid) - _centre(other, reference.scan.grid)
-        through_slices, *within_slices = np.abs(reference.scan.grid.axes @ offset)
-        if through_slices <= reference.scan.grid.spacing[0] and max(within_slices) <= tolerance_mm:
+        through_slices, *within_slices = np.abs(slices.axes @ offset)
+        if through_slices <= slices.spacing[0] and max(within_slices) <= tolerance_mm:
             shared.append((position, positions[roi.name]))
     return shared
 

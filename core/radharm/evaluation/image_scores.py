@@ -20,7 +20,7 @@ from radharm.correction.scans import Scans
 from radharm.errors import CaseError, RadharmError
 from radharm.evaluation.heldout import describe_failure
 from radharm.evaluation.image_findings import LeftOut, PairAgreement
-from radharm.evaluation.image_pairs import Pair, columns_of_scan
+from radharm.evaluation.image_pairs import Pair, corrected_like
 from radharm.evaluation.slabs import Slab, split_rois
 from radharm.model.images import ImageChain
 from radharm.pipeline.case import Plan, measure
@@ -135,7 +135,7 @@ class PairScorer:
         one, reference = self.scans.open(pair.changed), self.scans.open(pair.reference)
         sequence = one.row.labels(SEQUENCE)[0] if SEQUENCE in one.row else ""
         extractor = self._plan.sequence_extractors.get(sequence, self._plan.extractor)
-        corrected = chain.correct(one.scan, columns_of_scan(one))
+        corrected = corrected_like(chain, one, reference.scan)
         for position, reference_position in pair.rois:
             with suppress(CaseError):
                 roi, key = one.rois[position], (pair.reference, reference_position)
