@@ -47,9 +47,8 @@ class Turn:
 
     def array(self, voxels: np.ndarray) -> np.ndarray:
         """Voxels in the new order."""
-        return np.ascontiguousarray(
-            np.flip(voxels.transpose(self.order), np.flatnonzero(self.flips).tolist())
-        )
+        backwards = tuple(axis for axis in range(3) if self.flips[axis])
+        return np.ascontiguousarray(np.flip(voxels.transpose(self.order), backwards))
 
     def grid(self, grid: Grid) -> Grid:
         """A grid in the new order."""

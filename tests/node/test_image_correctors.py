@@ -94,9 +94,9 @@ def test_the_built_in_correctors_give_the_command_lines_numbers_from_slices_in_p
         bench.receive([structure_set, *images[8:]])
         bench.receive(images[1:8])
     assert bench.export().empty
-    # After the quiet time, nothing shows that the first slice is yet to come. It moves every thick slice.
+    # After the quiet time, nothing shows that the first slice is yet to come. It moves no thick slice.
     bench.outwait()
-    assert not np.allclose(bench.export()[MEAN], result.harmonized[MEAN])
+    np.testing.assert_allclose(bench.export()[MEAN], result.harmonized[MEAN])
     assert bench.export()["notes"].tolist() == [UNCONFIRMED] * 2
     bench.receive([sent[0][0], sent[1][0]])
     bench.outwait()
