@@ -92,7 +92,7 @@ def count_subjects(rows: Rows, labels: np.ndarray, enough: int) -> dict[str, int
 
 def subject_counts(subjects: np.ndarray, batches: np.ndarray) -> dict[str, int]:
     """Count the subjects of each batch, in the order of the labels."""
-    return pd.Series(subjects).groupby(batches).nunique().to_dict()  # type: ignore[return-value]
+    return pd.Series(subjects).groupby(batches).nunique().to_dict()
 
 
 def travelling(subjects: np.ndarray, batches: np.ndarray) -> np.ndarray:
