@@ -34,7 +34,8 @@ def read_workbook(
     _repeat_merged_cells(rows, merged, header_row)
     warn_of_upper_header(path, rows, header_row)
     header = [_cell_text(cell) for cell in rows[header_row]]
-    columns, stored_numbers = [], set()
+    columns = []
+    stored_numbers: set[str] = set()
     for name, (_, *cells) in zip(header, zip(*rows[header_row:], strict=True), strict=True):
         if name not in text_columns and _holds_decimals(cells):
             columns.append(pa.array([None if cell == "" else cell for cell in cells], pa.float64()))
