@@ -86,7 +86,8 @@ def told_apart(headers: Sequence[Header]) -> list[Header]:
     by_id = defaultdict(list)
     for header in headers:
         by_id[header.written_id].append(header)
-    taken, owners = set(by_id), {}
+    taken = set(by_id)
+    owners: dict[int, Person] = {}
     for written_id, files in by_id.items():
         if not written_id or not are_several_people(one.traits for one in files if is_evidence(one)):
             continue

@@ -26,7 +26,7 @@ class Traits(NamedTuple):
         return sum(bool(own) and own == others for own, others in zip(self, other, strict=True))
 
     def completed_by(self, other: Self) -> Self:
-        return self._make(own or others for own, others in zip(self, other, strict=True))
+        return type(self)(*(own or others for own, others in zip(self, other, strict=True)))
 
 
 @lru_cache(maxsize=256)
