@@ -9,6 +9,14 @@ sampling variance, averaged over sites.
 
 `subjects`: the median ES on the travelling heads with one person left out at a time, and the error of the
 change in simulated patients whose second visit is on another scanner.
+
+`calibration`: each lung cohort is left out in turn and adopted from 20 rows. A logistic model of two-year
+survival, fitted on the other five, is scored on its other rows.
+
+`sizes`: how far cohorts are moved whose two batches differ in ROI size alone, and the share that is left of a
+scanner effect of 1 SD on top; and `forest` for what size does not explain.
+
+`doses`: discs in real slices at two doses, with one patient left out.
 """
 
 import argparse
@@ -16,11 +24,15 @@ from collections.abc import Iterator
 
 import numpy as np
 import pandas as pd
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import FunctionTransformer
 
 from benchmarks.support import data_folder, print_table
 from radharm.plugin.registry import lookup
-from tests.correctors import many_sites
+from tests.correctors import many_sites, sizes
+from tests.correctors.dose_pairs import dose_table, error_ratios
 from tests.correctors.many_sites import error_of_change, shifts_after_adoption, site_auc, travelling_es
+from tests.correctors.tables import features, lung_table
 
 METHODS = {
     "combat": {"batch": "site"},
@@ -101,8 +113,89 @@ def subjects() -> None:
     print_table(["Method", "Heads: ES", "Features worse", "Change: error", "With equal case mix"], rows)
 
 
+def calibration() -> None:
+    data = data_folder()
+    tables = sizes.lung_cohorts(data, shape=True), sizes.lung_cohorts(data, 100, start=250)
+    correctors = {"None": None} | {
+        name: lookup("corrector", name)(**options) for name, options in METHODS.items()
+    }
+    correctors["combat, `keep_size: true`"] = lookup("corrector", "combat")(batch="site", keep_size=True)
+    correctors["adaptive, `keep_size: false`"] = lookup("corrector", "adaptive")(
+        batch="site", keep_size=False
+    )
+    rows = []
+    for name, corrector in correctors.items():
+        whole, few = (sizes.scores_at_new_sites(corrector, table, draws=5) for table in tables)
+        rows.append([name, *(f"{score:.3f}" for score in (*whole, few[2]))])
+    print_table(["Corrector", "AUC", "Brier score", "Error of the mean risk", "With 100 features"], rows)
+
+
+def size_row(name: str, tables: list[pd.DataFrame]) -> list[object]:
+    default, off = (lookup("corrector", "adaptive")(batch="site", keep_size=keep) for keep in (True, False))
+    figures = [
+        [
+            sizes.moved(off, table),
+            sizes.moved(default, table),
+            sizes.distance(sizes.after_adoption(default, table)[1], table).mean(),
+            *(
+                sizes.share_left(default, sizes.planted(table, kind), table)
+                for kind in ("added", "multiplied")
+            ),
+        ]
+        for table in tables
+    ]
+    return [name, *(f"{figure:.2f}" for figure in np.mean(figures, axis=0))]
+
+
+def size() -> None:
+    data = data_folder()
+    rows = [size_row(name, [sizes.split_by_size(table)]) for name, table in sizes.real_cohorts(data).items()]
+    for name, design in {
+        "equal sizes": {"ratio": 1},
+        "3-fold": {"ratio": 3},
+        "3-fold, size follows the outcome": {"ratio": 3, "outcome": 1},
+        "8-fold": {"ratio": 8},
+        "25-fold, no overlap": {"ratio": 25, "spread": 0.4},
+    }.items():
+        rows.append(
+            size_row(f"Simulated, {name}", [sizes.simulated(seed, **design) for seed in range(20, 30)])
+        )
+    print_table(
+        ["Cohort", "Moved without `keep_size`", "Moved", "Adopted", "Added: left", "Multiplied: left"], rows
+    )
+
+    lung, rows = lung_table(data), []
+    first = sizes.with_volume(features(lung), lung["KernelResolution"], lung["T1_ED_Volumetric_Volume"])
+    correctors = [
+        None,
+        *(lookup("corrector", "adaptive")(batch="site", keep_size=keep) for keep in (False, True)),
+    ]
+    for name, table in {
+        "Six lung cohorts": sizes.lung_cohorts(data, 250, 250),
+        "First lung cohort": first,
+    }.items():
+        chains = [
+            make_pipeline(corrector, FunctionTransformer(sizes.beyond_size)) for corrector in correctors
+        ]
+        rows.append(
+            [name, *(f"{np.mean([site_auc(chain, table, seed) for seed in SPLITS]):.2f}" for chain in chains)]
+        )
+    print()
+    print_table(["Site AUC beyond size", "None", "Without `keep_size`", "adaptive"], rows)
+
+
+def doses() -> None:
+    table, rows = dose_table(data_folder(), "D45f", seed=3), []
+    for method in ("combat", "adaptive"):
+        corrector = lookup("corrector", method)(batch="site", subject="subject", reference="full")
+        ratios = error_ratios(corrector, table, table["scan"])
+        rows.append([method, f"{ratios.median():.2f}", (ratios < 0.95).sum()])
+    print_table(["Method", "Error before over after", "Features worse"], rows)
+
+
 if __name__ == "__main__":
     parts = {"forest": forest, "adoption": adoption, "subjects": subjects}
+    parts |= {"calibration": calibration, "sizes": size, "doses": doses}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=list(parts))
     chosen = parser.parse_args().part

@@ -27,6 +27,7 @@ from radharm_plugins.correctors.joint_maps import (
 )
 from radharm_plugins.correctors.new_batches import NewBatch, Population
 from radharm_plugins.correctors.normal_scores import NormalScores, fit_normal_scores
+from radharm_plugins.correctors.paired_check import check_on_held_out_subjects
 from radharm_plugins.correctors.rank_tests import (
     any_batch_effect,
     compare_batches,
@@ -34,6 +35,7 @@ from radharm_plugins.correctors.rank_tests import (
 )
 from radharm_plugins.correctors.separate_maps import SeparateMaps, fit_separate_maps
 from radharm_plugins.correctors.sizes import (
+    WIDE_GAP,
     SizeTerm,
     changes_within_subjects,
     keep_size,
@@ -52,8 +54,6 @@ _MANY_FAR_APART = 0.25
 # it, their errors can give the batch away more than its effect did.
 _LARGE = 0.15
 _FEWEST_TRAVELLERS = 2
-# A gap in size of this share of the way between two batches is too wide for ranks to bridge.
-_WIDE_GAP = 0.4
 
 
 class Adaptive(SubjectCorrector):
@@ -153,7 +153,7 @@ class Adaptive(SubjectCorrector):
         elif not changes_within_subjects(self.size_, mix.sizes, subject):
             mix = CaseMix(mix.covariates, mix.sizes[:, :0], no_size())
             self.size_.groups = []
-        groups = size_groups(mix.sizes, batch, _WIDE_GAP)
+        groups = size_groups(mix.sizes * mix.term.sds, batch, WIDE_GAP)
         smooth = bool(self.travellers_ or groups.any())
 
         separate = np.zeros(values.shape[1], dtype=bool)
@@ -164,17 +164,17 @@ class Adaptive(SubjectCorrector):
         ):
             # The batches have the same subjects, so their quantiles compare like with like.
             separate = self._choose_forms(values, batch, mix, subject)
+        linear = np.zeros(values.shape[1], dtype=bool)
+        if self.travellers_:
+            linear = self._check_within_subjects(values, batch, mix, subject, separate)
+            separate &= ~linear & ~self.untouched
         self.separate_ = fit_separate_maps(
             values, batch, mix.for_scales(), separate, self.reference_position()
         )
         mapped = self.separate_.apply_to_all(values, batch)
-        self.normal_ = fit_normal_scores(mapped, smooth)
+        self.normal_ = fit_normal_scores(mapped, smooth, linear)
         covariates = mix.for_scales() if smooth else mix.for_scores()
         scores = without_outliers(self.normal_.of(mapped), batch)
-        if self.travellers_ and not separate.any():
-            p_values = p_values_within_subjects(scores, batch, covariates, subject)
-            if not any_batch_effect(p_values[~self.untouched], self.fdr):
-                self.leave_alone(~self.untouched, _NO_EFFECT)
 
         self.joint_ = self._fit_joint(scores, batch, covariates, subject, separate, mix.size_terms)
         for group in range(1, groups.max() + 1):
@@ -186,7 +186,9 @@ class Adaptive(SubjectCorrector):
         raw_scores = without_outliers(self.normal_.of(values), batch) if separate.any() else scores
         self.size_scores_ = fit_normal_scores(whole_mix.sizes, smooth) if self.size_.columns else None
         covariates = np.hstack([mix.covariates, self._size_design(whole_mix.sizes)])
-        self.population_ = new_batches.describe_population(raw_scores, harmonized, batch, covariates)
+        self.population_ = new_batches.describe_population(
+            raw_scores, harmonized, batch, covariates, bool(groups.any())
+        )
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
         for code in set(rows.batch.tolist()) - {self.reference_position()}:
@@ -218,7 +220,15 @@ class Adaptive(SubjectCorrector):
             if estimate is None:
                 scores, subjects = self.normal_.of(values[own]), len(set(subject[own]))
                 estimate = new_batches.estimate_from_rows(population, scores, covariates[own], subjects)
-                far = new_batches.far_features(population, self.normal_, estimate, subjects) & ~self.untouched
+                if beyond := self.size_.beyond(rows.where(own)):
+                    estimate = new_batches.doubt_extrapolation(
+                        population, estimate, covariates[own], beyond, bool(self.size_.columns)
+                    )
+                if beyond == 1:
+                    self.size_.adopted_apart.append(self.batches_[code])
+                else:
+                    far = new_batches.far_features(population, self.normal_, estimate, subjects)
+                    far &= ~self.untouched
             maps = new_batches.maps_of_far_features(
                 population, self.normal_, values[own], covariates[own], far
             )
@@ -266,6 +276,21 @@ class Adaptive(SubjectCorrector):
         if self.check_ and self.check_.strength == 0:
             self.leave_alone(others, _NO_GAIN)
         return far_apart
+
+    def _check_within_subjects(
+        self, values: np.ndarray, batch: np.ndarray, mix: CaseMix, subject: np.ndarray, separate: np.ndarray
+    ) -> np.ndarray:
+        """Leave alone what is not worth correcting, and return a mask of the features to map linearly."""
+        tested, covariates = ~self.untouched, mix.for_scales()
+        linear, part = np.zeros(len(tested), dtype=bool), values[:, tested]
+        if not separate.any():
+            scores = without_outliers(fit_normal_scores(part, smooth=True).of(part), batch)
+            if not any_batch_effect(p_values_within_subjects(scores, batch, covariates, subject), self.fdr):
+                self.leave_alone(tested, _NO_EFFECT)
+                return linear
+        linear[tested], fails = check_on_held_out_subjects(part, batch, covariates, subject, separate[tested])
+        self.leave_alone(np.flatnonzero(tested)[fails], _NO_GAIN)
+        return linear
 
     def _is_huge(self, share_between: np.ndarray) -> bool:
         far_apart = share_between[~self.untouched] > _FAR_APART

@@ -15,8 +15,8 @@ from radharm_plugins.correctors.rank_tests import centred_ranks
 from radharm_plugins.correctors.sizes import SizeTerm
 
 # Across a gap in size, a feature's line may be off by this many standard errors, and this share of its rise.
-_ERRORS = 2.5
-_BEND = 1.0
+_ERRORS = 1.5
+_BEND = 0.7
 
 
 @dataclass(frozen=True)
@@ -68,5 +68,10 @@ def share_beyond_size(scores: np.ndarray, batch: np.ndarray, mix: CaseMix, upper
     scatter = (subtract_batch_means(mix.sizes, batch) ** 2).sum(axis=0) + 1e-12
     noise = (distance**2 / scatter).max() + (1 / np.bincount(side)).sum()
     variance = (fit.residuals**2).sum(axis=0) / max(fit.degrees_of_freedom, 1)
-    doubt = _ERRORS**2 * noise * variance + (_BEND * (observed - step)) ** 2
+    return share_beyond_doubt(step, noise * variance, observed - step)
+
+
+def share_beyond_doubt(step: np.ndarray, variance: np.ndarray, rise: np.ndarray) -> np.ndarray:
+    """The share of a `step` with this `variance` that is certain, where size was taken to add `rise`."""
+    doubt = _ERRORS**2 * variance + (_BEND * rise) ** 2
     return 1 - np.minimum(doubt / (step**2 + 1e-12), 1)

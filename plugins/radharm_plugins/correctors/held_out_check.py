@@ -9,7 +9,7 @@ from radharm.toolkit import is_constant
 from radharm_plugins.correctors.batch_design import batch_effects, filled, without_outliers
 from radharm_plugins.correctors.case_mix import CaseMix
 from radharm_plugins.correctors.joint_maps import JointMaps, fit_joint_maps
-from radharm_plugins.correctors.normal_scores import fit_normal_scores
+from radharm_plugins.correctors.normal_scores import NormalScores, fit_normal_scores
 from radharm_plugins.correctors.rank_tests import centred_ranks, correlations, ranks_within
 from radharm_plugins.correctors.separate_maps import fit_separate_maps
 
@@ -37,7 +37,7 @@ def check_on_held_out_rows(
     """Choose between separate maps, joint maps, and less of those. None if the rows are too few to tell."""
     if values.shape[1] > _MOST_FEATURES:
         values = values[:, np.linspace(0, values.shape[1] - 1, _MOST_FEATURES).astype(int)]
-    second = _second_half(values, batch, subject)
+    second = subject_folds(values, batch, subject, 2) == 1
     batches = batch.max() + 1
     sizes = np.minimum(*(np.bincount(batch[half], minlength=batches) for half in (second, ~second)))
     large = (sizes >= _FEWEST_ROWS_IN_A_HALF)[batch]
@@ -45,16 +45,18 @@ def check_on_held_out_rows(
         return None
     values, mix, subject, second = values[large], mix[large], subject[large], second[large]
     batch = np.unique(batch[large], return_inverse=True)[1]
-    values = values[:, _vary_in_each_group(values, 2 * batch + second)]
+    values = values[:, vary_in_each_group(values, 2 * batch + second)]
     if not values.shape[1]:
         return None
 
     partners = _partners(values, batch)
     differences = []
     for held_out in (second, ~second):
-        versions = [values[held_out], _after_joint_maps(values, batch, mix, subject, held_out)]
+        normal, known = fit_normal_scores(values[~held_out]), mix[~held_out].for_scores()
+        moved = after_joint_maps(values, normal, batch, known, subject[~held_out], held_out, mix.size_terms)
+        versions = [values[held_out], moved]
         if try_separate:
-            versions.append(_after_separate_maps(values, batch, mix.for_scales(), held_out))
+            versions.append(after_separate_maps(values, batch, mix.for_scales(), held_out))
         design = mix[held_out].for_ranks()
         differences.append([_differences(version, partners, batch[held_out], design) for version in versions])
     raw, joint, *separate = np.hstack(differences)
@@ -68,16 +70,19 @@ def check_on_held_out_rows(
     return HeldOutCheck(False, strength)
 
 
-def _second_half(values: np.ndarray, batch: np.ndarray, subject: np.ndarray) -> np.ndarray:
-    """Half of each batch's subjects, drawn so that the order of the rows and the units do not matter."""
+def subject_folds(values: np.ndarray, batch: np.ndarray, subject: np.ndarray, count: int) -> np.ndarray:
+    """Each row's fold. Each batch's subjects are dealt out so that row order and units do not matter."""
     by_value = np.lexsort(centred_ranks(values).T)
     shuffled = by_value[np.random.default_rng(0).permutation(len(values))]
     first_rows = shuffled[np.sort(np.unique(subject[shuffled], return_index=True)[1])]
     by_batch = first_rows[np.argsort(batch[first_rows], kind="stable")]
-    return np.isin(subject, subject[by_batch[1::2]])
+    folds = np.zeros(subject.max() + 1, dtype=int)
+    folds[subject[by_batch]] = np.arange(len(by_batch)) % count
+    return folds[subject]
 
 
-def _vary_in_each_group(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+def vary_in_each_group(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Which features have values that differ in every group."""
     varies = np.ones(values.shape[1], dtype=bool)
     for code in np.unique(group):
         part = values[group == code]
@@ -96,24 +101,28 @@ def _partners(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
     return weights
 
 
-def _after_separate_maps(
+def after_separate_maps(
     values: np.ndarray, batch: np.ndarray, covariates: np.ndarray, held_out: np.ndarray
 ) -> np.ndarray:
+    """The held-out rows after separate maps from the others."""
     training, everything = ~held_out, np.ones(values.shape[1], dtype=bool)
     maps = fit_separate_maps(values[training], batch[training], covariates[training], everything, None)
     return maps.apply_to_all(values[held_out], batch[held_out])
 
 
-def _after_joint_maps(
-    values: np.ndarray, batch: np.ndarray, mix: CaseMix, subject: np.ndarray, held_out: np.ndarray
+def after_joint_maps(
+    values: np.ndarray,
+    normal: NormalScores,
+    batch: np.ndarray,
+    covariates: np.ndarray,
+    subject: np.ndarray,
+    held_out: np.ndarray,
+    size_terms: int,
 ) -> np.ndarray:
-    training = ~held_out
-    normal = fit_normal_scores(values[training])
-    scores = normal.of(values)
+    """The held-out rows after joint maps from the others, of which `covariates` and `subject` are."""
+    training, scores = ~held_out, normal.of(values)
     usable = without_outliers(scores[training], batch[training])
-    centres, log_spreads = fit_joint_maps(
-        usable, batch[training], mix[training].for_scores(), subject[training], mix.size_terms
-    )
+    centres, log_spreads = fit_joint_maps(usable, batch[training], covariates, subject, size_terms)
     joint = JointMaps(centres, log_spreads, centres.mean(axis=0), np.ones(centres.shape, dtype=bool))
     moved = joint.move(scores[held_out], batch[held_out])
     return normal.back(moved, values[held_out])

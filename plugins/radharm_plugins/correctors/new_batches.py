@@ -7,6 +7,7 @@ import scipy
 
 from radharm.toolkit import is_constant
 from radharm_plugins.correctors.batch_design import batch_effects, filled, group_means, without_outliers
+from radharm_plugins.correctors.case_mix import share_beyond_doubt
 from radharm_plugins.correctors.joint_maps import log_of_spreads, relative_distances
 from radharm_plugins.correctors.joint_shrinkage import Covariance, fit_covariance
 from radharm_plugins.correctors.new_batch_posterior import shrink_new
@@ -50,22 +51,27 @@ class NewBatch:
 
 
 def describe_population(
-    raw: np.ndarray, harmonized: np.ndarray, batch: np.ndarray, covariates: np.ndarray
+    raw: np.ndarray, harmonized: np.ndarray, batch: np.ndarray, covariates: np.ndarray, gap: bool
 ) -> Population:
-    """Summarize the training rows' normal scores, before and after the correction."""
-    after = batch_effects(filled(harmonized, batch), batch, covariates)
+    """Summarize the training rows' normal scores, before and after the correction.
+
+    With a `gap` in size between batches, the difference that was kept across it counts as size's.
+    """
+    blocks = np.zeros_like(batch) if gap else batch
+    after = batch_effects(filled(harmonized, batch), blocks, covariates)
+    mean = np.bincount(blocks) @ after.means / len(batch)
     distances = relative_distances(after.residuals, harmonized, batch)
     before = batch_effects(filled(raw, batch), batch, covariates)
     distance = np.abs(after.residuals).mean(axis=0)
     distances_before = batch_effects(np.abs(before.residuals), batch, covariates[:, :0]).means
     return Population(
         sizes=np.bincount(batch),
-        mean=np.bincount(batch) @ after.means / len(batch),
+        mean=mean,
         distance=distance,
         covariate_means=covariates.mean(axis=0),
         covariate_sds=covariates.std(axis=0),
         slopes=after.slopes,
-        centres=before.means,
+        centres=mean + group_means(filled(raw - harmonized, batch), batch) if gap else before.means,
         spreads=1 + (distances_before - distance) / (distance + 0.05),
         centre_covariance=fit_covariance(after.residuals, after.degrees_of_freedom),
         spread_covariance=fit_covariance(distances - 1, after.degrees_of_freedom),
@@ -97,6 +103,24 @@ def estimate_from_rows(
         robust_mean, noise, population.centre_covariance, population.centres, population.sizes, mix
     )
     return NewBatch(np.where(np.isnan(mean), np.nan, centre), log_of_spreads(spread), error)
+
+
+def doubt_extrapolation(
+    population: Population, new: NewBatch, covariates: np.ndarray, beyond: float, knows_size: bool
+) -> NewBatch:
+    """Keep of an estimate what size cannot explain, for a batch whose sizes lie `beyond` the fit's.
+
+    Without `knows_size`, the fit had ROIs of one size, and so any difference may be due to size.
+    """
+    step, units = new.centre - population.mean, population.centre_covariance.units
+    share = np.full(len(step), 1 - beyond)
+    if knows_size:
+        distances = np.nan_to_num(_mean(covariates) - population.covariate_means)
+        leverage = ((distances / (population.covariate_sds + 1e-9)) ** 2).sum() / population.sizes.sum()
+        rise = covariate_effects(population, covariates).mean(axis=0)
+        share = share_beyond_doubt(step, beyond**2 * leverage * units**2, beyond * rise)
+    error = np.hypot(new.error, np.nan_to_num((1 - share) * step) / units)
+    return NewBatch(population.mean + share * step, (1 - beyond) * new.log_spread, error)
 
 
 def estimate_from_travellers(population: Population, differences: np.ndarray) -> NewBatch:

@@ -58,8 +58,13 @@ class NormalScores:
         return values
 
 
-def fit_normal_scores(values: np.ndarray, smooth: bool = False) -> NormalScores:
-    """Fit the map on all rows. `smooth` gives one straight line on each feature's scale, not quantiles."""
+def fit_normal_scores(
+    values: np.ndarray, smooth: bool = False, linear: np.ndarray | None = None
+) -> NormalScores:
+    """Fit the map on all rows. `smooth` gives one straight line on each feature's scale, not quantiles.
+
+    `linear` is a mask of the features whose scale is not to be chosen, but is the linear one.
+    """
     count = values.shape[1]
     # The outermost rows are no knots, so that no value is moved towards an outlier.
     grid = np.linspace(-1, 1, _KNOTS) * scipy.special.ndtri(1 - np.clip(2.5 / len(values), 0.01, 0.2))
@@ -79,6 +84,8 @@ def fit_normal_scores(values: np.ndarray, smooth: bool = False) -> NormalScores:
         # A few hundred evenly spaced values choose the scale as well as all would.
         some = np.linspace(0, len(ordered) - 1, min(len(ordered), 200)).astype(int)
         knee[features] = best_knee(ordered[some], one_batch[some])
+        if linear is not None:
+            knee[linear] = np.inf
         if smooth:
             scaled = to_scale(ordered, knee[features])
             knots[:, features] = scaled.mean(axis=0) + np.outer(grid, scaled.std(axis=0))

@@ -1,0 +1,133 @@
+"""What follows from ROI size is the patients', and is kept."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import yaml
+
+import radharm
+from radharm.toolkit import matching
+from radharm_plugins.correctors.adaptive import Adaptive
+from radharm_plugins.correctors.combat import ComBat
+from tests.correctors import sizes
+from tests.correctors.dose_pairs import dose_table, error_ratios
+from tests.correctors.sizes import VOLUME, after_adoption, distance, moved, planted, share_left, simulated
+from tests.correctors.tables import features, ladder
+
+DEFAULT, OFF = Adaptive(batch="site"), Adaptive(batch="site", keep_size=False)
+COMBAT = ComBat(batch="site", keep_size=True)
+
+
+@pytest.mark.parametrize(("ratio", "spread"), [(3, 0.8), (8, 0.8), (25, 0.4), (25, 0)])
+def test_batches_that_differ_in_size_alone_stay(ratio, spread):
+    table = simulated(10, ratio, spread)
+    assert moved(DEFAULT, table) < 0.15 < moved(OFF, table)
+    assert distance(after_adoption(DEFAULT, table)[1], table).mean() < 0.15
+
+
+@pytest.mark.parametrize("corrector", [DEFAULT, COMBAT])
+@pytest.mark.parametrize(("ratio", "outcome"), [(1, 0), (3, 0), (3, 1)])
+def test_a_scanner_effect_on_top_of_size_goes(corrector, ratio, outcome):
+    table = simulated(10, ratio, outcome=outcome)
+    assert share_left(corrector, planted(table, "added"), table) < 0.4
+
+
+@pytest.mark.parametrize("corrector", [DEFAULT, COMBAT])
+def test_size_itself_never_changes(corrector):
+    table = planted(simulated(10, 3), "added")
+    table["morph_diam"] = np.cbrt(table[VOLUME]) + (table["site"] == "large")
+    for result in (corrector.fit_transform(table), after_adoption(corrector, table)[1]):
+        pd.testing.assert_frame_equal(result[[VOLUME, "morph_diam"]], table[[VOLUME, "morph_diam"]])
+
+
+def test_the_volume_is_found_when_it_is_excluded_and_is_not_needed_later():
+    table = planted(simulated(10, 3), "added")
+    fitted = Adaptive(batch="site", exclude=VOLUME).fit(table)
+    assert fitted.size_.columns == [VOLUME]
+    expected = features(fitted.transform(table))
+    pd.testing.assert_frame_equal(features(fitted.transform(table.drop(columns=VOLUME))), expected)
+
+
+def test_a_row_without_a_volume_is_corrected_by_adaptive_and_refused_by_combat():
+    table = planted(simulated(10, 3), "added")
+    table.loc[:1, VOLUME] = [np.nan, 0]
+    assert set(DEFAULT.fit_transform(table)["status"]) == {"ok"}
+    assert (COMBAT.fit_transform(table)["status"] != "ok").tolist() == [True] * 2 + [False] * 118
+
+
+def test_across_a_gap_in_size_only_a_certain_effect_goes_and_the_summary_says_so():
+    table = simulated(10, 25, 0.4)
+    shifted = table.assign(original_glcm_F39=table["original_glcm_F39"] + 10 * (table["site"] == "large"))
+    fitted = DEFAULT.fit(shifted)
+    left = distance(fitted.transform(shifted), table) / distance(shifted, table).max()
+    assert left.max() < 0.4
+    assert fitted.size_.groups == [["small"], ["large"]]
+    assert "hardly overlap" in fitted.summary()
+    assert "hardly overlap" in after_adoption(DEFAULT, table)[0].summary()
+    assert "hardly overlap" not in DEFAULT.fit(simulated(10, 3)).summary()
+
+
+def test_combat_refuses_batches_of_one_size_each():
+    with pytest.raises(radharm.InputError, match="keep_size"):
+        COMBAT.fit(simulated(10, 25, 0))
+
+
+@pytest.mark.parametrize("subject", [None, "roi_name"])
+def test_one_roi_on_several_voxel_grids_is_no_difference_in_size(subject):
+    table, _ = ladder()
+    corrector = Adaptive(batch="acq_exposure_mas", subject=subject)
+    sized = table.assign(**{VOLUME: 44 + table["acq_exposure_mas"] / 200})
+    expected = features(corrector.fit_transform(table))
+    pd.testing.assert_frame_equal(features(corrector.fit_transform(sized)), expected)
+
+
+def test_each_sequence_has_its_own_volume():
+    first, second = simulated(10, 3), simulated(11, 1 / 8)
+    parts = [part.drop(columns=["site", "subject", "grade"]) for part in (first, second)]
+    table = pd.concat([first["site"], parts[0].add_prefix("T1_"), parts[1].add_prefix("T2_")], axis=1)
+    assert DEFAULT.fit(table).size_.columns == [f"T1_{VOLUME}", f"T2_{VOLUME}"]
+    assert moved(DEFAULT, table) < 0.15
+
+
+def test_the_config_for_three_modalities_changes_no_volume():
+    config = yaml.safe_load((Path(__file__).parents[2] / "configs/ct-mr-pet.yaml").read_text("utf-8"))
+    volumes = ["CT_original_shape_MeshVolume", "PET_original_pet_MetabolicVolume"]
+    assert matching(volumes, config["exclude"]) == volumes
+
+
+def test_an_outlier_is_not_thrown_far_beyond_the_table(data):
+    table = planted(sizes.split_by_size(sizes.real_cohorts(data, 60)["HarvardRT"]), "added")
+    before, after = features(table), features(DEFAULT.fit_transform(table))
+    assert ((after.max() - after.min()) / (before.max() - before.min())).max() <= 3
+
+
+def test_real_cohorts_split_by_size_stay_and_lose_a_planted_shift(data):
+    for name, cohort in sizes.real_cohorts(data, 60).items():
+        table = sizes.split_by_size(cohort)
+        assert moved(DEFAULT, table) < 0.15, name
+        assert share_left(DEFAULT, planted(table, "added"), table) < 0.4, name
+
+
+def test_the_mean_risk_at_a_new_site(data):
+    assert sizes.scores_at_new_sites(DEFAULT, sizes.lung_cohorts(data, shape=True), draws=1)[2] <= 0.16
+
+
+def test_few_features_get_worse_for_a_patient_left_out_of_paired_doses(data):
+    table = dose_table(data, "D45f", discs=3, seed=2)
+    ratios = error_ratios(Adaptive(batch="site", subject="subject", reference="full"), table, table["scan"])
+    assert (ratios < 0.95).sum() <= 5
+    assert ratios.median() > 1.5
+
+
+def test_an_effect_that_adds_to_a_skewed_feature_is_not_taken_to_multiply_it():
+    rng = np.random.default_rng(0)
+    truth = np.exp(rng.normal(0, 2, (80, 10))).repeat(2, axis=0)
+    noisy = np.arange(160) % 2
+    values = pd.DataFrame(truth + noisy[:, None] * rng.normal(1, 0.1, truth.shape)).add_prefix(
+        "original_glcm_F"
+    )
+    table = values.assign(site=noisy, subject=np.arange(160) // 2)
+    corrector = Adaptive(batch="site", subject="subject", reference="0")
+    assert error_ratios(corrector, table, table["subject"] % 2).min() > 3
