@@ -36,6 +36,10 @@ from radharm_plugins.correctors.within_subjects import new_batch_moments, subjec
 
 # A ratio of batches' SDs that is more often due to one wild value than to a scanner.
 _UNEVEN = 100
+_ONE_SIZE = (
+    "Each fitted batch has ROIs of one size, so the effect of size cannot be told from that of the batch. "
+    "Set `keep_size: false` if the difference in size is the scanners'."
+)
 
 
 class ComBat(SubjectCorrector):
@@ -128,16 +132,16 @@ class ComBat(SubjectCorrector):
         super().check_rows(rows)
         if self.__sklearn_is_fitted__():
             refuse_without_volume(rows, self.size_.columns)
+            rows.mark(
+                (np.abs(self.size_.of(rows)) > 5).any(axis=1), "ROI size is far outside the fitted range"
+            )
 
     def learn(self, values: np.ndarray, rows: Rows) -> None:
         reference = self.reference_position()
         self.size_ = keep_size(self, rows, self.batches_) if self.keep_size else no_size()
         sizes = self.size_.of(rows)
         if sizes.size and not subtract_batch_means(sizes, rows.batch).round(9).any():
-            raise InputError(
-                f"Each batch has ROIs of one size, so {self.name} cannot tell the effect of size from that "
-                "of the batch. Set `keep_size: false` if the difference in size is the scanners'."
-            )
+            raise InputError(_ONE_SIZE)
         design = np.hstack([self.covariate_matrix(rows), self.size_.design(sizes)])
         moments = subject_moments(values, rows.batch, design, self.subject_codes(rows))
         has_values = moments.counts > 0
@@ -167,6 +171,11 @@ class ComBat(SubjectCorrector):
         residuals = self._without_covariates(comparable, rows)
         effects, shifts_left = self._effects(), []
         for batch in new:
+            own = rows.where(rows.batch == batch)
+            if self.size_.beyond(own) == 1:
+                if not self.size_.columns:
+                    raise InputError(_ONE_SIZE)
+                self.size_.adopted_apart.append(self.batches_[batch])
             moments = self._moments_of_new(residuals, rows, batch, old, effects)
             moments.constant[0] = is_constant(values[rows.batch == batch])
             effects = effects.extended(
