@@ -9,6 +9,8 @@ import scipy
 from radharm.correction.regression import false_discovery_rates, regress
 
 FDR = 0.05
+# Tukey's outer fences lie this many interquartile ranges beyond the quartiles.
+FENCE = 3
 
 
 @dataclass(frozen=True)
@@ -17,7 +19,7 @@ class Association:
 
     Attributes:
         r2: The coefficient of determination.
-        q: The F-test's p-value, adjusted for the false discovery rate.
+        q: The F-test's p-value with outliers cut back, adjusted for the false discovery rate.
         share: The share of the feature's total variance that is explained, beyond what chance would explain.
         tested: Whether the feature varies and has enough rows for the test.
         within_subjects: Whether each subject's mean was subtracted first.
@@ -83,18 +85,29 @@ def associate(values: np.ndarray, design: np.ndarray, subjects: np.ndarray) -> A
         y = y * (y.var(ddof=0) > 1e-20 * total_variance)
         variance = y.var(ddof=0).to_numpy()
 
-    r2 = regress(y.to_numpy(), x).r2
+    r2, tested_r2 = regress(y.to_numpy(), x).r2, regress(_within_fences(y.to_numpy()), x).r2
     x = x[:, _varies(x)]
     model_df = np.linalg.matrix_rank((x - x.mean(axis=0)) / x.std(axis=0)) if x.size else 0
     residual_df = (~np.isnan(y.to_numpy())).sum(axis=0) - intercepts - model_df
     tested = varies & (residual_df > 0) & (model_df > 0)
     q = np.ones(len(r2))
     with np.errstate(divide="ignore", invalid="ignore"):
-        f_statistic = r2 / model_df / ((1 - r2) / residual_df)
+        f_statistic = tested_r2 / model_df / ((1 - tested_r2) / residual_df)
         q[tested] = false_discovery_rates(scipy.special.fdtrc(model_df, residual_df, f_statistic)[tested])
         adjusted_r2 = r2 - (1 - r2) * model_df / residual_df
         share = adjusted_r2 * variance / total_variance
     return Association(np.where(tested, r2, np.nan), q, np.where(tested, share, np.nan), tested, within)
+
+
+def _within_fences(values: np.ndarray) -> np.ndarray:
+    """Cut far outliers back. One of them in a small group would pass the F-test for the whole group."""
+    if not len(values):
+        return values
+    last = np.maximum((~np.isnan(values)).sum(axis=0) - 1, 0)
+    ranks = np.array([last // 4, last - last // 4])
+    lower, upper = np.take_along_axis(np.sort(values, axis=0), ranks, axis=0)
+    reach = np.where(upper > lower, FENCE * (upper - lower), np.inf)
+    return values.clip(lower - reach, upper + reach)
 
 
 def _varies(values: np.ndarray) -> np.ndarray:

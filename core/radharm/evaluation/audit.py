@@ -4,7 +4,6 @@ from functools import partial
 
 import numpy as np
 
-from radharm.evaluation.case_mix import outcome_shift
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.findings import Findings
 from radharm.evaluation.heldout import correct
@@ -24,22 +23,20 @@ def audit_cohort(cohort: Cohort, corrected: np.ndarray | None) -> Findings:
         corrected: The features after the config's correctors were fitted on all rows; None without any.
     """
     stages = {"before": cohort.values}
-    chain = shift = None
+    chain = None
     if corrected is not None:
         stages["after"] = corrected
         chain = partial(correct, cohort, cohort.config)
-        shift = outcome_shift(cohort, corrected)
     measurement = measure(cohort, _parameters_to_classify(cohort), chain)
     sample = draw_sample(cohort, stages)
-    return Findings(
+    findings = Findings(
         cohort,
         measurement,
         repeats=repeats_by_parameter(cohort, measurement.values),
         sample=sample,
         clusters=cluster(cohort, sample) if sample else None,
-        corrected=corrected is not None,
-        shift=shift,
     )
+    return findings if corrected is None else findings.with_output(corrected, cohort.config.correctors)
 
 
 def _parameters_to_classify(cohort: Cohort) -> list[Parameter]:

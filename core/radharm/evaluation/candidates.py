@@ -1,9 +1,11 @@
 """The chains and outcome models that `compare` tries."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from typing import Any
+
+import numpy as np
 
 from radharm.config import Config, load_config
 from radharm.correction.corrector import Corrector
@@ -12,12 +14,16 @@ from radharm.errors import InputError, import_extra, nearest
 from radharm.evaluation.case_mix import same_case_mix
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.corrector_options import role_values, smooth_covariates
-from radharm.evaluation.heldout import describe_failure
+from radharm.evaluation.detection import has_rescans
+from radharm.evaluation.heldout import correct, describe_failure
+from radharm.evaluation.learners import standardize
 from radharm.evaluation.outcome import ClassOutcome, SurvivalOutcome
+from radharm.evaluation.sizes import size_is_the_patients
+from radharm.feature_names import volume_columns
 from radharm.options.roles import Role, options_with_role
 from radharm.pipeline.augment import table_augmenters
 from radharm.plugin.registry import available, corrects_images
-from radharm.plugin.step import Step, build
+from radharm.plugin.step import Step, build, options_schema
 
 NONE = "none"
 
@@ -60,15 +66,23 @@ def find_candidates(cohort: Cohort) -> tuple[list[Candidate], dict[str, str]]:
     for name, plugin in _requested_correctors(config).items():
         try:
             chains = _default_chains(cohort, name, plugin)
+            if chains and _only_rescales(cohort, uncorrected, chains[name]):
+                untried[name] = "It only rescales each feature, which changes no score."
+                continue
         except Exception as error:
             untried[name] = describe_failure(error)
             continue
         if not chains:
             untried[name] = "It needs more than a batch. To compare it, put it under `correctors`."
         for label, steps in chains.items():
-            is_users_chain = steps == config.correctors and not augmenters
-            if not is_users_chain:
-                candidates.append(Candidate(label, uncorrected.model_copy(update={"correctors": steps})))
+            candidate = Candidate(label, uncorrected.model_copy(update={"correctors": steps}))
+            if augmenters or _without_subject(steps) != _without_subject(config.correctors):
+                candidates.append(candidate)
+            elif has_rescans(cohort, cohort.batch) and not role_values(config, Role.SUBJECT):
+                if role_values(candidate.config, Role.SUBJECT):
+                    candidates.append(
+                        replace(candidate, label=f"{label} (paired by {cohort.subject_column})")
+                    )
     if config.correctors or augmenters:
         label = chain_name([*config.correctors, *augmenters])
         untried.pop(label, None)
@@ -76,6 +90,22 @@ def find_candidates(cohort: Cohort) -> tuple[list[Candidate], dict[str, str]]:
             label += " (config)"
         candidates.insert(1, Candidate(label, config, from_config=True))
     return candidates, untried
+
+
+def _without_subject(steps: Sequence[Step]) -> list[tuple[str, dict[str, Any]]]:
+    """Give each step's name and options, but for its subject, which matters only where there are rescans."""
+    return [
+        (step.use, step.with_defaults() | dict.fromkeys(options_with_role(step.plugin, Role.SUBJECT)))
+        for step in steps
+    ]
+
+
+def _only_rescales(cohort: Cohort, config: Config, steps: list[Step]) -> bool:
+    """Whether a corrector that is told nothing of the batch leaves every z-score as it was."""
+    if steps[0].options:
+        return False
+    corrected = correct(cohort, config.model_copy(update={"correctors": steps}), cohort.all_rows)
+    return np.allclose(standardize(corrected.values), standardize(cohort.values), atol=1e-6)
 
 
 def _requested_correctors(config: Config) -> dict[str, type[Corrector]]:
@@ -106,6 +136,11 @@ def _default_chains(cohort: Cohort, name: str, plugin: type[Corrector]) -> dict[
     if options is None:
         return {}
     chains = {name: _chain(name, options)}
+    can_keep_size = size_is_the_patients(cohort.config) and volume_columns(
+        cohort.features, cohort.table.columns
+    )
+    if can_keep_size and chains[name][0].with_defaults().get("keep_size") is False:
+        chains[f"{name} (keeping size)"] = _chain(name, {**options, "keep_size": True})
     protecting = _chain_protecting_outcome(cohort, plugin)
     if protecting:
         chains[f"{name} (protecting {cohort.config.evaluate.target})"] = protecting
@@ -115,6 +150,12 @@ def _default_chains(cohort: Cohort, name: str, plugin: type[Corrector]) -> dict[
 def _options(cohort: Cohort, plugin: type[Corrector], covariates: list[str]) -> dict[str, Any] | None:
     """Choose a corrector's options. A covariate stays a label or a curve if the config makes it one."""
     options = plugin.options_for(cohort.batch.variables, covariates, cohort.subject_column)
+    if (
+        options
+        and not size_is_the_patients(cohort.config)
+        and "keep_size" in options_schema(plugin).model_fields
+    ):
+        options["keep_size"] = False
     if options is None or not issubclass(plugin, CovariateCorrector):
         return options
     for option, declared in (

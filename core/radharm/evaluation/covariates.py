@@ -12,12 +12,13 @@ from radharm.correction.rows import Rows
 from radharm.evaluation.association import FDR, associate
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.corrector_options import role_values, smooth_covariates
+from radharm.evaluation.sizes import differing_sizes, size_is_the_patients
 from radharm.options.roles import Role, column_names
 
 
 @dataclass(frozen=True)
 class Adjustment:
-    """The covariates that the correctors keep, and in which the batches differ.
+    """The ROIs' volume and the covariates that the correctors keep, where the batches differ in them.
 
     Attributes:
         names: Their columns.
@@ -97,8 +98,14 @@ def adjustment_for(cohort: Cohort) -> Adjustment:
     categorical = column_names(role_values(cohort.config, Role.CATEGORICAL))
     curved = smooth_covariates(cohort.config)
     names, designs = [], [np.empty((len(cohort.table), 0))]
+    for name, volumes, _ in differing_sizes(cohort) if size_is_the_patients(cohort.config) else ():
+        if name not in others:
+            size = np.log(volumes) - np.nanmean(np.log(volumes))
+            design = size[:, None] ** np.arange(1, 4)
+            names.append(name)
+            designs.append(np.nan_to_num(design - np.nanmean(design, axis=0)))
     for name in column_names(role_values(cohort.config, Role.COVARIATES)):
-        if name in others or name not in cohort.table:
+        if name in others or name in names or name not in cohort.table:
             continue
         design = _design_of(Rows(cohort.table), name, categorical)
         if name in curved:

@@ -1,6 +1,7 @@
 """The scanner's effect on a table before and after correction, and whether the correction is safe."""
 
-from dataclasses import asdict, dataclass, field
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from typing import Any, Literal
 
@@ -9,10 +10,13 @@ import numpy as np
 from radharm.evaluation.association import FDR, Association, associate
 from radharm.evaluation.case_mix import OutcomeShift
 from radharm.evaluation.cohort import Cohort
+from radharm.evaluation.harms import Finding, by_each_batch, find_harms, largest_shift, with_code
+from radharm.evaluation.movement import Movement, movement
 from radharm.evaluation.parameters import Parameter
 from radharm.evaluation.repeats import Repeats
 from radharm.evaluation.scanner import Measurement
 from radharm.evaluation.structure import Sample
+from radharm.plugin.step import Step
 
 Harm = Literal["confounded", "shifts_outcome", "reads_outcome", "raises_scanner"]
 
@@ -29,6 +33,8 @@ class Findings:
         clusters: The `clusters` part of summary.json.
         corrected: Whether correctors were applied.
         shift: The outcome shift in the corrected table.
+        harms: What the correctors take from the patients.
+        moved: How far they moved the features.
     """
 
     cohort: Cohort
@@ -38,13 +44,26 @@ class Findings:
     clusters: dict[str, Any] | None = None
     corrected: bool = False
     shift: OutcomeShift | None = None
+    harms: Sequence[Finding] = ()
+    moved: Movement | None = None
+
+    def with_output(self, corrected: np.ndarray, steps: Sequence[Step]) -> "Findings":
+        """Add what the `corrected` features show, for the batch and for those of the fitted `steps`."""
+        cohort, cohorts = self.cohort, by_each_batch(self.cohort, steps)
+        return replace(
+            self,
+            corrected=True,
+            shift=largest_shift(cohorts, corrected),
+            harms=find_harms(cohorts, corrected),
+            moved=movement(cohort.values, corrected, np.where(cohort.real, cohort.batch.labels, -1)),
+        )
 
     @cached_property
     def harm(self) -> Harm | None:
         """The most serious reason not to use the harmonized table, if there is one."""
         if not self.corrected:
             return None
-        if self.cohort.is_confounded:
+        if with_code(self.harms, "confounded"):
             return "confounded"
         if self.measurement.reads_outcome:
             return "reads_outcome"
@@ -138,6 +157,8 @@ class Findings:
             "confounding": cohort.confounding(cohort.batch),
             "outcome_shift": self.shift and asdict(self.shift),
             "do_not_use": self.harm,
+            "findings": [asdict(finding) for finding in self.harms],
+            "moved": self.moved,
             "resample_first": cohort.voxel_size_drivers,
             "parameters": parameters,
             "ranking": [parameter.name for parameter in self.ranked_parameters],

@@ -226,7 +226,9 @@ def lasso_cox(split: SplitData, events: Events) -> np.ndarray:
 
 def survival_forest(split: SplitData, events: Events) -> np.ndarray:
     """Predict each test row's risk with a random forest of the log-rank scores, or martingale residuals."""
-    return _bagged_trees(split, survival.martingale_residuals(events), min_leaf=8)[:, 0]
+    residuals = _bagged_trees(split, survival.martingale_residuals(events), min_leaf=8)[:, 0]
+    # Excess events over expected events is the log hazard ratio to first order, as the other models give it.
+    return residuals / events.observed.mean()
 
 
 # The keys are the names that `evaluate.models` takes. Each value is a name for reports and the function.

@@ -8,13 +8,21 @@ import numpy as np
 import pandas as pd
 
 from radharm.evaluation.candidates import Candidate
-from radharm.evaluation.case_mix import OutcomeShift, outcome_shift, same_case_mix
+from radharm.evaluation.case_mix import OutcomeShift, same_case_mix
 from radharm.evaluation.cohort import Cohort
+from radharm.evaluation.harms import Finding, by_each_batch, find_harms, largest_shift
 from radharm.evaluation.heldout import correct, describe_failure
 from radharm.evaluation.scoring import Score
+from radharm.evaluation.sizes import differing_sizes
 from radharm.evaluation.splits import Estimate, bootstrap_estimate, estimate
 
-ShiftOrFailure = OutcomeShift | str | None
+
+@dataclass(frozen=True)
+class WholeFit:
+    """What a candidate's fit on all rows does to the patients, as in the table that the user would get."""
+
+    shift: OutcomeShift | None = None
+    harms: Sequence[Finding] = ()
 
 
 @dataclass(frozen=True)
@@ -24,18 +32,22 @@ class Method:
     Attributes:
         candidate: The chain.
         scores: Its result in each split or, where sites were left out, in each bootstrap sample.
-        shift: The outcome shift of its fit on all rows.
+        whole_fit: What its fit on all rows does to the patients.
         sites: Its metrics at each site that was left out, by the site's name.
     """
 
     candidate: Candidate
     scores: list[Score]
-    shift: OutcomeShift | None = None
+    whole_fit: WholeFit = WholeFit()
     sites: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
 
     @property
     def label(self) -> str:
         return self.candidate.label
+
+    @property
+    def shift(self) -> OutcomeShift | None:
+        return self.whole_fit.shift
 
     def per_split(self, name: str) -> np.ndarray:
         """Return a metric's value in each split; NaN where it could not be computed."""
@@ -45,9 +57,9 @@ class Method:
         """Return a metric's mean over the splits, with its interval."""
         return self._interval(self.per_split(name), bounds)
 
-    def difference_from(self, other: "Method", name: str) -> Estimate:
+    def difference_from(self, other: "Method", name: str, limit: float = 1) -> Estimate:
         """Estimate this method's metric minus the other's, paired by split."""
-        return self._interval(self.per_split(name) - other.per_split(name), (-1, 1))
+        return self._interval(self.per_split(name) - other.per_split(name), (-limit, limit))
 
     def _interval(self, values: np.ndarray, bounds: tuple[float, float]) -> Estimate:
         if self.sites:
@@ -80,31 +92,37 @@ class Method:
 
 def collect_methods(
     candidates: Sequence[Candidate],
-    shifts: Sequence[ShiftOrFailure],
+    fits: Sequence[WholeFit | str],
     splits: Sequence[Mapping[str, Score | str]],
 ) -> tuple[list[Method], dict[str, str]]:
     """Gather each candidate's scores, or say why it has none. One failed split rules a candidate out."""
     methods, failed = [], {}
-    for candidate, shift in zip(candidates, shifts, strict=True):
+    for candidate, fit in zip(candidates, fits, strict=True):
         results = [split[candidate.label] for split in splits]
         scores = [result for result in results if isinstance(result, Score)]
         if len(scores) < len(results):
             first = next(result for result in results if isinstance(result, str))
             failed[candidate.label] = f"In {len(results) - len(scores)} of {len(results)} splits: {first}"
-        elif isinstance(shift, str):
-            failed[candidate.label] = shift
+        elif isinstance(fit, str):
+            failed[candidate.label] = fit
         else:
-            methods.append(Method(candidate, scores, shift))
+            methods.append(Method(candidate, scores, fit))
     return methods, failed
 
 
-def shift_on_all_rows(cohort: Cohort, candidate: Candidate) -> ShiftOrFailure:
-    """The shift in the table that the user would get from a fit on all rows, or why that fit fails."""
-    if cohort.outcome is None or not candidate.config.correctors:
-        return None
-    if same_case_mix(cohort):
-        return OutcomeShift()
+def fit_on_all_rows(cohort: Cohort, candidate: Candidate) -> WholeFit | str:
+    """Check the table that the user would get from a fit on all rows, or say why that fit fails."""
+    if not candidate.config.correctors:
+        return WholeFit()
+    cohorts = by_each_batch(cohort, candidate.config.correctors)
+    same_outcomes = cohort.outcome is None or all(map(same_case_mix, cohorts))
+    shift = None if cohort.outcome is None else OutcomeShift()
+    if same_outcomes and not any(any(differing_sizes(each)) for each in cohorts):
+        return WholeFit(shift)
     try:
-        return outcome_shift(cohort, correct(cohort, candidate.config, cohort.all_rows).values)
+        corrected = correct(cohort, candidate.config, cohort.all_rows).values
     except Exception as error:
         return f"On all rows: {describe_failure(error)}"
+    return WholeFit(
+        shift if same_outcomes else largest_shift(cohorts, corrected), find_harms(cohorts, corrected)
+    )

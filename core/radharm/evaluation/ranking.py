@@ -1,10 +1,12 @@
 """From the scores of all splits to one recommendation.
 
-Two objections need more words than the manual gives them:
+Three objections need more words than the manual gives them:
 
 - `costs_signal`: the interval of the change in the outcome's score lies below zero. If the raw features
   beat chance, a fall of more than half the interval's margin also counts; that limit is kept between 0.02
   and 0.05. If batch and outcome are related (p < 0.05), the batch-neutral score is used.
+- `miscalibrates`: at the sites left out, the error of the forecasts or that of their mean rises, by over 1%
+  of the outcome's SD and with an interval above zero. It does not count if the first clearly falls.
 - `keeps_scanner`: there is no clear gain. A clear gain lowers the AUC for the batch by over 0.02, and either
   has an interval below zero or halves the variance due to the batch. If the raw AUC is at chance or over
   0.98, it is enough to halve that variance without raising the AUC.
@@ -28,14 +30,17 @@ from typing import Any, Literal
 
 import numpy as np
 
+from radharm.evaluation import calibration
 from radharm.evaluation.association import associate
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.covariates import Adjustment, adjustment_for
 from radharm.evaluation.detection import auc_within_subjects, has_rescans
+from radharm.evaluation.harms import Finding, with_code
 from radharm.evaluation.heldout import correct
 from radharm.evaluation.method import Method
-from radharm.evaluation.outcome import Confounding, SurvivalOutcome
+from radharm.evaluation.outcome import Confounding, ContinuousOutcome, SurvivalOutcome
 from radharm.evaluation.scanner import AUC_TOLERANCE, MIN_VARIANCE_SHARE, Effect
+from radharm.evaluation.sizes import size_is_the_patients
 from radharm.evaluation.splits import Estimate
 from radharm.evaluation.survival import SurvivalCurve, kaplan_meier
 
@@ -51,12 +56,17 @@ Reason = Literal[
     "shifts_outcome",
     "no_scanner_effect",
     "costs_signal",
+    "miscalibrates",
+    "removes_size",
     "no_method_helps",
     "not_compared",
 ]
 Objection = Literal[
+    "confounded",
     "reads_outcome",
     "shifts_outcome",
+    "miscalibrates",
+    "removes_size",
     "raises_scanner",
     "costs_signal",
     "scrambles",
@@ -166,6 +176,31 @@ class Comparison:
             change["mean"] < -tolerance and self.shows_signal(self.raw)
         )
 
+    @cached_property
+    def calibration_metrics(self) -> dict[str, str]:
+        """The name for a reader of each of calibration's metrics. Empty if it was not scored."""
+        if np.isnan(self.raw.per_split(calibration.METRICS[0])).all():
+            return {}
+        names = ("Brier score", "error of the mean risk")
+        if isinstance(self.cohort.outcome, ContinuousOutcome):
+            names = ("mean absolute error", "error of the mean")
+        return dict(zip(calibration.METRICS, names, strict=True))
+
+    def findings(self, method: Method) -> list[Finding]:
+        """List what the method takes from the patients: in its fit on all rows, and at the sites left out."""
+        findings, outcome = list(method.whole_fit.harms), self.cohort.outcome
+        if outcome is None or not self.calibration_metrics:
+            return findings
+        changes = {
+            name: method.difference_from(self.raw, metric, np.inf)
+            for metric, name in self.calibration_metrics.items()
+        }
+        negligible = calibration.negligible_rise(outcome)
+        rises = {name: one for name, one in changes.items() if one["low"] > 0 and one["mean"] > negligible}
+        if rises and not next(iter(changes.values()))["high"] < 0:
+            findings.append(Finding("miscalibrates", "do_not_use", {"rises": rises}))
+        return findings
+
     def objections(self, method: Method) -> list[Objection]:
         """List the reasons not to use a method, the most serious first."""
         if method is self.raw:
@@ -173,9 +208,14 @@ class Comparison:
         auc_change = method.difference_from(self.raw, "scanner_auc")
         raised = auc_change["mean"] > AUC_TOLERANCE and method.estimate("scanner_auc")["low"] > 0.5
         scrambles = not self.shows_signal(method) and method.estimate("order_kept")["mean"] < MIN_ORDER_KEPT
+        findings = self.findings(method)
         checks: dict[Objection, bool] = {
+            "confounded": bool(with_code(findings, "confounded")) and not self.cohort.is_confounded,
             "reads_outcome": bool(method.per_split("reads_outcome").any()),
             "shifts_outcome": bool(method.shift and method.shift.too_large and self._changes_scanner(method)),
+            "miscalibrates": bool(with_code(findings, "miscalibrates")),
+            "removes_size": bool(with_code(findings, "removes_size"))
+            and size_is_the_patients(self.cohort.config),
             "raises_scanner": raised,
             "costs_signal": self.costs_signal(method),
             "scrambles": scrambles,
@@ -201,6 +241,9 @@ class Comparison:
             return self.raw, "shifts_outcome"
         if ["costs_signal"] in objections:
             return self.raw, "costs_signal"
+        for reason in ("miscalibrates", "removes_size"):
+            if any(against[0] == reason and "keeps_scanner" not in against for against in objections):
+                return self.raw, reason
         return self.raw, "no_method_helps"
 
     @cached_property
@@ -280,6 +323,8 @@ class Comparison:
         summary = {
             "correctors": [step.model_dump(mode="json") for step in method.candidate.config.correctors],
             "objections": self.objections(method),
+            "findings": [asdict(finding) for finding in self.findings(method)],
+            "moved_sd": method.estimate("moved_sd", (0, np.inf)),
             "lost_because": self.runners_up.get(method.label),
             "not_corrected": method.refused,
             "scanner_auc": method.estimate("scanner_auc"),
@@ -289,6 +334,7 @@ class Comparison:
         }
         if method.sites:
             summary |= {"site_shift": method.estimate("site_shift", (0, np.inf)), "sites": method.sites}
+            summary |= {metric: method.estimate(metric, (0, np.inf)) for metric in calibration.METRICS}
         if self.cohort.outcome is None:
             return summary | {"outcome": None}
         return summary | {

@@ -23,6 +23,8 @@ AUC_TOLERANCE = 0.02
 MIN_VARIANCE_SHARE = 0.005
 # If the AUC's interval is wider than this on each side, finding no effect proves little.
 _WIDEST_MARGIN = 0.2
+# Nor does it prove much if the interval reaches above this AUC, which is a clear effect.
+CLEAR_AUC = 0.7
 # Fitting a correction on the other folds lowers the AUC to a little under 0.5. Less is suspicious.
 _FAR_BELOW_CHANCE = 0.45
 
@@ -61,7 +63,9 @@ class Effect:
     @property
     def too_few_subjects(self) -> bool:
         """Whether a moderate effect could have gone unseen."""
-        return self.auc is None or (self.auc["high"] - self.auc["low"]) / 2 > _WIDEST_MARGIN
+        if self.auc is None:
+            return True
+        return self.auc["high"] > CLEAR_AUC or (self.auc["high"] - self.auc["low"]) / 2 > _WIDEST_MARGIN
 
     @property
     def present(self) -> bool:

@@ -18,6 +18,7 @@ from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.covariates import Adjustment, adjustment_for
 from radharm.evaluation.heldout import Corrected, correct, describe_failure
 from radharm.evaluation.learners import SplitData, forest, standardize
+from radharm.evaluation.movement import movement
 from radharm.evaluation.outcome import ClassOutcome, SurvivalOutcome, auc
 from radharm.evaluation.parameters import Parameter
 from radharm.evaluation.splits import holdout
@@ -153,6 +154,7 @@ def _scanner_metrics(
         "scanner_auc": auc(batch.labels[held_out], scores, adjustment.batch_weights[held_out]),
         "variance_share": association.mean_share,
         "order_kept": order_kept(cohort.values[held_out], values[held_out], batch.labels[held_out]),
+        "moved_sd": movement(cohort.values[held_out], values[held_out], batch.labels[held_out])["typical_sd"],
     }
 
 

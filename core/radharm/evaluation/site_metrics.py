@@ -6,9 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from radharm.evaluation import calibration
+from radharm.evaluation.calibration import Prediction
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.covariates import Adjustment
 from radharm.evaluation.learners import SplitData, forest, standardize
+from radharm.evaluation.movement import movement
 from radharm.evaluation.outcome import auc
 from radharm.evaluation.scoring import Copies, order_kept
 from radharm.evaluation.sites import Site
@@ -51,7 +54,7 @@ class _Draw:
     other_scores: np.ndarray
     other_positions: np.ndarray
     weights: np.ndarray
-    predictions: dict[str, np.ndarray]
+    predictions: dict[str, Prediction]
 
     def metrics(self, cohort: Cohort, rows: np.ndarray, other_rows: np.ndarray) -> dict[str, float]:
         """Score the rows at these indices of `positions`, against those indices of `other_scores`."""
@@ -70,9 +73,12 @@ class _Draw:
         if cohort.outcome is None or not self.predictions:
             return metrics
         known = rows[cohort.outcome.labels[self.positions[rows]] >= 0]
-        by_model = {}
+        by_model, errors, positions = {}, [], self.positions[known]
         for model, prediction in self.predictions.items():
-            by_model[f"outcome:{model}"] = cohort.outcome.score(self.positions[known], prediction[known])
+            by_model[f"outcome:{model}"] = cohort.outcome.score(positions, prediction.scores[known])
+            errors.append(calibration.errors(cohort.outcome, positions, prediction.forecast[known]))
+        for name in calibration.METRICS:
+            metrics[name] = float(np.mean([error[name] for error in errors]))
         mean = float(np.mean(list(by_model.values())))
         return metrics | by_model | {"outcome": mean, "outcome_neutral": mean}
 
@@ -107,6 +113,10 @@ def measure_site(
     rng = np.random.default_rng([cohort.config.evaluate.seed, site.code, len(scored)])
     predictions = _predict_outcome(cohort, models, others, copies, scored)
     others = SiteRows(others.positions[has_batch], others.values[has_batch])
+    both = np.r_[others.positions, scored[0].positions]
+    moved = movement(
+        cohort.values[both], np.vstack([others.values, scored[0].values]), cohort.batch.labels[both]
+    )
     others, *adjusted = _without_covariates(cohort, adjustment, others, scored)
     deviations = _deviations(cohort, others, adjusted)
     weights = adjustment.batch_weights[:, site.code]
@@ -120,6 +130,7 @@ def measure_site(
         metrics = draw.metrics(cohort, np.arange(len(rows.positions)), np.arange(len(draw.other_scores)))
         one_batch = np.zeros(len(rows.positions))
         metrics["order_kept"] = order_kept(cohort.values[rows.positions], rows.values, one_batch)
+        metrics["moved_sd"] = moved["typical_sd"]
         draws.append(draw)
         exact.append(metrics)
     means = pd.DataFrame(exact).mean()
@@ -193,9 +204,9 @@ def _find_site(
 
 def _predict_outcome(
     cohort: Cohort, models: Sequence[str], others: SiteRows, copies: Copies, scored: Sequence[SiteRows]
-) -> list[dict[str, np.ndarray]]:
+) -> list[dict[str, Prediction]]:
     """Train each outcome model once on the other sites, and predict the rows of every draw."""
-    predictions: list[dict[str, np.ndarray]] = [{} for _ in scored]
+    predictions: list[dict[str, Prediction]] = [{} for _ in scored]
     outcome = cohort.outcome
     if outcome is None:
         return predictions
@@ -209,7 +220,7 @@ def _predict_outcome(
     split = SplitData.standardized(train, test, cohort.subjects[rows[known]], cohort.config.evaluate.seed)
     ends = np.cumsum([len(draw.positions) for draw in scored])
     for model in models:
-        parts = np.split(outcome.predict(model, split, rows[known]), ends[:-1])
-        for by_model, part in zip(predictions, parts, strict=True):
-            by_model[model] = part
+        prediction = calibration.predict(outcome, model, split, rows[known])
+        for by_model, part in zip(predictions, np.split(np.arange(len(test)), ends[:-1]), strict=True):
+            by_model[model] = prediction[part]
     return predictions

@@ -13,7 +13,7 @@ from radharm.evaluation.candidates import Candidate
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.covariates import adjustment_for
 from radharm.evaluation.heldout import Corrected, describe_failure
-from radharm.evaluation.method import Method, ShiftOrFailure
+from radharm.evaluation.method import Method, WholeFit
 from radharm.evaluation.scoring import MIN_COVERAGE, Score, augment_training_rows
 from radharm.evaluation.site_metrics import SAMPLES, SiteRows, measure_site
 from radharm.evaluation.sites import Site
@@ -134,13 +134,13 @@ def _correct_rows(cohort: Cohort, model: Model, table: pd.DataFrame, rows: np.nd
 
 def collect_sites(
     candidates: Sequence[Candidate],
-    shifts: Sequence[ShiftOrFailure],
+    fits: Sequence[WholeFit | str],
     sites: Sequence[Site],
     results: Sequence[Mapping[str, SiteScore | str]],
 ) -> tuple[list[Method], dict[str, str]]:
     """Average each candidate's scores over the sites, or say why it has none. One failure rules it out."""
     methods, failed = [], {}
-    for candidate, shift in zip(candidates, shifts, strict=True):
+    for candidate, fit in zip(candidates, fits, strict=True):
         scores, failures = {}, {}
         for site, result in zip(sites, results, strict=True):
             score = result[candidate.label]
@@ -150,11 +150,11 @@ def collect_sites(
                 scores[site.name] = score
         if failures:
             failed[candidate.label] = _describe_failures(failures, len(sites))
-        elif isinstance(shift, str):
-            failed[candidate.label] = shift
+        elif isinstance(fit, str):
+            failed[candidate.label] = fit
         else:
             by_site = {name: score.metrics for name, score in scores.items()}
-            methods.append(Method(candidate, _mean_over_sites(list(scores.values())), shift, by_site))
+            methods.append(Method(candidate, _mean_over_sites(list(scores.values())), fit, by_site))
     return methods, failed
 
 

@@ -5,6 +5,7 @@ backward selection over repeated splits takes, so the default install computes t
 """
 
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 import scipy
@@ -77,11 +78,7 @@ def concordant_pairs(events: Events, risk: np.ndarray) -> tuple[float, int]:
 
 def time_dependent_auc(train: Events, test: Events, risk: np.ndarray, times: np.ndarray) -> np.ndarray:
     """Uno's cumulative/dynamic AUC at each time, weighted by the censoring seen in `train`."""
-    train_times, time_index = np.unique(train.time, return_inverse=True)
-    censored = np.bincount(time_index, ~train.observed)
-    at_risk = np.bincount(time_index)[::-1].cumsum()[::-1] - np.bincount(time_index, train.observed)
-    censoring_curve = np.r_[1, np.cumprod(1 - censored / np.maximum(at_risk, 1))]
-    p_uncensored = censoring_curve[np.searchsorted(train_times, test.time, side="right")]
+    p_uncensored = _share_uncensored(train, test.time, "right")
     aucs = np.full(len(times), np.nan)
     for position, time in enumerate(times):
         cases = test.observed & (test.time <= time) & (p_uncensored > 0)
@@ -90,6 +87,33 @@ def time_dependent_auc(train: Events, test: Events, risk: np.ndarray, times: np.
             below = sum(np.searchsorted(controls, risk[cases], side) for side in ("left", "right"))
             aucs[position] = np.average(below / (2 * len(controls)), weights=1 / p_uncensored[cases])
     return aucs
+
+
+def _share_uncensored(events: Events, times: np.ndarray, side: Literal["left", "right"]) -> np.ndarray:
+    """The Kaplan-Meier chance of still being followed at each of `times`, or just before it with `left`."""
+    own_times, time_index = np.unique(events.time, return_inverse=True)
+    censored = np.bincount(time_index, ~events.observed)
+    at_risk = np.bincount(time_index)[::-1].cumsum()[::-1] - np.bincount(time_index, events.observed)
+    curve = np.r_[1, np.cumprod(1 - censored / np.maximum(at_risk, 1))]
+    return curve[np.searchsorted(own_times, times, side=side)]
+
+
+def status_at(time: float, events: Events) -> tuple[np.ndarray, np.ndarray]:
+    """Tell who had the event by `time`, with weights that make up for those censored; NaN if none can."""
+    had_event, followed = events.observed & (events.time <= time), events.time > time
+    (share_followed,) = _share_uncensored(events, np.array([time]), "right")
+    if not share_followed:
+        return had_event, np.full(len(had_event), np.nan)
+    until_event = _share_uncensored(events, np.minimum(events.time, time), "left")
+    return had_event, had_event / until_event + followed / share_followed
+
+
+def risk_by(time: float, train: Events, fitted: np.ndarray, scores: np.ndarray) -> np.ndarray:
+    """Turn log hazard ratios into risks by `time`. Breslow's baseline comes from the `fitted` ones."""
+    order, last = _risk_sets(train.time)
+    at_risk = np.exp(np.maximum(fitted[order] - fitted.max(), -500)).cumsum()[last]
+    baseline = (1 / at_risk)[(train.observed & (train.time <= time))[order]].sum()
+    return -np.expm1(-baseline * np.exp(np.minimum(scores - fitted.max(), 100)))
 
 
 def _risk_sets(time: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -42,6 +42,7 @@ def compare_page(comparison: Comparison, verdict: Verdict, jobs: int | None) -> 
     ]
     tables = [
         _method_table(comparison),
+        *sites.calibration_tables(comparison),
         *sites.site_tables(comparison),
         *wording.outcome_count_tables(cohort),
         *_outcome_tables(comparison),
@@ -164,12 +165,21 @@ def _method_table(comparison: Comparison) -> Table:
             interval(method.estimate("scanner_auc")),
             percent(np.maximum(0, method.estimate("variance_share")["mean"])),
             number(method.estimate("order_kept")["mean"]),
+            number(method.per_split("moved_sd").mean()),
             method.refused.total(),
             _judgement(comparison, method),
         ]
         for method in comparison.methods
     ]
-    header = ["Method", "Batch AUC", "Variance due to batch", "Order kept", "Rows not corrected", "Judgement"]
+    header = [
+        "Method",
+        "Batch AUC",
+        "Variance due to batch",
+        "Order kept",
+        "Moved, SD",
+        "Rows not corrected",
+        "Judgement",
+    ]
     note = "Rows that one method could not correct in a split were left out of that split for all."
     if comparison.raw.sites:
         note = "Means over the batches that were left out. " + note
@@ -288,7 +298,7 @@ def _methods(comparison: Comparison) -> str:
             "risks, and is the median over the splits."
         )
     if comparison.raw.sites:
-        text += sites.INTERVALS_TEXT
+        text += sites.calibration_text(comparison) + sites.INTERVALS_TEXT
     else:
         text += " The 95% intervals are corrected for the overlap of the splits (Nadeau and Bengio, 2003)."
     if chosen is not comparison.raw:

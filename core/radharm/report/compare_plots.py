@@ -106,7 +106,7 @@ def site_scores(comparison: Comparison, method: Method, metrics: Sequence[tuple[
         ax.hlines(rows, before, after, color=colour, alpha=0.4, lw=2)
         ax.plot(before, rows, "o", color=INK, mfc="white", label="raw", clip_on=False)
         ax.plot(after, rows, "o", color=colour, label=method.label, clip_on=False)
-        ax.axvline(0 if name == "site_shift" else 0.5, color=GREY, ls=":")
+        ax.axvline(0.5 if name in ("scanner_auc", "outcome") else 0, color=GREY, ls=":")
         ax.set(title=title, xlabel="More is better" if name == "outcome" else "Less is better")
         ax.locator_params(axis="x", nbins=5)
     name_rows(figure, raw.sites)

@@ -1,16 +1,18 @@
 """The verdict on the scanner's effect, for the reports of `run` and `audit`.
 
 A batch counts as no longer detectable only if neither forest detects it, the AUC's interval extends at most
-0.2 to either side, and its upper end is at least 0.45. An AUC far below chance shows a fault of the test.
+0.2 to either side, and its upper end is between 0.45 and 0.7. Far below chance, it shows a fault of the test.
 """
 
 from radharm.errors import listed
 from radharm.evaluation.case_mix import OutcomeShift
 from radharm.evaluation.findings import Findings
+from radharm.evaluation.harms import with_code
 from radharm.evaluation.scanner import Effect
 from radharm.report import wording
+from radharm.report.harms import PHRASES, movement_sentence, worded
 from radharm.report.page import Tone, Verdict
-from radharm.report.wording import count, interval
+from radharm.report.wording import count, interval, number
 
 HELD_OUT = "on rows that it was not fitted on"
 
@@ -44,6 +46,9 @@ def effect_verdict(findings: Findings, chain: str, scored_on: str = HELD_OUT) ->
         points += _doubts(findings, last)
     if findings.shift and findings.shift.too_large:
         points.insert(0, _shift_warning(findings.shift, chain))
+    # The batch's own confounding has its point below.
+    harms = [harm for harm in findings.harms if not (harm.code == "confounded" and cohort.is_confounded)]
+    points = [*(worded(harm, chain) for harm in harms), *points]
     if measurement.failure:
         points.append(f"{chain} could not be checked on held-out rows: {measurement.failure}")
     if measurement.reads_outcome:
@@ -70,6 +75,8 @@ def effect_verdict(findings: Findings, chain: str, scored_on: str = HELD_OUT) ->
     points += wording.resample_points(cohort.voxel_size_drivers) + wording.caveats(cohort)
 
     headline, tone = _headline(findings, chain)
+    if findings.moved:
+        headline += f" {movement_sentence(findings.moved)}"
     return Verdict(headline, tone, points)
 
 
@@ -98,20 +105,33 @@ def _doubts(findings: Findings, effect: Effect) -> list[str]:
 def _headline(findings: Findings, chain: str) -> tuple[str, Tone]:
     cohort, name = findings.cohort, findings.cohort.batch.name
     effects, change = findings.measurement.effects[name], findings.measurement.change(name)
+    removes_size = with_code(findings.harms, "removes_size")
     if findings.harm:
+        confounded = with_code(findings.harms, "confounded")
+        batch = confounded.numbers["batch"] if confounded else name
         why = {
-            "confounded": f"{name} and the outcome are confounded, so correcting one removes the other",
+            "confounded": f"{batch} and the outcome are confounded, so correcting one removes the other",
             "reads_outcome": "it writes each row's outcome into its features",
             "shifts_outcome": "it moves a batch's patients towards an outcome that they do not have",
             "raises_scanner": f"it makes {name} easier to detect",
         }[findings.harm]
+        if removes_size:
+            why += f", and it {PHRASES['removes_size']}"
         return f"Do not use {chain} here, nor the table that it harmonized: {why}.", "warning"
+    if removes_size:
+        return f"Correction by {chain} {PHRASES['removes_size']}, which may be the patients' own.", "warning"
     if cohort.is_confounded:
         outcome = wording.outcome_name(cohort)
         return f"{name} and {outcome} are confounded: correcting one removes the other.", "warning"
     if not any(effect.present for effect in effects.values()):
         if findings.raw_auc_is_below_chance:
             return f"These rows cannot show whether {name} has an effect: the AUC is below chance.", "neutral"
+        if effects["before"].too_few_subjects:
+            auc = interval(effects["before"].auc)
+            return (
+                f"No effect of {name} is proven, but these rows cannot rule one out: the AUC is {auc}.",
+                "neutral",
+            )
         return f"No effect of {name} can be detected in these features.", "neutral"
     if change is None and findings.corrected:
         untested = f"these rows cannot test the correction by {chain}"
@@ -120,6 +140,13 @@ def _headline(findings: Findings, chain: str) -> tuple[str, Tone]:
         return f"The features carry an effect of {name}.", "warning"
     if change == "means_only":
         return f"Correction by {chain} evens out the means, but {name} is no harder to detect.", "neutral"
+    before, after = effects["before"].auc, effects["after"].auc
+    if change == "inconclusive" and before and after and 0.5 <= after["high"] < before["mean"]:
+        fall = f"lowers the AUC for {name} from {number(before['mean'])} to {interval(after)}"
+        return (
+            f"Correction by {chain} {fall}, but these rows cannot show that the whole effect is gone.",
+            "neutral",
+        )
     if change == "inconclusive":
         return f"These rows cannot show whether {chain} removes the whole effect of {name}.", "neutral"
     tone: Tone = "neutral" if findings.shift and findings.shift.too_large else "good"

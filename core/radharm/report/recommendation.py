@@ -6,10 +6,13 @@ import numpy as np
 
 from radharm.errors import listed
 from radharm.evaluation.case_mix import LARGEST_SHIFT
+from radharm.evaluation.harms import Finding
 from radharm.evaluation.method import Method
 from radharm.evaluation.outcome import SurvivalOutcome
 from radharm.evaluation.ranking import Comparison
+from radharm.evaluation.scanner import CLEAR_AUC
 from radharm.report import sites, wording
+from radharm.report.harms import PHRASES, in_sds, worded
 from radharm.report.page import Tone, Verdict
 from radharm.report.wording import count, interval, number
 
@@ -17,6 +20,7 @@ _FEW_SPLITS = 5
 _TONES: dict[str, Tone] = {"helps": "good", "no_scanner_effect": "neutral"}
 
 OBJECTIONS = {
+    **PHRASES,
     "reads_outcome": "needs the outcome to correct a row",
     "shifts_outcome": "moves a batch's patients towards another outcome",
     "raises_scanner": "makes the scanner easier to detect",
@@ -36,10 +40,16 @@ def compare_verdict(comparison: Comparison) -> Verdict:
         signal_kept = f", with no clear loss of signal for {wording.outcome_name(cohort)}"
         if comparison.outcome_metric == "outcome_neutral" or comparison.raw.sites:
             signal_kept += " within batches"
+    moved = in_sds(chosen.per_split("moved_sd").mean())
     if comparison.raw.sites and reason in ("helps", "costs_signal", "no_method_helps"):
         batch += " in batches that were left out and then adopted"
     headline = {
-        "helps": f"Use {chosen.label}: it reduces the effect of {batch}{signal_kept}.",
+        "helps": (
+            f"Use {chosen.label}: it reduces the effect of {batch}{signal_kept}. Of the features that it "
+            f"moves, the typical one moves by {moved}."
+        ),
+        "miscalibrates": f"Do not harmonize: evening out {batch} {PHRASES['miscalibrates']}.",
+        "removes_size": f"Do not harmonize: evening out {batch} {PHRASES['removes_size']}.",
         "confounded": f"Do not harmonize: {batch} is confounded with the outcome.",
         "shifts_outcome": (
             f"Do not harmonize: the outcome is spread unevenly over {batch}, and evening out the batches "
@@ -54,12 +64,20 @@ def compare_verdict(comparison: Comparison) -> Verdict:
         headline = (
             f"No advice: too few rows were left out to show whether a method helps with {cohort.batch.name}."
         )
+    raw_auc = comparison.raw.estimate("scanner_auc")
+    if reason == "no_scanner_effect" and raw_auc["high"] > CLEAR_AUC:
+        headline = (
+            f"Do not harmonize: no effect of {batch} is proven, though these rows cannot rule one out. The "
+            f"AUC is {interval(raw_auc)}."
+        )
     points = [
         *_scanner_points(comparison),
         *sites.site_points(comparison),
         *wording.adjustment_points(comparison.adjustment.names),
         *_outcome_points(comparison),
+        *sites.calibration_points(comparison),
         *_shift_points(comparison),
+        *_finding_points(comparison),
         *_method_points(comparison),
     ]
     if comparison.confounding:
@@ -130,6 +148,19 @@ def _shift_points(comparison: Comparison) -> Iterator[str]:
             f"All patients of {listed(one_class)} have the same outcome. The other batches may be safe to "
             "harmonize: leave those patients out, and compare again."
         )
+
+
+def _finding_points(comparison: Comparison) -> Iterator[str]:
+    """Word each kind of finding for one method: the recommended one, the config's, or else the first."""
+    found: dict[str, list[tuple[str, Finding]]] = {}
+    for method in sorted(comparison.methods, key=lambda method: method is not comparison.choice[0]):
+        for finding in comparison.findings(method):
+            found.setdefault(finding.code, []).append((_distinct_label(comparison, method), finding))
+    if comparison.cohort.is_confounded:
+        found.pop("confounded", None)
+    for (label, finding), *others in found.values():
+        also = f" The same holds for {listed([label for label, _ in others])}." if others else ""
+        yield worded(finding, label) + also
 
 
 def _outcome_points(comparison: Comparison) -> Iterator[str]:

@@ -5,13 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from radharm.errors import listed
+from radharm.evaluation.calibration import horizon
 from radharm.evaluation.method import Method
+from radharm.evaluation.outcome import ContinuousOutcome, SurvivalOutcome
 from radharm.evaluation.ranking import Comparison
 from radharm.evaluation.site_metrics import SAMPLES
 from radharm.evaluation.sites import MIN_SITE_SUBJECTS
 from radharm.report import compare_plots as draw
 from radharm.report.page import Plot, Table
-from radharm.report.wording import ARROW, count, number, outcome_name
+from radharm.report.wording import ARROW, count, interval, number, outcome_name
 
 # Smaller changes at one site are not worth naming: of its shift in SDs, and of its outcome's score.
 _NOTABLE_SHIFT = 0.02
@@ -80,6 +82,57 @@ def site_points(comparison: Comparison) -> Iterator[str]:
         )
 
 
+def calibration_points(comparison: Comparison) -> Iterator[str]:
+    """Say how accurate the predictions are at a left-out batch, raw and after the best correction."""
+    raw, method = comparison.raw, _shown_method(comparison)
+    figures = []
+    for metric, name in comparison.calibration_metrics.items():
+        before, after = (number(each.per_split(metric).mean(), ".3f") for each in (raw, method))
+        figures.append(
+            f"the {name} is {before}" + ("" if method is raw else f" raw and {after} after {method.label}")
+        )
+    if figures:
+        yield f"Calibration at a left-out batch, where less is better: {'; '.join(figures)}."
+
+
+def calibration_tables(comparison: Comparison) -> Iterator[Table]:
+    """Tabulate each method's calibration, and its change from no correction."""
+    metrics, raw = comparison.calibration_metrics, comparison.raw
+    if not metrics:
+        return
+    header, rows = ["Method"], [[method.label] for method in comparison.methods]
+    for metric, name in metrics.items():
+        header += [_title(name), "Change"]
+        for row, method in zip(rows, comparison.methods, strict=True):
+            change = "" if method is raw else interval(method.difference_from(raw, metric, np.inf), "+z.3f")
+            row += [number(method.per_split(metric).mean(), ".3f"), change]
+    note = "Less is better. Means over the models and the batches that were left out."
+    chosen = [method is comparison.choice[0] for method in comparison.methods].index(True)
+    yield Table("Calibration at a batch that was left out", header, rows, note, highlight=chosen)
+
+
+def calibration_text(comparison: Comparison) -> str:
+    """Say how calibration was scored, for the methods paragraph."""
+    outcome = comparison.cohort.outcome
+    if not comparison.calibration_metrics:
+        return ""
+    text = (
+        f" Calibration is the {' and the absolute '.join(comparison.calibration_metrics.values())} in a batch"
+    )
+    if isinstance(outcome, ContinuousOutcome):
+        return f"{text}, with each predicted rank turned into that quantile of the training outcomes."
+    if isinstance(outcome, SurvivalOutcome):
+        return (
+            f"{text}, for an event by {outcome.columns[0]} = {horizon(outcome):g}, with Breslow's baseline "
+            "hazard and weights for censoring."
+        )
+    return f"{text}."
+
+
+def _title(name: str) -> str:
+    return name[0].upper() + name[1:]
+
+
 def limit_points(comparison: Comparison) -> Iterator[str]:
     """Say what leaving out these batches could not have shown."""
     raw, cohort = comparison.raw, comparison.cohort
@@ -90,13 +143,8 @@ def limit_points(comparison: Comparison) -> Iterator[str]:
         "may differ from them, and a difference in its patients that is no covariate counts as shift too."
     )
     unscored = np.array(list(raw.sites))[np.isnan(_at_sites(raw, "outcome"))]
-    if cohort.outcome and len(unscored) < len(raw.sites):
-        yield (
-            f"Not checked: calibration. The {cohort.outcome.metric} compares rows within one batch, so it "
-            "cannot see all of a batch's predictions being too high or too low."
-        )
-        if len(unscored):
-            yield f"Not scored for the outcome, which has too few different values there: {listed(unscored)}."
+    if cohort.outcome and 0 < len(unscored) < len(raw.sites):
+        yield f"No {cohort.outcome.metric}, as the outcome has too few different values, in {listed(unscored)}."
     if comparison.confounding and comparison.confounding["p"] < 0.05:
         yield "Adoption does not know the outcome, so it takes a batch's mix of outcomes for its scanner."
     small = [name for name in cohort.batch.levels if name not in raw.sites]
@@ -108,7 +156,7 @@ def _metrics(comparison: Comparison) -> list[tuple[str, str]]:
     metrics = [("site_shift", "Shift, SD"), ("scanner_auc", "Batch AUC")]
     if comparison.cohort.outcome and not np.isnan(_at_sites(comparison.raw, "outcome")).all():
         metrics.append(("outcome", f"Outcome {comparison.cohort.outcome.metric}"))
-    return metrics
+    return metrics + [(metric, _title(name)) for metric, name in comparison.calibration_metrics.items()]
 
 
 def site_plots(comparison: Comparison) -> Iterator[Plot]:
@@ -116,7 +164,14 @@ def site_plots(comparison: Comparison) -> Iterator[Plot]:
     if comparison.raw.sites:
         method = _shown_method(comparison)
         caption = "Each batch was left out, adopted from some of its rows, and scored on the others."
-        yield Plot("Each batch left out", caption, draw.site_scores(comparison, method, _metrics(comparison)))
+        metrics = _metrics(comparison)
+        first_error = len(metrics) - len(comparison.calibration_metrics)
+        yield Plot(
+            "Each batch left out", caption, draw.site_scores(comparison, method, metrics[:first_error])
+        )
+        if comparison.calibration_metrics:
+            caption = "How far the predictions of models from the other batches miss this batch's outcomes."
+            yield Plot("Calibration", caption, draw.site_scores(comparison, method, metrics[first_error:]))
 
 
 def site_tables(comparison: Comparison) -> Iterator[Table]:

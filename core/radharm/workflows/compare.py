@@ -11,7 +11,7 @@ from radharm.config import Config, ConfigSource, load_config
 from radharm.evaluation.candidates import find_candidates, find_models
 from radharm.evaluation.corrector_options import corrected_variables
 from radharm.evaluation.heldout import correct
-from radharm.evaluation.method import collect_methods, shift_on_all_rows
+from radharm.evaluation.method import collect_methods, fit_on_all_rows
 from radharm.evaluation.parameters import acquisition_columns
 from radharm.evaluation.preparation import prepare_cohort
 from radharm.evaluation.ranking import Comparison
@@ -74,18 +74,18 @@ def compare(
     candidates, untried = find_candidates(cohort)
     models = find_models(cohort)
     run_each = partial(run_tasks, jobs=jobs, scheduler=scheduler, join_in=True)
-    find_shifts = partial(run_each, partial(shift_on_all_rows, cohort), description="Fitting on all rows")
+    fit_each = partial(run_each, partial(fit_on_all_rows, cohort), description="Fitting on all rows")
     if config.evaluate.split == "batch":
         with naming(table):
             sites = choose_sites(cohort)
         draws = max(2, math.ceil(config.evaluate.repeats / len(sites)))
         score_at = partial(score_site, cohort, candidates, models, draws)
         at_sites = list(run_each(score_at, sites, description="Leaving out each site"))
-        methods, failed = collect_sites(candidates, list(find_shifts(candidates)), sites, at_sites)
+        methods, failed = collect_sites(candidates, list(fit_each(candidates)), sites, at_sites)
     else:
         score = partial(score_split, cohort, candidates, models)
         splits = list(run_each(score, range(config.evaluate.repeats), description="Comparing methods"))
-        methods, failed = collect_methods(candidates, list(find_shifts(candidates)), splits)
+        methods, failed = collect_methods(candidates, list(fit_each(candidates)), splits)
     comparison = Comparison(cohort, models, methods, failed, untried)
     verdict = compare_verdict(comparison)
     summary = summarize("compare", verdict, comparison.summary(), packages(comparison))
