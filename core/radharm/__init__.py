@@ -27,7 +27,6 @@ if TYPE_CHECKING:
     from radharm.evaluation.augmented import Augmented as Augmented
     from radharm.model import Model as Model
     from radharm.model import apply as apply
-    from radharm.model import fit as fit
     from radharm.model import load_model as load_model
     from radharm.pipeline.augment import augment as augment
     from radharm.pipeline.cohort import extract as extract
@@ -47,6 +46,7 @@ if TYPE_CHECKING:
     from radharm.workflows.adopt import adopt as adopt
     from radharm.workflows.audit import audit as audit
     from radharm.workflows.compare import compare as compare
+    from radharm.workflows.fit import fit as fit
     from radharm.workflows.match import match as match
     from radharm.workflows.run import run as run
 
@@ -64,9 +64,10 @@ _NAMES_BY_MODULE = {
     "workflows.adopt": ["adopt"],
     "workflows.audit": ["audit"],
     "workflows.compare": ["compare"],
-    "model": ["Model", "apply", "fit", "load_model"],
+    "model": ["Model", "apply", "load_model"],
     "pipeline.augment": ["augment"],
     "pipeline.cohort": ["extract", "inspect"],
+    "workflows.fit": ["fit"],
     "workflows.match": ["match"],
     "workflows.run": ["run"],
     "plugin.augmenter": ["ImageAugmenter", "TableAugmenter", "Variant"],

@@ -86,8 +86,9 @@ def test_a_balanced_design_gets_a_corrector_and_a_config_that_fits(tmp_path):
     done = run_cli("compare", "table.csv", "-c", "config.yaml", "-o", "out", "-j", 1, cwd=tmp_path)
     assert (done.returncode, done.stderr) == (0, "")
     summary = json.loads((tmp_path / "out/summary.json").read_text(), parse_constant=pytest.fail)
-    assert set(summary["methods"]) >= {"none", "adaptive", "combat", "covbat", "lrm", "svd", "zscore"}
-    assert summary["recommended"] not in ("none", "zscore")
+    assert set(summary["methods"]) >= {"none", "adaptive", "combat", "covbat", "lrm", "svd"}
+    assert "zscore" in summary["not_tried"].keys() - summary["methods"].keys()
+    assert summary["recommended"] != "none"
     chosen = summary["methods"][summary["recommended"]]
     assert chosen["scanner_auc"]["mean"] < 0.7 < chosen["outcome"]["mean"]
     assert list(chosen["outcome_by_model"]) == ["lasso", "forest", "boosting"]
@@ -259,7 +260,7 @@ def test_with_shuffled_outcomes_every_method_scores_at_chance(data, outcome):
         methods = radharm.compare(table, {**config, "join": []}, jobs=1).summary["methods"]
         scores.append({name: method["outcome"]["mean"] for name, method in methods.items()})
     means = pd.DataFrame(scores).mean()
-    assert len(means) >= 7
+    assert len(means) >= 6
     assert means.between(0.43, 0.57).all()
 
 

@@ -25,7 +25,7 @@ def test_a_site_effect_is_removed_at_sites_that_were_left_out(tmp_path):
         assert (site["adopted_from"], site["rows"]) == (20, 40)
         assert site["site_shift"] < 0.4 < 0.7 < raw[name]["site_shift"]
     assert "under 10 subjects: D" in result.verdict
-    assert "Not checked: calibration" in result.verdict
+    assert "Brier score" in result.verdict
     assert "Each batch left out" in (tmp_path / "report.html").read_text(encoding="utf-8")
 
 

@@ -161,7 +161,12 @@ def test_rescans_without_an_effect_show_none_within_subjects():
 
 @pytest.mark.parametrize(
     ("auc", "change"),
-    [((0.5, 0.4, 0.6), "removed"), ((0.04, 0, 0.09), "inconclusive"), ((0.5, 0.2, 0.8), "inconclusive")],
+    [
+        ((0.5, 0.4, 0.6), "removed"),
+        ((0.64, 0.48, 0.81), "inconclusive"),
+        ((0.04, 0, 0.09), "inconclusive"),
+        ((0.5, 0.2, 0.8), "inconclusive"),
+    ],
 )
 def test_removal_needs_an_auc_at_chance_with_a_narrow_interval(auc, change):
     nothing = associate(np.array([[0.0], [1], [0], [1]]), np.array([[0.0], [0], [1], [1]]), np.arange(4))

@@ -78,11 +78,8 @@ def find_candidates(cohort: Cohort) -> tuple[list[Candidate], dict[str, str]]:
             candidate = Candidate(label, uncorrected.model_copy(update={"correctors": steps}))
             if augmenters or _without_subject(steps) != _without_subject(config.correctors):
                 candidates.append(candidate)
-            elif has_rescans(cohort, cohort.batch) and not role_values(config, Role.SUBJECT):
-                if role_values(candidate.config, Role.SUBJECT):
-                    candidates.append(
-                        replace(candidate, label=f"{label} (paired by {cohort.subject_column})")
-                    )
+            elif _adds_pairing(cohort, candidate):
+                candidates.append(replace(candidate, label=f"{label} (paired by {cohort.subject_column})"))
     if config.correctors or augmenters:
         label = chain_name([*config.correctors, *augmenters])
         untried.pop(label, None)
@@ -98,6 +95,12 @@ def _without_subject(steps: Sequence[Step]) -> list[tuple[str, dict[str, Any]]]:
         (step.use, step.with_defaults() | dict.fromkeys(options_with_role(step.plugin, Role.SUBJECT)))
         for step in steps
     ]
+
+
+def _adds_pairing(cohort: Cohort, candidate: Candidate) -> bool:
+    """Whether the candidate learns from rescans of a subject, and the config's chain does not."""
+    pairs, config_pairs = (role_values(config, Role.SUBJECT) for config in (candidate.config, cohort.config))
+    return bool(pairs and not config_pairs and has_rescans(cohort, cohort.batch))
 
 
 def _only_rescales(cohort: Cohort, config: Config, steps: list[Step]) -> bool:

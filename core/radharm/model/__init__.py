@@ -1,6 +1,6 @@
 """A fitted chain of correctors, and its file."""
 
-from radharm.model.api import apply, fit, load_model
+from radharm.model.api import apply, load_model
 from radharm.model.chain import Model
 
-__all__ = ["Model", "apply", "fit", "load_model"]
+__all__ = ["Model", "apply", "load_model"]

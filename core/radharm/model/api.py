@@ -1,57 +1,17 @@
-"""The functions `radharm.fit`, `radharm.load_model` and `radharm.apply`."""
+"""The functions `radharm.load_model` and `radharm.apply`."""
 
-import logging
-from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 
 import pandas as pd
 from pydantic import ValidationError
 
-from radharm.config import ConfigSource, load_config
+from radharm.config import ConfigSource
 from radharm.errors import InputError
 from radharm.model import file
 from radharm.model.chain import Model
 from radharm.model.document import from_document
-from radharm.model.images import refuse_image_correctors
-from radharm.model.rules import rules_of
-from radharm.tables import Tables, load_table, naming
-
-log = logging.getLogger(__name__)
-
-
-def fit(table: Tables, config: ConfigSource) -> Model:
-    """Fit a config's correctors on a table.
-
-    Args:
-        table: The training rows, as a file or a DataFrame, or several in a list or in a dict by name.
-        config: A YAML file or a dict with `correctors`.
-
-    Returns:
-        The fitted model.
-
-    Raises:
-        InputError: The config is wrong, or the table does not allow the fit.
-
-    Example:
-        >>> import radharm
-        >>> from radharm.testing import example_table
-        >>> model = radharm.fit(example_table(), {"correctors": [{"use": "combat", "batch": "acq_kernel"}]})
-        >>> model.columns_needed()
-        ['acq_kernel']
-    """
-    config = load_config(config)
-    refuse_image_correctors(config)
-    loaded = load_table(table, config)
-    with naming(table):
-        model = replace(Model.fit(loaded, config), rules=rules_of(loaded, config))
-    if config.evaluate.target in model.columns_needed():
-        log.warning(
-            "The correction reads the outcome %r from each row, which writes it into the features. "
-            "Do not predict it from them.",
-            config.evaluate.target,
-        )
-    return model
+from radharm.tables import Tables
 
 
 def load_model(path: str | PathLike[str]) -> Model:

@@ -18,8 +18,9 @@ from radharm.columns import (
     feature_columns,
 )
 from radharm.config import Config, ConfigSource
-from radharm.correction.rows import refused_rows
+from radharm.correction.rows import Rows, refused_rows
 from radharm.errors import InputError
+from radharm.feature_names import volume_columns
 from radharm.model import file, provenance
 from radharm.model.applying import harmonize
 from radharm.model.document import to_document
@@ -62,6 +63,7 @@ class Model(FittedChain):
             and `shared_ids`. If the config reads `source_table`, `tables` holds the training rows' names.
         typical: Each feature's median and robust SD among the harmonized training rows, to show drift.
         typical_by_roi: The same for each ROI that a segmenter made, such as a phantom's insert.
+        typical_volumes: The median of each volume column, which `adopt` compares a new batch with.
         roi_origins: The segmenters that made the training rows' ROIs, or `drawn`.
         training_rows: A digest of each training row's features; None for a model of radharm 0.1.
         rows_of_tables: The same digests by `source_table`, if the config reads that column.
@@ -178,6 +180,7 @@ class Model(FittedChain):
             self,
             typical=typical_values(harmonized, self.features),
             typical_by_roi=typical_by_roi(harmonized, self.features),
+            typical_volumes=_typical_volumes(used_rows, self.features),
             training_rows=np.unique(row_fingerprints(table, self.features)),
             protocols=protocols_seen(self.steps, used_rows),
         )
@@ -332,6 +335,12 @@ class TrialModel(Model):
 
     def _with_notes(self, table: pd.DataFrame, harmonized: pd.DataFrame, used_rows: pd.DataFrame) -> Self:
         return self
+
+
+def _typical_volumes(table: pd.DataFrame, features: list[str]) -> dict[str, float]:
+    names = dict.fromkeys(volume_columns(features, table.columns).values())
+    medians = {name: float(pd.Series(Rows(table).numbers(name)).dropna().median()) for name in names}
+    return {name: median for name, median in medians.items() if 0 < median < np.inf}
 
 
 def _measured_features(table: pd.DataFrame, config: Config) -> list[str]:

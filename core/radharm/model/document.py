@@ -10,6 +10,7 @@ docs/reference.md describes the main keys of `model.json`. These are the others,
   `steps`; the `harmonized_by` of their output; and the `images_id` of each model that `adopt` extended.
 - `rules`: the config keys by which scans are measured.
 - `typical_by_roi`: as `typical`, for each ROI that a segmenter made in several scans.
+- `typical_volumes`: the median of each volume column, if the training rows had one.
 - `roi_origins`: the training rows' `roi_origin` values. Without the key, they count as `drawn`.
 - `exposure_sources`: the training rows' `acq_exposure_source`. If they all used mA x time, or the key is
   absent, the model takes mA x time as the exposure of helical GE scans too.
@@ -57,6 +58,8 @@ def to_document(chain: FittedChain) -> dict[str, Any]:
         "training_rows": chain.training_rows,
         "steps": [store_step(step) for step in chain.steps],
     }
+    if chain.typical_volumes:
+        document["typical_volumes"] = chain.typical_volumes
     if chain.rows_of_tables:
         document["rows_of_tables"] = chain.rows_of_tables
     if chain.images:
@@ -97,6 +100,7 @@ def from_document(kind: type[Chain], saved: dict[str, Any], path: Path, format_v
         folder=path.absolute().parent,
         typical=saved["typical"],
         typical_by_roi=saved.get("typical_by_roi", {}),
+        typical_volumes=saved.get("typical_volumes", {}),
         roi_origins=saved.get("roi_origins", [DRAWN]),
         training_rows=saved.get("training_rows"),
         rows_of_tables=saved.get("rows_of_tables", {}),

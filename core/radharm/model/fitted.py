@@ -40,6 +40,7 @@ class FittedChain:
     parts: Parts | None = None
     roi_origins: list[str] = field(default_factory=lambda: [DRAWN])
     typical_by_roi: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    typical_volumes: dict[str, float] = field(default_factory=dict)
     rules: dict[str, Any] = field(default_factory=dict)
     # Where the tables of the fit's joins are looked for. No model file holds these.
     folder: Path | None = None

@@ -48,8 +48,8 @@ def _removes_size(numbers: Mapping[str, Any], chain: str) -> str:
         f"{chain} removes a difference in size. The median ROI of {numbers['larger']} is "
         f"{numbers['ratio']:,.1f} times as large as that of {numbers['smaller']} ({numbers['volume']}), and "
         f"{numbers['share_removed']:.0%} of what follows from that is gone in "
-        f"{count(numbers['features'], 'feature')}, typically {numbers['removed_sd']:.1f} SD. Unless the sites "
-        "outline differently, that is the patients' own: use `adaptive` or `combat` with `keep_size: true`."
+        f"{count(numbers['features'], 'feature')}, typically {numbers['removed_sd']:.1f} SD. Unless the "
+        "sites outline differently, that is the patients' own: use `adaptive`, or `keep_size: true`."
     )
 
 

@@ -144,7 +144,7 @@ def limit_points(comparison: Comparison) -> Iterator[str]:
     )
     unscored = np.array(list(raw.sites))[np.isnan(_at_sites(raw, "outcome"))]
     if cohort.outcome and 0 < len(unscored) < len(raw.sites):
-        yield f"No {cohort.outcome.metric}, as the outcome has too few different values, in {listed(unscored)}."
+        yield f"No {cohort.outcome.metric} in {listed(unscored)}, where the outcome has too few values."
     if comparison.confounding and comparison.confounding["p"] < 0.05:
         yield "Adoption does not know the outcome, so it takes a batch's mix of outcomes for its scanner."
     small = [name for name in cohort.batch.levels if name not in raw.sites]

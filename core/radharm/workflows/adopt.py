@@ -3,12 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
-from radharm.config import Config, ConfigSource
+import pandas as pd
+
+from radharm.config import Config, ConfigSource, load_config
 from radharm.errors import InputError, NothingToAdoptError
 from radharm.feature_names import is_feature_name
 from radharm.imaging import Catalog
 from radharm.model import Model
 from radharm.model.adoption import Adoption
+from radharm.model.reading import load_for
 from radharm.pipeline.case import Plan
 from radharm.pipeline.cohort import (
     Inputs,
@@ -25,6 +28,7 @@ from radharm.pipeline.cohort import (
     overridden,
 )
 from radharm.pipeline.image_steps import matched_table, scans_for_image_steps
+from radharm.tables import Tables, naming
 from radharm.tables.read import is_table_file, read_table
 
 
@@ -45,7 +49,8 @@ def adopt(
         model: A fitted model, or its file.
         inputs: One or more tables of raw features; or folders, image files and manifests.
         config: Says how to extract the images and which tables to join, where that is not to be as in
-            the fit. Its correctors are not used.
+            the fit. Its correctors are not used. If it names an outcome, a new batch that is confounded
+            with it is logged as a warning, as is a chain that removes a difference in size.
         mask: A mask file to use for the images, as in `extract`.
         rois: Names or patterns of the ROIs to measure, in place of the config's.
         params: Extraction parameters, in place of the config's, as in `extract`.
@@ -70,7 +75,7 @@ def adopt(
     model = model_for(model, paths)
     tables = [path for path in paths if _is_feature_table(path, model)]
     if tables == paths:
-        return model.adopt(tables, config)
+        return _adopt_table(model, tables, config, config)
     if tables:
         raise InputError(f"{tables[0]} is a table of features. Adopt from tables or from images, not both.")
 
@@ -78,8 +83,24 @@ def adopt(
     if model.images:
         return _adopt_scans(model, find_cases(paths, mask, loaded, jobs, None), loaded, jobs, on_problem)
     raw = extract(paths, loaded, mask=mask, jobs=jobs, on_problem=on_problem)
+    return _adopt_extracted(model, raw, loaded)
+
+
+def _adopt_extracted(model: Model, table: pd.DataFrame, config: Config) -> Model:
     # A config without joins leaves those of the fit in force, as in `run`.
-    return model.adopt(raw, loaded if loaded.join else None)
+    return _adopt_table(model, table, config if config.join else None, config)
+
+
+def _adopt_table(model: Model, table: Tables, reading: ConfigSource, config: ConfigSource) -> Model:
+    """Adopt from a table that is read as `reading` says, and check the result for the config's outcome."""
+    from radharm.workflows.harms import warn_after_adoption  # Its statistics take a while to import.
+
+    loaded = load_for(model, table, reading)
+    with naming(table):
+        # A config without joins keeps the model from joining again what is joined already.
+        extended = model.adopt(loaded, {"shared_ids": load_config(reading).shared_ids})
+    warn_after_adoption(extended, loaded, load_config(config))
+    return extended
 
 
 def _adopt_scans(
@@ -97,7 +118,7 @@ def _adopt_scans(
         plan = replace(plan, images=images)
         extracted = extract_catalog(catalog, plan, config, jobs=jobs, on_problem=on_problem)
         try:
-            extended = extended.adopt(matched_table(extracted, config), config if config.join else None)
+            extended = _adopt_extracted(extended, matched_table(extracted, config), config)
             adoption = replace(extended.adoptions[-1], parent=model.id)
         except NothingToAdoptError:
             if images is model.images:

@@ -1,0 +1,52 @@
+"""`radharm fit`: fitting a config's correctors on a table."""
+
+import logging
+from dataclasses import replace
+
+from radharm.config import ConfigSource, load_config
+from radharm.feature_names import volume_columns
+from radharm.model import Model
+from radharm.model.images import refuse_image_correctors
+from radharm.model.rules import rules_of
+from radharm.tables import Tables, load_table, naming
+
+log = logging.getLogger(__name__)
+
+
+def fit(table: Tables, config: ConfigSource) -> Model:
+    """Fit a config's correctors on a table.
+
+    Args:
+        table: The training rows, as a file or a DataFrame, or several in a list or in a dict by name.
+        config: A YAML file or a dict with `correctors`. If its `evaluate` section names an outcome, a batch
+            that is confounded with it is logged as a warning. So is a chain that removes a difference in size.
+
+    Returns:
+        The fitted model.
+
+    Raises:
+        InputError: The config is wrong, or the table does not allow the fit.
+
+    Example:
+        >>> import radharm
+        >>> from radharm.testing import example_table
+        >>> model = radharm.fit(example_table(), {"correctors": [{"use": "combat", "batch": "acq_kernel"}]})
+        >>> model.columns_needed()
+        ['acq_kernel']
+    """
+    config = load_config(config)
+    refuse_image_correctors(config)
+    loaded = load_table(table, config)
+    with naming(table):
+        model = replace(Model.fit(loaded, config), rules=rules_of(loaded, config))
+    if config.evaluate.target in model.columns_needed():
+        log.warning(
+            "The correction reads the outcome %r from each row, which writes it into the features. "
+            "Do not predict it from them.",
+            config.evaluate.target,
+        )
+    if config.evaluate.target or config.evaluate.survival or volume_columns(model.features, loaded.columns):
+        from radharm.workflows.harms import warn_after_fit  # Its statistics take a while to import.
+
+        warn_after_fit(model, loaded, config)
+    return model

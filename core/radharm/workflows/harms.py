@@ -1,0 +1,108 @@
+"""The checks that `fit` and `adopt` share with `audit`. They write no report, so they warn in the log."""
+
+import logging
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from radharm.config import Config
+from radharm.correction.batches import batch_labels
+from radharm.correction.rows import Rows
+from radharm.errors import InputError
+from radharm.evaluation.cohort import Cohort
+from radharm.evaluation.corrector_options import role_values
+from radharm.evaluation.harms import Finding, by_each_batch, find_harms
+from radharm.evaluation.heldout import Corrected
+from radharm.evaluation.parameters import MIN_ROWS
+from radharm.evaluation.preparation import prepare_cohort
+from radharm.evaluation.sizes import differing_sizes, size_loss_in_adoption
+from radharm.labels import unify_labels
+from radharm.model import Model
+from radharm.model.sequences import split_table
+from radharm.options.batch import Bins
+from radharm.options.roles import Role
+from radharm.report.harms import worded
+
+log = logging.getLogger(__name__)
+
+
+def warn_after_fit(model: Model, table: pd.DataFrame, config: Config) -> None:
+    """Warn if the model evens out batches that are confounded with the outcome, or that differ in size."""
+    parts = split_table(table, config, always=True) if model.parts else []
+    for name, rows, own in [(part.name, part.table, part.config) for part in parts] or [("", table, config)]:
+        chain = model.parts.models.get(name) if model.parts else model
+        if chain is None:
+            continue
+        cohorts = _by_each_batch(rows, own, role_values(own, Role.BATCH, Role.PREDICTORS, Role.EXPOSURE))
+        corrected = None
+        if any(any(differing_sizes(cohort)) for cohort in cohorts):
+            corrected = Corrected.from_table(chain.transform(rows), cohorts[0].features).values
+        _warn(find_harms(cohorts, corrected), chain, name)
+
+
+def warn_after_adoption(model: Model, table: pd.DataFrame, config: Config) -> None:
+    """Warn if a batch that the model just adopted from the table goes with one outcome, or lost its size."""
+    for name, chain in (model.parts.models if model.parts else {"": model}).items():
+        rows = table[model.parts.rows_of(table, name)] if model.parts else table
+        for step, gained in zip(
+            chain.steps, chain.adoptions[-1].batches if chain.adoptions else (), strict=False
+        ):
+            variables = [
+                Bins(**one) if isinstance(one, dict) else one for one in step.role_values(Role.BATCH)
+            ]
+            if not (gained and variables and len(rows)):
+                continue
+            labels, findings = batch_labels(rows, variables), []
+            if labels.nunique() > 1 and (config.evaluate.target or config.evaluate.survival):
+                # The rows of the fit are not at hand, so this compares the table's own batches.
+                own = config.model_copy(update={"correctors": [], "features": chain.features})
+                findings = find_harms(_by_each_batch(rows, own, variables), None)
+            target = None if findings else config.evaluate.target
+            for batch in gained:
+                findings += _harms_in_batch(chain, batch, rows[(labels == batch).to_numpy()], target)
+            _warn(findings, chain, name)
+
+
+def _harms_in_batch(model: Model, batch: str, rows: pd.DataFrame, target: str | None) -> Iterator[Finding]:
+    if target and target in rows:
+        outcomes = unify_labels(Rows(rows).cells(target))
+        values, counts = np.unique(outcomes[outcomes != ""], return_counts=True)
+        if len(values) == 1 and counts[0] >= MIN_ROWS:
+            numbers = {"batch": batch, "outcome": target, "value": values[0], "rows": int(counts[0])}
+            yield Finding("one_outcome", "warning", numbers)
+    if model.typical_volumes and len(rows):
+        medians = {name: median for name, (median, _) in model.typical.items()} | model.typical_volumes
+        loss = size_loss_in_adoption(batch, rows, model.transform(rows), medians)
+        if loss:
+            yield Finding("removes_size", "warning", loss)
+
+
+def _by_each_batch(table: pd.DataFrame, config: Config, variables: Sequence[str | Bins]) -> list[Cohort]:
+    """Group the rows by the variables and by each corrector's batch. Empty if they form no two batches."""
+    if not variables:
+        return []
+
+    def grouped(**keys: Any) -> list[Cohort]:
+        settings = config.evaluate.model_copy(update=keys)
+        cohort = prepare_cohort(table, config.model_copy(update={"evaluate": settings}))
+        return by_each_batch(cohort, config.correctors)
+
+    batch = list({str(variable): variable for variable in variables}.values())
+    try:
+        return grouped(batch=batch)
+    except InputError as error:
+        if config.evaluate.target or config.evaluate.survival:
+            log.warning("Not checked: whether batch and outcome are confounded. %s", error)
+    with suppress(InputError):
+        # Size can be checked without the outcome.
+        return grouped(batch=batch, target=None, survival=None, subject=None, parameters=())
+    return []
+
+
+def _warn(findings: Sequence[Finding], model: Model, part: str) -> None:
+    for finding in findings:
+        chain = "+".join(step.name for step in model.steps)
+        log.warning("%s%s", f"{part}: " if part else "", worded(finding, chain))
