@@ -100,14 +100,15 @@ def associate(values: np.ndarray, design: np.ndarray, subjects: np.ndarray) -> A
 
 
 def _within_fences(values: np.ndarray) -> np.ndarray:
-    """Cut far outliers back. One of them in a small group would pass the F-test for the whole group."""
+    """Cut far outliers back to the other values' range. One would pass the F-test for its whole group."""
     if not len(values):
         return values
     last = np.maximum((~np.isnan(values)).sum(axis=0) - 1, 0)
     ranks = np.array([last // 4, last - last // 4])
     lower, upper = np.take_along_axis(np.sort(values, axis=0), ranks, axis=0)
     reach = np.where(upper > lower, FENCE * (upper - lower), np.inf)
-    return values.clip(lower - reach, upper + reach)
+    inside = np.where((values >= lower - reach) & (values <= upper + reach), values, np.nan)
+    return values.clip(np.fmin.reduce(inside), np.fmax.reduce(inside))
 
 
 def _varies(values: np.ndarray) -> np.ndarray:

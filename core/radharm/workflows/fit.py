@@ -19,7 +19,7 @@ def fit(table: Tables, config: ConfigSource) -> Model:
     Args:
         table: The training rows, as a file or a DataFrame, or several in a list or in a dict by name.
         config: A YAML file or a dict with `correctors`. If its `evaluate` section names an outcome, a batch
-            that is confounded with it is logged as a warning. So is a chain that removes a difference in size.
+            that is confounded with it is logged as a warning. So is the removal of a difference in size.
 
     Returns:
         The fitted model.
