@@ -11,7 +11,7 @@ from radharm.evaluation.movement import movement
 from radharm.evaluation.preparation import prepare_cohort
 from radharm.evaluation.scan_columns import with_scan_columns
 from tests.evaluation.cohorts import lung, simulate, sites
-from tests.evaluation.test_verdicts import run
+from tests.evaluation.test_verdicts import is_green, run
 
 VOLUME = "original_shape_MeshVolume"
 COMBAT = {"use": "combat", "batch": "site"}
@@ -100,7 +100,7 @@ def test_adopt_checks_the_new_batches_for_confounding(tmp_path, caplog, sick, he
 def test_run_audit_and_fit_say_when_size_is_removed(tmp_path, caplog, step, log_volumes, removes):
     table, config = sized(log_volumes, scanner=0.3), with_chain(step, batch="site")
     for summary in (radharm.audit(table, config).summary, run(tmp_path, table, config)):
-        assert codes(summary) == ["removes_size"] * removes
+        assert codes(summary) == ["removes_size"] * removes + ["sizes_apart"] * (log_volumes[1] == 14)
         assert (REMOVES_SIZE in summary["verdict"].splitlines()[0]) == removes
         if removes:
             numbers = summary["findings"][0]["numbers"]
@@ -120,6 +120,12 @@ def test_adopt_says_when_size_is_removed(tmp_path, caplog, keep_size, log_volume
     table[120:].to_csv(tmp_path / "new.csv", index=False)
     radharm.adopt(tmp_path / "model.rhm", tmp_path / "new.csv")
     assert (REMOVES_SIZE in caplog.text) == removes
+
+
+def test_sizes_that_do_not_overlap_get_no_green_verdict(tmp_path):
+    summary = run(tmp_path, sized((8, 14), scanner=1), with_chain({"use": "adaptive", "batch": "site"}))
+    assert codes(summary) == ["sizes_apart"]
+    assert not is_green(tmp_path)
 
 
 def test_compare_prefers_combat_with_size_kept():

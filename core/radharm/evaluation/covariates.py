@@ -24,19 +24,25 @@ class Adjustment:
         names: Their columns.
         design: Rows by predictors, each with a mean of zero. A missing value counts as the mean.
         batch: Each row's batch, or -1.
+        size_terms: How many of the first predictors are the ROIs' volume.
     """
 
     names: list[str]
     design: np.ndarray
     batch: np.ndarray
+    size_terms: int = 0
 
     def apply(self, values: np.ndarray, train: np.ndarray) -> np.ndarray:
-        """Subtract the covariates' effect, as the training rows show it within each batch."""
-        if not self.names:
+        """Subtract the covariates' effect, as the training rows show it within each batch.
+
+        Size is left to `weights` and `unexplained`. It acts on spread and skew too, so subtracting a curve
+        would leave traces from which a forest finds the batch.
+        """
+        if self.design.shape[1] == self.size_terms:
             return values
         return values - self.effect(values, train)
 
-    def effect(self, values: np.ndarray, train: np.ndarray) -> np.ndarray:
+    def effect(self, values: np.ndarray, train: np.ndarray, with_size: bool = False) -> np.ndarray:
         """Estimate what the covariates add to each row's features, from the training rows."""
         rows = train & (self.batch >= 0) & ~np.isnan(values).all(axis=1)
         if not rows.any():
@@ -44,7 +50,8 @@ class Adjustment:
         fit = regress(*(_within_batches(part[rows], self.batch[rows]) for part in (values, self.design)))
         # A slope that is only noise would write the covariate, and so the batch, into its feature.
         depends = false_discovery_rates(fit.p_value) < FDR
-        return self.design @ (fit.slopes * depends)
+        terms = slice(0 if with_size else self.size_terms, None)
+        return self.design[:, terms] @ (fit.slopes * depends)[terms]
 
     def weights(self, labels: np.ndarray, count: int) -> np.ndarray:
         """Weigh the rows so that each batch and the rest have the same mix of patients.
@@ -104,6 +111,7 @@ def adjustment_for(cohort: Cohort) -> Adjustment:
             design = size[:, None] ** np.arange(1, 4)
             names.append(name)
             designs.append(np.nan_to_num(design - np.nanmean(design, axis=0)))
+    size_terms = sum(design.shape[1] for design in designs)
     for name in column_names(role_values(cohort.config, Role.COVARIATES)):
         if name in others or name in names or name not in cohort.table:
             continue
@@ -113,7 +121,7 @@ def adjustment_for(cohort: Cohort) -> Adjustment:
         if design.size and associate(design, cohort.batch.design, cohort.subjects).affected:
             names.append(name)
             designs.append(np.nan_to_num(design - np.nanmean(design, axis=0)))
-    return Adjustment(names, np.hstack(designs), cohort.batch.labels)
+    return Adjustment(names, np.hstack(designs), cohort.batch.labels, size_terms)
 
 
 def _design_of(rows: Rows, name: str, categorical: list[str]) -> np.ndarray:

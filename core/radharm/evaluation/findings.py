@@ -10,7 +10,7 @@ import numpy as np
 from radharm.evaluation.association import FDR, Association, associate
 from radharm.evaluation.case_mix import OutcomeShift
 from radharm.evaluation.cohort import Cohort
-from radharm.evaluation.harms import Finding, by_each_batch, find_harms, largest_shift, with_code
+from radharm.evaluation.harms import Finding, by_each_batch, find_harms, find_limits, largest_shift, with_code
 from radharm.evaluation.movement import Movement, movement
 from radharm.evaluation.parameters import Parameter
 from radharm.evaluation.repeats import Repeats
@@ -57,6 +57,10 @@ class Findings:
             harms=find_harms(cohorts, corrected),
             moved=movement(cohort.values, corrected, np.where(cohort.real, cohort.batch.labels, -1)),
         )
+
+    @cached_property
+    def limits(self) -> list[Finding]:
+        return find_limits(self.cohort)
 
     @cached_property
     def harm(self) -> Harm | None:
@@ -157,7 +161,7 @@ class Findings:
             "confounding": cohort.confounding(cohort.batch),
             "outcome_shift": self.shift and asdict(self.shift),
             "do_not_use": self.harm,
-            "findings": [asdict(finding) for finding in self.harms],
+            "findings": [asdict(finding) for finding in (*self.harms, *self.limits)],
             "moved": self.moved,
             "resample_first": cohort.voxel_size_drivers,
             "parameters": parameters,

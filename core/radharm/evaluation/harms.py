@@ -10,7 +10,7 @@ from radharm.correction.batches import columns_of
 from radharm.evaluation.case_mix import OutcomeShift, outcome_shift
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.parameters import combine_variables, distinct_by_name, read_parameter
-from radharm.evaluation.sizes import size_loss
+from radharm.evaluation.sizes import size_is_the_patients, size_loss, sizes_apart
 from radharm.options.roles import Role
 from radharm.plugin.step import Step
 
@@ -19,7 +19,7 @@ from radharm.plugin.step import Step
 class Finding:
     """One thing that a check found. `report.harms` puts it into words."""
 
-    code: Literal["confounded", "one_outcome", "removes_size", "miscalibrates"]
+    code: Literal["confounded", "one_outcome", "removes_size", "sizes_apart", "miscalibrates"]
     severity: Literal["do_not_use", "warning"]
     numbers: Mapping[str, Any]
 
@@ -56,6 +56,12 @@ def find_harms(cohorts: Sequence[Cohort], corrected: np.ndarray | None) -> list[
         if losses:
             harms.append(Finding("removes_size", "warning", max(losses, key=lambda loss: loss["removed_sd"])))
     return harms
+
+
+def find_limits(cohort: Cohort) -> list[Finding]:
+    """Find what the rows cannot show, whatever the chain."""
+    apart = sizes_apart(cohort) if size_is_the_patients(cohort.config) else None
+    return [Finding("sizes_apart", "warning", apart)] if apart else []
 
 
 def largest_shift(cohorts: Sequence[Cohort], corrected: np.ndarray) -> OutcomeShift | None:

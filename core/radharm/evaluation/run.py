@@ -14,7 +14,6 @@ from radharm.config import Config
 from radharm.correction.frames import FeatureFrame
 from radharm.correction.scans import Scans
 from radharm.errors import InputError, Problem, RadharmError
-from radharm.evaluation.case_mix import outcome_shift
 from radharm.evaluation.cohort import Cohort
 from radharm.evaluation.findings import Findings
 from radharm.evaluation.heldout import Corrected, correct, reads_outcome
@@ -186,14 +185,13 @@ def _measure_scanner_effect(
         measurement = measure(cohort, [cohort.batch], partial(correct, inputs, feature_config))
     else:
         measurement = measure(cohort, [cohort.batch], lambda train: corrected)
-    return Findings(
+    findings = Findings(
         cohort,
         replace(measurement, reads_outcome=reads_outcome(model, cohort)),
         repeats_by_parameter(cohort, measurement.values),
         sample=draw_sample(cohort, stages),
-        corrected=True,
-        shift=outcome_shift(cohort, corrected.values),
     )
+    return findings.with_output(corrected.values, config.feature_correctors if refit else ())
 
 
 def _measure_frozen_model(cohort: Cohort, model: Model, corrected: Corrected) -> Measurement:

@@ -117,8 +117,9 @@ def measure_site(
     moved = movement(
         cohort.values[both], np.vstack([others.values, scored[0].values]), cohort.batch.labels[both]
     )
-    others, *adjusted = _without_covariates(cohort, adjustment, others, scored)
-    deviations = _deviations(cohort, others, adjusted)
+    others_at_one_size, *at_one_size = _without_covariates(cohort, adjustment, others, scored, with_size=True)
+    deviations = _deviations(cohort, others_at_one_size, at_one_size)
+    others, *adjusted = _without_covariates(cohort, adjustment, others, scored, with_size=False)
     weights = adjustment.batch_weights[:, site.code]
     draws, exact = [], []
     for rows, adjusted_rows, deviation, prediction in zip(
@@ -147,7 +148,7 @@ def measure_site(
 
 
 def _without_covariates(
-    cohort: Cohort, adjustment: Adjustment, others: SiteRows, scored: Sequence[SiteRows]
+    cohort: Cohort, adjustment: Adjustment, others: SiteRows, scored: Sequence[SiteRows], with_size: bool
 ) -> list[SiteRows]:
     """Subtract the covariates' effect from the other sites' rows, and from those of each draw."""
     if not adjustment.names:
@@ -156,7 +157,7 @@ def _without_covariates(
     values = np.full_like(cohort.values, np.nan)
     for rows in (others, scored[0]):
         values[rows.positions] = rows.values
-    effect = adjustment.effect(values, cohort.all_rows)
+    effect = adjustment.effect(values, cohort.all_rows, with_size)
     return [SiteRows(rows.positions, rows.values - effect[rows.positions]) for rows in (others, *scored)]
 
 

@@ -50,6 +50,26 @@ def differing_sizes(cohort: Cohort) -> Iterator[tuple[str, np.ndarray, np.ndarra
             yield name, volumes, own
 
 
+def sizes_apart(cohort: Cohort) -> dict[str, Any] | None:
+    """Describe a gap that parts the batches by size: between the middle 80% of the ROIs of each."""
+    for name, volumes, _ in differing_sizes(cohort):
+        groups = _by_batch(cohort, volumes, cohort.real)
+        order = groups.median().sort_values().index
+        low, high = groups.quantile(0.1)[order], groups.quantile(0.9)[order]
+        if any(high.iloc[:cut].max() < low.iloc[cut:].min() for cut in range(1, len(order))):
+            return {"volume": name, **_extremes(groups.median())}
+    return None
+
+
+def _by_batch(cohort: Cohort, volumes: np.ndarray, rows: np.ndarray) -> "pd.api.typing.SeriesGroupBy":
+    rows = rows & (cohort.batch.labels >= 0) & ~np.isnan(volumes)
+    return pd.Series(volumes[rows]).groupby(np.array(cohort.batch.levels)[cohort.batch.labels[rows]])
+
+
+def _extremes(medians: pd.Series) -> dict[str, Any]:
+    return {"larger": medians.idxmax(), "smaller": medians.idxmin(), "ratio": medians.max() / medians.min()}
+
+
 def size_loss(cohort: Cohort, corrected: np.ndarray) -> dict[str, Any] | None:
     """Describe the largest difference in size between batches that `corrected` has lost, if it lost one."""
     losses = []
@@ -71,9 +91,7 @@ def size_loss(cohort: Cohort, corrected: np.ndarray) -> dict[str, Any] | None:
         follows &= after.any(axis=0) & (before != after).any(axis=0)
         loss = _loss(np.array(slopes)[..., follows], np.ptp(size_means))
         if loss:
-            medians = pd.Series(volumes[rows]).groupby(np.array(cohort.batch.levels)[batch]).median()
-            ends = {"larger": medians.idxmax(), "smaller": medians.idxmin()}
-            losses.append({"volume": name, **ends, "ratio": medians.max() / medians.min(), **loss})
+            losses.append({"volume": name, **_extremes(_by_batch(cohort, volumes, rows).median()), **loss})
     return max(losses, key=lambda loss: loss["removed_sd"], default=None)
 
 
@@ -104,15 +122,8 @@ def size_loss_in_adoption(
         follows = _follows_size(before[1:], size[1:]) & after.any(axis=0) & (before != after).any(axis=0)
         loss = _loss(np.array(slopes)[..., follows], abs(size[0, 0]))
         if loss:
-            ratio = float(np.median(volumes[rows]) / medians[name])
-            larger, smaller = (batch, "the fit") if ratio > 1 else ("the fit", batch)
-            return {
-                "volume": name,
-                "larger": larger,
-                "smaller": smaller,
-                "ratio": max(ratio, 1 / ratio),
-                **loss,
-            }
+            sizes = pd.Series([np.median(volumes[rows]), medians[name]], [batch, "the fit"])
+            return {"volume": name, **_extremes(sizes), **loss}
     return None
 
 

@@ -58,7 +58,7 @@ def _with_strongest_first(verdict: Verdict, findings: Findings) -> Verdict:
     finding = f"The features depend more on {listed(stronger[:_MAX_LEADING])} than on {cohort.batch.name}"
     if "after" in findings.measurement.values:
         finding += ", and the correction leaves some of that"
-    if findings.harm or findings.harms or cohort.is_confounded:
+    if findings.harm or findings.harms or findings.limits or cohort.is_confounded:
         return replace(verdict, points=[*verdict.points, f"{finding}.", *strongest])
     return Verdict(f"{finding}. {verdict.headline}", "warning", [*strongest, *verdict.points])
 

@@ -48,7 +48,7 @@ def effect_verdict(findings: Findings, chain: str, scored_on: str = HELD_OUT) ->
         points.insert(0, _shift_warning(findings.shift, chain))
     # The batch's own confounding has its point below.
     harms = [harm for harm in findings.harms if not (harm.code == "confounded" and cohort.is_confounded)]
-    points = [*(worded(harm, chain) for harm in harms), *points]
+    points = [*(worded(harm, chain) for harm in (*harms, *findings.limits)), *points]
     if measurement.failure:
         points.append(f"{chain} could not be checked on held-out rows: {measurement.failure}")
     if measurement.reads_outcome:
@@ -123,6 +123,11 @@ def _headline(findings: Findings, chain: str) -> tuple[str, Tone]:
     if cohort.is_confounded:
         outcome = wording.outcome_name(cohort)
         return f"{name} and {outcome} are confounded: correcting one removes the other.", "warning"
+    if findings.limits:
+        return (
+            f"The batches' ROIs hardly overlap in size, so these rows cannot tell {name} from size.",
+            "warning",
+        )
     if not any(effect.present for effect in effects.values()):
         if findings.raw_auc_is_below_chance:
             return f"These rows cannot show whether {name} has an effect: the AUC is below chance.", "neutral"

@@ -21,6 +21,7 @@ def worded(finding: Finding, chain: str) -> str:
         "confounded": _confounded,
         "one_outcome": _one_outcome,
         "removes_size": _removes_size,
+        "sizes_apart": _sizes_apart,
         "miscalibrates": _miscalibrates,
     }
     return words[finding.code](finding.numbers, chain)
@@ -43,10 +44,23 @@ def _one_outcome(numbers: Mapping[str, Any], chain: str) -> str:
     )
 
 
+def _size_ratio(numbers: Mapping[str, Any]) -> str:
+    return (
+        f"The median ROI of {numbers['larger']} is {numbers['ratio']:,.1f} times as large as that of "
+        f"{numbers['smaller']} ({numbers['volume']})"
+    )
+
+
+def _sizes_apart(numbers: Mapping[str, Any], chain: str) -> str:
+    return (
+        f"{_size_ratio(numbers)}, and the sizes hardly overlap. A classifier can then find the batch from "
+        "size alone, and no correction can be checked on ROIs of equal size."
+    )
+
+
 def _removes_size(numbers: Mapping[str, Any], chain: str) -> str:
     return (
-        f"{chain} removes a difference in size. The median ROI of {numbers['larger']} is "
-        f"{numbers['ratio']:,.1f} times as large as that of {numbers['smaller']} ({numbers['volume']}), and "
+        f"{chain} removes a difference in size. {_size_ratio(numbers)}, and "
         f"{numbers['share_removed']:.0%} of what follows from that is gone in "
         f"{count(numbers['features'], 'feature')}, typically {numbers['removed_sd']:.1f} SD. Unless the "
         "sites outline differently, that is the patients' own: use `adaptive`, or `keep_size: true`."

@@ -6,7 +6,7 @@ import numpy as np
 
 from radharm.errors import listed
 from radharm.evaluation.case_mix import LARGEST_SHIFT
-from radharm.evaluation.harms import Finding
+from radharm.evaluation.harms import Finding, find_limits
 from radharm.evaluation.method import Method
 from radharm.evaluation.outcome import SurvivalOutcome
 from radharm.evaluation.ranking import Comparison
@@ -161,6 +161,8 @@ def _finding_points(comparison: Comparison) -> Iterator[str]:
     for (label, finding), *others in found.values():
         also = f" The same holds for {listed([label for label, _ in others])}." if others else ""
         yield worded(finding, label) + also
+    for limit in find_limits(comparison.cohort):
+        yield worded(limit, "")
 
 
 def _outcome_points(comparison: Comparison) -> Iterator[str]:
