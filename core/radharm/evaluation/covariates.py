@@ -15,6 +15,9 @@ from radharm.evaluation.corrector_options import role_values, smooth_covariates
 from radharm.evaluation.sizes import differing_sizes, size_is_the_patients
 from radharm.options.roles import Role, column_names
 
+# The effect of a log volume is a polynomial of this degree.
+_SIZE_POWERS = 3
+
 
 @dataclass(frozen=True)
 class Adjustment:
@@ -24,13 +27,13 @@ class Adjustment:
         names: Their columns.
         design: Rows by predictors, each with a mean of zero. A missing value counts as the mean.
         batch: Each row's batch, or -1.
-        size_terms: How many of the first predictors are the ROIs' volume.
+        volumes: How many of the first `names` are volumes of ROIs.
     """
 
     names: list[str]
     design: np.ndarray
     batch: np.ndarray
-    size_terms: int = 0
+    volumes: int = 0
 
     def apply(self, values: np.ndarray, train: np.ndarray) -> np.ndarray:
         """Subtract the covariates' effect, as the training rows show it within each batch.
@@ -38,7 +41,7 @@ class Adjustment:
         Size is left to `weights` and `unexplained`. It acts on spread and skew too, so subtracting a curve
         would leave traces from which a forest finds the batch.
         """
-        if self.design.shape[1] == self.size_terms:
+        if len(self.names) == self.volumes:
             return values
         return values - self.effect(values, train)
 
@@ -50,7 +53,7 @@ class Adjustment:
         fit = regress(*(_within_batches(part[rows], self.batch[rows]) for part in (values, self.design)))
         # A slope that is only noise would write the covariate, and so the batch, into its feature.
         depends = false_discovery_rates(fit.p_value) < FDR
-        terms = slice(0 if with_size else self.size_terms, None)
+        terms = slice(0 if with_size else _SIZE_POWERS * self.volumes, None)
         return self.design[:, terms] @ (fit.slopes * depends)[terms]
 
     def weights(self, labels: np.ndarray, count: int) -> np.ndarray:
@@ -108,10 +111,10 @@ def adjustment_for(cohort: Cohort) -> Adjustment:
     for name, volumes, _ in differing_sizes(cohort) if size_is_the_patients(cohort.config) else ():
         if name not in others:
             size = np.log(volumes) - np.nanmean(np.log(volumes))
-            design = size[:, None] ** np.arange(1, 4)
+            design = size[:, None] ** np.arange(1, _SIZE_POWERS + 1)
             names.append(name)
             designs.append(np.nan_to_num(design - np.nanmean(design, axis=0)))
-    size_terms = sum(design.shape[1] for design in designs)
+    volume_count = len(names)
     for name in column_names(role_values(cohort.config, Role.COVARIATES)):
         if name in others or name in names or name not in cohort.table:
             continue
@@ -121,7 +124,7 @@ def adjustment_for(cohort: Cohort) -> Adjustment:
         if design.size and associate(design, cohort.batch.design, cohort.subjects).affected:
             names.append(name)
             designs.append(np.nan_to_num(design - np.nanmean(design, axis=0)))
-    return Adjustment(names, np.hstack(designs), cohort.batch.labels, size_terms)
+    return Adjustment(names, np.hstack(designs), cohort.batch.labels, volume_count)
 
 
 def _design_of(rows: Rows, name: str, categorical: list[str]) -> np.ndarray:

@@ -270,7 +270,7 @@ def _methods(comparison: Comparison) -> str:
         f"one-against-the-rest AUC of a random forest ({TREES} trees) for the batch, and the mean share of "
         "the features' variance that the batch explains."
     )
-    text += wording.adjustment_text(comparison.adjustment.names)
+    text += wording.adjustment_text(comparison.adjustment)
     if outcome:
         names = ", ".join(outcome.models[model][0] for model in comparison.models)
         text += (

@@ -7,7 +7,7 @@ import numpy as np
 
 from radharm.config import Config
 from radharm.errors import listed
-from radharm.evaluation.association import Association
+from radharm.evaluation.association import FENCE, Association
 from radharm.evaluation.findings import Findings
 from radharm.evaluation.learners import CLIP_SD, TREES
 from radharm.evaluation.outcome import ClassOutcome, Confounding
@@ -177,6 +177,7 @@ def effect_methods(findings: Findings, refitted: bool) -> Paragraph:
     details = [
         *wording.cohort_details(cohort),
         ("Scan parameters", listed([one.name for one in cohort.parameters], 60)),
+        ("Outliers", f"For the F-test, values over {FENCE} IQR beyond a quartile were winsorized"),
         ("Cross-validation", f"{measurement.folds} folds, seed {cohort.config.evaluate.seed}"),
         ("Random forest", f"{TREES} trees; the AUC is of one batch against the rest"),
         (
@@ -184,7 +185,7 @@ def effect_methods(findings: Findings, refitted: bool) -> Paragraph:
             f"Features were standardized and cut at {CLIP_SD} SD; the median replaced missing values",
         ),
     ]
-    text += wording.adjustment_text(measurement.adjustment.names)
+    text += wording.adjustment_text(measurement.adjustment)
     if measurement.effects[cohort.batch.name]["before"].auc_within:
         text += (
             " A second forest was given each row less its subject's mean, in folds of scans where subjects "

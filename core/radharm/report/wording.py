@@ -16,6 +16,7 @@ from radharm.correction.batches import columns_of
 from radharm.errors import listed
 from radharm.evaluation.case_mix import OutcomeShift
 from radharm.evaluation.cohort import Cohort
+from radharm.evaluation.covariates import Adjustment
 from radharm.evaluation.outcome import ClassOutcome, Confounding, ContinuousOutcome
 from radharm.evaluation.parameters import MIN_ROWS, Parameter
 from radharm.options.section import with_changed_paths
@@ -210,15 +211,20 @@ def adjustment_points(covariates: list[str]) -> list[str]:
     ]
 
 
-def adjustment_text(covariates: list[str]) -> str:
+def adjustment_text(adjustment: Adjustment) -> str:
     """Say the same for the methods paragraph, in sentences that follow others."""
-    if not covariates:
+    if not adjustment.names:
         return ""
+    text = " The log of the ROI's volume was a covariate of the regression." if adjustment.volumes else ""
+    covariates = adjustment.names[adjustment.volumes :]
+    if covariates:
+        text += (
+            f" Before the scanner's effect was measured, the effect of {in_words(covariates)} was estimated "
+            "within batches, and subtracted from each feature in which it was significant."
+        )
     return (
-        f" Before the scanner's effect was measured, the effect of {in_words(covariates)} was estimated "
-        "within batches, and subtracted from each feature in which it was significant. In the AUC for each "
-        "batch, a row was weighted by its probability of being on the other side (overlap weights), from a "
-        "logistic regression on the covariates and their squares."
+        f"{text} In the AUC for each batch, a row was weighted by its probability of being on the other side "
+        "(overlap weights), from a logistic regression on the covariates and their squares."
     )
 
 

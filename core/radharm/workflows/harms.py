@@ -47,9 +47,8 @@ def warn_after_adoption(model: Model, table: pd.DataFrame, config: Config) -> No
     """Warn if a batch that the model just adopted from the table goes with one outcome, or lost its size."""
     for name, chain in (model.parts.models if model.parts else {"": model}).items():
         rows = table[model.parts.rows_of(table, name)] if model.parts else table
-        for step, gained in zip(
-            chain.steps, chain.adoptions[-1].batches if chain.adoptions else (), strict=False
-        ):
+        last_gained = chain.adoptions[-1].batches if chain.adoptions else []
+        for step, gained in zip(chain.steps, last_gained, strict=False):
             variables = [
                 Bins(**one) if isinstance(one, dict) else one for one in step.role_values(Role.BATCH)
             ]
