@@ -45,3 +45,20 @@ def test_neither_a_pair_without_a_mask_nor_a_patient_with_a_row_is_missing(probl
     run = harmonize_and_report(table, CaseResult(problems=[problem]), radharm.load_config(), tmp_path)
     assert run.summary["patients_without_rows"] == []
     assert "gave no row" not in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_the_recommended_config_finds_its_files_from_the_output_folder(tmp_path):
+    (tmp_path / "inputs").mkdir()
+    table, files = simulate(), [tmp_path / "inputs" / name for name in ("sites.csv", "params.yaml")]
+    table[["patient_id"]].assign(site=table.pop("acq_kernel")).to_csv(files[0], index=False)
+    files[1].write_text("setting: {binWidth: 10}")
+    config = {
+        "join": {"table": files[0]},
+        "extractor": {"params": str(files[1])},
+        "evaluate": {"batch": "site", "methods": ["combat"], "repeats": 3},
+    }
+    radharm.compare(table, config, tmp_path / "out/compare", jobs=1)
+    recommended = tmp_path / "out/compare/recommended.yaml"
+    assert str(tmp_path) not in recommended.read_text("utf-8")
+    assert radharm.load_config(recommended).extractor.options["params"].samefile(files[1])
+    assert radharm.fit(table, recommended).steps[0].batches_ == ["SHARP", "SOFT"]

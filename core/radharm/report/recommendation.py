@@ -1,6 +1,8 @@
 """What `radharm compare` advises, in words and as a config."""
 
+import os
 from collections.abc import Iterator
+from pathlib import Path
 
 import numpy as np
 
@@ -244,13 +246,18 @@ def _method_points(comparison: Comparison) -> Iterator[str]:
         yield f"{listed(labels)} failed{same_reason}. {why}"
 
 
-def recommended_yaml(comparison: Comparison) -> str:
-    """The user's config with the recommended chain in it."""
+def recommended_yaml(comparison: Comparison, folder: Path) -> str:
+    """The user's config with the recommended chain in it, and with paths that start from `folder`."""
     chosen = comparison.choice[0]
     advice = "For `radharm fit` or `radharm run`"
     if chosen is comparison.raw:
         advice = "Use the features as they are: there is nothing to fit"
-    return (
-        f"# radharm compare recommends: {chosen.candidate.name}. "
-        f"{advice}.\n{wording.settings(chosen.candidate.config)}"
-    )
+    settings = wording.settings(chosen.candidate.config, lambda path: _seen_from(folder, path))
+    return f"# radharm compare recommends: {chosen.candidate.name}. {advice}.\n{settings}"
+
+
+def _seen_from(folder: Path, path: Path) -> Path:
+    """The way from a folder to a file. On Windows, there is no relative one to another drive."""
+    # The system follows a link before `..`, so the way must start from the real folder.
+    folder, path = folder.resolve(), path.parent.resolve() / path.name
+    return Path(os.path.relpath(path, folder)) if path.anchor == folder.anchor else path

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -89,11 +89,10 @@ def chain_in_full(steps: Sequence[Step]) -> str:
     return ", then ".join(texts)
 
 
-def settings(config: Config) -> str:
-    """The config as YAML. A report gets passed on, so it shows no folders and none of the node's secrets."""
+def settings(config: Config, shown_path: Callable[[Path], Path] = lambda path: Path(path.name)) -> str:
+    """The config as YAML, without the node's secrets. A report gets passed on, so it shows no folders."""
     given = config.model_dump(exclude={"node", "routes"}, exclude_unset=True, by_alias=True)
-    without_folders = with_changed_paths(given, lambda path: Path(path.name))
-    data = TypeAdapter(dict[str, Any]).dump_python(without_folders, mode="json")
+    data = TypeAdapter(dict[str, Any]).dump_python(with_changed_paths(given, shown_path), mode="json")
     return yaml.safe_dump(data, sort_keys=False, default_flow_style=None, allow_unicode=True)
 
 

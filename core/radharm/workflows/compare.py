@@ -91,7 +91,7 @@ def compare(
     summary = summarize("compare", verdict, comparison.summary(), packages(comparison))
     if output is not None:
         write_report(Path(output), compare_page(comparison, verdict, 1 if scheduler else jobs), summary)
-        write_text(Path(output) / "recommended.yaml", recommended_yaml(comparison))
+        write_text(Path(output) / "recommended.yaml", recommended_yaml(comparison, Path(output)))
     return Result(summary, str(verdict))
 
 
