@@ -235,3 +235,12 @@ def test_the_extractor_and_the_mr_correctors_are_cited_with_their_dois():
     for plugin in (Native, N4, Nyul):
         assert plugin.citations
         assert all(" doi:10." in reference for reference in plugin.citations.values())
+
+
+def test_the_text_of_compare_leaves_batches_and_options_to_its_table(tmp_path):
+    config = {"evaluate": {"methods": "combat", "repeats": 3}}
+    summary = radharm.compare(simulate(60, 10, scanner=2), config, tmp_path, jobs=1).summary
+    assert f"The chosen method was {summary['recommended_method']}." in prose(tmp_path)
+    assert not re.search(r"acq_|[{}]", prose(tmp_path))
+    assert "SOFT, n = 30" in methods(tmp_path)
+    assert "batch: acq_kernel" in methods(tmp_path)

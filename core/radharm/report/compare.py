@@ -55,7 +55,7 @@ def compare_page(comparison: Comparison, verdict: Verdict, jobs: int | None) -> 
     ]
     plots, effects = run_tasks(call, tasks, jobs, description="Writing the report", join_in=True)
     methods = [
-        Paragraph("Comparison", _methods(comparison)),
+        Paragraph("Comparison", _methods(comparison), details=wording.cohort_details(comparison.cohort)),
         *method_paragraphs(_scored_steps(comparison)),
         _feature_methods(effects),
     ]
@@ -302,7 +302,7 @@ def _methods(comparison: Comparison) -> str:
     else:
         text += " The 95% intervals are corrected for the overlap of the splits (Nadeau and Bengio, 2003)."
     if chosen is not comparison.raw:
-        text += f" The chosen method was {wording.chain_in_full(chosen.candidate.config.correctors)}."
+        text += f" The chosen method was {chosen.label}."
     return text
 
 
