@@ -143,3 +143,8 @@ def test_folders_are_taken_out_of_a_text_and_nothing_else(tmp_path, text, expect
     folder = tmp_path / "My data, 2024"
     folder.mkdir()
     assert without_folders(text.replace("FOLDER", str(folder))) == (expected or text)
+
+
+def test_wide_rows_that_lack_a_modality_are_not_said_to_mix_modalities():
+    table = simulate(30, 3).rename(columns=lambda name: name.replace("original_", "CT_original_"))
+    assert "rows mix" not in radharm.audit(table.assign(modality=["CT", "CT+MR", "CT+MR"] * 10)).verdict

@@ -263,7 +263,8 @@ def caveats(cohort: Cohort) -> list[str]:
         )
     if "modality" in cohort.table:
         kinds = cohort.table["modality"][cohort.batch.labels >= 0].dropna().astype(str).unique()
-        if len(kinds) > 1:
+        # A wide row, such as `CT+MR`, keeps its modalities in separate columns.
+        if len(kinds) > 1 and not any("+" in kind for kind in kinds):
             points.append(
                 f"The rows mix {listed(sorted(kinds))}, whose features are not comparable, so these figures "
                 "may show the modality and not the scanner. Analyse one modality at a time."
