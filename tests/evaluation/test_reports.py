@@ -87,7 +87,7 @@ def test_run_shows_outlines_problems_and_the_effect(page, tmp_path):
     assert summary["scanner_effect"]["change"] == "removed"
     text = open_report(page, tmp_path)
     assert "Simulated." in text
-    assert "1 series or ROI failed" in text
+    assert "1 series or ROI could not be measured" in text
     assert page.inner_text(".gallery figcaption").startswith("P3 · <img")
     assert "private-folder" not in page.content()
 

@@ -10,7 +10,7 @@ from radharm.evaluation.findings import Findings
 from radharm.evaluation.harms import with_code
 from radharm.evaluation.scanner import Effect
 from radharm.report import wording
-from radharm.report.harms import PHRASES, movement_sentence, worded
+from radharm.report.harms import PHRASES, SIZES_APART, movement_sentence, worded
 from radharm.report.page import Tone, Verdict
 from radharm.report.wording import count, interval, number
 
@@ -40,7 +40,8 @@ def effect_verdict(findings: Findings, chain: str, scored_on: str = HELD_OUT) ->
     points = [f"{'Before' if after else 'As they stand'}, {_evidence(before)}; 0.5 is chance."]
     if after:
         points.append(f"After correction by {chain}, {scored_on}, {_evidence(after)}.")
-    points += wording.adjustment_points(measurement.adjustment.names)
+    if not findings.limits:
+        points += wording.adjustment_points(measurement.adjustment.names)
     last = after or before
     if not last.present:
         points += _doubts(findings, last)
@@ -124,10 +125,7 @@ def _headline(findings: Findings, chain: str) -> tuple[str, Tone]:
         outcome = wording.outcome_name(cohort)
         return f"{name} and {outcome} are confounded: correcting one removes the other.", "warning"
     if findings.limits:
-        return (
-            f"The batches' ROIs hardly overlap in size, so these rows cannot tell {name} from size.",
-            "warning",
-        )
+        return SIZES_APART.format(batch=name), "warning"
     if not any(effect.present for effect in effects.values()):
         if findings.raw_auc_is_below_chance:
             return f"These rows cannot show whether {name} has an effect: the AUC is below chance.", "neutral"

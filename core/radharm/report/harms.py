@@ -7,6 +7,7 @@ from radharm.evaluation.harms import Finding
 from radharm.evaluation.movement import Movement
 from radharm.report.wording import count, interval, number, p_equals
 
+SIZES_APART = "The batches' ROIs hardly overlap in size, so these rows cannot tell {batch} from size."
 #: What a chain does, as the rest of a sentence that starts with its name.
 PHRASES = {
     "confounded": "evens out batches that are confounded with the outcome",
@@ -63,7 +64,8 @@ def _removes_size(numbers: Mapping[str, Any], chain: str) -> str:
         f"{chain} removes a difference in size. {_size_ratio(numbers)}, and "
         f"{numbers['share_removed']:.0%} of what follows from that is gone in "
         f"{count(numbers['features'], 'feature')}, typically {numbers['removed_sd']:.1f} SD. Unless the "
-        "sites outline differently, that is the patients' own: use `adaptive`, or `keep_size: true`."
+        "sites outline differently, that is the patients' own, which `keep_size: true` keeps in `adaptive` and "
+        "`combat`."
     )
 
 

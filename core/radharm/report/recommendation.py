@@ -14,7 +14,7 @@ from radharm.evaluation.outcome import SurvivalOutcome
 from radharm.evaluation.ranking import Comparison
 from radharm.evaluation.scanner import CLEAR_AUC
 from radharm.report import sites, wording
-from radharm.report.harms import PHRASES, in_sds, worded
+from radharm.report.harms import PHRASES, SIZES_APART, in_sds, worded
 from radharm.report.page import Tone, Verdict
 from radharm.report.wording import count, interval, number
 
@@ -93,6 +93,11 @@ def compare_verdict(comparison: Comparison) -> Verdict:
     if splits < _FEW_SPLITS:
         points.append(f"With only {splits} splits the intervals are wide. Raise `evaluate.repeats`.")
     points += wording.resample_points(cohort.voxel_size_drivers) + wording.caveats(cohort)
+    limits = [worded(limit, chosen.label) for limit in find_limits(cohort)]
+    if limits:
+        return Verdict(
+            f"{headline} {SIZES_APART.format(batch=cohort.batch.name)}", "warning", [*limits, *points]
+        )
     return Verdict(headline, _TONES.get(reason, "warning"), points)
 
 
@@ -163,8 +168,6 @@ def _finding_points(comparison: Comparison) -> Iterator[str]:
     for (label, finding), *others in found.values():
         also = f" The same holds for {listed([label for label, _ in others])}." if others else ""
         yield worded(finding, label) + also
-    for limit in find_limits(comparison.cohort):
-        yield worded(limit, "")
 
 
 def _outcome_points(comparison: Comparison) -> Iterator[str]:
@@ -231,6 +234,8 @@ def _method_points(comparison: Comparison) -> Iterator[str]:
             f"{change}, which is no clear gain."
         )
     for kind, labels in harmful.items():
+        if kind in PHRASES and comparison.choice[0] is comparison.raw:
+            continue  # Its finding names them, and there is no method to use in their place.
         yield f"Avoid {listed(labels)}: {'it' if len(labels) == 1 else 'each'} {OBJECTIONS[kind]}."
     refused = comparison.choice[0].refused
     if refused:
