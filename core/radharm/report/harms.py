@@ -64,8 +64,8 @@ def _removes_size(numbers: Mapping[str, Any], chain: str) -> str:
         f"{chain} removes a difference in size. {_size_ratio(numbers)}, and "
         f"{numbers['share_removed']:.0%} of what follows from that is gone in "
         f"{count(numbers['features'], 'feature')}, typically {numbers['removed_sd']:.1f} SD. Unless the "
-        "sites outline differently, that is the patients' own, which `keep_size: true` keeps in `adaptive` and "
-        "`combat`."
+        "sites outline differently, that is the patients' own, which `keep_size: true` keeps in "
+        "`adaptive` and `combat`."
     )
 
 

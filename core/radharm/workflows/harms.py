@@ -49,9 +49,7 @@ def warn_after_adoption(model: Model, table: pd.DataFrame, config: Config) -> No
         rows = table[model.parts.rows_of(table, name)] if model.parts else table
         last_gained = chain.adoptions[-1].batches if chain.adoptions else []
         for step, gained in zip(chain.steps, last_gained, strict=False):
-            variables = [
-                Bins(**one) if isinstance(one, dict) else one for one in step.role_values(Role.BATCH)
-            ]
+            variables = step.role_values(Role.BATCH)
             if not (gained and variables and len(rows)):
                 continue
             labels, findings = batch_labels(rows, variables), []
