@@ -3,8 +3,10 @@
 These files are never regenerated: users hold ones like them.
 """
 
+import zipfile
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 
@@ -40,3 +42,18 @@ def test_a_stored_model_corrects_images_as_it_did(path):
     pd.testing.assert_frame_equal(result[expected.columns], expected, rtol=1e-3, check_dtype=False)
     assert all(step.name in model.describe() for step in model.images.steps)
     assert (model.parent is not None) == path.stem.endswith("adopted")
+
+
+@pytest.mark.parametrize("name", ["adaptive", "combat", "covbat", "exposure-additive", "svd", "zscore"])
+def test_a_format_1_model_with_any_array_cut_is_refused(name, tmp_path):
+    with zipfile.ZipFile(Path(__file__).with_name("models-v1-single") / f"{name}.rhm") as stored:
+        parts = {part: stored.read(part) for part in stored.namelist()}
+        arrays = {part: np.load(stored.open(part)) for part in parts if part.endswith(".npy")}
+    for cut, array in arrays.items():
+        with zipfile.ZipFile(tmp_path / "cut.rhm", "w") as edited:
+            for part in parts.keys() - {cut}:
+                edited.writestr(part, parts[part])
+            with edited.open(cut, "w") as member:
+                np.save(member, array[..., :1])
+        with pytest.raises(radharm.InputError, match="shape of its array"):
+            radharm.load_model(tmp_path / "cut.rhm")

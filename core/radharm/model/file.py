@@ -13,6 +13,7 @@ import pandas as pd
 
 from radharm.errors import InputError
 from radharm.files import atomic
+from radharm.model.format_1 import check_whole
 from radharm.system import UNPACKING_ERRORS
 
 FORMAT = "radharm-model"
@@ -145,11 +146,9 @@ def read(path: Path) -> dict[str, Any]:
             )
         document = json.loads(parts[_DOCUMENT], object_hook=lambda tagged: _decode(tagged, parts))
         if plain["format_version"] == 1:
+            check_whole(document)
             # Format 1 stores no ID. It is the digest of the state as stored, before any upgrade.
             protocols = document.get("protocols", {})
-            corrected = {name for step in document["steps"] for name in step["state"]["features_"]}
-            if corrected != set(document["features"]):
-                raise ValueError("its `features` are not those of its steps")
             document["id"] = model_id(document["steps"], document["extraction"], protocols, format_version=1)
         elif "id" in plain and plain["checksum"] != _checksum(plain, parts):
             raise ValueError("it was changed after it was saved; use the original, or fit again")
