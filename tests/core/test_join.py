@@ -106,3 +106,13 @@ correctors: [{{use: combat, batch: KernelResolution}}]
     assert (table["status"] == "ok").sum() == matched
     assert table[table["status"] != "ok"].filter(like="T1_ED_").isna().all(axis=None)
     assert all(name in fitted.stderr for name in table["SubjectID"][table["status"] != "ok"])
+
+
+def test_a_key_pattern_keeps_apart_people_who_share_an_id(tmp_path):
+    people = pd.DataFrame({"patient_id": ["001", "001 (SOUTH)", "002L"], "series_uid": ["1.1", "1.2", "1.3"]})
+    text, pattern = "patient_id,site\n001,A\n002,B\n", r"^\d{3}"
+    assert joined(tmp_path, text, people, key_pattern=pattern)["site"].fillna("").tolist() == ["A", "", "B"]
+    both = joined(tmp_path, text + "001R (SOUTH),C\n", people, key_pattern=pattern)
+    assert both["site"].tolist() == ["A", "C", "B"]
+    own_ids = joined(tmp_path, text, people[["patient_id"]], key_pattern=pattern)
+    assert own_ids["site"].tolist() == ["A", "A", "B"]

@@ -23,6 +23,8 @@ Key = tuple[str, ...]
 
 _MOST_KEYS_SHOWN = 50
 _NO_MATCH = -1
+# What tells apart the people who share a PatientID, as in `001 (NORTH)`.
+_PERSON_MARK = re.compile(r" \(.+\)$")
 
 
 @dataclass
@@ -54,10 +56,11 @@ def join_table(
         shared_ids: Whether an ID means the same subject under every `source_table`.
     """
     other, key_columns = _read_other_table(join, wanted, labels)
-    keys = _row_keys(table, join.key, join, "the feature table")
+    by_person = _has_person_marks(table, join)
+    keys = _row_keys(table, join.key, join, "the feature table", by_person)
     if SOURCE_TABLE in table.columns and not shared_ids:
         _refuse_restarting_ids(table, keys, join)
-    other_keys = _row_keys(other, key_columns, join, "this table")
+    other_keys = _row_keys(other, key_columns, join, "this table", by_person)
     to_add = _columns_to_add(other, key_columns, join)
 
     needed = set(keys)
@@ -151,7 +154,17 @@ def _columns_to_add(other: pd.DataFrame, key_columns: Sequence[str], join: Join)
     return matching(names, join.columns)
 
 
-def _row_keys(table: pd.DataFrame, key_columns: Sequence[str], join: Join, table_name: str) -> list[Key]:
+def _has_person_marks(table: pd.DataFrame, join: Join) -> bool:
+    """Whether the key is the ID of rows from DICOM, of which some are of people who share a PatientID."""
+    if "patient_id" not in join.key or "patient_id" not in table:
+        return False
+    from_dicom = table.filter(regex="(study|series)_uid").fillna("").ne("").any(axis=1)
+    return any(_PERSON_MARK.search(str(cell)) for cell in table["patient_id"][from_dicom.to_numpy()])
+
+
+def _row_keys(
+    table: pd.DataFrame, key_columns: Sequence[str], join: Join, table_name: str, by_person: bool
+) -> list[Key]:
     """Give each row's key in the form that is compared."""
     for name in key_columns:
         if name not in table.columns:
@@ -166,15 +179,21 @@ def _row_keys(table: pd.DataFrame, key_columns: Sequence[str], join: Join, table
     if join.key_pattern:
         # The pattern is for the first key, unless that is the table's name and an ID follows.
         first = int(join.key[0] == SOURCE_TABLE and len(columns) > 1)
-        columns[first] = [_matched_part(cell, join.key_pattern) for cell in columns[first]]
+        columns[first] = [
+            _matched_part(cell, join.key_pattern, by_person and join.key[first] == "patient_id")
+            for cell in columns[first]
+        ]
     return [tuple(map(exact_key, cells)) for cells in zip(*columns, strict=True)]
 
 
-def _matched_part(cell: Any, pattern: re.Pattern[str]) -> Any:
+def _matched_part(cell: Any, pattern: re.Pattern[str], keep_mark: bool) -> Any:
     """Give the pattern's first group, or else its whole match. A cell that does not match stays as it is."""
     if pd.isna(cell):
         return cell
-    match = pattern.search(str(cell).strip())
+    text = str(cell).strip()
+    if keep_mark and (mark := _PERSON_MARK.search(text)):
+        return f"{_matched_part(text[: mark.start()], pattern, keep_mark=False)}{mark[0]}"
+    match = pattern.search(text)
     if match is None:
         return cell
     return match[1] if match.groups() else match[0]
