@@ -226,3 +226,9 @@ def test_numbered_columns_can_be_features(tmp_path, form):
     model = radharm.fit(source, {"features": "[0-9]*", "correctors": {"use": "combat", "batch": "site"}})
     assert model.features == [str(number) for number in range(16)]
     assert set(model.apply(source)["status"]) == {"ok"}
+
+
+def test_a_record_that_is_merged_whole_over_two_rows_counts_once(tmp_path):
+    rows = [["ID", "site", "f1"], ["P1", "A", 1.5], [], ["P2", "B", 2.5], ["P3", "B", 3.5]]
+    table = read_rows(tmp_path, rows, merged=["A2:A3", "B2:B3", "C2:C3"])
+    assert table["f1"].tolist() == [1.5, 2.5, 3.5]

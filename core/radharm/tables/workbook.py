@@ -5,6 +5,7 @@ import re
 import zipfile
 from collections.abc import Collection, Sequence
 from datetime import datetime
+from itertools import compress
 from pathlib import Path
 from typing import Any
 
@@ -47,9 +48,12 @@ def read_workbook(
 
 def _repeat_merged_cells(rows: list[list[Any]], merged: Sequence[_Merged], header_row: int) -> None:
     """Give every row that a merged cell spans its value, which the file holds in the first row only."""
+    # A row with no value of its own only makes the one above it taller, and is not a second record.
+    has_values = [any(cell != "" for cell in row) for row in rows] if merged else []
     for top, bottom, column in merged:
         if header_row < top < len(rows) and 0 <= column < len(rows[top]):
-            for row in rows[top + 1 : bottom + 1]:
+            below = slice(top + 1, bottom + 1)
+            for row in compress(rows[below], has_values[below]):
                 row[column] = rows[top][column]
 
 
