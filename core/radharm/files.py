@@ -1,5 +1,6 @@
 """Writing files without losing any: readers see the old one or the whole new one."""
 
+import hashlib
 import os
 import shutil
 import uuid
@@ -63,9 +64,11 @@ def atomic(path: Path) -> Iterator[Path]:
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is a folder or a device. Give the output a file's name.")
     path.parent.mkdir(parents=True, exist_ok=True)
-    draft = path.with_name(f".{uuid.uuid4().hex}{path.suffix}")
+    draft = _only_draft_of(path)
     try:
         yield draft
+        if not draft.exists():
+            raise InputError(f"{path} was not written, because another command began to write it.")
         with draft.open("rb+") as written:
             sync_file(written.fileno())
         if path.exists() and not WINDOWS:
@@ -78,3 +81,12 @@ def atomic(path: Path) -> Iterator[Path]:
             ) from error
     finally:
         draft.unlink(missing_ok=True)
+
+
+def _only_draft_of(path: Path) -> Path:
+    """Name a new draft, and remove this file's earlier ones, which a killed command leaves with its data."""
+    prefix = f".unfinished-{hashlib.sha256(os.fsencode(path.name)).hexdigest()[:12]}-"
+    for earlier in path.parent.glob(f"{prefix}*"):
+        with suppress(OSError):  # It is another user's, or open on Windows.
+            earlier.unlink()
+    return path.with_name(f"{prefix}{uuid.uuid4().hex[:12]}{path.suffix}")

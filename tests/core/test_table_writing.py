@@ -57,3 +57,12 @@ def test_a_failed_write_leaves_the_old_file(tmp_path):
     with pytest.raises(OSError, match="disk full"):
         write_half()
     assert [path.read_text() for path in tmp_path.iterdir()] == ["old"]
+
+
+def test_the_next_write_removes_the_draft_of_a_killed_one(tmp_path):
+    killed, of_another_file = atomic(tmp_path / "out.csv"), atomic(tmp_path / "other.csv")
+    killed.__enter__().write_text("patient data")
+    with of_another_file as draft:
+        draft.write_text("other")
+        write_table(pd.DataFrame({"value": [1.5]}), tmp_path / "out.csv")
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["other.csv", "out.csv"]
