@@ -69,6 +69,15 @@ def test_across_a_gap_in_size_only_a_certain_effect_goes_and_the_summary_says_so
     assert "hardly overlap" not in DEFAULT.fit(simulated(10, 3)).summary()
 
 
+def test_pairs_in_some_batches_do_not_cost_the_others_their_size():
+    table = simulated(10, 25, 0.4)
+    rescanned = table[table["site"] == "small"].assign(site="rescanned")
+    fitted = Adaptive(batch="site", subject="subject").fit(
+        pd.concat([table, rescanned.assign(**features(rescanned) * 1.02)])
+    )
+    assert distance(fitted.transform(table), table).mean() < 0.15
+
+
 def test_combat_refuses_batches_of_one_size_each():
     with pytest.raises(radharm.InputError, match="keep_size"):
         COMBAT.fit(simulated(10, 25, 0))

@@ -11,6 +11,7 @@ from radharm import Rows
 from radharm.toolkit import SubjectCorrector, is_constant, term_matrix
 from radharm_plugins.correctors import new_batches
 from radharm_plugins.correctors.batch_design import (
+    are_linked,
     filled,
     group_means,
     is_balanced,
@@ -150,7 +151,8 @@ class Adaptive(SubjectCorrector):
         if self.travellers_ < _FEWEST_TRAVELLERS:
             self.travellers_ = 0
             subject = np.unique(np.column_stack([subject, batch]), axis=0, return_inverse=True)[1]
-        elif not changes_within_subjects(self.size_, mix.sizes, subject):
+        elif are_linked(batch, subject) and not changes_within_subjects(self.size_, mix.sizes, subject):
+            # Each ROI is compared with itself, whatever its size.
             mix = CaseMix(mix.covariates, mix.sizes[:, :0], no_size())
             self.size_.groups = []
         groups = size_groups(mix.sizes * mix.term.sds, batch, WIDE_GAP)
@@ -159,9 +161,7 @@ class Adaptive(SubjectCorrector):
         separate = np.zeros(values.shape[1], dtype=bool)
         if not smooth:
             separate = self._choose_forms(values, batch, mix, subject)
-        elif is_balanced(batch, subject) and self._is_huge(
-            compare_batches(values, batch, mix.for_ranks())[1]
-        ):
+        elif is_balanced(batch, subject) and self._is_huge(compare_batches(values, batch, mix.covariates)[1]):
             # The batches have the same subjects, so their quantiles compare like with like.
             separate = self._choose_forms(values, batch, mix, subject)
         linear = np.zeros(values.shape[1], dtype=bool)
@@ -177,10 +177,8 @@ class Adaptive(SubjectCorrector):
         scores = without_outliers(self.normal_.of(mapped), batch)
 
         self.joint_ = self._fit_joint(scores, batch, covariates, subject, separate, mix.size_terms)
-        for group in range(1, groups.max() + 1):
-            self._doubt_step(
-                share_beyond_size(scores, batch, mix, groups[batch] >= group), groups >= group, batch
-            )
+        for upper in (groups >= group for group in range(1, groups.max() + 1)):
+            self._doubt_step(share_beyond_size(scores, batch, mix, upper[batch]), upper, batch)
         harmonized = np.where(self.joint_.moved[batch], self.joint_.move(scores, batch), scores)
         self.joint_.centres[~has_values] = np.nan
         raw_scores = without_outliers(self.normal_.of(values), batch) if separate.any() else scores

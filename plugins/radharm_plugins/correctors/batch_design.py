@@ -66,6 +66,12 @@ def travelling_rows(batch: np.ndarray, subject: np.ndarray) -> np.ndarray:
     return np.bincount(subjects_by_batch)[subject] > 1
 
 
+def are_linked(batch: np.ndarray, subject: np.ndarray) -> bool:
+    """Whether subjects in common lead from every batch to every other."""
+    visits = scipy.sparse.csr_array((np.ones(len(batch)), (batch, subject)))
+    return bool(scipy.sparse.csgraph.connected_components(visits @ visits.T)[0] == 1)
+
+
 def is_balanced(batch: np.ndarray, subject: np.ndarray) -> bool:
     """Whether every subject has the same number of rows in every batch."""
     visits = np.unique(np.column_stack([subject, batch]), axis=0, return_counts=True)[1]
