@@ -69,6 +69,23 @@ def test_across_a_gap_in_size_only_a_certain_effect_goes_and_the_summary_says_so
     assert "hardly overlap" not in DEFAULT.fit(simulated(10, 3)).summary()
 
 
+def test_batches_on_each_side_of_a_gap_are_matched_among_themselves(tmp_path):
+    truth = simulated(10, 25, 0.4, rows=100)
+    second = np.arange(200) // 2 % 2 == 1
+    truth["site"] += np.where(second, "2", "1")
+    table = truth.assign(**features(truth).mul(np.where(second, 2, 1), axis=0))
+    config = {"correctors": [{"use": "adaptive", "batch": "site"}]}
+    radharm.fit(table, config).save(tmp_path / "model.rhm")
+    model = radharm.load_model(tmp_path / "model.rhm")
+    later = simulated(10, 25, 0.4, rows=100).query("site == 'large'").assign(site="later")
+    result = pd.concat([model.transform(table), model.adopt(later).transform(later)])
+    medians, true = (features(rows).groupby(rows["site"]).median() for rows in (result, truth))
+    for first, other in (("small1", "small2"), ("large1", "large2"), ("large1", "later")):
+        assert abs(np.log(medians.loc[first] / medians.loc[other])).median() < 0.1
+    kept = medians.loc["large1"] / medians.loc["small1"] / (true.loc["large1"] / true.loc["small1"])
+    assert abs(np.log(kept)).max() < 0.3
+
+
 def test_pairs_in_some_batches_do_not_cost_the_others_their_size():
     table = simulated(10, 25, 0.4)
     rescanned = table[table["site"] == "small"].assign(site="rescanned")

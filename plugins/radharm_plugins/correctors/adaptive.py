@@ -10,51 +10,24 @@ from pydantic import Field
 from radharm import Rows
 from radharm.toolkit import SubjectCorrector, is_constant, term_matrix
 from radharm_plugins.correctors import new_batches
-from radharm_plugins.correctors.batch_design import (
-    are_linked,
-    filled,
-    group_means,
-    is_balanced,
-    travelling_rows,
-    without_outliers,
+from radharm_plugins.correctors.batch_design import filled, group_means, without_outliers
+from radharm_plugins.correctors.batch_maps import (
+    FEWEST_TRAVELLERS,
+    NO_EFFECT,
+    NO_GAIN,
+    MapFit,
+    apply_joint,
+    compares_rois_with_themselves,
+    count_travellers,
 )
-from radharm_plugins.correctors.case_mix import CaseMix, share_beyond_size
-from radharm_plugins.correctors.held_out_check import HeldOutCheck, check_on_held_out_rows
-from radharm_plugins.correctors.joint_maps import (
-    JointMaps,
-    centre_for_stretch,
-    fit_joint_maps,
-    p_values_within_subjects,
-)
+from radharm_plugins.correctors.case_mix import CaseMix
+from radharm_plugins.correctors.held_out_check import HeldOutCheck
+from radharm_plugins.correctors.joint_maps import JointMaps, centre_for_stretch, share_to_stretch
 from radharm_plugins.correctors.new_batches import NewBatch, Population
 from radharm_plugins.correctors.normal_scores import NormalScores, fit_normal_scores
-from radharm_plugins.correctors.paired_check import check_on_held_out_subjects
-from radharm_plugins.correctors.rank_tests import (
-    any_batch_effect,
-    compare_batches,
-    worth_correcting,
-)
-from radharm_plugins.correctors.separate_maps import SeparateMaps, fit_separate_maps
-from radharm_plugins.correctors.sizes import (
-    WIDE_GAP,
-    SizeTerm,
-    changes_within_subjects,
-    keep_size,
-    no_size,
-    size_groups,
-)
-
-_NO_EFFECT = "no sign of a batch effect"
-_NO_GAIN = "correcting did not help on held-out rows"
-# Where this share of a feature's variance lies between batches, they have too few values in common for one
-# map to normal scores to suit them all.
-_FAR_APART = 0.5
-# With this share of such features, the batch effect is huge, and all features get separate maps.
-_MANY_FAR_APART = 0.25
-# Separate maps are tried only if this share of the average feature's variance lies between batches. Below
-# it, their errors can give the batch away more than its effect did.
-_LARGE = 0.15
-_FEWEST_TRAVELLERS = 2
+from radharm_plugins.correctors.separate_maps import SeparateMaps
+from radharm_plugins.correctors.size_gaps import GroupMaps, fit_across_gaps
+from radharm_plugins.correctors.sizes import WIDE_GAP, SizeTerm, keep_size, no_size, size_groups
 
 
 class Adaptive(SubjectCorrector):
@@ -101,6 +74,8 @@ class Adaptive(SubjectCorrector):
     #: A row passes through its batch's separate maps, and then its normal scores through the joint maps.
     #: No feature of a batch has both.
     separate_: SeparateMaps = field(init=False)
+    #: Where sizes lie far apart, a row first passes through the maps among the batches of its own size.
+    group_maps_: list[GroupMaps] = field(init=False)
     #: The separate maps of each adopted batch.
     adopted_maps_: list[SeparateMaps] = field(init=False)
     #: These three are None in a model of radharm 0.1, which has separate maps only.
@@ -119,7 +94,7 @@ class Adaptive(SubjectCorrector):
 
     @classmethod
     def upgrade_state(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
-        state.update(size_=no_size(), size_scores_=None, limits_=None)
+        state.update(size_=no_size(), size_scores_=None, limits_=None, group_maps_=[])
         if version == 2:
             return state
         sources = state.pop("sources_")
@@ -139,53 +114,40 @@ class Adaptive(SubjectCorrector):
     def learn(self, values: np.ndarray, rows: Rows) -> None:
         batch, subject = rows.batch, self.subject_codes(rows)
         self.size_ = keep_size(self, rows, self.batches_) if self.keep_size else no_size()
-        mix = whole_mix = CaseMix(self.covariate_matrix(rows), filled(self.size_.of(rows), batch), self.size_)
+        mix = CaseMix(self.covariate_matrix(rows), filled(self.size_.of(rows), batch), self.size_)
         batches = [values[batch == code] for code in range(len(self.batches_))]
         has_values = np.array([~np.isnan(part).all(axis=0) for part in batches])
         self.leave_unlearnable(has_values, np.array([is_constant(part) for part in batches]))
         del batches
-        self.travellers_ = len(set(subject[travelling_rows(batch, subject)]))
-        self.adopted_maps_, self.check_ = [], None
-        low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-        self.limits_ = np.array([2 * low - high, 2 * high - low])
-        if self.travellers_ < _FEWEST_TRAVELLERS:
-            self.travellers_ = 0
-            subject = np.unique(np.column_stack([subject, batch]), axis=0, return_inverse=True)[1]
-        elif are_linked(batch, subject) and not changes_within_subjects(self.size_, mix.sizes, subject):
-            # Each ROI is compared with itself, whatever its size.
-            mix = CaseMix(mix.covariates, mix.sizes[:, :0], no_size())
-            self.size_.groups = []
-        groups = size_groups(mix.sizes * mix.term.sds, batch, WIDE_GAP)
-        smooth = bool(self.travellers_ or groups.any())
+        self.travellers_, self.adopted_maps_ = count_travellers(batch, subject), []
+        self.limits_ = _limits(values)
+        groups = size_groups(mix.sizes * self.size_.sds, batch, WIDE_GAP)
+        if compares_rois_with_themselves(batch, mix, subject):
+            groups[:], self.size_.groups = 0, []
 
-        separate = np.zeros(values.shape[1], dtype=bool)
-        if not smooth:
-            separate = self._choose_forms(values, batch, mix, subject)
-        elif is_balanced(batch, subject) and self._is_huge(compare_batches(values, batch, mix.covariates)[1]):
-            # The batches have the same subjects, so their quantiles compare like with like.
-            separate = self._choose_forms(values, batch, mix, subject)
-        linear = np.zeros(values.shape[1], dtype=bool)
-        if self.travellers_:
-            linear = self._check_within_subjects(values, batch, mix, subject, separate)
-            separate &= ~linear & ~self.untouched
-        self.separate_ = fit_separate_maps(
-            values, batch, mix.for_scales(), separate, self.reference_position()
+        fit = MapFit(values, batch, mix, subject, ~self.untouched, self.reference_position(), self.fdr)
+        if groups.any():
+            self.group_maps_, maps, scores = fit_across_gaps(fit, groups)
+        else:
+            self.group_maps_, (maps, scores) = [], fit.run()
+            self.leave_alone(fit.no_effect, NO_EFFECT)
+            self.leave_alone(fit.no_gain, NO_GAIN)
+        self.separate_, self.normal_, self.joint_, self.check_ = (
+            maps.separate,
+            maps.normal,
+            maps.joint,
+            fit.check,
         )
-        mapped = self.separate_.apply_to_all(values, batch)
-        self.normal_ = fit_normal_scores(mapped, smooth, linear)
-        covariates = mix.for_scales() if smooth else mix.for_scores()
-        scores = without_outliers(self.normal_.of(mapped), batch)
 
-        self.joint_ = self._fit_joint(scores, batch, covariates, subject, separate, mix.size_terms)
-        for upper in (groups >= group for group in range(1, groups.max() + 1)):
-            self._doubt_step(share_beyond_size(scores, batch, mix, upper[batch]), upper, batch)
         harmonized = np.where(self.joint_.moved[batch], self.joint_.move(scores, batch), scores)
         self.joint_.centres[~has_values] = np.nan
-        raw_scores = without_outliers(self.normal_.of(values), batch) if separate.any() else scores
-        self.size_scores_ = fit_normal_scores(whole_mix.sizes, smooth) if self.size_.columns else None
-        covariates = np.hstack([mix.covariates, self._size_design(whole_mix.sizes)])
+        if self.group_maps_ or self.separate_.has_map(len(self.features_)).any():
+            scores = without_outliers(self.normal_.of(values), batch)
+        smooth = bool(self.travellers_ or groups.any())
+        self.size_scores_ = fit_normal_scores(mix.sizes, smooth) if self.size_.columns else None
+        covariates = np.hstack([mix.covariates, self._size_design(mix.sizes)])
         self.population_ = new_batches.describe_population(
-            raw_scores, harmonized, batch, covariates, bool(groups.any())
+            scores, harmonized, batch, covariates, bool(groups.any())
         )
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
@@ -205,7 +167,7 @@ class Adaptive(SubjectCorrector):
         assert self.population_ is not None
         # A feature in which the old batches agreed may differ in a new one. Theirs have no map, and stay.
         for name, reason in list(self.left_alone_.items()):
-            if reason in (_NO_EFFECT, _NO_GAIN):
+            if reason in (NO_EFFECT, NO_GAIN):
                 del self.left_alone_[name]
         covariates, subject = self._known_covariates(rows), self.subject_codes(rows)
         population, shifts_left = self.population_, []
@@ -218,6 +180,8 @@ class Adaptive(SubjectCorrector):
             if estimate is None:
                 scores, subjects = self.normal_.of(values[own]), len(set(subject[own]))
                 estimate = new_batches.estimate_from_rows(population, scores, covariates[own], subjects)
+                if self.size_.columns:
+                    estimate.log_spread *= self._share_to_stretch(covariates[own])
                 if beyond := self.size_.beyond(rows.where(own)):
                     estimate = new_batches.doubt_extrapolation(
                         population, estimate, covariates[own], beyond, bool(self.size_.columns)
@@ -241,107 +205,45 @@ class Adaptive(SubjectCorrector):
         return shifts_left
 
     def findings(self) -> list[str]:
-        separate = int(self.separate_.has_map(len(self.features_)).sum())
-        joint = int(self.joint_.moved[: len(self.separate_.sources)].any(axis=0).sum()) if self.joint_ else 0
-        lines = [*super().findings(), f"matched: {joint} features jointly, {separate} one by one"]
+        count, fitted = len(self.features_), len(self.separate_.sources)
+        separate = self.separate_.has_map(count)
+        joint = self.joint_.moved[:fitted].any(axis=0) if self.joint_ else np.zeros(count, dtype=bool)
+        for group in self.group_maps_:
+            separate |= group.maps.separate.has_map(count)
+            joint |= group.maps.joint.moved.any(axis=0)
+        matched = f"matched: {(joint & ~separate).sum()} features jointly, {separate.sum()} one by one"
+        lines = [*super().findings(), matched]
         lines += self.size_.findings("only what can be told from size is corrected between them")
         if self.travellers_:
             lines.append(f"estimated within the {self.travellers_} subjects who are in several batches")
         elif self.subject:
             lines.append("estimated between subjects, since fewer than two of them are in several batches")
-        if self.check_ and joint:
+        if self.check_ and joint.any():
             lines.append(f"held-out rows bore out {self.check_.strength:.0%} of the joint correction")
         return lines
 
-    def _choose_forms(
-        self, values: np.ndarray, batch: np.ndarray, mix: CaseMix, subject: np.ndarray
-    ) -> np.ndarray:
-        """Leave alone what is not worth correcting, and return a mask of the features for separate maps."""
-        tested = np.flatnonzero(~self.untouched)
-        p_values, share_between = compare_batches(values, batch, mix.for_ranks())
-        chosen = worth_correcting(p_values[tested], values[:, tested], batch, self.fdr)
-        self.leave_alone(tested[~chosen], _NO_EFFECT)
-        far_apart = ~self.untouched & (share_between > _FAR_APART)
-        others = ~self.untouched & ~far_apart
-        if self._is_huge(share_between):
-            return ~self.untouched
-        if others.any():
-            by_chance = batch.max() / len(batch)
-            is_large = share_between[tested].mean() - by_chance > _LARGE
-            self.check_ = check_on_held_out_rows(values[:, others], batch, mix, subject, is_large)
-        if self.check_ and self.check_.separate:
-            return ~self.untouched
-        if self.check_ and self.check_.strength == 0:
-            self.leave_alone(others, _NO_GAIN)
-        return far_apart
-
-    def _check_within_subjects(
-        self, values: np.ndarray, batch: np.ndarray, mix: CaseMix, subject: np.ndarray, separate: np.ndarray
-    ) -> np.ndarray:
-        """Leave alone what is not worth correcting, and return a mask of the features to map linearly."""
-        tested, covariates = ~self.untouched, mix.for_scales()
-        linear, part = np.zeros(len(tested), dtype=bool), values[:, tested]
-        if not separate.any():
-            scores = without_outliers(fit_normal_scores(part, smooth=True).of(part), batch)
-            if not any_batch_effect(p_values_within_subjects(scores, batch, covariates, subject), self.fdr):
-                self.leave_alone(tested, _NO_EFFECT)
-                return linear
-        linear[tested], fails = check_on_held_out_subjects(part, batch, covariates, subject, separate[tested])
-        self.leave_alone(np.flatnonzero(tested)[fails], _NO_GAIN)
-        return linear
-
-    def _is_huge(self, share_between: np.ndarray) -> bool:
-        far_apart = share_between[~self.untouched] > _FAR_APART
-        return bool(far_apart.sum() > _MANY_FAR_APART * len(far_apart))
-
-    def _fit_joint(
-        self,
-        scores: np.ndarray,
-        batch: np.ndarray,
-        covariates: np.ndarray,
-        subject: np.ndarray,
-        separate: np.ndarray,
-        size_terms: int,
-    ) -> JointMaps:
-        shape = (len(self.batches_), scores.shape[1])
-        centres, log_spreads = np.zeros(shape), np.zeros(shape)
-        moved = np.tile(~self.untouched & ~separate, (len(self.batches_), 1))
-        if moved.any():
-            # The features without an effect take part, so that the prior is not that of the largest effects.
-            alike = np.array([self.left_alone_.get(name) == _NO_EFFECT for name in self.features_])
-            used = moved[0] | alike
-            centres[:, used], log_spreads[:, used] = fit_joint_maps(
-                scores[:, used], batch, covariates, subject, size_terms
-            )
-        reference = self.reference_position()
-        if reference is None:
-            target = np.bincount(batch) @ centres / len(batch)
-        else:
-            target, log_spreads = centres[reference].copy(), log_spreads - log_spreads[reference]
-            moved[reference] = False
-        strength = self.check_.strength if self.check_ else 1
-        return JointMaps(target + strength * (centres - target), strength * log_spreads, target, moved)
-
-    def _doubt_step(self, share: np.ndarray, upper: np.ndarray, batch: np.ndarray) -> None:
-        """Correct only `share` of each feature's step between the batches `upper` and the others."""
-        assert self.joint_ is not None
-        joint, side, reference = self.joint_, upper[batch].astype(int), self.reference_position()
-        offsets = upper - (side.mean() if reference is None else float(upper[reference]))
-        for estimates, kept in ((joint.centres, share), (joint.log_spreads, 0)):
-            estimates -= np.outer(offsets, (1 - kept) * np.diff(group_means(estimates[batch], side), axis=0))
+    def _share_to_stretch(self, covariates: np.ndarray) -> np.ndarray:
+        assert self.population_ is not None
+        sizes = covariates.copy()
+        sizes[:, : -len(self.size_.columns) * (1 + self.size_.curved)] = np.nan
+        of_size = new_batches.covariate_effects(self.population_, sizes)
+        return share_to_stretch(self.population_.centre_covariance.units, of_size)
 
     def _size_design(self, sizes: np.ndarray) -> np.ndarray:
         return self.size_.design(self.size_scores_.of(sizes)) if self.size_scores_ else sizes
 
     def _correct_batch(self, raw: np.ndarray, code: int) -> np.ndarray:
         fitted_batches = len(self.separate_.sources)
+        mapped = raw
+        for group in self.group_maps_:
+            if code in group.codes:
+                mapped = group.maps.apply(raw, group.codes.index(code))
         if code < fitted_batches:
-            mapped = self.separate_.apply(raw, code)
+            mapped = self.separate_.apply(mapped, code)
         else:
             mapped = self.adopted_maps_[code - fitted_batches].apply(raw, 1)
-        if self.normal_ and self.joint_ and self.joint_.moved[code].any():
-            scores = self.joint_.move(self.normal_.of(mapped), code)
-            mapped = np.where(self.joint_.moved[code], self.normal_.back(scores, mapped), mapped)
+        if self.normal_ and self.joint_:
+            mapped = apply_joint(mapped, self.normal_, self.joint_, code)
         if self.limits_ is None:
             return mapped
         # On a logarithmic scale, a modest shift can throw an outlier far beyond all other values.
@@ -372,7 +274,7 @@ class Adaptive(SubjectCorrector):
         assert self.population_ is not None
         own, known = batch == code, batch < known_batches
         travellers = np.intersect1d(subject[own], subject[known])
-        if len(travellers) < _FEWEST_TRAVELLERS:
+        if len(travellers) < FEWEST_TRAVELLERS:
             return None
         corrected = values.copy()
         for other in set(batch[known].tolist()) - {self.reference_position()}:
@@ -380,3 +282,10 @@ class Adaptive(SubjectCorrector):
         scores = self.normal_.of(corrected) - new_batches.covariate_effects(self.population_, covariates)
         here, there = (group_means(scores[rows], subject[rows])[travellers] for rows in (own, known))
         return new_batches.estimate_from_travellers(self.population_, here - there)
+
+
+def _limits(values: np.ndarray) -> np.ndarray:
+    """Each feature's range, widened by itself at both ends. A feature that is never negative stays so."""
+    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
+    floor = np.where(low >= 0, low / 100, -np.inf)
+    return np.array([np.fmax(2 * low - high, floor), 2 * high - low])

@@ -8,9 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from radharm_plugins.correctors.batch_design import batch_effects, filled, group_means
 from radharm_plugins.correctors.normal_scores import fit_normal_scores
-from radharm_plugins.correctors.quantile_maps import subtract_batch_means
 from radharm_plugins.correctors.rank_tests import centred_ranks
 from radharm_plugins.correctors.sizes import SizeTerm
 
@@ -29,6 +27,10 @@ class CaseMix:
 
     def __getitem__(self, rows: np.ndarray) -> "CaseMix":
         return replace(self, covariates=self.covariates[rows], sizes=self.sizes[rows])
+
+    def within(self, rows: np.ndarray) -> "CaseMix":
+        """The mix of some rows as a fit of their own would have it."""
+        return CaseMix(self.covariates[rows], *self.term.among(self.sizes[rows]))
 
     @property
     def size_terms(self) -> int:
@@ -49,26 +51,6 @@ class CaseMix:
         """The design matrix for tests on ranks. It bends more freely, lest size pass for a batch effect."""
         ranks = centred_ranks(self.sizes)
         return np.hstack([self.covariates, ranks, np.abs(ranks), ranks * np.abs(ranks)])
-
-
-def share_beyond_size(scores: np.ndarray, batch: np.ndarray, mix: CaseMix, upper: np.ndarray) -> np.ndarray:
-    """For each feature, the share of the step to the batches of larger ROIs that size cannot explain.
-
-    Args:
-        scores: The features on their own scales.
-        batch: Each row's batch.
-        mix: The rows' covariates and sizes.
-        upper: A mask of the rows whose batches lie above a gap in size.
-    """
-    scores, side = filled(scores, batch), upper.astype(int)
-    fit = batch_effects(scores, batch, mix.for_scales())
-    step, observed, distance = (
-        np.diff(group_means(part, side), axis=0)[0] for part in (fit.means[batch], scores, mix.sizes)
-    )
-    scatter = (subtract_batch_means(mix.sizes, batch) ** 2).sum(axis=0) + 1e-12
-    noise = (distance**2 / scatter).max() + (1 / np.bincount(side)).sum()
-    variance = (fit.residuals**2).sum(axis=0) / max(fit.degrees_of_freedom, 1)
-    return share_beyond_doubt(step, noise * variance, observed - step)
 
 
 def share_beyond_doubt(step: np.ndarray, variance: np.ndarray, rise: np.ndarray) -> np.ndarray:

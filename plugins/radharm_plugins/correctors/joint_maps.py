@@ -61,9 +61,17 @@ def fit_joint_maps(
     # Copies of a subject add less than new subjects would.
     repeats = (np.bincount(subject) ** 2).sum() / len(subject)
     log_spreads = log_of_spreads(_less_shrunk_means(spread, batch, repeats))
+    if size_terms:
+        of_size = covariates[:, -size_terms:] @ location.slopes[-size_terms:]
+        log_spreads *= share_to_stretch(location.residuals.std(axis=0), of_size)
     centres = _less_shrunk_means(location, batch, repeats)
     of_mix = group_means(covariates - covariates.mean(axis=0), batch) @ location.slopes
     return centre_for_stretch(centres, log_spreads, of_mix), log_spreads
+
+
+def share_to_stretch(residual_sd: np.ndarray, of_size: np.ndarray) -> np.ndarray:
+    """The share of each feature's variance that is not size's. A map stretches what size adds as well."""
+    return residual_sd**2 / (residual_sd**2 + of_size.var(axis=0) + 1e-12)
 
 
 def centre_for_stretch(centres: np.ndarray, log_spreads: np.ndarray, of_mix: np.ndarray) -> np.ndarray:

@@ -59,11 +59,11 @@ class NormalScores:
 
 
 def fit_normal_scores(
-    values: np.ndarray, smooth: bool = False, linear: np.ndarray | None = None
+    values: np.ndarray, smooth: bool = False, knees: np.ndarray | None = None
 ) -> NormalScores:
     """Fit the map on all rows. `smooth` gives one straight line on each feature's scale, not quantiles.
 
-    `linear` is a mask of the features whose scale is not to be chosen, but is the linear one.
+    `knees` gives the features' scales, with NaN for those that are to be chosen.
     """
     count = values.shape[1]
     # The outermost rows are no knots, so that no value is moved towards an outlier.
@@ -84,8 +84,8 @@ def fit_normal_scores(
         # A few hundred evenly spaced values choose the scale as well as all would.
         some = np.linspace(0, len(ordered) - 1, min(len(ordered), 200)).astype(int)
         knee[features] = best_knee(ordered[some], one_batch[some])
-        if linear is not None:
-            knee[linear] = np.inf
+        if knees is not None:
+            knee[features] = np.where(np.isnan(knees), knee, knees)[features]
         if smooth:
             scaled = to_scale(ordered, knee[features])
             knots[:, features] = scaled.mean(axis=0) + np.outer(grid, scaled.std(axis=0))

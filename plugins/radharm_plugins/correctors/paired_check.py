@@ -78,7 +78,8 @@ def _share_left(
         if form == "separate":
             mapped = after_separate_maps(part, batch, no_covariates, held_out)
         else:
-            normal = fit_normal_scores(part[~held_out], True, np.full(part.shape[1], form == "linear"))
+            knees = np.full(part.shape[1], np.inf) if form == "linear" else None
+            normal = fit_normal_scores(part[~held_out], True, knees)
             codes = np.unique(subject[~held_out], return_inverse=True)[1]
             mapped = after_joint_maps(part, normal, batch, no_covariates[~held_out], codes, held_out, 0)
         before[varies] += _disagreement(part[held_out], batch[held_out], subject[held_out])

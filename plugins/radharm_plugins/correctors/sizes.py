@@ -1,7 +1,7 @@
 """The ROIs' sizes, as a covariate that needs no naming."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -45,6 +45,15 @@ class SizeTerm:
         """A line and, if `curved`, a bend that goes on straight at both ends, for standardized sizes."""
         return np.hstack([sizes, np.hypot(sizes, 1)]) if self.curved else sizes
 
+    def among(self, sizes: np.ndarray) -> tuple[np.ndarray, "SizeTerm"]:
+        """Some rows' sizes, standardized among themselves, and the term for a fit on them alone."""
+        varies = sizes.std(axis=0) * self.sds >= _ONE_SIZE
+        sizes = sizes[:, varies] - sizes[:, varies].mean(axis=0)
+        curved = len(sizes) >= _ROWS_FOR_A_CURVE * varies.sum()
+        return sizes / sizes.std(axis=0), replace(
+            no_size(), sds=self.sds[varies] * sizes.std(axis=0), curved=curved
+        )
+
     def beyond(self, rows: Rows) -> float:
         """How far a new batch's sizes lie beyond the fit's: 0 if they overlap well, 1 if hardly."""
         shares = [0.0]
@@ -76,7 +85,7 @@ def keep_size(corrector: Corrector, rows: Rows, batches: Sequence[str]) -> SizeT
     columns = varying_volumes(corrector, rows)
     logs = _log_volumes(rows, columns)
     groups = size_groups(logs, rows.batch)
-    named = [[batches[code] for code in np.flatnonzero(groups == group)] for group in np.unique(groups)]
+    named = [np.array(batches)[groups == group].tolist() for group in np.unique(groups)]
     curved = len(rows) >= _ROWS_FOR_A_CURVE * len(columns)
     quantiles = {name: _quantiles(_log_volumes(rows, [name])) for name in _volumes(corrector, rows)}
     means, sds = np.nanmean(logs, axis=0), np.nanstd(logs, axis=0)
