@@ -8,6 +8,9 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 _SOFT_TISSUE_HU = (-200, 300)
 _AIR_HU = -900
+_STORED_OFFSET_HU = 1024
+_MOST_BONE_SHARE = 0.1
+_LEAST_RANGE_HU = 20
 _PATCH_MM = 6.5
 _PATCH_PIXELS = (8, 20)
 _MEAN_SHIFT_BANDWIDTH = 0.2
@@ -47,6 +50,17 @@ def measure_noise(pixels: np.ndarray, pixel_mm: float) -> Noise | None:
     spectrum = scipy.fft.fft2(scipy.fft.ifftshift(covariance)).real
     texture = scipy.fft.fftshift(scipy.fft.ifft2(np.sqrt(spectrum.clip(0))).real)
     return Noise(float(np.sqrt(variance)), texture / np.linalg.norm(texture))
+
+
+def is_rescaled(pixels: np.ndarray) -> bool:
+    """Whether a slice is normalised or in HU + 1024, so that its air would pass for soft tissue."""
+    values = pixels[np.isfinite(pixels)]
+    if not values.size:
+        return False
+    if 0 < np.ptp(values) < _LEAST_RANGE_HU and np.abs(values).max() < _LEAST_RANGE_HU:
+        return bool((values != np.rint(values)).any())
+    low, high = np.add(_SOFT_TISSUE_HU, _STORED_OFFSET_HU)
+    return bool(values.min() >= 0 and np.mean((low < values) & (values < high)) > _MOST_BONE_SHARE)
 
 
 def draw_noise(seeds: list[int], rows: slice, columns: slice, texture: np.ndarray) -> np.ndarray:

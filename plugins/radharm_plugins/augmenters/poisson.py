@@ -20,7 +20,7 @@ from radharm.toolkit import (
     checked_options,
     find_modality,
 )
-from radharm_plugins.augmenters.noise import Noise, draw_noise, measure_noise
+from radharm_plugins.augmenters.noise import Noise, draw_noise, is_rescaled, measure_noise
 from radharm_plugins.citations import EXPOSURE
 
 _EXPOSURE = "acq_exposure_mas"
@@ -183,6 +183,8 @@ class _Slices:
             (pixels,) = self.scan.read((slice(index, index + 1), slice(None), slice(None)))
             # Adding zero turns -0.0 into 0.0.
             pixels = np.ascontiguousarray(pixels, np.float32) + 0.0
+            if is_rescaled(pixels):
+                raise CaseError("poisson needs Hounsfield units, and this scan looks shifted or rescaled")
             self._measured[index] = (
                 zlib.crc32(pixels.data),
                 measure_noise(pixels, min(self.scan.grid.spacing[1:])),

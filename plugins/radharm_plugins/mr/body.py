@@ -36,6 +36,12 @@ def body_mask(voxels: np.ndarray) -> np.ndarray:
     return is_bright & (local_mean > max(darkest, _SURROUNDINGS_OVER_NOISE * noise))
 
 
+def is_centred(voxels: np.ndarray) -> bool:
+    """Tell whether many different negative values reach as far from zero as tissue does. Padding has one."""
+    negative = voxels[voxels < 0]
+    return bool(negative.size and np.ptp(negative) > 0 and -negative.sum() > voxels[voxels > 0].sum() / 2)
+
+
 def _noise_level(in_air: np.ndarray, everywhere: np.ndarray) -> float:
     """Find the air's level from local means. It is 0 if they form no peak, as in mottled tissue."""
     if in_air.size < _LEAST_AIR_SHARE * everywhere.size:

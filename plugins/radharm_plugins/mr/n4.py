@@ -11,7 +11,7 @@ import scipy
 from radharm import CaseError, InputError, Rows, Scan, Scans
 from radharm_plugins.citations import N4ITK
 from radharm_plugins.mr.base import MrCorrector, finite_voxels
-from radharm_plugins.mr.body import body_mask
+from radharm_plugins.mr.body import body_mask, is_centred
 
 _OTSU_BINS = 200
 #: Shrinking leaves at least this many voxels along an axis.
@@ -69,7 +69,7 @@ class N4(MrCorrector):
             return voxels / np.exp(self._log_field(voxels, None, scan.grid.spacing))
         body = body_mask(voxels)
         # In a z-scored scan, the darker tissue is negative and would pass for air.
-        if not body.any() or _is_centred(voxels):
+        if not body.any() or is_centred(voxels):
             raise CaseError(_NOT_POSITIVE)
         # N4 lays its samples and splines over the array that it gets, so it gets only the body's box.
         (box,) = scipy.ndimage.find_objects(body.astype(np.uint8))
@@ -114,12 +114,6 @@ def _as_image(voxels: np.ndarray, spacing: Sequence[float]) -> Any:
     image = sitk.GetImageFromArray(voxels.squeeze())
     image.SetSpacing([float(spacing[axis]) for axis in reversed(long_axes)])
     return image
-
-
-def _is_centred(voxels: np.ndarray) -> bool:
-    """Tell whether many different negative values reach as far from zero as tissue does. Padding has one."""
-    negative = voxels[voxels < 0]
-    return bool(negative.size and np.ptp(negative) > 0 and -negative.sum() > voxels[voxels > 0].sum() / 2)
 
 
 def _check_foreground(values: np.ndarray) -> None:

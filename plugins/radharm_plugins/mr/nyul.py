@@ -10,7 +10,7 @@ from radharm import CaseError, InputError, Rows, Scan, Scans
 from radharm.toolkit import TransferCurve, filtered_scan
 from radharm_plugins.citations import NYUL
 from radharm_plugins.mr.base import MrCorrector, finite_voxels
-from radharm_plugins.mr.body import body_mask
+from radharm_plugins.mr.body import body_mask, is_centred
 
 PERCENTILES = np.array([1.0, 10, 20, 30, 40, 50, 60, 70, 80, 90, 99])
 
@@ -61,7 +61,10 @@ class Nyul(MrCorrector):
                 continue
             stretched[_sequence(one.row)].append(np.interp(marks, marks[[0, -1]], [self.low, self.high]))
         if not stretched:
-            raise InputError("nyul has no scan to learn from: none has distinct percentiles above zero.")
+            raise InputError(
+                "nyul has no scan to learn from: none has distinct percentiles above zero. "
+                "Were the scans normalized before?"
+            )
         self.scales_ = {name: np.mean(marks, axis=0).tolist() for name, marks in sorted(stretched.items())}
         self.scale_sizes_ = {name: len(stretched[name]) for name in self.scales_}
 
@@ -98,6 +101,9 @@ class Nyul(MrCorrector):
     def _landmarks(self, scan: Scan) -> np.ndarray:
         """Compute the percentiles of the body. Raises CaseError if they are all equal."""
         voxels = finite_voxels(scan)
+        # In a z-scored scan, the darker tissue is negative and would pass for air.
+        if self.finds_body_ and (voxels > 0).any() and is_centred(voxels):
+            raise CaseError("nyul needs positive intensities in the body. Was the scan normalized before?")
         body = voxels[body_mask(voxels) if self.finds_body_ else voxels > 0].astype(np.float64)
         if not body.size:
             raise CaseError("the scan has no voxel above zero and above its noise")
