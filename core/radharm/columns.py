@@ -17,6 +17,8 @@ DESCRIPTIVE = ("study_date", "series_description")
 IDENTITY = ("patient_id", "study_uid", "series_uid", "modality", "roi_name", "roi_voxels", *DESCRIPTIVE)
 EXTRACTION = "extraction_settings"
 HARMONIZED_BY = "harmonized_by"
+#: In a manifest from `radharm match`, the width of the common intensity scale that an image is on.
+MATCHED_SCALE = "matched_intensity_scale"
 LEFT_RAW = "left_raw"
 AUGMENTATION = "augmentation"
 SOURCE_ROW = "source_row"

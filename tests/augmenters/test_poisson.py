@@ -236,3 +236,18 @@ def test_a_join_cannot_give_simulated_rows_the_full_exposure(tmp_path):
     config = {"augmenters": ["poisson"], "join": {"table": tmp_path / "doses.csv", "key": "patient_id"}}
     with pytest.raises(InputError, match="manifest instead"):
         radharm.run(manifest(tmp_path), config | {"correctors": "zscore"}, output=tmp_path / "out", jobs=1)
+
+
+@pytest.mark.parametrize("order", ["LIA", "ASL", "RAI"])
+def test_the_storage_order_does_not_change_a_simulated_row(tmp_path, order):
+    scans, config = manifest(tmp_path), {"augmenters": [{"use": "poisson", "fractions": 0.25}]}
+    expected = radharm.extract(scans, config, jobs=1).filter(regex="^original_(firstorder|glcm)")
+    for path in (tmp_path / "ct.nrrd", tmp_path / "mask.nrrd"):
+        sitk.WriteImage(sitk.DICOMOrient(sitk.ReadImage(path), order), path)
+    np.testing.assert_allclose(radharm.extract(scans, config, jobs=1)[expected.columns], expected, rtol=1e-9)
+
+
+@pytest.mark.parametrize("voxels", [EXAMPLE.voxels / 1000, (EXAMPLE.voxels + 1024).clip(0)])
+def test_a_scan_in_other_units_than_hu_is_refused(voxels):
+    with pytest.raises(CaseError, match="Hounsfield"):
+        added(replace(EXAMPLE, voxels=voxels))

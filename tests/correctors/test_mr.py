@@ -13,7 +13,7 @@ from radharm.toolkit import Grid
 from radharm_plugins.mr.body import body_mask
 from radharm_plugins.mr.n4 import N4
 from radharm_plugins.mr.nyul import Nyul
-from tests.support import need_module
+from tests.support import REPOSITORY, need_module
 
 SPACING = (3.0, 1.2, 0.9)
 
@@ -233,3 +233,27 @@ def test_a_scan_that_nyul_passes_over_keeps_the_default_preset(tmp_path):
     config = {"correctors": {"use": "nyul", "only": {"sequence": "T1"}}}
     result = radharm.run(two_heads(tmp_path), config, output=tmp_path / "out", jobs=1)
     assert result.matched["extraction_settings"].str.contains("normalize").tolist() == [False, True]
+
+
+def test_nyul_refuses_a_scan_that_was_z_scored_in_the_body():
+    voxels, body = head(), head() > 100
+    z_scored = body * (voxels - voxels[body].mean()) / voxels[body].std()
+    with pytest.raises(CaseError, match="positive intensities"):
+        Nyul().fit(Scans.from_scans([mr(voxels)])).transform(mr(z_scored)).scan.read()
+
+
+def test_images_from_match_are_measured_on_the_scale_of_nyul(tmp_path):
+    scans = two_heads(tmp_path)
+    fitted = radharm.run(scans, {"correctors": "nyul"}, output=tmp_path / "fit", jobs=1)
+    radharm.match(scans, model=fitted.model, output=tmp_path / "matched", jobs=1)
+    again = radharm.extract(tmp_path / "matched/manifest.csv", jobs=1)
+    expected = fitted.matched.filter(regex="^original_")
+    np.testing.assert_allclose(again[expected.columns], expected, rtol=1e-4)
+
+
+def test_images_from_an_outdated_nyul_stay_extrapolated(tmp_path):
+    stored = REPOSITORY / "tests/core/models-v2-images"
+    written = radharm.match(stored / "scans.csv", model=stored / "nyul.rhm", output=tmp_path, jobs=1)
+    statuses = radharm.extract(tmp_path / "manifest.csv", jobs=1)["status"].tolist()
+    assert statuses == written["status"].tolist()
+    assert [status.partition(":")[0] for status in statuses] == ["ok", "ok", "extrapolated"]

@@ -19,7 +19,8 @@ from radharm.errors import PluginError, Problem, RadharmError
 from radharm.imaging import Case, OpenCase
 from radharm.pipeline.matching import Matcher
 from radharm.pipeline.segmenting import SegmentedCase, build_segmenters, open_and_segment
-from radharm.plugin.augmenter import ImageAugmenter
+from radharm.planes import standard_turn
+from radharm.plugin.augmenter import ImageAugmenter, Variant
 from radharm.plugin.extractor import Extractor
 from radharm.plugin.registry import explain, package_of
 from radharm.plugin.segmenter import Segmenter
@@ -131,15 +132,24 @@ def extract_case(case: Case, plan: Plan) -> CaseResult:
     with _errors_as_problems(result, case):
         opened = plan.open(case)
         scan = opened.scan
+        if scale := _from_match(case, columns.MATCHED_SCALE):
+            plan = replace(plan, extractor=plan.extractor.for_common_scale(float(scale)))
+        standard = standard_turn(scan).scan(scan) if plan.augmenters else scan
         matcher = Matcher(plan.images, scan, case.columns) if plan.images else None
         for number, roi in enumerate(opened.one_by_one(result.problems.append)):
             with _errors_as_problems(result, case, roi.name, plan.extractor):
                 target = _RoiOnScan(case, scan, roi, opened.acquisition(roi), number, matcher)
-                _extract_roi(target, plan, result)
+                _extract_roi(target, standard, plan, result)
     return result
 
 
-def _extract_roi(target: _RoiOnScan, plan: Plan, result: CaseResult) -> None:
+def _from_match(case: Case, name: str) -> str:
+    """A cell of a manifest that `radharm match` wrote, and empty for other inputs."""
+    is_matched = case.identity.get(f"manifest_{columns.HARMONIZED_BY}")
+    return str(case.identity.get(name) or "") if is_matched else ""
+
+
+def _extract_roi(target: _RoiOnScan, standard: Scan, plan: Plan, result: CaseResult) -> None:
     """Add one ROI's row, its picture and its simulated rows to the result."""
     description = _describe_roi(target, plan)
     _add_rows(target, description, plan, result)
@@ -147,13 +157,23 @@ def _extract_roi(target: _RoiOnScan, plan: Plan, result: CaseResult) -> None:
         result.pictures[len(result.rows) - 1] = _draw_roi(target)
     for augmenter in plan.augmenters:
         with _errors_as_problems(result, target.case, target.roi.name, augmenter):
-            for variant in augmenter.augment(target.scan, target.roi, target.acquisition):
+            for variant in _variants(augmenter, target, standard):
                 changes = {**variant.acquisition, columns.AUGMENTATION: variant.label}
                 simulated = replace(target, scan=variant.scan)
                 if plan.images:
                     scan_columns = {**target.case.columns, **variant.acquisition}
                     simulated = replace(simulated, matcher=Matcher(plan.images, variant.scan, scan_columns))
                 _add_rows(simulated, description | changes, plan, result)
+
+
+def _variants(augmenter: ImageAugmenter, target: _RoiOnScan, standard: Scan) -> Iterator[Variant]:
+    """Augment `standard`, the scan in the standard storage order, and give the variants in the scan's own."""
+    scan, turn = target.scan, standard_turn(target.scan)
+    for variant in augmenter.augment(standard, turn.roi(target.roi, scan.grid), target.acquisition):
+        if standard is scan:
+            yield variant
+        else:
+            yield replace(variant, scan=replace(scan, source=turn.back.scan(variant.scan).read))
 
 
 def _add_rows(target: _RoiOnScan, description: Row, plan: Plan, result: CaseResult) -> None:
@@ -172,6 +192,7 @@ def _describe_roi(target: _RoiOnScan, plan: Plan) -> Row:
     """Give all cells of an ROI's row but its features."""
     case, scan, roi = target.case, target.scan, target.roi
     notes = [*roi.notes, *plan.extractor.review(scan, roi)]
+    status = _from_match(case, f"manifest_{columns.STATUS}")
     description = {
         **case.identity,
         "roi_name": roi.name,
@@ -179,7 +200,7 @@ def _describe_roi(target: _RoiOnScan, plan: Plan) -> Row:
         **target.acquisition,
         columns.EXTRACTION: _settings_text(plan.extractor, scan),
         columns.NOTES: "; ".join(notes) or None,
-        columns.STATUS: columns.OK,
+        columns.STATUS: status if status.startswith(columns.EXTRAPOLATED) else columns.OK,
     }
     if plan.segmenters:
         description[columns.ROI_ORIGIN] = roi.origin or columns.DRAWN

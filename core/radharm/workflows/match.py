@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from radharm.columns import HARMONIZED_BY, NOT_CORRECTED, STATUS
+from radharm.columns import HARMONIZED_BY, MATCHED_SCALE, NOT_CORRECTED, STATUS
 from radharm.config import ConfigSource
 from radharm.errors import InputError, RadharmError, listed
 from radharm.files import refuse_to_overwrite, sole_writer
@@ -150,7 +150,8 @@ def _write_case(task: _Task, plan: Plan, folder: Path) -> list[dict[str, Any]]:
     row[HARMONIZED_BY] = plan.images.id
     try:
         scan, rois, problems = open_with_rois(task.case, plan)
-        corrected = Matcher(plan.images, scan, task.case.columns).corrected
+        matcher = Matcher(plan.images, scan, task.case.columns)
+        corrected = matcher.corrected
         voxels = corrected.scan.read()
     except MemoryError:
         return [{**row, STATUS: f"{NOT_CORRECTED}out of memory"}]
@@ -162,6 +163,8 @@ def _write_case(task: _Task, plan: Plan, folder: Path) -> list[dict[str, Any]]:
     grid = corrected.scan.grid
     row |= {"Image": f"{task.name}.nii.gz", STATUS: corrected.status}
     row |= {MATCHED + name: value for name, value in corrected.acquisition.items()}
+    if matcher.common_scale is not None:
+        row[MATCHED_SCALE] = matcher.common_scale
     write_image(voxels, grid, folder / row["Image"])
 
     rows = []
