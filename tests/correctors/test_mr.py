@@ -160,7 +160,7 @@ def test_nyul_has_a_scale_for_each_sequence():
 
 def test_nyul_leaves_a_blank_scan_out_of_the_fit():
     nyul = Nyul().fit(Scans.from_scans([mr(head()), mr(np.zeros((4, 8, 8)))]))
-    assert (nyul.scans_, nyul.left_out_) == (1, {"it has no distinct landmarks": 1})
+    assert (nyul.scans_, nyul.left_out_) == (1, {"it has no distinct, positive landmarks": 1})
 
 
 @pytest.mark.parametrize("corrector", [N4, Nyul])

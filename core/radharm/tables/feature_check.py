@@ -7,6 +7,7 @@ from contextlib import suppress
 import pandas as pd
 
 from radharm.columns import (
+    MATCHED_SCALE,
     ColumnRole,
     ColumnRoles,
     bookkeeping_of_sequences,
@@ -45,7 +46,7 @@ def check_features(table: pd.DataFrame, config: TableOptions, named: Collection[
         return
     numeric = [str(name) for name, dtype in table.dtypes.items() if dtype.kind in "fiu"]
     others = ColumnRoles(features).select(numeric, ColumnRole.LABEL)
-    expected = {*named, *matching(others, [*config.excluded_patterns(), *_ADDED_BY_TOOLS])}
+    expected = {*named, MATCHED_SCALE, *matching(others, [*config.excluded_patterns(), *_ADDED_BY_TOOLS])}
     expected |= bookkeeping_of_sequences(table.columns.astype(str).tolist())
     without_role = [name for name in others if name not in expected and not is_identifier(name)]
     if without_role:

@@ -57,7 +57,7 @@ class Nyul(MrCorrector):
             try:
                 marks = self._landmarks(one.scan)
             except CaseError:
-                one.row.refuse(np.array([0]), "it has no distinct landmarks")
+                one.row.refuse(np.array([0]), "it has no distinct, positive landmarks")
                 continue
             stretched[_sequence(one.row)].append(np.interp(marks, marks[[0, -1]], [self.low, self.high]))
         if not stretched:
