@@ -132,13 +132,14 @@ def calibration() -> None:
 
 def size_row(name: str, tables: list[pd.DataFrame]) -> list[object]:
     default, off = (lookup("corrector", "adaptive")(batch="site", keep_size=keep) for keep in (True, False))
+    to_small = lookup("corrector", "adaptive")(batch="site", reference="small")
     figures = [
         [
             sizes.moved(off, table),
             sizes.moved(default, table),
             sizes.distance(sizes.after_adoption(default, table)[1], table).mean(),
             *(
-                sizes.share_left(default, sizes.planted(table, kind), table)
+                sizes.share_left(to_small, sizes.planted(table, kind), table)
                 for kind in ("added", "multiplied")
             ),
         ]

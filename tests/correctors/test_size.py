@@ -137,7 +137,7 @@ def test_real_cohorts_split_by_size_stay_and_lose_a_planted_shift(data):
 
 
 def test_the_mean_risk_at_a_new_site(data):
-    assert sizes.scores_at_new_sites(DEFAULT, sizes.lung_cohorts(data, shape=True), draws=1)[2] <= 0.16
+    assert sizes.scores_at_new_sites(DEFAULT, sizes.lung_cohorts(data, shape=True), draws=5)[2] <= 0.16
 
 
 def test_few_features_get_worse_for_a_patient_left_out_of_paired_doses(data):

@@ -21,6 +21,8 @@ _STRETCHED = 3
 _LARGEST_LOG_SPREAD = 1.5
 _HUBER = 1.5
 _GIVEN_BACK = 0.15
+# A feature is stretched in full if size leaves at least this share of its variance unexplained.
+_APART_FROM_SIZE = 0.6
 
 
 @dataclass
@@ -70,8 +72,9 @@ def fit_joint_maps(
 
 
 def share_to_stretch(residual_sd: np.ndarray, of_size: np.ndarray) -> np.ndarray:
-    """The share of each feature's variance that is not size's. A map stretches what size adds as well."""
-    return residual_sd**2 / (residual_sd**2 + of_size.var(axis=0) + 1e-12)
+    """Less than 1 for a feature that is mostly size, since a map stretches what size adds as well."""
+    unexplained = residual_sd**2 / (residual_sd**2 + of_size.var(axis=0) + 1e-12)
+    return np.minimum(unexplained / _APART_FROM_SIZE, 1)
 
 
 def centre_for_stretch(centres: np.ndarray, log_spreads: np.ndarray, of_mix: np.ndarray) -> np.ndarray:
