@@ -151,13 +151,14 @@ def size_row(name: str, tables: list[pd.DataFrame]) -> list[object]:
 def size() -> None:
     data = data_folder()
     rows = [size_row(name, [sizes.split_by_size(table)]) for name, table in sizes.real_cohorts(data).items()]
-    for name, design in {
+    designs: dict[str, dict[str, float]] = {
         "equal sizes": {"ratio": 1},
         "3-fold": {"ratio": 3},
         "3-fold, size follows the outcome": {"ratio": 3, "outcome": 1},
         "8-fold": {"ratio": 8},
         "25-fold, no overlap": {"ratio": 25, "spread": 0.4},
-    }.items():
+    }
+    for name, design in designs.items():
         rows.append(
             size_row(f"Simulated, {name}", [sizes.simulated(seed, **design) for seed in range(20, 30)])
         )
