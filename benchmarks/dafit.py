@@ -27,7 +27,7 @@ from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold, cross_val_score
 
 from benchmarks.support import print_table
-from radharm.columns import feature_columns
+from radharm.data.columns import feature_columns
 from radharm_plugins.augmenters.dafit import Dafit
 from radharm_plugins.correctors.stability_filter import StabilityFilter
 

@@ -23,8 +23,8 @@ import pandas as pd
 
 import radharm
 from benchmarks.support import best_of, data_folder, print_table
+from radharm.io.tables import load_table
 from radharm.report.wording import interval
-from radharm.tables import load_table
 from tests.evaluation.cohorts import lung, simulate
 
 

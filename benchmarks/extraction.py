@@ -35,8 +35,8 @@ from threadpoolctl import threadpool_limits
 import radharm
 from benchmarks.support import data_folder, peer_python, print_table
 from radharm.config import load_config
-from radharm.imaging import index, open_case
-from radharm.scan import Roi, Scan
+from radharm.data.scan import Roi, Scan
+from radharm.io.cases import index, open_case
 from radharm_plugins.extractors.native import Native
 from radharm_plugins.extractors.pyradiomics import Pyradiomics
 

@@ -21,9 +21,9 @@ import radharm
 from benchmarks.support import command, data_folder, print_table
 from radharm.config import Config
 from radharm.model.images import ImageChain
-from radharm.pipeline.case import Plan
-from radharm.pipeline.cohort import find_cases
-from radharm.pipeline.image_steps import scans_for_image_steps
+from radharm.recipe.case import Plan
+from radharm.recipe.cohort import find_cases
+from radharm.recipe.image_steps import scans_for_image_steps
 from radharm.simulation import SCANNERS, Patient, write_study
 
 SHAPE = (32, 128, 128)

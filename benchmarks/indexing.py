@@ -21,7 +21,7 @@ from pathlib import Path
 import pydicom
 
 from benchmarks.support import print_table
-from radharm.imaging import index
+from radharm.io.cases import index
 from radharm.simulation import Patient
 
 FILES_PER_PATIENT = 100

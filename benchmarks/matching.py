@@ -23,11 +23,11 @@ from scipy.stats import mannwhitneyu
 
 import radharm
 from benchmarks.support import best_of, command, data_folder, print_table
-from radharm.imaging.inputs import index
-from radharm.imaging.opening import OpenCase, open_case
+from radharm.io.cases.inputs import index
+from radharm.io.cases.opening import OpenCase, open_case
 from radharm_plugins.correctors.adaptive import Adaptive
 from radharm_plugins.correctors.combat import ComBat
-from radharm_plugins.matching.kernel_match import KernelMatch
+from radharm_plugins.image_correctors.kernel_match import KernelMatch
 from tests.correctors import kernel_pairs as pairs
 
 CONFIG = Path(__file__).parents[1] / "configs" / "kernel-match.yaml"

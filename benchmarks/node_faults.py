@@ -25,9 +25,9 @@ from pydicom.uid import CTImageStorage, RTStructureSetStorage
 
 import radharm
 from benchmarks.support import print_table
-from radharm_daemon.export import export
 from radharm_daemon.launch import LaunchedNode, launch
-from radharm_daemon.overview import status
+from radharm_daemon.monitor.overview import status
+from radharm_daemon.outputs.export import export
 from tests.node.support import associate, patients, write_config
 
 SENDERS = 4

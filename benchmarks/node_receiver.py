@@ -16,8 +16,8 @@ from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian
 from pynetdicom import AE, _config, evt
 
 from benchmarks.support import print_table
+from radharm.runtime.system import sync_file, sync_folder
 from radharm.simulation import Patient
-from radharm.system import sync_file, sync_folder
 from radharm_daemon.config import Dicom
 from radharm_daemon.intake.receiver import MAX_PDU_BYTES, Receiver
 from radharm_daemon.state.spool import Spool

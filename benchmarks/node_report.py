@@ -10,14 +10,14 @@ from pathlib import Path
 import numpy as np
 
 from benchmarks.support import print_table
-from radharm.columns import feature_columns
+from radharm.data.columns import feature_columns
 from radharm.plugin.output import Result
 
 
 def deliver(result: Result, port: int) -> tuple[float, int]:
     """The CPU seconds of one delivery, its imports included, and the peak MB of the whole process."""
     started = time.process_time()
-    from radharm_daemon.outputs.dicom_sr import DicomSr
+    from radharm_daemon.outputs.sr.output import DicomSr
 
     DicomSr(host="127.0.0.1", port=port, ae_title="PACS").deliver(result)
     peak_kb = Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]

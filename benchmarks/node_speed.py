@@ -27,7 +27,7 @@ from pydicom import dcmread
 import radharm
 from benchmarks.support import data_folder, print_table
 from radharm_daemon.launch import LaunchedNode, launch
-from radharm_daemon.overview import status
+from radharm_daemon.monitor.overview import status
 from radharm_daemon.state.database import open_database
 from tests.node.support import is_isolated, orthanc, run_isolated, send, storescu, write_config
 

@@ -20,7 +20,7 @@ from threadpoolctl import threadpool_limits
 
 import radharm
 from benchmarks.support import data_folder, peer_python, print_table
-from radharm.scan import Grid
+from radharm.data.scan import Grid
 from radharm.simulation import PET_SCANNERS, SCANNERS, dicom
 from radharm.simulation.anatomy import Lesion
 from radharm.simulation.pet import pet_images

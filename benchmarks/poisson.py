@@ -25,10 +25,10 @@ from scipy import ndimage
 
 import radharm
 from benchmarks.support import data_folder, print_table
-from radharm.columns import feature_columns
-from radharm.correction.scores import correctability, evaluation
-from radharm.imaging import index, open_case
-from radharm.scan import Roi, Scan
+from radharm.data.columns import feature_columns
+from radharm.data.scan import Roi, Scan
+from radharm.io.cases import index, open_case
+from radharm.plugin.fitting.agreement import correctability, evaluation
 from radharm.simulation import SCANNERS, Patient, Scanner
 from radharm_plugins.augmenters.noise import measure_noise
 from radharm_plugins.augmenters.phantom import calibrate

@@ -8,7 +8,7 @@ from typing import Annotated, Self, cast
 from pydantic import AfterValidator, Field, IPvAnyNetwork, SecretStr, model_validator
 
 from radharm.config import Config, ConfigSource, load_config
-from radharm.modality import MODALITIES
+from radharm.data.modality import MODALITIES
 from radharm.options.imaging import Keyword
 from radharm.options.section import Names, OneOrMore, Section
 from radharm.plugin.step import AugmenterStep, ExtractorStep, OutputStep, SegmenterStep

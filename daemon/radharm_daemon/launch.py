@@ -13,9 +13,9 @@ import psutil
 
 from radharm.errors import RadharmError
 from radharm_daemon.config import load_node_config
-from radharm_daemon.overview import status
-from radharm_daemon.page_token import page_token
+from radharm_daemon.monitor.overview import status
 from radharm_daemon.state.folder import RunningNode, running_node
+from radharm_daemon.web.token import page_token
 
 Found = TypeVar("Found")
 

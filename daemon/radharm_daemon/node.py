@@ -30,7 +30,7 @@ def _run(
 ) -> None:
     # These imports take a second. They are made here so that the receiver's process starts meanwhile.
     from radharm_daemon.intake.watcher import watching
-    from radharm_daemon.pseudonyms import pseudonym_key
+    from radharm_daemon.outputs.pseudonyms import pseudonym_key
     from radharm_daemon.web.live_config import LiveConfig
     from radharm_daemon.web.pages import Pages
     from radharm_daemon.web.server import serving

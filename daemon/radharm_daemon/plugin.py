@@ -14,14 +14,14 @@ if TYPE_CHECKING:
 
 @hookimpl
 def radharm_commands() -> list[Callable[..., None]]:
-    from radharm_daemon.commands import backup, demo, dismiss, export, fetch, retry, serve, status
+    from radharm_daemon.commands.cli import backup, demo, dismiss, export, fetch, retry, serve, status
 
     return [demo, serve, status, export, fetch, retry, dismiss, backup]
 
 
 @hookimpl
 def radharm_outputs() -> list[type[Output]]:
-    from radharm_daemon.outputs.dicom_sr import DicomSr
+    from radharm_daemon.outputs.sr.output import DicomSr
 
     return [DicomSr]
 

@@ -11,10 +11,10 @@ from sklearn.model_selection import GridSearchCV, cross_val_score, cross_validat
 from sklearn.pipeline import make_pipeline
 
 from benchmarks.dafit import experiment
-from radharm.correction.keep_features import KeepFeatures
 from radharm.errors import InputError
-from radharm.evaluation.augmented import Augmented
-from radharm.tables import write_table
+from radharm.evidence.augmented import Augmented
+from radharm.io.tables import write_table
+from radharm.plugin.correctors.keep_features import KeepFeatures
 from radharm_plugins.augmenters.dafit import Dafit
 from radharm_plugins.correctors.stability_filter import StabilityFilter
 

@@ -2,9 +2,9 @@ import pandas as pd
 
 import radharm
 from radharm.simulation import Patient, write_study
-from radharm_daemon.demo import push
-from radharm_daemon.export import export
+from radharm_daemon.demo.run import push
 from radharm_daemon.launch import launch
+from radharm_daemon.outputs.export import export
 
 CONFIG = """
 augmenters:

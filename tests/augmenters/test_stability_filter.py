@@ -5,7 +5,7 @@ from scipy import stats
 
 import radharm
 from radharm.errors import InputError
-from radharm.tables import write_table
+from radharm.io.tables import write_table
 from radharm_plugins.correctors.stability_filter import StabilityFilter
 from tests.augmenters.test_dafit import FEATURES, PAIRS, cohort, halves, retest
 

@@ -8,10 +8,10 @@ from typer.testing import CliRunner
 
 import radharm
 from radharm.cli import build_app
-from radharm.columns import ColumnRole, ColumnRoles
-from radharm.pipeline.case import CaseResult, Plan
-from radharm.pipeline.resume import ResumeCache
-from radharm.pipeline.table import to_table, widen
+from radharm.data.columns import ColumnRole, ColumnRoles
+from radharm.recipe.case import CaseResult, Plan
+from radharm.recipe.resume import ResumeCache
+from radharm.recipe.table import to_table, widen
 from radharm_daemon.state.format_1 import roles_of_format_1
 
 WIDE = radharm.load_config({"wide": True})

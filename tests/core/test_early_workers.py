@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from radharm import parallel
+from radharm.runtime import parallel
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 import radharm
-from radharm.columns import EXPOSURE_PER_REVOLUTION, EXPOSURE_PER_TIME
+from radharm.data.columns import EXPOSURE_PER_REVOLUTION, EXPOSURE_PER_TIME
 from radharm.errors import InputError
 from tests.correctors.tables import features, ladder
 

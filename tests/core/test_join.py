@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from radharm import InputError, load_config, read_table
-from radharm.tables import load_table
+from radharm.io.tables import load_table
 from tests.support import run_cli
 
 FEATURES = pd.DataFrame(

@@ -7,7 +7,7 @@ from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 
 import radharm
-from radharm.columns import feature_columns
+from radharm.data.columns import feature_columns
 from radharm_plugins.correctors.combat import ComBat
 
 FEATURES = [f"original_glcm_F{number}" for number in range(4)]

@@ -4,7 +4,7 @@ import time
 import pytest
 
 from radharm import RadharmError
-from radharm.parallel import run_tasks
+from radharm.runtime.parallel import run_tasks
 
 
 def dying_at(*fatal):

@@ -10,7 +10,7 @@ import pytest
 
 import radharm
 from radharm import read_table
-from radharm.columns import IDENTITY, feature_columns
+from radharm.data.columns import IDENTITY, feature_columns
 from radharm.errors import nearest
 from radharm.simulation import Patient, write_study
 from tests.support import assert_private, run_cli

@@ -14,13 +14,14 @@ import pytest
 import SimpleITK as sitk
 
 import radharm
-from radharm import system
 from radharm.errors import CaseError, InputError
-from radharm.files import atomic, refuse_to_overwrite
-from radharm.imaging import DamagedFileError, read_header, storage
-from radharm.imaging.image_file import ImageFile
-from radharm.imaging.storage import Location
-from radharm.imaging.writing import write_image
+from radharm.io import storage
+from radharm.io.cases import DamagedFileError, read_header
+from radharm.io.images.itk import write_image
+from radharm.io.images.reading import ImageFile
+from radharm.io.storage import Location
+from radharm.runtime import system
+from radharm.runtime.files import atomic, refuse_to_overwrite
 from radharm_daemon.config import Dicom, Web
 from radharm_daemon.intake.receiver import Receiver
 from radharm_daemon.state.database import create_database, open_database

@@ -7,8 +7,8 @@ from typer.testing import CliRunner
 
 import radharm
 from radharm import InputError
-from radharm.evaluation.preparation import prepare_cohort
-from radharm.tables import load_table
+from radharm.evidence.cohort.preparation import prepare_cohort
+from radharm.io.tables import load_table
 
 FEATURES = [f"original_glcm_F{number}" for number in range(4)]
 BY_TABLE = {"correctors": [{"use": "combat", "batch": "source_table"}]}

@@ -6,7 +6,7 @@ import pytest
 import radharm
 from radharm.model.document import to_document
 from radharm.testing import example_scans, example_table
-from radharm_plugins.matching.kernel_match import KernelMatch
+from radharm_plugins.image_correctors.kernel_match import KernelMatch
 
 
 def test_a_group_label_that_no_row_has_is_in_the_summary(tmp_path):

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import radharm
-from radharm.evaluation.preparation import prepare_cohort
+from radharm.evidence.cohort.preparation import prepare_cohort
 from tests.correctors.tables import names
 
 

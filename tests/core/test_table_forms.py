@@ -10,7 +10,7 @@ from openpyxl import Workbook
 
 import radharm
 from radharm import InputError, read_table
-from radharm.imaging.manifest import is_manifest, read_manifest
+from radharm.io.cases.manifest import is_manifest, read_manifest
 from tests.support import need_module
 
 CLEAN = "ID,site,f1,f2\nP1,A,1.5,10.25\nP2,B,2.5,20.75\nP3,A,5.75,31.5\n"

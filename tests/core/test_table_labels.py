@@ -3,7 +3,7 @@
 import pytest
 
 import radharm
-from radharm.tables import load_table
+from radharm.io.tables import load_table
 from radharm.testing import example_table
 
 

@@ -4,7 +4,7 @@ import pytest
 from openpyxl import Workbook
 
 from radharm import InputError, read_table
-from radharm.tables import limits
+from radharm.io.tables import limits
 
 CLEAN = "patient_id,site,age,f1,f2\n007,A,61,1.5,1234.25\n010,B,47,-0.125,\n100,A,70,2e-09,3\n"
 EXPECTED = pd.DataFrame(

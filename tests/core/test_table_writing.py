@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from openpyxl import load_workbook
 
 from radharm import read_table, write_table
-from radharm.files import atomic
+from radharm.runtime.files import atomic
 
 FORMULAS = ["=1+1", "@SUM(A1)", "+cmd|' /C calc'!A0", "-2+3", "'=1+1", "#N/A"]
 SUFFIXES = [".csv", ".tsv", ".xlsx", ".parquet"]

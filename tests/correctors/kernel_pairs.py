@@ -16,8 +16,8 @@ from radharm import Roi, Scan, Scans
 from radharm.toolkit import Grid
 from radharm_plugins.correctors.combat import ComBat
 from radharm_plugins.extractors.native import Native
-from radharm_plugins.matching.kernel_match import KernelMatch
-from radharm_plugins.matching.thickness_match import ThicknessMatch
+from radharm_plugins.image_correctors.kernel_match import KernelMatch
+from radharm_plugins.image_correctors.thickness_match import ThicknessMatch
 
 CLASSES = ["firstorder", "glcm", "glrlm", "glszm", "gldm", "ngtdm"]
 LEFT, RIGHT = np.s_[:, :, :256], np.s_[:, :, 256:]

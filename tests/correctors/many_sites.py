@@ -8,7 +8,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedGroupKFold
 
-from radharm.correction.scores import evaluation
+from radharm.plugin.fitting.agreement import evaluation
 from tests.correctors.tables import features, lung_table, names, phantom_table
 
 

@@ -8,7 +8,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold
 
-from radharm.correction.scores import correctability, evaluation
+from radharm.plugin.fitting.agreement import correctability, evaluation
 
 PHANTOM = {"exclude": "original_shape_*"}
 CALIBRATION = {"exposure": "Exposure", "subject": "ROI_name", "reference": 200, **PHANTOM}

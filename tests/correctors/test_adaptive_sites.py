@@ -10,8 +10,8 @@ from scipy.stats import rankdata
 
 import radharm
 from radharm_plugins.correctors.adaptive import Adaptive
+from radharm_plugins.correctors.adaptive.rank_tests import centred_ranks
 from radharm_plugins.correctors.combat import ComBat
-from radharm_plugins.correctors.rank_tests import centred_ranks
 from tests.correctors import many_sites
 from tests.correctors.many_sites import error_of_change, follow_up, shifts_after_adoption, site_auc
 from tests.correctors.tables import cohort, features, names

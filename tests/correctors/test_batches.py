@@ -3,8 +3,8 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
-from radharm.correction.batches import batch_labels
 from radharm.errors import InputError
+from radharm.plugin.fitting.batches import batch_labels
 from radharm.testing import example_table
 from radharm_plugins.correctors.combat import ComBat
 from tests.correctors.tables import cohort, features

@@ -7,9 +7,9 @@ import pandas as pd
 import pytest
 
 import radharm
-from radharm.columns import ColumnRoles
-from radharm.correction.regression import regress
-from radharm.pipeline.table import widen
+from radharm.data.columns import ColumnRoles
+from radharm.plugin.fitting.regression import regress
+from radharm.recipe.table import widen
 from radharm.simulation import SCANNERS, Patient, write_study
 from tests.correctors.tables import cohort, features, names
 from tests.support import REPOSITORY

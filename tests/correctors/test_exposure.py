@@ -5,8 +5,8 @@ from numpy.testing import assert_allclose
 from scipy.stats import wilcoxon
 from sklearn.linear_model import LinearRegression
 
-from radharm.correction.scores import correctability, evaluation
 from radharm.errors import InputError
+from radharm.plugin.fitting.agreement import correctability, evaluation
 from radharm_plugins.correctors.exposure import Exposure
 from tests.correctors.tables import CALIBRATION, features, ladder, names, phantom_scores, phantom_table
 

@@ -7,8 +7,8 @@ import pytest
 from scipy import ndimage
 
 from radharm import CaseError, InputError, Scan, Scans
-from radharm_plugins.matching.pairs import same_acquisition
-from radharm_plugins.matching.resolution import FWHM_PER_SIGMA, edge_resolution
+from radharm_plugins.image_correctors.kernel_match.resolution import FWHM_PER_SIGMA, edge_resolution
+from radharm_plugins.image_correctors.pairs import same_acquisition
 from tests.correctors import kernel_pairs as pairs
 from tests.correctors.kernel_pairs import crop, fit_kernel, read_scan, simulated_patient
 from tests.support import data_folder

@@ -8,11 +8,11 @@ from scipy.ndimage import find_objects
 
 import radharm
 from radharm import CaseError, InputError, Scan, Scans
-from radharm.imaging import index, open_case
+from radharm.io.cases import index, open_case
 from radharm.toolkit import Grid
-from radharm_plugins.mr.body import body_mask
-from radharm_plugins.mr.n4 import N4
-from radharm_plugins.mr.nyul import Nyul
+from radharm_plugins.image_correctors.mr.base import body_mask
+from radharm_plugins.image_correctors.mr.n4 import N4
+from radharm_plugins.image_correctors.mr.nyul import Nyul
 from tests.support import REPOSITORY, need_module
 
 SPACING = (3.0, 1.2, 0.9)

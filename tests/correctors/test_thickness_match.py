@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from radharm import CaseError, Roi, Scan, Scans
 from radharm.toolkit import Grid
-from radharm_plugins.matching.thickness_match import ThicknessMatch
+from radharm_plugins.image_correctors.thickness_match import ThicknessMatch
 from tests.correctors.kernel_pairs import thickness_score
 from tests.support import data_folder
 

@@ -7,9 +7,9 @@ import pytest
 
 import radharm
 from radharm.errors import Problem
-from radharm.evaluation.preparation import prepare_cohort
-from radharm.pipeline.case import CaseResult
-from radharm.pipeline.image_steps import SERVED_THE_FIT
+from radharm.evidence.cohort.preparation import prepare_cohort
+from radharm.recipe.case import CaseResult
+from radharm.recipe.image_steps import SERVED_THE_FIT
 from radharm.testing import example_table
 from radharm.workflows.run import harmonize_and_report
 from tests.evaluation.cohorts import simulate

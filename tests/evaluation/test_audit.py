@@ -7,9 +7,9 @@ from scipy import stats
 
 import radharm
 from radharm.errors import InputError
-from radharm.evaluation.association import associate
-from radharm.evaluation.outcome import auc
-from radharm.evaluation.preparation import prepare_cohort
+from radharm.evidence.cohort.outcome import auc
+from radharm.evidence.cohort.preparation import prepare_cohort
+from radharm.evidence.statistics.association import associate
 from tests.evaluation.cohorts import lung, simulate
 from tests.support import need_module, run_cli
 

@@ -5,9 +5,10 @@ import pandas as pd
 import pytest
 
 import radharm
-from radharm.evaluation import calibration, survival
-from radharm.evaluation.learners import SplitData
-from radharm.evaluation.outcome import ClassOutcome, SurvivalOutcome
+from radharm.evidence.cohort.outcome import ClassOutcome, SurvivalOutcome
+from radharm.evidence.scoring import calibration
+from radharm.evidence.statistics import survival
+from radharm.evidence.statistics.learners import SplitData
 from tests.support import need_module
 
 OUTCOMES = [

@@ -253,7 +253,7 @@ def test_combat_is_not_recommended_on_the_lung_cohort(data):
 def test_with_shuffled_outcomes_every_method_scores_at_chance(data, outcome):
     # One shuffle relates to the features by luck, by about 0.05, so the mean over several is what is tested.
     path, config = lung(data, repeats=2, **outcome)
-    table = radharm.tables.load_table(path, radharm.load_config(config))
+    table = radharm.io.tables.load_table(path, radharm.load_config(config))
     scores = []
     for seed in range(4):
         table[["days", "event"]] = table[["days", "event"]].sample(frac=1, random_state=seed).to_numpy()

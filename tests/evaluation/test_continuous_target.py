@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 import radharm
-from radharm.evaluation.outcome import ClassOutcome, ContinuousOutcome, read_outcome
+from radharm.evidence.cohort.outcome import ClassOutcome, ContinuousOutcome, read_outcome
 from radharm.options.evaluate import Evaluate
 from tests.evaluation.cohorts import simulate
 

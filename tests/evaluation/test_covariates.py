@@ -5,10 +5,10 @@ import pandas as pd
 import pytest
 
 import radharm
-from radharm.evaluation.candidates import find_candidates
-from radharm.evaluation.covariates import adjustment_for
-from radharm.evaluation.preparation import prepare_cohort
-from radharm.evaluation.scanner import measure
+from radharm.evidence.cohort.preparation import prepare_cohort
+from radharm.evidence.patients.covariates import adjustment_for
+from radharm.evidence.scanner.effect import measure
+from radharm.evidence.scoring.candidates import find_candidates
 
 COMBAT = {"use": "combat", "batch": "site", "covariates": "age"}
 

@@ -5,11 +5,11 @@ import pandas as pd
 import pytest
 
 import radharm
-from radharm.evaluation.association import associate
-from radharm.evaluation.candidates import find_candidates
-from radharm.evaluation.movement import movement
-from radharm.evaluation.preparation import prepare_cohort
-from radharm.evaluation.scan_columns import with_scan_columns
+from radharm.evidence.cohort.preparation import prepare_cohort
+from radharm.evidence.cohort.scan_columns import with_scan_columns
+from radharm.evidence.scoring.candidates import find_candidates
+from radharm.evidence.statistics.association import associate
+from radharm.evidence.statistics.movement import movement
 from tests.evaluation.cohorts import lung, simulate, sites
 from tests.evaluation.test_verdicts import is_green, run
 
@@ -169,7 +169,7 @@ def test_one_outlier_in_a_small_batch_does_not_raise_the_count():
 def test_the_lung_cohorts_counts_hardly_depend_on_its_outlying_patient(data):
     path, config = lung(data)
     config = radharm.load_config(config)
-    table, counts = radharm.tables.load_table(path, config), []
+    table, counts = radharm.io.tables.load_table(path, config), []
     for rows in (table, table[table["SubjectID"] != "AMC-002"]):
         cohort = prepare_cohort(rows, with_scan_columns(rows, config))
         counts.append([cohort.association(parameter).affected for parameter in cohort.parameters])

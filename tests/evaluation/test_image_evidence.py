@@ -12,14 +12,14 @@ from scipy.ndimage import gaussian_filter
 import radharm
 from radharm import BatchImageCorrector, CaseError, ImageCorrector, InputError, Roi, Scan, Scans
 from radharm.config import Config
-from radharm.evaluation.image_findings import ImageFindings, PairAgreement
-from radharm.evaluation.images import evaluate_images
-from radharm.evaluation.slabs import split_rois
+from radharm.data.scan import Grid
+from radharm.evidence.images.findings import ImageFindings, PairAgreement
+from radharm.evidence.images.gathering import evaluate_images
+from radharm.evidence.images.scores import split_rois
 from radharm.model.images import ImageChain
 from radharm.plugin import registry
-from radharm.report.image_evidence import image_plots, image_tables, with_image_verdict
+from radharm.report.images.sections import image_plots, image_tables, with_image_verdict
 from radharm.report.page import Verdict
-from radharm.scan import Grid
 from radharm.testing import example_dicom
 from radharm.toolkit import filtered_scan
 

@@ -9,21 +9,21 @@ import pandas as pd
 import pytest
 
 import radharm
-from radharm.columns import ColumnRoles
-from radharm.evaluation.run import evaluate_run
-from radharm.feature_names import is_feature_name
-from radharm.pipeline.table import widen
+from radharm.data.columns import ColumnRoles
+from radharm.data.feature_names import is_feature_name
+from radharm.evidence.run import evaluate_run
 from radharm.plugin.step import build
-from radharm.report.extraction_methods import MeasuredRows
+from radharm.recipe.table import widen
+from radharm.report.methods.extraction import MeasuredRows
+from radharm.report.methods.paragraphs import merged
 from radharm.report.page import Paragraph
-from radharm.report.paragraphs import merged
 from radharm.simulation import Patient, PetScan
 from radharm.testing import example_dicom
 from radharm.workflows.run import write_run_report
 from radharm_plugins.extractors.mirp import Mirp
 from radharm_plugins.extractors.native import Native
-from radharm_plugins.mr.n4 import N4
-from radharm_plugins.mr.nyul import Nyul
+from radharm_plugins.image_correctors.mr.n4 import N4
+from radharm_plugins.image_correctors.mr.nyul import Nyul
 from tests.evaluation.cohorts import simulate
 from tests.evaluation.test_reports import COMBAT, report_run
 from tests.support import need_module

@@ -10,8 +10,8 @@ import pytest
 from PIL import Image
 
 import radharm
-from radharm.imaging.picture import roi_picture
-from radharm.scan import Roi, Scan
+from radharm.data.scan import Roi, Scan
+from radharm.io.picture import roi_picture
 from tests.browser import browser
 from tests.evaluation.cohorts import simulate
 from tests.evaluation.test_reports import report_run

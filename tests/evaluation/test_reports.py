@@ -8,7 +8,7 @@ from PIL import Image
 
 import radharm
 from radharm.errors import Problem
-from radharm.evaluation.run import evaluate_run
+from radharm.evidence.run import evaluate_run
 from radharm.workflows.run import write_run_report
 from tests.browser import browser
 from tests.evaluation.cohorts import simulate

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import radharm
-from radharm.evaluation.preparation import prepare_cohort
-from radharm.evaluation.sites import choose_sites
+from radharm.evidence.cohort.preparation import prepare_cohort
+from radharm.evidence.scoring.sites import choose_sites
 from tests.evaluation.cohorts import sites
 
 EVALUATE = {"batch": "site", "split": "batch", "methods": "combat", "repeats": 2}

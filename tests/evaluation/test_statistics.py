@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 from scipy import stats
 from scipy.spatial.distance import cdist
 
-from radharm.correction.agreement import ccc, icc
-from radharm.evaluation import clusters, splits, survival
-from radharm.evaluation.repeats import two_proportion_p
+from radharm.evidence.scanner.repeats import two_proportion_p
+from radharm.evidence.statistics import clusters, splits, survival
+from radharm.plugin.fitting.agreement import ccc, icc
 from tests.support import need_module
 
 # Shrout and Fleiss (1979), table 2: six targets, four judges. They give ICC(2,1) = .29.

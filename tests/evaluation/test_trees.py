@@ -6,8 +6,8 @@ from sklearn.ensemble import GradientBoostingClassifier, RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
-from radharm.evaluation import learners
-from radharm.evaluation.trees import ranked_columns, tree_predictions
+from radharm.evidence.statistics import learners
+from radharm.evidence.statistics.trees import ranked_columns, tree_predictions
 
 
 @pytest.mark.parametrize("seed", range(5))

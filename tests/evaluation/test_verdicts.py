@@ -10,9 +10,9 @@ import pytest
 import radharm
 from benchmarks.verdicts import advise
 from radharm.errors import InputError, Problem
-from radharm.evaluation.association import associate
-from radharm.evaluation.scanner import Effect, Measurement
-from radharm.pipeline.case import CaseResult
+from radharm.evidence.scanner.effect import Effect, Measurement
+from radharm.evidence.statistics.association import associate
+from radharm.recipe.case import CaseResult
 from radharm.workflows.run import harmonize_and_report
 from tests.evaluation.cohorts import healthy_levels, simulate, sites
 

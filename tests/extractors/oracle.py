@@ -8,7 +8,7 @@ import warnings
 import numpy as np
 import SimpleITK as sitk
 
-from radharm.scan import Grid, Roi, Scan
+from radharm.data.scan import Grid, Roi, Scan
 from radharm_plugins.extractors.native import Native
 from tests.support import need_module
 

@@ -11,8 +11,8 @@ import numba
 import numpy as np
 import pytest
 
+from radharm.data.scan import Grid, Roi, Scan
 from radharm.errors import CaseError, RadharmError
-from radharm.scan import Grid, Roi, Scan
 from radharm_plugins.extractors.kernels import kernel
 from radharm_plugins.extractors.native import Native
 from radharm_plugins.extractors.pyradiomics import Pyradiomics

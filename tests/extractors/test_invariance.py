@@ -10,7 +10,7 @@ from pydicom.uid import PositronEmissionTomographyImageStorage
 from scipy.ndimage import gaussian_filter
 
 import radharm
-from radharm.scan import Grid
+from radharm.data.scan import Grid
 from tests.imaging import build
 
 SHAPE, SPACING = (10, 16, 18), (1.0, 1.5, 3.0)

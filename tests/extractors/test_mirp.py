@@ -9,7 +9,7 @@ import pytest
 
 import radharm
 from radharm import CaseError, InputError, Roi, Scan
-from radharm.feature_names import is_feature_name
+from radharm.data.feature_names import is_feature_name
 from radharm.testing import example_scan
 from radharm_plugins.extractors.mirp import Mirp, _mirp_objects, _quietly
 from radharm_plugins.extractors.native import Native

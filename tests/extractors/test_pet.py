@@ -8,7 +8,7 @@ from typer.testing import CliRunner
 import radharm
 from radharm import Roi, Scan
 from radharm.cli import build_app
-from radharm.imaging import index, open_case
+from radharm.io.cases import index, open_case
 from radharm_plugins.extractors.native import Native
 from radharm_plugins.extractors.pyradiomics import Pyradiomics
 from tests.extractors.oracle import reference

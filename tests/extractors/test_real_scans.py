@@ -6,7 +6,7 @@ import SimpleITK as sitk
 
 import radharm
 from radharm.config import load_config
-from radharm.imaging import index, open_case
+from radharm.io.cases import index, open_case
 from radharm_plugins.extractors.native import Native
 from tests.extractors.combinations import CLASSES, random_params
 from tests.extractors.oracle import differences, mask_image, native, real_case, reference

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from scipy.ndimage import uniform_filter
 
 from radharm import CaseError, Roi, Scan, Scans
-from radharm.correction.voxels import roi_on_grid
+from radharm.plugin.image_correctors.voxels import roi_on_grid
 from radharm.testing import ContractError, check_plugin
 from radharm.toolkit import Grid, filtered_scan
 from tests.images.support import Halve, Level

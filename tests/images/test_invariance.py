@@ -11,15 +11,15 @@ from scipy import ndimage
 
 import radharm
 from radharm import CaseError, InputError, Roi, Scan, Scans
-from radharm.evaluation.image_pairs import corrected_like
-from radharm.imaging.writing import write_image
+from radharm.data.planes import Turn, cropped, find_slice_axis, standard_turn
+from radharm.evidence.images.pairs import corrected_like
+from radharm.io.images.itk import write_image
 from radharm.model.images import ImageChain
-from radharm.planes import Turn, cropped, find_slice_axis, standard_turn
 from radharm.simulation import Patient
 from radharm.testing import ContractError, check_plugin, checks_for, example_scans
 from radharm.toolkit import filtered_scan, same_grid
-from radharm_plugins.matching.kernel_match import KernelMatch
-from radharm_plugins.matching.thickness_match import ThicknessMatch
+from radharm_plugins.image_correctors.kernel_match import KernelMatch
+from radharm_plugins.image_correctors.thickness_match import ThicknessMatch
 from tests.correctors.kernel_pairs import fit_kernel, read_scan, simulated_patient, slab
 from tests.images.support import Halve, Level
 from tests.support import data_folder

@@ -9,8 +9,8 @@ import SimpleITK as sitk
 
 import radharm
 from radharm import InputError
-from radharm.files import sole_writer
-from radharm.imaging.dicom import voxels as dicom_voxels
+from radharm.io.dicom import voxels as dicom_voxels
+from radharm.runtime.files import sole_writer
 from radharm.testing import example_dicom, example_scans
 
 MEAN = "original_firstorder_Mean"

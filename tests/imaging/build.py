@@ -11,9 +11,9 @@ from pydicom import Dataset, uid
 from pydicom.dataset import FileMetaDataset
 from pydicom.encaps import encapsulate
 
-from radharm.imaging import index, open_case
+from radharm.data.scan import Grid
+from radharm.io.cases import index, open_case
 from radharm.options.imaging import ImagingOptions
-from radharm.scan import Grid
 
 GRID = Grid((8, 12, 15), spacing=(2.5, 0.8, 0.6), origin=(-10.0, 20.0, 30.0))
 _counter = itertools.count(1)

@@ -6,7 +6,7 @@ import pytest
 from pydantic import ValidationError
 from pydicom import uid
 
-from radharm.imaging import index
+from radharm.io.cases import index
 from radharm.options.imaging import ImagingOptions
 from tests.imaging import build
 from tests.imaging.build import open_one

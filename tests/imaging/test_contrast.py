@@ -2,7 +2,7 @@
 
 import pytest
 
-from radharm.imaging.dicom.contrast import has_contrast
+from radharm.io.dicom.parameters.contrast import has_contrast
 
 UNENHANCED = ["NO IV", "No I.V. contrast", "NATIV", "ohne KM", "SANS IV", "w/o", "W/O contrast", "N/A"]
 UNENHANCED += ["non-contrast", "WATER", "Saline", "oral, no IV", "water + saline"]

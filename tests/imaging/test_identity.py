@@ -2,10 +2,10 @@ import pandas as pd
 import pytest
 
 import radharm
-from radharm.columns import feature_columns
 from radharm.config import load_config
-from radharm.imaging import index
-from radharm.tables import load_table
+from radharm.data.columns import feature_columns
+from radharm.io.cases import index
+from radharm.io.tables import load_table
 from tests.imaging import build
 
 

@@ -7,7 +7,8 @@ from scipy.spatial.transform import Rotation
 
 import radharm
 from radharm.errors import CaseError, InputError
-from radharm.imaging import index, limits, open_case
+from radharm.io import limits
+from radharm.io.cases import index, open_case
 from tests.imaging import build
 from tests.imaging.build import GRID, block_mask, full_masks, noise, only_mask, open_one, reasons, save_image
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import radharm
-from radharm import roi_list
-from radharm.scan import Grid
+from radharm.data import scan as roi_list
+from radharm.data.scan import Grid
 from tests.imaging import build
 from tests.imaging.test_seg import by_highdicom
 

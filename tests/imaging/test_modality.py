@@ -5,8 +5,8 @@ from typing import get_args
 import pytest
 from pydicom.uid import UID
 
-from radharm.imaging.acquisition import COLUMN_READERS
-from radharm.modality import MODALITIES, ModalityName
+from radharm.data.modality import MODALITIES, ModalityName
+from radharm.io.dicom.parameters.acquisition import COLUMN_READERS
 from radharm_plugins.extractors.base import PRESETS
 
 

@@ -11,7 +11,7 @@ from scipy.spatial.transform import Rotation
 
 import radharm
 from radharm.errors import CaseError
-from radharm.imaging import index
+from radharm.io.cases import index
 from tests.imaging import build
 from tests.imaging.build import GRID, block_mask, full_masks, noise, only_mask, open_one, reasons, save_image
 

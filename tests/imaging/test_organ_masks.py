@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import radharm
-from radharm.imaging import index
+from radharm.io.cases import index
 from tests.imaging import build
 from tests.imaging.build import GRID, full_masks, open_one, reasons
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from matplotlib.path import Path as Polygon
 from scipy.spatial.transform import Rotation
 
-from radharm.imaging.masks.outlines import fill, trace, without_rounding
+from radharm.io.masks.outlines import fill, trace, without_rounding
 from tests.imaging import build
 from tests.imaging.build import GRID, block_mask, full_masks, only_mask, open_one, reasons, rectangle
 from tests.support import need_module

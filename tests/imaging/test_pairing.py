@@ -6,7 +6,7 @@ import pytest
 from pydicom import uid
 
 from radharm.errors import InputError
-from radharm.imaging import Header, assemble, index, open_case, read_header
+from radharm.io.cases import Header, assemble, index, open_case, read_header
 from tests.imaging import build
 from tests.imaging.build import block, open_one, reasons
 

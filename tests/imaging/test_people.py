@@ -5,9 +5,9 @@ import logging
 import pytest
 
 import radharm
-from radharm.correction.rows import Rows
-from radharm.evaluation.subjects import subject_codes
-from radharm.imaging import index
+from radharm.evidence.cohort.subjects import subject_codes
+from radharm.io.cases import index
+from radharm.plugin.fitting.rows import Rows
 from tests.imaging import build
 
 NORTH = {"IssuerOfPatientID": "NORTH", "PatientSex": "M", "PatientBirthDate": "19500317"}

@@ -14,13 +14,13 @@ from pydicom.uid import (
     LegacyConvertedEnhancedPETImageStorage,
 )
 
+from radharm.data.scan import Grid, Scan
 from radharm.errors import CaseError
-from radharm.imaging import Header, assemble, index, open_case, read_header
-from radharm.imaging.acquisition import dicom_columns
-from radharm.imaging.dicom.pet.suv import suv_slope
-from radharm.imaging.dicom.voxels import Voxels
-from radharm.imaging.opening import image_notes
-from radharm.scan import Grid, Scan
+from radharm.io.cases import Header, assemble, index, open_case, read_header
+from radharm.io.cases.opening import image_notes
+from radharm.io.dicom.parameters.acquisition import dicom_columns
+from radharm.io.dicom.pet.suv import suv_slope
+from radharm.io.dicom.voxels import Voxels
 from radharm.simulation import PET_SCANNERS, SCANNERS, Patient, PetScan
 from radharm.simulation.dicom import Series, item
 from radharm.simulation.pet import pet_images

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import radharm
-from radharm.imaging import index
+from radharm.io.cases import index
 from radharm.options.imaging import ImagingOptions
 from tests.imaging import build
 from tests.imaging.build import GRID, block_mask, noise, only_mask, open_all, open_one, reasons

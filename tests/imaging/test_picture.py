@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from radharm.imaging.picture import parts_in, roi_picture
-from radharm.scan import Grid, Roi, Scan
+from radharm.data.scan import Grid, Roi, Scan
+from radharm.io.picture import parts_in, roi_picture
 
 
 def outline(scan, mask):

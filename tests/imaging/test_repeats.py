@@ -7,9 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pydicom import uid
 
-from radharm.imaging.dicom.attributes import Attributes
-from radharm.imaging.dicom.reader import inspect_file
-from radharm.imaging.storage import Location
+from radharm.io.dicom.attributes import Attributes
+from radharm.io.dicom.reader import inspect_file
+from radharm.io.storage import Location
 from tests.imaging import build
 
 pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")

@@ -9,7 +9,7 @@ from matplotlib.path import Path as Outline
 from scipy.spatial.transform import Rotation
 
 from radharm.errors import CaseError
-from radharm.imaging.masks.rtstruct import Contours
+from radharm.io.masks.rtstruct import Contours
 from tests.imaging import build
 from tests.imaging.build import GRID, block, block_mask, full_masks, only_mask, open_one, reasons, rectangle
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from radharm.errors import CaseError, InputError
-from radharm.imaging import index, limits, search
+from radharm.io import limits
+from radharm.io.cases import index, search
 from tests.imaging import build
 from tests.imaging.build import block_mask, noise, only_mask, open_one, reasons
 

@@ -7,7 +7,7 @@ from pydicom import uid
 from pydicom.encaps import encapsulate
 from pydicom.sr.coding import Code
 
-from radharm.imaging import index
+from radharm.io.cases import index
 from tests.imaging import build
 from tests.imaging.build import GRID, full_masks, only_mask, open_one, reasons
 from tests.support import need_module

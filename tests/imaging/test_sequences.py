@@ -7,7 +7,7 @@ import pytest
 import SimpleITK as sitk
 
 import radharm
-from radharm.imaging import index
+from radharm.io.cases import index
 from radharm.options.imaging import ImagingOptions
 from tests.imaging import build
 from tests.imaging.build import GRID, noise, only_mask, open_all, reasons

@@ -7,7 +7,7 @@ from pydicom.encaps import encapsulate, generate_frames
 
 import radharm
 from radharm.errors import InputError
-from radharm.imaging import index
+from radharm.io.cases import index
 from tests.imaging import build
 from tests.imaging.build import GRID, block_mask, item, noise, open_one, reasons
 

@@ -5,7 +5,7 @@ from pydantic import ValidationError
 from pydicom import uid
 from pydicom.data import get_testdata_file
 
-from radharm.imaging import index
+from radharm.io.cases import index
 from radharm.options.imaging import ImagingOptions
 from tests.imaging import build
 from tests.imaging.build import item, noise, open_all

@@ -9,7 +9,7 @@ from pydicom.encaps import encapsulate
 
 import radharm
 from radharm.errors import CaseError
-from radharm.imaging import index, open_case
+from radharm.io.cases import index, open_case
 from tests.imaging import build
 from tests.imaging.build import GRID, block, block_mask, item, noise, only_mask, open_all, open_one, reasons
 from tests.support import need_module

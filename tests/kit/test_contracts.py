@@ -22,9 +22,9 @@ from radharm import (
     Variant,
     testing,
 )
+from radharm.io.tables import write_table
 from radharm.options.section import Names
 from radharm.plugin.registry import lookup, offers
-from radharm.tables import write_table
 from radharm.testing import (
     ContractError,
     check_plugin,

@@ -5,7 +5,7 @@ import pytest
 
 import radharm
 from radharm.errors import InputError
-from radharm_daemon.demo_folder import staged
+from radharm_daemon.demo.folder import staged
 from tests.support import run_cli
 
 

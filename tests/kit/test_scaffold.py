@@ -13,7 +13,7 @@ import radharm
 from radharm.errors import InputError
 from radharm.scaffold import KINDS, new_plugin
 from radharm.simulation import write_study
-from radharm_daemon.demo import push
+from radharm_daemon.demo.run import push
 from radharm_daemon.launch import launch
 from tests.support import REPOSITORY, need_module, run_cli
 

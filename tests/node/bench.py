@@ -5,11 +5,11 @@ import time
 from contextlib import ExitStack, closing
 
 from radharm.config import load_config
-from radharm_daemon import dismiss, retry
-from radharm_daemon.export import export
+from radharm_daemon.commands import retry
 from radharm_daemon.intake.wakeup import Wakeup
-from radharm_daemon.overview import cases_in, status
-from radharm_daemon.state import database, fetches, results, spool
+from radharm_daemon.monitor.overview import cases_in, status
+from radharm_daemon.outputs.export import export
+from radharm_daemon.state import database, dismiss, fetches, results, spool
 from radharm_daemon.state.database import create_database, open_database
 from radharm_daemon.work import absent, cases, deliveries, engine, fetcher, retention, scheduler
 from radharm_daemon.work.chains import load_chains

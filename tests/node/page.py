@@ -4,10 +4,10 @@ from contextlib import contextmanager
 
 import httpx
 
-from radharm_daemon.page_token import page_token, sign_in_link
 from radharm_daemon.web.live_config import LiveConfig
 from radharm_daemon.web.pages import Pages
 from radharm_daemon.web.server import serving
+from radharm_daemon.web.token import page_token, sign_in_link
 
 
 @contextmanager

@@ -16,7 +16,7 @@ from pydicom.uid import ExplicitVRLittleEndian
 from pynetdicom import AE, AllStoragePresentationContexts, evt
 
 from radharm.simulation import Patient
-from radharm_daemon import sending
+from radharm_daemon import network as sending
 from tests.support import REPOSITORY, need_module, need_program, unavailable
 
 SMALL = (8, 32, 32)

@@ -12,8 +12,8 @@ import radharm
 from radharm.cli import build_app
 from radharm.simulation import SCANNERS
 from radharm.testing import example_table
-from radharm_daemon.pasting import shell_word
-from radharm_daemon.unseen import adoption_notices
+from radharm_daemon.monitor.pasting import shell_word
+from radharm_daemon.monitor.unseen import adoption_notices
 from tests.node.page import page_of
 from tests.node.studies import renamed, under_a_new_uid
 from tests.node.support import model_route, patients

@@ -10,8 +10,8 @@ import pandas as pd
 import pytest
 
 import radharm
+from radharm_daemon.commands.retry import retry
 from radharm_daemon.intake.associations import Associations, Transfer
-from radharm_daemon.retry import retry
 from radharm_daemon.work.retention import EXPIRED
 from tests.node.studies import brighter, current_reports, extracted, of_patient, renamed, sibling_of, study
 from tests.node.support import assert_same_rows, pacs, sr_output

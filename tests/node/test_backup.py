@@ -7,8 +7,8 @@ import sys
 import pytest
 
 import radharm
-from radharm_daemon import backup as backups
-from radharm_daemon.backup import backup
+from radharm_daemon.commands import backup as backups
+from radharm_daemon.commands.backup import backup
 from radharm_daemon.intake.associations import Associations, Transfer, Unfinished
 from radharm_daemon.state import backup_draft
 from tests.node.support import patients

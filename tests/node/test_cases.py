@@ -7,7 +7,7 @@ from pydicom.uid import ImplicitVRLittleEndian, NuclearMedicineImageStorage
 
 import radharm
 from radharm.simulation import Patient
-from radharm_daemon.retry import retry
+from radharm_daemon.commands.retry import retry
 from radharm_daemon.state.spool import Spool
 from tests.node.bench import encoded
 from tests.node.studies import MEAN, as_mr, brighter, extracted, listed_series, study, with_stale_references

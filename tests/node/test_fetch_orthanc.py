@@ -3,8 +3,8 @@
 from pydicom import dcmread
 
 import radharm
-from radharm_daemon.export import export
 from radharm_daemon.launch import launch
+from radharm_daemon.outputs.export import export
 from tests.node.bench import encoded
 from tests.node.support import assert_same_rows, free_port, orthanc, patients, storescu, write_config
 from tests.support import run_cli

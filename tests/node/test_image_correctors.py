@@ -7,8 +7,8 @@ import pytest
 
 import radharm
 from radharm.simulation import SCANNERS, Patient
-from radharm_daemon.retry import retry
-from radharm_daemon.unseen import adoption_notices
+from radharm_daemon.commands.retry import retry
+from radharm_daemon.monitor.unseen import adoption_notices
 from radharm_daemon.work.scheduler import UNCONFIRMED
 from tests.images.conftest import _plugins  # noqa: F401
 from tests.node.page import page_of

@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 
 import radharm
-from radharm_daemon.export import export
 from radharm_daemon.launch import launch
-from radharm_daemon.overview import status
-from radharm_daemon.page_token import page_token
-from radharm_daemon.pseudonyms import pseudonymised
+from radharm_daemon.monitor.overview import status
+from radharm_daemon.outputs.export import export
+from radharm_daemon.outputs.pseudonyms import pseudonymised
+from radharm_daemon.web.token import page_token
 from tests.node.page import page_of
 from tests.node.support import model_route, patients, write_config
 

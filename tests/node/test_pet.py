@@ -7,7 +7,7 @@ from sqlite3 import connect
 
 import pytest
 
-from radharm.imaging import Header
+from radharm.io.cases import Header
 from radharm.simulation import Patient, PetScan
 from radharm_daemon.state.database import create_database, open_database
 from tests.extractors.test_pet import sarcoma_reference

@@ -20,10 +20,10 @@ from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 from radharm.errors import CaseError
 from radharm.plugin.output import Predecessor, Result
 from radharm.simulation import Patient
-from radharm_daemon.outputs import report as reports
-from radharm_daemon.outputs.codes import NO_UNITS, harmonized_code
-from radharm_daemon.outputs.content import Encoder
-from radharm_daemon.outputs.report import RAW, measurement_report
+from radharm_daemon.outputs.sr import report as reports
+from radharm_daemon.outputs.sr.codes import NO_UNITS, harmonized_code
+from radharm_daemon.outputs.sr.content import Encoder
+from radharm_daemon.outputs.sr.report import RAW, measurement_report
 from tests.support import need_module, need_program
 
 VOLUME, CONTRAST = "original_shape_MeshVolume", "wavelet-LLH_glcm_Contrast"

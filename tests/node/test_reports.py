@@ -13,10 +13,10 @@ from pynetdicom import AE
 
 import radharm
 from radharm.simulation import SCANNERS
+from radharm_daemon.commands.retry import retry
 from radharm_daemon.launch import launch
-from radharm_daemon.outputs import report as reports
-from radharm_daemon.outputs.codes import IBSI, feature_code, feature_unit
-from radharm_daemon.retry import retry
+from radharm_daemon.outputs.sr import report as reports
+from radharm_daemon.outputs.sr.codes import IBSI, feature_code, feature_unit
 from tests.node.support import (
     certificates,
     free_port,

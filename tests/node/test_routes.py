@@ -10,9 +10,9 @@ import pytest
 import radharm
 from radharm.config import load_config
 from radharm.simulation import SCANNERS
-from radharm_daemon import commands
+from radharm_daemon.commands import cli as commands
+from radharm_daemon.commands.retry import retry
 from radharm_daemon.config import Dicom
-from radharm_daemon.retry import retry
 from radharm_daemon.state import results
 from radharm_daemon.work.chains import load_chains
 from tests.node.support import assert_same_rows, free_port, model_route, patients, sr_output
@@ -42,7 +42,7 @@ def test_a_large_export_is_built_in_pieces_to_the_same_table(bench, monkeypatch)
         del image.ConvolutionKernel
     bench.start().receive(datasets)
     whole = bench.export()
-    monkeypatch.setattr("radharm_daemon.export.RESULTS_PER_BATCH", 1)
+    monkeypatch.setattr("radharm_daemon.outputs.export.RESULTS_PER_BATCH", 1)
     assert bench.export().to_csv() == whole.to_csv()
     assert bench.export()["acq_ctdivol_mgy"].dtype == float
 

@@ -17,10 +17,10 @@ import pytest
 import radharm
 from benchmarks.node_faults import fault_run
 from radharm.simulation import Patient
-from radharm_daemon.export import export
+from radharm_daemon.commands.retry import retry
 from radharm_daemon.launch import launch
-from radharm_daemon.overview import status
-from radharm_daemon.retry import retry
+from radharm_daemon.monitor.overview import status
+from radharm_daemon.outputs.export import export
 from tests.node.support import SMALL, assert_same_rows, eventually, patients, send, storescu, write_config
 from tests.support import REPOSITORY, assert_private, need_program, run_cli
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 import radharm
-from radharm_daemon.page_token import page_token
+from radharm_daemon.web.token import page_token
 from tests.node.page import page_of
 from tests.node.support import patients
 from tests.support import assert_private

@@ -14,8 +14,8 @@ import pytest
 from pydicom import dcmread
 
 import radharm
-from radharm.imaging import Header
-from radharm_daemon.retry import retry
+from radharm.io.cases import Header
+from radharm_daemon.commands.retry import retry
 from radharm_daemon.state import database as storage
 from tests.node.bench import encoded
 from tests.node.page import page_of

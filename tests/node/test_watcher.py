@@ -14,8 +14,8 @@ import radharm
 from radharm.simulation import Patient
 from radharm_daemon.intake import watcher
 from radharm_daemon.intake.associations import Associations, Unfinished
-from radharm_daemon.intake.preallocated import has_unwritten_part
 from radharm_daemon.intake.wakeup import Wakeup
+from radharm_daemon.intake.watcher import has_unwritten_part
 from tests.node.support import SMALL
 from tests.support import unavailable
 

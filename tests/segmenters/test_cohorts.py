@@ -9,8 +9,8 @@ import pytest
 import radharm
 from radharm import Roi, Segmenter
 from radharm.model.description import full_description
-from radharm.pipeline.case import Plan, extract_case
-from radharm.pipeline.cohort import find_cases
+from radharm.recipe.case import Plan, extract_case
+from radharm.recipe.cohort import find_cases
 from radharm.testing import ContractError, check_plugin, example_dicom, example_scan
 from radharm.toolkit import write_image
 from radharm_plugins.segmenters.threshold import Threshold

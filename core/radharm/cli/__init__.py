@@ -10,11 +10,10 @@ from typing import Annotated
 import typer
 
 from radharm.cli import adopt, evidence, images, plugins, tables
-from radharm.cli.help import PlainCommand
-from radharm.cli.terminal import say
+from radharm.cli.terminal import PlainCommand, say
 from radharm.errors import RadharmError
-from radharm.parallel import collect_garbage_rarely, reuse_freed_memory
 from radharm.plugin.registry import available, explain, third_party_origin
+from radharm.runtime.parallel import collect_garbage_rarely, reuse_freed_memory
 from radharm.version import __version__
 
 

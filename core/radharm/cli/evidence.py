@@ -2,7 +2,7 @@
 
 import radharm
 from radharm.cli.terminal import Jobs, OptionalConfigFile, OutputFolder, Scheduler, TableFiles, say
-from radharm.parallel import start_workers
+from radharm.runtime.parallel import start_workers
 
 
 def audit(tables: TableFiles, output: OutputFolder, config: OptionalConfigFile = None) -> None:
@@ -20,6 +20,6 @@ def compare(
 ) -> None:
     """Try every applicable corrector on held-out rows, and recommend one."""
     if not scheduler:
-        start_workers(jobs, ["radharm.evaluation.scoring", "scipy.stats"], join_in=True)
+        start_workers(jobs, ["radharm.evidence.scoring.split", "scipy.stats"], join_in=True)
     result = radharm.compare(tables, config, output, jobs=jobs, scheduler=scheduler)
     say(f"{result.verdict}\nReport: {output / 'report.html'}")

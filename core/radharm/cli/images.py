@@ -8,22 +8,22 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 import radharm
-from radharm.cli.problems import grouped_lines
 from radharm.cli.terminal import (
     Jobs,
     OptionalConfigFile,
     OutputFolder,
     OutputTable,
     Scheduler,
+    grouped_lines,
     guarded_config,
     say,
     say_statuses,
     say_written,
     show_table,
 )
-from radharm.columns import AUGMENTATION, HARMONIZED_BY
+from radharm.data.columns import AUGMENTATION, HARMONIZED_BY
 from radharm.errors import Problem
-from radharm.parallel import start_workers_early
+from radharm.runtime.parallel import start_workers_early
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -108,7 +108,7 @@ def run(
 
 def _start_workers(inputs: list[Path], jobs: int | None, scheduler: str | None) -> None:
     if not scheduler:
-        start_workers_early(inputs, jobs, "radharm.pipeline.cohort")
+        start_workers_early(inputs, jobs, "radharm.recipe.cohort")
 
 
 def _count_rows(raw: "pd.DataFrame") -> str:
@@ -135,7 +135,7 @@ def extract(
 ) -> None:
     """Compute raw features, one row for each series and ROI."""
     _start_workers(inputs, jobs, scheduler)
-    from radharm.tables import check_writable
+    from radharm.io.tables import check_writable
 
     check_writable(output)
     loaded = guarded_config(config, output, *inputs)
@@ -189,7 +189,7 @@ def match(
 
 
 def _log_and_keep(problem: Problem, problems: list[Problem]) -> None:
-    from radharm.pipeline.cohort import log_problem
+    from radharm.recipe.cohort import log_problem
 
     log_problem(problem)
     problems.append(problem)

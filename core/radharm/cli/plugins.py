@@ -6,8 +6,7 @@ from typing import Annotated
 
 import typer
 
-from radharm.cli.help import PlainCommand
-from radharm.cli.terminal import say, show_table
+from radharm.cli.terminal import PlainCommand, say, show_table
 from radharm.plugin.registry import KINDS, corrects_images, offers
 
 app = typer.Typer(help="List the installed plugins, or start a new one.", no_args_is_help=True)

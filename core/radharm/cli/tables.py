@@ -18,7 +18,7 @@ from radharm.cli.terminal import (
     say_statuses,
     say_written,
 )
-from radharm.columns import NOT_CORRECTED, SOURCE_TABLE, STATUS
+from radharm.data.columns import NOT_CORRECTED, SOURCE_TABLE, STATUS
 from radharm.errors import listed
 
 

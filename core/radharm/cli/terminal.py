@@ -1,23 +1,73 @@
-"""What the commands share: common options, and how they print."""
+"""What the commands share: common options, the layout of `--help`, and how they print."""
 
 from __future__ import annotations
 
 import re
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
-from radharm.columns import NOT_CORRECTED, OK, STATUS
-from radharm.files import refuse_to_overwrite
+from radharm.data.columns import NOT_CORRECTED, OK, STATUS
+from radharm.errors import listed
+from radharm.runtime.files import refuse_to_overwrite
 
 if TYPE_CHECKING:
     import pandas as pd
 
     from radharm.config import Config
     from radharm.model import Model
+
+
+class PlainCommand(TyperCommand):
+    """A command whose help shows an argument as `INPUT`, without Python's type, such as `<list[Path]>`."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[tuple[str, str]]] = {"Arguments": [], "Options": []}
+        for parameter in self.get_params(ctx):
+            record = parameter.get_help_record(ctx)
+            if record is None:
+                continue
+            name, description = record
+            if parameter.param_type_name == "argument":
+                sections["Arguments"].append((name.partition(" <")[0], description))
+            else:
+                sections["Options"].append((name, description))
+        for title, records in sections.items():
+            if records:
+                with formatter.section(title):
+                    formatter.write_dl(records)
+
+
+_MOST_LISTED_SINGLY = 3
+# What differs between like problems: paths, UIDs, serial numbers and measured values, but not `T1` or `T2`.
+_PARTICULARS = re.compile(r"\S*(?:[/\\]|\d{3})\S*|\b\d+(?:\.\d+)?\b")
+
+
+def grouped_lines(problems: Iterable[tuple[str, str, str]]) -> list[str]:
+    """Give a line for each problem, but two lines for all of a kind that is frequent.
+
+    Args:
+        problems: The source, patient ID and text of each problem.
+    """
+    alike = defaultdict(list)
+    for source, patient_id, text in problems:
+        without_patient = text.replace(patient_id, "0") if len(patient_id) > 1 else text
+        alike[_PARTICULARS.sub("", without_patient)].append((source, patient_id, text))
+    lines = []
+    for group in alike.values():
+        if len(group) <= _MOST_LISTED_SINGLY:
+            lines += [f"{source}: {text}" for source, _, text in group]
+            continue
+        (first_source, _, first_text), *others = group
+        names = dict.fromkeys(patient_id or source for source, patient_id, _ in others)
+        lines.append(f"{first_source}: {first_text}")
+        lines.append(f"  and {len(others)} more like it, of {listed(names, 5)}")
+    return lines
+
 
 _CONFIG = typer.Option("--config", "-c", metavar="CONFIG", help="The YAML config.")
 ConfigFile = Annotated[Path, _CONFIG]

@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from radharm.columns import ADOPT_HINT, NOT_CORRECTED, STATUS
-from radharm.correction.adopting_corrector import AdoptingCorrector
-from radharm.correction.batches import ADOPT_NEEDS
-from radharm.correction.checked_options import with_checked_options
-from radharm.correction.corrector import Corrector
-from radharm.correction.rows import Rows, refused_rows
+from radharm.data.columns import ADOPT_HINT, NOT_CORRECTED, STATUS
 from radharm.errors import InputError, NothingToAdoptError, listed
 from radharm.model.images import ImageChain
 from radharm.model.protocols import Protocols, learn_protocols, mark_unseen_protocols, merged_protocols
 from radharm.model.sequences import sequence_of_columns, without_other_sequences
+from radharm.plugin.checked_options import with_checked_options
+from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector
+from radharm.plugin.correctors.corrector import Corrector
+from radharm.plugin.fitting.batches import ADOPT_NEEDS
+from radharm.plugin.fitting.rows import Rows, refused_rows
 
 
 @dataclass(frozen=True)

@@ -8,10 +8,10 @@ from pydantic import ValidationError
 
 from radharm.config import ConfigSource
 from radharm.errors import InputError
+from radharm.io.tables import Tables
 from radharm.model import file
 from radharm.model.chain import Model
 from radharm.model.document import from_document
-from radharm.tables import Tables
 
 
 def load_model(path: str | PathLike[str]) -> Model:

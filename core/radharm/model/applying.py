@@ -5,14 +5,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from radharm.columns import (
-    HARMONIZED_BY,
-    LEFT_RAW,
-    NOT_CORRECTED,
-    STATUS,
-    feature_columns,
-)
-from radharm.correction.rows import INPUT_STATUS, refused_rows
+from radharm.data.columns import HARMONIZED_BY, LEFT_RAW, NOT_CORRECTED, STATUS, feature_columns
 from radharm.errors import InputError, listed
 from radharm.model import provenance
 from radharm.model.adoption import mark_by_adoption, without_futile_hints
@@ -25,6 +18,7 @@ from radharm.model.images import (
     refuse_changed_joins,
     require_matched,
 )
+from radharm.plugin.fitting.rows import INPUT_STATUS, refused_rows
 
 
 def harmonize(chain: FittedChain, table: pd.DataFrame) -> pd.DataFrame:

@@ -10,17 +10,11 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from radharm.columns import (
-    DRAWN,
-    EXTRACTION,
-    HARMONIZED_BY,
-    LEFT_RAW,
-    feature_columns,
-)
 from radharm.config import Config, ConfigSource
-from radharm.correction.rows import Rows, refused_rows
+from radharm.data.columns import DRAWN, EXTRACTION, HARMONIZED_BY, LEFT_RAW, feature_columns
+from radharm.data.feature_names import volume_columns
 from radharm.errors import InputError
-from radharm.feature_names import volume_columns
+from radharm.io.tables import Tables, naming
 from radharm.model import file, provenance
 from radharm.model.applying import harmonize
 from radharm.model.document import to_document
@@ -44,8 +38,8 @@ from radharm.model.origins import note_other_origins, roi_origins, typical_by_ro
 from radharm.model.parts import Parts
 from radharm.model.reading import load_for, reading_of, with_tables_of
 from radharm.options.roles import Role
+from radharm.plugin.fitting.rows import Rows, refused_rows
 from radharm.plugin.step import build
-from radharm.tables import Tables, naming
 
 log = logging.getLogger(__name__)
 

@@ -1,6 +1,6 @@
 """What `radharm describe` says of a model: what it does, and what a user must bring."""
 
-from radharm.columns import DRAWN, SOURCE_TABLE
+from radharm.data.columns import DRAWN, SOURCE_TABLE
 from radharm.errors import listed
 from radharm.model.chain import Model
 from radharm.model.joins import describe_join

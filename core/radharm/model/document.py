@@ -26,7 +26,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from radharm.columns import DRAWN
+from radharm.data.columns import DRAWN
 from radharm.model.adoption import Adoption
 from radharm.model.fitted import Chain, FittedChain
 from radharm.model.images import (

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 import pandas as pd
 
-from radharm.columns import EXPOSURE_PER_REVOLUTION, EXPOSURE_PER_TIME
+from radharm.data.columns import EXPOSURE_PER_REVOLUTION, EXPOSURE_PER_TIME
 from radharm.errors import InputError
 
 _EXPOSURE = "acq_exposure_mas"

@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 
 from radharm.config import ConfigSource, load_config
+from radharm.io.tables import Tables, naming
+from radharm.io.tables.ids import separate_ids, separate_sites
 from radharm.model import provenance
 from radharm.model.adoption import Adoption, adopt_in_order
 from radharm.model.applying import require_same_input
@@ -19,8 +21,6 @@ from radharm.model.images import (
 )
 from radharm.model.parts import Parts
 from radharm.model.reading import load_for, with_tables_of
-from radharm.tables import Tables, naming
-from radharm.tables.ids import separate_ids, separate_sites
 
 log = logging.getLogger(__name__)
 

@@ -9,11 +9,11 @@ from typing import Any, Literal, get_origin
 
 import pandas as pd
 
-from radharm.columns import EXTRACTION
 from radharm.config import load_config
+from radharm.data.columns import EXTRACTION
+from radharm.data.feature_names import is_feature_name
+from radharm.data.modality import MODALITIES
 from radharm.errors import InputError, RadharmError, listed
-from radharm.feature_names import is_feature_name
-from radharm.modality import MODALITIES
 from radharm.model.provenance import PYRADIOMICS_SETTINGS, settings_by_row
 from radharm.options.roles import Role, options_with_role
 from radharm.options.section import nested_values

@@ -12,9 +12,9 @@ import numpy as np
 import pandas as pd
 
 from radharm.errors import InputError
-from radharm.files import atomic
 from radharm.model.format_1 import check_whole
-from radharm.system import UNPACKING_ERRORS
+from radharm.runtime.files import atomic
+from radharm.runtime.system import UNPACKING_ERRORS
 
 FORMAT = "radharm-model"
 FORMAT_VERSION = 2

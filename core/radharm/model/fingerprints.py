@@ -5,7 +5,7 @@ import hashlib
 import numpy as np
 import pandas as pd
 
-from radharm.correction.frames import FeatureFrame
+from radharm.plugin.fitting.frames import FeatureFrame
 
 
 def row_fingerprints(table: pd.DataFrame, features: list[str]) -> np.ndarray:

@@ -7,8 +7,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from radharm.columns import DRAWN
-from radharm.correction.corrector import Corrector
+from radharm.data.columns import DRAWN
 from radharm.model import file
 from radharm.model.adoption import Adoption
 from radharm.model.images import (
@@ -19,6 +18,7 @@ from radharm.model.protocols import Protocols
 from radharm.model.stored_steps import step_content
 from radharm.options.batch import label_columns_of
 from radharm.options.roles import LABEL_ROLES
+from radharm.plugin.correctors.corrector import Corrector
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,17 +6,17 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from radharm.columns import AUGMENTATION, feature_columns, matching
 from radharm.config import Config
-from radharm.correction.batches import column_of, columns_of
-from radharm.correction.corrector import Corrector, fit_excluding
-from radharm.correction.rows import refused_rows
+from radharm.data.columns import AUGMENTATION, feature_columns, matching
 from radharm.errors import InputError
+from radharm.io.tables.ids import separate_ids, separate_sites
 from radharm.model.protocols import Protocols, learn_protocols
 from radharm.options.batch import Bins
 from radharm.options.roles import Role
+from radharm.plugin.correctors.corrector import Corrector, fit_excluding
+from radharm.plugin.fitting.batches import column_of, columns_of
+from radharm.plugin.fitting.rows import refused_rows
 from radharm.plugin.step import Step
-from radharm.tables.ids import separate_ids, separate_sites
 
 # The interquartile range of a normal distribution, in SDs.
 _IQR_IN_SDS = 1.349

@@ -8,19 +8,23 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from radharm.columns import EXTRAPOLATED, OK, STATUS
 from radharm.config import Config
-from radharm.correction.image_corrector import ImageCorrector, acquisition_after, common_scale_of, follow_step
-from radharm.correction.rows import Rows
-from radharm.correction.scans import Matched, Scans
-from radharm.correction.voxels import same_grid
+from radharm.data.columns import EXTRAPOLATED, OK, STATUS
+from radharm.data.scan import Acquisition, Grid, Roi, Scan, moved_rois
 from radharm.errors import CaseError, InputError
 from radharm.model import file
 from radharm.model.stored_steps import step_content
 from radharm.options.roles import Role
+from radharm.plugin.fitting.rows import Rows
+from radharm.plugin.image_correctors.image_corrector import (
+    ImageCorrector,
+    acquisition_after,
+    common_scale_of,
+    follow_step,
+)
+from radharm.plugin.image_correctors.scans import Matched, Scans
+from radharm.plugin.image_correctors.voxels import same_grid
 from radharm.plugin.step import Step, build
-from radharm.roi_list import moved_rois
-from radharm.scan import Acquisition, Grid, Roi, Scan
 
 #: How the `harmonized_by` mark of a table starts if it went through image correctors alone.
 IMAGES_MARK = "images-"

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
-from radharm.columns import SOURCE_TABLE
-from radharm.labels import label_keys, label_positions, unify_labels
+from radharm.data.columns import SOURCE_TABLE
+from radharm.data.labels import label_keys, label_positions, unify_labels
+from radharm.io.tables import Tables, read_table
+from radharm.io.tables.sources import Source, TableSource, name_sources, unused_name
 from radharm.model.fingerprints import row_fingerprints
 from radharm.model.fitted import FittedChain
-from radharm.tables import Tables, read_table
-from radharm.tables.sources import Source, TableSource, name_sources, unused_name
 
 log = logging.getLogger(__name__)
 

@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from radharm.columns import EXTRACTION, SEQUENCE, SOURCE_TABLE, patient_columns
 from radharm.config import Config
-from radharm.correction.batches import batch_labels, columns_of
-from radharm.correction.rows import Rows
-from radharm.labels import label_key, label_keys, unify_labels
-from radharm.modality import find_modality
+from radharm.data.columns import EXTRACTION, SEQUENCE, SOURCE_TABLE, patient_columns
+from radharm.data.labels import label_key, label_keys, unify_labels
+from radharm.data.modality import find_modality
+from radharm.io.tables.names import plain_name
 from radharm.model.provenance import settings_by_row
 from radharm.options.roles import Role
-from radharm.tables.names import plain_name
+from radharm.plugin.fitting.batches import batch_labels, columns_of
+from radharm.plugin.fitting.rows import Rows
 
 
 def column_of_kinds(table: pd.DataFrame, config: Config) -> str:

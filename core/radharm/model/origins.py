@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import pandas as pd
 
-from radharm.columns import DRAWN, NOTES, ROI_ORIGIN
+from radharm.data.columns import DRAWN, NOTES, ROI_ORIGIN
 from radharm.model.fitting import typical_values
 
 _FEWEST_SCANS = 3

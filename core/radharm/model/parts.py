@@ -8,10 +8,8 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from radharm.columns import EXTRAPOLATED, HARMONIZED_BY, NOT_CORRECTED, OK, STATUS
 from radharm.config import Config
-from radharm.correction.frames import FeatureFrame
-from radharm.correction.rows import Rows, has_own_status
+from radharm.data.columns import EXTRAPOLATED, HARMONIZED_BY, NOT_CORRECTED, OK, STATUS
 from radharm.errors import InputError, NothingToAdoptError
 from radharm.model.fingerprints import row_fingerprints
 from radharm.model.long_tables import rows_of_kind
@@ -24,6 +22,8 @@ from radharm.model.sequences import (
     split_table,
     without_other_sequences,
 )
+from radharm.plugin.fitting.frames import FeatureFrame
+from radharm.plugin.fitting.rows import Rows, has_own_status
 
 log = logging.getLogger(__name__)
 

@@ -5,7 +5,7 @@ from os import PathLike
 from pathlib import Path, PureWindowsPath
 from typing import Any
 
-from radharm.columns import patient_columns
+from radharm.data.columns import patient_columns
 from radharm.options.roles import Role, options_with_role
 from radharm.options.section import with_changed_paths
 

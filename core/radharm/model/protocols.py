@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from radharm.columns import STATUS
-from radharm.correction.batches import combined_labels
-from radharm.correction.rows import Rows
-from radharm.labels import SEPARATOR, cell_in_status, label_key, label_keys, maker
-from radharm.modality import find_modality
+from radharm.data.columns import STATUS
+from radharm.data.labels import SEPARATOR, cell_in_status, label_key, label_keys, maker
+from radharm.data.modality import find_modality
 from radharm.options.batch import Bins
+from radharm.plugin.fitting.batches import combined_labels
+from radharm.plugin.fitting.rows import Rows
 
 # For each column, `labels`, or `numbers` and the `factor` within which another number counts as seen.
 # Where batches differ in the column, `batch` names their columns and `by_batch` has what each of them saw.

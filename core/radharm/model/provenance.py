@@ -10,10 +10,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from radharm.columns import EXTRACTION, HARMONIZED_BY
-from radharm.correction.rows import column_cells
+from radharm.data.columns import EXTRACTION, HARMONIZED_BY
 from radharm.errors import InputError, listed
 from radharm.model.privacy import file_name
+from radharm.plugin.fitting.rows import column_cells
 
 # pyradiomics' own tables state their settings here; these two entries change no value.
 PYRADIOMICS_SETTINGS = "diagnostics_Configuration_Settings"

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from radharm.columns import SOURCE_TABLE, matching
 from radharm.config import Config, ConfigSource, load_config
+from radharm.data.columns import SOURCE_TABLE, matching
+from radharm.io.tables import Tables, load_table, naming
+from radharm.io.tables.sources import as_table_list, source_names
 from radharm.model.fitted import Chain, FittedChain
 from radharm.model.fitting import evaluated_columns
 from radharm.model.joins import found_joins, near_inputs, require_joined_columns
 from radharm.model.known_tables import rows_by_table, with_namesakes_renamed
-from radharm.tables import Tables, load_table, naming
-from radharm.tables.sources import as_table_list, source_names
 
 log = logging.getLogger(__name__)
 

@@ -10,14 +10,14 @@ from typing import Any, TypeVar
 
 import pandas as pd
 
-from radharm.columns import EXTRACTION, SEQUENCE
 from radharm.config import Config, load_config
-from radharm.correction.rows import Rows
+from radharm.data.columns import EXTRACTION, SEQUENCE
 from radharm.errors import InputError
 from radharm.model.extractor_rule import check_extractor_rule, extractor_rule
 from radharm.model.fitted import FittedChain
 from radharm.model.sequences import sequence_of_columns
 from radharm.options.roles import Role
+from radharm.plugin.fitting.rows import Rows
 
 #: A model supplies no other key. So whatever runs a program or turns a check off needs the user's config.
 CARRIED_KEYS = (

@@ -14,8 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from radharm.columns import EXTRACTION, feature_columns
 from radharm.config import Config
+from radharm.data.columns import EXTRACTION, feature_columns
 from radharm.errors import InputError
 from radharm.model.images import MATCHED
 from radharm.model.long_tables import column_of_kinds, kinds_of_rows

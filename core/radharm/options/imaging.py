@@ -14,8 +14,8 @@ from pydantic import (
     model_validator,
 )
 
+from radharm.data.modality import ModalityName
 from radharm.errors import nearest
-from radharm.modality import ModalityName
 from radharm.options.section import Names, Section
 
 _NUMBERED_TAG = re.compile(r"\(?(?:0x)?([0-9A-F]{4})\s*[,|]?\s*(?:0x)?([0-9A-F]{4})\)?", re.IGNORECASE)

@@ -1,12 +1,30 @@
-"""The config keys that say how a feature table is read."""
+"""The config keys that say how a feature table is read, and which tables are joined to it."""
 
+import re
 from collections.abc import Sequence
-from typing import Annotated, Any
+from pathlib import Path
+from typing import Annotated, Any, Self
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
-from radharm.options.join import Join
 from radharm.options.section import Names, OneOrMore, Section
+
+
+class Join(Section):
+    """Add `table`'s columns to the rows whose `key` equals its `table_key`."""
+
+    table: Path
+    key: Names = ("patient_id",)
+    table_key: Names | None = None
+    key_pattern: re.Pattern[str] | None = None
+    columns: Names | None = None
+    sheet: str | None = None
+
+    @model_validator(mode="after")
+    def _keys_pair_up(self) -> Self:
+        if not self.key or len(self.table_key or self.key) != len(self.key):
+            raise ValueError("key and table_key must name the same number of columns, at least one")
+        return self
 
 
 class TableOptions(Section):

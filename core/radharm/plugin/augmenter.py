@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from radharm.data.scan import Acquisition, Roi, Scan
 from radharm.plugin.base import Plugin
-from radharm.scan import Acquisition, Roi, Scan
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from radharm.data.scan import Roi, Scan
 from radharm.options.roles import Role
 from radharm.plugin.base import Plugin
-from radharm.scan import Roi, Scan
 
 
 class Extractor(Plugin):

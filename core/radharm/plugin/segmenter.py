@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import ClassVar
 
-from radharm.modality import ModalityName
+from radharm.data.modality import ModalityName
+from radharm.data.scan import Roi, Scan
 from radharm.plugin.base import Plugin
-from radharm.scan import Roi, Scan
 
 
 class Segmenter(Plugin):

@@ -4,16 +4,17 @@ from dataclasses import replace
 from typing import Any
 
 from radharm.errors import listed
-from radharm.evaluation.candidates import chain_name
-from radharm.evaluation.clusters import DROP_REPEATS
-from radharm.evaluation.feature_effects import feature_effects
-from radharm.evaluation.findings import Findings
-from radharm.evaluation.repeats import ROBUST_ICC
-from radharm.report import effect, wording
-from radharm.report import effect_plots as draw
-from radharm.report.correction_methods import method_paragraphs
-from radharm.report.effect import before_and_after
-from radharm.report.effect_verdict import effect_verdict
+from radharm.evidence.feature_effects import feature_effects
+from radharm.evidence.findings import Findings
+from radharm.evidence.scanner.repeats import ROBUST_ICC
+from radharm.evidence.scoring.candidates import chain_name
+from radharm.evidence.statistics.clusters import DROP_REPEATS
+from radharm.report import wording
+from radharm.report.effect import plots as draw
+from radharm.report.effect import sections as effect
+from radharm.report.effect.sections import before_and_after
+from radharm.report.effect.verdict import effect_verdict
+from radharm.report.methods.corrections import method_paragraphs
 from radharm.report.page import Page, Paragraph, Plot, Table, Verdict
 from radharm.report.wording import number, p_value, percent
 

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any
 
-from radharm.evaluation.harms import Finding
-from radharm.evaluation.movement import Movement
+from radharm.evidence.patients.harms import Finding
+from radharm.evidence.statistics.movement import Movement
 from radharm.report.wording import count, interval, number, p_equals
 
 SIZES_APART = "The batches' ROIs hardly overlap in size, so these rows cannot tell {batch} from size."

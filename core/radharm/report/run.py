@@ -7,17 +7,18 @@ from importlib import metadata
 
 import pandas as pd
 
-from radharm.columns import EXTRAPOLATED, NOT_CORRECTED
+from radharm.data.columns import EXTRAPOLATED, NOT_CORRECTED
 from radharm.errors import Problem, listed
-from radharm.evaluation.feature_effects import feature_effects, pair_effects
-from radharm.evaluation.run import RunFindings
-from radharm.evaluation.sequences import SequenceFindings
-from radharm.report import effect, wording
-from radharm.report.correction_methods import model_paragraphs, packages_of
-from radharm.report.effect_verdict import HELD_OUT, effect_verdict
-from radharm.report.extraction_methods import MeasuredRows, extraction_paragraphs
-from radharm.report.gallery import Gallery
-from radharm.report.image_evidence import image_methods, image_plots, image_tables, with_image_verdict
+from radharm.evidence.feature_effects import feature_effects, pair_effects
+from radharm.evidence.run import RunFindings
+from radharm.evidence.sequences import SequenceFindings
+from radharm.report import wording
+from radharm.report.effect import sections as effect
+from radharm.report.effect.verdict import HELD_OUT, effect_verdict
+from radharm.report.images.gallery import Gallery
+from radharm.report.images.sections import image_methods, image_plots, image_tables, with_image_verdict
+from radharm.report.methods.corrections import model_paragraphs, packages_of
+from radharm.report.methods.extraction import MeasuredRows, extraction_paragraphs
 from radharm.report.page import Page, Plot, Table, Verdict
 from radharm.report.sequences import joint_verdict, with_sequences
 from radharm.report.wording import count
@@ -94,7 +95,7 @@ def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str, me
         methods += image_methods(run.images)
         effects = pd.concat([effects, *pair_effects(run.images)], ignore_index=True)
     if not run.relative_shift.empty:
-        from radharm.report.effect_plots import shift_curves  # Only a plot needs matplotlib.
+        from radharm.report.effect.plots import shift_curves  # Only a plot needs matplotlib.
 
         caption = (
             "How far each feature moves in the simulated scans, against its spread between the real ones."

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pandas as pd
 
-from radharm.columns import SEQUENCE
+from radharm.data.columns import SEQUENCE
+from radharm.report.methods.paragraphs import merged
 from radharm.report.page import Page, Table, Verdict
-from radharm.report.paragraphs import merged
 
 
 def joint_verdict(verdicts: Mapping[str, Verdict]) -> Verdict:

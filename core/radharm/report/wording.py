@@ -10,16 +10,16 @@ import numpy as np
 import yaml
 from pydantic import TypeAdapter
 
-from radharm.columns import HARMONIZED_BY
 from radharm.config import Config
-from radharm.correction.batches import columns_of
+from radharm.data.columns import HARMONIZED_BY
 from radharm.errors import listed
-from radharm.evaluation.case_mix import OutcomeShift
-from radharm.evaluation.cohort import Cohort
-from radharm.evaluation.covariates import Adjustment
-from radharm.evaluation.outcome import ClassOutcome, Confounding, ContinuousOutcome
-from radharm.evaluation.parameters import MIN_ROWS, Parameter
+from radharm.evidence.cohort.outcome import ClassOutcome, Confounding, ContinuousOutcome
+from radharm.evidence.cohort.parameters import MIN_ROWS, Parameter
+from radharm.evidence.cohort.table import Cohort
+from radharm.evidence.patients.case_mix import OutcomeShift
+from radharm.evidence.patients.covariates import Adjustment
 from radharm.options.section import with_changed_paths
+from radharm.plugin.fitting.batches import columns_of
 from radharm.plugin.step import Step
 from radharm.report.column_words import in_words
 from radharm.report.page import Table

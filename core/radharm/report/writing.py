@@ -13,11 +13,11 @@ import jinja2
 from markupsafe import Markup
 
 from radharm.errors import InputError
-from radharm.evaluation.feature_effects import COLUMNS
-from radharm.files import atomic, refuse_to_overwrite
+from radharm.evidence.feature_effects import COLUMNS
+from radharm.io.tables import write_table
 from radharm.report.folders import without_folders
 from radharm.report.page import Page, Table
-from radharm.tables import write_table
+from radharm.runtime.files import atomic, refuse_to_overwrite
 
 FEATURE_EFFECTS = "feature_effects.csv"
 _FIGURES = "figures"

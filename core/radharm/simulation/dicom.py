@@ -9,7 +9,7 @@ import numpy as np
 from pydicom import Dataset, FileMetaDataset
 from pydicom.uid import UID, CTImageStorage, ExplicitVRLittleEndian, RTStructureSetStorage
 
-from radharm.scan import Grid
+from radharm.data.scan import Grid
 from radharm.simulation.scanner import Scanner
 
 _DATE, _TIME = "20000101", "120000"

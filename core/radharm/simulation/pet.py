@@ -7,7 +7,7 @@ import numpy as np
 from pydicom import Dataset
 from pydicom.uid import PositronEmissionTomographyImageStorage
 
-from radharm.scan import Grid
+from radharm.data.scan import Grid
 from radharm.simulation import dicom
 from radharm.simulation.anatomy import Lesion, tissue
 from radharm.simulation.study import Patient

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from pydicom import Dataset
 
-from radharm.scan import Grid
+from radharm.data.scan import Grid
 from radharm.simulation import dicom
 from radharm.simulation.anatomy import Lesion, tissue
 from radharm.simulation.scanner import SCANNERS, Scanner

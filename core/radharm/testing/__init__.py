@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from radharm.correction.corrector import Corrector
-from radharm.correction.image_corrector import ImageCorrector
-from radharm.correction.scans import Scans
 from radharm.plugin.augmenter import ImageAugmenter, TableAugmenter
 from radharm.plugin.base import Plugin
+from radharm.plugin.correctors.corrector import Corrector
 from radharm.plugin.extractor import Extractor
+from radharm.plugin.image_correctors.image_corrector import ImageCorrector
+from radharm.plugin.image_correctors.scans import Scans
 from radharm.plugin.output import Output, Result
 from radharm.plugin.segmenter import Segmenter
 from radharm.testing import (

@@ -3,11 +3,10 @@
 import numpy as np
 import pandas as pd
 
-from radharm.columns import AUGMENTATION, feature_columns
+from radharm.data.columns import AUGMENTATION, feature_columns
 from radharm.plugin.augmenter import ImageAugmenter, TableAugmenter, Variant
-from radharm.testing.declaration import fresh
+from radharm.testing.declaration import expect, expect_same, fresh
 from radharm.testing.examples import Example, another_scan
-from radharm.testing.expect import expect, expect_same
 
 
 def _variants(augmenter: ImageAugmenter, example: Example) -> list[Variant]:

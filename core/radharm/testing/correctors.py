@@ -6,19 +6,18 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from radharm.columns import NOT_CORRECTED, STATUS
-from radharm.correction.adopting_corrector import AdoptingCorrector
-from radharm.correction.checked_options import with_checked_options
-from radharm.correction.corrector import Corrector
-from radharm.correction.covariate_corrector import CovariateCorrector
-from radharm.correction.rows import Rows, refused_rows
+from radharm.data.columns import NOT_CORRECTED, STATUS
 from radharm.model import Model, file
 from radharm.options.batch import label_columns_of
 from radharm.options.roles import Role, role_values
+from radharm.plugin.checked_options import with_checked_options
+from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector
+from radharm.plugin.correctors.corrector import Corrector
+from radharm.plugin.correctors.covariate_corrector import CovariateCorrector
+from radharm.plugin.fitting.rows import Rows, refused_rows
 from radharm.plugin.state import restore_state
 from radharm.plugin.step import checked_options
-from radharm.testing.declaration import fresh
-from radharm.testing.expect import expect, expect_same
+from radharm.testing.declaration import expect, expect_same, fresh
 
 
 def _corrected(corrector: Corrector, table: pd.DataFrame) -> pd.DataFrame:

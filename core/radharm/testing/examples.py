@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from radharm.correction.scans import Scans
-from radharm.imaging.acquisition import geometry_columns
+from radharm.data.scan import Acquisition, Roi, Scan
+from radharm.io.dicom.parameters.acquisition import geometry_columns
+from radharm.plugin.image_correctors.scans import Scans
 from radharm.plugin.output import Result
-from radharm.scan import Acquisition, Roi, Scan
 from radharm.simulation import Patient, write_study
 
 # Each feature of the example table, with its typical size.

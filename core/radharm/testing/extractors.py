@@ -7,13 +7,12 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
+from radharm.data.scan import Roi
 from radharm.errors import CaseError
-from radharm.pipeline.case import measure
 from radharm.plugin.extractor import Extractor
-from radharm.scan import Roi
-from radharm.testing.declaration import fresh
+from radharm.recipe.case import measure
+from radharm.testing.declaration import expect, expect_same, fresh
 from radharm.testing.examples import Example, another_scan
-from radharm.testing.expect import expect, expect_same
 
 
 def _features(extractor: Extractor, example: Example) -> pd.DataFrame:

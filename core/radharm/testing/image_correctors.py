@@ -12,20 +12,19 @@ from typing import Any
 import cloudpickle
 import numpy as np
 
-from radharm.correction.batch_image_corrector import BatchImageCorrector
-from radharm.correction.image_corrector import ImageCorrector
-from radharm.correction.scans import Matched, OpenScan, Scans
+from radharm.data.modality import find_modality
+from radharm.data.planes import Turn, cropped, standard_turn
+from radharm.data.scan import Box, Roi, Scan
 from radharm.errors import CaseError
-from radharm.modality import find_modality
 from radharm.model import file
 from radharm.model.stored_steps import store_step
 from radharm.options.batch import label_columns_of
-from radharm.planes import Turn, cropped, standard_turn
+from radharm.plugin.image_correctors.batch_image_corrector import BatchImageCorrector
+from radharm.plugin.image_correctors.image_corrector import ImageCorrector
+from radharm.plugin.image_correctors.scans import Matched, OpenScan, Scans
 from radharm.plugin.state import restore_state
 from radharm.plugin.step import checked_options
-from radharm.scan import Box, Roi, Scan
-from radharm.testing.declaration import fresh
-from radharm.testing.expect import expect
+from radharm.testing.declaration import expect, fresh
 
 _CHECKED_SCANS = 2
 _OTHER_ORDERS = (Turn((1, 0, 2), (False, True, False)), Turn((2, 0, 1), (True, False, True)))

@@ -8,11 +8,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from radharm.columns import NOT_CORRECTED, STATUS
+from radharm.data.columns import NOT_CORRECTED, STATUS
 from radharm.errors import CaseError
 from radharm.plugin.output import Output, Predecessor, Result
-from radharm.testing.declaration import fresh
-from radharm.testing.expect import expect, expect_same
+from radharm.testing.declaration import expect, expect_same, fresh
 
 
 def copy_result(result: Result, folder: str) -> Result:

@@ -5,13 +5,12 @@ from dataclasses import replace
 
 import numpy as np
 
+from radharm.data.scan import Roi
 from radharm.errors import CaseError
-from radharm.pipeline.segmenting import check_roi
 from radharm.plugin.segmenter import Segmenter
-from radharm.scan import Roi
-from radharm.testing.declaration import fresh
+from radharm.recipe.segmenting import check_roi
+from radharm.testing.declaration import expect, fresh
 from radharm.testing.examples import Example, another_scan
-from radharm.testing.expect import expect
 
 
 def _rois(segmenter: Segmenter, example: Example) -> list[Roi]:

@@ -6,14 +6,16 @@ from pathlib import Path
 import pandas as pd
 
 from radharm.config import Config, ConfigSource, load_config
+from radharm.data.feature_names import is_feature_name
 from radharm.errors import InputError, NothingToAdoptError
-from radharm.feature_names import is_feature_name
-from radharm.imaging import Catalog
+from radharm.io.cases import Catalog
+from radharm.io.tables import Tables, naming
+from radharm.io.tables.read import is_table_file, read_table
 from radharm.model import Model
 from radharm.model.adoption import Adoption
 from radharm.model.reading import load_for
-from radharm.pipeline.case import Plan
-from radharm.pipeline.cohort import (
+from radharm.recipe.case import Plan
+from radharm.recipe.cohort import (
     Inputs,
     OnProblem,
     Params,
@@ -27,9 +29,7 @@ from radharm.pipeline.cohort import (
     model_for,
     overridden,
 )
-from radharm.pipeline.image_steps import matched_table, scans_for_image_steps
-from radharm.tables import Tables, naming
-from radharm.tables.read import is_table_file, read_table
+from radharm.recipe.image_steps import matched_table, scans_for_image_steps
 
 
 def adopt(

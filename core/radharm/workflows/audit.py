@@ -8,19 +8,19 @@ import pandas as pd
 
 from radharm.config import Config, ConfigSource, load_config
 from radharm.errors import InputError
-from radharm.evaluation.audit import audit_cohort
-from radharm.evaluation.findings import Findings
-from radharm.evaluation.heldout import correct
-from radharm.evaluation.preparation import prepare_cohort
-from radharm.evaluation.scan_columns import with_scan_columns
+from radharm.evidence.audit import audit_cohort
+from radharm.evidence.cohort.heldout import correct
+from radharm.evidence.cohort.preparation import prepare_cohort
+from radharm.evidence.cohort.scan_columns import with_scan_columns
+from radharm.evidence.findings import Findings
+from radharm.io.tables import Tables, naming
 from radharm.model.sequences import Part, split_table
 from radharm.report import wording
 from radharm.report.audit import audit_page, audit_verdict
-from radharm.report.correction_methods import packages_of
+from radharm.report.methods.corrections import packages_of
 from radharm.report.page import Page, Result, Verdict, summarize
 from radharm.report.sequences import joint_verdict, with_sequences
 from radharm.report.writing import write_report
-from radharm.tables import Tables, naming
 from radharm.workflows.opening import table_to_evaluate
 
 

@@ -8,24 +8,24 @@ from pathlib import Path
 import pandas as pd
 
 from radharm.config import Config, ConfigSource, load_config
-from radharm.evaluation.candidates import find_candidates, find_models
-from radharm.evaluation.corrector_options import corrected_variables
-from radharm.evaluation.heldout import correct
-from radharm.evaluation.method import collect_methods, fit_on_all_rows
-from radharm.evaluation.parameters import acquisition_columns
-from radharm.evaluation.preparation import prepare_cohort
-from radharm.evaluation.ranking import Comparison
-from radharm.evaluation.scan_columns import with_scan_columns
-from radharm.evaluation.scoring import score_split
-from radharm.evaluation.sequences import table_to_compare
-from radharm.evaluation.site_scoring import collect_sites, score_site
-from radharm.evaluation.sites import choose_sites
-from radharm.parallel import run_tasks
-from radharm.report.compare import compare_page, packages
+from radharm.evidence.cohort.corrector_options import corrected_variables
+from radharm.evidence.cohort.heldout import correct
+from radharm.evidence.cohort.parameters import acquisition_columns
+from radharm.evidence.cohort.preparation import prepare_cohort
+from radharm.evidence.cohort.scan_columns import with_scan_columns
+from radharm.evidence.scoring.candidates import find_candidates, find_models
+from radharm.evidence.scoring.method import collect_methods, fit_on_all_rows
+from radharm.evidence.scoring.ranking import Comparison
+from radharm.evidence.scoring.site_scoring import collect_sites, score_site
+from radharm.evidence.scoring.sites import choose_sites
+from radharm.evidence.scoring.split import score_split
+from radharm.evidence.sequences import table_to_compare
+from radharm.io.tables import Tables, naming
+from radharm.report.compare.page import compare_page, packages
+from radharm.report.compare.recommendation import compare_verdict, recommended_yaml
 from radharm.report.page import Result, summarize
-from radharm.report.recommendation import compare_verdict, recommended_yaml
 from radharm.report.writing import write_report, write_text
-from radharm.tables import Tables, naming
+from radharm.runtime.parallel import run_tasks
 from radharm.workflows.opening import table_to_evaluate
 
 

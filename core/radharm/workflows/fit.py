@@ -4,11 +4,11 @@ import logging
 from dataclasses import replace
 
 from radharm.config import ConfigSource, load_config
-from radharm.feature_names import volume_columns
+from radharm.data.feature_names import volume_columns
+from radharm.io.tables import Tables, load_table, naming
 from radharm.model import Model
 from radharm.model.images import refuse_image_correctors
 from radharm.model.rules import rules_of
-from radharm.tables import Tables, load_table, naming
 
 log = logging.getLogger(__name__)
 

@@ -9,21 +9,21 @@ import numpy as np
 import pandas as pd
 
 from radharm.config import Config
-from radharm.correction.batches import batch_labels
-from radharm.correction.rows import Rows
+from radharm.data.labels import unify_labels
 from radharm.errors import InputError
-from radharm.evaluation.cohort import Cohort
-from radharm.evaluation.corrector_options import role_values
-from radharm.evaluation.harms import Finding, by_each_batch, find_harms
-from radharm.evaluation.heldout import Corrected
-from radharm.evaluation.parameters import MIN_ROWS
-from radharm.evaluation.preparation import prepare_cohort
-from radharm.evaluation.sizes import differing_sizes, size_loss_in_adoption
-from radharm.labels import unify_labels
+from radharm.evidence.cohort.corrector_options import role_values
+from radharm.evidence.cohort.heldout import Corrected
+from radharm.evidence.cohort.parameters import MIN_ROWS
+from radharm.evidence.cohort.preparation import prepare_cohort
+from radharm.evidence.cohort.table import Cohort
+from radharm.evidence.patients.harms import Finding, by_each_batch, find_harms
+from radharm.evidence.patients.sizes import differing_sizes, size_loss_in_adoption
 from radharm.model import Model
 from radharm.model.sequences import split_table
 from radharm.options.batch import Bins
 from radharm.options.roles import Role
+from radharm.plugin.fitting.batches import batch_labels
+from radharm.plugin.fitting.rows import Rows
 from radharm.report.harms import worded
 
 log = logging.getLogger(__name__)

@@ -9,17 +9,17 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from radharm.columns import HARMONIZED_BY, MATCHED_SCALE, NOT_CORRECTED, STATUS
 from radharm.config import ConfigSource
+from radharm.data.columns import HARMONIZED_BY, MATCHED_SCALE, NOT_CORRECTED, STATUS
 from radharm.errors import InputError, RadharmError, listed
-from radharm.files import refuse_to_overwrite, sole_writer
-from radharm.imaging import Case
-from radharm.imaging.writing import write_image
+from radharm.io.cases import Case
+from radharm.io.images.itk import write_image
+from radharm.io.tables import write_table
 from radharm.model import Model
 from radharm.model.images import MATCHED
-from radharm.parallel import run_tasks
-from radharm.pipeline.case import Plan
-from radharm.pipeline.cohort import (
+from radharm.plugin.registry import explain
+from radharm.recipe.case import Plan
+from radharm.recipe.cohort import (
     Inputs,
     OnProblem,
     PathArgument,
@@ -29,10 +29,10 @@ from radharm.pipeline.cohort import (
     model_for,
     overridden,
 )
-from radharm.pipeline.matching import Matcher
-from radharm.pipeline.scans import distinct_scans, open_with_rois, with_joins_of, with_scan_columns
-from radharm.plugin.registry import explain
-from radharm.tables import write_table
+from radharm.recipe.matching import Matcher
+from radharm.recipe.scans import distinct_scans, open_with_rois, with_joins_of, with_scan_columns
+from radharm.runtime.files import refuse_to_overwrite, sole_writer
+from radharm.runtime.parallel import run_tasks
 
 _FILE_COLUMNS = ("image", "mask", "label", "label_channel")
 # The names of a scan's files: its number, its patient, and for a mask the ROI.

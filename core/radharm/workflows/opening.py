@@ -6,10 +6,10 @@ from pathlib import Path
 import pandas as pd
 
 from radharm.config import Config
+from radharm.io.tables import Tables, load_table
+from radharm.io.tables.sources import as_table_list
 from radharm.model.images import refuse_image_correctors
 from radharm.report.writing import protect_inputs
-from radharm.tables import Tables, load_table
-from radharm.tables.sources import as_table_list
 
 
 def table_to_evaluate(table: Tables, config: Config, output: str | PathLike[str] | None) -> pd.DataFrame:

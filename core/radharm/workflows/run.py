@@ -8,21 +8,21 @@ from typing import Any
 
 import pandas as pd
 
-from radharm.columns import AUGMENTATION, EXTRACTION
 from radharm.config import Config, ConfigSource
-from radharm.correction.scans import Scans
+from radharm.data.columns import AUGMENTATION, EXTRACTION
 from radharm.errors import InputError, Problem
-from radharm.evaluation.heldout import describe_failure
-from radharm.evaluation.run import RunFindings, evaluate_run
-from radharm.files import refuse_to_overwrite, sole_writer
-from radharm.imaging import Catalog
+from radharm.evidence.cohort.heldout import describe_failure
+from radharm.evidence.run import RunFindings, evaluate_run
+from radharm.io.cases import Catalog
+from radharm.io.tables import load_table, write_table
 from radharm.model import Model
 from radharm.model.images import ImageChain
 from radharm.model.joins import possible_tables
 from radharm.model.rules import explaining_absent_features, rules_of
-from radharm.pipeline.augment import augment_table, table_augmenters
-from radharm.pipeline.case import CaseResult, Plan
-from radharm.pipeline.cohort import (
+from radharm.plugin.image_correctors.scans import Scans
+from radharm.recipe.augment import augment_table, table_augmenters
+from radharm.recipe.case import CaseResult, Plan
+from radharm.recipe.cohort import (
     Inputs,
     Params,
     PathArgument,
@@ -35,14 +35,14 @@ from radharm.pipeline.cohort import (
     overridden,
     warm_up_for,
 )
-from radharm.pipeline.image_steps import matched_table, scans_for_image_steps
-from radharm.pipeline.table import to_table, widen
-from radharm.report.extraction_methods import MeasuredRows
-from radharm.report.gallery import make_gallery
+from radharm.recipe.image_steps import matched_table, scans_for_image_steps
+from radharm.recipe.table import to_table, widen
+from radharm.report.images.gallery import make_gallery
+from radharm.report.methods.extraction import MeasuredRows
 from radharm.report.page import summarize
 from radharm.report.run import run_packages, run_page, run_verdict
 from radharm.report.writing import protect_inputs, remove_report, write_report
-from radharm.tables import load_table, write_table
+from radharm.runtime.files import refuse_to_overwrite, sole_writer
 
 _OPTIONAL_TABLES = ("harmonized.csv", "matched.csv", "augmented.csv", "relative_shift.csv", "problems.csv")
 

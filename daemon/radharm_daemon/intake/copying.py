@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from radharm.errors import CaseError
-from radharm.imaging import DamagedFileError, Header, read_header
-from radharm.imaging.image_file import is_image_file
-from radharm.imaging.storage import READ_ERRORS, Location, members
-from radharm.system import file_state
+from radharm.io.cases import DamagedFileError, Header, read_header
+from radharm.io.images.reading import is_image_file
+from radharm.io.storage import READ_ERRORS, Location, members
+from radharm.runtime.system import file_state
 from radharm_daemon.intake.associations import Associations, Transfer
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.state.spool import MEGABYTE, WATCHED, Spool, Upload

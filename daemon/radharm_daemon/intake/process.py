@@ -7,7 +7,7 @@ from typing import Any
 from radharm.errors import InputError
 from radharm_daemon.config import Dicom
 from radharm_daemon.intake.wakeup import Wakeup
-from radharm_daemon.ports import is_port_taken
+from radharm_daemon.network import is_port_taken
 from radharm_daemon.processes import SPAWN, set_up_child_process
 from radharm_daemon.state.spool import Spool
 

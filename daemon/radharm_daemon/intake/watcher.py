@@ -1,5 +1,12 @@
 """Copying DICOM files from watched folders into the spool. The folders are only ever read.
 
+Many copy programs set a file's length first. While such a copy stalls, the file has its full size and
+does not change, and the part that is missing reads as zeros: a valid image with wrong pixels.
+
+So a file with a run of zeros must stay the same for `quiet_seconds`, and at least 10 s. One with unwritten
+parts must stay the same for ten minutes. A copy that stalls for longer is taken as it is, and its result is
+superseded when it goes on.
+
 Files are found by a periodic scan, since network shares and moved-in folders raise no events. An event
 only makes the next scan start sooner.
 """
@@ -16,15 +23,43 @@ from watchdog import events
 from watchdog.observers import Observer
 
 from radharm.errors import InputError
-from radharm.imaging.storage import Location, close_archives, walk
+from radharm.io.storage import Location, close_archives, walk
 from radharm_daemon.config import Node
 from radharm_daemon.intake.copying import Copier, file_stamp, is_zip, modified_ns, series_of
-from radharm_daemon.intake.preallocated import has_blank_part, has_unwritten_part
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.spool import MEGABYTE, Spool
 
 log = logging.getLogger(__name__)
+
+
+# Programs write whole sectors, so what is missing is at least one sector long, or is the file's end.
+_BLANK_SECTOR = bytes(512)
+_BLANK_END = bytes(8)
+
+
+def has_unwritten_part(path: str) -> bool:
+    """Whether the file system says that a part of the file was never written.
+
+    Ask before the file is read, since some count as written what they hold in their cache.
+    """
+    if hasattr(os, "SEEK_HOLE"):
+        with suppress(OSError), open(path, "rb", buffering=0) as file:  # noqa: PTH123
+            return os.lseek(file.fileno(), 0, os.SEEK_HOLE) < os.fstat(file.fileno()).st_size
+    return False
+
+
+def has_blank_part(path: str) -> bool:
+    """Whether the file has zeros where a copy could still write. A finished file can have them too."""
+    end = b""
+    # A file that cannot be read is reported when it is taken.
+    with suppress(OSError), open(path, "rb") as file:  # noqa: PTH123
+        while chunk := file.read(MEGABYTE):
+            if _BLANK_SECTOR in chunk:
+                return True
+            end = chunk[-len(_BLANK_END) :]
+    return end == _BLANK_END
+
 
 # A file is taken once it has stayed the same for this long.
 SETTLE_SECONDS = 1.5

@@ -1,1 +1,1 @@
-"""The built-in outputs."""
+"""How results leave the node: as a table, or as reports to a PACS."""

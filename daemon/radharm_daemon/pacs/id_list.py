@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from radharm.data.labels import label_texts
 from radharm.errors import InputError, listed
-from radharm.labels import label_texts
-from radharm.tables import read_table
+from radharm.io.tables import read_table
 from radharm_daemon.pacs.client import why_not_exact
 
 _ISSUER = "IssuerOfPatientID"

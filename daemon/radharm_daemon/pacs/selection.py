@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from radharm.imaging.dicom.header import matches
-from radharm.modality import CT, MODALITIES, PT
+from radharm.data.modality import CT, MODALITIES, PT
+from radharm.io.dicom.header import matches
 from radharm.plugin.registry import lookup
 from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, Route
 from radharm_daemon.pacs.client import RemoteSeries

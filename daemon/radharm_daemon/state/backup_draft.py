@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from radharm.errors import InputError
-from radharm.system import remove_file
+from radharm.runtime.system import remove_file
 from radharm_daemon.state.spool import Spool
 
 UNFINISHED = ".unfinished"

@@ -14,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 from radharm.errors import InputError
-from radharm.system import replace_file
+from radharm.runtime.system import replace_file
 from radharm_daemon.state.folder import running_node
 
 FORMAT = 3

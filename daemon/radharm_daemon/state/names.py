@@ -1,6 +1,6 @@
 """Naming stored objects in messages. Their paths in the state folder would tell a user nothing.
 
-`radharm.imaging` is imported only when a name is needed: it loads NumPy, which slows `radharm status`.
+`radharm.io.cases` is imported only when a name is needed: it loads NumPy, which slows `radharm status`.
 """
 
 from __future__ import annotations
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 from radharm_daemon.state.database import Database
 
 if TYPE_CHECKING:
-    from radharm.imaging import Header
+    from radharm.io.cases import Header
 
 # The end of a stored object's path, which format 1 may have written under another state folder.
 _IMAGE_FILE = r"[/\\]images[/\\]\w\w[/\\][0-9a-f]{64}\.dcm"
@@ -22,7 +22,7 @@ _SERIES = r"(?: \((?P<series>\w* ?series[^)]*)\))?"
 
 def name_of(header: Header) -> str:
     """Return an object's name, such as `mask "Plan 1" (1.2.826.0.1)`."""
-    from radharm.imaging.dicom.header import text
+    from radharm.io.dicom.header import text
 
     if not header.is_mask:
         return f"image {header.instance_uid}" if header.instance_uid else "an object"
@@ -35,7 +35,7 @@ def stored_header(database: Database, digest: str) -> Header | None:
     row = database.execute("SELECT header FROM objects WHERE digest = ?", [digest]).fetchone()
     if row is None:
         return None
-    from radharm.imaging import Header
+    from radharm.io.cases import Header
 
     return Header.from_json(row["header"])
 

@@ -13,7 +13,7 @@ from typing import Any
 
 from pydantic_core import from_json
 
-from radharm.columns import AUGMENTATION, ColumnRoles
+from radharm.data.columns import AUGMENTATION, ColumnRoles
 from radharm.plugin.output import Predecessor
 from radharm_daemon.state.database import Database, insert, update
 from radharm_daemon.state.format_1 import roles_of_format_1

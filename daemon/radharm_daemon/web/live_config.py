@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from radharm.system import file_state
-from radharm_daemon.assessment import assess
+from radharm.runtime.system import file_state
 from radharm_daemon.config import NodeConfig, load_node_config
-from radharm_daemon.export import RESULTS_PER_BATCH
+from radharm_daemon.monitor.assessment import assess
+from radharm_daemon.outputs.export import RESULTS_PER_BATCH
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.spool import Spool
 from radharm_daemon.work.chains import Chain, digest, load_chains

@@ -8,7 +8,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from radharm_daemon.config import Node
-from radharm_daemon.overview import overview
+from radharm_daemon.monitor.overview import overview
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.web.trends import Trend
 

@@ -20,15 +20,15 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from radharm.columns import STATUS
+from radharm.data.columns import STATUS
 from radharm.errors import RadharmError
-from radharm.tables import write_table
-from radharm_daemon import attention
-from radharm_daemon.attention import KINDS, SHOWN
-from radharm_daemon.drift import LIMIT, USUAL
-from radharm_daemon.export import export, measured_rows
-from radharm_daemon.overview import CASE_STATES, cases_in, overview
-from radharm_daemon.pasting import with_config
+from radharm.io.tables import write_table
+from radharm_daemon.monitor import attention
+from radharm_daemon.monitor.attention import KINDS, SHOWN
+from radharm_daemon.monitor.drift import LIMIT, USUAL
+from radharm_daemon.monitor.overview import CASE_STATES, cases_in, overview
+from radharm_daemon.monitor.pasting import with_config
+from radharm_daemon.outputs.export import export, measured_rows
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.names import mask_names, with_named_objects
 from radharm_daemon.state.results import Row, load_outcome

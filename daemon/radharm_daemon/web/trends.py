@@ -10,8 +10,8 @@ from datetime import date
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from radharm.columns import OK
-from radharm_daemon.drift import (
+from radharm.data.columns import OK
+from radharm_daemon.monitor.drift import (
     LIMIT,
     WINDOW,
     drift_of,
@@ -19,7 +19,7 @@ from radharm_daemon.drift import (
     present_drift,
     results_by_machine,
 )
-from radharm_daemon.overview import counted
+from radharm_daemon.monitor.overview import counted
 from radharm_daemon.state.database import Database
 
 MOST_POINTS, MOST_PROTOCOLS = 300, 6

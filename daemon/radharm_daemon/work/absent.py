@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from sqlite3 import Row
 
-from radharm.imaging import Header
+from radharm.io.cases import Header
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.intake.associations import Unfinished
 from radharm_daemon.state.database import Database

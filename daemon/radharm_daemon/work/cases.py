@@ -7,8 +7,8 @@ from collections.abc import Collection, Mapping, Sequence
 from sqlite3 import Row
 
 from radharm_daemon.config import NodeConfig
-from radharm_daemon.dismiss import DISMISSED
 from radharm_daemon.state.database import Database, insert, update
+from radharm_daemon.state.dismiss import DISMISSED
 from radharm_daemon.state.results import current_result, end_result, uses_only_current_objects
 from radharm_daemon.state.spool import IMAGES_DELETED
 from radharm_daemon.work.absent import awaiting_fetches, note_absent_series

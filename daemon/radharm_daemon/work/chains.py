@@ -16,7 +16,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from radharm.columns import (
+from radharm.data.columns import (
     HARMONIZED_BY,
     IDENTITY,
     NOT_CORRECTED,
@@ -26,20 +26,20 @@ from radharm.columns import (
     is_acquisition,
     matching,
 )
+from radharm.data.modality import MODALITIES
 from radharm.errors import InputError
-from radharm.imaging import Case
-from radharm.imaging.dicom.header import Tags, matches, text
-from radharm.modality import MODALITIES
+from radharm.io.cases import Case
+from radharm.io.dicom.header import Tags, matches, text
+from radharm.io.tables import naming
 from radharm.model import Model, load_model
 from radharm.model.rules import with_rules_of
 from radharm.options.imaging import ImagingOptions
 from radharm.options.section import paths_in
-from radharm.pipeline.augment import augment_table, table_augmenters
-from radharm.pipeline.case import Plan
-from radharm.pipeline.fingerprint import fingerprint, plan_fingerprint
 from radharm.plugin.registry import lookup, package_of
 from radharm.plugin.step import Step, build
-from radharm.tables import naming
+from radharm.recipe.augment import augment_table, table_augmenters
+from radharm.recipe.case import Plan
+from radharm.recipe.fingerprint import fingerprint, plan_fingerprint
 from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, Route
 from radharm_daemon.state.results import Fingerprints, Row
 
@@ -97,7 +97,7 @@ class Chain:
             plan = replace(plan, images=model.images)
         extraction = fingerprint(plan_fingerprint(plan, config), config.node.pair_by_frame_of_reference)
         if model and not all(map(_is_from_dicom, model.images.columns_needed())):
-            from radharm.pipeline.scans import with_joins_of
+            from radharm.recipe.scans import with_joins_of
 
             joined = with_joins_of(model, config)
             extraction = fingerprint(extraction, joined.join, joined.missing)
@@ -185,7 +185,7 @@ class Chain:
         """Give the cases the columns that the model's image correctors read."""
         if self.model is None or not self.model.images:
             return cases
-        from radharm.pipeline.scans import with_joins_of, with_scan_columns
+        from radharm.recipe.scans import with_joins_of, with_scan_columns
 
         needed = self.model.images.columns_needed()
         return with_scan_columns(cases, needed, with_joins_of(self.model, self.config), discreet=True)
@@ -235,7 +235,7 @@ class Chain:
             return
         where = f"Route {self.route.name!r}, model {self.route.model}"
         if self.model.images:
-            from radharm.pipeline.image_steps import refuse_table_augmenters
+            from radharm.recipe.image_steps import refuse_table_augmenters
 
             refuse_table_augmenters(self.config)
             if not self.model.steps:

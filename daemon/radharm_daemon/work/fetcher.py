@@ -5,10 +5,10 @@ import time
 from sqlite3 import Row
 
 from radharm_daemon.config import NodeConfig
-from radharm_daemon.dismiss import DISMISSED
 from radharm_daemon.pacs.client import Moved, PacsClient, PacsError, PacsUnavailableError
 from radharm_daemon.pacs.tasks import Answer, Locate, Located, Move
 from radharm_daemon.state.database import Database
+from radharm_daemon.state.dismiss import DISMISSED
 from radharm_daemon.state.fetches import (
     ABSENT,
     DONE,

@@ -8,12 +8,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from radharm.imaging import DamagedFileError, Header, read_header
-from radharm.imaging.dicom.attributes import attributes_with
-from radharm.imaging.dicom.header import FORMAT, text
-from radharm.imaging.dicom.traits import Traits
-from radharm.imaging.storage import Location
-from radharm.system import remove_file
+from radharm.io.cases import DamagedFileError, Header, read_header
+from radharm.io.dicom.attributes import attributes_with
+from radharm.io.dicom.header import FORMAT, text
+from radharm.io.dicom.traits import Traits
+from radharm.io.storage import Location
+from radharm.runtime.system import remove_file
 from radharm.version import __version__
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.intake.associations import Associations, Unfinished

@@ -16,7 +16,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from sqlite3 import Row
 
-from radharm.imaging import Header
+from radharm.io.cases import Header
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.results import move_to_patient
 from radharm_daemon.state.spool import MEGABYTE, Spool

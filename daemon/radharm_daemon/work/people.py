@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from sqlite3 import Row
 
-from radharm.imaging import DamagedFileError, Header, read_header
-from radharm.imaging.dicom.traits import Traits
-from radharm.imaging.people import TRUST_IDS, Person, distinct_id, is_evidence, person_of
+from radharm.io.cases import DamagedFileError, Header, read_header
+from radharm.io.cases.people import TRUST_IDS, Person, distinct_id, is_evidence, person_of
+from radharm.io.dicom.traits import Traits
 from radharm_daemon.state.database import Database, insert, update
 from radharm_daemon.state.spool import Spool
 from radharm_daemon.work.patient_ids import is_blank, stored_checksum

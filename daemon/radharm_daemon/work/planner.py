@@ -6,12 +6,12 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from radharm.errors import Problem
-from radharm.imaging import Case, Catalog, Header, assemble
-from radharm.imaging.dicom.header import text
-from radharm.pipeline.segmenting import is_segmented, with_segmented_cases
+from radharm.io.cases import Case, Catalog, Header, assemble
+from radharm.io.dicom.header import text
+from radharm.recipe.segmenting import is_segmented, with_segmented_cases
 from radharm_daemon.config import NodeConfig
-from radharm_daemon.dismiss import DISMISSED
 from radharm_daemon.intake.associations import Unfinished
+from radharm_daemon.state.dismiss import DISMISSED
 from radharm_daemon.state.names import name_of
 from radharm_daemon.work.chains import Chain, digest
 from radharm_daemon.work.objects import Series, content_digest

@@ -4,7 +4,7 @@ import logging
 import math
 import time
 
-from radharm.system import remove_file
+from radharm.runtime.system import remove_file
 from radharm_daemon.config import Node
 from radharm_daemon.intake.associations import Associations
 from radharm_daemon.state.database import Database

@@ -8,7 +8,7 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 from sqlite3 import Row
 
-from radharm.columns import STATUS
+from radharm.data.columns import STATUS
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.state.database import Database, update
 from radharm_daemon.state.fetches import find_fetch, has_all_objects

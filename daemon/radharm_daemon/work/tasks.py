@@ -7,13 +7,13 @@ from pathlib import Path
 
 import pandas as pd
 
-from radharm.columns import NOTES, OK, STATUS, feature_columns
+from radharm.data.columns import NOTES, OK, STATUS, feature_columns
 from radharm.errors import CaseError, InputError, Problem
-from radharm.imaging import Case
-from radharm.pipeline.case import CaseResult, extract_case
-from radharm.pipeline.table import to_table, widen
+from radharm.io.cases import Case
 from radharm.plugin.output import Predecessor, Result
 from radharm.plugin.step import build
+from radharm.recipe.case import CaseResult, extract_case
+from radharm.recipe.table import to_table, widen
 from radharm_daemon.processes import silence_core_log
 from radharm_daemon.state.results import Outcome, Row, Summary, is_augmented
 from radharm_daemon.work.chains import Chain
@@ -170,7 +170,7 @@ def _finish(outcome: Outcome, chain: Chain) -> Outcome:
 
 def _warm_up(chain: Chain) -> None:
     """Import and compile now, so that the first case is as quick as the rest."""
-    import radharm.imaging.picture  # noqa: F401
+    import radharm.io.picture  # noqa: F401
 
     chain.plan.prepare()
 

@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from sqlite3 import Row
 
-from radharm.imaging import Header
+from radharm.io.cases import Header
 from radharm_daemon.state.database import Database, insert
 from radharm_daemon.state.spool import Spool, watched_source
 from radharm_daemon.work.patient_ids import apply_correction, stored_checksum

@@ -20,10 +20,10 @@ def radharm_correctors() -> list[type[Corrector | ImageCorrector]]:
     from radharm_plugins.correctors.stability_filter import StabilityFilter
     from radharm_plugins.correctors.svd import Svd
     from radharm_plugins.correctors.zscore import ZScore
-    from radharm_plugins.matching.kernel_match import KernelMatch
-    from radharm_plugins.matching.thickness_match import ThicknessMatch
-    from radharm_plugins.mr.n4 import N4
-    from radharm_plugins.mr.nyul import Nyul
+    from radharm_plugins.image_correctors.kernel_match import KernelMatch
+    from radharm_plugins.image_correctors.mr.n4 import N4
+    from radharm_plugins.image_correctors.mr.nyul import Nyul
+    from radharm_plugins.image_correctors.thickness_match import ThicknessMatch
 
     return [
         Adaptive,

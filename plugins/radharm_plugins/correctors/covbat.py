@@ -10,13 +10,13 @@ from pydantic import Field
 from radharm import Rows
 from radharm_plugins.citations import COMBAT, COVBAT
 from radharm_plugins.correctors.combat import ComBat
-from radharm_plugins.correctors.components import Components, fit_components, upgrade_components
-from radharm_plugins.correctors.empirical_bayes import (
+from radharm_plugins.correctors.combat.empirical_bayes import (
     BatchEffects,
     estimate_batch_effects,
     estimate_new_batch,
 )
-from radharm_plugins.correctors.within_subjects import subject_moments
+from radharm_plugins.correctors.combat.within_subjects import subject_moments
+from radharm_plugins.correctors.svd import Components, fit_components, upgrade_components
 
 # Batches are taken to differ by at least this variance, in their scores' means and in their variances.
 _LEAST_PRIOR_VARIANCE = 0.001

@@ -1,0 +1,39 @@
+from radharm.config import load_config as load_config
+from radharm.data.scan import Roi as Roi
+from radharm.data.scan import Scan as Scan
+from radharm.errors import CaseError as CaseError
+from radharm.errors import InputError as InputError
+from radharm.errors import RadharmError as RadharmError
+from radharm.evidence.augmented import Augmented as Augmented
+from radharm.io.tables import read_table as read_table
+from radharm.io.tables import write_table as write_table
+from radharm.model import Model as Model
+from radharm.model import apply as apply
+from radharm.model import load_model as load_model
+from radharm.plugin.augmenter import ImageAugmenter as ImageAugmenter
+from radharm.plugin.augmenter import TableAugmenter as TableAugmenter
+from radharm.plugin.augmenter import Variant as Variant
+from radharm.plugin.correctors.batch_corrector import BatchCorrector as BatchCorrector
+from radharm.plugin.correctors.corrector import Corrector as Corrector
+from radharm.plugin.correctors.keep_features import KeepFeatures as KeepFeatures
+from radharm.plugin.extractor import Extractor as Extractor
+from radharm.plugin.fitting.rows import Rows as Rows
+from radharm.plugin.hooks import hookimpl as hookimpl
+from radharm.plugin.image_correctors.batch_image_corrector import (
+    BatchImageCorrector as BatchImageCorrector,
+)
+from radharm.plugin.image_correctors.image_corrector import ImageCorrector as ImageCorrector
+from radharm.plugin.image_correctors.scans import Scans as Scans
+from radharm.plugin.output import Output as Output
+from radharm.plugin.output import Result as Result
+from radharm.plugin.segmenter import Segmenter as Segmenter
+from radharm.recipe.augment import augment as augment
+from radharm.recipe.cohort import extract as extract
+from radharm.recipe.cohort import inspect as inspect
+from radharm.version import __version__ as __version__
+from radharm.workflows.adopt import adopt as adopt
+from radharm.workflows.audit import audit as audit
+from radharm.workflows.compare import compare as compare
+from radharm.workflows.fit import fit as fit
+from radharm.workflows.match import match as match
+from radharm.workflows.run import run as run

@@ -1,1 +1,0 @@
-"""The corrector contract, and what correctors share: row status, batches, regression and scores."""

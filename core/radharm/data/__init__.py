@@ -1,0 +1,1 @@
+"""The things that every layer speaks of: scans and ROIs, columns and labels, and modalities."""

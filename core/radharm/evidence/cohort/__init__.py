@@ -1,0 +1,1 @@
+"""A table made ready for evaluation: its features, subjects, scan parameters and outcome."""

@@ -1,0 +1,181 @@
+"""The scanner's effect on a table before and after correction, and whether the correction is safe."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from radharm.evidence.cohort.parameters import Parameter
+from radharm.evidence.cohort.table import Cohort
+from radharm.evidence.patients.case_mix import OutcomeShift
+from radharm.evidence.patients.harms import (
+    Finding,
+    by_each_batch,
+    find_harms,
+    find_limits,
+    largest_shift,
+    with_code,
+)
+from radharm.evidence.scanner.effect import Measurement
+from radharm.evidence.scanner.repeats import Repeats
+from radharm.evidence.scanner.structure import Sample
+from radharm.evidence.statistics.association import FDR, Association, associate
+from radharm.evidence.statistics.movement import Movement, movement
+from radharm.plugin.step import Step
+
+Harm = Literal["confounded", "shifts_outcome", "reads_outcome", "raises_scanner"]
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What `audit` or `run` measured.
+
+    Attributes:
+        cohort: The raw table.
+        measurement: Each scan parameter's effect, before correction and on held-out rows after it.
+        repeats: The agreement of repeat scans, for each parameter that has some.
+        sample: The rows for the principal-component map and the clusters.
+        clusters: The `clusters` part of summary.json.
+        corrected: Whether correctors were applied.
+        shift: The outcome shift in the corrected table.
+        harms: What the correctors take from the patients.
+        moved: How far they moved the features.
+    """
+
+    cohort: Cohort
+    measurement: Measurement
+    repeats: dict[str, Repeats] = field(default_factory=dict)
+    sample: Sample | None = None
+    clusters: dict[str, Any] | None = None
+    corrected: bool = False
+    shift: OutcomeShift | None = None
+    harms: Sequence[Finding] = ()
+    moved: Movement | None = None
+
+    def with_output(self, corrected: np.ndarray, steps: Sequence[Step]) -> "Findings":
+        """Add what the `corrected` features show, for the batch and for those of the fitted `steps`."""
+        cohort, cohorts = self.cohort, by_each_batch(self.cohort, steps)
+        return replace(
+            self,
+            corrected=True,
+            shift=largest_shift(cohorts, corrected),
+            harms=find_harms(cohorts, corrected),
+            moved=movement(cohort.values, corrected, np.where(cohort.real, cohort.batch.labels, -1)),
+        )
+
+    @cached_property
+    def limits(self) -> list[Finding]:
+        return find_limits(self.cohort)
+
+    @cached_property
+    def harm(self) -> Harm | None:
+        """The most serious reason not to use the harmonized table, if there is one."""
+        if not self.corrected:
+            return None
+        if with_code(self.harms, "confounded"):
+            return "confounded"
+        if self.measurement.reads_outcome:
+            return "reads_outcome"
+        if self.shift and self.shift.too_large and self.shift.established:
+            return "shifts_outcome"
+        if self.measurement.change(self.cohort.batch.name) == "raised":
+            return "raises_scanner"
+        return None
+
+    @property
+    def raw_auc_is_below_chance(self) -> bool:
+        """Whether the forest is reliably wrong on the table as given, as after a correction of these rows.
+
+        About one clean table in eight has an interval just below 0.5. So that counts only if the batches'
+        means are also too equal.
+        """
+        effect = self.measurement.effects[self.cohort.batch.name]["before"]
+        just_below = effect.auc is not None and effect.auc["high"] < 0.5
+        return effect.below_chance or (just_below and effect.association.means_too_equal)
+
+    @cached_property
+    def joint_regression(self) -> dict[str, Association]:
+        """For each stage, one regression on all parameters that are known for 90% of the rows or more."""
+        cohort = self.cohort
+        min_rows = 0.9 * cohort.batch.sizes.sum()
+        designs = [parameter.design for parameter in cohort.parameters if parameter.sizes.sum() >= min_rows]
+        if len(designs) < 2:
+            return {}
+        adjustment = self.measurement.adjustment
+        design = adjustment.unexplained(np.hstack(designs))
+        return {
+            stage: associate(adjustment.apply(values, cohort.all_rows), design, cohort.subjects)
+            for stage, values in self.measurement.values.items()
+        }
+
+    @cached_property
+    def ranked_parameters(self) -> list[Parameter]:
+        """The batch and the scan parameters, by the variance of the raw features that each explains."""
+        effects = self.measurement.effects
+        return sorted(
+            self.cohort.batch_and_parameters,
+            key=lambda parameter: effects[parameter.name]["before"].association.strength,
+            reverse=True,
+        )
+
+    @property
+    def stronger_than_batch(self) -> list[str]:
+        """The other parameters that explain more than the batch, and are left after any correction."""
+        own = {parameter.name for parameter in self.cohort.batch_parameters}
+        ranking = [parameter.name for parameter in self.ranked_parameters]
+        stronger = []
+        for name in ranking[: ranking.index(self.cohort.batch.name)]:
+            stages = self.measurement.effects[name].values()
+            if name not in own and all(stage.present and stage.association.affected for stage in stages):
+                stronger.append(name)
+        return stronger
+
+    def affected_features(self, name: str) -> dict[str, list[str]]:
+        """Name the features that depend on a parameter at each stage, the most affected first."""
+        names = {}
+        for stage, effect in self.measurement.effects[name].items():
+            order = np.argsort(-effect.association.r2, kind="stable")
+            names[stage] = [
+                self.cohort.features[column] for column in order[effect.association.q[order] < FDR]
+            ]
+        return names
+
+    def summary(self) -> dict[str, Any]:
+        """Return the findings as fields of summary.json."""
+        cohort, measurement = self.cohort, self.measurement
+        rows = (measurement.rows & (cohort.batch.labels >= 0)).sum()
+        parameters = {}
+        for parameter in cohort.parameters:
+            repeats = self.repeats.get(parameter.name)
+            parameters[parameter.name] = {
+                "groups": dict(zip(parameter.levels, parameter.sizes, strict=True)),
+                "same_groups_as": cohort.aliases.get(parameter.name, []),
+                **measurement.summary(parameter.name),
+                "affected_features": self.affected_features(parameter.name),
+                "confounding": cohort.confounding(parameter),
+                "repeats": repeats and repeats.summary,
+            }
+        return {
+            **cohort.summary(),
+            "scanner_effect": {
+                "batch": cohort.batch.name,
+                "rows": rows,
+                **measurement.summary(cohort.batch.name),
+            },
+            "held_out_not_corrected": dict(measurement.refused),
+            "confounding": cohort.confounding(cohort.batch),
+            "outcome_shift": self.shift and asdict(self.shift),
+            "do_not_use": self.harm,
+            "findings": [asdict(finding) for finding in (*self.harms, *self.limits)],
+            "moved": self.moved,
+            "resample_first": cohort.voxel_size_drivers,
+            "parameters": parameters,
+            "ranking": [parameter.name for parameter in self.ranked_parameters],
+            "all_parameters": {
+                stage: association.summary() for stage, association in self.joint_regression.items()
+            }
+            or None,
+            "clusters": self.clusters,
+        }

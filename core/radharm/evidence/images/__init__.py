@@ -1,0 +1,1 @@
+"""Whether image correctors helped, scored on pairs of scans."""

@@ -1,0 +1,75 @@
+"""What a chain of correctors would take from the patients, checked on each corrector's own batches."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+
+from radharm.evidence.cohort.parameters import combine_variables, distinct_by_name, read_parameter
+from radharm.evidence.cohort.table import Cohort
+from radharm.evidence.patients.case_mix import OutcomeShift, outcome_shift
+from radharm.evidence.patients.sizes import size_is_the_patients, size_loss, sizes_apart
+from radharm.options.roles import Role
+from radharm.plugin.fitting.batches import columns_of
+from radharm.plugin.step import Step
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One thing that a check found. `report.harms` puts it into words."""
+
+    code: Literal["confounded", "one_outcome", "removes_size", "sizes_apart", "miscalibrates"]
+    severity: Literal["do_not_use", "warning"]
+    numbers: Mapping[str, Any]
+
+
+def by_each_batch(cohort: Cohort, steps: Sequence[Step]) -> list[Cohort]:
+    """Give the cohort, and then the same with each other grouping that a step evens out as its batch."""
+    batches = []
+    for step in steps:
+        labels, quantities = step.role_values(Role.BATCH), step.role_values(Role.PREDICTORS, Role.EXPOSURE)
+        if not set(columns_of([*labels, *quantities])) <= set(cohort.table.columns):
+            continue
+        # A combination's groups may be too small to show what one of its columns does.
+        for variables in filter(None, [labels, *([variable] for variable in labels)]):
+            batches.append(combine_variables(cohort.table, variables, cohort.real))
+        batches += [read_parameter(cohort.table, variable, cohort.real) for variable in quantities]
+    others = [one for one in distinct_by_name(batches) if one.varies and not one.splits_like(cohort.batch)]
+    return [cohort, *(replace(cohort, batch=batch) for batch in others)]
+
+
+def confounded_batches(cohorts: Sequence[Cohort]) -> Iterator[Finding]:
+    """Find the batches that coincide with the outcome, the one of fewest columns first."""
+    for cohort in sorted(cohorts, key=lambda cohort: len(cohort.batch.variables)):
+        confounding = cohort.confounding(cohort.batch)
+        if confounding and confounding["confounded"]:
+            names = {"batch": cohort.batch.name, "outcome": list(cohort.outcome_columns)}
+            yield Finding("confounded", "do_not_use", {**names, **confounding})
+
+
+def find_harms(cohorts: Sequence[Cohort], corrected: np.ndarray | None) -> list[Finding]:
+    """Check the result of `by_each_batch` for confounding and, given the chain's output, for size removed."""
+    harms = [*confounded_batches(cohorts)][:1]
+    if corrected is not None:
+        losses = [loss for cohort in cohorts if (loss := size_loss(cohort, corrected))]
+        if losses:
+            harms.append(Finding("removes_size", "warning", max(losses, key=lambda loss: loss["removed_sd"])))
+    return harms
+
+
+def find_limits(cohort: Cohort) -> list[Finding]:
+    """Find what the rows cannot show, whatever the chain."""
+    apart = sizes_apart(cohort) if size_is_the_patients(cohort.config) else None
+    return [Finding("sizes_apart", "warning", apart)] if apart else []
+
+
+def largest_shift(cohorts: Sequence[Cohort], corrected: np.ndarray) -> OutcomeShift | None:
+    """Give the first cohort's outcome shift, unless that of another is established and larger."""
+    first, *others = (outcome_shift(cohort, corrected) for cohort in cohorts)
+    shifts = [shift for shift in others if shift and shift.too_large and shift.established]
+    return max(filter(None, [first, *shifts]), key=lambda shift: shift.size, default=None)
+
+
+def with_code(findings: Sequence[Finding], code: str) -> Finding | None:
+    return next((finding for finding in findings if finding.code == code), None)

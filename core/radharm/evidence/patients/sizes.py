@@ -1,0 +1,163 @@
+"""Whether the batches' ROIs differ in size, and whether a correction took that for the scanner.
+
+Within a batch, the scanner is the same, so the slope of a feature on volume there is the patients' own. If
+the batches' means follow volume far less steeply after a chain, the chain has removed a difference in size.
+Features and volumes are normal scores, so that any rising or falling curve is a straight line.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from radharm.config import Config
+from radharm.data.feature_names import volume_columns
+from radharm.evidence.cohort.table import Cohort
+from radharm.evidence.patients.case_mix import LARGEST_SHIFT
+from radharm.evidence.statistics.association import associate
+from radharm.plugin.fitting.rows import Rows
+
+# A feature follows size if their correlation within batches is this strong, and this many standard errors.
+_LEAST_CORRELATION = 0.3
+_STANDARD_ERRORS = 2.5
+# Size counts as removed if under this share of its effect is left, after a fall by at least the second.
+_MOST_LEFT = 0.6
+_LEAST_FALL = 0.25
+_FEWEST_ROWS = 5
+
+
+def size_is_the_patients(config: Config) -> bool:
+    """Whether no corrector has `keep_size: false`, by which a config says that sites outline differently."""
+    return all(step.options.get("keep_size") is not False for step in config.correctors)
+
+
+def _volumes(table: pd.DataFrame, features: Sequence[str]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Give each volume column's name, its values or NaN, and the mask of the features of its ROIs."""
+    columns = volume_columns(features, table.columns)
+    for name in dict.fromkeys(columns.values()):
+        volumes = Rows(table).numbers(name)
+        own = np.array([columns.get(feature) == name for feature in features])
+        yield name, np.where(np.isfinite(volumes) & (volumes > 0), volumes, np.nan), own
+
+
+def differing_sizes(cohort: Cohort) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Give the `_volumes` in which the batches' patients differ. Between rescans, size is the scanner's."""
+    for name, volumes, own in _volumes(cohort.table, cohort.features):
+        association = associate(np.log(volumes)[:, None], cohort.batch.design, cohort.subjects)
+        if association.affected and not association.within_subjects:
+            yield name, volumes, own
+
+
+def sizes_apart(cohort: Cohort) -> dict[str, Any] | None:
+    """Describe a gap that parts the batches by size: between the middle 80% of the ROIs of each."""
+    for name, volumes, _ in differing_sizes(cohort):
+        groups = _by_batch(cohort, volumes, cohort.real)
+        order = groups.median().sort_values().index
+        low, high = groups.quantile(0.1)[order], groups.quantile(0.9)[order]
+        if any(high.iloc[:cut].max() < low.iloc[cut:].min() for cut in range(1, len(order))):
+            return {"volume": name, **_extremes(groups.median())}
+    return None
+
+
+def _by_batch(cohort: Cohort, volumes: np.ndarray, rows: np.ndarray) -> "pd.api.typing.SeriesGroupBy":
+    rows = rows & (cohort.batch.labels >= 0) & ~np.isnan(volumes)
+    return pd.Series(volumes[rows]).groupby(np.array(cohort.batch.levels)[cohort.batch.labels[rows]])
+
+
+def _extremes(medians: pd.Series) -> dict[str, Any]:
+    return {"larger": medians.idxmax(), "smaller": medians.idxmin(), "ratio": medians.max() / medians.min()}
+
+
+def size_loss(cohort: Cohort, corrected: np.ndarray) -> dict[str, Any] | None:
+    """Describe the largest difference in size between batches that `corrected` has lost, if it lost one."""
+    losses = []
+    for name, volumes, own in differing_sizes(cohort):
+        rows = cohort.real & (cohort.batch.labels >= 0) & ~np.isnan(volumes)
+        rows &= ~np.isnan(corrected[:, own]).all(axis=1)
+        batch = cohort.batch.labels[rows]
+        if len(np.unique(batch)) < 2:
+            continue
+        size = _normal_scores(volumes[rows, None])
+        size_means = _batch_means(size, batch)
+        before, after = (_normal_scores(values[rows][:, own]) for values in (cohort.values, corrected))
+        slopes = []
+        for scores in (before, after):
+            means = _batch_means(scores, batch)
+            slopes.append((_slope(scores - means, size - size_means), _slope(means, size_means)))
+        follows = _follows_size(before - _batch_means(before, batch), size - size_means)
+        # A feature that was dropped, or whose rows keep their order, has lost nothing.
+        follows &= after.any(axis=0) & (before != after).any(axis=0)
+        loss = _loss(np.array(slopes)[..., follows], np.ptp(size_means))
+        if loss:
+            losses.append({"volume": name, **_extremes(_by_batch(cohort, volumes, rows).median()), **loss})
+    return max(losses, key=lambda loss: loss["removed_sd"], default=None)
+
+
+def size_loss_in_adoption(
+    batch: str, raw: pd.DataFrame, harmonized: pd.DataFrame, medians: Mapping[str, float]
+) -> dict[str, Any] | None:
+    """Do as `size_loss` for one adopted batch, against the `medians` of the fit's volumes and features."""
+    features = [name for name in medians if name in raw and name in harmonized]
+    centres = np.array([medians[name] for name in features])
+    for name, volumes, own in _volumes(raw, features):
+        rows = ~np.isnan(volumes)
+        if name not in medians or rows.sum() < _FEWEST_ROWS:
+            continue
+        if (
+            not scipy.stats.wilcoxon(np.log(volumes[rows] / medians[name]), zero_method="zsplit").pvalue
+            < 0.05
+        ):
+            continue
+        # The fit's medians are ranked as one more row, which says how far from this batch they lie.
+        size = _normal_scores(np.r_[medians[name], volumes[rows]][:, None])
+        if not size[0, 0]:
+            continue
+        tables = [
+            table[features].to_numpy(float, na_value=np.nan)[rows][:, own] for table in (raw, harmonized)
+        ]
+        before, after = (_normal_scores(np.vstack([centres[own], values])) for values in tables)
+        slopes = [(_slope(scores[1:], size[1:]), scores[0] / size[0]) for scores in (before, after)]
+        follows = _follows_size(before[1:], size[1:]) & after.any(axis=0) & (before != after).any(axis=0)
+        loss = _loss(np.array(slopes)[..., follows], abs(size[0, 0]))
+        if loss:
+            sizes = pd.Series([np.median(volumes[rows]), medians[name]], [batch, "the fit"])
+            return {"volume": name, **_extremes(sizes), **loss}
+    return None
+
+
+def _loss(slopes: np.ndarray, size_gap: float) -> dict[str, Any] | None:
+    """Judge the slopes on size, shaped (before and after, within and between batches, features)."""
+    within, between = slopes[:, 0], slopes[:, 1]
+    if not within.any(axis=1).all():
+        return None
+    left_before, left = (within * between).sum(axis=1) / (within**2).sum(axis=1)
+    removed = (1 - max(left, 0)) * np.median(np.abs(within[1])) * size_gap
+    if left > min(_MOST_LEFT, left_before - _LEAST_FALL) or removed <= LARGEST_SHIFT:
+        return None
+    return {
+        "features": slopes.shape[2],
+        "share_removed": float(1 - max(left, 0)),
+        "removed_sd": float(removed),
+    }
+
+
+def _normal_scores(values: np.ndarray) -> np.ndarray:
+    """Replace each column's values by the normal quantiles of their ranks. A missing value becomes 0."""
+    frame = pd.DataFrame(values)
+    return np.nan_to_num(scipy.special.ndtri(((frame.rank() - 0.5) / frame.count()).to_numpy()))
+
+
+def _batch_means(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
+    return pd.DataFrame(values).groupby(batch).transform("mean").to_numpy()
+
+
+def _slope(values: np.ndarray, size: np.ndarray) -> np.ndarray:
+    size = size - size.mean()
+    return (values * size).sum(axis=0) / max((size**2).sum(), 1e-12)
+
+
+def _follows_size(values: np.ndarray, size: np.ndarray) -> np.ndarray:
+    correlation = np.abs(_slope(values, size)) * size.std() / np.maximum(values.std(axis=0), 1e-12)
+    return correlation >= max(_LEAST_CORRELATION, min(_STANDARD_ERRORS / np.sqrt(len(size)), 0.9))

@@ -1,0 +1,239 @@
+"""The measurements of `radharm run`: what it delivered, and what its model did to the scanner's effect."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from radharm.config import Config
+from radharm.data.columns import AUGMENTATION, STATUS, feature_columns
+from radharm.errors import InputError, Problem, RadharmError
+from radharm.evidence.cohort.heldout import Corrected, correct, reads_outcome
+from radharm.evidence.cohort.parameters import MIN_ROWS
+from radharm.evidence.cohort.preparation import prepare_cohort
+from radharm.evidence.cohort.table import Cohort
+from radharm.evidence.findings import Findings
+from radharm.evidence.images.findings import ImageFindings
+from radharm.evidence.images.gathering import evaluate_images
+from radharm.evidence.scanner.effect import Measurement, measure, measure_raw_only
+from radharm.evidence.scanner.relative_shift import relative_shift
+from radharm.evidence.scanner.repeats import repeats_by_parameter
+from radharm.evidence.scanner.structure import draw_sample
+from radharm.evidence.sequences import SequenceFindings, evaluate_sequences
+from radharm.model import Model
+from radharm.model.fingerprints import row_fingerprints
+from radharm.plugin.fitting.frames import FeatureFrame
+from radharm.plugin.image_correctors.scans import Scans
+from radharm.recipe.image_steps import SERVED_THE_FIT
+
+# The significant digits that a saved table may have. More than these do not change a fingerprint.
+_SAVED_DIGITS = range(4, 13)
+
+
+@dataclass(frozen=True)
+class RunFindings:
+    """All that the report of a run shows.
+
+    Attributes:
+        raw: The extracted table.
+        config: The run's config.
+        model: The model that was applied, if any.
+        refitted: Whether the run fitted the model. Its feature correctors were then fitted again on folds.
+        statuses: The number of harmonized rows with each status.
+        problems: The series and ROIs that gave no row.
+        patients_without_rows: The patients who were in the input and are not in the table.
+        failure: Why there is no harmonized table, if one was asked for.
+        scanner_effect: The effect before and after the model; None if it could not be measured.
+        why_not_measured: The reason for that.
+        relative_shift: How far each feature moves in simulated scans; empty without any.
+        images: What the image correctors do; None without any.
+        sequences: The findings for each sequence or modality, if they take the place of `scanner_effect`.
+    """
+
+    raw: pd.DataFrame
+    config: Config
+    model: Model | None
+    refitted: bool
+    statuses: Counter[str]
+    problems: Sequence[Problem]
+    patients_without_rows: list[str]
+    failure: str
+    scanner_effect: Findings | None
+    why_not_measured: str
+    relative_shift: pd.DataFrame
+    images: ImageFindings | None = None
+    sequences: dict[str, SequenceFindings] = field(default_factory=dict)
+
+    def summary(self) -> dict[str, Any]:
+        """Return the findings as fields of summary.json."""
+        summary: dict[str, Any] = {
+            "rows": len(self.raw),
+            "model": self.model and self.model.id,
+            "status": self.statuses,
+            "problems": [asdict(problem) for problem in self.problems],
+            "patients_without_rows": self.patients_without_rows,
+            "failure": self.failure or None,
+            "scanner_effect": None,
+            "image_correction": None,
+        }
+        if self.images:
+            summary["image_correction"] = self.images.summary()
+        if self.sequences:
+            summary["sequences"] = {name: one.summary() for name, one in self.sequences.items()}
+        if self.scanner_effect:
+            summary |= self.scanner_effect.summary()
+        if not self.relative_shift.empty:
+            summary["relative_shift"] = self.relative_shift.to_dict()
+        return summary
+
+
+def evaluate_run(
+    raw: pd.DataFrame,
+    config: Config,
+    problems: Sequence[Problem],
+    *,
+    model: Model | None = None,
+    harmonized: pd.DataFrame | None = None,
+    frozen: bool = False,
+    failure: str = "",
+    matched: pd.DataFrame | None = None,
+    scans: Scans | None = None,
+) -> RunFindings:
+    """Measure the result of a run.
+
+    Args:
+        raw: The extracted table.
+        config: The run's config.
+        problems: The series and ROIs that gave no row.
+        model: The model that was applied, if any.
+        harmonized: The model's output, with the rows of `raw` in their order.
+        frozen: True if the model was fitted beforehand. It is then scored as it is. Otherwise the config's
+            correctors are fitted again on folds.
+        failure: Why there is no harmonized table, if one was asked for.
+        matched: The features after the model's image correctors alone, with the rows of `raw` in their order.
+        scans: The run's scans as acquired, if the model has image correctors.
+    """
+    if model is None or not (model.steps or model.images):
+        harmonized = None
+    statuses: Counter[str] = Counter()
+    if harmonized is not None:
+        statuses.update(harmonized[STATUS].astype(str))
+    refit = bool(harmonized is not None and config.correctors and not frozen)
+
+    scanner_effect, why_not_measured = None, ""
+    measure_table = partial(_measure_scanner_effect, refit=refit)
+    sequences = evaluate_sequences(raw, matched, harmonized, model, config, measure_table)
+    try:
+        if not sequences:
+            scanner_effect = measure_table(raw, matched, harmonized, model, config)
+    except RadharmError as error:
+        why_not_measured = str(error)
+
+    shift = pd.DataFrame()
+    if AUGMENTATION in raw and not failure:
+        shift = relative_shift(raw, feature_columns(raw.columns, config.features, config.exclude))
+    images = None
+    if model is not None and model.images and scans is not None:
+        images = evaluate_images(model.images, scans, config, frozen)
+    return RunFindings(
+        raw=raw,
+        config=config,
+        model=model,
+        refitted=refit,
+        statuses=statuses,
+        problems=problems,
+        patients_without_rows=_patients_without_rows(raw, problems),
+        failure=failure,
+        scanner_effect=scanner_effect,
+        why_not_measured=why_not_measured,
+        relative_shift=shift,
+        images=images,
+        sequences=sequences,
+    )
+
+
+def _measure_scanner_effect(
+    raw: pd.DataFrame,
+    matched: pd.DataFrame | None,
+    harmonized: pd.DataFrame | None,
+    model: Model | None,
+    config: Config,
+    refit: bool,
+) -> Findings:
+    if raw.empty:
+        raise InputError("There are no rows.")
+    if len(raw) < 2 * MIN_ROWS:
+        raise InputError(f"It takes two batches of at least {MIN_ROWS} rows.")
+    cohort = prepare_cohort(raw, config)
+    stages = {"before": cohort.values}
+    if harmonized is None or model is None:
+        measurement = measure(cohort, [cohort.batch], None)
+        repeats = repeats_by_parameter(cohort, measurement.values)
+        return Findings(cohort, measurement, repeats, sample=draw_sample(cohort, stages))
+    corrected = Corrected.from_table(harmonized.iloc[: len(raw)], cohort.features)
+    stages["after"] = corrected.values
+    # Feature correctors are fitted on what the image correctors leave.
+    inputs = cohort if matched is None else replace(cohort, table=matched.reset_index(drop=True))
+    if not refit:
+        measurement = _measure_frozen_model(inputs, model, corrected)
+    elif model.steps:
+        feature_config = cohort.config.without_image_correctors()
+        measurement = measure(cohort, [cohort.batch], partial(correct, inputs, feature_config))
+    else:
+        measurement = measure(cohort, [cohort.batch], lambda train: corrected)
+    findings = Findings(
+        cohort,
+        replace(measurement, reads_outcome=reads_outcome(model, cohort)),
+        repeats_by_parameter(cohort, measurement.values),
+        sample=draw_sample(cohort, stages),
+    )
+    return findings.with_output(corrected.values, config.feature_correctors if refit else ())
+
+
+def _measure_frozen_model(cohort: Cohort, model: Model, corrected: Corrected) -> Measurement:
+    """Measure a model that was fitted beforehand, on the rows that were not among its training rows."""
+    if model.training_rows is None:
+        reason = "its file does not record which rows it was fitted on. Fit it again to have it checked."
+        return measure_raw_only(cohort, [cohort.batch], reason)
+    trained_on = _among_training_rows(cohort.table, model.features, model.training_rows)
+    if trained_on[cohort.real].all():
+        reason = "it was fitted on these very rows. `radharm audit` with its config tests it on folds."
+        return measure_raw_only(cohort, [cohort.batch], reason)
+    left_out = dict.fromkeys(np.flatnonzero(trained_on).tolist(), "the model was fitted on it")
+    unseen = Corrected(np.where(trained_on[:, None], np.nan, corrected.values), corrected.refusals | left_out)
+    return measure(cohort, [cohort.batch], lambda train: unseen)
+
+
+def _among_training_rows(table: pd.DataFrame, features: list[str], fingerprints: np.ndarray) -> np.ndarray:
+    """Mask the rows that a model was fitted on, even if it read them from a file with fewer digits."""
+    matches = np.isin(row_fingerprints(table, features), fingerprints)
+    values = FeatureFrame(
+        table.loc[:, ~table.columns.duplicated()].reindex(columns=features), features
+    ).values()
+    with np.errstate(all="ignore"):
+        magnitude = 10 ** np.floor(np.log10(np.abs(np.where(values == 0, 1, values))))
+        mantissa = values / magnitude
+    for digits in _SAVED_DIGITS:
+        rounded = pd.DataFrame(mantissa.round(digits - 1) * magnitude, columns=features)
+        matches |= np.isin(row_fingerprints(rounded, features), fingerprints)
+    return matches
+
+
+def _patients_without_rows(raw: pd.DataFrame, problems: Sequence[Problem]) -> list[str]:
+    """List the patients who have a problem and no row. One without an ID is named by the ROI's source."""
+    patients = set(raw["patient_id"].astype(str)) if "patient_id" in raw else set()
+    series = set(raw["series_uid"].dropna()) if "series_uid" in raw else set()
+    missing = []
+    for problem in problems:
+        if problem.reason == SERVED_THE_FIT:
+            continue
+        if problem.patient_id:
+            if problem.patient_id not in patients:
+                missing.append(problem.patient_id)
+        elif problem.roi_name and problem.series_uid and problem.series_uid not in series:
+            missing.append(problem.source)
+    return list(dict.fromkeys(missing))

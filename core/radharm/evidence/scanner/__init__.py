@@ -1,0 +1,1 @@
+"""How much of the scanner a table shows."""

@@ -1,0 +1,226 @@
+"""How strong the scanner's effect is, before correction and on held-out rows after it."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, product
+from typing import Any, Literal
+
+import numpy as np
+
+from radharm.evidence.cohort.heldout import Corrected, describe_failure
+from radharm.evidence.cohort.parameters import MIN_ROWS, Parameter
+from radharm.evidence.cohort.table import Cohort
+from radharm.evidence.patients.covariates import Adjustment, adjustment_for
+from radharm.evidence.scanner.detection import auc_within_subjects, pooled_auc
+from radharm.evidence.statistics import learners
+from radharm.evidence.statistics.association import Association, associate
+from radharm.evidence.statistics.splits import Estimate, folds
+from radharm.runtime.progress import track
+
+# An AUC must move by this much, and a share of variance reach this much, to be worth a user's notice.
+AUC_TOLERANCE = 0.02
+MIN_VARIANCE_SHARE = 0.005
+# If the AUC's interval is wider than this on each side, finding no effect proves little.
+_WIDEST_MARGIN = 0.2
+# Nor does it prove much if the interval reaches above this AUC, which is a clear effect.
+CLEAR_AUC = 0.7
+# Fitting a correction on the other folds lowers the AUC to a little under 0.5. Less is suspicious.
+_FAR_BELOW_CHANCE = 0.45
+
+Change = Literal["removed", "reduced", "inconclusive", "means_only", "unchanged", "raised"]
+
+
+@dataclass(frozen=True)
+class Effect:
+    """One scan parameter's effect on the features.
+
+    Attributes:
+        association: The regression of each feature on the parameter.
+        auc: How well a forest detects the parameter in new subjects; None if no forest was run.
+        auc_within: How well it does so by comparing a subject's own scans; None without rescans.
+    """
+
+    association: Association
+    auc: Estimate | None
+    auc_within: Estimate | None = None
+
+    @property
+    def clearest_auc(self) -> Estimate | None:
+        """The AUC that gives the stronger evidence of the parameter."""
+        estimates = [estimate for estimate in (self.auc, self.auc_within) if estimate is not None]
+        return max(estimates, key=lambda estimate: estimate["low"], default=None)
+
+    @property
+    def detectable(self) -> bool:
+        return self.clearest_auc is not None and self.clearest_auc["low"] > 0.5
+
+    @property
+    def below_chance(self) -> bool:
+        """Whether the classifier is reliably wrong. That is a flaw of the folds, not a lack of effect."""
+        return self.auc is not None and self.auc["high"] < _FAR_BELOW_CHANCE
+
+    @property
+    def too_few_subjects(self) -> bool:
+        """Whether a moderate effect could have gone unseen."""
+        if self.auc is None:
+            return True
+        return self.auc["high"] > CLEAR_AUC or (self.auc["high"] - self.auc["low"]) / 2 > _WIDEST_MARGIN
+
+    @property
+    def present(self) -> bool:
+        """Whether the forest detects the parameter, or it affects over 5% of the features."""
+        return self.detectable or self.association.affected > 0.05 * self.association.tested.sum()
+
+    def summary(self) -> dict[str, Any]:
+        return {"auc": self.auc, "auc_within_subjects": self.auc_within, **self.association.summary()}
+
+
+@dataclass(frozen=True)
+class Measurement:
+    """Every parameter's effect at the stage `before` and, if the chain could be scored, `after`.
+
+    Both stages cover the same rows: those that the chain corrected while they were held out.
+
+    Attributes:
+        values: The features at each stage.
+        effects: The effects by parameter name, then by stage.
+        folds: The number of cross-validation folds.
+        refused: The number of held-out rows that the chain refused, by reason.
+        reads_outcome: Whether the chain needs a row's outcome to correct it.
+        adjustment: The covariates whose effect was taken out before `effects` were measured.
+        failure: Why there is no stage `after` although there is a chain.
+    """
+
+    values: dict[str, np.ndarray]
+    effects: dict[str, dict[str, Effect]]
+    folds: int
+    refused: Counter[str]
+    reads_outcome: bool
+    adjustment: Adjustment
+    failure: str = ""
+
+    @property
+    def rows(self) -> np.ndarray:
+        return ~np.isnan(self.values["before"]).all(axis=1)
+
+    def summary(self, name: str) -> dict[str, Any]:
+        effects = self.effects[name]
+        after = effects["after"].summary() if "after" in effects else None
+        summary = {"before": effects["before"].summary(), "after": after, "change": self.change(name)}
+        return {**summary, "adjusted_for": self.adjustment.names}
+
+    def change(self, name: str) -> Change | None:
+        """Classify what the chain did to the effect of the parameter `name`."""
+        before, after = self.effects[name]["before"], self.effects[name].get("after")
+        if after is None:
+            return None
+        auc_before, auc_after = before.clearest_auc, after.clearest_auc
+        if auc_before is None or auc_after is None:
+            return None
+        margin = max(AUC_TOLERANCE, (auc_before["high"] - auc_before["low"]) / 2)
+        gain = auc_after["mean"] - auc_before["mean"]
+        clear = gain > margin or auc_after["low"] > auc_before["mean"] or not before.present
+        if after.detectable and gain > AUC_TOLERANCE and clear:
+            return "raised"
+        if before.present and not after.present:
+            return "inconclusive" if after.below_chance or after.too_few_subjects else "removed"
+        share = before.association.mean_share
+        halved = share >= MIN_VARIANCE_SHARE and after.association.mean_share <= share / 2
+        if not (before.present and (gain < -margin or halved)):
+            return "unchanged"
+        return "means_only" if after.detectable and gain > -AUC_TOLERANCE else "reduced"
+
+
+def measure(
+    cohort: Cohort, classified: Sequence[Parameter], chain: Callable[[np.ndarray], Corrected] | None
+) -> Measurement:
+    """Regress the features on every parameter, and cross-validate a forest for some of them.
+
+    Args:
+        cohort: The raw table.
+        classified: The parameters that get a forest.
+        chain: Takes the mask of the training rows and returns all rows corrected. None measures raw only.
+    """
+    # With five folds, a batch of six would lose two rows at once and be too small to fit.
+    fold_count = 6 if MIN_ROWS + 1 in cohort.batch.sizes else 5
+    test_masks = folds(cohort.subjects, cohort.strata, fold_count, cohort.config.evaluate.seed)
+    stages = ("before", "after") if chain else ("before",)
+    values = {stage: np.full_like(cohort.values, np.nan) for stage in stages}
+    adjustment = adjustment_for(cohort)
+    adjusted = (
+        {stage: np.full_like(cohort.values, np.nan) for stage in stages} if adjustment.names else values
+    )
+    scores = {}
+    for parameter, stage in product(classified, stages):
+        scores[parameter.name, stage] = np.full((len(cohort.table), len(parameter.levels)), np.nan)
+
+    refused: Counter[str] = Counter()
+    for test in track(test_masks, "Measuring the scanner"):
+        try:
+            corrected = chain(~test) if chain else Corrected(cohort.values, {})
+        except Exception as error:
+            reason = f"it cannot be fitted on part of the rows. {describe_failure(error)}"
+            return measure_raw_only(cohort, classified, reason)
+        refused.update(corrected.refused(test & (cohort.batch.labels >= 0)).values())
+        usable = corrected.has_values
+        for stage, features in zip(stages, (cohort.values, corrected.values), strict=False):
+            values[stage][test & usable] = features[test & usable]
+            features = adjustment.apply(features, ~test)
+            adjusted[stage][test & usable] = features[test & usable]
+            for name, held_out, predicted in _classify(cohort, classified, features, usable, test):
+                scores[name, stage][held_out] = predicted
+
+    if chain and _count_scored_batches(cohort, values["before"]) < 2:
+        commonest = max(refused, key=refused.__getitem__, default="too few rows")
+        reason = f"it corrects fewer than two batches of held-out rows ({commonest})."
+        return measure_raw_only(cohort, classified, reason)
+    effects: dict[str, dict[str, Effect]] = {}
+    for parameter, stage in product(cohort.batch_and_parameters, stages):
+        effect = _effect(cohort, parameter, adjusted[stage], scores.get((parameter.name, stage)), adjustment)
+        effects.setdefault(parameter.name, {})[stage] = effect
+    return Measurement(values, effects, len(test_masks), refused, corrected.reads_outcome, adjustment)
+
+
+def measure_raw_only(cohort: Cohort, classified: Sequence[Parameter], failure: str) -> Measurement:
+    """Measure the raw features, and record why the chain could not be scored."""
+    return replace(measure(cohort, classified, None), failure=failure)
+
+
+def _classify(
+    cohort: Cohort, parameters: Sequence[Parameter], values: np.ndarray, usable: np.ndarray, test: np.ndarray
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """Train a forest for each parameter. Give its name, the mask of the scored rows, and their scores."""
+    seed = cohort.config.evaluate.seed
+    # Parameters that are known for the same rows share the work of standardizing them.
+    for _, group in groupby(parameters, key=lambda parameter: (parameter.labels[usable] >= 0).tobytes()):
+        alike = list(group)
+        labelled = usable & (alike[0].labels >= 0)
+        train, held_out = labelled & ~test, labelled & test
+        if not (train.any() and held_out.any()):
+            continue
+        split = learners.SplitData.standardized(values[train], values[held_out], cohort.subjects[train], seed)
+        for parameter in alike:
+            scores = learners.forest(split, parameter.labels[train], len(parameter.levels))
+            yield parameter.name, held_out, scores
+
+
+def _count_scored_batches(cohort: Cohort, values: np.ndarray) -> int:
+    """Count the batches that have enough rows with values."""
+    labels = cohort.batch.labels[~np.isnan(values).all(axis=1)]
+    return int((np.bincount(labels[labels >= 0]) >= MIN_ROWS).sum())
+
+
+def _effect(
+    cohort: Cohort,
+    parameter: Parameter,
+    values: np.ndarray,
+    scores: np.ndarray | None,
+    adjustment: Adjustment,
+) -> Effect:
+    association = associate(values, adjustment.unexplained(parameter.design), cohort.subjects)
+    if scores is None:
+        return Effect(association, None)
+    weights = adjustment.weights(parameter.labels, len(parameter.levels))
+    between = pooled_auc(parameter.labels, scores, cohort.subjects, weights)
+    return Effect(association, between, auc_within_subjects(cohort, parameter, values))

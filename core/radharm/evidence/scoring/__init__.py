@@ -1,0 +1,1 @@
+"""Scoring candidate chains on held-out subjects or sites, for `compare`."""

@@ -1,0 +1,110 @@
+"""Measuring a run for each sequence or modality, since one's batches say nothing of another's features."""
+
+from collections import Counter
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import pandas as pd
+
+from radharm.config import Config
+from radharm.data.columns import HARMONIZED_BY, STATUS
+from radharm.errors import InputError, RadharmError, listed
+from radharm.evidence.cohort.corrector_options import corrected_variables
+from radharm.evidence.findings import Findings
+from radharm.model import Model
+from radharm.model.sequences import Part, split_table
+from radharm.plugin.fitting.batches import columns_of
+
+Table: TypeAlias = pd.DataFrame | None
+# Takes the raw, matched and harmonized tables, the model and the config.
+Measure = Callable[[pd.DataFrame, Table, Table, Model | None, Config], Findings]
+
+
+@dataclass(frozen=True)
+class SequenceFindings:
+    """What a run did to one sequence or modality.
+
+    Attributes:
+        rows: How many rows hold it.
+        model: The model that corrected it, if any.
+        statuses: The number of those rows with each status.
+        scanner_effect: The effect before and after the model; None if it could not be measured.
+        why_not_measured: The reason for that.
+    """
+
+    rows: int
+    model: Model | None
+    statuses: Counter[str]
+    scanner_effect: Findings | None
+    why_not_measured: str = ""
+
+    def summary(self) -> dict[str, Any]:
+        """Return the findings as fields of summary.json."""
+        summary = {"rows": self.rows, "status": self.statuses, "scanner_effect": None}
+        if self.scanner_effect:
+            summary |= self.scanner_effect.summary()
+        return summary
+
+
+def evaluate_sequences(
+    raw: pd.DataFrame,
+    matched: Table,
+    harmonized: Table,
+    model: Model | None,
+    config: Config,
+    measure: Measure,
+) -> dict[str, SequenceFindings]:
+    """Measure each sequence with `measure`. Empty if the table is to be measured as a whole."""
+    if model and model.steps and not model.parts:
+        return {}
+    findings = {}
+    for part in split_table(raw, config, always=bool(model and model.parts)):
+        own_model = model.parts.models.get(part.name) if model and model.parts else model
+        own_harmonized = _rows_of(part, harmonized)
+        statuses: Counter[str] = Counter()
+        if own_harmonized is not None and (part.column or f"{part.name}_{STATUS}" in own_harmonized):
+            statuses.update(own_harmonized[STATUS].astype(str))
+        effect, why_not = None, ""
+        try:
+            effect = measure(part.table, _rows_of(part, matched), own_harmonized, own_model, part.config)
+        except RadharmError as error:
+            why_not = str(error)
+        findings[part.name] = SequenceFindings(len(part.table), own_model, statuses, effect, why_not)
+    return findings
+
+
+def table_to_compare(table: pd.DataFrame, config: Config) -> tuple[pd.DataFrame, Config]:
+    """Give the table and config on which methods can be ranked, which takes one batch for all features.
+
+    Raises:
+        InputError: The table has several modalities or sequences, each with batches of its own.
+    """
+    parts = split_table(table, config)
+    if not parts:
+        return table, config
+    first, names = parts[0], listed([part.name for part in parts])
+    if first.column:
+        raise InputError(
+            f"The table has rows of {names}, and a method that suits one may not suit another. "
+            f"Compare on the rows of one `{first.column}` at a time."
+        )
+    batch = columns_of(config.evaluate.batch or corrected_variables(config))
+    if batch and set(batch) <= set(table.columns):
+        return table, config
+    if len(parts) > 1:
+        raise InputError(
+            f"Each of {names} has batches of its own. Compare one at a time, with "
+            f'`features: "{first.name}_*"` in the config, or name one column for all in `evaluate.batch`.'
+        )
+    return first.table, first.config
+
+
+def _rows_of(part: Part, table: Table) -> Table:
+    """Take a part's rows and columns from a corrected table, with the part's own status."""
+    if table is None:
+        return None
+    rows, own_status = table[part.rows], f"{part.name}_{STATUS}"
+    if own_status in rows:
+        rows = rows.assign(**{STATUS: rows[own_status]})
+    return rows.loc[:, rows.columns.isin([*part.table.columns, STATUS, own_status, HARMONIZED_BY])]

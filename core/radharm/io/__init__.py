@@ -1,0 +1,1 @@
+"""Reading and writing files: DICOM, image files, masks and tables."""

@@ -1,0 +1,1 @@
+"""Reading scan parameters from headers, by each vendor's rules."""

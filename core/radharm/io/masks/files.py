@@ -1,0 +1,153 @@
+"""Opening any kind of mask, and naming a case's ROIs so that their rows can be told apart."""
+
+import hashlib
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+
+from radharm.data.columns import matching
+from radharm.errors import CaseError
+from radharm.io.case import Case, Mask
+from radharm.io.dicom.header import Header, text
+from radharm.io.images.reading import ImageFile, stem
+from radharm.io.masks.labels import LabelMap, OrganMask, whole_labels
+from radharm.io.masks.region import MaskFile, NoVolumeError
+from radharm.io.masks.rtstruct import StructureSet
+from radharm.io.masks.seg import Segmentation
+
+
+class RoiEntry(NamedTuple):
+    """One ROI of a case. `name` is the file's, after `roi_names`, and `row_name` is unique in the case."""
+
+    mask: Mask
+    file: MaskFile
+    number: int
+    name: str
+    row_name: str
+    aliases: tuple[str, ...] = ()
+
+    @property
+    def names(self) -> list[str]:
+        """All names by which a pattern can choose it."""
+        return [self.name, self.row_name, *self.aliases]
+
+
+def _open_dicom(header: Header, threshold: float) -> MaskFile:
+    return StructureSet(header) if header.kind == "rtstruct" else Segmentation(header, threshold)
+
+
+def fingerprint(header: Header) -> str:
+    """Hash a mask's names and shapes, so that copies in different encodings are recognised."""
+    digest = hashlib.sha256(repr(header.rois).encode())
+    try:
+        file = _open_dicom(header, 0.5)
+        for number, _ in file.rois:
+            try:
+                digest.update(file.shape(number).content())
+            except NoVolumeError:
+                continue
+    except CaseError:
+        return str(header.location)
+    return digest.hexdigest()
+
+
+def list_rois(case: Case, label: int | None = None) -> tuple[list[RoiEntry], list[str]]:
+    """List a case's ROIs, each with a name that is unique in the case.
+
+    Args:
+        case: The case.
+        label: The only label to take from a label map, unless its manifest row names one.
+
+    Returns:
+        The ROIs of the masks that can be read, and why the other masks cannot.
+    """
+    entries, errors = [], []
+    # A case may have a file for each ROI, so only the label map in use stays in memory.
+    read_labels = lru_cache(maxsize=1)(whole_labels)
+    for mask in case.masks:
+        try:
+            file = _open_mask(mask, label, case.options.seg_threshold, read_labels)
+        except CaseError as error:
+            errors.append(str(error))
+            continue
+        if not file.rois:
+            errors.append(f"{mask.path}: the mask holds no ROI")
+        entries += _entries_of(mask, file, case.options.roi_names)
+    # An ROI drawn on this series takes the place of one with the same name from another series.
+    drawn_here = {entry.name.casefold() for entry in entries if not entry.mask.drawn_on}
+    kept = [entry for entry in entries if not entry.mask.drawn_on or entry.name.casefold() not in drawn_here]
+    repeated, titles = _repeated([entry.row_name for entry in kept]), _titles(case.masks)
+    for index, entry in enumerate(kept):
+        if entry.row_name.casefold() in repeated:
+            kept[index] = entry._replace(row_name=f"{entry.row_name} [{titles[entry.mask]}]")
+    return kept, errors
+
+
+def _open_mask(
+    mask: Mask, label: int | None, threshold: float, read_labels: Callable[[ImageFile], np.ndarray]
+) -> MaskFile:
+    if isinstance(mask.source, Header):
+        return _open_dicom(mask.source, threshold)
+    if mask.in_folder:
+        return OrganMask(mask.source, read_labels)
+    if mask.label is not None:
+        label = mask.label
+    return LabelMap(mask.source, read_labels, label, mask.layer)
+
+
+def _entries_of(mask: Mask, file: MaskFile, roi_names: Mapping[str, Sequence[str]]) -> list[RoiEntry]:
+    """List one file's ROIs. Those that share a name get their number added."""
+    names = [name or f"ROI {number}" for number, name in file.rois]
+    if mask.name and len(names) == 1:
+        names = [mask.name]
+    aliases = file.aliases if isinstance(file, LabelMap) else {}
+    others = [(aliases[number],) if number in aliases else () for number, _ in file.rois]
+    names = [renamed(name, roi_names, other) for name, other in zip(names, others, strict=True)]
+    repeated = _repeated(names)
+    entries = []
+    for (number, _), name, other in zip(file.rois, names, others, strict=True):
+        row_name = f"{name} #{number}" if name.casefold() in repeated else name
+        entries.append(RoiEntry(mask, file, number, name, row_name, other))
+    return entries
+
+
+def roi_patterns(patterns: Sequence[str]) -> list[str]:
+    """Let a plain number also stand for that label of a label map."""
+    return [*patterns, *(f"label_{pattern}" for pattern in patterns if pattern.isdecimal())]
+
+
+def renamed(name: str, roi_names: Mapping[str, Sequence[str]], aliases: Sequence[str] = ()) -> str:
+    """Give the first new name that has a pattern for this ROI, or that it has already in another case."""
+    for new_name, patterns in roi_names.items():
+        if name.casefold() == new_name.casefold() or matching([name, *aliases], roi_patterns(patterns)):
+            return new_name
+    return name
+
+
+def _repeated(names: Sequence[str]) -> set[str]:
+    return {name for name, count in Counter(name.casefold() for name in names).items() if count > 1}
+
+
+def _titles(masks: Sequence[Mask]) -> dict[Mask, str]:
+    """Give each mask the first of its descriptions that no other mask has, or else its number."""
+    titles = {mask: f"mask {count}" for count, mask in enumerate(masks, start=1)}
+    uses: Counter[str] = Counter()
+    for mask in masks:
+        uses.update(set(map(str.casefold, [*_descriptions(mask), titles[mask]])))
+    for mask in masks:
+        for description in _descriptions(mask):
+            if description and uses[description.casefold()] == 1:
+                titles[mask] = description
+                break
+    return titles
+
+
+def _descriptions(mask: Mask) -> list[str]:
+    if isinstance(mask.source, Path):
+        return [stem(mask.source)]
+    header = mask.source
+    return [text(header.tags, "StructureSetLabel"), header.series_description, header.instance_uid]

@@ -1,0 +1,278 @@
+"""The base class for correctors that can add a new batch to a finished fit."""
+
+import copy
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from radharm.data.columns import ADOPT_HINT, patient_columns
+from radharm.data.labels import label_positions, unify_labels
+from radharm.errors import InputError, NothingToAdoptError, listed
+from radharm.options.roles import Role
+from radharm.plugin.checked_options import with_checked_options
+from radharm.plugin.correctors.corrector import Corrector
+from radharm.plugin.fitting.frames import FeatureFrame
+from radharm.plugin.fitting.rows import Rows, refusal_counts, take_rows
+from radharm.plugin.state import StoredState
+
+
+@dataclass
+class AdoptedBatch:
+    """How many rows a batch was adopted from, and the shift that is likely left, in SDs within a batch."""
+
+    rows: int
+    shift_left: float | None
+
+
+class AdoptingCorrector(Corrector):
+    """A corrector with one correction for each batch, which can add batches without its training rows.
+
+    A subclass of `BatchCorrector` only writes `learn_new_batches`. Any other subclass also writes
+    `known_batches`, `batch_labels` and `prepare_adoption`, and sets `rows.batch` in `check_rows`.
+
+    Args:
+        features: Patterns of the columns to correct. By default, those named like features.
+        exclude: Patterns of columns to leave as they are.
+        fit_on: Learn only from the rows with these labels, such as `{group: control}`.
+
+    Attributes:
+        adopted_: For the label of each adopted batch, its `rows` and its likely `shift_left`.
+
+    Example:
+        >>> import numpy as np, radharm
+        >>> from radharm.testing import example_table
+        >>> class Centre(radharm.BatchCorrector):
+        ...     name = "centre"
+        ...     def learn(self, values, rows):
+        ...         self.means_ = np.empty((0, values.shape[1]))
+        ...         self.learn_new_batches(values, rows, range(len(self.batches_)))
+        ...     def learn_new_batches(self, values, rows, new):
+        ...         means = [np.nanmean(values[rows.batch == batch], axis=0) for batch in new]
+        ...         self.means_ = np.vstack([self.means_, *means])
+        ...     def correct(self, values, rows):
+        ...         return values - self.means_[rows.batch]
+        >>> centre = Centre(batch="acq_kernel").fit(example_table())
+        >>> centre.adopt(example_table().assign(acq_kernel="BONE")).batches_
+        ['SHARP', 'SOFT', 'BONE']
+    """
+
+    state_version = 2
+    adopted_: dict[str, AdoptedBatch] = field(init=False)
+
+    @classmethod
+    def upgrade_state(cls, state: StoredState, version: int) -> StoredState:
+        state["adopted_"] = {}
+        return state
+
+    def known_batches(self) -> list[str]:
+        """List the batches that are corrected.
+
+        Returns:
+            Their labels, in the order that `rows.batch` counts. Adopted batches come last.
+
+        Example:
+            >>> from radharm.testing import example_table
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> ComBat(batch="acq_kernel").fit(example_table()).known_batches()
+            ['SHARP', 'SOFT']
+        """
+        raise NotImplementedError
+
+    def batch_labels(self, rows: Rows) -> np.ndarray:
+        """Name each row's batch, known or not, and refuse the rows that have none.
+
+        Args:
+            rows: The rows to read.
+
+        Returns:
+            Each row's label.
+
+        Example:
+            >>> from radharm import Rows
+            >>> from radharm.testing import example_table
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> combat = ComBat(batch="acq_kernel").fit(example_table())
+            >>> set(combat.batch_labels(Rows(example_table().assign(acq_kernel="BONE"))))
+            {'BONE'}
+        """
+        raise NotImplementedError
+
+    def prepare_adoption(self, rows: Rows) -> None:
+        """Add the new batches to the end of `known_batches()`. Runs once, before `learn_new_batches`.
+
+        Args:
+            rows: The rows of unknown batches. Refuse those that cannot be learned from, with the reason.
+
+        Example:
+            >>> from radharm import BatchCorrector
+            >>> class Mine(BatchCorrector):
+            ...     def prepare_adoption(self, rows):
+            ...         rows.refuse(rows.numbers("age") < 18, "a child")
+            ...         super().prepare_adoption(rows.usable())
+        """
+        raise NotImplementedError
+
+    def learn_new_batches(self, values: np.ndarray, rows: Rows, new: range) -> Sequence[float] | None:
+        """Add the corrections of new batches to the learned state, and change no other batch's.
+
+        This runs on a copy of the corrector. The features that are left alone or dropped stay the same.
+
+        Args:
+            values: Rows by `features_`, as float64 with NaN where missing. You may overwrite it.
+            rows: The other columns of the same rows. Any rows of old batches are among them.
+            new: The values of `rows.batch` that stand for the new batches.
+
+        Returns:
+            For each new batch, the shift that its later rows are likely left with: the root mean square
+            over the corrected features, in SDs within a batch. None if the method cannot tell.
+
+        Example:
+            >>> import numpy as np
+            >>> from radharm import BatchCorrector
+            >>> class Mine(BatchCorrector):
+            ...     def learn_new_batches(self, values, rows, new):
+            ...         means = [np.nanmean(values[rows.batch == batch], axis=0) for batch in new]
+            ...         self.means_ = np.vstack([self.means_, *means])
+            ...         return [(rows.batch == batch).sum() ** -0.5 for batch in new]
+        """
+        raise NotImplementedError
+
+    def adoption_obstacle(self) -> str | None:
+        """Say why this fitted corrector cannot adopt, such as an old model file that lacks what is needed.
+
+        Returns:
+            The reason, or None if it can.
+
+        Example:
+            >>> from radharm.testing import example_table
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> print(ComBat(batch="acq_kernel").fit(example_table()).adoption_obstacle())
+            None
+        """
+        # A subclass that changes `learn` learns more than an inherited `learn_new_batches` knows of.
+        for base in type(self).__mro__:
+            if "learn_new_batches" in vars(base) and base is not AdoptingCorrector:
+                return None
+            if "learn" in vars(base):
+                break
+        return "the method has no way to add a batch"
+
+    def adopt(self, X: pd.DataFrame) -> Self:
+        """Add a table's new batches to a copy of this corrector. Known batches keep their corrections.
+
+        Args:
+            X: Rows of the new batches, with the columns that `transform` needs.
+
+        Returns:
+            The extended corrector.
+
+        Raises:
+            InputError: The table has no new batch with enough usable rows, or this corrector cannot adopt.
+
+        Example:
+            >>> from radharm.testing import example_table
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> combat = ComBat(batch="acq_kernel").fit(example_table())
+            >>> combat.adopt(example_table().assign(acq_kernel="BONE")).adopted_["BONE"].rows
+            80
+        """
+        self._require_fit()
+        self._require_data_frame(X)
+        extended = copy.deepcopy(self)
+        extended._adopt(X)
+        return extended
+
+    @with_checked_options
+    def batches_of(self, X: pd.DataFrame) -> np.ndarray:
+        """Find the known batch of each row of a table.
+
+        Args:
+            X: A table with the columns of `columns_needed()`.
+
+        Returns:
+            Each row's label as `known_batches()` spells it, or the empty string.
+
+        Example:
+            >>> from radharm.testing import example_table
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> combat = ComBat(batch="acq_kernel").fit(example_table())
+            >>> set(combat.batches_of(example_table().assign(acq_kernel="soft")))
+            {'SOFT'}
+        """
+        known = self.known_batches()
+        labels = self.batch_labels(Rows(X, self._has_own_status(X), self.keeps_codes_))
+        return np.array([*known, ""], dtype=object)[label_positions(labels, known)]
+
+    @property
+    def adopt_hint(self) -> str:
+        """What to add to the reason for refusing a row of an unseen batch: the command, if it would work."""
+        # `fit_on` would leave out all rows of a batch or of patients that it does not list.
+        chosen = set(self.fit_on or ())
+        if patient_columns(chosen) or chosen.intersection(self.role_columns(Role.BATCH)):
+            return ""
+        if self.__sklearn_is_fitted__() and self.adoption_obstacle() is None:
+            return ADOPT_HINT
+        return ""
+
+    def summary(self) -> str:
+        lines = [super().summary()]
+        for label, adopted in self.adopted_.items():
+            line = f"adopted {label} from {adopted.rows} rows"
+            if adopted.shift_left is not None:
+                line += f"; a shift of about {adopted.shift_left:.2f} SD is likely left"
+            lines.append(line)
+        return "\n  ".join(lines)
+
+    def _fit(self, table: pd.DataFrame, outcome: object) -> None:
+        self.adopted_ = {}
+        super()._fit(table, outcome)
+
+    @with_checked_options
+    def _adopt(self, table: pd.DataFrame) -> None:
+        values = FeatureFrame(table, self.features_).values()
+        all_rows = Rows(table, self._has_own_status(table), self.keeps_codes_)
+        self._require_columns(all_rows)
+        old = self.known_batches()
+        unknown = self._rows_of_unknown_batches(all_rows)
+
+        self._select_training_rows(all_rows)
+        all_rows.refuse(np.isnan(values).all(axis=1), "no feature has a value")
+        if len(unknown.usable()):
+            self.prepare_adoption(unknown.usable())
+        new = range(len(old), len(self.known_batches()))
+        if not new:
+            reasons = [f"{reason} ({count})" for reason, count in refusal_counts(unknown).items()]
+            raise NothingToAdoptError(
+                f"{self.name} has no new batch with enough usable rows. Rows left out: {listed(reasons, 4)}."
+            )
+
+        self.check_rows(all_rows.usable())
+        rows = all_rows.usable()
+        sizes = Counter(rows.batch.tolist())
+        shifts = self.learn_new_batches(take_rows(values, rows), rows, new)
+        for number, batch in enumerate(new):
+            shift_left = None if shifts is None else float(shifts[number])
+            self.adopted_[self.known_batches()[batch]] = AdoptedBatch(sizes[batch], shift_left)
+        for reason, count in refusal_counts(unknown).items():
+            self.left_out_[reason] = self.left_out_.get(reason, 0) + count
+
+    def _rows_of_unknown_batches(self, all_rows: Rows) -> Rows:
+        """The rows that have a batch which is not known. Raises if there are none, or none can be adopted."""
+        labels, known = self.batch_labels(all_rows), self.known_batches()
+        unknown = (label_positions(labels, known) < 0) & ~all_rows.refused
+        if not unknown.any():
+            message = f"{self.name} finds no new batch; it knows {listed(map(repr, known), 8)}."
+            if all_rows.refused.any():
+                message += f" Rows left out: {listed(refusal_counts(all_rows), 4)}."
+            raise NothingToAdoptError(message)
+        obstacle = self.adoption_obstacle()
+        if obstacle:
+            names = listed(map(repr, sorted(set(unify_labels(labels[unknown])))))
+            raise InputError(
+                f"{self.name} cannot adopt {names}: {obstacle}. Fit again, on the old and the new rows."
+            )
+        return all_rows.where(unknown)

@@ -1,0 +1,236 @@
+"""The base class for batch correctors with covariates to keep, and a reference batch."""
+
+from dataclasses import field
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from radharm.data.labels import label_keys
+from radharm.errors import InputError, listed
+from radharm.options.roles import CategoricalOption, CovariatesOption, ReferenceOption
+from radharm.options.section import Names
+from radharm.plugin.checked_options import with_checked_options
+from radharm.plugin.correctors.batch_corrector import BatchCorrector
+from radharm.plugin.fitting.batches import columns_of
+from radharm.plugin.fitting.design import Term, choose_knots, learn_terms, term_matrix, term_values
+from radharm.plugin.fitting.rows import Rows
+from radharm.plugin.state import StoredState, rename_keys
+
+
+class CovariateCorrector(BatchCorrector):
+    """A batch corrector that allows for batches having different patients, and for a reference batch.
+
+    In `learn`, `self.covariate_matrix(rows)` gives the covariates as numbers. If `correct` reads them too,
+    set `corrects_with_covariates = True` and call `design_matrix(rows, self.terms_)` there.
+
+    Args:
+        batch: The columns whose combination is a batch. `{column: NAME, edges: [...]}` bins a number.
+        covariates: Columns whose effect is biology and is kept.
+        categorical: The covariates whose numbers are labels.
+        smooth: The covariates whose effect is a curve and not a line, such as age over a lifetime.
+        reference: The batch that stays as it is and that the others are moved to.
+        min_batch_size: A batch with fewer subjects is left out of the fit, and is not corrected.
+        features: Patterns of the columns to correct. By default, those named like features.
+        exclude: Patterns of columns to leave as they are.
+        fit_on: Learn only from the rows with these labels, such as `{group: control}`.
+
+    Attributes:
+        terms_: A `Term` for each covariate, with its range or its labels.
+
+    Example:
+        >>> import numpy as np
+        >>> from radharm.testing import example_table
+        >>> from radharm.toolkit import CovariateCorrector, regress
+        >>> class Shift(CovariateCorrector):
+        ...     name = "shift"
+        ...     def learn(self, values, rows):
+        ...         batches = np.eye(len(self.batches_))[rows.batch]
+        ...         fit = regress(values, np.hstack([batches, self.covariate_matrix(rows)]))
+        ...         effects = fit.slopes[: len(self.batches_)]
+        ...         self.shift_ = effects - effects[self.reference_position() or 0]
+        ...     def correct(self, values, rows):
+        ...         return values - self.shift_[rows.batch]
+        >>> Shift(batch="acq_kernel", covariates="age", reference="SOFT").fit(example_table()).findings()[1:]
+        ['reference batch: SOFT', 'keeps the effect of age (a number)']
+    """
+
+    #: Whether `correct` reads the covariates. If so, new rows need them, and the outcome must not be one.
+    corrects_with_covariates: ClassVar[bool] = False
+
+    covariates: CovariatesOption = ()
+    categorical: CategoricalOption = ()
+    smooth: Names = ()
+    reference: ReferenceOption = None
+
+    state_version = 2
+    terms_: list[Term] = field(init=False)
+
+    @classmethod
+    def upgrade_state(cls, state: StoredState, version: int) -> StoredState:
+        for term in state["terms_"]:
+            rename_keys(term, makers="manufacturers")
+        return state
+
+    def columns_needed(self) -> list[str]:
+        if self.corrects_with_covariates:
+            return [*super().columns_needed(), *self.covariates]
+        return super().columns_needed()
+
+    def columns_fitted(self) -> list[str]:
+        return [*super().columns_fitted(), *self.covariates]
+
+    def prepare_fit(self, rows: Rows) -> None:
+        for option, names in (("categorical", self.categorical), ("smooth", self.smooth)):
+            others = [name for name in names if name not in self.covariates]
+            if others:
+                raise InputError(
+                    f"{self.name}: `{option}` names {listed(others)}, which `covariates` does not."
+                )
+        # The first call refuses rows without their covariates, so that they do not count for their batch.
+        # The second sees no rows of small batches, so that their labels do not count for the covariates.
+        learn_terms(rows, self.covariates, self.categorical)
+        super().prepare_fit(rows.usable())
+        super().check_rows(rows)
+        self.terms_ = learn_terms(rows.usable(), self.covariates, self.categorical)
+        for term in self.terms_:
+            if term.column not in self.smooth:
+                continue
+            if not term.is_numeric:
+                raise InputError(f"{self.name}: `smooth` needs numbers, and {term.column!r} holds labels.")
+            term.knots = choose_knots(rows.usable().numbers(term.column))
+
+    def prepare_adoption(self, rows: Rows) -> None:
+        if self.corrects_with_covariates:
+            for term in self.terms_:
+                term_values(rows, term)  # Rows that this refuses do not count for their batch.
+        super().prepare_adoption(rows.usable())
+
+    def check_rows(self, rows: Rows) -> None:
+        super().check_rows(rows)
+        if not self.corrects_with_covariates:
+            return
+        for term in self.terms_:
+            values = term_values(rows, term)
+            if term.is_numeric and term.high > term.low:
+                # A code such as 999 for an unknown age would move every feature of its row.
+                far = np.abs(values - (term.low + term.high) / 2) > 1.5 * (term.high - term.low)
+                rows.mark(far, f"{term.column} is far outside the fitted range")
+
+    def findings(self) -> list[str]:
+        lines = super().findings()
+        reference = self.reference_position()
+        if reference is not None:
+            lines.append(f"reference batch: {self.batches_[reference]}")
+        for term in self.terms_:
+            lines.append(f"keeps the effect of {term.column} ({_kind_of(term)})")
+        return lines
+
+    @with_checked_options
+    def reference_position(self) -> int | None:
+        """Find the reference batch.
+
+        Returns:
+            Its position in `batches_`, or None if the option `reference` is not set.
+
+        Example:
+            >>> from radharm.testing import example_table
+            >>> from radharm_plugins.correctors.combat import ComBat
+            >>> combat = ComBat(batch="acq_kernel", covariates="age", reference="SOFT").fit(example_table())
+            >>> combat.batches_[combat.reference_position()]
+            'SOFT'
+        """
+        if self.reference is None:
+            return None
+        return self.batch_position(self.reference)
+
+    def leave_unlearnable(self, has_values: np.ndarray, constant: np.ndarray) -> None:
+        """In `learn`, leave alone the features whose batch effect cannot be estimated.
+
+        Args:
+            has_values: Batches by features: whether the batch has any value of the feature.
+            constant: Batches by features: whether those values are all the same.
+
+        Example:
+            >>> import numpy as np
+            >>> from radharm.toolkit import CovariateCorrector, is_constant
+            >>> class Mine(CovariateCorrector):
+            ...     def learn(self, values, rows):
+            ...         batches = [values[rows.batch == batch] for batch in range(len(self.batches_))]
+            ...         has_values = np.array([np.isfinite(batch).any(axis=0) for batch in batches])
+            ...         constant = np.array([is_constant(batch) for batch in batches])
+            ...         self.leave_unlearnable(has_values, constant)
+        """
+        self.leave_alone(constant.sum(axis=0) > 0, "constant within a batch")
+        self.leave_alone(has_values.sum(axis=0) < 2, "values in one batch only")
+        reference = self.reference_position()
+        if reference is not None:
+            self.leave_alone(~has_values[reference], "no values in the reference batch")
+
+    def covariate_matrix(self, rows: Rows) -> np.ndarray:
+        """In `learn`, give the covariates' design matrix, and check that their effects can be estimated.
+
+        Args:
+            rows: The rows that `learn` was given.
+
+        Returns:
+            Rows by columns, as `design_matrix` gives them. There is no column without covariates.
+
+        Raises:
+            InputError: The rows are too few, or a covariate is confounded with the batch.
+
+        Example:
+            >>> from radharm.testing import example_table
+            >>> from radharm.toolkit import CovariateCorrector
+            >>> class Mine(CovariateCorrector):
+            ...     def learn(self, values, rows):
+            ...         print(self.covariate_matrix(rows).shape)
+            >>> mine = Mine(batch="acq_kernel", covariates=["age", "grade"]).fit(example_table())
+            (80, 2)
+        """
+        batches = len(self.batches_)
+        indicators = np.eye(batches)[rows.batch]
+        matrix = np.empty((len(rows), 0))
+        for term in self.terms_:
+            matrix = np.hstack([matrix, term_matrix(rows, term)])
+            rank = np.linalg.matrix_rank(np.column_stack([np.ones(len(rows)), matrix])) - 1
+            if batches + rank >= len(rows) - 1:
+                raise InputError(
+                    f"{len(rows)} rows are too few for {batches} batches and the covariate "
+                    f"{term.column!r} ({_kind_of(term)})."
+                )
+            if np.linalg.matrix_rank(np.hstack([indicators, matrix])) < batches + rank:
+                raise InputError(
+                    f"The covariate {term.column!r} is confounded with the batch "
+                    f"{listed(map(repr, columns_of(self.batch)))}: these rows cannot tell the effect of "
+                    "one from that of the other."
+                )
+        return matrix
+
+    def _check_outcome(self, table: pd.DataFrame, outcome: Any) -> None:
+        if not self.corrects_with_covariates or outcome is None or np.ndim(outcome) != 1:
+            return
+        outcome_codes = pd.factorize(np.asarray(outcome, dtype=object))[0]
+        for name in self.covariates:
+            covariate_codes = pd.factorize(label_keys(Rows(table).cells(name)))[0]
+            if _same_grouping(covariate_codes, outcome_codes):
+                raise InputError(
+                    f"The covariate {name!r} is the outcome. {self.name} reads covariates when it "
+                    "transforms, so it would write the answer into the features. Leave it out, "
+                    "or use `adaptive`, which reads them only in the fit."
+                )
+
+
+def _same_grouping(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two columns of codes, numbered as they first appear, put the same rows together."""
+    return np.array_equal(first, second) and 0 < first.max() < len(first) - 1
+
+
+def _kind_of(term: Term) -> str:
+    if term.knots:
+        return f"a spline with {len(term.knots)} knots"
+    if term.is_numeric:
+        return "a number"
+    if len(term.levels) == 1:
+        return f"{term.levels[0]} only"
+    return f"{len(term.levels)} labels"

@@ -1,0 +1,1 @@
+"""What correctors are fitted with: rows, batches, subjects, design matrices and regression."""

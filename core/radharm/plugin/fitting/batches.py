@@ -1,0 +1,306 @@
+"""Batch labels, made from one or several columns."""
+
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from itertools import combinations, pairwise
+
+import numpy as np
+import pandas as pd
+
+from radharm.data.columns import is_quantity
+from radharm.data.labels import (
+    SEPARATOR,
+    cell_in_status,
+    label_key,
+    label_positions,
+    label_text,
+    maker,
+    quantity_text,
+    unify_labels,
+)
+from radharm.errors import InputError, listed
+from radharm.options.batch import Bins, label_column
+from radharm.options.section import as_list
+from radharm.plugin.fitting.rows import INPUT_STATUS, Rows
+
+#: What follows the reason in the status of a row whose batch was too small, if a larger one can be adopted.
+ADOPT_NEEDS = "; `radharm adopt` needs as many"
+_KERNEL = "acq_kernel"
+_MANUFACTURER = "acq_manufacturer"
+
+#: For each kernel column, the manufacturers that each kernel name was seen with.
+Manufacturers = dict[str, dict[str, list[str]]]
+
+
+def column_of(variable: str | Bins) -> str:
+    """Name the column that a batch variable reads.
+
+    Args:
+        variable: A column's name, or a binned column.
+
+    Returns:
+        The column's name.
+
+    Example:
+        >>> from radharm.toolkit import column_of
+        >>> column_of({"column": "thickness", "edges": [3]})
+        'thickness'
+    """
+    if isinstance(variable, str):
+        return variable
+    return variable["column"]
+
+
+def columns_of(batch: Sequence[str | Bins] | str | Bins) -> list[str]:
+    """Name the columns that a `batch` option reads.
+
+    Args:
+        batch: One or several column names or binned columns.
+
+    Returns:
+        The columns' names.
+
+    Example:
+        >>> from radharm.toolkit import columns_of
+        >>> columns_of(["site", {"column": "thickness", "edges": [3]}])
+        ['site', 'thickness']
+    """
+    return [column_of(variable) for variable in as_list(batch)]
+
+
+def batch_name(batch: Sequence[str | Bins] | str | Bins) -> str:
+    """What messages call the columns of a `batch` option, such as `site / acq_kernel`."""
+    return SEPARATOR.join(columns_of(batch))
+
+
+def listed_with_sizes(sizes: Mapping[str, int], limit: int) -> str:
+    """The first `limit` batches with their sizes, such as `SHARP (40), SOFT (40)`."""
+    return listed([f"{label} ({size})" for label, size in sizes.items()], limit)
+
+
+def batch_labels(table: pd.DataFrame, batch: Sequence[str | Bins] | str | Bins) -> pd.Series:
+    """Each row's batch, such as `STANDARD / up to 3`, or None where one of its columns is missing."""
+    rows = Rows(table, own_status=INPUT_STATUS not in table)
+    variables = as_list(batch)
+    labels = unify_labels(combined_labels(rows, variables, learn_manufacturers(rows, variables)))
+    return pd.Series([label or None for label in labels], index=table.index, dtype=object)
+
+
+def learn_manufacturers(rows: Rows, variables: Sequence[str | Bins]) -> Manufacturers:
+    """Note the manufacturers of each kernel name, since one name at two manufacturers is two kernels."""
+    manufacturers: Manufacturers = {}
+    for name in map(label_column, variables):
+        if name is None:
+            continue
+        by_row = _kernel_manufacturers(rows, name)
+        if not by_row:
+            continue
+        manufacturers[name] = {}
+        pairs = set(zip(map(label_key, rows.labels(name)), by_row, strict=True))
+        for kernel, manufacturer in sorted(pairs):
+            if kernel and manufacturer:
+                manufacturers[name].setdefault(kernel, []).append(manufacturer)
+    return manufacturers
+
+
+def with_new_kernels(known: Manufacturers, seen: Manufacturers, old_labels: Collection[str]) -> Manufacturers:
+    """Add the manufacturers of the kernels that no old label names, so that old batches keep their labels."""
+    old_parts: set[str] = set()
+    for label in old_labels:
+        old_parts.update(map(label_key, label.split(SEPARATOR)))
+    extended = {}
+    for column in {**known, **seen}:
+        new = {kernel: makers for kernel, makers in seen.get(column, {}).items() if kernel not in old_parts}
+        extended[column] = {**new, **known.get(column, {})}
+    return extended
+
+
+def combined_labels(
+    rows: Rows, variables: Sequence[str | Bins], manufacturers: Manufacturers | None = None
+) -> np.ndarray:
+    """Join each row's labels in several columns, and refuse the rows that lack one.
+
+    Args:
+        rows: The rows to read.
+        variables: Column names or binned columns.
+        manufacturers: A `BatchCorrector`'s `manufacturers_`, to tell apart kernels that share a name.
+
+    Returns:
+        Each row's label. A row that lacks a column gets the empty string.
+
+    Example:
+        >>> import pandas as pd
+        >>> from radharm import Rows
+        >>> from radharm.toolkit import combined_labels
+        >>> rows = Rows(pd.DataFrame({"site": ["A", None], "mm": [2.5, 5]}))
+        >>> combined_labels(rows, ["site", {"column": "mm", "edges": [3]}]).tolist()
+        ['A / up to 3', '']
+    """
+    columns = [_variable_labels(rows, variable, manufacturers or {}) for variable in variables]
+    labels = [SEPARATOR.join(parts) if all(parts) else "" for parts in zip(*columns, strict=True)]
+    return np.array(labels, dtype=object)
+
+
+def unused_group_labels(
+    rows: Rows, variables: Sequence[str | Bins], manufacturers: Manufacturers
+) -> list[str]:
+    """List the labels in `groups` that no row has, which may be misspelled."""
+    unused = []
+    for variable in variables:
+        if isinstance(variable, str) or "groups" not in variable:
+            continue
+        column = variable["column"]
+        present = {*_column_labels(rows, column, manufacturers), *rows.labels(column)}
+        present_keys = set(map(label_key, present))
+        for labels in variable["groups"].values():
+            for label in as_list(labels):
+                if _key_in_group(column, label) not in present_keys:
+                    unused.append(str(label))
+    return unused
+
+
+def unused_labels_finding(unused: Sequence[str]) -> list[str]:
+    """The line of a summary that names the result of `unused_group_labels`, if there are any."""
+    if not unused:
+        return []
+    return [f"labels in `groups` that no row of the first fit had: {listed(map(repr, unused), 30)}"]
+
+
+def reference_position(
+    reference: str,
+    batch: Sequence[str | Bins],
+    known: Sequence[str],
+    min_rows: int = 1,
+    keeps_codes: bool = True,
+) -> int:
+    """Find the batch that a user names, reading each part of its label as that part's column is read.
+
+    Args:
+        reference: The label. Those of several columns are joined by `/`.
+        batch: The `batch` option.
+        known: The batches' labels.
+        min_rows: The size that a batch needed to become one of those, for the message.
+        keeps_codes: False for a model of radharm 0.1, which learned `5.10` as `5.1` in any column.
+    """
+    read_label = label_text if keeps_codes else quantity_text
+    readers = [quantity_text if is_quantity(name) else read_label for name in columns_of(batch)]
+    spellings = [read_label(reference)]
+    for parts in _ways_to_cut(reference, len(readers)):
+        spellings.append(SEPARATOR.join(read(part) for read, part in zip(readers, parts, strict=True)))
+    position = int(label_positions(spellings, known).max())
+    if position < 0:
+        size = f" with at least {min_rows} subjects" if min_rows > 1 else ""
+        raise InputError(
+            f"The reference {reference!r} is not among the batches of {batch_name(batch)}{size}: "
+            f"{listed(map(repr, known), 30)}."
+        )
+    return position
+
+
+def _ways_to_cut(label: str, count: int) -> Iterator[list[str]]:
+    """Cut a label into `count` parts at its slashes. A part may hold one, as the kernel I30f/3 does."""
+    slash = SEPARATOR.strip()
+    pieces = label.split(slash)
+    for cuts in combinations(range(1, len(pieces)), count - 1):
+        yield [slash.join(pieces[start:stop]) for start, stop in pairwise([0, *cuts, len(pieces)])]
+
+
+def refuse_unknown(
+    rows: Rows, name: str, labels: np.ndarray, rare: Collection[str], min_rows: int, hint: str = ""
+) -> None:
+    """Refuse rows whose labels have no correction, because they were `rare` in the fit or not in it."""
+    was_rare = label_positions(labels, rare) >= 0
+    too_few = f"had fewer than {min_rows} subjects in the fit"
+    if hint:
+        too_few += ADOPT_NEEDS
+    causes = np.where(was_rare, too_few, f"was not seen in the fit{hint}")
+    reasons = []
+    for label, cause in zip(labels, causes, strict=True):
+        reasons.append(f"{cell_in_status(name, label)} {cause}")
+    rows.refuse(np.arange(len(rows)), reasons)
+
+
+def refuse_ambiguous_numbers(rows: Rows, variables: Sequence[str | Bins], known: Collection[str]) -> None:
+    """Refuse rows whose label was read as a number that fits two `known` labels, such as `5.1` and `5.10`."""
+    for position, name in enumerate(variables):
+        if not isinstance(name, str) or rows.cells(name).dtype.kind not in "fiu":
+            continue
+        spellings: dict[str, set[str]] = {}
+        for label in known:
+            parts = label.split(SEPARATOR)
+            if len(parts) == len(variables):
+                spellings.setdefault(quantity_text(parts[position]), set()).add(parts[position])
+        for number, labels in spellings.items():
+            if len(labels) > 1:
+                reason = (
+                    f"{cell_in_status(name, number)} is a number that fits several labels; read it as text"
+                )
+                rows.refuse(rows.labels(name) == number, reason)
+
+
+def _variable_labels(rows: Rows, variable: str | Bins, manufacturers: Manufacturers) -> np.ndarray:
+    if isinstance(variable, str):
+        return _column_labels(rows, variable, manufacturers)
+    if "groups" in variable:
+        return _group_labels(rows, variable["column"], variable["groups"], manufacturers)
+    return _bin_labels(rows.required_numbers(variable["column"]), variable["edges"])
+
+
+def _group_labels(
+    rows: Rows, column: str, groups: Mapping[str, Sequence[str]], manufacturers: Manufacturers
+) -> np.ndarray:
+    """Each row's group, or its own label if no group has it."""
+    group_of = _group_of_each_label(column, groups)
+    group_names = np.array([label_text(group) for group in group_of.values()], dtype=object)
+    labels = _column_labels(rows, column, manufacturers)
+    # A group may name a kernel with its manufacturer, as in `STANDARD (GE)`, or without.
+    positions = label_positions(labels, group_of)
+    positions = np.where(positions >= 0, positions, label_positions(rows.labels(column), group_of))
+    return np.where(positions >= 0, group_names[positions], labels)
+
+
+def _group_of_each_label(column: str, groups: Mapping[str, Sequence[str]]) -> dict[str, str]:
+    group_of: dict[str, str] = {}
+    for group, labels in groups.items():
+        for label in as_list(labels):
+            key = _key_in_group(column, label)
+            if group_of.setdefault(key, group) != group:
+                raise InputError(
+                    f"The groups of {column}: {label!r} is in both {group_of[key]!r} and {group!r}."
+                )
+    return group_of
+
+
+def _key_in_group(column: str, label: str) -> str:
+    return label_key(quantity_text(label) if is_quantity(column) else label)
+
+
+def _column_labels(rows: Rows, variable: str, manufacturers: Manufacturers) -> np.ndarray:
+    labels = rows.labels(variable)
+    rows.refuse(labels == "", f"{variable} is missing")
+    if manufacturers.get(variable):
+        by_row = _kernel_manufacturers(rows, variable) or [""] * len(rows)
+        for row, (kernel, manufacturer) in enumerate(zip(labels, by_row, strict=True)):
+            known = manufacturers[variable].get(label_key(kernel), [])
+            is_new = known and manufacturer and manufacturer not in known
+            if len(known) > 1 or is_new:
+                labels[row] = f"{kernel} ({manufacturer or 'no manufacturer'})"
+    return labels
+
+
+def _kernel_manufacturers(rows: Rows, name: str) -> list[str]:
+    """Each row's manufacturer, if `name` is a kernel column and the table has its manufacturer column."""
+    column = name.removesuffix(_KERNEL) + _MANUFACTURER
+    if not name.endswith(_KERNEL) or column not in rows:
+        return []
+    texts = rows.labels(column)
+    short_names = {text: maker(text) for text in set(texts)}
+    return [short_names[text] for text in texts]
+
+
+def _bin_labels(numbers: np.ndarray, edges: Sequence[float]) -> np.ndarray:
+    texts = [label_text(edge) for edge in edges]
+    between = [f"over {low} up to {high}" for low, high in pairwise(texts)]
+    names = np.array([f"up to {texts[0]}", *between, f"over {texts[-1]}", ""], dtype=object)
+    # A thickness of 3.0000001, computed from positions or stored in single precision, is 3.
+    tolerant_edges = np.asarray(edges) + 1e-6 * np.abs(edges)
+    return names[np.where(np.isnan(numbers), -1, np.searchsorted(tolerant_edges, numbers))]

@@ -1,0 +1,519 @@
+"""The image corrector contract: fitted on scans, frozen, and applied to a scan before extraction."""
+
+import logging
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from radharm.data.columns import NOT_CORRECTED, patient_columns
+from radharm.data.planes import PLANE_FAULTS, Turn, require_acquired_plane, standard_turn
+from radharm.data.scan import Acquisition, Grid, Roi, Scan, moved_rois
+from radharm.errors import CaseError, InputError, PluginError
+from radharm.options.roles import Role
+from radharm.options.section import Names
+from radharm.plugin.base import Plugin
+from radharm.plugin.checked_options import with_checked_options
+from radharm.plugin.fitting.rows import Rows, has_other_label, refusal_counts
+from radharm.plugin.image_correctors.scans import Matched, Scans, with_new_rows
+from radharm.plugin.image_correctors.voxels import roi_on_grid, same_grid
+from radharm.plugin.registry import package_of
+from radharm.plugin.state import Stateful, StoredState
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class TransferCurve:
+    """What an image corrector does to the scans of one batch. Curves with the same labels share a plot.
+
+    Args:
+        batch: The batch's name, for the legend.
+        x: The positions along the horizontal axis.
+        y: The curve's value at each position.
+        x_label: The meaning and the unit of `x`.
+        y_label: The meaning and the unit of `y`.
+        note: What the curve was learned from, in a few words.
+
+    Example:
+        >>> import numpy as np
+        >>> frequency = np.linspace(0, 1, 50)
+        >>> TransferCurve("B50f", frequency, np.exp(-4 * frequency**2), note="from 1 pair").y_label
+        'Gain'
+    """
+
+    batch: str
+    x: np.ndarray
+    y: np.ndarray
+    x_label: str = "Spatial frequency (cycles/mm)"
+    y_label: str = "Gain"
+    note: str = ""
+
+    def __post_init__(self) -> None:
+        if np.ndim(self.x) != 1 or np.shape(self.x) != np.shape(self.y):
+            raise ValueError("A curve's x and y must be one-dimensional and of one length.")
+
+
+_FITTED_AS_STORED = "radharm 0.2.0 may have fitted this model in another plane than the scan's; fit it again"
+
+
+class ImageCorrector(Stateful, Plugin):
+    """Write `learn` and `correct`; this class picks the scans, moves their ROIs and writes `status`.
+
+    `learn` keeps what it finds in attributes that end in `_`, which a model file stores. To correct by
+    batch, subclass `BatchImageCorrector`.
+
+    `learn`, `correct` and `move_roi` see every scan in one storage order: the first axis runs across the
+    acquired slices, and each index grows to the patient's left, back or head. The result is turned back.
+
+    Args:
+        only: Correct only the scans with these labels, such as `{sequence: T2}`. Others pass unchanged.
+        fit_on: Learn only from the scans with these labels, such as `{patient_id: phantom}`.
+
+    Attributes:
+        scans_: How many scans the fit used.
+        left_out_: How many scans it left out, for each reason.
+
+    Example:
+        >>> import numpy as np, radharm
+        >>> from radharm.testing import example_scans
+        >>> from radharm.toolkit import filtered_scan
+        >>> class Centre(radharm.ImageCorrector):
+        ...     name = "centre"
+        ...     def learn(self, scans):
+        ...         self.mean_ = float(np.mean([one.scan.read().mean() for one in scans]))
+        ...     def correct(self, scan, row):
+        ...         return filtered_scan(scan, lambda voxels: voxels - self.mean_)
+        >>> Centre().fit(example_scans(patients=2)).summary()
+        'centre: corrects images, fitted on 4 scans'
+    """
+
+    kind = "corrector"
+    corrects_images: ClassVar[bool] = True
+    #: Whether scans without a mask, such as a phantom's, take part in the fit.
+    learns_from_unmasked_scans: ClassVar[bool] = True
+    #: Whether the method treats slices differently from rows and columns. A scan is then refused if its
+    #: plane of acquisition is not known, or if it was reformatted to another.
+    needs_acquired_plane: ClassVar[bool] = False
+
+    only: Annotated[Mapping[str, Names] | None, Role.FIT_ON] = None
+    fit_on: Annotated[Mapping[str, Names] | None, Role.FIT_ON] = None
+
+    state_version = 2
+    scans_: int = field(init=False)
+    left_out_: dict[str, int] = field(init=False)
+    fitted_as_stored_: bool = field(init=False)
+
+    @classmethod
+    def upgrade_state(cls, state: StoredState, version: int) -> StoredState:
+        return {**state, "fitted_as_stored_": True}
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # These are also called from outside `fit` and `transform`, and must see the same options as there.
+        for name in ("columns_needed", "common_scale", "curves", "findings", "slice_reach_mm"):
+            if name in vars(cls):
+                setattr(cls, name, with_checked_options(vars(cls)[name]))
+
+    def learn(self, scans: Scans) -> None:
+        """Learn the correction, and keep it in attributes that end in `_`. By default, learn nothing.
+
+        Args:
+            scans: The training scans. Keep only one or two open at a time.
+
+        Example:
+            >>> from radharm import ImageCorrector
+            >>> class Mine(ImageCorrector):
+            ...     def learn(self, scans):
+            ...         self.highest_ = float(max(one.scan.read().max() for one in scans))
+        """
+
+    def correct(self, scan: Scan, row: Rows) -> Scan:
+        """Correct a scan from itself and the learned state alone.
+
+        Args:
+            scan: The scan. Do not write to what it reads.
+            row: Its columns, as `Rows` of length one. Call `row.mark` for a doubtful scan.
+
+        Returns:
+            A scan that computes each box as it is read, or `scan` itself if nothing changes. If it has
+            another grid, the ROIs follow by `move_roi`.
+
+        Raises:
+            CaseError: The scan cannot be corrected. The message becomes its rows' status.
+
+        Example:
+            >>> from radharm import ImageCorrector
+            >>> from radharm.toolkit import filtered_scan
+            >>> class Mine(ImageCorrector):
+            ...     def correct(self, scan, row):
+            ...         return filtered_scan(scan, lambda voxels: voxels / self.highest_)
+        """
+        raise NotImplementedError
+
+    def prepare_fit(self, rows: Rows) -> None:
+        """Note which labels and ranges the training scans have, for `check_rows`. Runs before `learn`.
+
+        Args:
+            rows: A row for each training scan. Those that you refuse are left out of the fit.
+
+        Example:
+            >>> from radharm import ImageCorrector
+            >>> class Mine(ImageCorrector):
+            ...     def prepare_fit(self, rows):
+            ...         self.modalities_ = sorted(set(rows.labels("modality")))
+        """
+
+    def check_rows(self, rows: Rows) -> None:
+        """Refuse scans by their columns, and mark doubtful ones. Runs before `learn` and `correct`.
+
+        Args:
+            rows: A row for each scan. Call `rows.refuse` and `rows.mark`.
+
+        Example:
+            >>> from radharm import ImageCorrector
+            >>> class Mine(ImageCorrector):
+            ...     def check_rows(self, rows):
+            ...         rows.refuse(rows.labels("modality") == "CT", "it is not an MR scan")
+        """
+
+    def changed_acquisition(self, row: Rows) -> Acquisition:
+        """Give the `acq_*` values that a corrected scan has in place of its own, for the later steps.
+
+        Args:
+            row: The scan's columns, as in `correct`.
+
+        Returns:
+            The new values by column. By default, none.
+
+        Example:
+            >>> from radharm import ImageCorrector
+            >>> class Mine(ImageCorrector):
+            ...     def changed_acquisition(self, row):
+            ...         return {"acq_slice_thickness_mm": 5.0}
+        """
+        return {}
+
+    def move_roi(self, roi: Roi, before: Grid, after: Grid) -> Roi:
+        """Move an ROI to the grid of the corrected scan. By default it takes the voxels that it half fills.
+
+        Args:
+            roi: The ROI on the scan as it came.
+            before: That scan's grid.
+            after: The corrected scan's grid.
+
+        Returns:
+            The ROI on `after`.
+
+        Raises:
+            CaseError: Nothing is left of the ROI.
+
+        Example:
+            >>> import numpy as np, radharm
+            >>> from radharm.toolkit import Grid
+            >>> roi = radharm.Roi.from_mask("GTV", np.ones((4, 2, 2)))
+            >>> thick = Grid((2, 2, 2), spacing=(2.0, 1.0, 1.0), origin=(0.0, 0.0, 0.5))
+            >>> radharm.ImageCorrector().move_roi(roi, Grid((4, 2, 2)), thick).mask.shape
+            (2, 2, 2)
+        """
+        return roi_on_grid(roi, before, after)
+
+    def slice_reach_mm(self) -> float:
+        """Say how far beyond an ROI's slices the correction looks, so that a node can wait for those slices.
+
+        Returns:
+            Millimetres: 0 for a filter within slices. The default, infinity, stands for the whole series.
+
+        Example:
+            >>> from radharm import ImageCorrector
+            >>> ImageCorrector().slice_reach_mm()
+            inf
+        """
+        return math.inf
+
+    def common_scale(self) -> float | None:
+        """Say whether the step puts all scans on one intensity scale, which an extractor should then keep.
+
+        Returns:
+            The width of the range that most corrected voxels lie in. By default None: the unit is unchanged.
+
+        Example:
+            >>> from radharm import ImageCorrector
+            >>> class Percent(ImageCorrector):
+            ...     def common_scale(self):
+            ...         return 100.0
+        """
+        return None
+
+    def columns_needed(self) -> list[str]:
+        """Name the columns that a scan must have to be corrected.
+
+        Returns:
+            Their names.
+
+        Example:
+            >>> from radharm import BatchImageCorrector
+            >>> BatchImageCorrector(batch="site").columns_needed()
+            ['site']
+        """
+        return []
+
+    def findings(self) -> list[str]:
+        """Give the lines that this method adds to `summary`, and so to `radharm describe`.
+
+        Returns:
+            The lines, without indentation.
+
+        Example:
+            >>> from radharm import ImageCorrector
+            >>> class Mine(ImageCorrector):
+            ...     def findings(self):
+            ...         return [f"highest value: {self.highest_:g}"]
+        """
+        return []
+
+    def curves(self) -> list[TransferCurve]:
+        """Give what was learned as curves, for the report of `run`.
+
+        Returns:
+            Usually one curve for each batch. By default, none.
+
+        Example:
+            >>> from radharm import ImageCorrector
+            >>> from radharm.toolkit import TransferCurve
+            >>> class Mine(ImageCorrector):
+            ...     def curves(self):
+            ...         return [TransferCurve("all scans", self.frequencies_, self.gains_)]
+        """
+        return []
+
+    def fit(self, scans: Scans) -> Self:
+        """Learn from scans. Those that cannot be read are left out.
+
+        Args:
+            scans: The training scans.
+
+        Returns:
+            This corrector, fitted.
+
+        Raises:
+            InputError: An option is wrong, a column is absent, or no scan is usable.
+
+        Example:
+            >>> from radharm import ImageCorrector
+            >>> from radharm.testing import example_scans
+            >>> ImageCorrector().fit(example_scans(patients=1)).scans_
+            2
+        """
+        vars(self).pop("scans_", None)
+        self._fit(scans)
+        return self
+
+    def adopt(self, scans: Scans) -> Self:
+        """Add the scans' new batches to a copy of this corrector.
+
+        Args:
+            scans: Scans of new batches, perhaps with scans of known ones to pair them with.
+
+        Returns:
+            The copy, or this corrector itself if it has no batch to add.
+
+        Example:
+            >>> from radharm import ImageCorrector
+            >>> from radharm.testing import example_scans
+            >>> corrector = ImageCorrector().fit(example_scans())
+            >>> corrector.adopt(example_scans()) is corrector
+            True
+        """
+        return self
+
+    @with_checked_options
+    def transform(
+        self, scan: Scan, columns: Mapping[str, Any] | None = None, rois: Sequence[Roi] = ()
+    ) -> Matched:
+        """Correct one scan.
+
+        Args:
+            scan: The scan.
+            columns: Its values of `columns_needed()`, such as `{"acq_kernel": "B50f"}`.
+            rois: ROIs that are to follow it.
+
+        Returns:
+            The corrected `scan`, its `rois`, the changed `acquisition` values and a `status`.
+
+        Raises:
+            CaseError: The scan cannot be corrected, as when its batch was not seen in the fit.
+            InputError: The corrector is not fitted, or a column is absent.
+
+        Example:
+            >>> from radharm import ImageCorrector
+            >>> from radharm.testing import example_scan, example_scans
+            >>> class Same(ImageCorrector):
+            ...     def correct(self, scan, row):
+            ...         return scan
+            >>> Same().fit(example_scans()).transform(example_scan().scan).status
+            'ok'
+        """
+        row = self._checked_row({"modality": scan.modality, **(columns or {})})
+        if row is None:
+            return Matched(scan, rois)
+        self._check_plane(scan)
+        turn = standard_turn(scan)
+        if self.fitted_as_stored_ and self.needs_acquired_plane and turn.order[0] != 0:
+            row.mark(np.array([0]), _FITTED_AS_STORED)
+        standard = turn.scan(scan)
+        corrected = self.correct(standard, row)
+        _raise_if_refused(row)
+        if not isinstance(corrected, Scan):
+            raise PluginError(
+                f"The corrector {self.name!r} of the package {package_of(type(self))} "
+                f"returned {type(corrected).__name__}; `correct` must return a Scan."
+            )
+        corrected = scan if corrected is standard else _turned_back(corrected, turn, scan)
+        if not same_grid(scan.grid, corrected.grid):
+            rois = moved_rois(rois, lambda roi: follow_step(self, roi, scan, corrected.grid))
+        return Matched(corrected, rois, dict(self.changed_acquisition(row)), row.status[0])
+
+    def summary(self) -> str:
+        """Say what the fit learned, in a few lines.
+
+        Returns:
+            The text, with the `findings` and what was left out.
+
+        Example:
+            >>> from radharm import ImageCorrector
+            >>> from radharm.testing import example_scans
+            >>> class Mine(ImageCorrector):
+            ...     name = "mine"
+            >>> Mine().fit(example_scans(patients=1)).summary()
+            'mine: corrects images, fitted on 2 scans'
+        """
+        self._require_fit()
+        scans = "1 scan" if self.scans_ == 1 else f"{self.scans_} scans"
+        lines = [f"{self.name}: corrects images, fitted on {scans}", *self.findings()]
+        for reason, count in self.left_out_.items():
+            lines.append(f"scans left out of the fit ({count}): {reason}")
+        return "\n  ".join(lines)
+
+    @with_checked_options
+    def _fit(self, scans: Scans) -> None:
+        for name in patient_columns(self.only or ()):
+            raise InputError(
+                f"{self.name}: `only` cannot choose by {name}, since a model holds no patient's ID and would "
+                "then correct no scan. Choose by another column, or use `fit_on` to learn from these scans."
+            )
+
+        def attempt(candidates: Scans) -> None:
+            self.prepare_fit(candidates.rows.usable())
+            self.check_rows(candidates.rows.usable())
+            self.learn(self._usable(candidates))
+
+        rows = self._without_unreadable(scans, attempt)
+        self.left_out_, self.fitted_as_stored_ = refusal_counts(rows), False
+        self.scans_ = len(rows.usable())
+
+    @with_checked_options
+    def _without_unreadable(self, scans: Scans, attempt: Callable[[Scans], None]) -> Rows:
+        """Call `attempt` on the training scans, and again without those that turned out to be unreadable."""
+        unreadable: dict[int, str] = {}
+        while True:
+            candidates = with_new_rows(scans, self._check_plane)
+            # Any other cause would name files, and a model holds no paths.
+            reasons = [
+                cause if cause in PLANE_FAULTS else "it cannot be read" for cause in unreadable.values()
+            ]
+            candidates.rows.refuse(np.array(list(unreadable), dtype=int), reasons)
+            for labels in (self.only, self.fit_on):
+                _refuse_other_labels(candidates.rows, labels)
+            self._usable(candidates)
+            try:
+                attempt(candidates)
+            except (CaseError, InputError):
+                if candidates.unreadable.keys() <= unreadable.keys():
+                    raise
+            if candidates.unreadable.keys() <= unreadable.keys():
+                return candidates.rows
+            unreadable.update(candidates.unreadable)
+            for cause in candidates.unreadable.values():
+                log.warning("%s learns without a scan: %s", self.name, cause)
+
+    def _check_plane(self, scan: Scan) -> None:
+        if self.needs_acquired_plane:
+            require_acquired_plane(scan)
+
+    def _usable(self, scans: Scans) -> Scans:
+        usable = scans.where(~scans.rows.refused)
+        if not len(usable):
+            reasons = list(refusal_counts(scans.rows).items())
+            left_out = "".join(f" Left out ({count}): {why}." for why, count in reasons[:4])
+            raise InputError(f"{self.name} has no scan to learn from.{left_out}")
+        return usable
+
+    @with_checked_options
+    def _checked_row(self, columns: Mapping[str, Any]) -> Rows | None:
+        """A scan's row after `check_rows`, or None if the option `only` lets the scan pass unchanged."""
+        self._require_fit()
+        row = Rows(pd.DataFrame([columns]), own_status=True)
+        for name in self.only or ():
+            if name not in row or not row.labels(name)[0]:
+                raise CaseError(f"{name} is missing")
+        _refuse_other_labels(row, self.only)
+        if row.refused[0]:
+            return None
+        self.check_rows(row)
+        _raise_if_refused(row)
+        return row
+
+    def _require_fit(self) -> None:
+        if not hasattr(self, "scans_"):
+            raise InputError(f"Fit {self.name} before correcting with it.")
+
+
+def _turned_back(corrected: Scan, turn: Turn, original: Scan) -> Scan:
+    """A corrected scan in the original's storage order, with what the later steps must know of it."""
+    result = turn.back.scan(corrected)
+    if same_grid(result.grid, original.grid):
+        return replace(original, source=result.source, modality=result.modality)
+    # New voxels may be cubes, or coarsest along another axis.
+    return replace(result, slice_axis=turn.order[0])
+
+
+def follow_step(step: ImageCorrector, roi: Roi, before: Scan, after: Grid) -> Roi:
+    """Move an ROI of a scan to the grid that a step gave it. Both are in the scan's own storage order."""
+    turn = standard_turn(before)
+    standard = turn.grid(after)
+    moved = step.move_roi(turn.roi(roi, before.grid), turn.grid(before.grid), standard)
+    return turn.back.roi(moved, standard)
+
+
+def _refuse_other_labels(rows: Rows, labels: Mapping[str, Sequence[str]] | None) -> None:
+    for name, wanted in (labels or {}).items():
+        rows.refuse(has_other_label(rows, name, wanted), f"it has another {name}")
+
+
+def _raise_if_refused(row: Rows) -> None:
+    if row.refused[0]:
+        raise CaseError(row.status[0].removeprefix(NOT_CORRECTED))
+
+
+@with_checked_options
+def acquisition_after(step: ImageCorrector, columns: Mapping[Any, Any]) -> Acquisition:
+    """The `acq_*` values that a step changes, without opening the scan. Raises `CaseError` if it refuses."""
+    row = step._checked_row(columns)
+    if row is None:
+        return {}
+    return step.changed_acquisition(row)
+
+
+def common_scale_of(step: ImageCorrector, columns: Mapping[str, Any]) -> float | None:
+    """A step's `common_scale`, or None for a scan that it refuses or lets pass unchanged."""
+    width = step.common_scale()
+    try:
+        if width is None or step._checked_row(columns) is None:
+            return None
+    except CaseError:
+        return None
+    return width

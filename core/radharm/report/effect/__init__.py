@@ -1,0 +1,1 @@
+"""The scanner's effect, in the reports of `run` and `audit`."""

@@ -1,0 +1,206 @@
+"""The verdict, plots, tables and methods text on a run's image correctors."""
+
+import math
+from collections import defaultdict
+from dataclasses import replace
+from typing import Any
+
+from radharm.evidence.images.findings import HIGH_CCC, MIN_PAIRS_FOR_CCC, ImageFindings, PairAgreement
+from radharm.report.page import Paragraph, Plot, Table, Verdict
+from radharm.report.wording import ARROW, NO_VALUE, count, number
+
+_MAX_SHOWN = 6
+#: The least median fall in error that counts as a gain, and whose inverse counts as harm.
+_CLEAR_FALL = 1.25
+#: With fewer pairs, a fall in error is reported without a verdict.
+_MIN_PAIRS = 5
+_MANY_WORSE = 0.1
+_LEFT_OUT = {
+    "patients": "patients left out of the fit",
+    "rois": "ROIs left out of the fit",
+    "nothing": "the scans of the fit itself",
+    "unknown": "these scans, with a model that was fitted beforehand",
+}
+
+
+def with_image_verdict(verdict: Verdict, findings: ImageFindings, judges_scanner: bool) -> Verdict:
+    """Join a run's verdict with that on its pairs. A warning leads; otherwise the pairs do, if they decide.
+
+    Args:
+        verdict: The run's verdict so far.
+        findings: The evidence on its image correctors.
+        judges_scanner: Whether `verdict` is on the scanner's effect, and not just on what was delivered.
+    """
+    on_pairs = _verdict_on_pairs(findings)
+    if on_pairs is None:
+        no_pairs = (
+            f"No ROI could be compared between a scan that {findings.chain} changes and the same scan in the "
+            "reference protocol, so the error that is left in a feature is not known."
+        )
+        if not findings.frozen:
+            no_pairs += " To score a pair, give both scans the same mask, as in a manifest."
+        return replace(verdict, points=[*verdict.points, no_pairs, *findings.remarks])
+    first, second = on_pairs, verdict
+    if verdict.tone == "warning" or (judges_scanner and on_pairs.tone == "neutral"):
+        first, second = verdict, on_pairs
+    points = [*first.points, second.headline, *second.points, *findings.remarks]
+    return Verdict(first.headline, first.tone, points)
+
+
+def _verdict_on_pairs(findings: ImageFindings) -> Verdict | None:
+    """Say how much closer to the reference the matched images bring the features; None without pairs."""
+    scores = [agreement.summary() for agreement in findings.agreement]
+    scores = [score for score in scores if score["features_compared"]]
+    if not scores:
+        return None
+    points = [_score_point(score) for score in scores[:_MAX_SHOWN]] + _limits(scores)
+    weakest = min(scores, key=lambda score: score["median_fall_in_error"])
+    chain, fall, batch = findings.chain, weakest["median_fall_in_error"], weakest["batch"]
+    if weakest["pairs"] >= _MIN_PAIRS and fall < 1 / _CLEAR_FALL:
+        return Verdict(f"{chain} moves the features of {batch} away from the reference.", "warning", points)
+    if any(score["left_out"] == "nothing" for score in scores):
+        return Verdict(
+            f"{chain} was fitted, but could not be fully tested on these scans.", "neutral", points
+        )
+    if any(score["pairs"] < _MIN_PAIRS for score in scores):
+        return Verdict(f"There are too few paired ROIs to judge {chain}.", "neutral", points)
+    if fall < _CLEAR_FALL:
+        headline = f"{chain} does not bring the features of {batch} clearly closer to the reference."
+        return Verdict(headline, "warning", points)
+    amount = _fold(fall) if len(scores) == 1 else f"{_fold(fall)} or more in each scored batch"
+    kinds = {score["left_out"] for score in scores}
+    where = _LEFT_OUT[weakest["left_out"]] if len(kinds) == 1 else "ROIs or patients left out of the fit"
+    headline = f"{chain} cuts the median feature's error {amount}, on {where}."
+    if any(score["worse"] > _MANY_WORSE * score["features_compared"] for score in scores):
+        return Verdict(f"{headline} But over a tenth of the features get worse.", "neutral", points)
+    return Verdict(headline, "neutral" if "unknown" in kinds else "good", points)
+
+
+def _fold(fall: float) -> str:
+    if math.isinf(fall):
+        return "to zero"
+    return f"{fall:,.1f}-fold"
+
+
+def _score_point(score: dict[str, Any]) -> str:
+    fall = score["median_fall_in_error"]
+    change = f"falls {_fold(fall)}" if fall >= 1 else f"rises to {1 / max(fall, 1e-6):,.1f} times its size"
+    text = (
+        f"{score['batch']} against {score['reference']}, in {count(score['pairs'], 'paired ROI')} of "
+        f"{count(score['patients'], 'patient')}, scored on {_LEFT_OUT[score['left_out']]}: the median "
+        f"feature's error {change}. Of {count(score['features_compared'], 'feature')} that differ, "
+        f"{score['better']:,} get better and {score['worse']:,} worse."
+    )
+    if score["high_ccc"]:
+        text += " {after:,} have a CCC over {}, against {before:,} before.".format(
+            HIGH_CCC, **score["high_ccc"]
+        )
+    return text
+
+
+def _limits(scores: list[dict[str, Any]]) -> list[str]:
+    """Say what the scores cannot show."""
+    limits = []
+    for score in scores:
+        if score["left_out"] == "rois":
+            limits.append(
+                "ROIs that were left out lie in the same scan as the fit's voxels. They cannot show how well "
+                "the correction holds in other patients, at other doses or on other scanners."
+            )
+        elif score["left_out"] == "nothing":
+            limits.append(
+                f"The scores of {score['batch']} come from a fit on all scans, which flatters them. "
+                f"Nothing could be left out: {score['why_not_left_out']}"
+            )
+        elif score["left_out"] == "unknown":
+            limits.append("If the model was fitted on these scans, the scores on pairs flatter it.")
+    return list(dict.fromkeys(limits))
+
+
+def image_plots(findings: ImageFindings) -> list[Plot]:
+    """Plot the curves, an ROI of each batch, and each feature's agreement."""
+    from radharm.report.images import plots as draw
+
+    fit = "From the model, which was fitted beforehand." if findings.frozen else "From the fit on all scans."
+    curves_by_plot = defaultdict(list)
+    for name, curve in findings.curves:
+        curves_by_plot[name, curve.x_label, curve.y_label].append(curve)
+    plots = []
+    for (name, _, _), curves in curves_by_plot.items():
+        plots.append(Plot(f"Transfer curves of {name}", fit, draw.transfer_curves(curves)))
+    for view in findings.views:
+        caption = f"{view.roi}. {fit}"
+        if view.reference is None:
+            caption += " No reference scan shows the same ROI, so this is the change and not the error."
+        title = f"One ROI of {view.batch}" if view.batch else "One ROI"
+        plots.append(Plot(title, caption, draw.roi_panels(view)))
+    for agreement in findings.agreement[:_MAX_SHOWN]:
+        caption = (
+            f"{count(agreement.pairs, 'paired ROI')}, scored on {_LEFT_OUT[agreement.left_out]}. The "
+            "error is the mean absolute difference from the reference. Falls over 100 are drawn at 100."
+        )
+        title = f"Each feature: {agreement.batch} against {agreement.reference}"
+        plots.append(Plot(title, caption, draw.agreement_profile(agreement)))
+    return plots
+
+
+def image_tables(findings: ImageFindings) -> list[Table]:
+    """Tabulate each batch's agreement with the reference, and then each feature's."""
+    rows = []
+    for agreement in findings.agreement:
+        score = agreement.summary()
+        high_ccc = NO_VALUE
+        if score["high_ccc"]:
+            high_ccc = "{before:,}{}{after:,}".format(ARROW, **score["high_ccc"])
+        rows.append(
+            [
+                score["batch"],
+                score["reference"],
+                score["pairs"],
+                _LEFT_OUT[score["left_out"]],
+                number(score["median_fall_in_error"], ",.1f"),
+                f"{score['worse']:,} of {score['features_compared']:,}",
+                high_ccc,
+            ]
+        )
+    header = ["Batch", "Reference", "Paired ROIs", "Scored on", "Median fall in error", "Features worse"]
+    note = f"After {findings.chain}, before any feature corrector. A CCC needs {MIN_PAIRS_FOR_CCC} pairs."
+    overview = Table("Agreement with the reference", [*header, f"CCC over {HIGH_CCC}"], rows, note)
+    return [overview, *map(_feature_table, findings.agreement[:_MAX_SHOWN])]
+
+
+def _feature_table(agreement: PairAgreement) -> Table:
+    scores = agreement.summary()["features"]
+    falls = {name: score["fall_in_error"] for name, score in scores.items()}
+    rows = []
+    for name in sorted(scores, key=lambda name: math.inf if math.isnan(falls[name]) else falls[name]):
+        score = scores[name]
+        errors = [number(score[key], ".3g") for key in ("error_before", "error_after")]
+        concordance = [number(score[key], ".3f") for key in ("ccc_before", "ccc_after")]
+        fall = "no error left" if math.isinf(falls[name]) else number(falls[name])
+        rows.append([name, *errors, fall, *concordance])
+    header = ["Feature", "Error before", "Error after", "Fall in error", "CCC before", "CCC after"]
+    title = f"Every feature: {agreement.batch} against {agreement.reference}"
+    return Table(title, header, rows, f"Scored on {_LEFT_OUT[agreement.left_out]}. Worst first.", folded=True)
+
+
+def image_methods(findings: ImageFindings) -> list[Paragraph]:
+    """Write the paragraph of the methods text on pairs; nothing if there are none."""
+    kinds = {agreement.left_out for agreement in findings.agreement}
+    if not kinds:
+        return []
+    text = (
+        "A pair is one ROI at one place in two scans of a patient, of which the image correctors change one "
+        "and leave the other. A feature's error is its mean absolute difference within pairs, and it counts "
+        "as worse if the error before is under 0.95 of that after. Concordance is Lin's CCC."
+    )
+    if "patients" in kinds:
+        text += (
+            " To score a group of patients, the image correctors were fitted on other patients with pairs."
+        )
+    if "rois" in kinds:
+        text += (
+            " Where one patient had all the pairs, the image correctors were fitted on a part of the scans "
+            "that lies clear of the scored ROIs."
+        )
+    return [Paragraph("Agreement of paired scans", text)]

@@ -1,0 +1,1 @@
+"""The methods text, for a paper."""

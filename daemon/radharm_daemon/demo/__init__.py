@@ -1,0 +1,1 @@
+"""`radharm demo`."""

@@ -1,0 +1,1 @@
+"""How a node and its scanners are doing, and what needs attention."""

@@ -1,0 +1,151 @@
+"""Updating each result's stored status and drift, so that lists, plots and metrics agree with an export.
+
+A result's raw rows never change, but its harmonized rows depend on the model and the joined tables. When
+one of those changes, the export's own code works out the status and the distance from the calibration again.
+"""
+
+import sqlite3
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from radharm.data.columns import AUGMENTATION, NOT_CORRECTED, OK, STATUS
+from radharm.errors import CaseError
+from radharm.io.cases import Header
+from radharm.io.dicom.header import text
+from radharm.io.dicom.reader import read_header
+from radharm_daemon.outputs.export import RESULTS_PER_BATCH, measured_rows
+from radharm_daemon.state.database import Database, update
+from radharm_daemon.state.names import stored_header
+from radharm_daemon.state.results import unpack
+from radharm_daemon.state.spool import Spool
+from radharm_daemon.work.chains import Chain
+
+if TYPE_CHECKING:
+    from radharm.model import Model
+
+# Two ranges, since SQLite can use an index for those and not for `!=`.
+_STALE = """
+    SELECT * FROM results JOIN contents ON result_id = id WHERE id IN (
+        SELECT id FROM results WHERE ended IS NULL AND route = :route AND assessed < :basis
+        UNION ALL SELECT id FROM results WHERE ended IS NULL AND route = :route AND assessed > :basis
+        LIMIT :most
+    )
+"""
+
+
+def _distances_from(typical: Mapping[str, Sequence[float]], table: pd.DataFrame) -> pd.DataFrame:
+    """How far each harmonized value lies from the calibration's median, in its standard deviations."""
+    features = [name for name, (_, deviation) in typical.items() if deviation > 0]
+    medians, deviations = np.array([typical[name] for name in features]).reshape(-1, 2).T
+    values = table.reindex(columns=features).to_numpy(dtype=float, na_value=np.nan)
+    return pd.DataFrame(np.abs(values - medians) / deviations, table.index, features)
+
+
+def _distances_by_roi(model: "Model", table: pd.DataFrame) -> pd.DataFrame:
+    """Compare an ROI that a segmenter made in the fit with its own calibration, and others with all ROIs'."""
+    distances = _distances_from(model.typical, table)
+    for name, typical in model.typical_by_roi.items():
+        rows = (table["roi_name"] == name).to_numpy()
+        distances.loc[rows] = (
+            _distances_from(typical, table[rows]).reindex(columns=distances.columns).to_numpy()
+        )
+    return distances
+
+
+def _distances(table: pd.DataFrame, chain: Chain | None) -> np.ndarray:
+    """Compare each row with its model's calibration, or with that of its own modality or sequence."""
+    if chain is None or chain.model is None:
+        return np.empty((len(table), 0))
+    parts = chain.model.parts
+    if not (parts and parts.column and parts.column in table):
+        return _distances_by_roi(chain.model, table).to_numpy()
+    table = table.reset_index(drop=True)
+    by_part = [
+        _distances_by_roi(model, table[parts.rows_of(table, name)]) for name, model in parts.models.items()
+    ]
+    return pd.concat(by_part).reindex(table.index).to_numpy(dtype=float)
+
+
+def _median(distances: np.ndarray) -> float | None:
+    known = distances[np.isfinite(distances)]
+    return float(np.median(known)) if known.size else None
+
+
+def _worst(statuses: Sequence[str]) -> str:
+    """Pick the first refusal, or else the first status that is not `ok`."""
+    for status in statuses:
+        if status.startswith(NOT_CORRECTED):
+            return status
+    return next((status for status in statuses if status != OK), OK)
+
+
+def _assessments(table: pd.DataFrame, chain: Chain | None) -> dict[int, dict[str, object]]:
+    """Work out each result's status and drift, leaving out the rows that augmenters made."""
+    if AUGMENTATION in table:
+        table = table[table[AUGMENTATION].isna()]
+    distances = _distances(table, chain)
+    statuses = table[STATUS].to_numpy()
+    assessments: dict[int, dict[str, object]] = {}
+    for result_id, rows in table.groupby("result_id").indices.items():
+        assessments[int(str(result_id))] = {
+            "status": _worst(statuses[rows].tolist()),
+            "drift": _median(distances[rows]),
+        }
+    return assessments
+
+
+def _first_header(database: Database, spool: Spool, result: sqlite3.Row) -> Header | None:
+    """Find the header of a result's first image. Prefer the file, since format 1 stored fewer tags."""
+    for digest in unpack(result["record"])["objects"][:1]:
+        with suppress(CaseError):
+            return read_header(spool.image(digest))
+        with suppress(CaseError):
+            return stored_header(database, digest)
+    return None
+
+
+def _scan_details(header: Header | None) -> dict[str, object]:
+    """Which machine made a scan, and when."""
+    if header is None:
+        return {"machine": ""}
+    serial = text(header.tags, "DeviceSerialNumber")
+    names = [text(header.tags, "StationName"), serial and f"serial {serial}"]
+    digits = text(header.tags, "StudyTime").replace(":", "").partition(".")[0].ljust(6, "0")
+    return {
+        "machine": ", ".join(filter(None, names)),
+        "study_date": header.study_date,
+        "study_time": f"{digits[:2]}:{digits[2:4]}:{digits[4:6]}",
+        "series_description": header.series_description,
+    }
+
+
+def assess(database: Database, spool: Spool, route: str, chains: dict[str, Chain], basis: str) -> int:
+    """Bring a batch of a route's current results up to date.
+
+    Args:
+        database: The node's database.
+        spool: Its stored images.
+        route: The route's name, which the config need not have any more.
+        chains: The config's routes.
+        basis: A digest that changes whenever the route's harmonized values may.
+
+    Returns:
+        How many results were updated. If that is `RESULTS_PER_BATCH`, more may be left.
+    """
+    results = database.execute(_STALE, {"route": route, "basis": basis, "most": RESULTS_PER_BATCH}).fetchall()
+    if not results:
+        return 0
+    assessments = _assessments(measured_rows(results, chains), chains.get(route))
+    changes = {}
+    for result in results:
+        changes[result["id"]] = {"assessed": basis, **assessments.get(result["id"], {})}
+        if result["machine"] is None:
+            changes[result["id"]] |= _scan_details(_first_header(database, spool, result))
+    with database:
+        for result_id, values in changes.items():
+            update(database, "results", result_id, values)
+    return len(results)

@@ -1,0 +1,111 @@
+"""The batches that a route's model has not seen: how many rows the node holds, and how to adopt them."""
+
+import re
+from collections import Counter
+from functools import lru_cache
+from pathlib import Path
+
+import yaml
+
+import radharm
+from radharm.data.columns import ADOPT_HINT, NOT_CORRECTED
+from radharm.errors import RadharmError
+from radharm.plugin.correctors.batch_corrector import BatchCorrector, inserts_of
+from radharm.plugin.fitting.batches import ADOPT_NEEDS
+from radharm.runtime.system import file_state
+from radharm_daemon.monitor.pasting import shell_word
+from radharm_daemon.state.database import Database
+
+MOST_NOTICES = 10
+_THEN = "Then name the new file as the route's model, restart the node and run `radharm retry --outdated`."
+
+# `rois` lists a result's rows, separated by commas. A result without a patient's ID is another patient's.
+_ROWS = "1 + (length(rois) - length(replace(rois, ', ', ''))) / 2"
+_UNSEEN = f"""
+    SELECT route, status, sum({_ROWS}), max({_ROWS}), count(DISTINCT coalesce(nullif(patient_id, ''), id)),
+        max((SELECT matched IS NOT NULL FROM contents WHERE result_id = results.id)) AS corrects_images
+    FROM results INDEXED BY uncorrected_results
+    WHERE ended IS NULL AND status GLOB 'not corrected*' AND (instr(status, ?) OR instr(status, ?))
+    GROUP BY route, status
+"""
+_ROUTE_CONFIG = "SELECT yaml FROM routes JOIN configs ON configs.id = config_id WHERE name = ?"
+
+
+def adoption_notices(database: Database) -> list[str]:
+    """A notice for each unseen batch of each route, those with the most rows first."""
+    gathered = Counter[tuple[str, str]]()
+    needs_images, subjects = set(), {}
+    for route, status, rows, inserts, patients, corrects_images in database.execute(
+        _UNSEEN, [ADOPT_HINT, ADOPT_NEEDS]
+    ):
+        gathered[route, status] = rows
+        subjects[route, status] = {"patients": patients, "ROIs in a scan": inserts}
+        if corrects_images:
+            needs_images.add(route)
+    notices = []
+    for (route, status), rows in gathered.most_common(MOST_NOTICES):
+        reason, _, source = (
+            status.removeprefix(NOT_CORRECTED).replace(ADOPT_NEEDS, ADOPT_HINT).partition(ADOPT_HINT)
+        )
+        if route in needs_images and not source:
+            # A model with image correctors takes no raw features.
+            source = "from its images"
+        # The page shows text between backticks as a command, which a label from a header must not become.
+        reason = reason.replace("`", "'")
+        counted = "1 row" if rows == 1 else f"{rows:,} rows"
+        how = _how_to_adopt(route, _model_of(database, route), source.strip(), subjects[route, status])
+        notices.append(
+            f"The route {route!r} has gathered {counted} whose {reason.removeprefix('its ')}. {how}"
+        )
+    return notices
+
+
+def _how_to_adopt(route: str, model: Path, source: str, subjects: dict[str, int]) -> str:
+    """`source` is what the status says that the batch is adopted from; empty if its rows are enough."""
+    old, new = shell_word(model), shell_word(_next_name(model))
+    if source:
+        return (
+            f"To adopt it {source}, put the scans in a folder and run "
+            f"`radharm adopt {old} FOLDER -o {new}`. {_THEN}"
+        )
+    for kind, needed in _subjects_needed(model):
+        if subjects[kind] < needed:
+            return f"It can be adopted once it has {needed} {kind}; it has {subjects[kind]}."
+    return (
+        f"To adopt it, run `radharm export --raw --route {shell_word(route)} -o raw.csv` "
+        f"and `radharm adopt {old} raw.csv -o {new}`. {_THEN}"
+    )
+
+
+def _next_name(model: Path) -> str:
+    """Name the adopting model: `lung.rhm` is followed by `lung-adopted-1.rhm`, and that by `-2`."""
+    earlier = re.fullmatch(r"(.*)-adopted-(\d+)", model.stem)
+    if earlier:
+        return f"{earlier[1]}-adopted-{int(earlier[2]) + 1}.rhm"
+    return f"{model.stem}-adopted-1.rhm"
+
+
+def _subjects_needed(model: Path) -> list[tuple[str, int]]:
+    """What each step counts in a batch, and how many it adopts from; empty if the file cannot be read."""
+    try:
+        return _min_batch_sizes(model, file_state(model))
+    except (OSError, RadharmError):
+        return []
+
+
+# The page and the metrics ask again and again. `state` makes a changed file be read anew.
+@lru_cache
+def _min_batch_sizes(model: Path, state: tuple[int, ...]) -> list[tuple[str, int]]:
+    steps = [step for step in radharm.load_model(model).steps if isinstance(step, BatchCorrector)]
+    return [
+        ("patients" if inserts_of(step) is None else "ROIs in a scan", step.min_batch_size) for step in steps
+    ]
+
+
+def _model_of(database: Database, route: str) -> Path:
+    """The route's model file, or a placeholder."""
+    for (config,) in database.execute(_ROUTE_CONFIG, [route]):
+        for entry in yaml.safe_load(config).get("routes", []):
+            if entry.get("model"):
+                return Path(entry["model"])
+    return Path("MODEL")

@@ -1,0 +1,1 @@
+"""The output `dicom_sr`, and the Structured Reports that it sends."""

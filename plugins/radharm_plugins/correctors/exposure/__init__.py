@@ -1,0 +1,5 @@
+"""The corrector `exposure`."""
+
+from radharm_plugins.correctors.exposure.corrector import Exposure
+
+__all__ = ["Exposure"]

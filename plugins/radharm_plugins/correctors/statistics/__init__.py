@@ -1,0 +1,1 @@
+"""The estimates and maps that several correctors share."""

@@ -1,1 +1,0 @@
-"""The image correctors `kernel_match` and `thickness_match`, and their numerics."""
