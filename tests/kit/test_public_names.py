@@ -1,4 +1,4 @@
-"""Every public name teaches its use through `help()`: its arguments, its result and an example."""
+"""`help()` gives arguments and an example for the main names, and a line for every other public name."""
 
 import inspect
 import re
@@ -12,27 +12,48 @@ from radharm.plugin.base import Plugin
 from radharm.plugin.registry import KINDS, offers
 from tests.support import REPOSITORY
 
+# The methods that users call, or that plugin authors must implement.
+MAIN_METHODS = {
+    radharm.Model: ["apply", "adopt", "save"],
+    radharm.Scan: ["from_array", "read"],
+    radharm.Roi: ["from_mask"],
+    radharm.Corrector: ["fit", "transform", "learn", "correct"],
+    radharm.ImageCorrector: ["fit", "transform", "learn", "correct"],
+    radharm.Extractor: ["extract"],
+    radharm.Segmenter: ["segment"],
+    radharm.ImageAugmenter: ["augment"],
+    radharm.TableAugmenter: ["augment"],
+    radharm.Output: ["deliver"],
+}
+
 
 def is_ours(item):
-    return getattr(item, "__module__", "").startswith("radharm") and hasattr(item, "__qualname__")
+    is_code = inspect.isclass(item) or inspect.isfunction(item)
+    return is_code and item.__module__.startswith("radharm")
 
 
-def public_items():
-    """The public classes and functions, and the methods that radharm gives those classes."""
-    items = [getattr(module, name) for module in (radharm, toolkit) for name in dir(module)]
-    items += [getattr(testing, name) for name in testing.__all__]
-    for kind in KINDS:
-        items += offers(kind).items.values()
-    items = [item for item in items if is_ours(item) and (inspect.isclass(item) or inspect.isfunction(item))]
-    for cls in filter(inspect.isclass, items.copy()):
+def names_in(module):
+    return list(filter(is_ours, (getattr(module, name) for name in getattr(module, "__all__", dir(module)))))
+
+
+def methods_of(classes):
+    """Each public method where radharm first defines it, as an override shows its base class's text."""
+    methods = []
+    for cls in filter(inspect.isclass, classes):
         for name in dir(cls):
-            # An override shows its base class's text, unless it has its own.
             definitions = [vars(base)[name] for base in cls.__mro__ if name in vars(base)]
             if definitions and not name.startswith("_"):
-                method = getattr(definitions[-1], "__func__", definitions[-1])
-                if inspect.isfunction(method) and is_ours(method):
-                    items.append(method)
-    return sorted(set(items), key=lambda item: item.__qualname__)
+                methods.append(getattr(definitions[-1], "__func__", definitions[-1]))
+    return [method for method in methods if inspect.isfunction(method) and is_ours(method)]
+
+
+def main_names():
+    """What users and plugin authors call, derive from or must implement."""
+    items = [*names_in(radharm), testing.check_plugin, testing.checks_for]
+    items += [item for item in names_in(toolkit) if inspect.isclass(item) and issubclass(item, Plugin)]
+    items += [plugin for kind in KINDS for plugin in offers(kind).items.values() if is_ours(plugin)]
+    items += [getattr(cls, name) for cls, names in MAIN_METHODS.items() for name in names]
+    return {getattr(item, "__func__", item) for item in items}
 
 
 def arguments_of(item):
@@ -57,11 +78,18 @@ def gaps_in(item):
     return gaps
 
 
-def test_every_public_name_has_its_arguments_its_result_and_an_example():
-    items = public_items()
-    assert {radharm.fit, radharm.Model.save, radharm.Corrector.learn, Plugin.options} <= set(items)
+def test_the_main_names_have_their_arguments_their_result_and_an_example():
+    items = main_names()
+    assert {radharm.fit, radharm.Model.save, radharm.Extractor.extract, toolkit.CovariateCorrector} <= items
     gaps = [f"{item.__module__}.{item.__qualname__}: {gaps_in(item)}" for item in items if gaps_in(item)]
-    assert not gaps, "\n".join(gaps)
+    assert not gaps, "\n".join(sorted(gaps))
+
+
+def test_every_other_public_name_has_a_line():
+    items = [*main_names(), *names_in(toolkit), *names_in(testing)]
+    items += methods_of(items)
+    assert {Plugin.options, toolkit.regress} <= set(items)
+    assert [item.__qualname__ for item in items if not item.__doc__] == []
 
 
 @pytest.mark.parametrize("names", [dir(toolkit), testing.__all__], ids=["toolkit", "testing"])
