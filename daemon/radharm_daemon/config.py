@@ -143,8 +143,8 @@ class Node(Section):
         return self.keep_unfinished_days
 
 
-class Route(Section):
-    """Which series a chain serves. Its ROIs and plugins default to the config's own."""
+class RouteOptions(Section):
+    """Which series a route takes. Its ROIs and plugins default to the config's own."""
 
     name: str = Field(min_length=1)
     match: dict[Keyword, Names] = Field(default_factory=dict)
@@ -158,7 +158,8 @@ class Route(Section):
 
 
 DEFAULT_ROUTES = [
-    Route(name=modality.route_name, match={"Modality": [modality.name]}) for modality in MODALITIES.values()
+    RouteOptions(name=modality.route_name, match={"Modality": [modality.name]})
+    for modality in MODALITIES.values()
 ]
 
 
@@ -166,7 +167,7 @@ class NodeConfig(Config):
     """A config with the node's two keys."""
 
     node: Node = Field(default={}, validate_default=True)
-    routes: Annotated[Sequence[Route], OneOrMore] = ()
+    routes: Annotated[Sequence[RouteOptions], OneOrMore] = ()
 
 
 def load_node_config(source: ConfigSource = None, only: Collection[str] | None = None) -> NodeConfig:

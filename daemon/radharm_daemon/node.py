@@ -34,21 +34,21 @@ def _run(
     from radharm_daemon.web.live_config import LiveConfig
     from radharm_daemon.web.pages import Pages
     from radharm_daemon.web.server import serving
-    from radharm_daemon.work.chains import load_chains
     from radharm_daemon.work.engine import Engine
+    from radharm_daemon.work.routes import load_routes
 
     options = config.node
     pseudonym_key(options.pseudonym_key_file)
-    chains = load_chains(config)
-    for chain in chains.values():
-        chain.check()
-    paths = [config_file, *(path for chain in chains.values() for path in chain.files)]
+    routes = load_routes(config)
+    for route in routes.values():
+        route.check()
+    paths = [config_file, *(path for route in routes.values() for path in route.files)]
     files = sorted({str(path.absolute()) for path in paths if path})
     silence_core_log()  # the page harmonizes in this process
     with ExitStack() as stack:
         database = stack.enter_context(open_database(options.state))
-        engine = stack.enter_context(closing(Engine(config, chains, database, spool, wakeup)))
-        live = LiveConfig(config, chains, config_file)
+        engine = stack.enter_context(closing(Engine(config, routes, database, spool, wakeup)))
+        live = LiveConfig(config, routes, config_file)
         stack.enter_context(live.refreshing())
         pages = Pages(live, engine.troubles, receiver.counts)
         url = stack.enter_context(serving(pages.app(), options))

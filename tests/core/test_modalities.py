@@ -313,7 +313,7 @@ def test_inspect_groups_like_problems(tmp_path):
 
 def test_a_node_refuses_to_merge_studies():
     from radharm_daemon.config import load_node_config
-    from radharm_daemon.work.chains import load_chains
+    from radharm_daemon.work.routes import load_routes
 
     with pytest.raises(radharm.InputError, match="cannot use `wide: patient`"):
-        load_chains(load_node_config(MERGED))
+        load_routes(load_node_config(MERGED))

@@ -12,8 +12,8 @@ from radharm_daemon.outputs.export import export
 from radharm_daemon.state import database, dismiss, fetches, results, spool
 from radharm_daemon.state.database import create_database, open_database
 from radharm_daemon.work import absent, cases, deliveries, engine, fetcher, retention, scheduler
-from radharm_daemon.work.chains import load_chains
 from radharm_daemon.work.pool import attempt
+from radharm_daemon.work.routes import load_routes
 from tests.node.support import write_config
 
 
@@ -90,9 +90,9 @@ class Bench(ExitStack):
         self.spool = spool.Spool(self.state, 0)
         self.spool.prepare()
         self.database = self.enter_context(open_database(self.state))
-        self.chains = load_chains(self.config)
+        self.routes = load_routes(self.config)
         wakeup = self.enter_context(closing(Wakeup()))
-        self.engine = engine.Engine(self.config, self.chains, self.database, self.spool, wakeup)
+        self.engine = engine.Engine(self.config, self.routes, self.database, self.spool, wakeup)
         self.workers = self.engine._workers
         return self
 

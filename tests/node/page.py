@@ -15,7 +15,7 @@ def page_of(bench, signed_in=True):
     """Yield a client for the page. `client.link` signs a browser in."""
     options = bench.config.node
     pages = Pages(
-        LiveConfig(bench.config, bench.chains, bench.folder / "node.yaml"), bench.engine.troubles, [7, 1]
+        LiveConfig(bench.config, bench.routes, bench.folder / "node.yaml"), bench.engine.troubles, [7, 1]
     )
     headers = {"Authorization": f"Bearer {page_token(options)}"} if signed_in else {}
     with (

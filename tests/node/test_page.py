@@ -130,4 +130,4 @@ def test_a_configured_token_guards_all_but_the_health_check(bench):
             assert client.get(path, auth=("anyone", TOKEN)).status_code == 200
             assert client.get(path, headers={"Authorization": f"Bearer {TOKEN}"}).status_code == 200
         assert client.get("/healthz").status_code == 200
-    assert not any(TOKEN in chain.yaml for chain in bench.chains.values())
+    assert not any(TOKEN in route.yaml for route in bench.routes.values())

@@ -14,7 +14,7 @@ from radharm_daemon.commands import cli as commands
 from radharm_daemon.commands.retry import retry
 from radharm_daemon.config import Dicom
 from radharm_daemon.state import results
-from radharm_daemon.work.chains import load_chains
+from radharm_daemon.work.routes import load_routes
 from tests.node.support import assert_same_rows, free_port, model_route, patients, sr_output
 from tests.support import run_cli
 
@@ -165,7 +165,7 @@ def test_a_bare_allowed_sender_is_an_address_if_it_looks_like_one():
     assert [str(sender.host) for sender in senders[2:]] == ["127.0.0.1/32", "127.0.0.0/24"]
 
 
-def test_augmenters_run_in_the_chain_with_their_rows_marked(bench, cohort):
+def test_augmenters_run_in_the_route_with_their_rows_marked(bench, cohort):
     augmenters = [
         {"use": "poisson", "exposures": [50]},
         {"use": "dafit", "copies": 1, "side_study": str(cohort / "raw.csv"), "condition": "acq_kernel"},
@@ -188,9 +188,9 @@ def test_unfitted_correctors_are_explained(bench):
 
 
 def test_a_model_of_other_settings_is_refused_at_start(cohort):
-    chains = load_chains(load_config({"routes": [model_route(cohort, extractor={"params": "ct-1mm-50hu"})]}))
+    routes = load_routes(load_config({"routes": [model_route(cohort, extractor={"params": "ct-1mm-50hu"})]}))
     with pytest.raises(radharm.InputError, match=r"Route 'lung', model .*model\.rhm.*settings"):
-        chains["lung"].check()
+        routes["lung"].check()
 
 
 @pytest.mark.parametrize(
@@ -205,7 +205,7 @@ def test_a_model_of_other_settings_is_refused_at_start(cohort):
 )
 def test_an_unsafe_or_mistyped_config_is_refused(config, message):
     with pytest.raises(radharm.InputError, match=message):
-        load_chains(load_config(config))
+        load_routes(load_config(config))
 
 
 def test_pseudonyms_are_stable_keyed_and_leave_no_identifier(bench, tmp_path):

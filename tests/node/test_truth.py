@@ -255,7 +255,7 @@ def test_a_new_model_is_applied_to_raw_features_that_cannot_be_extracted_again(b
     bench.run(2)
     query = "SELECT model_id, extraction FROM results ORDER BY id"
     old, new = bench.database.execute(query).fetchall()
-    assert (new["model_id"], new["extraction"]) == (bench.chains["lung"].model.id, old["extraction"])
+    assert (new["model_id"], new["extraction"]) == (bench.routes["lung"].model.id, old["extraction"])
 
 
 @pytest.mark.parametrize("new_uid", [False, True])
@@ -423,11 +423,11 @@ def test_a_join_leaks_neither_another_patient_nor_a_path(bench, cohort, caplog, 
     radharm.fit(cohort / "raw.csv", config).save(bench.folder / "age.rhm")
     with pacs() as (port, received):
         routes = [{"name": "ct", "model": "age.rhm", "outputs": [sr_output(port)]}]
-        before = bench.start(join=join, routes=routes).chains["ct"].fingerprints
+        before = bench.start(join=join, routes=routes).routes["ct"].fingerprints
         clinical.write_text("patient_id,age\n" + others)
         caplog.clear()
         bench.start(join=join, routes=routes).receive(patients(0))
-    assert bench.chains["ct"].fingerprints.finishing != before.finishing
+    assert bench.routes["ct"].fingerprints.finishing != before.finishing
     assert bench.export()["status"][0].startswith("not corrected")
     shown = bench.export().to_csv() + str(received[0]) + str(bench.status()["attention"]) + caplog.text
     assert "KIM" not in shown

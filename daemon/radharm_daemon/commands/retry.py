@@ -33,11 +33,11 @@ class Queued:
 
 def _outdated(database: Database, config: ConfigSource, running: bool) -> list[int]:
     """Find the cases that last ran with another config or model."""
-    from radharm_daemon.work.chains import load_chains  # loads pandas, which a plain `retry` does without
+    from radharm_daemon.work.routes import load_routes  # loads pandas, which a plain `retry` does without
 
     wanted = set()
-    for name, chain in load_chains(load_node_config(config)).items():
-        wanted.add((name, chain.fingerprints.extraction, chain.fingerprints.finishing))
+    for name, route in load_routes(load_node_config(config)).items():
+        wanted.add((name, route.fingerprints.extraction, route.fingerprints.finishing))
     in_use = set(map(tuple, database.execute("SELECT name, extraction, finishing FROM routes")))
     if running and wanted != in_use:
         raise InputError("The node still runs with an earlier config or model. Restart it first.")

@@ -22,7 +22,7 @@ from radharm_daemon.state.database import Database, update
 from radharm_daemon.state.names import stored_header
 from radharm_daemon.state.results import unpack
 from radharm_daemon.state.spool import Spool
-from radharm_daemon.work.chains import Chain
+from radharm_daemon.work.routes import Route
 
 if TYPE_CHECKING:
     from radharm.model import Model
@@ -56,13 +56,13 @@ def _distances_by_roi(model: "Model", table: pd.DataFrame) -> pd.DataFrame:
     return distances
 
 
-def _distances(table: pd.DataFrame, chain: Chain | None) -> np.ndarray:
+def _distances(table: pd.DataFrame, route: Route | None) -> np.ndarray:
     """Compare each row with its model's calibration, or with that of its own modality or sequence."""
-    if chain is None or chain.model is None:
+    if route is None or route.model is None:
         return np.empty((len(table), 0))
-    parts = chain.model.parts
+    parts = route.model.parts
     if not (parts and parts.column and parts.column in table):
-        return _distances_by_roi(chain.model, table).to_numpy()
+        return _distances_by_roi(route.model, table).to_numpy()
     table = table.reset_index(drop=True)
     by_part = [
         _distances_by_roi(model, table[parts.rows_of(table, name)]) for name, model in parts.models.items()
@@ -83,11 +83,11 @@ def _worst(statuses: Sequence[str]) -> str:
     return next((status for status in statuses if status != OK), OK)
 
 
-def _assessments(table: pd.DataFrame, chain: Chain | None) -> dict[int, dict[str, object]]:
+def _assessments(table: pd.DataFrame, route: Route | None) -> dict[int, dict[str, object]]:
     """Work out each result's status and drift, leaving out the rows that augmenters made."""
     if AUGMENTATION in table:
         table = table[table[AUGMENTATION].isna()]
-    distances = _distances(table, chain)
+    distances = _distances(table, route)
     statuses = table[STATUS].to_numpy()
     assessments: dict[int, dict[str, object]] = {}
     for result_id, rows in table.groupby("result_id").indices.items():
@@ -123,14 +123,14 @@ def _scan_details(header: Header | None) -> dict[str, object]:
     }
 
 
-def assess(database: Database, spool: Spool, route: str, chains: dict[str, Chain], basis: str) -> int:
+def assess(database: Database, spool: Spool, route: str, routes: dict[str, Route], basis: str) -> int:
     """Bring a batch of a route's current results up to date.
 
     Args:
         database: The node's database.
         spool: Its stored images.
         route: The route's name, which the config need not have any more.
-        chains: The config's routes.
+        routes: The config's routes.
         basis: A digest that changes whenever the route's harmonized values may.
 
     Returns:
@@ -139,7 +139,7 @@ def assess(database: Database, spool: Spool, route: str, chains: dict[str, Chain
     results = database.execute(_STALE, {"route": route, "basis": basis, "most": RESULTS_PER_BATCH}).fetchall()
     if not results:
         return 0
-    assessments = _assessments(measured_rows(results, chains), chains.get(route))
+    assessments = _assessments(measured_rows(results, routes), routes.get(route))
     changes = {}
     for result in results:
         changes[result["id"]] = {"assessed": basis, **assessments.get(result["id"], {})}

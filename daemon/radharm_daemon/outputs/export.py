@@ -19,7 +19,7 @@ from radharm_daemon.config import DEFAULT_ROUTES, load_node_config
 from radharm_daemon.outputs.pseudonyms import pseudonym_key, pseudonymised
 from radharm_daemon.state.database import open_database
 from radharm_daemon.state.results import Row, unpack, unpack_matched, unpack_roles
-from radharm_daemon.work.chains import Chain, load_chains
+from radharm_daemon.work.routes import Route, load_routes
 
 RESULTS_PER_BATCH = 2000
 RAW_AMONG_HARMONIZED = "raw: the route has no model"
@@ -48,29 +48,29 @@ def _leading_columns(result: sqlite3.Row, history: bool) -> Row:
 
 
 def _read_batch(
-    results: Iterator[sqlite3.Row], history: bool, chain: Chain | None
+    results: Iterator[sqlite3.Row], history: bool, route: Route | None
 ) -> tuple[list[Row], ColumnRoles]:
-    """Read the rows of the next `RESULTS_PER_BATCH` results, as the chain's model takes them."""
+    """Read the rows of the next `RESULTS_PER_BATCH` results, as the route's model takes them."""
     rows = []
     rows_by_roles = defaultdict(list)
     for result in islice(results, RESULTS_PER_BATCH):
         leading = _leading_columns(result, history)
         stored = unpack(result["raw"])
-        if chain and chain.plan.images:
+        if route and route.corrects_images:
             roles = unpack_roles(result["roles"], stored)
-            stored = chain.rows_for_model(stored, unpack_matched(result["matched"]), roles)
+            stored = route.rows_for_model(stored, unpack_matched(result["matched"]), roles)
         for row in stored:
             rows.append(leading | row)
             rows_by_roles[result["roles"]].append(row)
     return rows, ColumnRoles.combined(starmap(unpack_roles, rows_by_roles.items()))
 
 
-def _raw_table(results: Iterator[sqlite3.Row], history: bool, chain: Chain | None) -> _RawTable:
+def _raw_table(results: Iterator[sqlite3.Row], history: bool, route: Route | None) -> _RawTable:
     """Build a table in batches, since rows take ten times as much memory as dicts as they do in a table."""
     tables, roles = [], ColumnRoles()
     row_of_layout: dict[tuple[str, ...], Row] = {}
     while True:
-        rows, batch_roles = _read_batch(results, history, chain)
+        rows, batch_roles = _read_batch(results, history, route)
         if not rows:
             break
         tables.append(to_table(rows, batch_roles))
@@ -84,7 +84,7 @@ def _raw_table(results: Iterator[sqlite3.Row], history: bool, chain: Chain | Non
 
 
 def _stored(
-    state: Path, history: bool, only: int | None, route: str | None, chains: dict[str, Chain]
+    state: Path, history: bool, only: int | None, route: str | None, routes: dict[str, Route]
 ) -> dict[str, _RawTable]:
     """Read each route's raw rows. One query reads them all, so they show the node at one moment."""
     chosen = "(:history OR ended IS NULL) AND route = coalesce(:route, route)"
@@ -98,25 +98,25 @@ def _stored(
             {"only": only, "history": history, "route": route},
         )
         by_route = groupby(results, itemgetter("route"))
-        return {name: _raw_table(group, history, chains.get(name)) for name, group in by_route}
+        return {name: _raw_table(group, history, routes.get(name)) for name, group in by_route}
 
 
 def _finished(
-    stored: dict[str, _RawTable], chains: dict[str, Chain], augmented: bool = True
+    stored: dict[str, _RawTable], routes: dict[str, Route], augmented: bool = True
 ) -> dict[str, pd.DataFrame]:
-    """Run each route's rows through its chain. Mark raw rows that could be mistaken for harmonized ones."""
+    """Run each route's rows through its recipe. Mark raw rows that could be mistaken for harmonized ones."""
     parts = {}
     for route, raw in stored.items():
-        if route not in chains:
+        if route not in routes:
             parts[route] = raw.table
         elif augmented:
-            parts[route] = chains[route].finish(raw.table, raw.roles)
+            parts[route] = routes[route].finish(raw.table, raw.roles)
         else:
-            parts[route] = chains[route].harmonize(raw.table, raw.roles)
-    any_route_has_a_model = any(chain.model for chain in chains.values())
+            parts[route] = routes[route].harmonize(raw.table, raw.roles)
+    any_route_has_a_model = any(route.model for route in routes.values())
     any_row_is_harmonized = any(HARMONIZED_BY in part for part in parts.values())
     for route, part in parts.items():
-        if route not in chains and any_route_has_a_model:
+        if route not in routes and any_route_has_a_model:
             part[STATUS] = RAW_OF_A_FORMER_ROUTE
         elif any_row_is_harmonized and HARMONIZED_BY not in part:
             part[STATUS] = RAW_AMONG_HARMONIZED
@@ -136,19 +136,19 @@ def _marked_superseded(status: str) -> str:
     return SUPERSEDED if status == OK else f"{SUPERSEDED}; {status}"
 
 
-def measured_rows(results: Sequence[sqlite3.Row], chains: dict[str, Chain]) -> pd.DataFrame:
+def measured_rows(results: Sequence[sqlite3.Row], routes: dict[str, Route]) -> pd.DataFrame:
     """Give some results' rows as an export does, with real IDs and without the rows of table augmenters.
 
     Args:
         results: Rows of `results` joined to `contents`, all of one route.
-        chains: The config's routes.
+        routes: The config's routes.
 
     Returns:
         One row for each stored raw row, in their order.
     """
     route = results[0]["route"]
-    stored = _raw_table(iter(results), history=False, chain=chains.get(route))
-    return _finished({route: stored}, chains, augmented=False)[route]
+    stored = _raw_table(iter(results), history=False, route=routes.get(route))
+    return _finished({route: stored}, routes, augmented=False)[route]
 
 
 def export(
@@ -158,7 +158,7 @@ def export(
     route: str | None = None,
     history: bool = False,
     result: int | None = None,
-    chains: dict[str, Chain] | None = None,
+    routes: dict[str, Route] | None = None,
 ) -> pd.DataFrame:
     """Make a table of a node's current results, each route's through its table augmenters and model.
 
@@ -168,7 +168,7 @@ def export(
         route: Export only this route's results.
         history: Give raw features, and include the superseded results.
         result: Export only the result with this number. If it is superseded, its status says so.
-        chains: The config's routes, if they are already loaded.
+        routes: The config's routes, if they are already loaded.
 
     Returns:
         The table, pseudonymised if the config names a key.
@@ -176,16 +176,16 @@ def export(
     config = load_node_config(config)
     key = pseudonym_key(config.node.pseudonym_key_file)
     if raw or history:
-        chains = {}
-    elif not chains:
-        chains = load_chains(config)
-    stored = _stored(config.node.state, history, result, route, chains)
+        routes = {}
+    elif not routes:
+        routes = load_routes(config)
+    stored = _stored(config.node.state, history, result, route, routes)
     known = [configured.name for configured in config.routes or DEFAULT_ROUTES]
     if route is not None and not stored and route not in known:
         raise InputError(f"There is no route {route!r}. {nearest(route, known)}")
     if result is not None and not stored:
         raise InputError(f"There is no result {result}.")
-    table = _together(_finished(stored, chains))
+    table = _together(_finished(stored, routes))
     if result is not None and "ended" in table and table["ended"].notna().all():
         table[STATUS] = table[STATUS].map(_marked_superseded)
     return pseudonymised(table, key) if key else table

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from radharm.data.modality import CT, MODALITIES, PT
 from radharm.io.dicom.header import matches
 from radharm.plugin.registry import lookup
-from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, Route
+from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, RouteOptions
 from radharm_daemon.pacs.client import RemoteSeries
 
 MASK_MODALITIES = ("RTSTRUCT", "SEG")
@@ -17,7 +17,7 @@ def _may_match(series: RemoteSeries, rules: Mapping[str, Sequence[str]]) -> bool
     return matches(series.tags, told)
 
 
-def _routes_for(series: RemoteSeries, config: NodeConfig) -> list[Route]:
+def _routes_for(series: RemoteSeries, config: NodeConfig) -> list[RouteOptions]:
     if series.modality and series.modality not in MODALITIES:
         return []
     return [route for route in config.routes or DEFAULT_ROUTES if _may_match(series, route.match)]

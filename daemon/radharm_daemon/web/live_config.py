@@ -12,7 +12,7 @@ from radharm_daemon.monitor.assessment import assess
 from radharm_daemon.outputs.export import RESULTS_PER_BATCH
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.spool import Spool
-from radharm_daemon.work.chains import Chain, digest, load_chains
+from radharm_daemon.work.routes import Route, digest, load_routes
 
 REFRESH_SECONDS = 2
 LONGEST_REFRESH_SECONDS = 5
@@ -26,19 +26,19 @@ def _file_state(path: Path) -> tuple[int, ...]:
         return ()
 
 
-def _files_of(chain: Chain) -> list[Path]:
+def _files_of(route: Route) -> list[Path]:
     """List the files that a route's harmonized values depend on.
 
     If the config has no `join`, a model reads the tables that it was fitted with.
     """
-    if chain.model is None or chain.route.model is None:
+    if route.model is None or route.options.model is None:
         return []
-    tables = [join.table for join in chain.config.join]
+    tables = [join.table for join in route.config.join]
     if not tables:
         from radharm.model.joins import possible_tables
 
-        tables = possible_tables(chain.model)
-    return [chain.route.model, *tables]
+        tables = possible_tables(route.model)
+    return [route.options.model, *tables]
 
 
 class LiveConfig:
@@ -47,13 +47,13 @@ class LiveConfig:
     Attributes:
         config: The config as last read. Its state folder stays that of the running node.
         config_file: Its file, if it has one.
-        chains: Its routes.
+        routes: Its routes.
         trouble: Why the page may differ from an export, if it may.
         assessed: How many times a result has been assessed so far.
     """
 
-    def __init__(self, config: NodeConfig, chains: dict[str, Chain], config_file: Path | None = None) -> None:
-        self.config, self.chains = config, chains
+    def __init__(self, config: NodeConfig, routes: dict[str, Route], config_file: Path | None = None) -> None:
+        self.config, self.routes = config, routes
         self.trouble: str | None = None
         self.assessed = 0
         self.config_file = config_file
@@ -81,12 +81,12 @@ class LiveConfig:
         finally:
             self._lock.release()
 
-    def on_disk(self) -> tuple[NodeConfig, dict[str, Chain]]:
+    def on_disk(self) -> tuple[NodeConfig, dict[str, Route]]:
         """Give the config and its routes as they are now, or raise what `radharm export` would."""
         with self._lock:
             if self._file_states() != self._loaded:
                 self._reload()
-            return self.config, self.chains
+            return self.config, self.routes
 
     @contextmanager
     def refreshing(self) -> Iterator[None]:
@@ -105,8 +105,8 @@ class LiveConfig:
 
     def _file_states(self) -> dict[Path, tuple[int, ...]]:
         files = [self.config_file] if self.config_file else []
-        for chain in self.chains.values():
-            files += _files_of(chain)
+        for route in self.routes.values():
+            files += _files_of(route)
         return {file: _file_state(file) for file in files}
 
     def _reload(self) -> None:
@@ -115,20 +115,20 @@ class LiveConfig:
         config = load_node_config(self.config_file) if self.config_file else self.config
         node = config.node.model_copy(update={"state": self._state})
         config = config.model_copy(update={"node": node})
-        self.config, self.chains = config, load_chains(config)
+        self.config, self.routes = config, load_routes(config)
         self._loaded = {file: before.get(file, state) for file, state in self._file_states().items()}
 
-    def _basis(self, route: str) -> str:
-        chain = self.chains.get(route)
-        if chain is None or chain.model is None:
+    def _basis(self, name: str) -> str:
+        route = self.routes.get(name)
+        if route is None or route.model is None:
             return "raw"
-        return digest(chain.fingerprints.finishing, [self._loaded[file] for file in _files_of(chain)])
+        return digest(route.fingerprints.finishing, [self._loaded[file] for file in _files_of(route)])
 
     def _assess(self, database: Database, deadline: float) -> bool:
         """Return whether all results were reached."""
         for (route,) in database.execute("SELECT DISTINCT route FROM results").fetchall():
             while True:
-                count = assess(database, self._spool, route, self.chains, self._basis(route))
+                count = assess(database, self._spool, route, self.routes, self._basis(route))
                 self.assessed += count
                 if count < RESULTS_PER_BATCH:
                     break

@@ -119,7 +119,7 @@ class Pages:
             ae_title=self._options.dicom.ae_title,
             troubles=self._troubles(),
             behind=self._live.trouble,
-            models={route: chain.model for route, chain in self._live.chains.items() if chain.model},
+            models={name: route.model for name, route in self._live.routes.items() if route.model},
             **values,
         )
         return HTMLResponse(page)
@@ -210,9 +210,9 @@ class Pages:
             if result is None:
                 raise HTTPException(404)
             outcome = load_outcome(database, result["id"])
-            chains = self._live.chains
-            chain = chains.get(result["route"])
-            rows = measured_rows([result], chains).to_dict("records")
+            routes = self._live.routes
+            route = routes.get(result["route"])
+            rows = measured_rows([result], routes).to_dict("records")
             # The rows of table augmenters follow the measured ones, and are not shown.
             pairs = zip(outcome.finished, rows, strict=False)
             versions = database.execute(
@@ -225,7 +225,7 @@ class Pages:
                 outcome=outcome,
                 rows=rows,
                 masks=mask_names(database, outcome.objects),
-                harmonized=set(chain.model.features if chain and chain.model else ()),
+                harmonized=set(route.model.features if route and route.model else ()),
                 changed=any(_differs(made, present, outcome.features) for made, present in pairs),
                 failures=[with_named_objects(database, self._state, one) for one in outcome.failures],
                 versions=versions.fetchall(),
@@ -263,8 +263,8 @@ class Pages:
         path = Path(folder.name, f"{name}-raw.csv" if raw else f"{name}.csv")
         try:
             with self._exporting:
-                config, chains = self._live.on_disk()
-                write_table(export(config, raw=raw, result=only, chains=chains), path)
+                config, routes = self._live.on_disk()
+                write_table(export(config, raw=raw, result=only, routes=routes), path)
         except (RadharmError, OSError) as error:
             folder.cleanup()
             return PlainTextResponse(f"{error}\n", 500)

@@ -12,9 +12,9 @@ from radharm_daemon.state.dismiss import DISMISSED
 from radharm_daemon.state.results import current_result, end_result, uses_only_current_objects
 from radharm_daemon.state.spool import IMAGES_DELETED
 from radharm_daemon.work.absent import awaiting_fetches, note_absent_series
-from radharm_daemon.work.chains import Chain
 from radharm_daemon.work.objects import Objects
 from radharm_daemon.work.planner import NOT_ASSEMBLED, PlannedCase, plan
+from radharm_daemon.work.routes import Route
 
 log = logging.getLogger(__name__)
 
@@ -47,9 +47,9 @@ class Cases:
     """Keeps the cases table in step with the objects that have been received."""
 
     def __init__(
-        self, config: NodeConfig, chains: Mapping[str, Chain], database: Database, objects: Objects
+        self, config: NodeConfig, routes: Mapping[str, Route], database: Database, objects: Objects
     ) -> None:
-        self._config, self._chains, self._database, self._objects = config, chains, database, objects
+        self._config, self._routes, self._database, self._objects = config, routes, database, objects
         # A sender that a restart cut off gets the whole quiet time, counted from the restart, to go on.
         self._started = time.time()
 
@@ -82,7 +82,7 @@ class Cases:
 
     def _plan(self, uids: Sequence[str]) -> dict[int, PlannedCase]:
         group = self._objects.load(uids)
-        entries = plan(group, self._config, self._chains)
+        entries = plan(group, self._config, self._routes)
         if self._config.node.pacs:
             note_absent_series(self._database, group, self._config)
             entries = [awaiting_fetches(self._database, entry, self._config) for entry in entries]

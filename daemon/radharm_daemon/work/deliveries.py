@@ -10,8 +10,8 @@ from radharm.plugin.registry import lookup
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.results import load_outcome, predecessors, queue_deliveries
 from radharm_daemon.state.spool import Spool
-from radharm_daemon.work.chains import Chain, third_party_hint
 from radharm_daemon.work.pool import Failure, Pool
+from radharm_daemon.work.routes import Route, third_party_hint
 from radharm_daemon.work.tasks import DeliveryTask
 
 log = logging.getLogger(__name__)
@@ -19,16 +19,16 @@ log = logging.getLogger(__name__)
 LONGEST_PAUSE_SECONDS = 300
 
 
-def redirect_deliveries(database: Database, chain: Chain) -> None:
+def redirect_deliveries(database: Database, route: Route) -> None:
     """Move deliveries whose output's options have changed to the route's present outputs of that kind."""
-    outputs, route = chain.outputs, chain.route.name
+    outputs = route.outputs
     query = "SELECT * FROM deliveries WHERE state IN ('pending', 'failed') AND route = ?"
-    for delivery in database.execute(query, [route]).fetchall():
+    for delivery in database.execute(query, [route.name]).fetchall():
         if delivery["output"] not in outputs:
             use = delivery["output"].rpartition(" ")[0]
             alike = [name for name, step in outputs.items() if step.use == use]
             if alike:
-                queue_deliveries(database, delivery["result_id"], route, alike)
+                queue_deliveries(database, delivery["result_id"], route.name, alike)
                 database.execute(
                     "UPDATE deliveries SET state = 'cancelled', reason = ? WHERE id = ?",
                     ["the route's outputs changed", delivery["id"]],
@@ -56,13 +56,13 @@ def dispatch_delivery(database: Database, spool: Spool, pool: Pool) -> None:
 
 
 def record_delivery(
-    database: Database, delivery: sqlite3.Row, failure: Failure | None, chains: Mapping[str, Chain]
+    database: Database, delivery: sqlite3.Row, failure: Failure | None, routes: Mapping[str, Route]
 ) -> None:
     """Store how an attempt to deliver ended, and schedule the next one if it failed."""
     name = f"Result {delivery['result_id']} to {delivery['output']}"
-    chain = chains.get(delivery["route"])
-    if failure and failure.lost and chain and delivery["output"] in chain.outputs:
-        step = chain.outputs[delivery["output"]]
+    route = routes.get(delivery["route"])
+    if failure and failure.lost and route and delivery["output"] in route.outputs:
+        step = route.outputs[delivery["output"]]
         failure = replace(failure, reason=failure.reason + third_party_hint([lookup("output", step.use)]))
     with database:
         if failure is None:

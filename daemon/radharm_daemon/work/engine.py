@@ -14,12 +14,12 @@ from radharm_daemon.pacs.tasks import start_fetch_worker
 from radharm_daemon.state.backup_draft import BackupDraft
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.spool import DISK_FULL, Spool
-from radharm_daemon.work.chains import Chain, unused_correctors_notice
 from radharm_daemon.work.deliveries import dispatch_delivery, record_delivery, redirect_deliveries
 from radharm_daemon.work.fetcher import Fetcher
 from radharm_daemon.work.objects import Objects
 from radharm_daemon.work.pool import Pool
 from radharm_daemon.work.retention import DAY, apply_retention
+from radharm_daemon.work.routes import Route, unused_correctors_notice
 from radharm_daemon.work.scheduler import Scheduler
 from radharm_daemon.work.tasks import start_case_worker, start_delivery_worker
 
@@ -37,25 +37,25 @@ class Engine:
     """Owns the worker processes. The node calls `run_once` until it stops."""
 
     def __init__(
-        self, config: NodeConfig, chains: dict[str, Chain], database: Database, spool: Spool, wakeup: Wakeup
+        self, config: NodeConfig, routes: dict[str, Route], database: Database, spool: Spool, wakeup: Wakeup
     ) -> None:
         options = config.node
-        self._options, self._chains, self._database = options, chains, database
+        self._options, self._routes, self._database = options, routes, database
         self._spool, self._wakeup = spool, wakeup
-        keywords = [keyword for chain in chains.values() for keyword in chain.config.header_keywords()]
+        keywords = [keyword for route in routes.values() for keyword in route.config.header_keywords()]
         self._objects = Objects(config, database, spool, keywords)
-        self._scheduler = Scheduler(config, chains, database, self._objects)
+        self._scheduler = Scheduler(config, routes, database, self._objects)
         self._workers = Pool(
             options.workers,
             start_case_worker,
-            (chains,),
+            (routes,),
             options.case_timeout_seconds,
             options.worker_memory_mb,
         )
         undelivered = database.execute("SELECT 1 FROM deliveries WHERE state IN ('pending', 'failed')")
-        delivers = bool(undelivered.fetchall()) or any(chain.outputs for chain in chains.values())
+        delivers = bool(undelivered.fetchall()) or any(route.outputs for route in routes.values())
         self._delivery_workers = Pool(
-            int(delivers), start_delivery_worker, (chains,), DELIVERY_TIMEOUT_SECONDS
+            int(delivers), start_delivery_worker, (routes,), DELIVERY_TIMEOUT_SECONDS
         )
         self._fetch_workers = Pool(
             int(bool(options.pacs)), start_fetch_worker, (config,), FETCH_TIMEOUT_SECONDS
@@ -121,25 +121,25 @@ class Engine:
             self._scheduler.record(case, outcome)
         self._scheduler.dispatch(self._workers, read_until or now)
         for delivery, failure in self._delivery_workers.collect():
-            record_delivery(database, delivery, failure, self._chains)
+            record_delivery(database, delivery, failure, self._routes)
         dispatch_delivery(database, self._spool, self._delivery_workers)
         self._store_notices()
         return more or read_until is not None
 
     def _resume(self) -> None:
-        """Record the chains in use, and queue again what was running when the node or its disk gave out."""
+        """Record the routes in use, and queue again what was running when the node or its disk gave out."""
         with self._database as database:
             before = {row[0] for row in database.execute("SELECT config_id FROM routes")}
             database.execute("DELETE FROM routes")
-            for name, chain in self._chains.items():
-                fingerprints = chain.fingerprints
-                route = [name, fingerprints.extraction, fingerprints.finishing, fingerprints.config_id]
-                database.execute("INSERT INTO routes VALUES (?, ?, ?, ?)", route)
+            for name, route in self._routes.items():
+                fingerprints = route.fingerprints
+                row = [name, fingerprints.extraction, fingerprints.finishing, fingerprints.config_id]
+                database.execute("INSERT INTO routes VALUES (?, ?, ?, ?)", row)
                 database.execute(
-                    "INSERT OR IGNORE INTO configs VALUES (?, ?)", [fingerprints.config_id, chain.yaml]
+                    "INSERT OR IGNORE INTO configs VALUES (?, ?)", [fingerprints.config_id, route.yaml]
                 )
-                redirect_deliveries(database, chain)
-            changed = before != {chain.fingerprints.config_id for chain in self._chains.values()}
+                redirect_deliveries(database, route)
+            changed = before != {route.fingerprints.config_id for route in self._routes.values()}
             self._scheduler.resume({case["id"] for case in self._workers.tickets}, changed)
             self._fetcher.resume()
         self._resumed = True

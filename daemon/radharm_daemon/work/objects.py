@@ -20,9 +20,9 @@ from radharm_daemon.intake.associations import Associations, Unfinished
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.names import with_named_objects
 from radharm_daemon.state.spool import Origin, Spool, arrival_time
-from radharm_daemon.work.chains import digest
 from radharm_daemon.work.patient_ids import Checksums, checksums_by_patient, digest_and_checksum
 from radharm_daemon.work.people import People, study_link
+from radharm_daemon.work.routes import digest
 from radharm_daemon.work.versions import Version, admit
 
 log = logging.getLogger(__name__)

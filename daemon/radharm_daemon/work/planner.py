@@ -13,7 +13,6 @@ from radharm_daemon.config import NodeConfig
 from radharm_daemon.intake.associations import Unfinished
 from radharm_daemon.state.dismiss import DISMISSED
 from radharm_daemon.state.names import name_of
-from radharm_daemon.work.chains import Chain, digest
 from radharm_daemon.work.objects import Series, content_digest
 from radharm_daemon.work.patient_ids import (
     may_be_a_correction,
@@ -21,6 +20,7 @@ from radharm_daemon.work.patient_ids import (
     without_masks_of_former_ids,
 )
 from radharm_daemon.work.retention import EXPIRED
+from radharm_daemon.work.routes import Route, digest
 
 log = logging.getLogger(__name__)
 
@@ -152,18 +152,18 @@ def _is_broken_off(case: Case, series: Series) -> bool:
     return series.to_resend > 0 or case.arrival.absent > 0
 
 
-def _may_lack_slices(case: Case, chain: Chain) -> bool:
+def _may_lack_slices(case: Case, route: Route) -> bool:
     """Tell whether slices that are still to come could change a case's result, unknown to its masks."""
     images = [header for header in case.headers if not header.is_mask]
     is_one_volume = len(images) == 1 and len(images[0].frames) > 1
-    if is_one_volume or chain.is_local(case.identity["modality"]):
+    if is_one_volume or route.is_local(case.identity["modality"]):
         return False
     # A mask may list only the slices that it is drawn on. Scanners number a series from 1.
     starts_late = min(header.instance_number for header in images) > 1
-    return starts_late or (chain.corrects_across_slices and not case.arrival.complete)
+    return starts_late or (route.corrects_across_slices and not case.arrival.complete)
 
 
-def _plan_case(key: str, cases: Sequence[Case], chain: Chain, group: Mapping[str, Series]) -> PlannedCase:
+def _plan_case(key: str, cases: Sequence[Case], route: Route, group: Mapping[str, Series]) -> PlannedCase:
     by_location = {header.location: header for case in cases for header in case.headers}
     images = [header for header in by_location.values() if not header.is_mask]
     masks = [header for header in by_location.values() if header.is_mask]
@@ -172,18 +172,18 @@ def _plan_case(key: str, cases: Sequence[Case], chain: Chain, group: Mapping[str
     first = cases[0]
 
     # Only a mask that lists the images shows that it was drawn on this series, and not on one still to come.
-    series_is_certain = first.arrival.all_listed_arrived and not chain.config.sequences
+    series_is_certain = first.arrival.all_listed_arrived and not route.config.sequences
     relevant_series = [group[images[0].series_uid]] if series_is_certain else list(group.values())
     has_several_slices = len(images) > 1 or len(images[0].frames) > 1
-    complete = series_is_certain and has_several_slices and chain.is_local(first.identity["modality"])
-    if is_segmented(first, chain.plan.segmenters):
+    complete = series_is_certain and has_several_slices and route.is_local(first.identity["modality"])
+    if is_segmented(first, route.segmenters):
         complete = False
 
     planned = PlannedCase(
-        route=chain.route.name,
+        route=route.name,
         key=key,
         header=images[0],
-        title=f"{_title(images, first.identity.get('stack', ''))}, route {chain.route.name}",
+        title=f"{_title(images, first.identity.get('stack', ''))}, route {route.name}",
         uses={header.series_uid for header in headers},
         reason=_reason_to_wait(first, complete),
         inputs=f"{image_inputs}/{digest(_content_digests(masks))}",
@@ -192,7 +192,7 @@ def _plan_case(key: str, cases: Sequence[Case], chain: Chain, group: Mapping[str
         quiet_from=max(series.arrived for series in relevant_series),
         complete=complete,
         as_listed=all(case.arrival.complete for case in cases),
-        may_lack_slices=any(_may_lack_slices(case, chain) for case in cases),
+        may_lack_slices=any(_may_lack_slices(case, route) for case in cases),
         still_sending=any(series.transfer is Unfinished.OPEN for series in relevant_series),
         broken_off=any(_is_broken_off(case, group[case.identity["series_uid"]]) for case in cases),
     )
@@ -202,15 +202,15 @@ def _plan_case(key: str, cases: Sequence[Case], chain: Chain, group: Mapping[str
     return planned
 
 
-def _plan_route(chain: Chain, cases: Iterable[Case], group: Mapping[str, Series]) -> Iterator[PlannedCase]:
+def _plan_route(route: Route, cases: Iterable[Case], group: Mapping[str, Series]) -> Iterator[PlannedCase]:
     """Plan the cases that a route matches. With `wide`, those of one study are planned as one."""
     by_key = defaultdict(list)
     for case in cases:
-        if not chain.mismatch(case.tags, group[case.identity["series_uid"]].senders):
-            key = _study_key(case) if chain.config.wide else case.key
+        if not route.mismatch(case.tags, group[case.identity["series_uid"]].senders):
+            key = _study_key(case) if route.config.wide else case.key
             by_key[key].append(case)
     for key, together in by_key.items():
-        yield _plan_case(key, together, chain, group)
+        yield _plan_case(key, together, route, group)
 
 
 def _explanation(series: Series, state: str, reasons: Iterable[str]) -> PlannedCase:
@@ -228,14 +228,14 @@ def _first_image(series: Series) -> Header | None:
     return next((header for header in series.headers if header.kind == "image"), None)
 
 
-def _why_no_route_matches(series: Series, chains: Mapping[str, Chain]) -> str | None:
+def _why_no_route_matches(series: Series, routes: Mapping[str, Route]) -> str | None:
     """Give each route's reason for not taking a series of images, or None if a route takes it."""
     image = _first_image(series)
     if image is None:
         return None
     reasons = []
-    for name, chain in chains.items():
-        mismatch = chain.mismatch(image.tags, series.senders)
+    for name, route in routes.items():
+        mismatch = route.mismatch(image.tags, series.senders)
         if not mismatch:
             return None
         reasons.append(f"{name!r} {mismatch}")
@@ -246,7 +246,7 @@ def _explain_series(
     series: Series,
     problems: Sequence[Problem],
     waiting: Sequence[Problem],
-    chains: Mapping[str, Chain],
+    routes: Mapping[str, Route],
     is_used: bool,
 ) -> PlannedCase | None:
     """Explain what is wrong with a series, if anything is.
@@ -255,7 +255,7 @@ def _explain_series(
         series: The series.
         problems: Its problems.
         waiting: Those problems of the group that objects still to come can solve.
-        chains: The config's routes.
+        routes: The config's routes.
         is_used: Whether the series is part of a case.
     """
     if not series.headers:
@@ -280,7 +280,7 @@ def _explain_series(
             faults.append(problem.reason)
     if faults:
         return _explanation(series, "failed", faults)
-    no_route = None if is_used else _why_no_route_matches(series, chains)
+    no_route = None if is_used else _why_no_route_matches(series, routes)
     if no_route:
         return _explanation(series, "skipped", [no_route])
     if awaited:
@@ -291,17 +291,17 @@ def _explain_series(
     return None
 
 
-def _plan(group: Mapping[str, Series], config: NodeConfig, chains: Mapping[str, Chain]) -> list[PlannedCase]:
+def _plan(group: Mapping[str, Series], config: NodeConfig, routes: Mapping[str, Route]) -> list[PlannedCase]:
     headers = [header for series in group.values() for header in series.headers if header.series_uid]
     headers = without_masks_of_former_ids(headers)
     catalogs: dict[str, Catalog] = {}
     planned: list[PlannedCase] = []
-    for chain in chains.values():
-        if chain.imaging not in catalogs:
+    for route in routes.values():
+        if route.imaging not in catalogs:
             by_frame = config.node.pair_by_frame_of_reference
-            catalogs[chain.imaging] = assemble(headers, chain.config, by_frame=by_frame)
-        cases = with_segmented_cases(catalogs[chain.imaging], chain.plan.segmenters).cases
-        planned += _plan_route(chain, cases, group)
+            catalogs[route.imaging] = assemble(headers, route.config, by_frame=by_frame)
+        cases = with_segmented_cases(catalogs[route.imaging], route.segmenters).cases
+        planned += _plan_route(route, cases, group)
     used = {uid for case in planned for uid in case.uses}
     problems, waiting = defaultdict(list), []
     for catalog in catalogs.values():
@@ -311,16 +311,16 @@ def _plan(group: Mapping[str, Series], config: NodeConfig, chains: Mapping[str, 
             if not was_segmented:
                 problems[problem.series_uid].append(problem)
     for uid, series in group.items():
-        explanation = _explain_series(series, problems[uid], waiting, chains, is_used=uid in used)
+        explanation = _explain_series(series, problems[uid], waiting, routes, is_used=uid in used)
         if explanation:
             planned.append(explanation)
     return planned
 
 
-def plan(group: Mapping[str, Series], config: NodeConfig, chains: Mapping[str, Chain]) -> list[PlannedCase]:
+def plan(group: Mapping[str, Series], config: NodeConfig, routes: Mapping[str, Route]) -> list[PlannedCase]:
     """Plan a row for each case under each route that matches it, and one for each series with a problem."""
     try:
-        return _plan(group, config, chains)
+        return _plan(group, config, routes)
     except Exception as error:  # one odd study must not stop the node
         log.exception("Series %s: %s", min(group), NOT_ASSEMBLED)
         reason = f"{NOT_ASSEMBLED} ({type(error).__name__}: {error})"

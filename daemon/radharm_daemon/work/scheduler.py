@@ -15,10 +15,10 @@ from radharm_daemon.state.fetches import find_fetch, has_all_objects
 from radharm_daemon.state.names import mask_names
 from radharm_daemon.state.results import Outcome, current_result, end_result, load_outcome, store_result
 from radharm_daemon.work.cases import Cases, set_state
-from radharm_daemon.work.chains import Chain, third_party_hint
 from radharm_daemon.work.objects import Objects
 from radharm_daemon.work.planner import NO_ROUTE, PlannedCase
 from radharm_daemon.work.pool import Failure, Pool
+from radharm_daemon.work.routes import Route, third_party_hint
 from radharm_daemon.work.tasks import CaseTask
 
 log = logging.getLogger(__name__)
@@ -51,10 +51,10 @@ class Scheduler:
     """Moves each case from waiting to done. All its state is kept in the cases table."""
 
     def __init__(
-        self, config: NodeConfig, chains: Mapping[str, Chain], database: Database, objects: Objects
+        self, config: NodeConfig, routes: Mapping[str, Route], database: Database, objects: Objects
     ) -> None:
-        self._config, self._chains, self._database, self._objects = config, chains, database, objects
-        self._cases = Cases(config, chains, database, objects)
+        self._config, self._routes, self._database, self._objects = config, routes, database, objects
+        self._cases = Cases(config, routes, database, objects)
         # The runnable entries of the series planned last, by case.
         self._planned: dict[int, PlannedCase] = {}
 
@@ -162,17 +162,17 @@ class Scheduler:
                     self._set(case["id"], "queued", reason, time.time() + attempts - 1)
                     return
                 if outcome.lost:
-                    reason += third_party_hint(self._chains[case["route"]].plugins)
+                    reason += third_party_hint(self._routes[case["route"]].plugins)
                 if attempts > 1:
                     reason += f", in {attempts} attempts"
                 outcome = Outcome(failures=[reason])
             self._conclude(case, outcome)
 
     def _without_paths(self, case: Row, message: str) -> str:
-        return self._chains[case["route"]].without_paths(self._objects.without_paths(message))
+        return self._routes[case["route"]].without_paths(self._objects.without_paths(message))
 
     def _conclude(self, case: Row, outcome: Outcome) -> None:
-        chain = self._chains[case["route"]]
+        route = self._routes[case["route"]]
         outcome.failures = [self._without_paths(case, failure) for failure in outcome.failures]
         outcome.skips = [self._without_paths(case, skip) for skip in outcome.skips]
         if outcome.matched and outcome.summary:
@@ -187,12 +187,12 @@ class Scheduler:
         state, reason = _final_state(outcome)
         result = current_result(self._database, case["id"])
         if outcome.summary:
-            store_result(self._database, case, chain.fingerprints, outcome, chain.outputs)
+            store_result(self._database, case, route.fingerprints, outcome, route.outputs)
         elif result and result["inputs"] != case["inputs"]:
             end_result(self._database, case["id"], "its images or masks changed, and gave no result")
-        elif result and result["extraction"] != chain.fingerprints.extraction:
+        elif result and result["extraction"] != route.fingerprints.extraction:
             end_result(self._database, case["id"], "its route's settings changed, and gave no result")
-        update(self._database, "cases", case["id"], {"extraction": chain.fingerprints.extraction})
+        update(self._database, "cases", case["id"], {"extraction": route.fingerprints.extraction})
         advice = self._advice_on_masks(outcome) if outcome.failures else ""
         self._set(case["id"], state, reason + advice)
         level = logging.WARNING if outcome.failures else logging.INFO
@@ -212,7 +212,7 @@ class Scheduler:
         Stored raw features are reused if extracting would give the same, or if the files are deleted.
         """
         result = current_result(self._database, case["id"])
-        fingerprints, has_files = self._chains[entry.route].fingerprints, entry.quiet_from is not None
+        fingerprints, has_files = self._routes[entry.route].fingerprints, entry.quiet_from is not None
         if result and result["inputs"] == entry.inputs:
             earlier = load_outcome(self._database, result["id"])
             earlier.extraction = result["extraction"]

@@ -16,7 +16,7 @@ from radharm.recipe.case import CaseResult, extract_case
 from radharm.recipe.table import to_table, widen
 from radharm_daemon.processes import silence_core_log
 from radharm_daemon.state.results import Outcome, Row, Summary, is_augmented
-from radharm_daemon.work.chains import Chain
+from radharm_daemon.work.routes import Route
 
 _SCANNER = {"acq_manufacturer": "{}", "acq_model": "{}"}
 # The settings that tell one protocol from another. Exposure is left out: it is modulated for each patient.
@@ -31,7 +31,7 @@ _PROTOCOL = {
 
 @dataclass(frozen=True)
 class CaseTask:
-    """Extract `cases`, or take the raw rows of `earlier`; then run the rest of the route's chain.
+    """Extract `cases`, or take the raw rows of `earlier`; then run the rest of the route's recipe.
 
     `note` is added to the notes of each extracted row.
     """
@@ -89,22 +89,22 @@ def _pictures_of_wide_rows(result: CaseResult, wide_rows: Sequence[Row]) -> dict
     return pictures
 
 
-def _extract(task: CaseTask, chain: Chain) -> Outcome:
+def _extract(task: CaseTask, route: Route) -> Outcome:
     result = CaseResult()
-    for case in chain.ready_to_extract(task.cases):
-        result.extend(extract_case(case, chain.plan))
+    for case in route.ready_to_extract(task.cases):
+        result.extend(extract_case(case, route.plan))
     if task.note:
         for row in (*result.rows, *result.matched):
             row[NOTES] = "; ".join(filter(None, dict.fromkeys([row[NOTES], task.note])))
     rows, pictures = result.rows, result.pictures
     long_table = to_table(rows, result.roles)
-    table, roles = widen(long_table, result.roles, chain.config, rows)
+    table, roles = widen(long_table, result.roles, route.config, rows)
     if table is not long_table:
         rows = _records(table)
         pictures = _pictures_of_wide_rows(result, rows)
     matched = result.matched
     if matched and table is not long_table:
-        matched = _records(widen(to_table(matched, result.roles), result.roles, chain.config, matched)[0])
+        matched = _records(widen(to_table(matched, result.roles), result.roles, route.config, matched)[0])
     return Outcome(
         raw=rows,
         matched=matched,
@@ -143,21 +143,21 @@ def _summary(finished: Sequence[Row]) -> Summary:
     )
 
 
-def _finish(outcome: Outcome, chain: Chain) -> Outcome:
+def _finish(outcome: Outcome, route: Route) -> Outcome:
     """Run the raw rows through the route's table augmenters and model."""
-    raw = to_table(chain.rows_for_model(outcome.raw, outcome.matched, outcome.roles), outcome.roles)
+    raw = to_table(route.rows_for_model(outcome.raw, outcome.matched, outcome.roles), outcome.roles)
     try:
-        table, failures = chain.finish(raw, outcome.roles), []
+        table, failures = route.finish(raw, outcome.roles), []
     except InputError as error:  # an augmenter refused the rows
-        table, failures = chain.harmonize(raw, outcome.roles), [str(error)]
+        table, failures = route.harmonize(raw, outcome.roles), [str(error)]
     finished = _records(table)
     try:
-        features = feature_columns(raw.columns, chain.config.features, chain.config.exclude)
+        features = feature_columns(raw.columns, route.config.features, route.config.exclude)
     except InputError:  # an extractor with names of its own
         features = list(outcome.roles.features)
     harmonized = []
-    if chain.model:
-        harmonized = [name for name in chain.model.features if name in table]
+    if route.model:
+        harmonized = [name for name in route.model.features if name in table]
     return replace(
         outcome,
         finished=finished,
@@ -168,34 +168,34 @@ def _finish(outcome: Outcome, chain: Chain) -> Outcome:
     )
 
 
-def _warm_up(chain: Chain) -> None:
+def _warm_up(route: Route) -> None:
     """Import and compile now, so that the first case is as quick as the rest."""
     import radharm.io.picture  # noqa: F401
 
-    chain.plan.prepare()
+    route.plan.prepare()
 
 
-def start_case_worker(chains: Mapping[str, Chain]) -> Callable[[CaseTask], Outcome]:
+def start_case_worker(routes: Mapping[str, Route]) -> Callable[[CaseTask], Outcome]:
     """Prepare a worker process, and return the function that it calls for each case."""
     silence_core_log()
-    for chain in chains.values():
-        _warm_up(chain)
+    for route in routes.values():
+        _warm_up(route)
 
     def work(task: CaseTask) -> Outcome:
-        outcome = task.earlier or _extract(task, chains[task.route])
+        outcome = task.earlier or _extract(task, routes[task.route])
         if not outcome.raw:
             return outcome
-        return _finish(outcome, chains[task.route])
+        return _finish(outcome, routes[task.route])
 
     return work
 
 
-def start_delivery_worker(chains: Mapping[str, Chain]) -> Callable[[DeliveryTask], None]:
+def start_delivery_worker(routes: Mapping[str, Route]) -> Callable[[DeliveryTask], None]:
     """Set up the outputs in a worker process, and return the function that it calls for each delivery."""
     outputs = {}
-    for route, chain in chains.items():
-        for name, step in chain.outputs.items():
-            outputs[route, name] = build("output", step)
+    for route in routes.values():
+        for name, step in route.outputs.items():
+            outputs[route.name, name] = build("output", step)
 
     def deliver(task: DeliveryTask) -> None:
         output = outputs.get((task.route, task.output))

@@ -36,11 +36,12 @@ from radharm.model.rules import with_rules_of
 from radharm.options.imaging import ImagingOptions
 from radharm.options.section import paths_in
 from radharm.plugin.registry import lookup, package_of
+from radharm.plugin.segmenter import Segmenter
 from radharm.plugin.step import Step, build
 from radharm.recipe.augment import augment_table, table_augmenters
 from radharm.recipe.case import Plan
 from radharm.recipe.fingerprint import fingerprint, plan_fingerprint
-from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, Route
+from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, RouteOptions
 from radharm_daemon.state.results import Fingerprints, Row
 
 log = logging.getLogger(__name__)
@@ -61,25 +62,25 @@ def _is_from_dicom(column: str) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Chain:
-    """A route's chain of plugins, ready to run.
+class Route:
+    """A route of the config, ready to run.
 
     Attributes:
-        route: The route's section of the config.
+        options: The route's section of the config.
         config: The node's config, with this route's keys in place of the top-level ones, and no other route.
         plan: How its cases are extracted.
         model: Its model, or None if it gives raw features.
         fingerprints: Digests of all this, which are stored with each result.
     """
 
-    route: Route
+    options: RouteOptions
     config: NodeConfig
     plan: Plan
     model: Model | None
     fingerprints: Fingerprints
 
     @classmethod
-    def load(cls, route: Route, config: NodeConfig) -> Self:
+    def load(cls, route: RouteOptions, config: NodeConfig) -> Self:
         """Load a route's extractor and model."""
         overrides: dict[str, Any] = {"routes": [route]}
         for key in ("rois", "segmenters", "extractor", "augmenters"):
@@ -117,8 +118,23 @@ class Chain:
         return shown.to_yaml()
 
     @property
+    def name(self) -> str:
+        """The name under which its results are kept."""
+        return self.options.name
+
+    @property
+    def segmenters(self) -> Sequence[Segmenter]:
+        """The plugins that make its ROIs."""
+        return self.plan.segmenters
+
+    @property
+    def corrects_images(self) -> bool:
+        """Whether its model has image correctors."""
+        return bool(self.plan.images)
+
+    @property
     def yaml(self) -> str:
-        """The config as it is stored with this chain's results."""
+        """The config as it is stored with this route's results."""
         return self._describe(self.config)
 
     @cached_property
@@ -129,7 +145,7 @@ class Chain:
     @property
     def outputs(self) -> dict[str, Step]:
         """The route's outputs, by the names that deliveries refer to. Reordering them changes no name."""
-        return {f"{step.use} {digest(step.options)[:6]}": step for step in self.route.outputs}
+        return {f"{step.use} {digest(step.options)[:6]}": step for step in self.options.outputs}
 
     @property
     def plugins(self) -> list[type]:
@@ -150,23 +166,24 @@ class Chain:
         ]
         steps += [one.extractor.options for one in self.config.sequences.values() if one.extractor]
         tables = [join.table for join in self.config.join] if self.model else []
-        return paths_in([self.route.model, steps, tables])
+        return paths_in([self.options.model, steps, tables])
 
     def without_paths(self, message: str) -> str:
-        """Shorten the paths of the chain's files to their names, since a message may leave the machine."""
+        """Shorten the paths of the route's files to their names, since a message may leave the machine."""
         for path in self.files:
             message = message.replace(str(path), path.name)
         return message
 
     def mismatch(self, tags: Tags, senders: Sequence[str]) -> str | None:
         """Say why the route does not take a series with these tags and senders, or None if it does."""
-        for keyword, patterns in self.route.match.items():
+        for keyword, patterns in self.options.match.items():
             if not matches(tags, {keyword: patterns}):
                 value = text(tags, keyword)
                 shown = repr(value) if value else "none"
                 return f"wants {keyword} {' or '.join(patterns)}, and it has {shown}"
-        if self.route.sender is not None and not matching(senders, self.route.sender):
-            return f"wants the sender {' or '.join(self.route.sender)}, and it came from {', '.join(senders)}"
+        wanted = self.options.sender
+        if wanted is not None and not matching(senders, wanted):
+            return f"wants the sender {' or '.join(wanted)}, and it came from {', '.join(senders)}"
         return None
 
     @property
@@ -229,11 +246,11 @@ class Chain:
 
     def check(self) -> None:
         """Refuse outputs that cannot be set up, and a model that would refuse all of the route's rows."""
-        for step in self.route.outputs:
+        for step in self.options.outputs:
             build("output", step)
         if self.model is None:
             return
-        where = f"Route {self.route.name!r}, model {self.route.model}"
+        where = f"Route {self.name!r}, model {self.options.model}"
         if self.model.images:
             from radharm.recipe.image_steps import refuse_table_augmenters
 
@@ -247,7 +264,7 @@ class Chain:
                 "%s: it does not state its extraction settings. See that the route's are the same.", where
             )
         errors = []
-        modalities = matching(list(MODALITIES), self.route.match.get("Modality", ["*"])) or [""]
+        modalities = matching(list(MODALITIES), self.options.match.get("Modality", ["*"])) or [""]
         extractors = list(self.plan.extractors)
         for corrector in self.model.images.steps:
             width = corrector.common_scale()
@@ -269,7 +286,7 @@ def third_party_hint(plugins: Iterable[type]) -> str:
     return f", with a plugin of the package {' and '.join(packages)}" if packages else ""
 
 
-def load_chains(config: NodeConfig) -> dict[str, Chain]:
+def load_routes(config: NodeConfig) -> dict[str, Route]:
     """The config's routes by name, or one for CT and one for MR."""
     if config.wide == "patient":
         raise InputError(
@@ -277,20 +294,20 @@ def load_chains(config: NodeConfig) -> dict[str, Chain]:
             "which study a report of the merged row would belong to. Use `wide: true` for a row for each "
             "study, or `radharm run` on a folder of the studies."
         )
-    routes = config.routes or DEFAULT_ROUTES
-    for name, count in Counter(route.name for route in routes).items():
+    sections = config.routes or DEFAULT_ROUTES
+    for name, count in Counter(section.name for section in sections).items():
         if count > 1:
             raise InputError(
                 f"Two routes are named {name!r}. Results are kept by route, so names must differ."
             )
-    chains = {route.name: Chain.load(route, config) for route in routes}
-    for name, chain in chains.items():
-        if chain.config.wide == "patient":
+    routes = {section.name: Route.load(section, config) for section in sections}
+    for name, route in routes.items():
+        if route.config.wide == "patient":
             raise InputError(
                 f"Route {name!r}: its model was fitted with `wide: patient`, which a node cannot use. If "
                 "each patient's sequences come in one study, set `wide: true`."
             )
-    return chains
+    return routes
 
 
 def unused_correctors_notice(config: NodeConfig) -> str | None:
