@@ -200,9 +200,9 @@ def test_rows_with_other_settings_than_the_configs_are_not_described_by_it(tmp_p
 
 
 def test_fitted_frozen_and_adopted_models_say_what_they_were_fitted_on(tmp_path):
-    report_run(tmp_path, simulate(8, 3).iloc[[0, 1, 2, 3, 4, 5, 6, 7, 0, 1]].reset_index(drop=True), COMBAT)
+    report_run(tmp_path, simulate(10, 3).iloc[[*range(10), 0, 1]].reset_index(drop=True), COMBAT)
     assert "fitted on this run's data" in methods(tmp_path)
-    assert "fitted on 10 rows" in methods(tmp_path)
+    assert "fitted on 12 rows" in methods(tmp_path)
     assert "Johnson WE" in methods(tmp_path)
 
     parent = radharm.fit(simulate(40, 3), {"correctors": COMBAT})

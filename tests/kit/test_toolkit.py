@@ -26,7 +26,9 @@ def test_built_in_plugins_import_only_public_names():
 
 @pytest.mark.parametrize("module", [radharm, toolkit], ids=lambda module: module.__name__)
 def test_type_checkers_see_the_same_names_as_programs(module):
-    declared = {name for _, name in imported_names(Path(module.__file__))} - {"__version__"}
+    declared = {name for _, name in imported_names(Path(module.__file__).with_suffix(".pyi"))} - {
+        "__version__"
+    }
     assert declared == set(dir(module))
     for name in declared:
         getattr(module, name)

@@ -27,7 +27,7 @@ def test_a_pet_ct_gives_the_command_line_s_row_and_a_status_for_each_modality(be
     raw = extracted(tmp_path, datasets, PET_CT)
     assert raw["roi_name"].item() == "tumour"
 
-    training = pd.concat([raw] * 12, ignore_index=True)
+    training = pd.concat([raw.assign(patient_id=f"P{number}") for number in range(12)], ignore_index=True)
     features = training.filter(like="_original_").columns
     training[features] *= np.random.default_rng(0).uniform(0.9, 1.1, (12, len(features)))
     training["CT_acq_model"] = [raw["CT_acq_model"].item(), "other"] * 6
@@ -54,7 +54,7 @@ def test_a_model_for_each_modality_of_a_long_table_judges_drift_by_the_row_s_own
     pet_images = [dataset for dataset in PetScan(patient).datasets() if dataset.Modality == "PT"]
     datasets = [*patient.datasets(), *pet_images]
     raw = extracted(tmp_path, datasets, {})
-    training = pd.concat([raw] * 12, ignore_index=True)
+    training = pd.concat([raw.assign(patient_id=f"P{number}") for number in range(12)], ignore_index=True)
     features = training.filter(like="original_").columns
     training[features] *= np.random.default_rng(0).uniform(0.9, 1.1, (24, len(features)))
     training.loc[12:, "acq_model"] = "other"
