@@ -18,7 +18,8 @@ from radharm.cli.terminal import (
     say_statuses,
     say_written,
 )
-from radharm.data.columns import NOT_CORRECTED, SOURCE_TABLE, STATUS
+from radharm.data.columns import SOURCE_TABLE, STATUS
+from radharm.data.status import NOT_CORRECTED, Cause
 from radharm.errors import listed
 
 
@@ -55,7 +56,7 @@ def apply(
     radharm.write_table(harmonized, output)
     failed = say_statuses(harmonized)
     known = frozen.reading.get("tables", [])
-    if known and harmonized[STATUS].str.match(f"{NOT_CORRECTED}{SOURCE_TABLE} .* was not seen").any():
+    if known and harmonized[STATUS].str.match(f"{NOT_CORRECTED}{SOURCE_TABLE} .* {Cause.UNSEEN}").any():
         say(
             "If these are new rows of a fitted hospital, do not adopt them. Give `--source-table` one of: "
             f"{listed(map(repr, known), 30)}.",

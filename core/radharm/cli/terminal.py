@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 from typer.core import TyperCommand
 
-from radharm.data.columns import NOT_CORRECTED, OK, STATUS
+from radharm.data.columns import STATUS
+from radharm.data.status import OK, is_refused
 from radharm.errors import listed
 from radharm.runtime.files import refuse_to_overwrite
 
@@ -143,4 +144,4 @@ def say_statuses(table: pd.DataFrame) -> bool:
         say(f"{count} of {len(table)} rows {status}", err=True)
     if len(counts) > 10:
         say(f"The `{STATUS}` column has {len(counts) - 10} more reasons.", err=True)
-    return any(status.startswith(NOT_CORRECTED) for status in counts)
+    return any(map(is_refused, counts))

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import ADOPT_HINT, NOT_CORRECTED, STATUS
+from radharm.data.columns import STATUS
+from radharm.data.status import reason_of, split_hint
 from radharm.errors import InputError, NothingToAdoptError, listed
 from radharm.model.images import ImageChain
 from radharm.model.protocols import Protocols, learn_protocols, mark_unseen_protocols, merged_protocols
@@ -16,7 +17,6 @@ from radharm.model.sequences import sequence_of_columns, without_other_sequences
 from radharm.plugin.checked_options import with_checked_options
 from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector
 from radharm.plugin.correctors.corrector import Corrector
-from radharm.plugin.fitting.batches import ADOPT_NEEDS
 from radharm.plugin.fitting.rows import Rows, refused_rows
 
 
@@ -127,7 +127,7 @@ def without_futile_hints(
     fixed = [step for step in steps if not (isinstance(step, AdoptingCorrector) and step.adopt_hint)]
     if len(fixed) in (0, len(steps)):
         return result
-    reasons = result[STATUS].str.replace(f"({ADOPT_HINT}|{ADOPT_NEEDS}).*", "", regex=True)
+    reasons = result[STATUS].map(lambda status: split_hint(status)[0])
     hinted = (reasons != result[STATUS]).to_numpy() & ~Rows(table).refused
     if not hinted.any():
         return result
@@ -177,7 +177,7 @@ def _rows_in(step: Any, table: pd.DataFrame, labels: list[str]) -> np.ndarray:
 
 
 def _cannot_adopt(what: str, step_names: np.ndarray, statuses: pd.Series) -> InputError:
-    reasons = listed(statuses.str.removeprefix(NOT_CORRECTED).unique(), 3)
+    reasons = listed(statuses.map(reason_of).unique(), 3)
     return InputError(
         f"{listed(sorted(set(step_names)))} cannot adopt {what}: {reasons}. "
         "Fit again, on the old and the new rows."

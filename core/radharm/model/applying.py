@@ -5,7 +5,8 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import HARMONIZED_BY, LEFT_RAW, NOT_CORRECTED, STATUS, feature_columns
+from radharm.data.columns import HARMONIZED_BY, LEFT_RAW, STATUS, feature_columns
+from radharm.data.status import NOT_CORRECTED
 from radharm.errors import InputError, listed
 from radharm.model import provenance
 from radharm.model.adoption import mark_by_adoption, without_futile_hints

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 
 from radharm.config import Config
-from radharm.data.columns import EXTRAPOLATED, OK, STATUS
+from radharm.data.columns import STATUS
 from radharm.data.scan import Acquisition, Grid, Roi, Scan, moved_rois
+from radharm.data.status import EXTRAPOLATED, OK, reason_of
 from radharm.errors import CaseError, InputError
 from radharm.model import file
 from radharm.model.stored_steps import step_content
@@ -130,7 +131,7 @@ class ImageChain:
             if not same_grid(scan.grid, matched.scan.grid):
                 regriddings.append((step, scan, matched.scan.grid))
             if matched.status != OK:
-                doubts.append(matched.status.removeprefix(EXTRAPOLATED))
+                doubts.append(reason_of(matched.status))
             scan = matched.scan
             changed.update(matched.acquisition)
         status = EXTRAPOLATED + "; ".join(doubts) if doubts else OK

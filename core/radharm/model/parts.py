@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from radharm.config import Config
-from radharm.data.columns import EXTRAPOLATED, HARMONIZED_BY, NOT_CORRECTED, OK, STATUS
+from radharm.data.columns import HARMONIZED_BY, STATUS
+from radharm.data.status import EXTRAPOLATED, NOT_CORRECTED, OK, is_refused
 from radharm.errors import InputError, NothingToAdoptError
 from radharm.model.fingerprints import row_fingerprints
 from radharm.model.long_tables import rows_of_kind
@@ -190,7 +191,7 @@ class Parts:
             return rows_of_kind(table, self.column, name)
         # A sequence that an earlier model refused has no values, and must keep its status.
         earlier = table.get(f"{name}_{STATUS}", pd.Series(np.nan, table.index)).astype(str)
-        return has_values(table, self.features[name]) | earlier.str.startswith(NOT_CORRECTED).to_numpy()
+        return has_values(table, self.features[name]) | earlier.map(is_refused).to_numpy(bool)
 
     def _table_of(self, table: pd.DataFrame, name: str) -> pd.DataFrame:
         if self.column:

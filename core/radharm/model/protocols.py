@@ -13,6 +13,7 @@ import pandas as pd
 from radharm.data.columns import STATUS
 from radharm.data.labels import SEPARATOR, cell_in_status, label_key, label_keys, maker
 from radharm.data.modality import find_modality
+from radharm.data.status import Cause
 from radharm.options.batch import Bins
 from radharm.plugin.fitting.batches import combined_labels
 from radharm.plugin.fitting.rows import Rows
@@ -155,7 +156,7 @@ def _mark_unseen(rows: Rows, column: str, seen: dict[str, Any], where: str) -> n
         last_near = np.searchsorted(known, numbers * seen["factor"], side="right")
         unseen = (first_near == last_near) & (numbers > 0)
         cells = [f"{column} {number:g}" for number in numbers[unseen]]
-    rows.mark(unseen, [f"{cell} was not seen {where}" for cell in cells])
+    rows.mark(unseen, [f"{cell} {Cause.UNSEEN} {where}" for cell in cells])
     return unseen
 
 

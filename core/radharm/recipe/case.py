@@ -17,6 +17,7 @@ from radharm.data import columns
 from radharm.data.columns import ColumnRoles
 from radharm.data.planes import standard_turn
 from radharm.data.scan import Acquisition, Roi, Scan
+from radharm.data.status import OK, is_extrapolated
 from radharm.errors import PluginError, Problem, RadharmError
 from radharm.io.cases import Case, OpenCase
 from radharm.plugin.augmenter import ImageAugmenter, Variant
@@ -200,7 +201,7 @@ def _describe_roi(target: _RoiOnScan, plan: Plan) -> Row:
         **target.acquisition,
         columns.EXTRACTION: _settings_text(plan.extractor, scan),
         columns.NOTES: "; ".join(notes) or None,
-        columns.STATUS: status if status.startswith(columns.EXTRAPOLATED) else columns.OK,
+        columns.STATUS: status if is_extrapolated(status) else OK,
     }
     if plan.segmenters:
         description[columns.ROI_ORIGIN] = roi.origin or columns.DRAWN

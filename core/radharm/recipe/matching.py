@@ -8,9 +8,10 @@ from collections.abc import Callable, Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
-from radharm.data.columns import HARMONIZED_BY, NOT_CORRECTED, NOTES, STATUS
+from radharm.data.columns import HARMONIZED_BY, NOTES, STATUS
 from radharm.data.planes import find_slice_axis
 from radharm.data.scan import Roi, Scan
+from radharm.data.status import NOT_CORRECTED
 from radharm.errors import CaseError, RadharmError
 from radharm.plugin.registry import explain
 

@@ -9,7 +9,8 @@ from dataclasses import asdict
 from operator import methodcaller
 from pathlib import Path
 
-from radharm.data.columns import NOT_CORRECTED, STATUS, ColumnRoles
+from radharm.data.columns import STATUS, ColumnRoles
+from radharm.data.status import is_refused
 from radharm.errors import Problem
 from radharm.io.cases import Case
 from radharm.options.imaging import ImagingOptions
@@ -57,7 +58,7 @@ class ResumeCache:
 
     def put(self, path: Path, result: CaseResult) -> None:
         """Keep a result without failures. A write that is cut short leaves no valid JSON, so it is redone."""
-        refused = any(row[STATUS].startswith(NOT_CORRECTED) for row in result.matched)
+        refused = any(is_refused(row[STATUS]) for row in result.matched)
         if not refused and not any(problem.failed for problem in result.problems):
             pictures = {row: base64.b64encode(png).decode() for row, png in result.pictures.items()}
             problems = [asdict(problem) for problem in result.problems]

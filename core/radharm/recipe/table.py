@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from radharm.data import columns
 from radharm.data.columns import SEQUENCE, ColumnRole, ColumnRoles
+from radharm.data.status import worst
 from radharm.errors import InputError
 from radharm.options.imaging import ImagingOptions
 
@@ -149,16 +150,12 @@ def _shared_columns(
     by_sequence = table.iloc[sequence_of_row.map(sequences.index).argsort(kind="stable")]
     shared = by_sequence[names].groupby(wide_row).first()
     if columns.STATUS in table and columns.HARMONIZED_BY in table:
-        shared[columns.STATUS] = table[columns.STATUS].groupby(wide_row).agg(_worst_status)
+        shared[columns.STATUS] = table[columns.STATUS].groupby(wide_row).agg(worst)
     if columns.NOTES in table:
         notes = table[columns.NOTES].fillna("").astype(str)
         named_notes = (sequence_of_row + ": " + notes).where(notes != "", "")
         shared[columns.NOTES] = named_notes.groupby(wide_row).agg(_join_notes)
     return shared
-
-
-def _worst_status(statuses: Iterable[str]) -> str:
-    return max(statuses, key=lambda status: (status.startswith(columns.NOT_CORRECTED), status != columns.OK))
 
 
 def _join_notes(notes: Sequence[str]) -> str:

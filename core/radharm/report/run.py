@@ -1,13 +1,13 @@
 """The report of `radharm run` and `radharm demo`."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
 
 import pandas as pd
 
-from radharm.data.columns import EXTRAPOLATED, NOT_CORRECTED
+from radharm.data.status import EXTRAPOLATED, NOT_CORRECTED, count_reasons
 from radharm.errors import Problem, listed
 from radharm.evidence.feature_effects import feature_effects, pair_effects
 from radharm.evidence.run import RunFindings
@@ -187,15 +187,15 @@ def _work_done(run: RunFindings) -> list[str]:
     """Say how many rows were extracted, harmonized, refused and lost."""
     if _is_calibration_alone(run):
         return [f"Fitted {_chain_name(run)}. The scans have no masks, so no features were extracted."]
-    refused = _rows_by_reason(run.statuses, NOT_CORRECTED)
-    extrapolated = _rows_by_reason(run.statuses, EXTRAPOLATED)
+    refused = count_reasons(run.statuses, NOT_CORRECTED)
+    extrapolated = count_reasons(run.statuses, EXTRAPOLATED)
     harmonization = "left the features raw"
     if run.statuses:
-        harmonization = f"harmonized {run.statuses.total() - sum(refused.values()):,}"
+        harmonization = f"harmonized {run.statuses.total() - refused.total():,}"
     if run.statuses and run.sequences:
         counts = []
         for name, sequence in run.sequences.items():
-            left_empty = sum(_rows_by_reason(sequence.statuses, NOT_CORRECTED).values())
+            left_empty = count_reasons(sequence.statuses, NOT_CORRECTED).total()
             counts.append(f"{name} in {sequence.statuses.total() - left_empty:,}")
         harmonization = f"harmonized {', '.join(counts)}"
     points = [f"Extracted {count(len(run.raw), 'row')} and {harmonization}."]
@@ -215,13 +215,6 @@ def _work_done(run: RunFindings) -> list[str]:
         cases = count(failed, "series or ROI", "series or ROIs")
         points.append(f"{cases} could not be measured; the report lists why.")
     return points
-
-
-def _rows_by_reason(statuses: Mapping[str, int], prefix: str) -> dict[str, int]:
-    """Select the statuses that start with `prefix`, and key their counts by the reason that follows it."""
-    return {
-        status.removeprefix(prefix): rows for status, rows in statuses.items() if status.startswith(prefix)
-    }
 
 
 def _problem_table(problems: Sequence[Problem], patients_without_rows: Sequence[str]) -> Table:

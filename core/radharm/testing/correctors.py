@@ -6,7 +6,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import NOT_CORRECTED, STATUS
+from radharm.data.columns import STATUS
+from radharm.data.status import is_refused
 from radharm.model import Model, file
 from radharm.options.batch import label_columns_of
 from radharm.options.roles import Role, role_values
@@ -191,7 +192,7 @@ def _as_new_batch(corrector: AdoptingCorrector, table: pd.DataFrame) -> pd.DataF
 def _expect_refusal(corrector: Corrector, table: pd.DataFrame, column: str, value: object) -> None:
     result = corrector.transform(_with_cell(table, column, value))
     row = result.iloc[0]
-    refused = row[_kept(corrector)].isna().all() and row[STATUS].startswith(NOT_CORRECTED)
+    refused = row[_kept(corrector)].isna().all() and is_refused(row[STATUS])
     expect(refused, f"with {column} = {value!r}, the status is {row[STATUS]!r}.")
     compared = [*_kept(corrector), STATUS]
     expect_same(result[compared].iloc[1:], corrector.transform(table)[compared].iloc[1:])

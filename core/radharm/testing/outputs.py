@@ -8,7 +8,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import NOT_CORRECTED, STATUS
+from radharm.data.columns import STATUS
+from radharm.data.status import NOT_CORRECTED
 from radharm.errors import CaseError
 from radharm.plugin.output import Output, Predecessor, Result
 from radharm.testing.declaration import expect, expect_same, fresh

@@ -10,7 +10,8 @@ import numpy as np
 import pandas as pd
 
 from radharm.config import ConfigSource
-from radharm.data.columns import HARMONIZED_BY, MATCHED_SCALE, NOT_CORRECTED, STATUS
+from radharm.data.columns import HARMONIZED_BY, MATCHED_SCALE, STATUS
+from radharm.data.status import NOT_CORRECTED
 from radharm.errors import InputError, RadharmError, listed
 from radharm.io.cases import Case
 from radharm.io.images.itk import write_image

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from radharm.data.status import LACKING, cause_of
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.fetches import FETCHING, NOT_FETCHED
 from radharm_daemon.state.names import with_named_objects
@@ -137,7 +138,7 @@ def _next_step(kind: str, reason: str) -> str:
             f"with `radharm dismiss --mask {uid}`. "
             "To give up the whole case, run `radharm dismiss {case}`."
         )
-    if kind == "uncorrected" and reason.endswith((" is missing", " is not a number")):
+    if kind == "uncorrected" and cause_of(reason) in LACKING:
         if "acq_" in reason:
             return "Send images whose headers hold this setting, or give the route a model that needs none."
         return f"Enter the patient's value in the joined table. {_THEN_RESEND}"

@@ -8,10 +8,9 @@ from pathlib import Path
 import yaml
 
 import radharm
-from radharm.data.columns import ADOPT_HINT, NOT_CORRECTED
+from radharm.data.status import ADOPT_HINT, ADOPT_NEEDS, reason_of, split_hint
 from radharm.errors import RadharmError
 from radharm.plugin.correctors.batch_corrector import BatchCorrector, inserts_of
-from radharm.plugin.fitting.batches import ADOPT_NEEDS
 from radharm.runtime.system import file_state
 from radharm_daemon.monitor.pasting import shell_word
 from radharm_daemon.state.database import Database
@@ -44,9 +43,7 @@ def adoption_notices(database: Database) -> list[str]:
             needs_images.add(route)
     notices = []
     for (route, status), rows in gathered.most_common(MOST_NOTICES):
-        reason, _, source = (
-            status.removeprefix(NOT_CORRECTED).replace(ADOPT_NEEDS, ADOPT_HINT).partition(ADOPT_HINT)
-        )
+        reason, source = split_hint(reason_of(status))
         if route in needs_images and not source:
             # A model with image correctors takes no raw features.
             source = "from its images"

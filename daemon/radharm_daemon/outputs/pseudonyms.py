@@ -8,7 +8,8 @@ from typing import Any
 
 import pandas as pd
 
-from radharm.data.columns import NOTES, OK, SOURCE_ROW, STATUS, is_descriptive
+from radharm.data.columns import NOTES, SOURCE_ROW, STATUS, is_descriptive
+from radharm.data.status import OK
 from radharm.errors import InputError
 
 MIN_KEY_BYTES = 16

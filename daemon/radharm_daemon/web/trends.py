@@ -10,7 +10,7 @@ from datetime import date
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from radharm.data.columns import OK
+from radharm.data.status import LACKING, UNKNOWN_BATCH, cause_of
 from radharm_daemon.monitor.drift import (
     LIMIT,
     WINDOW,
@@ -62,12 +62,9 @@ class Trend:
 
 def _is_outside_calibration(status: str) -> bool:
     """Tell whether a status is about a scan's protocol, as opposed to a value that the row lacks."""
-    if status == OK:
-        return False
     for reason in status.split("; "):
-        is_unknown_batch = " in the fit" in reason or " was not calibrated" in reason
-        is_lacking = reason.endswith((" is missing", " is not a number"))
-        if is_unknown_batch or ("acq_" in reason and not is_lacking):
+        cause = cause_of(reason)
+        if cause in UNKNOWN_BATCH or ("acq_" in reason and cause not in LACKING):
             return True
     return False
 

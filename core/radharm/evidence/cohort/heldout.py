@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from radharm.config import Config
-from radharm.data.columns import NOT_CORRECTED, STATUS
+from radharm.data.columns import STATUS
+from radharm.data.status import is_refused, reason_of
 from radharm.errors import RadharmError
 from radharm.evidence.cohort.table import Cohort
 from radharm.model.chain import Model, TrialModel
@@ -33,8 +34,8 @@ class Corrected:
         """Read the table that a model returned."""
         refusals = {}
         for row, status in enumerate(map(str, table[STATUS].tolist())):
-            if status.startswith(NOT_CORRECTED):
-                refusals[row] = status.removeprefix(NOT_CORRECTED)
+            if is_refused(status):
+                refusals[row] = reason_of(status)
         return cls(FeatureFrame(table.reindex(columns=features), features).values(), refusals)
 
     @property

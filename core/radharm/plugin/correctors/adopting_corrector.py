@@ -9,8 +9,9 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import ADOPT_HINT, patient_columns
+from radharm.data.columns import patient_columns
 from radharm.data.labels import label_positions, unify_labels
+from radharm.data.status import ADOPT_HINT
 from radharm.errors import InputError, NothingToAdoptError, listed
 from radharm.options.roles import Role
 from radharm.plugin.checked_options import with_checked_options

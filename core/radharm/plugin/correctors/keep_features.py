@@ -1,6 +1,5 @@
 """The step between the correctors and a learner in a scikit-learn pipeline."""
 
-from collections import Counter
 from collections.abc import Sequence
 from typing import Any, Self
 
@@ -9,8 +8,9 @@ import pandas as pd
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from radharm.data.columns import NOT_CORRECTED, OK, STATUS, feature_columns, matching
+from radharm.data.columns import STATUS, feature_columns, matching
 from radharm.data.labels import label_texts
+from radharm.data.status import NOT_CORRECTED, OK, count_reasons, is_refused
 from radharm.errors import InputError, listed
 from radharm.options.section import as_list
 from radharm.plugin.fitting.frames import FeatureFrame, noted_features
@@ -123,7 +123,7 @@ def _only_other_sequences_refused(table: pd.DataFrame, kept: pd.DataFrame) -> np
     for column in table.columns:
         if not str(column).endswith(f"_{STATUS}"):
             continue
-        refused = np.array([text.startswith(NOT_CORRECTED) for text in label_texts(table[column])], bool)
+        refused = np.array([is_refused(text) for text in label_texts(table[column])], bool)
         own = kept.columns.str.startswith(column.removesuffix(STATUS))
         if own.any():
             in_a_sequence |= own
@@ -134,9 +134,9 @@ def _only_other_sequences_refused(table: pd.DataFrame, kept: pd.DataFrame) -> np
 
 
 def _raise_for_refused(statuses: np.ndarray) -> None:
-    refused = Counter(status for status in statuses if status.startswith(NOT_CORRECTED))
+    refused = count_reasons(statuses, NOT_CORRECTED)
     if refused:
-        reasons = [f"{text.removeprefix(NOT_CORRECTED)} ({count})" for text, count in refused.most_common()]
+        reasons = [f"{text} ({count})" for text, count in refused.most_common()]
         raise InputError(
             f"{refused.total()} of {len(statuses)} rows were not corrected and lack features: "
             f"{listed(reasons, 3)}. Leave them out, or split so that the training rows hold every batch. "

@@ -17,13 +17,12 @@ from radharm.data.labels import (
     quantity_text,
     unify_labels,
 )
+from radharm.data.status import ADOPT_NEEDS, Cause
 from radharm.errors import InputError, listed
 from radharm.options.batch import Bins, label_column
 from radharm.options.section import as_list
 from radharm.plugin.fitting.rows import INPUT_STATUS, Rows
 
-#: What follows the reason in the status of a row whose batch was too small, if a larger one can be adopted.
-ADOPT_NEEDS = "; `radharm adopt` needs as many"
 _KERNEL = "acq_kernel"
 _MANUFACTURER = "acq_manufacturer"
 
@@ -209,10 +208,10 @@ def refuse_unknown(
 ) -> None:
     """Refuse rows whose labels have no correction, because they were `rare` in the fit or not in it."""
     was_rare = label_positions(labels, rare) >= 0
-    too_few = f"had fewer than {min_rows} subjects in the fit"
+    too_few = f"had fewer than {min_rows} {Cause.TOO_FEW}"
     if hint:
         too_few += ADOPT_NEEDS
-    causes = np.where(was_rare, too_few, f"was not seen in the fit{hint}")
+    causes = np.where(was_rare, too_few, f"{Cause.UNSEEN} in the fit{hint}")
     reasons = []
     for label, cause in zip(labels, causes, strict=True):
         reasons.append(f"{cell_in_status(name, label)} {cause}")
@@ -276,7 +275,7 @@ def _key_in_group(column: str, label: str) -> str:
 
 def _column_labels(rows: Rows, variable: str, manufacturers: Manufacturers) -> np.ndarray:
     labels = rows.labels(variable)
-    rows.refuse(labels == "", f"{variable} is missing")
+    rows.refuse(labels == "", f"{variable} {Cause.MISSING}")
     if manufacturers.get(variable):
         by_row = _kernel_manufacturers(rows, variable) or [""] * len(rows)
         for row, (kernel, manufacturer) in enumerate(zip(labels, by_row, strict=True)):

@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import EXTRAPOLATED, NOT_CORRECTED, OK, STATUS, is_quantity
+from radharm.data.columns import STATUS, is_quantity
 from radharm.data.labels import cell_in_status, label_positions, label_texts, quantity_text, quantity_texts
+from radharm.data.status import EXTRAPOLATED, NOT_CORRECTED, OK, Cause, is_refused, is_status, reason_of
 from radharm.errors import InputError, nearest
 from radharm.io.tables.names import as_written
 
@@ -31,7 +32,7 @@ def column_cells(table: pd.DataFrame, name: str) -> np.ndarray:
 def refused_rows(corrected: pd.DataFrame) -> np.ndarray:
     """A mask of the rows of a corrector's result that were not corrected."""
     statuses = column_cells(corrected, STATUS)
-    return np.array([status.startswith(NOT_CORRECTED) for status in statuses], dtype=bool)
+    return np.array([is_refused(status) for status in statuses], dtype=bool)
 
 
 def has_own_status(table: pd.DataFrame) -> bool:
@@ -41,7 +42,7 @@ def has_own_status(table: pd.DataFrame) -> bool:
     texts = set(label_texts(column_cells(table, STATUS))) - {""}
     if not texts:
         return True
-    return any(text != OK and not text.startswith((EXTRAPOLATED, NOT_CORRECTED)) for text in texts)
+    return not all(map(is_status, texts))
 
 
 class Rows:
@@ -80,7 +81,7 @@ class Rows:
         if STATUS in self._table.columns and not self._own_status:
             for position, text in enumerate(label_texts(column_cells(table, STATUS))):
                 self._status[position] = text or OK
-                self._refused[position] = text.startswith(NOT_CORRECTED)
+                self._refused[position] = is_refused(text)
 
     def __len__(self) -> int:
         return len(self._positions)
@@ -274,9 +275,9 @@ class Rows:
             reasons = []
             for text in self.labels(name)[absent]:
                 if text:
-                    reasons.append(f"{cell_in_status(name, text)} is not a number")
+                    reasons.append(f"{cell_in_status(name, text)} {Cause.NOT_A_NUMBER}")
                 else:
-                    reasons.append(f"{name} is missing")
+                    reasons.append(f"{name} {Cause.MISSING}")
             self.refuse(absent, reasons)
         return numbers
 
@@ -344,7 +345,7 @@ def take_rows(values: np.ndarray, rows: Rows) -> np.ndarray:
 
 def refusal_counts(rows: Rows) -> dict[str, int]:
     """How many rows were refused for each reason, the most common first."""
-    reasons = Counter(status.removeprefix(NOT_CORRECTED) for status in rows.status[rows.refused])
+    reasons = Counter(map(reason_of, rows.status[rows.refused]))
     return dict(reasons.most_common())
 
 

@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from radharm.data.columns import ADOPT_HINT
 from radharm.data.labels import label_positions, unify_labels
+from radharm.data.status import ADOPT_HINT
 from radharm.errors import InputError
 from radharm.options.roles import BatchOption
 from radharm.plugin.checked_options import with_checked_options

@@ -9,9 +9,10 @@ from typing import Annotated, Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import NOT_CORRECTED, patient_columns
+from radharm.data.columns import patient_columns
 from radharm.data.planes import PLANE_FAULTS, Turn, require_acquired_plane, standard_turn
 from radharm.data.scan import Acquisition, Grid, Roi, Scan, moved_rois
+from radharm.data.status import Cause, reason_of
 from radharm.errors import CaseError, InputError, PluginError
 from radharm.options.roles import Role
 from radharm.options.section import Names
@@ -459,7 +460,7 @@ class ImageCorrector(Stateful, Plugin):
         row = Rows(pd.DataFrame([columns]), own_status=True)
         for name in self.only or ():
             if name not in row or not row.labels(name)[0]:
-                raise CaseError(f"{name} is missing")
+                raise CaseError(f"{name} {Cause.MISSING}")
         _refuse_other_labels(row, self.only)
         if row.refused[0]:
             return None
@@ -496,7 +497,7 @@ def _refuse_other_labels(rows: Rows, labels: Mapping[str, Sequence[str]] | None)
 
 def _raise_if_refused(row: Rows) -> None:
     if row.refused[0]:
-        raise CaseError(row.status[0].removeprefix(NOT_CORRECTED))
+        raise CaseError(reason_of(row.status[0]))
 
 
 @with_checked_options

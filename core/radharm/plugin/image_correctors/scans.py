@@ -9,9 +9,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import OK
 from radharm.data.planes import Turn, standard_turn
 from radharm.data.scan import Acquisition, Box, Roi, Scan, moved_rois
+from radharm.data.status import OK
 from radharm.errors import CaseError, InputError
 from radharm.plugin.fitting.rows import Rows
 

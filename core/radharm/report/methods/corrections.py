@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
-from radharm.data.columns import EXTRAPOLATED, NOT_CORRECTED
+from radharm.data.status import EXTRAPOLATED, NOT_CORRECTED, count_reasons
 from radharm.errors import listed
 from radharm.options.roles import Role
 from radharm.plugin.registry import package_of
@@ -125,8 +125,8 @@ def _delivered(run: RunFindings) -> str:
 
 
 def _fates(statuses: Counter[str]) -> str:
-    refused = sum(rows for status, rows in statuses.items() if status.startswith(NOT_CORRECTED))
-    extrapolated = sum(rows for status, rows in statuses.items() if status.startswith(EXTRAPOLATED))
+    refused = count_reasons(statuses, NOT_CORRECTED).total()
+    extrapolated = count_reasons(statuses, EXTRAPOLATED).total()
     corrected = statuses.total() - refused
     text = f"{corrected:,} {'was' if corrected == 1 else 'were'} corrected"
     if extrapolated:

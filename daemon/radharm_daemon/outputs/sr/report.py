@@ -11,8 +11,9 @@ from pydicom.filereader import read_dataset
 from pydicom.sr.coding import Code
 from pydicom.uid import UID, ExplicitVRLittleEndian
 
-from radharm.data.columns import EXTRACTION, NOT_CORRECTED, NOTES, STATUS
+from radharm.data.columns import EXTRACTION, NOTES, STATUS
 from radharm.data.modality import MODALITIES
+from radharm.data.status import NOT_CORRECTED, is_refused
 from radharm.plugin.output import Result
 from radharm.version import __version__
 from radharm_daemon.outputs.sr.codes import (
@@ -67,7 +68,7 @@ def _remark(text: object) -> str:
     if not isinstance(text, str):
         return ""
     if _PATH.search(text):
-        return NOT_CORRECTED + _WITHHELD if text.startswith(NOT_CORRECTED) else _WITHHELD
+        return NOT_CORRECTED + _WITHHELD if is_refused(text) else _WITHHELD
     return text
 
 
@@ -112,7 +113,7 @@ def _groups(encoder: Encoder, result: Result) -> Iterator[bytes]:
         notes = _remark(raw.get(NOTES))
         # A row that is refused for one of its sequences still has the others' harmonized values.
         has_values = any(_is_number(final.get(column)) for column in result.harmonized)
-        if result.model_id and (has_values or not final[STATUS].startswith(NOT_CORRECTED)):
+        if result.model_id and (has_values or not is_refused(final[STATUS])):
             yield _group(encoder, raw, RAW, raw_concepts, [notes], tracking_uid)
             yield _group(encoder, final, HARMONIZED, model_concepts, [outcome], tracking_uid)
         else:
