@@ -190,7 +190,7 @@ class Parts:
         if self.column:
             return rows_of_kind(table, self.column, name)
         # A sequence that an earlier model refused has no values, and must keep its status.
-        earlier = table.get(f"{name}_{STATUS}", pd.Series(np.nan, table.index)).astype(str)
+        earlier = table.get(f"{name}_{STATUS}", pd.Series(np.nan, table.index)).map(str)
         return has_values(table, self.features[name]) | earlier.map(is_refused).to_numpy(bool)
 
     def _table_of(self, table: pd.DataFrame, name: str) -> pd.DataFrame:
