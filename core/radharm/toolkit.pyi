@@ -25,8 +25,8 @@ from radharm.errors import nearest as nearest
 from radharm.io.cases.inputs import open_image as open_image
 from radharm.io.images.itk import write_image as write_image
 from radharm.io.tables import naming as naming
-from radharm.model.provenance import settings_by_row as settings_by_row
-from radharm.model.provenance import settings_columns as settings_columns
+from radharm.model.scope.provenance import settings_by_row as settings_by_row
+from radharm.model.scope.provenance import settings_columns as settings_columns
 from radharm.options.batch import Bins as Bins
 from radharm.options.roles import BatchOption as BatchOption
 from radharm.options.roles import CategoricalOption as CategoricalOption

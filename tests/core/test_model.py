@@ -10,7 +10,7 @@ import pytest
 
 import radharm
 from radharm import InputError, RadharmError
-from radharm.model import file
+from radharm.model.file import archive as file
 
 FEATURES = [f"original_glcm_F{number}" for number in range(4)]
 CONFIG = {"correctors": [{"use": "combat", "batch": "site"}]}

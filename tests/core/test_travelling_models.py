@@ -12,9 +12,8 @@ from typer.testing import CliRunner
 
 import radharm
 from radharm.cli import build_app
-from radharm.model import file
-from radharm.model.extractor_rule import check_extractor_rule, extractor_rule
-from radharm.model.rules import rules_of, with_rules_of
+from radharm.model.file import archive as file
+from radharm.model.scope.rules import check_extractor_rule, extractor_rule, rules_of, with_rules_of
 from radharm.testing import example_dicom, example_scan, example_table
 from radharm_plugins.extractors.native import Native
 

@@ -11,7 +11,7 @@ from pandas.testing import assert_frame_equal
 import radharm
 from radharm import InputError
 from radharm.errors import PluginError
-from radharm.model import file
+from radharm.model.file import archive as file
 from radharm.plugin.state import StateError, restore_state, state_versions, stored_state
 from radharm.testing import example_table
 from radharm.toolkit import rename_keys

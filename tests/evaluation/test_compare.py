@@ -8,7 +8,7 @@ import pytest
 
 import radharm
 from radharm.errors import InputError
-from radharm.model.chain import TrialModel
+from radharm.model.model import TrialModel
 from radharm.plugin import registry
 from tests.evaluation.cohorts import lung, simulate
 from tests.support import need_module, run_cli

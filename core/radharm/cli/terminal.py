@@ -101,7 +101,7 @@ def guarded_config(path: Path | None, output: Path, *inputs: Path) -> Config:
 def guarded_model(path: Path, output: Path, inputs: list[Path]) -> Model:
     """Open the model, and refuse an output that would replace it or a table that it may join."""
     from radharm.model import load_model
-    from radharm.model.joins import near_inputs, possible_tables
+    from radharm.model.reading import near_inputs, possible_tables
 
     model = load_model(path)
     refuse_to_overwrite(output, path, *possible_tables(near_inputs(model, inputs)))

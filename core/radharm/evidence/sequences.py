@@ -13,7 +13,7 @@ from radharm.errors import InputError, RadharmError, listed
 from radharm.evidence.cohort.corrector_options import corrected_variables
 from radharm.evidence.findings import Findings
 from radharm.model import Model
-from radharm.model.sequences import Part, split_table
+from radharm.model.groups.split import Part, split_table
 from radharm.plugin.fitting.batches import columns_of
 
 Table: TypeAlias = pd.DataFrame | None

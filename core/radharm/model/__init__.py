@@ -1,6 +1,5 @@
 """A fitted chain of correctors, and its file."""
 
-from radharm.model.api import apply, load_model
-from radharm.model.chain import Model
+from radharm.model.model import Model, apply, load_model
 
 __all__ = ["Model", "apply", "load_model"]

@@ -11,9 +11,9 @@ import pandas as pd
 from radharm.data.columns import STATUS
 from radharm.data.status import reason_of, split_hint
 from radharm.errors import InputError, NothingToAdoptError, listed
+from radharm.model.groups.split import sequence_of_columns, without_other_sequences
 from radharm.model.images import ImageChain
 from radharm.model.protocols import Protocols, learn_protocols, mark_unseen_protocols, merged_protocols
-from radharm.model.sequences import sequence_of_columns, without_other_sequences
 from radharm.plugin.checked_options import with_checked_options
 from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector
 from radharm.plugin.correctors.corrector import Corrector

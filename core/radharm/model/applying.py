@@ -8,9 +8,7 @@ import pandas as pd
 from radharm.data.columns import HARMONIZED_BY, LEFT_RAW, STATUS, feature_columns
 from radharm.data.status import NOT_CORRECTED
 from radharm.errors import InputError, listed
-from radharm.model import provenance
 from radharm.model.adoption import mark_by_adoption, without_futile_hints
-from radharm.model.exposure_rule import exposures_as_fitted
 from radharm.model.fitted import FittedChain
 from radharm.model.images import (
     ImageChain,
@@ -19,6 +17,8 @@ from radharm.model.images import (
     refuse_changed_joins,
     require_matched,
 )
+from radharm.model.scope import provenance
+from radharm.model.scope.provenance import exposures_as_fitted
 from radharm.plugin.fitting.rows import INPUT_STATUS, refused_rows
 
 

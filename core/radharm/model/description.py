@@ -2,9 +2,9 @@
 
 from radharm.data.columns import DRAWN, SOURCE_TABLE
 from radharm.errors import listed
-from radharm.model.chain import Model
-from radharm.model.joins import describe_join
+from radharm.model.model import Model
 from radharm.model.protocols import merged_protocols
+from radharm.model.reading import describe_join
 from radharm.options.yaml_file import to_yaml
 
 

@@ -28,13 +28,12 @@ from typing import Any
 
 from radharm.data.columns import DRAWN
 from radharm.model.adoption import Adoption
+from radharm.model.file.steps import file_name, restore_step, store_step
 from radharm.model.fitted import Chain, FittedChain
+from radharm.model.groups.layouts import Parts
 from radharm.model.images import (
     ImageChain,
 )
-from radharm.model.parts import Parts
-from radharm.model.privacy import file_name
-from radharm.model.stored_steps import restore_step, store_step
 from radharm.version import __version__
 
 

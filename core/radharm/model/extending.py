@@ -9,18 +9,18 @@ import pandas as pd
 from radharm.config import ConfigSource, load_config
 from radharm.io.tables import Tables, naming
 from radharm.io.tables.ids import separate_ids, separate_sites
-from radharm.model import provenance
 from radharm.model.adoption import Adoption, adopt_in_order
 from radharm.model.applying import require_same_input
-from radharm.model.exposure_rule import exposures_as_fitted
-from radharm.model.fingerprints import row_fingerprints
+from radharm.model.chain import batch_variables, id_roles, protocols_seen
 from radharm.model.fitted import Chain
-from radharm.model.fitting import batch_variables, id_roles, protocols_seen
+from radharm.model.groups.layouts import Parts
 from radharm.model.images import (
     with_matched_acquisition,
 )
-from radharm.model.parts import Parts
 from radharm.model.reading import load_for, with_tables_of
+from radharm.model.scope import provenance
+from radharm.model.scope.provenance import exposures_as_fitted
+from radharm.model.scope.training_rows import row_fingerprints
 
 log = logging.getLogger(__name__)
 

@@ -8,14 +8,14 @@ from typing import Any, TypeVar
 import numpy as np
 
 from radharm.data.columns import DRAWN
-from radharm.model import file
 from radharm.model.adoption import Adoption
+from radharm.model.file import archive as file
+from radharm.model.file.steps import step_content
+from radharm.model.groups.layouts import Parts
 from radharm.model.images import (
     ImageChain,
 )
-from radharm.model.parts import Parts
 from radharm.model.protocols import Protocols
-from radharm.model.stored_steps import step_content
 from radharm.options.batch import label_columns_of
 from radharm.options.roles import LABEL_ROLES
 from radharm.plugin.correctors.corrector import Corrector

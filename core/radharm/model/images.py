@@ -13,8 +13,8 @@ from radharm.data.columns import STATUS
 from radharm.data.scan import Acquisition, Grid, Roi, Scan, moved_rois
 from radharm.data.status import EXTRAPOLATED, OK, reason_of
 from radharm.errors import CaseError, InputError
-from radharm.model import file
-from radharm.model.stored_steps import step_content
+from radharm.model.file import archive as file
+from radharm.model.file.steps import step_content
 from radharm.options.roles import Role
 from radharm.plugin.fitting.rows import Rows
 from radharm.plugin.image_correctors.image_corrector import (

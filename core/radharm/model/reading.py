@@ -1,6 +1,9 @@
-"""Reading a new table as the training table was read."""
+"""Reading a new table as the training table was read: with its joins, and under the right name."""
 
+import copy
+import filecmp
 import logging
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -11,12 +14,21 @@ import pandas as pd
 
 from radharm.config import Config, ConfigSource, load_config
 from radharm.data.columns import SOURCE_TABLE, matching
-from radharm.io.tables import Tables, load_table, naming
-from radharm.io.tables.sources import as_table_list, source_names
+from radharm.data.labels import label_keys, label_positions, unify_labels
+from radharm.errors import InputError, listed
+from radharm.io.tables import Tables, load_table, naming, read_table
+from radharm.io.tables.sources import (
+    Source,
+    TableSource,
+    as_table_list,
+    name_sources,
+    source_names,
+    unused_name,
+)
+from radharm.model.chain import evaluated_columns
+from radharm.model.file.steps import file_name
 from radharm.model.fitted import Chain, FittedChain
-from radharm.model.fitting import evaluated_columns
-from radharm.model.joins import found_joins, near_inputs, require_joined_columns
-from radharm.model.known_tables import rows_by_table, with_namesakes_renamed
+from radharm.model.scope.training_rows import row_fingerprints
 
 log = logging.getLogger(__name__)
 
@@ -90,3 +102,144 @@ def _load_as_named(chain: FittedChain, table: Tables, config: ConfigSource) -> p
         require_joined_columns(chain, chain.columns_needed(), joined.columns)
     # The file is read again, because a join's key columns must be read as text.
     return load(table, load_config({"join": joins, "missing": missing, "shared_ids": shared_ids}))
+
+
+def near_inputs(chain: Chain, inputs: Iterable[Path]) -> Chain:
+    """Give the same model, which also looks for its joined tables in and beside these files or folders."""
+    if not chain.reading["join"]:
+        return chain
+    folders = list(chain.input_folders)
+    for path in map(Path.absolute, inputs):
+        folders += [path, path.parent] if path.is_dir() else [path.parent]
+    # Unlike `dataclasses.replace`, a copy keeps the ID that the model's file gave it.
+    located = copy.copy(chain)
+    vars(located)["input_folders"] = tuple(folders)
+    return located
+
+
+def possible_tables(chain: FittedChain) -> list[Path]:
+    """List every place from which the model may read a table."""
+    paths = []
+    for join in chain.reading["join"]:
+        for places in _places(chain, join["table"]):
+            paths += places
+    return paths
+
+
+def found_joins(chain: FittedChain) -> list[dict[str, Any]]:
+    """Give those joins of the fit whose tables are on this machine, each with its path.
+
+    Raises:
+        InputError: Two different tables have an equal claim.
+    """
+    joins = []
+    for join in chain.reading["join"]:
+        path = _find(chain, join["table"])
+        if path:
+            joins.append({**join, "table": str(path)})
+    return joins
+
+
+def require_joined_columns(chain: FittedChain, needed: Iterable[str], present: Iterable[str]) -> None:
+    """Say what to bring, if needed columns are absent and so is a table that the fit joined."""
+    absent = [repr(name) for name in needed if name not in set(present)]
+    lost = [join for join in chain.reading["join"] if not _find(chain, join["table"])]
+    if absent and lost:
+        raise InputError(
+            f"The model needs {listed(absent)}, and the fit joined {listed(map(describe_join, lost))}, "
+            "which is missing here. Add such columns to your table; or put a table of that name beside "
+            "the input or the model, or in the working folder; or give a config with your own `join`."
+        )
+
+
+def describe_join(join: dict[str, Any]) -> str:
+    """Name a join's table and key, as in `clinical.csv by patient_id`."""
+    return f"{file_name(join['table'])} by {' and '.join(join['key'])}"
+
+
+def _places(chain: FittedChain, table: str) -> list[list[Path]]:
+    """List where a table may be, in groups of falling precedence."""
+    name = file_name(table)
+    # A model that was just fitted knows the whole path, and so does a file of format 1.
+    as_fitted = [Path(table)] if Path(table).is_absolute() else []
+    beside_inputs = [folder / name for folder in chain.input_folders]
+    elsewhere = [folder / name for folder in (chain.folder, Path.cwd()) if folder]
+    return [as_fitted, beside_inputs, elsewhere]
+
+
+def _find(chain: FittedChain, table: str) -> Path | None:
+    for places in _places(chain, table):
+        files = [path for path in dict.fromkeys(places) if path.is_file()]
+        for other in files[1:]:
+            if not filecmp.cmp(files[0], other, shallow=False):
+                raise InputError(
+                    f"The fit joined {other.name}, and the folders {files[0].parent.name!r} and "
+                    f"{other.parent.name!r} hold different tables of that name. Choose one with `join` in "
+                    "a config."
+                )
+        if files:
+            return files[0]
+    return None
+
+
+def rows_by_table(table: pd.DataFrame, features: list[str]) -> dict[str, np.ndarray]:
+    """Digest the rows under each name in `source_table`."""
+    if SOURCE_TABLE not in table.columns:
+        return {}
+    names = unify_labels(table[SOURCE_TABLE])
+    return {name: _filled_rows(table[names == name], features) for name in sorted(set(names) - {""})}
+
+
+def with_namesakes_renamed(
+    chain: FittedChain, tables: Tables, loaded: pd.DataFrame
+) -> dict[str, TableSource] | None:
+    """Give another name to each file that has a fitted table's name and not its rows.
+
+    Args:
+        chain: The model.
+        tables: The tables as they were given. Names in a dict are the user's own, and stay.
+        loaded: The same tables, loaded under their files' names.
+
+    Returns:
+        All tables by name, or None if no name changes.
+    """
+    if isinstance(tables, Mapping) or SOURCE_TABLE not in loaded.columns:
+        return None
+    known = chain.reading.get("tables", [])
+    sources = name_sources(tables, known)
+    names = [source.name for source in sources]
+    named: dict[str, TableSource] = {}
+    for source in sources:
+        name = source.name
+        if _is_namesake(chain, source, loaded):
+            name = unused_name(source, taken=[*known, *names, *named])
+            log.warning(
+                "%s is named like the fitted table %r but does not hold its rows, so it counts as %r. "
+                "If it has new rows of the same hospital, apply with `--source-table '%s'`, "
+                "or in Python give a dict of that name and the file.",
+                *(source, source.name, name, source.name),
+            )
+        named[name] = source.table
+    return None if list(named) == names else named
+
+
+def _is_namesake(chain: FittedChain, source: Source, loaded: pd.DataFrame) -> bool:
+    known = chain.reading.get("tables", [])
+    (position,) = label_positions([source.name], known)
+    rows = loaded[label_keys(loaded[SOURCE_TABLE]) == label_keys([source.name])[0]]
+    if isinstance(source.table, pd.DataFrame) or position < 0 or rows.empty:
+        return False
+    fitted = chain.rows_of_tables.get(known[position], np.asarray(chain.training_rows))
+    given = _filled_rows(rows, chain.features)
+    # The file may have gained or lost rows since. A few rows can be alike by chance.
+    shared = len(np.intersect1d(fitted, given))
+    if shared and shared >= min(len(fitted), len(given)) / 2:
+        return False
+    stated = read_table(source.table).get(SOURCE_TABLE)
+    return stated is None or bool(stated.isna().any())
+
+
+def _filled_rows(rows: pd.DataFrame, features: list[str]) -> np.ndarray:
+    """Digest rows, without the empty ones, which are alike in every hospital."""
+    empty_row = row_fingerprints(pd.DataFrame(index=[0]), features)
+    return np.setdiff1d(row_fingerprints(rows, features), empty_row)

@@ -8,7 +8,8 @@ import pandas as pd
 
 from radharm.data.columns import STATUS
 from radharm.data.status import is_refused
-from radharm.model import Model, file
+from radharm.model import Model
+from radharm.model.file import archive as file
 from radharm.options.batch import label_columns_of
 from radharm.options.roles import Role, role_values
 from radharm.plugin.checked_options import with_checked_options

@@ -16,8 +16,8 @@ from radharm.data.modality import find_modality
 from radharm.data.planes import Turn, cropped, standard_turn
 from radharm.data.scan import Box, Roi, Scan
 from radharm.errors import CaseError
-from radharm.model import file
-from radharm.model.stored_steps import store_step
+from radharm.model.file import archive as file
+from radharm.model.file.steps import store_step
 from radharm.options.batch import label_columns_of
 from radharm.plugin.image_correctors.batch_image_corrector import BatchImageCorrector
 from radharm.plugin.image_correctors.image_corrector import ImageCorrector

@@ -14,7 +14,7 @@ from radharm.evidence.cohort.preparation import prepare_cohort
 from radharm.evidence.cohort.scan_columns import with_scan_columns
 from radharm.evidence.findings import Findings
 from radharm.io.tables import Tables, naming
-from radharm.model.sequences import Part, split_table
+from radharm.model.groups.split import Part, split_table
 from radharm.report import wording
 from radharm.report.audit import audit_page, audit_verdict
 from radharm.report.methods.corrections import packages_of

@@ -19,7 +19,7 @@ from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.patients.harms import Finding, by_each_batch, find_harms
 from radharm.evidence.patients.sizes import differing_sizes, size_loss_in_adoption
 from radharm.model import Model
-from radharm.model.sequences import split_table
+from radharm.model.groups.split import split_table
 from radharm.options.batch import Bins
 from radharm.options.roles import Role
 from radharm.plugin.fitting.batches import batch_labels

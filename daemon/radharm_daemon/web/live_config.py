@@ -35,7 +35,7 @@ def _files_of(route: Route) -> list[Path]:
         return []
     tables = [join.table for join in route.config.join]
     if not tables:
-        from radharm.model.joins import possible_tables
+        from radharm.model.reading import possible_tables
 
         tables = possible_tables(route.model)
     return [route.options.model, *tables]

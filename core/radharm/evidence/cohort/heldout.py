@@ -10,7 +10,7 @@ from radharm.data.columns import STATUS
 from radharm.data.status import is_refused, reason_of
 from radharm.errors import RadharmError
 from radharm.evidence.cohort.table import Cohort
-from radharm.model.chain import Model, TrialModel
+from radharm.model.model import Model, TrialModel
 from radharm.plugin.fitting.frames import FeatureFrame
 from radharm.plugin.registry import explain
 

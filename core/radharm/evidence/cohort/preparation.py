@@ -25,7 +25,7 @@ from radharm.evidence.cohort.subjects import (
 )
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.statistics.association import associate
-from radharm.model.fitting import with_separate_ids
+from radharm.model.chain import with_separate_ids
 from radharm.options.batch import Bins
 from radharm.options.roles import Role
 from radharm.plugin.fitting.batches import columns_of

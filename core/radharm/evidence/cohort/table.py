@@ -12,7 +12,7 @@ from radharm.config import Config
 from radharm.evidence.cohort.outcome import ClassOutcome, Confounding, Outcome, SurvivalOutcome
 from radharm.evidence.cohort.parameters import Parameter, distinct_by_name
 from radharm.evidence.statistics.association import Association, associate
-from radharm.model.provenance import resampled_axes
+from radharm.model.scope.provenance import resampled_axes
 from radharm.plugin.fitting.batches import columns_of
 
 # Voxel size is worth a warning once it affects this share of the features.

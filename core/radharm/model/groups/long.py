@@ -11,7 +11,7 @@ from radharm.data.columns import EXTRACTION, SEQUENCE, SOURCE_TABLE, patient_col
 from radharm.data.labels import label_key, label_keys, unify_labels
 from radharm.data.modality import find_modality
 from radharm.io.tables.names import plain_name
-from radharm.model.provenance import settings_by_row
+from radharm.model.scope.provenance import settings_by_row
 from radharm.options.roles import Role
 from radharm.plugin.fitting.batches import batch_labels, columns_of
 from radharm.plugin.fitting.rows import Rows

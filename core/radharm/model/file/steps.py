@@ -1,11 +1,14 @@
-"""A fitted plugin of any kind as an entry of a model file, and back."""
+"""A fitted plugin as an entry of a model file, without a machine's folders or patients' IDs."""
 
-from pathlib import Path
+from collections.abc import Iterable
+from os import PathLike
+from pathlib import Path, PureWindowsPath
 from typing import Any
 
+from radharm.data.columns import patient_columns
 from radharm.errors import InputError, PluginError, listed
-from radharm.model import file
-from radharm.model.privacy import file_name, options_to_store
+from radharm.model.file import archive as file
+from radharm.options.roles import Role, options_with_role
 from radharm.options.section import with_changed_paths
 from radharm.plugin.registry import lookup, package_of
 from radharm.plugin.state import NewerStateError, StateError, restore_state, state_versions, stored_state
@@ -77,3 +80,29 @@ def _refuse_unstored_attributes(step: Any) -> None:
     unstored = [name for name in vars(step) if name == name.strip("_") and name not in options]
     if unstored:
         raise StateError(f"the name of {listed(unstored)} must end in `_`")
+
+
+_NOT_STORED = "(an ID that the model file does not hold)"
+
+
+def file_name(path: str | PathLike[str]) -> str:
+    """The last part of a path, whether it was written on Windows or elsewhere."""
+    return PureWindowsPath(path).name
+
+
+def options_to_store(step: Any, options: dict[str, Any]) -> dict[str, Any]:
+    """A fitted step's options, with files by their names alone, and without the IDs that `fit_on` chose."""
+    stored = with_changed_paths(options, lambda path: Path(file_name(path)))
+    for option in options_with_role(type(step), Role.FIT_ON):
+        chosen = stored[option] or {}
+        for column in {*patient_columns(chosen), *step.role_columns(Role.SUBJECT)} & chosen.keys():
+            chosen[column] = [_NOT_STORED]
+    return stored
+
+
+def reason_to_store(error: Exception, tables: Iterable[Path]) -> str:
+    """Why a fit failed. What is wrong in another table is not told, since that may name its patients."""
+    for path in tables:
+        if str(path) in str(error):
+            return f"{path.name} could not be used."
+    return str(error)

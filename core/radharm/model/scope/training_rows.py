@@ -1,11 +1,34 @@
-"""What a model knows of ROIs that segmenters made: who made them, and what is usual for each."""
+"""What a model notes of its training rows: their digests, typical values and the origins of their ROIs."""
 
+import hashlib
 from collections.abc import Sequence
 
+import numpy as np
 import pandas as pd
 
 from radharm.data.columns import DRAWN, NOTES, ROI_ORIGIN
-from radharm.model.fitting import typical_values
+from radharm.model.chain import typical_values
+from radharm.plugin.fitting.frames import FeatureFrame
+
+
+def row_fingerprints(table: pd.DataFrame, features: list[str]) -> np.ndarray:
+    """Digest each row's raw features, in single precision so that a trip through a CSV file keeps them.
+
+    Args:
+        table: Raw features. A column that it lacks counts as empty.
+        features: The columns to digest.
+
+    Returns:
+        One 64-bit number for each row.
+    """
+    present = table.loc[:, ~table.columns.duplicated()]
+    values = FeatureFrame(present.reindex(columns=features), features).values()
+    with np.errstate(over="ignore"):
+        # Adding zero turns -0.0 into 0.0.
+        rounded = np.nan_to_num(values + 0.0).astype("<f4")
+    digests = b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rounded)
+    return np.frombuffer(digests, "<u8")
+
 
 _FEWEST_SCANS = 3
 

@@ -12,10 +12,9 @@ from radharm.config import Config
 from radharm.data.columns import HARMONIZED_BY, STATUS
 from radharm.data.status import EXTRAPOLATED, NOT_CORRECTED, OK, is_refused
 from radharm.errors import InputError, NothingToAdoptError
-from radharm.model.fingerprints import row_fingerprints
-from radharm.model.long_tables import rows_of_kind
-from radharm.model.privacy import reason_to_store
-from radharm.model.sequences import (
+from radharm.model.file.steps import reason_to_store
+from radharm.model.groups.long import rows_of_kind
+from radharm.model.groups.split import (
     COLUMN_ROLES,
     Part,
     has_values,
@@ -23,6 +22,7 @@ from radharm.model.sequences import (
     split_table,
     without_other_sequences,
 )
+from radharm.model.scope.training_rows import row_fingerprints
 from radharm.plugin.fitting.frames import FeatureFrame
 from radharm.plugin.fitting.rows import Rows, has_own_status
 

@@ -17,8 +17,8 @@ import pandas as pd
 from radharm.config import Config
 from radharm.data.columns import EXTRACTION, feature_columns
 from radharm.errors import InputError
+from radharm.model.groups.long import column_of_kinds, kinds_of_rows
 from radharm.model.images import MATCHED
-from radharm.model.long_tables import column_of_kinds, kinds_of_rows
 from radharm.options.roles import Role, column_names, option_roles
 from radharm.options.section import as_list
 from radharm.plugin.step import Step

@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from radharm.errors import InputError
-from radharm.model.format_1 import check_whole
+from radharm.model.migrations import check_whole
 from radharm.runtime.files import atomic
 from radharm.runtime.system import UNPACKING_ERRORS
 

@@ -1,0 +1,1 @@
+"""The `.rhm` file: its archive, and the fitted steps in it."""

@@ -1,0 +1,1 @@
+"""What a model was fitted on, and so which rows it holds for."""
