@@ -76,42 +76,15 @@ class Config(TableOptions, ImagingOptions):
         return [step for step in self.correctors if not corrects_images(step.plugin)]
 
     def without_image_correctors(self) -> Self:
-        """Give the config for a table that has been through the image correctors.
-
-        Returns:
-            A copy whose `correctors` are the feature correctors alone.
-
-        Example:
-            >>> len(Config(correctors=["zscore"]).without_image_correctors().correctors)
-            1
-        """
+        """A copy with the feature correctors alone, for a table that has had its image correction."""
         return self.model_copy(update={"correctors": self.feature_correctors})
 
     def tables_named(self) -> list[Path]:
-        """Give the files that joins and plugins read, which no output may replace.
-
-        Returns:
-            Their paths.
-
-        Example:
-            >>> import radharm
-            >>> config = radharm.load_config({"join": {"table": "clinical.csv"}})
-            >>> [path.name for path in config.tables_named()]
-            ['clinical.csv']
-        """
+        """The files that joins and plugins read, which no output may replace."""
         return paths_in(self.model_dump(include={"join", "correctors", "augmenters"}))
 
     def to_yaml(self) -> str:
-        """Give the keys that were set, as YAML.
-
-        Returns:
-            Text that `load_config` can read from a file.
-
-        Example:
-            >>> import radharm
-            >>> print(radharm.load_config({"rois": "GTV"}).to_yaml())
-            rois: [GTV]
-        """
+        """The keys that were set, as YAML that `load_config` can read from a file."""
         return to_yaml(self.to_data())
 
     def label_columns(self) -> set[str]:

@@ -82,19 +82,7 @@ class Problem:
 
 
 def nearest(word: str, choices: Iterable[str]) -> str:
-    """Write a sentence that names the valid choice closest to a wrong name, or lists some if none is close.
-
-    Args:
-        word: What the user wrote.
-        choices: The valid names.
-
-    Returns:
-        A sentence to end an error message with.
-
-    Example:
-        >>> nearest("kernal", ["kernel", "site"])
-        "The nearest is 'kernel'."
-    """
+    """A sentence that names the valid choice closest to a wrong name, or lists some if none is close."""
     by_folded = {str(choice).casefold(): choice for choice in choices}
     if not by_folded:
         return "There is none to choose from."
@@ -105,19 +93,7 @@ def nearest(word: str, choices: Iterable[str]) -> str:
 
 
 def listed(names: Iterable[object], limit: int = 6) -> str:
-    """Join the first few names for a message, and count the rest.
-
-    Args:
-        names: What to list.
-        limit: The most names to show.
-
-    Returns:
-        The names with commas between them.
-
-    Example:
-        >>> listed(["A", "B", "C", "D"], limit=2)
-        'A, B and 2 more'
-    """
+    """Join the first `limit` names with commas for a message, and count the rest."""
     texts = [str(name) for name in names]
     shown = ", ".join(texts[:limit])
     if len(texts) > limit:
@@ -126,22 +102,7 @@ def listed(names: Iterable[object], limit: int = 6) -> str:
 
 
 def import_extra(module: str, extra: str) -> ModuleType:
-    """Import a module that one of radharm's extras provides, or say how to install it.
-
-    Args:
-        module: The module's name.
-        extra: The name of the extra that installs it.
-
-    Returns:
-        The module.
-
-    Raises:
-        InputError: It is not installed.
-
-    Example:
-        >>> import_extra("json", "cluster").__name__
-        'json'
-    """
+    """Import a module of one of radharm's extras, or raise an `InputError` that says how to install it."""
     try:
         return importlib.import_module(module)
     except ImportError as error:

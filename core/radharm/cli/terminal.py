@@ -49,11 +49,7 @@ _PARTICULARS = re.compile(r"\S*(?:[/\\]|\d{3})\S*|\b\d+(?:\.\d+)?\b")
 
 
 def grouped_lines(problems: Iterable[tuple[str, str, str]]) -> list[str]:
-    """Give a line for each problem, but two lines for all of a kind that is frequent.
-
-    Args:
-        problems: The source, patient ID and text of each problem.
-    """
+    """A line for each (source, patient ID, text), but two lines for all of a kind that is frequent."""
     alike = defaultdict(list)
     for source, patient_id, text in problems:
         without_patient = text.replace(patient_id, "0") if len(patient_id) > 1 else text

@@ -143,19 +143,7 @@ class ColumnRoles:
 
 
 def matching(names: Iterable[str], patterns: Sequence[str]) -> list[str]:
-    """Choose names by pattern, as the config's keys do.
-
-    Args:
-        names: The names to choose from.
-        patterns: Names or shell wildcards. Case does not count.
-
-    Returns:
-        The names that equal or fit a pattern, in their own order.
-
-    Example:
-        >>> matching(["GTV-1", "Lung", "gtv_nodes"], ["GTV*"])
-        ['GTV-1', 'gtv_nodes']
-    """
+    """The names that equal or fit a shell pattern, in their own order. Case does not count."""
     if not patterns:
         return []
     literal = set(map(_folded, patterns))
@@ -179,34 +167,12 @@ def is_descriptive(name: str) -> bool:
 
 
 def is_quantity(name: str) -> bool:
-    """Tell whether a column's name says that it holds a measured value, so that `2.50` is `2.5`.
-
-    Args:
-        name: The column's name.
-
-    Returns:
-        True for a scan parameter, False for what may be a code, such as the software version `5.10`.
-
-    Example:
-        >>> is_quantity("SliceThickness"), is_quantity("software")
-        (True, False)
-    """
+    """Whether a column's name says that it holds a measurement, and no code such as the version `5.10`."""
     return bool(_QUANTITY_NAME.search(name.casefold()))
 
 
 def patient_columns(names: Iterable[Any]) -> list[str]:
-    """Find the columns whose names say that they identify a patient.
-
-    Args:
-        names: A table's column names.
-
-    Returns:
-        Those that name a patient's ID, the most reliable first.
-
-    Example:
-        >>> patient_columns(["ID", "age", "SubjectID"])
-        ['SubjectID', 'ID']
-    """
+    """The columns whose names say that they identify a patient, the most reliable first."""
     ranks = {}
     for name in names:
         letters = re.sub(r"[\W_]", "", str(name).casefold())
@@ -218,18 +184,7 @@ def patient_columns(names: Iterable[Any]) -> list[str]:
 
 
 def is_identifier(name: str) -> bool:
-    """Tell whether a column holds the ID of a patient or of anything else, such as a series.
-
-    Args:
-        name: The column's name.
-
-    Returns:
-        True for an ID. The texture feature "inverse difference", `glcm_Id`, is none.
-
-    Example:
-        >>> is_identifier("SeriesInstanceUID"), is_identifier("original_glcm_Id")
-        (True, False)
-    """
+    """Whether a column holds any ID. The texture feature "inverse difference", `glcm_Id`, is none."""
     if "glcm" in name.casefold():
         return False
     return bool(_ENDS_IN_ID.search(name) or patient_columns([name]))
@@ -238,25 +193,10 @@ def is_identifier(name: str) -> bool:
 def feature_columns(
     columns: Iterable[str], features: Sequence[str] | None = None, exclude: Sequence[str] = ()
 ) -> list[str]:
-    """Choose the features of a table by their names.
+    """Choose a table's features by patterns, or else by the names that radiomics tools give.
 
-    Identity, acquisition and bookkeeping columns are never features.
-
-    Args:
-        columns: The table's column names.
-        features: Patterns of the features. By default, the names that radiomics tools give. A pattern that
-            starts with `*` does not take patient IDs, a row index or pyradiomics' diagnostics.
-        exclude: Patterns of columns to leave out.
-
-    Returns:
-        The features, in the table's order.
-
-    Raises:
-        InputError: No column is left.
-
-    Example:
-        >>> feature_columns(["patient_id", "age", "original_glcm_Contrast"])
-        ['original_glcm_Contrast']
+    Identity, acquisition and bookkeeping columns are never features. A pattern that starts with `*` does not
+    take patient IDs, a row index or pyradiomics' diagnostics. Raises InputError if no column is left.
     """
     names = [name for name in columns if isinstance(name, str)]
     of_sequences = bookkeeping_of_sequences(names)

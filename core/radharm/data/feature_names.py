@@ -54,51 +54,20 @@ _SIZE = re.compile(
 
 @lru_cache(maxsize=65_536)
 def is_feature_name(name: str) -> bool:
-    """Tell whether a column is named as pyradiomics, IBSI, LIFEx or CaPTk name a feature.
-
-    Args:
-        name: The column's name.
-
-    Returns:
-        True for a feature, False for anything else, such as the tools' diagnostics.
-
-    Example:
-        >>> is_feature_name("square_gldzm_ZonePercentage"), is_feature_name("age")
-        (True, False)
-    """
+    """Whether a column is named as pyradiomics, IBSI, LIFEx or CaPTk name a feature, and no diagnostic."""
     return bool(_FEATURE.match(name))
 
 
 @lru_cache(maxsize=65_536)
 def is_size(name: str) -> bool:
-    """Tell whether a column is the ROI's size itself: a volume, an area, a length, or area per volume.
-
-    Args:
-        name: The column's name.
-
-    Returns:
-        True for a size, False for anything else, such as a shape that is the same at any size.
-
-    Example:
-        >>> is_size("original_shape_Maximum3DDiameter"), is_size("original_shape_Sphericity")
-        (True, False)
-    """
+    """Whether a column is the ROI's size itself: a volume, an area, a length, or area per volume."""
     return bool(_SIZE.match(name))
 
 
 def volume_columns(features: Iterable[str], columns: Iterable[object]) -> dict[str, str]:
-    """Find the column that holds the volume of each feature's ROI, or its area in a 2D table.
+    """For each feature that has one, the column of its sequence's volume, or else the table's only volume.
 
-    Args:
-        features: The features' names.
-        columns: All of the table's column names.
-
-    Returns:
-        For each feature that has one, the volume of its own sequence, or else the table's only volume.
-
-    Example:
-        >>> volume_columns(["T2_stat_mean"], ["T1_morph_volume", "T2_morph_volume", "T2_stat_mean"])
-        {'T2_stat_mean': 'T2_morph_volume'}
+    In a 2D table, it is the area.
     """
     sizes = [name for name in columns if isinstance(name, str) and is_size(name)]
     by_affixes: dict[tuple[str, str], str] = {}

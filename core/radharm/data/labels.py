@@ -21,18 +21,7 @@ SEPARATOR = " / "
 
 
 def label_text(cell: Any) -> str:
-    """Give a cell as it is shown: trimmed, and with numbers in one spelling.
-
-    Args:
-        cell: Text, a number or a missing value.
-
-    Returns:
-        The label. A missing cell gives the empty string.
-
-    Example:
-        >>> label_text(" B30f "), label_text(5.0), label_text("5.10")
-        ('B30f', '5', '5.10')
-    """
+    """A cell as it is shown: trimmed, with numbers in one spelling, and empty if it is missing."""
     text = _trimmed(cell)
     if _CODE.fullmatch(text):
         return text
@@ -63,18 +52,7 @@ def _one_spelling(text: str, digits: int) -> str:
 
 
 def label_key(cell: Any) -> str:
-    """Give the form in which labels are compared: `label_text` without case and spaces.
-
-    Args:
-        cell: Text, a number or a missing value.
-
-    Returns:
-        The key. A missing cell gives the empty string.
-
-    Example:
-        >>> label_key("B30f") == label_key("b30 F")
-        True
-    """
+    """The form in which labels are compared: `label_text` without case and spaces."""
     return label_text(cell).casefold().replace(" ", "")
 
 
@@ -98,18 +76,7 @@ def quantity_texts(cells: Iterable[Any]) -> np.ndarray:
 
 
 def label_keys(cells: Iterable[Any]) -> np.ndarray:
-    """Apply `label_key` to each cell.
-
-    Args:
-        cells: A column's cells.
-
-    Returns:
-        An array of keys.
-
-    Example:
-        >>> label_keys(["B30f", 5.0, None]).tolist()
-        ['b30f', '5', '']
-    """
+    """An array with the `label_key` of each of a column's cells."""
     return _for_each(label_key, cells)
 
 
@@ -120,18 +87,7 @@ def _for_each(read: Callable[[Any], str], cells: Iterable[Any]) -> np.ndarray:
 
 
 def unify_labels(cells: Iterable[Any]) -> np.ndarray:
-    """Replace every spelling of a label by its most common one.
-
-    Args:
-        cells: A column's cells.
-
-    Returns:
-        An array of labels.
-
-    Example:
-        >>> unify_labels(["B30f", "b30F", "B30f"]).tolist()
-        ['B30f', 'B30f', 'B30f']
-    """
+    """An array of the cells, with every spelling of a label replaced by its most common one."""
     texts = label_texts(cells)
     spellings, codes, counts = np.unique(texts, return_inverse=True, return_counts=True)
     commonest: dict[str, str] = {}
@@ -141,19 +97,7 @@ def unify_labels(cells: Iterable[Any]) -> np.ndarray:
 
 
 def label_positions(labels: Iterable[Any], known: Iterable[str]) -> np.ndarray:
-    """Look labels up among known ones. `1` finds `01`, unless another known label is also like it.
-
-    Args:
-        labels: The cells to look up.
-        known: The labels to find them in.
-
-    Returns:
-        Each label's position in `known`, or -1.
-
-    Example:
-        >>> label_positions(["b", "C", 1], ["A", "B", "01"]).tolist()
-        [1, -1, 2]
-    """
+    """Each label's position in `known`, or -1. `1` finds `01`, unless another known label is like it."""
     position = {label_key(label): index for index, label in enumerate(known)}
     keys = label_keys(labels)
     unknown = set(keys).difference(position)
@@ -175,19 +119,7 @@ def maker(cell: Any) -> str:
 
 
 def cell_in_status(column: str, label: str) -> str:
-    """Describe a cell for a row's status. A status is exported and sent, so it must hold no ID or path.
-
-    Args:
-        column: The column's name, or several joined by ` / `.
-        label: The row's label in that column.
-
-    Returns:
-        The column and the label, or only the column if the label is an ID or a path.
-
-    Example:
-        >>> cell_in_status("site", "A"), cell_in_status("patient_id", "007")
-        ("site 'A'", 'its patient_id')
-    """
+    """A column and its label for a row's status, which is exported and so never holds an ID or a path."""
     if _PATH.search(label) or any(map(is_identifier, column.split(SEPARATOR))):
         return f"its {column}"
     return f"{column} {label!r}"

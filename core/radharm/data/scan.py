@@ -46,35 +46,11 @@ class Grid:
     axes: np.ndarray = field(default_factory=lambda: np.eye(3)[::-1])
 
     def to_patient(self, index: np.ndarray) -> np.ndarray:
-        """Convert voxel indices to patient coordinates.
-
-        Args:
-            index: One (slice, row, column), or an array with one in each row. Fractions are allowed.
-
-        Returns:
-            The x, y and z of each, in LPS millimetres.
-
-        Example:
-            >>> import numpy as np
-            >>> Grid((4, 8, 8), spacing=(3.0, 1.0, 1.0)).to_patient(np.array([1, 0, 0])).tolist()
-            [0.0, 0.0, 3.0]
-        """
+        """Convert a (slice, row, column), or an array with one in each row, to x, y and z in LPS mm."""
         return (index * np.array(self.spacing)) @ self.axes + self.origin
 
     def to_index(self, points: np.ndarray) -> np.ndarray:
-        """Convert patient coordinates to voxel indices.
-
-        Args:
-            points: One (x, y, z) in LPS millimetres, or an array with one in each row.
-
-        Returns:
-            The slice, row and column of each, not rounded.
-
-        Example:
-            >>> import numpy as np
-            >>> Grid((4, 8, 8), spacing=(2.0, 1.0, 1.0)).to_index(np.array([0, 0, 3])).tolist()
-            [1.5, 0.0, 0.0]
-        """
+        """Convert an (x, y, z) in LPS mm, or an array with one in each row, to unrounded voxel indices."""
         return (points - np.array(self.origin)) @ np.linalg.inv(self.axes) / self.spacing
 
 
@@ -167,19 +143,7 @@ class Scan:
         return found if stated is None else found | stated
 
     def stated_padding(self, box: Box) -> np.ndarray | None:
-        """Find the voxels that the file marks as padding, as by DICOM's PixelPaddingValue.
-
-        Args:
-            box: A slice object for each axis.
-
-        Returns:
-            A boolean array of the box's size, or None if the file marks none.
-
-        Example:
-            >>> import numpy as np
-            >>> Scan.from_array(np.zeros((4, 8, 8))).stated_padding(np.s_[:, :, :]) is None
-            True
-        """
+        """A mask of the box's voxels that the file marks, as by PixelPaddingValue; None if it marks none."""
         if self.padded is None or self.padded[0] is not self.grid:
             return None
         return self.padded[1](self._inside(box))
@@ -270,19 +234,7 @@ class Roi:
         return int(np.count_nonzero(self.mask))
 
     def full_mask(self, grid: Grid) -> np.ndarray:
-        """Expand the mask to the size of the whole scan.
-
-        Args:
-            grid: The scan's grid.
-
-        Returns:
-            A boolean array of the grid's shape.
-
-        Example:
-            >>> import numpy as np
-            >>> Roi.from_mask("GTV", np.ones((1, 2, 2))).full_mask(Grid((4, 8, 8))).shape
-            (4, 8, 8)
-        """
+        """Expand the mask to a boolean array of the whole scan's `grid`."""
         full = np.zeros(grid.shape, dtype=bool)
         full[self.box] = self.mask
         return full

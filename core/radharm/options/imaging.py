@@ -124,16 +124,7 @@ class ImagingOptions(Section):
         return self
 
     def header_keywords(self) -> Sequence[str]:
-        """Give the DICOM keywords that this config needs from each file, beyond the usual ones.
-
-        Returns:
-            The keywords that `tags` and `sequences` name.
-
-        Example:
-            >>> import radharm
-            >>> radharm.load_config({"tags": ["StationName"]}).header_keywords()
-            ['StationName']
-        """
+        """The DICOM keywords that `tags` and `sequences` need from each file, beyond the usual ones."""
         keywords = list(self.tags)
         for rule in self.sequences.values():
             keywords.extend(rule.match)

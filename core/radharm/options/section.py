@@ -13,18 +13,7 @@ Value = TypeVar("Value")
 
 
 def as_list(value: Any) -> Any:
-    """Let one item stand for a list of one.
-
-    Args:
-        value: An option's value.
-
-    Returns:
-        A list, a tuple or None unchanged, and anything else inside a list.
-
-    Example:
-        >>> as_list("site"), as_list(["site", "kernel"])
-        (['site'], ['site', 'kernel'])
-    """
+    """Let one item stand for a list of one. A list, a tuple or None stays as it is."""
     if value is None or isinstance(value, list | tuple):
         return value
     return [value]

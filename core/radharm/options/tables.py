@@ -40,68 +40,21 @@ class TableOptions(Section):
     shared_ids: bool = False
 
     def label_columns(self) -> set[str]:
-        """Give the columns whose cells are labels, even where they look like numbers.
-
-        Returns:
-            Their names.
-
-        Example:
-            >>> import radharm
-            >>> config = radharm.load_config({"correctors": {"use": "combat", "batch": "site"}})
-            >>> config.label_columns()
-            {'site'}
-        """
+        """The columns whose cells are labels, even where they look like numbers."""
         return set()
 
     def named_columns(self) -> set[str]:
-        """Give every text in the steps' options that may be the name of a column.
-
-        Returns:
-            The texts.
-
-        Example:
-            >>> import radharm
-            >>> config = radharm.load_config({"correctors": {"use": "combat", "batch": "site"}})
-            >>> config.named_columns()
-            {'site'}
-        """
+        """Every text in the steps' options that may be the name of a column."""
         return set()
 
     def feature_patterns(self) -> list[Sequence[str] | None]:
-        """Give each choice of features that the config makes.
-
-        Returns:
-            The patterns of each choice. None stands for the columns that are named like features.
-
-        Example:
-            >>> import radharm
-            >>> radharm.load_config({"features": "glcm_*"}).feature_patterns()
-            [['glcm_*']]
-        """
+        """The patterns of each choice of features. None stands for the columns named like features."""
         return [self.features]
 
     def excluded_patterns(self) -> list[str]:
-        """Give the patterns of all columns that some part of the config leaves as they are.
-
-        Returns:
-            The patterns.
-
-        Example:
-            >>> import radharm
-            >>> radharm.load_config({"exclude": "*shape*"}).excluded_patterns()
-            ['*shape*']
-        """
+        """The patterns of all columns that some part of the config leaves as they are."""
         return list(self.exclude)
 
     def to_data(self) -> dict[str, Any]:
-        """Give the keys that were set, as plain data that `load_config` takes back.
-
-        Returns:
-            A mapping of JSON values.
-
-        Example:
-            >>> import radharm
-            >>> radharm.load_config({"features": "glcm_*"}).to_data()
-            {'features': ['glcm_*']}
-        """
+        """The keys that were set, as JSON values that `load_config` takes back."""
         return self.model_dump(mode="json", exclude_unset=True, by_alias=True)

@@ -46,21 +46,7 @@ def sole_writer(folder: Path) -> Iterator[None]:
 
 @contextmanager
 def atomic(path: Path) -> Iterator[Path]:
-    """Write a file so that readers see either the old one or the whole new one.
-
-    Args:
-        path: The file to write. Its folder is made if need be.
-
-    Returns:
-        A context manager that gives a temporary path. That file replaces `path` if the block succeeds.
-
-    Example:
-        >>> from pathlib import Path
-        >>> with atomic(Path("result.txt")) as draft:
-        ...     _ = draft.write_text("done")
-        >>> Path("result.txt").read_text()
-        'done'
-    """
+    """Give a temporary path that replaces `path` if the block succeeds, so no reader sees half a file."""
     if path.exists() and not path.is_file():
         raise InputError(f"{path} is a folder or a device. Give the output a file's name.")
     path.parent.mkdir(parents=True, exist_ok=True)

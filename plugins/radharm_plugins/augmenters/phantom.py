@@ -32,13 +32,7 @@ class NoiseLaw:
 
 
 def calibrate(path: Path, exposure: str, roi: str) -> list[NoiseLaw]:
-    """Fit a noise law for each protocol that a phantom's table has at more than one exposure.
-
-    Args:
-        path: The phantom's feature table.
-        exposure: Its column with the exposure.
-        roi: Its column that names the insert.
-    """
+    """Fit a noise law for each protocol that a phantom's table has at more than one exposure."""
     if path.is_dir():
         raise InputError(f"{path}: `phantom` is a table. Make it with: radharm extract {path} -o phantom.csv")
     rows = Rows(read_table(path))

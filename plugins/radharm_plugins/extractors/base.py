@@ -42,29 +42,11 @@ class ParameterFileExtractor(Extractor):
         self._given = None if self.params is None else _load(self.params)
 
     def wanted_mask_label(self) -> int | None:
-        """Return the parameter file's `label`, or None if every label of a mask file is to be read.
-
-        Example:
-            >>> from radharm_plugins.extractors.native import Native
-            >>> Native(params={"setting": {"label": 2}}).wanted_mask_label()
-            2
-        """
+        """Return the parameter file's `label`, or None if every label of a mask file is to be read."""
         return self.parameters("").settings.label
 
     def parameters(self, modality: str) -> Parameters:
-        """Look up the parameters that are used for a modality.
-
-        Args:
-            modality: Such as "CT" or "MR". It matters only if `params` is not given.
-
-        Returns:
-            The validated parameters.
-
-        Example:
-            >>> from radharm_plugins.extractors.native import Native
-            >>> Native().parameters("MR").settings.normalize
-            True
-        """
+        """The validated parameters. The modality matters only if `params` is not given."""
         if self._given is not None:
             return self._given
         record = find_modality(modality)
@@ -73,36 +55,11 @@ class ParameterFileExtractor(Extractor):
         return _preset(record.default_preset)
 
     def settings(self, modality: str) -> dict[str, Any]:
-        """Report the settings that determine the features' values, as stored in `extraction_settings`.
-
-        Args:
-            modality: Such as "CT" or "MR".
-
-        Returns:
-            The binning and every other setting that can change a value and is not at pyradiomics' default,
-            in the form of a parameter file.
-
-        Example:
-            >>> from radharm_plugins.extractors.native import Native
-            >>> Native().settings("CT")
-            {'setting': {'binWidth': 25}}
-        """
+        """The binning, and each setting that can change a value and is not at pyradiomics' default."""
         return self.parameters(modality).effective_settings()
 
     def methods_text(self, modality: str) -> str:
-        """Describe the processing, the features and the deviations from IBSI, for a report.
-
-        Args:
-            modality: Such as "CT" or "MR".
-
-        Returns:
-            The sentences.
-
-        Example:
-            >>> from radharm_plugins.extractors.native import Native
-            >>> "25" in Native().methods_text("CT")
-            True
-        """
+        """Describe the processing, the features and the deviations from IBSI, for a report."""
         from radharm_plugins.extractors.description import describe
 
         return (
@@ -126,63 +83,21 @@ class ParameterFileExtractor(Extractor):
         return {"params": params}
 
     def review(self, scan: Scan, roi: Roi) -> list[str]:
-        """Check that the bin width leaves the ROI enough grey levels for texture features.
-
-        Args:
-            scan: The image.
-            roi: The region in it.
-
-        Returns:
-            Notes for the ROI's row: one if there are too few grey levels, and otherwise none.
-
-        Raises:
-            CaseError: There are too few levels, and CT's bin width was used only for lack of a modality.
-
-        Example:
-            >>> from radharm.testing import example_scan
-            >>> from radharm_plugins.extractors.native import Native
-            >>> example = example_scan()
-            >>> Native().review(example.scan, example.roi)
-            []
-        """
+        """Check that the bin width leaves the ROI enough grey levels for texture features."""
         from radharm_plugins.extractors.binning import check_binning
 
         assumed_ct = self.params is None and find_modality(scan.modality) is None
         return check_binning(scan, roi, self.parameters(scan.modality), assumed_ct)
 
     def for_common_scale(self, width: float) -> Extractor:
-        """Without `params`, do not normalise, and divide the scale into about 50 bins.
-
-        Args:
-            width: The width of the range that most voxels lie in.
-
-        Returns:
-            An extractor with those settings, or this one if it was given `params`.
-
-        Example:
-            >>> from radharm_plugins.extractors.native import Native
-            >>> Native().for_common_scale(99).parameters("MR").settings.normalize
-            False
-        """
+        """Without `params`, do not normalise, and divide the scale into about 50 bins."""
         if self.params is not None:
             return self
         bin_width = float(f"{width / _BINS_ON_A_COMMON_SCALE:.2g}")
         return type(self)(**{**self.options(), "params": {"setting": {"binWidth": bin_width}}})
 
     def is_local(self, modality: str) -> bool:
-        """Tell whether the features depend only on the slices that hold the ROI.
-
-        Args:
-            modality: Such as "CT" or "MR".
-
-        Returns:
-            False if the image is normalised, resampled or filtered, or for SUVpeak; otherwise True.
-
-        Example:
-            >>> from radharm_plugins.extractors.native import Native
-            >>> Native().is_local("CT"), Native().is_local("MR")
-            (True, False)
-        """
+        """False if the image is normalised, resampled or filtered, or for SUVpeak."""
         parameters = self.parameters(modality)
         settings = parameters.settings
         if "SUVpeak" in parameters.pet_features_for(modality):

@@ -15,19 +15,9 @@ _AIR_HU = -500
 
 
 def check_binning(scan: Scan, roi: Roi, parameters: Parameters, assumed_ct: bool) -> list[str]:
-    """Check that the bin width leaves the ROI enough grey levels for texture features.
+    """Give a note if the bin width leaves the ROI too few grey levels for texture features.
 
-    Args:
-        scan: The image.
-        roi: The region in it.
-        parameters: The extraction's parameters.
-        assumed_ct: Whether CT's defaults are used because neither a modality nor parameters were given.
-
-    Returns:
-        A list with one note if there are too few grey levels, and otherwise an empty list.
-
-    Raises:
-        CaseError: There are too few levels, CT was only assumed, and the image does not look like a CT.
+    It is a CaseError instead if CT's defaults were only assumed, and the image does not look like a CT.
     """
     settings = parameters.image_types.get("Original")
     if settings is None or settings.binCount or parameters.features.keys() <= {"shape", "shape2D"}:

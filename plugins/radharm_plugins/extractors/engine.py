@@ -21,11 +21,7 @@ from radharm_plugins.extractors.settings import Settings
 
 
 def extract(scan: Scan, roi: Roi, parameters: Parameters) -> dict[str, float]:
-    """Compute all the features that `parameters` ask for, by column name.
-
-    Raises:
-        CaseError: The ROI is too small or too large, or has values that cannot be measured.
-    """
+    """Compute the features by column name. Raises CaseError for an ROI that cannot be measured."""
     settings = parameters.settings
     image, drawn_roi = _preprocess(scan, roi, parameters)
     _check_size(drawn_roi, settings, " after resampling" if settings.resamples else "")

@@ -82,35 +82,11 @@ class Mirp(Extractor):
         self._given = {str(name): value for name, value in given.items()}
 
     def settings(self, modality: str) -> dict[str, Any]:
-        """Report the settings that MIRP gets for a modality.
-
-        Args:
-            modality: Such as "CT" or "PT".
-
-        Returns:
-            The extractor's name, and `params` with the defaults filled in.
-
-        Example:
-            >>> from radharm_plugins.extractors.mirp import Mirp
-            >>> Mirp().settings("MR")["base_discretisation_n_bins"]
-            32
-        """
+        """The extractor's name, and `params` with the modality's defaults filled in."""
         return {"extractor": self.name, **self._keywords(modality)}
 
     def methods_text(self, modality: str) -> str:
-        """Describe the processing, the features and the deviations from IBSI, for a report.
-
-        Args:
-            modality: Such as "CT" or "MR".
-
-        Returns:
-            The sentences.
-
-        Example:
-            >>> from radharm_plugins.extractors.mirp import Mirp
-            >>> "25" in Mirp().methods_text("CT")  # doctest: +SKIP
-            True
-        """
+        """Describe the processing, the features and the deviations from IBSI, for a report."""
         keywords = self._keywords(modality)
         text = (
             f"Features were computed by MIRP {metadata.version('mirp')} (Zwanenburg and Löck 2024), "
@@ -136,34 +112,11 @@ class Mirp(Extractor):
         return {"params": {name: value for name, value in settings.items() if name != "extractor"}}
 
     def prepare(self) -> None:
-        """Check that MIRP is installed, and that it accepts the settings.
-
-        Example:
-            >>> from radharm_plugins.extractors.mirp import Mirp
-            >>> Mirp().prepare()  # doctest: +SKIP
-        """
+        """Check that MIRP is installed, and that it accepts the settings."""
         self._checked_settings("CT")
 
     def extract(self, scan: Scan, roi: Roi) -> dict[str, float]:
-        """Compute the features of one ROI.
-
-        Args:
-            scan: The image.
-            roi: The region in it.
-
-        Returns:
-            The features by MIRP's names, such as `stat_mean`.
-
-        Raises:
-            CaseError: The ROI cannot be measured. The message says why.
-
-        Example:
-            >>> from radharm.testing import example_scan
-            >>> from radharm_plugins.extractors.mirp import Mirp
-            >>> example = example_scan()
-            >>> "stat_mean" in Mirp().extract(example.scan, example.roi)  # doctest: +SKIP
-            True
-        """
+        """Compute the features of one ROI by MIRP's names, such as `stat_mean`."""
         mirp, settings = import_extra("mirp", "mirp"), self._checked_settings(scan.modality)
         image, mask = _mirp_objects(scan, roi)
         try:

@@ -14,11 +14,6 @@ class Native(ParameterFileExtractor):
     The features have pyradiomics' names and values. This is the default extractor. It has every image
     type except LBP2D and LBP3D.
 
-    Args:
-        params: A preset (`ct-25hu`, `ct-1mm-50hu`, `mr-normalized` or `pet-0.25suv`), the path of a
-            pyradiomics parameter file, or such a file's content as a dict. By default, MR scans get
-            `mr-normalized`, PET `pet-0.25suv` and all others `ct-25hu`, which equals pyradiomics' defaults.
-
     Example:
         >>> from radharm.testing import example_scan
         >>> from radharm_plugins.extractors.native import Native
@@ -57,26 +52,7 @@ class Native(ParameterFileExtractor):
             importlib.import_module("radharm_plugins.extractors.kernels.lines")
 
     def extract(self, scan: Scan, roi: Roi) -> dict[str, float]:
-        """Compute the features of one ROI.
-
-        Args:
-            scan: The image.
-            roi: The region in it.
-
-        Returns:
-            The features by pyradiomics' names, such as `original_glcm_Contrast`.
-
-        Raises:
-            CaseError: The ROI cannot be measured. The message says why.
-
-        Example:
-            >>> from radharm.testing import example_scan
-            >>> from radharm_plugins.extractors.native import Native
-            >>> example = example_scan()
-            >>> extractor = Native(params={"featureClass": {"firstorder": ["Mean"]}})
-            >>> list(extractor.extract(example.scan, example.roi))
-            ['original_firstorder_Mean']
-        """
+        """Compute the features of one ROI by pyradiomics' names, such as `original_glcm_Contrast`."""
         from radharm_plugins.extractors.engine import extract
 
         return extract(scan, roi, self.parameters(scan.modality))

@@ -27,11 +27,6 @@ class Pyradiomics(ParameterFileExtractor):
 
     It needs the extra `pyradiomics`, which builds only on Python 3.11.
 
-    Args:
-        params: A preset (`ct-25hu`, `ct-1mm-50hu`, `mr-normalized` or `pet-0.25suv`), the path of a
-            pyradiomics parameter file, or such a file's content as a dict. By default, MR scans get
-            `mr-normalized`, PET `pet-0.25suv` and all others `ct-25hu`, which equals pyradiomics' defaults.
-
     Example:
         >>> from radharm_plugins.extractors.pyradiomics import Pyradiomics
         >>> extractor = Pyradiomics(params={"setting": {"binCount": 32}, "imageType": {"LBP2D": {}}})
@@ -65,18 +60,7 @@ class Pyradiomics(ParameterFileExtractor):
         return package
 
     def extract(self, scan: Scan, roi: Roi) -> dict[str, float]:
-        """Compute the features of one ROI.
-
-        Args:
-            scan: The image.
-            roi: The region in it.
-
-        Returns:
-            The features by pyradiomics' names, such as `original_glcm_Contrast`.
-
-        Raises:
-            CaseError: The ROI cannot be measured. The message says why.
-        """
+        """Have pyradiomics compute the features of one ROI."""
         parameters = self.parameters(scan.modality)
         settings = parameters.settings.model_dump(exclude={"geometryTolerance", "label", "additionalInfo"})
         extractor = self._import_pyradiomics().RadiomicsFeatureExtractor(**settings, additionalInfo=False)

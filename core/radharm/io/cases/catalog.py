@@ -99,17 +99,10 @@ def assemble(
     *,
     by_frame: bool = True,
 ) -> Catalog:
-    """Group headers into cases.
+    """Group headers into cases, with a problem for whatever belongs to none.
 
-    Args:
-        headers: The files' headers, damaged ones included.
-        options: The config's imaging keys.
-        mask: An RTSTRUCT, a SEG or label maps to use instead of the masks among the headers.
-        by_frame: Whether a mask whose images are not found may go to the only series in its frame of
-            reference.
-
-    Returns:
-        The cases, and a problem for whatever belongs to none.
+    A `mask` replaces those among the headers. With `by_frame`, a mask whose images are not found may go to
+    the only series in its frame of reference.
     """
     catalog = Catalog(imaging_only(options))
     distinct = {header.location: header for header in headers}

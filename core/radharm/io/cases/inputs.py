@@ -106,21 +106,11 @@ def index(
     scheduler: str | None = None,
     warm_up: Callable[[], object] | None = None,
 ) -> Catalog:
-    """Find the cases in some inputs, reading only headers.
+    """Find the cases in folders, zip archives, DICOM files, image files or manifests, reading only headers.
 
-    Args:
-        inputs: Folders, zip archives, DICOM files, image files or manifests.
-        mask: A mask, or a folder with one for each ROI, to use instead of any masks among the inputs.
-        options: The config's imaging keys.
-        jobs: How many processes read headers, if there are enough files to make that worthwhile.
-        scheduler: The address of a Dask scheduler to use instead of local processes.
-        warm_up: Readies such a process for the work that follows, as in `run_tasks`.
-
-    Returns:
-        The cases, and a problem for whatever belongs to none.
-
-    Raises:
-        InputError: A path does not exist, or the mask or a manifest cannot be used.
+    A `mask`, or a folder with one for each ROI, replaces any among the inputs. Workers are started only for
+    many files, with the options of `run_tasks`. Raises InputError for a missing path, or a mask or manifest
+    that cannot be used.
     """
     options, workers = imaging_only(options), Workers(jobs, scheduler, warm_up)
     if isinstance(inputs, str | os.PathLike):

@@ -46,11 +46,7 @@ def is_manifest(path: Path) -> bool:
 
 
 def read_manifest(path: Path) -> tuple[list[ManifestRow], list[Problem]]:
-    """Read a manifest, whose paths are relative to its own folder.
-
-    Returns:
-        The usable rows, and a problem for each other row.
-    """
+    """A manifest's usable rows, and a problem for each other. Paths are relative to its own folder."""
     from radharm.io.tables import read_table  # Imported late, because it loads pandas.
 
     # Any column may become a batch later, so a version such as 5.10 must reach the feature table as written.

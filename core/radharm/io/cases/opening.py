@@ -156,18 +156,9 @@ def checked_against_image(roi: Roi, case: Case, scan: Scan) -> Roi:
 
 
 def open_case(case: Case, rois: Sequence[str] | None = None, label: int | None = None) -> OpenCase:
-    """Open a case's scan, and turn its masks into ROIs on the scan's grid.
+    """Open a case's scan, with the ROIs that fit the patterns `rois`, and only `label` of a label map.
 
-    Args:
-        case: The case.
-        rois: Patterns for the names of the ROIs to open. The default is all.
-        label: The only label to take from a label map.
-
-    Returns:
-        The scan and its ROIs.
-
-    Raises:
-        CaseError: The image or all masks cannot be read, or no ROI matches.
+    Raises CaseError if the image or all masks cannot be read, or no ROI matches.
     """
     entries, errors = list_rois(case, label)
     if not entries:

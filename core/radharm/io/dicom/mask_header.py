@@ -37,14 +37,9 @@ def images_of(frame: Frame) -> list[Image]:
 
 
 def with_sources(frames: Sequence[Frame], elements: Elements) -> tuple[Frame, ...]:
-    """Note its source images in the tags of each frame.
+    """Note each frame's source images in its tags.
 
-    Args:
-        frames: A segmentation's frames.
-        elements: The top level of its file.
-
-    Returns:
-        The frames. Only one that matches a single image pixel for pixel can take its position from it.
+    Only a frame that matches a single image pixel for pixel can take its position from it.
     """
     shared = elements.items("SharedFunctionalGroupsSequence", *_SOURCE_PATH)
     groups = elements.items("PerFrameFunctionalGroupsSequence")
@@ -69,15 +64,7 @@ def source_of(frame: Frame) -> str:
 
 
 def placed_on(mask: Header, images: Iterable[Header]) -> Header:
-    """Give a segmentation's frames the positions of their source images.
-
-    Args:
-        mask: Any mask's header.
-        images: The files of its series.
-
-    Returns:
-        The header. A frame whose source is absent, or has another matrix, still has no position.
-    """
+    """Give a segmentation's frames their sources' positions, unless those are absent or differ in size."""
     if not any(source_of(frame) for frame in mask.frames):
         return mask
     planes: dict[tuple[str, float | None], Frame] = {}

@@ -81,19 +81,7 @@ def likeliest(fitting: Sequence[Layout], data: bytes, rows: int, columns: int) -
 
 
 def decode_rle(frame: bytes, rows: int, columns: int) -> np.ndarray:
-    """Decode a frame. Writers compress either the packed bits or a byte for each pixel; the length tells.
-
-    Args:
-        frame: The RLE header and its one segment.
-        rows: The frame's height.
-        columns: The frame's width.
-
-    Returns:
-        The pixels, each 0 or 1.
-
-    Raises:
-        CaseError: The frame is corrupted.
-    """
+    """Decode a frame to 0 and 1. Writers compress packed bits or a byte for each pixel; the length tells."""
     if len(frame) < _HEADER_BYTES or struct.unpack_from("<2I", frame) != (1, _HEADER_BYTES):
         raise CaseError("the compressed pixel data are corrupted (a 1-bit RLE frame has one segment)")
     count = rows * columns

@@ -40,18 +40,9 @@ def read_header(
     options: ImagingOptions | None = None,
     keywords: Sequence[str] = (),
 ) -> Header | None:
-    """Read the header of one DICOM file.
+    """Read a file's header, with the `keywords` and those that `options` name; None if it is no DICOM object.
 
-    Args:
-        path: The file, or a member of a zip archive.
-        options: The config, whose `tags` and `sequences` may name further attributes to read.
-        keywords: Still more attributes to read.
-
-    Returns:
-        The header, or None for a DICOMDIR and for a file that is not DICOM.
-
-    Raises:
-        DamagedFileError: The file is unreadable, truncated or corrupted.
+    A DICOMDIR is none. Raises DamagedFileError if the file is unreadable, truncated or corrupted.
     """
     location = path if isinstance(path, Location) else Location(os.fspath(path))
     if options:

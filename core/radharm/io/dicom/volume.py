@@ -72,11 +72,7 @@ class Volume:
         return sum(isinstance(one, str) and not one.startswith(UNEVEN) for one in self.slices)
 
     def overlaps(self, roi_points: Callable[[], np.ndarray]) -> bool:
-        """Whether an ROI reaches into this volume's part of the stack.
-
-        Args:
-            roi_points: Returns the ROI's points in patient coordinates. It is called only when needed.
-        """
+        """Whether an ROI reaches into this part of the stack. Its points are asked for only if needed."""
         if self.is_whole_stack:
             return True
         depths = self.grid.to_index(roi_points())[:, 0]

@@ -46,17 +46,7 @@ class Nifti:
 
     @classmethod
     def open(cls, path: Path) -> Self:
-        """Read the header.
-
-        Args:
-            path: A .nii or .hdr file, compressed or not.
-
-        Returns:
-            The file.
-
-        Raises:
-            CaseError: The header cannot be read, or describes no grid.
-        """
+        """Read the header of a .nii or .hdr file. Raises CaseError if that fails or gives no grid."""
         from nibabel.spatialimages import HeaderDataError
 
         try:

@@ -56,14 +56,9 @@ def fingerprint(header: Header) -> str:
 
 
 def list_rois(case: Case, label: int | None = None) -> tuple[list[RoiEntry], list[str]]:
-    """List a case's ROIs, each with a name that is unique in the case.
+    """A case's ROIs under unique names, and why some masks cannot be read.
 
-    Args:
-        case: The case.
-        label: The only label to take from a label map, unless its manifest row names one.
-
-    Returns:
-        The ROIs of the masks that can be read, and why the other masks cannot.
+    Only `label` is taken from a label map, unless its manifest row names another.
     """
     entries, errors = [], []
     # A case may have a file for each ROI, so only the label map in use stays in memory.

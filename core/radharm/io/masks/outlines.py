@@ -48,14 +48,6 @@ def without_rounding(vertices: np.ndarray, lengths: np.ndarray, pixel_mm: Sequen
     """Put polygons that were drawn on centres or corners of pixels back exactly on those.
 
     A single polygon may lie near them by chance, so coarse rounding is undone only if all polygons do.
-
-    Args:
-        vertices: The polygons' vertices, one polygon after another.
-        lengths: How many vertices each polygon has.
-        pixel_mm: The distance between rows and between columns.
-
-    Returns:
-        The vertices.
     """
     nearest = np.rint(2 * vertices) / 2
     apart = np.abs(vertices - nearest)
@@ -67,15 +59,7 @@ def without_rounding(vertices: np.ndarray, lengths: np.ndarray, pixel_mm: Sequen
 
 
 def trace(vertices: np.ndarray, lengths: np.ndarray) -> list[Outline]:
-    """Scan-convert all polygons at once: an edge flips the pixels to its right.
-
-    Args:
-        vertices: The polygons' vertices, one polygon after another.
-        lengths: How many vertices each polygon has.
-
-    Returns:
-        One outline for each polygon.
-    """
+    """Scan-convert consecutive polygons of `lengths` vertices: an edge flips the pixels to its right."""
     starts = np.cumsum(lengths) - lengths
     polygon_of = np.repeat(np.arange(len(lengths)), lengths)
     vertices = vertices.round(6)
@@ -155,14 +139,10 @@ def _crossings(
 
 
 def fill(outlines: Sequence[Outline], xor: bool) -> tuple[np.ndarray, np.ndarray]:
-    """Combine the outlines of one plane. A nested outline is a hole, and those that cross are united.
+    """Combine one plane's outlines into its pixels and the index of the first.
 
-    Args:
-        outlines: The plane's outlines.
-        xor: Whether any two outlines cancel where they overlap, as CLOSEDPLANAR_XOR contours do.
-
-    Returns:
-        The plane's pixels, and the index of the first.
+    A nested outline is a hole, and those that cross are united. With `xor`, as for CLOSEDPLANAR_XOR, any two
+    cancel where they overlap.
     """
     if len(outlines) == 1:
         return outlines[0].covered, outlines[0].corner

@@ -19,21 +19,10 @@ _OTHER_FRAME = "the mask states another frame of reference"
 
 
 def place_label_map(shape: LabelShape, mask: ImageFile, image: Volume | ImageFile) -> LabelShape:
-    """Put an ROI of a label map where it was drawn.
+    """Put an ROI of a label map where it was drawn, or raise CaseError if the headers do not tell.
 
-    A NIfTI header can be read in several ways, and the program that wrote the mask took one of them. If
-    the mask has the image's voxels by any reading of the two headers, it was drawn on those voxels.
-
-    Args:
-        shape: The ROI.
-        mask: Its file.
-        image: What it was drawn on.
-
-    Returns:
-        The ROI on its own grid, or on that of the image's stored voxels.
-
-    Raises:
-        CaseError: The headers do not tell where the mask lies.
+    A NIfTI header can be read in several ways, and the program that wrote the mask took one of them. If the
+    mask has the image's voxels by any reading of the two headers, it was drawn on those voxels.
     """
     image_grids = (image.grid,) if isinstance(image, Volume) else image.grids
     readings = list(itertools.product(image_grids, mask.grids))
@@ -134,19 +123,7 @@ def _check_slices_were_regular(mask: ImageFile, grid: Grid, image: Volume) -> No
 
 
 def check_frame_of_reference(mask: Header, image: Volume, ignore: bool) -> tuple[str, ...]:
-    """Refuse an RTSTRUCT or SEG whose coordinates are not the series'.
-
-    Args:
-        mask: The mask's header.
-        image: The volume that it is paired with.
-        ignore: Whether the user vouches for the coordinates.
-
-    Returns:
-        The notes for the mask's rows.
-
-    Raises:
-        CaseError: The two state different frames of reference.
-    """
+    """Refuse an RTSTRUCT or SEG in another frame than the series', or with `ignore` give its rows' notes."""
     mask_frame, image_frame = mask.frame_of_reference, text(image.tags, "FrameOfReferenceUID")
     if not mask_frame or not image_frame or mask_frame == image_frame:
         return ()

@@ -35,16 +35,7 @@ _ADDED_BY_TOOLS = ("diagnostics_*", "label", "label_channel", "column_1", "Unnam
 
 
 def check_features(table: pd.DataFrame, config: TableOptions, named: Collection[str]) -> None:
-    """Warn of every numeric column that has no role, since it may be a feature that would stay raw.
-
-    Args:
-        table: The joined table.
-        config: Says which columns are taken as features, and which are excluded.
-        named: The columns that the config gives another role.
-
-    Raises:
-        InputError: The features stand in rows.
-    """
+    """Refuse features in rows, and warn of each numeric column without a role: it would stay raw."""
     features: list[str] = []
     for patterns in config.feature_patterns():
         with suppress(InputError):
@@ -195,22 +186,7 @@ def _warn_of_unused_patterns(table: pd.DataFrame, config: TableOptions) -> None:
 
 @contextmanager
 def naming(source: Tables) -> Iterator[None]:
-    """Put a file's name before the message of any `InputError` that the block raises.
-
-    Args:
-        source: The table files that the block works on. For DataFrames, errors stay as they are.
-
-    Returns:
-        A context manager.
-
-    Example:
-        >>> from radharm import InputError
-        >>> from radharm.toolkit import naming
-        >>> with naming("sites.csv"):
-        ...     raise InputError("the column `site` is empty.")
-        Traceback (most recent call last):
-        radharm.errors.InputError: sites.csv: the column `site` is empty.
-    """
+    """In a `with` block, put the table files' names before the message of any `InputError`."""
     try:
         yield
     except InputError as error:

@@ -55,9 +55,7 @@ def as_table_list(tables: Tables) -> list[TableSource]:
 def name_sources(tables: Tables, known: Collection[str] = ()) -> list[Source]:
     """Name each table by its key in a dict, by its file, or else by its place in the list.
 
-    Args:
-        tables: The tables.
-        known: The names that a model was fitted with, so that a file keeps its name when it comes alone.
+    A file keeps the name that a model has `known` it by, also when it comes alone.
     """
     items = as_table_list(tables)
     if isinstance(tables, Mapping):

@@ -33,15 +33,9 @@ def _interpolate(low: float, high: float, fraction: float) -> float:
 def first_order(
     values: np.ndarray, low: float, high: float, probabilities: np.ndarray, shift: float, voxel_volume: float
 ) -> dict[str, float]:
-    """Compute the first-order features.
+    """Compute the features of two or more `values`, which range from `low` to `high`.
 
-    Args:
-        values: The ROI's intensities, at least two.
-        low: Their minimum.
-        high: Their maximum.
-        probabilities: The fraction of voxels at each grey level.
-        shift: The setting `voxelArrayShift`, which is added to the values for the energy features.
-        voxel_volume: In cubic millimetres.
+    `probabilities` are those of the grey levels, and `shift` is the setting `voxelArrayShift`.
     """
     p10, p25, median, p75, p90 = _percentiles(values, low, high, (0.1, 0.25, 0.5, 0.75, 0.9))
     mean, variance, third_moment, fourth_moment, energy, deviation, robust_count, robust_deviation = moments(

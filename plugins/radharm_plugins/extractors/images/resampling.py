@@ -81,17 +81,7 @@ class _TargetGrid:
 
 
 def resampled(scan: Scan, roi: Roi, settings: Settings, *, roi_only: bool) -> tuple[Scan, Roi]:
-    """Resample the ROI, and `padDistance` voxels around it.
-
-    Args:
-        scan: The image.
-        roi: The region in it.
-        settings: The extraction settings, which must ask for resampling.
-        roi_only: Whether the caller reads only the ROI's own voxels, so that the others can be skipped.
-
-    Returns:
-        The scan and the ROI on the new grid.
-    """
+    """Resample the ROI and `padDistance` voxels around it, or with `roi_only` just its own voxels."""
     assert settings.resampledPixelSpacing
     assert settings.interpolator
     grid, drawn = roi.drawn or (scan.grid, roi)
@@ -228,11 +218,7 @@ def _spline_coefficients(scan: Scan, positions: list[np.ndarray]) -> tuple[np.nd
 def _evaluate_spline(
     coefficients: np.ndarray, positions: list[np.ndarray]
 ) -> Iterator[tuple[slice, np.ndarray]]:
-    """Interpolate at the positions, a few slices at a time, so that the values stay in the CPU's cache.
-
-    Yields:
-        The slices' range, and their values.
-    """
+    """Yield a few slices' range and interpolated values at a time, so that they stay in the CPU's cache."""
     (z_taps, z_weights), along_y, along_x = map(_spline_weights, positions)
     planes = np.empty((len(coefficients), positions[1].size, positions[2].size))
     thickness = math.ceil(_SLAB_VOXELS / planes[0].size)

@@ -53,17 +53,7 @@ for _annotation, _unit, _suv_type in (
 
 
 def suv_slope(tags: Tags) -> float:
-    """Compute the body-weight SUV of a stored value of 1.
-
-    Args:
-        tags: The attributes of one PET slice.
-
-    Returns:
-        The factor for the slice's stored values.
-
-    Raises:
-        CaseError: An attribute is missing or implausible. The message names it.
-    """
+    """The body-weight SUV of a slice's stored value 1. A CaseError names a missing or implausible tag."""
     try:
         slope, units, suv_type = _stored_unit(tags)
         factor = _suv_per_unit(tags, units, suv_type)
