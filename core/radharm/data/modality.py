@@ -1,7 +1,7 @@
 """The modalities that radharm reads, with one record for all that differs between them.
 
 To add a modality, add its name and its record here, and the function that reads its `acq_*` columns to
-`radharm.io.dicom.parameters.acquisition`.
+`radharm.io.dicom.parameters.acquisition`. Each new column gets a line in `radharm.data.parameters`.
 """
 
 from dataclasses import dataclass

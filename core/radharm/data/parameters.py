@@ -182,7 +182,7 @@ _PREFIX = "(ct|mri?|pet|dicom|scan)?"
 _SUFFIX = "(name|id|(in)?(mm3?|ms|mas?|kvp?|mgy|min|mbq|deg|hz|t|s))?"
 _QUANTITY_NAME = re.compile(
     r"thick|spacing|voxel|pixel|exposure|current|dose|ctdi|pitch|strength|tesla|angle|width|echo|repetition"
-    r"|(^|[^a-z])(mm|kvp?|mas?|ms|te|tr|ti|fov)([^a-z]|$)|acq_(?!.*(version|model|serial|name))"
+    r"|(^|[^a-z])(mm|kvp?|mas?|ms|te|tr|ti|fov)([^a-z]|$)|acq_(?!.*(version|model|serial|name|iterative))"
 )
 
 
@@ -241,7 +241,8 @@ def may_describe_scan(column: str) -> bool:
 def is_quantity(column: str) -> bool:
     """Whether a column holds a measured value, where `2.50` is `2.5`, and no code like the version `5.10`."""
     parameter = PARAMETERS.get(without_sequence(column))
-    return not parameter.is_label if parameter else bool(_QUANTITY_NAME.search(column.casefold()))
+    is_version = parameter is not None and parameter.kind is Kind.VERSION
+    return not is_version and bool(_QUANTITY_NAME.search(column.casefold()))
 
 
 def _plain(column: str) -> str:

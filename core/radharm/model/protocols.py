@@ -3,16 +3,16 @@
 A batch is often one column, such as the kernel. A correction learned for it says nothing of another scanner.
 """
 
-import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import STATUS
-from radharm.data.labels import SEPARATOR, cell_in_status, label_key, label_keys, maker
+from radharm.data.columns import NOTES, STATUS
+from radharm.data.labels import SEPARATOR, cell_in_status, label_key, label_keys, label_text
 from radharm.data.modality import find_modality
+from radharm.data.parameters import Kind, ScanParameter, find_parameter, without_sequence
 from radharm.data.status import Cause
 from radharm.options.batch import Bins
 from radharm.plugin.fitting.batches import combined_labels
@@ -22,40 +22,22 @@ from radharm.plugin.fitting.rows import Rows
 # Where batches differ in the column, `batch` names their columns and `by_batch` has what each of them saw.
 Protocols = dict[str, dict[str, Any]]
 
-# Names are radharm's own, DICOM's keywords and plain words, in lower case and without punctuation.
-_MANUFACTURER = re.compile("manufacturer|vendor")
-_LABEL = re.compile(
-    "(manufacturer|scanner)model(name)?|scanner|modality|(convolution)?kernel|acq(model|iterative|contrast)"
-)
-# For each numeric parameter, the factor within which a value counts as one that the fit saw.
-_FACTORS = {
-    "kvp?": 1.05,
-    "(magnetic)?fieldstrengtht?": 1.1,
-    "(slice)?thickness(mm)?": 1.22,
-    "acqt[er]ms|echotime|repetitiontime|flipangle(deg)?": 1.3,
-    "pixelspacing(mm)?": 1.5,
-    "exposuremas|mas": 2.0,
-}
 _TRUTH = {"true": "1", "false": "0"}
+
+
+def _modality_key(label: str) -> str:
+    modality = find_modality(label)
+    return label_key(modality.name if modality else label)
+
+
+# It is no `acq_*` column, but it is compared like one.
+_MODALITY = ScanParameter("modality", "modality", Kind.SETTING, key=_modality_key)
 
 
 def learn_protocols(
     table: pd.DataFrame, skipped: Collection[str], batch: Sequence[str | Bins] = ()
 ) -> Protocols:
-    """Note the scanners and main scan parameters of the training rows.
-
-    Args:
-        table: The rows that the fit corrected.
-        skipped: The features, and the columns whose range a corrector checks itself.
-        batch: The columns, binned or not, whose labels make a batch.
-
-    Returns:
-        Plain data for the model file.
-
-    Example:
-        >>> learn_protocols(pd.DataFrame({"acq_kvp": [120]}), [])
-        {'acq_kvp': {'numbers': [120.0], 'factor': 1.05}}
-    """
+    """Note the training rows' scan parameters but for those `skipped`, overall and for each `batch`."""
     rows = Rows(table)
     protocols: Protocols = {}
     for column in table.columns.tolist():
@@ -68,7 +50,7 @@ def learn_protocols(
 
     batches = _rows_by_batch(rows, batch)
     for column, seen in protocols.items():
-        if column in batch:
+        if column in batch or _is_version(column):
             continue
         by_batch = {}
         for key, members in batches.items():
@@ -94,16 +76,16 @@ def merged_protocols(first: Protocols, second: Protocols) -> Protocols:
 
 
 def _values_seen(rows: Rows, column: str) -> dict[str, Any]:
-    """A column's labels or numbers. Empty if it holds none, or is no main scan parameter."""
-    if _is_named(column, _MANUFACTURER) or _is_named(column, _LABEL):
+    """A column's labels or numbers. Empty if it holds none, or no scan parameter that is compared."""
+    parameter = _parameter(column)
+    if parameter and parameter.is_label:
         labels = {_comparable(column, label) for label in set(rows.labels(column))} - {""}
         if labels:
             return {"labels": sorted(labels)}
-    for name, factor in _FACTORS.items():
-        if _is_named(column, name):
-            numbers = {float(f"{number:.3g}") for number in np.unique(rows.numbers(column)) if number > 0}
-            if numbers:
-                return {"numbers": sorted(numbers), "factor": factor}
+    elif parameter and parameter.factor:
+        numbers = {float(f"{number:.3g}") for number in np.unique(rows.numbers(column)) if number > 0}
+        if numbers:
+            return {"numbers": sorted(numbers), "factor": parameter.factor}
     return {}
 
 
@@ -117,21 +99,13 @@ def _rows_by_batch(rows: Rows, batch: Sequence[str | Bins]) -> dict[str, Rows]:
 
 
 def mark_unseen_protocols(table: pd.DataFrame, protocols: Protocols) -> pd.DataFrame:
-    """Mark as extrapolated the rows with a scanner or parameter unlike any of their batch in the fit.
-
-    Args:
-        table: Harmonized rows with their `status`. An absent column or an empty cell is not marked.
-        protocols: What `learn_protocols` gave.
-
-    Returns:
-        The table, with the reasons added to its statuses.
-    """
+    """Mark as extrapolated the rows with a scanner or parameter unlike any of their batch in the fit."""
     if not protocols:
         return table
     rows = Rows(table, own_status=False)
     before = rows.status
     for column, seen in protocols.items():
-        if column not in rows:
+        if column not in rows or _is_version(column):
             continue
         unseen = _mark_unseen(rows, column, seen, "in the fit")
         if "by_batch" in seen:
@@ -160,15 +134,37 @@ def _mark_unseen(rows: Rows, column: str, seen: dict[str, Any], where: str) -> n
     return unseen
 
 
-def _is_named(column: str, pattern: str | re.Pattern[str]) -> bool:
-    """Whether the name fits with or without `acq_`. The sequence's prefix in a wide table does not count."""
-    name = re.sub(r"^.*_(?=acq_)|[\W_]", "", column.casefold())
-    return bool(re.fullmatch(pattern, name) or re.fullmatch(pattern, name.removeprefix("acq")))
+def note_unseen_versions(table: pd.DataFrame, seen_by_model: Iterable[Protocols]) -> pd.DataFrame:
+    """Add a note to each row from a software version that the model has not seen. Its status stays."""
+    known: dict[str, set[str]] = {}
+    for protocols in seen_by_model:
+        for column in filter(_is_version, protocols):
+            known.setdefault(without_sequence(column), set()).update(protocols[column]["labels"])
+    for column in table.columns.tolist() if known else ():
+        versions = known.get(without_sequence(str(column)))
+        if not versions:
+            continue
+        labels = Rows(table).labels(column)
+        unseen = np.flatnonzero(~np.isin(label_keys(labels), [*versions, ""]))
+        if len(unseen):
+            notes = table[NOTES].tolist() if NOTES in table else [None] * len(table)
+            for row in unseen:
+                note = f"{cell_in_status(column, labels[row])} is new to the model"
+                notes[row] = f"{notes[row]}; {note}" if label_text(notes[row]) else note
+            table = table.assign(**{NOTES: notes})
+    return table
+
+
+def _parameter(column: str) -> ScanParameter | None:
+    return _MODALITY if column.strip().casefold() == _MODALITY.column else find_parameter(column)
+
+
+def _is_version(column: str) -> bool:
+    parameter = _parameter(column)
+    return parameter is not None and parameter.kind is Kind.VERSION
 
 
 def _comparable(column: str, label: str) -> str:
-    if _is_named(column, _MANUFACTURER):
-        return maker(label)
-    modality = find_modality(label) if _is_named(column, "modality") else None
-    key = label_key(modality.name if modality else label)
+    parameter = _parameter(column)
+    key = parameter.key(label) if parameter else label_key(label)
     return _TRUTH.get(key, key)

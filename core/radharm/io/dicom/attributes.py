@@ -18,15 +18,28 @@ _MAPPINGS = "RealWorldValueMappingSequence"
 _AGENTS = "ContrastBolusAgentSequence"
 _ROUTES = "ContrastBolusAdministrationRouteSequence"
 _USAGE = "ContrastBolusUsageSequence"
+_SPECTRAL_SCAN = "MultienergyCTAcquisitionSequence"
+_SPECTRAL_IMAGE = "MultienergyCTCharacteristicsSequence"
 
-SEQUENCES = frozenset(keyword_dict[keyword] for keyword in (_MAPPINGS, _AGENTS, _ROUTES, _USAGE))
+SEQUENCES = frozenset(
+    keyword_dict[keyword]
+    for keyword in (_MAPPINGS, _AGENTS, _ROUTES, _USAGE, _SPECTRAL_SCAN, _SPECTRAL_IMAGE)
+)
 
 
 def nested_tags(elements: Elements) -> dict[str, Value]:
-    """The real world value mapping and the coded contrast agents of a file or a frame."""
+    """The real world value mapping, the coded contrast agents and the keV of a file or a frame."""
     if SEQUENCES.isdisjoint(elements.raw):
         return {}
-    return _real_world_mapping(elements.items(_MAPPINGS)) | _contrast(elements)
+    return _real_world_mapping(elements.items(_MAPPINGS)) | _contrast(elements) | _energy(elements)
+
+
+def _energy(elements: Elements) -> dict[str, Value]:
+    for image in elements.items(_SPECTRAL_IMAGE) + elements.items(_SPECTRAL_SCAN, _SPECTRAL_IMAGE):
+        kev = image.get("MonoenergeticEnergyEquivalent")
+        if kev:
+            return {"MonoenergeticEnergyEquivalent": kev}
+    return {}
 
 
 def _real_world_mapping(mappings: list[Elements]) -> dict[str, Value]:
@@ -77,6 +90,7 @@ _KEYWORDS = """
     ImageOrientationPatient PixelSpacing SliceThickness SpacingBetweenSlices
     KVP ConvolutionKernel Exposure ExposureInuAs XRayTubeCurrent ExposureTime RevolutionTime SpiralPitchFactor
     ScanOptions AcquisitionType TableFeedPerRotation TotalCollimationWidth ScanningSequence
+    SoftwareVersions MonoenergeticEnergyEquivalent
     CTDIvol ContrastBolusAgent ContrastBolusRoute ContrastBolusVolume ContrastBolusAgentAdministered
     MagneticFieldStrength RepetitionTime EchoTime InversionTime FlipAngle NumberOfAverages EchoTrainLength
     PixelBandwidth InPlanePhaseEncodingDirection DiffusionBValue DiffusionGradientOrientation

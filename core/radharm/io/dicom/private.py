@@ -58,6 +58,8 @@ VENDOR_TAGS = {
     "GEIterativeConfiguration": PrivateTag(0x0053, "GEHC_CT_ADVAPP_001", 0x42, "LO"),
     "GEIterativeLevel": PrivateTag(0x0053, "GEHC_CT_ADVAPP_001", 0x43, "SH"),
     "PhilipsIterativeLevel": PrivateTag(0x01F7, "ELSCINT1", 0x9B, "IS"),
+    "CanonImageFilter": PrivateTag(0x7005, "TOSHIBA_MEC_CT3", 0x0B, "LO"),
+    "CanonReconstruction": PrivateTag(0x7005, "TOSHIBA_MEC_CT3", 0x92, "LO"),
     "PhilipsRescaleIntercept": PrivateTag(0x2005, "Philips MR Imaging DD 005", 0x09, "DS"),
     "PhilipsRescaleSlope": PrivateTag(0x2005, "Philips MR Imaging DD 005", 0x0A, "DS"),
 }

@@ -1,4 +1,7 @@
-"""The `acq_*` columns: scan parameters over the slices of an ROI. What a file does not say stays None."""
+"""The `acq_*` columns: scan parameters over the slices of an ROI. What a file does not say stays None.
+
+Each column also has a line in the registry, `radharm.data.parameters`.
+"""
 
 import math
 import re
@@ -7,8 +10,8 @@ from collections.abc import Callable, Iterable, Sequence
 from radharm.data.modality import CT, MR, PT
 from radharm.data.scan import Grid
 from radharm.io.dicom.header import Tags, as_text, distinct_tags, number, positive, text
+from radharm.io.dicom.parameters import ct
 from radharm.io.dicom.parameters.contrast import has_contrast
-from radharm.io.dicom.parameters.ct import exposure, iterative, pitch, revolution_time, units
 from radharm.io.dicom.parameters.diffusion import b_value
 from radharm.io.dicom.pet import parameters as pet
 
@@ -63,18 +66,20 @@ def _vendor_kernel(tags: Tags) -> str:
 
 
 def _ct_columns(slices: Sequence[Tags], b_values: Sequence[float]) -> Columns:
-    values, sources = zip(*map(exposure, slices), strict=True)
+    values, sources = zip(*map(ct.exposure, slices), strict=True)
     return {
         "acq_kernel": _texts(slices, "ConvolutionKernel"),
         "acq_vendor_kernel": _label(map(_vendor_kernel, slices)),
-        "acq_iterative": _label(map(iterative, slices)),
+        "acq_iterative": _label(map(ct.iterative, slices)),
+        "acq_spectral": _label(map(ct.spectral_kind, slices)),
+        "acq_kev": _mean(map(ct.kev, slices)),
         "acq_exposure_mas": _mean(values),
         "acq_exposure_source": _label(sources) if all(sources) else None,
         **_means(slices, _CT_NUMBERS),
-        "acq_revolution_time_s": _mean(map(revolution_time, slices)),
-        "acq_pitch": _mean(map(pitch, slices)),
+        "acq_revolution_time_s": _mean(map(ct.revolution_time, slices)),
+        "acq_pitch": _mean(map(ct.pitch, slices)),
         "acq_ctdivol_mgy": _mean(positive(tags, "CTDIvol") for tags in slices),
-        "acq_units": _label(map(units, slices)),
+        "acq_units": _label(map(ct.units, slices)),
     }
 
 
@@ -169,6 +174,7 @@ def dicom_columns(
     columns: Columns = {
         "acq_manufacturer": _texts(slices, "Manufacturer"),
         "acq_model": _texts(slices, "ManufacturerModelName"),
+        "acq_software": _texts(slices, "SoftwareVersions"),
     }
     read_columns = COLUMN_READERS.get(text(slices[0], "Modality"))
     if read_columns:

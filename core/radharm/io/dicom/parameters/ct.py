@@ -1,4 +1,4 @@
-"""CT parameters that each vendor records differently: units, exposure, pitch, iterative reconstruction."""
+"""CT parameters that each vendor records differently: units, exposure, pitch, the kind of reconstruction."""
 
 import math
 import re
@@ -17,6 +17,11 @@ _GE_PITCH = re.compile(r"(\d*\.?\d+):1")
 _HIGHEST_GE_PITCH = 2
 _GE_ITERATIVE = ("GEIterativeAnnotation", "GEIterativeConfiguration", "GEIterativeMode", "GEIterativeLevel")
 _NOT_ITERATIVE = "none"
+# Canon's image filters for filtered back-projection, such as 3D-Q06. ORG is no filter.
+_CANON_FBP = re.compile(r"([23]D-)?Q\d+|ORG")
+_SPECTRAL_KINDS = _MAPS | {"VMI", "MAT_REMOVED", "MAT_MODIFIED"}
+_KEV_IN_WORDS = re.compile(r"(?<![\d.,])(\d{2,3}(?:\.\d+)?)[ _]?keV", re.IGNORECASE)
+_VNC_IN_WORDS = re.compile(r"(?<![A-Z])VNC(?![A-Z])")
 
 
 def units(tags: Tags) -> str:
@@ -88,12 +93,14 @@ def exposure(tags: Tags) -> tuple[float | None, str]:
 def iterative(tags: Tags) -> str:
     """The iterative reconstruction and its level, `none` without one, or "" if the file does not tell.
 
-    GE states it in (0053,xx40) to (0053,xx43), Philips in (01F7,xx9B) or an IMR kernel's name, and Siemens in
-    the kernel's second value.
+    GE states it in (0053,xx40) to (0053,xx43), Philips in (01F7,xx9B) or an IMR kernel's name, Canon in
+    (7005,xx0B) and (7005,xx92), and Siemens in the kernel's second value.
     """
     kernel = text(tags, "ConvolutionKernel")
     if any(name in tags for name in _GE_ITERATIVE):
         return _ge_iterative(tags)
+    if "CanonImageFilter" in tags or "CanonReconstruction" in tags:
+        return _canon_iterative(tags)
     if kernel.upper().startswith("IMR"):
         return kernel.split(",")[0]
     if "PhilipsIterativeLevel" in tags:
@@ -121,3 +128,35 @@ def _ge_iterative(tags: Tags) -> str:
     if numbers and not any(map(int, numbers)):
         return _NOT_ITERATIVE
     return name or mode or _NOT_ITERATIVE
+
+
+def _canon_iterative(tags: Tags) -> str:
+    # What follows a slash is another correction, as in STD/BHC for beam hardening.
+    level = text(tags, "CanonImageFilter").partition("/")[0].strip()
+    if "AICE" in text(tags, "CanonReconstruction").upper():
+        return f"AiCE {level}".strip()
+    return _NOT_ITERATIVE if _CANON_FBP.fullmatch(level) else level
+
+
+def spectral_kind(tags: Tags) -> str:
+    """ImageType's term for a spectral image, such as VMI, or `none` for a conventional image.
+
+    Scanners from before the standard had these terms say it only in the series' description.
+    """
+    image_type = text(tags, "ImageType").upper()
+    stated = _SPECTRAL_KINDS.intersection(image_type.split("\\"))
+    if stated:
+        return min(stated)
+    if _VNC_IN_WORDS.search(f"{image_type} {text(tags, 'SeriesDescription').upper()}"):
+        return "MAT_REMOVED"
+    return "VMI" if _stated_kev(tags) else "none"
+
+
+def kev(tags: Tags) -> float | None:
+    """The energy of a virtual monoenergetic image."""
+    return _stated_kev(tags) if spectral_kind(tags) == "VMI" else None
+
+
+def _stated_kev(tags: Tags) -> float | None:
+    described = _KEV_IN_WORDS.search(text(tags, "SeriesDescription"))
+    return positive(tags, "MonoenergeticEnergyEquivalent") or (float(described[1]) if described else None)
