@@ -11,24 +11,13 @@ import pandas as pd
 
 from radharm.data.columns import DRAWN, NOTES, ROI_ORIGIN
 from radharm.data.labels import label_text
+from radharm.data.parameters import PROTOCOL, Kind, scan_parameters
 from radharm.io.picture import Parts, parts_in
 from radharm.report.page import Outline
 from radharm.report.wording import percent
 from radharm.runtime.files import atomic
 
 _MAX_PICTURES = 300
-# What may tell one patient's scans apart. Dates and descriptions are not used: a report gets passed on.
-_DETAILS = {
-    "acq_kernel": "{}",
-    "acq_slice_thickness_mm": "{} mm",
-    "acq_reconstruction": "{}",
-    "acq_b_value": "b = {}",
-    "acq_te_ms": "TE {} ms",
-    "acq_contrast": "contrast: {}",
-    "acq_kvp": "{} kVp",
-    "acq_model": "{}",
-    "acq_exposure_mas": "{} mAs",
-}
 
 
 @dataclass(frozen=True)
@@ -93,9 +82,11 @@ def _remarks(table: pd.DataFrame, row: int, parts: Parts | None) -> list[str]:
 def _distinct_captions(table: pd.DataFrame, rows: Sequence[int]) -> dict[int, str]:
     """Name each row. Where rows share a name, add what tells them apart."""
     captions = {row: _caption(table, row) for row in rows}
-    for column, form in _DETAILS.items():
-        if column in table:
-            _add_detail(captions, [_detail(form, cell) for cell in table[column]])
+    # Dates and descriptions are not used: a report gets passed on.
+    for kinds in (PROTOCOL, [Kind.SCANNER], [Kind.PER_SCAN]):
+        for parameter in scan_parameters(*kinds):
+            if parameter.column in table:
+                _add_detail(captions, [parameter.caption(_rounded(cell)) for cell in table[parameter.column]])
     if "series_uid" in table:
         _add_detail(captions, [f"series …{uid[-8:]}" for uid in table["series_uid"].fillna("").astype(str)])
     for alike in _rows_with_one_caption(captions):
@@ -104,10 +95,8 @@ def _distinct_captions(table: pd.DataFrame, rows: Sequence[int]) -> dict[int, st
     return captions
 
 
-def _detail(form: str, cell: object) -> str:
-    if isinstance(cell, float):
-        cell = round(cell, 2)
-    return form.format(label_text(cell)) if label_text(cell) else ""
+def _rounded(cell: object) -> object:
+    return round(cell, 2) if isinstance(cell, float) else cell
 
 
 def _add_detail(captions: dict[int, str], details: Sequence[str]) -> None:
