@@ -23,7 +23,7 @@ from radharm.plugin.image_correctors.scans import Matched, OpenScan, Scans
 MAX_PATIENTS, MAX_PAIRS = 30, 200
 _KERNEL, _THICKNESS, _SPACING = "acq_kernel", "acq_slice_thickness_mm", "acq_slice_spacing_mm"
 #: Two scans that differ in one of these do not show the same thing.
-_SAME_IN_A_PAIR = ("modality", SEQUENCE, "acq_contrast")
+_SAME_IN_A_PAIR = ("modality", SEQUENCE, "acq_contrast", "acq_tracer", "acq_spectral", "acq_kev")
 
 
 @dataclass(frozen=True)
