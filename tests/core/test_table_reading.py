@@ -4,7 +4,7 @@ import pytest
 from openpyxl import Workbook
 
 from radharm import InputError, read_table
-from radharm.io.tables import limits
+from radharm.io import limits
 
 CLEAN = "patient_id,site,age,f1,f2\n007,A,61,1.5,1234.25\n010,B,47,-0.125,\n100,A,70,2e-09,3\n"
 EXPECTED = pd.DataFrame(
@@ -131,6 +131,6 @@ def test_limits(tmp_path, monkeypatch):
     book.save(tmp_path / "sparse.xlsx")
     with pytest.raises(InputError, match="over the limit"):
         read_table(tmp_path / "sparse.xlsx")
-    monkeypatch.setattr(limits, "MAX_BYTES", 10)
+    monkeypatch.setattr(limits, "MAX_TABLE_BYTES", 10)
     with pytest.raises(InputError, match="over the limit"):
         read_text(tmp_path, CLEAN)

@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from radharm.cli import adopt, evidence, images, plugins, tables
+from radharm.cli import adopt, images, plugins, tables
 from radharm.cli.terminal import PlainCommand, say
 from radharm.errors import RadharmError
 from radharm.plugin.registry import available, explain, third_party_origin
@@ -59,7 +59,7 @@ def build_app() -> typer.Typer:
     )
     built_in: list[Callable[..., None]] = [images.run, images.extract, images.match, images.inspect]
     built_in += [tables.fit, tables.apply, adopt.adopt, tables.describe]
-    built_in += [tables.augment, evidence.audit, evidence.compare]
+    built_in += [tables.augment, tables.audit, tables.compare]
     for command in built_in:
         app.command(cls=PlainCommand)(command)
     reserved_names = {"plugins", *(command.__name__ for command in built_in)}

@@ -1,4 +1,4 @@
-"""The commands that turn a table into a model or into another table."""
+"""The commands that take tables: fitting and applying models, augmenting, and measuring what helps."""
 
 from pathlib import Path
 from typing import Annotated
@@ -8,8 +8,11 @@ import typer
 import radharm
 from radharm.cli.terminal import (
     ConfigFile,
+    Jobs,
     OptionalConfigFile,
+    OutputFolder,
     OutputTable,
+    Scheduler,
     TableFile,
     TableFiles,
     guarded_config,
@@ -21,6 +24,7 @@ from radharm.cli.terminal import (
 from radharm.data.columns import SOURCE_TABLE, STATUS
 from radharm.data.status import NOT_CORRECTED, Cause
 from radharm.errors import listed
+from radharm.runtime.parallel import start_workers
 
 
 def fit(
@@ -84,3 +88,23 @@ def augment(table: TableFile, config: ConfigFile, output: OutputTable) -> None:
     augmented = radharm.augment(table, guarded_config(config, output, table))
     radharm.write_table(augmented, output)
     say_written(augmented, output)
+
+
+def audit(tables: TableFiles, output: OutputFolder, config: OptionalConfigFile = None) -> None:
+    """Measure the scanner's share in a table, before and after correction."""
+    result = radharm.audit(tables, config, output)
+    say(f"{result.verdict}\nReport: {output / 'report.html'}")
+
+
+def compare(
+    tables: TableFiles,
+    output: OutputFolder,
+    config: OptionalConfigFile = None,
+    jobs: Jobs = None,
+    scheduler: Scheduler = None,
+) -> None:
+    """Try every applicable corrector on held-out rows, and recommend one."""
+    if not scheduler:
+        start_workers(jobs, ["radharm.evidence.scoring.split", "scipy.stats"], join_in=True)
+    result = radharm.compare(tables, config, output, jobs=jobs, scheduler=scheduler)
+    say(f"{result.verdict}\nReport: {output / 'report.html'}")

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from radharm import CaseError, Roi, Scan
-from radharm_plugins.extractors.images.intensities import normalised
+from radharm_plugins.extractors.images.derived import normalised
 from radharm_plugins.extractors.parameters import Parameters
 
 # An image of standardized uptake values (SUV) starts near 0 and fills at most this many of CT's bins.

@@ -8,14 +8,12 @@ import numpy as np
 
 from radharm import CaseError, Roi, Scan
 from radharm_plugins.extractors.features.firstorder import first_order
-from radharm_plugins.extractors.features.levels import GreyLevels
 from radharm_plugins.extractors.features.pet import pet_features
-from radharm_plugins.extractors.features.region import Region
+from radharm_plugins.extractors.features.region import GreyLevels, Region
 from radharm_plugins.extractors.features.shape import shape, shape_2d
 from radharm_plugins.extractors.features.texture import texture
 from radharm_plugins.extractors.images import views
-from radharm_plugins.extractors.images.derived import derived_values
-from radharm_plugins.extractors.images.intensities import normalised
+from radharm_plugins.extractors.images.derived import derived_values, normalised
 from radharm_plugins.extractors.parameters import Parameters
 from radharm_plugins.extractors.settings import Settings
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 import pyarrow.csv
 
 from radharm.errors import InputError
+from radharm.io.limits import MAX_TABLE_BYTES, check_table
 from radharm.io.tables.cells import Column
 from radharm.io.tables.layout import (
     LINES_SEARCHED,
@@ -19,7 +20,6 @@ from radharm.io.tables.layout import (
     has_row_names,
     warn_of_upper_header,
 )
-from radharm.io.tables.limits import MAX_BYTES, check_size
 
 _LONGEST_LINE = 2**24
 
@@ -28,7 +28,7 @@ def read_delimited(path: Path) -> tuple[list[str], list[Column], str]:
     """Give a file's header, its columns as text, and its separator."""
     lines = _first_lines(path)
     separator, width = find_separator(lines)
-    check_size(columns=width)
+    check_table(columns=width)
     if separator == " ":
         lines = [line.strip() for line in lines]
 
@@ -76,7 +76,7 @@ def _open_text(path: Path) -> IO[str]:
 def _first_lines(path: Path) -> list[str]:
     if _is_gzip(path):
         with gzip.open(path) as unpacked:
-            check_size(size=unpacked.seek(MAX_BYTES + 1))
+            check_table(size=unpacked.seek(MAX_TABLE_BYTES + 1))
     with _open_text(path) as file:
         lines = list(islice(iter(lambda: file.readline(_LONGEST_LINE), ""), LINES_SEARCHED))
     if any("\0" in line for line in lines):
@@ -107,7 +107,7 @@ def _read_between_spaces(path: Path, skipped_lines: int, width: int) -> list[Col
                     "or one with a space cannot be told. Save the table with commas or tabs between the cells"
                 )
             rows.append(row)
-            check_size(rows=len(rows), columns=width)
+            check_table(rows=len(rows), columns=width)
     return [pa.array(cells, pa.string()) for cells in zip(*rows, strict=True)]
 
 

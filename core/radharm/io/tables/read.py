@@ -13,10 +13,10 @@ import pyarrow.compute as pc
 import pyarrow.csv
 
 from radharm.errors import InputError
+from radharm.io.limits import check_table
 from radharm.io.tables.annotations import without_filler_rows, without_summaries, without_units
 from radharm.io.tables.cells import Column, assign_types, unprotect
 from radharm.io.tables.delimited import read_delimited
-from radharm.io.tables.limits import check_size
 from radharm.io.tables.names import note_spellings
 from radharm.io.tables.workbook import read_workbook
 
@@ -36,7 +36,7 @@ def _from_slicer(header: Sequence[str], columns: list[Column]) -> tuple[list[str
     """Turn 3D Slicer's table, which has a row for each feature, into one with a row for each segment."""
     rows = zip(*(pc.cast(cells, pa.string()).to_pylist() for cells in columns), strict=True)
     names, features = ["roi_name"], [pa.array(header[3:], pa.string())]
-    check_size(columns=len(columns[0]))
+    check_table(columns=len(columns[0]))
     for row in rows:
         names.append("_".join(filter(None, row[:3])))
         features.append(pa.array(row[3:], pa.string()))
@@ -56,7 +56,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
     import pyarrow.parquet
 
     with pyarrow.parquet.ParquetFile(path) as file:
-        check_size(rows=file.metadata.num_rows, columns=file.metadata.num_columns)
+        check_table(rows=file.metadata.num_rows, columns=file.metadata.num_columns)
         _check_names(file.schema_arrow.names)
         table = file.read().to_pandas()
     index_is_data = any(name and name not in table for name in table.index.names)
@@ -67,7 +67,7 @@ def _read(
     path: Path, sheet: str | None, text_columns: Collection[str], label_columns: Collection[str]
 ) -> pd.DataFrame:
     suffix = path.suffix.lower()
-    check_size(size=path.stat().st_size)
+    check_table(size=path.stat().st_size)
     if suffix == ".parquet":
         return _read_parquet(path)
     if suffix in _WORKBOOK_SUFFIXES:
@@ -80,7 +80,7 @@ def _read(
         raise InputError(
             "a table's name ends in .csv, .tsv, .txt (each also with .gz), .xlsx, .xls, .ods or .parquet"
         )
-    check_size(rows=len(columns[0]), columns=len(columns))
+    check_table(rows=len(columns[0]), columns=len(columns))
     header = [name.strip() for name in unprotect(pa.array(header, pa.string())).to_pylist()]
     columns = without_filler_rows(header, columns)
     if [name.casefold() for name in header[:3]] == _SLICER_HEADER:

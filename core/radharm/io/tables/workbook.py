@@ -12,9 +12,9 @@ from typing import Any
 import pyarrow as pa
 
 from radharm.errors import InputError, nearest
+from radharm.io.limits import check_table
 from radharm.io.tables.cells import Column
 from radharm.io.tables.layout import LINES_SEARCHED, find_header, warn_of_upper_header
-from radharm.io.tables.limits import check_size
 from radharm.runtime.system import UNPACKING_ERRORS
 
 log = logging.getLogger(__name__)
@@ -89,12 +89,12 @@ def _check_workbook_size(path: Path) -> None:
     if not zipfile.is_zipfile(path):
         return
     with zipfile.ZipFile(path) as archive:
-        check_size(size=sum(member.file_size for member in archive.infolist()))
+        check_table(size=sum(member.file_size for member in archive.infolist()))
         for name in archive.namelist():
             with archive.open(name) as part:
                 last_cell = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', part.read(4096))
             if last_cell:
-                check_size(rows=int(last_cell[2]), columns=_column_number(last_cell[1]))
+                check_table(rows=int(last_cell[2]), columns=_column_number(last_cell[1]))
 
 
 def _column_number(letters: bytes) -> int:

@@ -7,9 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from radharm_plugins.extractors import names
-from radharm_plugins.extractors.features.levels import GreyLevels
-from radharm_plugins.extractors.features.neighbours import neighbours
-from radharm_plugins.extractors.features.region import Region
+from radharm_plugins.extractors.features.region import GreyLevels, Region, neighbours
 from radharm_plugins.extractors.kernels import counting, matrices, mcc
 from radharm_plugins.extractors.settings import Settings
 
