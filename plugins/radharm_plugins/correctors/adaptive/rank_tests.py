@@ -15,24 +15,9 @@ def centred_ranks(values: np.ndarray) -> np.ndarray:
     """Each value's rank in its feature, from -0.5 to 0.5. Ties share their mean rank, and NaN stays NaN."""
     missing = np.isnan(values)
     # Missing values are ranked last, so that they leave the others' ranks as they are.
-    ranks = _ranks(np.where(missing, np.inf, values).T).T
+    ranks = scipy.stats.rankdata(np.where(missing, np.inf, values).T, axis=1).T
     ranks[missing] = np.nan
     return np.asfortranarray((ranks - 0.5) / np.maximum((~missing).sum(axis=0), 1) - 0.5)
-
-
-def _ranks(features: np.ndarray) -> np.ndarray:
-    """As SciPy's `rankdata` of each row. That takes twice as long, since its sort is stable."""
-    features = np.ascontiguousarray(features)
-    ordered = np.sort(features, axis=1)
-    places = np.tile(np.arange(1.0, features.shape[1] + 1), (len(features), 1))
-    starts_run = np.ones(features.shape, dtype=bool)
-    starts_run[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
-    if not starts_run.all():
-        lengths = np.diff(np.flatnonzero(starts_run), append=features.size)
-        places = np.repeat(places[starts_run] + (lengths - 1) / 2, lengths).reshape(features.shape)
-    ranks = np.empty(features.shape)
-    np.put_along_axis(ranks, features.argsort(axis=1), places, axis=1)
-    return ranks
 
 
 def ranks_within(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
