@@ -22,6 +22,28 @@ if TYPE_CHECKING:
     from radharm.config import Config
     from radharm.model import Model
 
+_MOST_LISTED_SINGLY = 3
+# What differs between like problems: paths, UIDs, serial numbers and measured values, but not `T1` or `T2`.
+_PARTICULARS = re.compile(r"\S*(?:[/\\]|\d{3})\S*|\b\d+(?:\.\d+)?\b")
+
+_CONFIG = typer.Option("--config", "-c", metavar="CONFIG", help="The YAML config.")
+ConfigFile = Annotated[Path, _CONFIG]
+OptionalConfigFile = Annotated[Path | None, _CONFIG]
+TableFile = Annotated[Path, typer.Argument(metavar="TABLE", help="A table: CSV, TSV, workbook or Parquet.")]
+TableFiles = Annotated[
+    list[Path], typer.Argument(metavar="TABLE...", help="Tables: CSV, TSV, workbooks or Parquet.")
+]
+OutputTable = Annotated[
+    Path,
+    typer.Option("--output", "-o", metavar="TABLE", help="Where to write: .csv, .tsv, .xlsx or .parquet."),
+]
+OutputFolder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
+Jobs = Annotated[
+    int | None,
+    typer.Option("--jobs", "-j", min=1, metavar="N", help="Worker processes. Default: every core."),
+]
+Scheduler = Annotated[str | None, typer.Option(metavar="URL", help="Run on this Dask scheduler.")]
+
 
 class PlainCommand(TyperCommand):
     """A command whose help shows an argument as `INPUT`, without Python's type, such as `<list[Path]>`."""
@@ -41,48 +63,6 @@ class PlainCommand(TyperCommand):
             if records:
                 with formatter.section(title):
                     formatter.write_dl(records)
-
-
-_MOST_LISTED_SINGLY = 3
-# What differs between like problems: paths, UIDs, serial numbers and measured values, but not `T1` or `T2`.
-_PARTICULARS = re.compile(r"\S*(?:[/\\]|\d{3})\S*|\b\d+(?:\.\d+)?\b")
-
-
-def grouped_lines(problems: Iterable[tuple[str, str, str]]) -> list[str]:
-    """A line for each (source, patient ID, text), but two lines for all of a kind that is frequent."""
-    alike = defaultdict(list)
-    for source, patient_id, text in problems:
-        without_patient = text.replace(patient_id, "0") if len(patient_id) > 1 else text
-        alike[_PARTICULARS.sub("", without_patient)].append((source, patient_id, text))
-    lines = []
-    for group in alike.values():
-        if len(group) <= _MOST_LISTED_SINGLY:
-            lines += [f"{source}: {text}" for source, _, text in group]
-            continue
-        (first_source, _, first_text), *others = group
-        names = dict.fromkeys(patient_id or source for source, patient_id, _ in others)
-        lines.append(f"{first_source}: {first_text}")
-        lines.append(f"  and {len(others)} more like it, of {listed(names, 5)}")
-    return lines
-
-
-_CONFIG = typer.Option("--config", "-c", metavar="CONFIG", help="The YAML config.")
-ConfigFile = Annotated[Path, _CONFIG]
-OptionalConfigFile = Annotated[Path | None, _CONFIG]
-TableFile = Annotated[Path, typer.Argument(metavar="TABLE", help="A table: CSV, TSV, workbook or Parquet.")]
-TableFiles = Annotated[
-    list[Path], typer.Argument(metavar="TABLE...", help="Tables: CSV, TSV, workbooks or Parquet.")
-]
-OutputTable = Annotated[
-    Path,
-    typer.Option("--output", "-o", metavar="TABLE", help="Where to write: .csv, .tsv, .xlsx or .parquet."),
-]
-OutputFolder = Annotated[Path, typer.Option("--output", "-o", metavar="DIR", help="The folder to write to.")]
-Jobs = Annotated[
-    int | None,
-    typer.Option("--jobs", "-j", min=1, metavar="N", help="Worker processes. Default: every core."),
-]
-Scheduler = Annotated[str | None, typer.Option(metavar="URL", help="Run on this Dask scheduler.")]
 
 
 def guarded_config(path: Path | None, output: Path, *inputs: Path) -> Config:
@@ -141,3 +121,21 @@ def say_statuses(table: pd.DataFrame) -> bool:
     if len(counts) > 10:
         say(f"The `{STATUS}` column has {len(counts) - 10} more reasons.", err=True)
     return any(map(is_refused, counts))
+
+
+def grouped_lines(problems: Iterable[tuple[str, str, str]]) -> list[str]:
+    """A line for each (source, patient ID, text), but two lines for all of a kind that is frequent."""
+    alike = defaultdict(list)
+    for source, patient_id, text in problems:
+        without_patient = text.replace(patient_id, "0") if len(patient_id) > 1 else text
+        alike[_PARTICULARS.sub("", without_patient)].append((source, patient_id, text))
+    lines = []
+    for group in alike.values():
+        if len(group) <= _MOST_LISTED_SINGLY:
+            lines += [f"{source}: {text}" for source, _, text in group]
+            continue
+        (first_source, _, first_text), *others = group
+        names = dict.fromkeys(patient_id or source for source, patient_id, _ in others)
+        lines.append(f"{first_source}: {first_text}")
+        lines.append(f"  and {len(others)} more like it, of {listed(names, 5)}")
+    return lines

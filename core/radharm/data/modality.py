@@ -91,18 +91,7 @@ MODALITIES: dict[str, Modality] = {modality.name: modality for modality in (CT, 
 
 
 def find_modality(name: str | None) -> Modality | None:
-    """Look up a modality's record.
-
-    Args:
-        name: The modality's name or one of its other names, in any letter case.
-
-    Returns:
-        The record, or None if the name is empty or radharm does not read that modality.
-
-    Example:
-        >>> find_modality("mri").default_preset
-        'mr-normalized'
-    """
+    """The modality with this name or other name, in any letter case; None if radharm does not read it."""
     wanted = (name or "").upper()
     for modality in MODALITIES.values():
         if wanted == modality.name or wanted in modality.other_names:

@@ -15,6 +15,8 @@ from radharm.plugin.base import Plugin
 from radharm.plugin.output import Output
 from radharm.plugin.step import checked_options, options_schema
 
+P = TypeVar("P", bound=Plugin)
+
 
 def expect(condition: object, finding: str) -> None:
     if not condition:
@@ -45,9 +47,6 @@ def _same_cells(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
 
 def _as_text(cells: np.ndarray) -> np.ndarray:
     return np.array([str(cell) for cell in cells], dtype=object)
-
-
-P = TypeVar("P", bound=Plugin)
 
 
 def fresh(plugin: P) -> P:

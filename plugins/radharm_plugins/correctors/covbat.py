@@ -29,19 +29,7 @@ class CovBat(ComBat):
     only: with `mean_only`, the components' variances are still matched.
 
     Args:
-        batch: The columns whose combination is a batch. `{column: NAME, edges: [...]}` bins a number.
-        covariates: Columns whose effect is biology and is kept.
-        categorical: The covariates whose numbers are labels.
-        reference: The batch that stays as it is and that the others are moved to.
         variance: The share of the residuals' variance that the matched components must exceed.
-        parametric: Normal and inverse gamma priors; otherwise the other features serve as the prior.
-        mean_only: Leave the variances as they are.
-        shrinkage: Whether to use priors at all.
-        keep_size: Take the ROI's volume as a covariate too, and leave size itself as it is.
-        min_batch_size: A batch with fewer subjects is left out of the fit, and is not corrected.
-        features: Patterns of the columns to correct. By default, those named like features.
-        exclude: Patterns of columns to leave as they are.
-        fit_on: Learn only from the rows with these labels, such as `{group: control}`.
 
     Example:
         >>> from radharm.testing import example_table

@@ -117,9 +117,6 @@ class Lrm(Corrector):
         categorical: The predictors whose numbers are labels.
         fdr: The false discovery rate of the regressions' F-tests, over all features.
         min_batch_size: A label with fewer subjects is left out of the fit, and is not corrected.
-        features: Patterns of the columns to correct. By default, those named like features.
-        exclude: Patterns of columns to leave as they are.
-        fit_on: Learn only from the rows with these labels, such as `{group: control}`.
 
     Example:
         >>> from radharm.testing import example_table

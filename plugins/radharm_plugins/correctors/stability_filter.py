@@ -26,9 +26,6 @@ class StabilityFilter(Corrector):
         reference: The condition that the others are compared with.
         test: By default `ccc` for a paired study, and `t-test` for an unpaired one.
         threshold: The lowest CCC (0.8) or p-value (0.05) that passes.
-        features: Patterns of the columns to correct. By default, those named like features.
-        exclude: Patterns of columns to leave as they are.
-        fit_on: Learn only from the rows with these labels, such as `{group: control}`.
 
     Example:
         >>> from radharm.testing import example_table

@@ -96,12 +96,7 @@ class Svd(BatchCorrector):
     Biology that lies along such a component goes with it, so the summary gives the variance removed.
 
     Args:
-        batch: The columns whose combination is a batch. `{column: NAME, edges: [...]}` bins a number.
         alpha: A component is removed where its one-way ANOVA on any batch variable gives a smaller p-value.
-        min_batch_size: A batch with fewer subjects is left out of the fit, and is not corrected.
-        features: Patterns of the columns to correct. By default, those named like features.
-        exclude: Patterns of columns to leave as they are.
-        fit_on: Learn only from the rows with these labels, such as `{group: control}`.
 
     Example:
         >>> from radharm.testing import example_table

@@ -12,11 +12,6 @@ from radharm.toolkit import rename_keys
 class ZScore(Corrector):
     """Give each feature mean 0 and SD 1. It removes no scanner effect.
 
-    Args:
-        features: Patterns of the columns to correct. By default, those named like features.
-        exclude: Patterns of columns to leave as they are.
-        fit_on: Learn only from the rows with these labels, such as `{group: control}`.
-
     Example:
         >>> from radharm.testing import example_table
         >>> from radharm_plugins.correctors.zscore import ZScore

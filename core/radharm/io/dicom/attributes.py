@@ -26,6 +26,50 @@ SEQUENCES = frozenset(
     for keyword in (_MAPPINGS, _AGENTS, _ROUTES, _USAGE, _SPECTRAL_SCAN, _SPECTRAL_IMAGE)
 )
 
+_KEYWORDS = """
+    SOPClassUID Modality PatientID StudyInstanceUID SeriesInstanceUID FrameOfReferenceUID SeriesNumber
+    SeriesDescription ProtocolName BodyPartExamined StructureSetLabel ImageType Manufacturer
+    ManufacturerModelName StudyDate PatientIdentityRemoved StudyTime StationName DeviceSerialNumber
+    Rows Columns NumberOfFrames SamplesPerPixel PhotometricInterpretation BitsAllocated BitsStored
+    PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit LossyImageCompression
+    RescaleSlope RescaleIntercept RescaleType
+    ImageOrientationPatient PixelSpacing SliceThickness SpacingBetweenSlices
+    KVP ConvolutionKernel Exposure ExposureInuAs XRayTubeCurrent ExposureTime RevolutionTime SpiralPitchFactor
+    ScanOptions AcquisitionType TableFeedPerRotation TotalCollimationWidth ScanningSequence
+    SoftwareVersions MonoenergeticEnergyEquivalent
+    CTDIvol ContrastBolusAgent ContrastBolusRoute ContrastBolusVolume ContrastBolusAgentAdministered
+    MagneticFieldStrength RepetitionTime EchoTime InversionTime FlipAngle NumberOfAverages EchoTrainLength
+    PixelBandwidth InPlanePhaseEncodingDirection DiffusionBValue DiffusionGradientOrientation
+    EchoNumbers TemporalPositionIdentifier AcquisitionNumber TriggerTime StackID ComplexImageComponent
+    SegmentationType MaximumFractionalValue ReferencedSegmentNumber
+"""
+_ENHANCED_NAMES = {
+    "FrameType": "ImageType",
+    "EffectiveEchoTime": "EchoTime",
+    "InversionTimes": "InversionTime",
+    "ExposureInmAs": "Exposure",
+    "XRayTubeCurrentInmA": "XRayTubeCurrent",
+    "ExposureTimeInms": "ExposureTime",
+    "TemporalPositionIndex": "TemporalPositionIdentifier",
+    "FrameAcquisitionNumber": "AcquisitionNumber",
+    "NominalCardiacTriggerDelayTime": "TriggerTime",
+}
+# These differ from file to file, or are sequences, so they stay out of the tags that slices share.
+_STRUCTURAL = """
+    SOPInstanceUID InstanceNumber AcquisitionTime ImagePositionPatient ModalityLUTSequence
+    SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
+    ReferencedFrameOfReferenceSequence StructureSetROISequence
+    SegmentSequence ReferencedSeriesSequence SourceImageSequence
+"""
+_REFERENCE_GROUPS = {
+    keyword_dict["ReferencedImageSequence"],
+    keyword_dict["DerivationImageSequence"],
+    keyword_dict["ConversionSourceAttributesSequence"],
+}
+
+_VENDOR_B_VALUES = ("SiemensBValue", "GEBValue", "PhilipsBValue")
+_GE_B_VALUE_OFFSET = 1e9
+
 
 def nested_tags(elements: Elements) -> dict[str, Value]:
     """The real world value mapping, the coded contrast agents and the keV of a file or a frame."""
@@ -78,51 +122,6 @@ def _contrast(elements: Elements) -> dict[str, Value]:
         tags["ContrastBolusAgentAdministered"] = "YES" if given else "NO"
         tags["ContrastAgentsGiven"] = "\\".join(str(one.get("ContrastBolusAgentNumber")) for one in given)
     return {name: value for name, value in tags.items() if value}
-
-
-_KEYWORDS = """
-    SOPClassUID Modality PatientID StudyInstanceUID SeriesInstanceUID FrameOfReferenceUID SeriesNumber
-    SeriesDescription ProtocolName BodyPartExamined StructureSetLabel ImageType Manufacturer
-    ManufacturerModelName StudyDate PatientIdentityRemoved StudyTime StationName DeviceSerialNumber
-    Rows Columns NumberOfFrames SamplesPerPixel PhotometricInterpretation BitsAllocated BitsStored
-    PixelRepresentation PixelPaddingValue PixelPaddingRangeLimit LossyImageCompression
-    RescaleSlope RescaleIntercept RescaleType
-    ImageOrientationPatient PixelSpacing SliceThickness SpacingBetweenSlices
-    KVP ConvolutionKernel Exposure ExposureInuAs XRayTubeCurrent ExposureTime RevolutionTime SpiralPitchFactor
-    ScanOptions AcquisitionType TableFeedPerRotation TotalCollimationWidth ScanningSequence
-    SoftwareVersions MonoenergeticEnergyEquivalent
-    CTDIvol ContrastBolusAgent ContrastBolusRoute ContrastBolusVolume ContrastBolusAgentAdministered
-    MagneticFieldStrength RepetitionTime EchoTime InversionTime FlipAngle NumberOfAverages EchoTrainLength
-    PixelBandwidth InPlanePhaseEncodingDirection DiffusionBValue DiffusionGradientOrientation
-    EchoNumbers TemporalPositionIdentifier AcquisitionNumber TriggerTime StackID ComplexImageComponent
-    SegmentationType MaximumFractionalValue ReferencedSegmentNumber
-"""
-_ENHANCED_NAMES = {
-    "FrameType": "ImageType",
-    "EffectiveEchoTime": "EchoTime",
-    "InversionTimes": "InversionTime",
-    "ExposureInmAs": "Exposure",
-    "XRayTubeCurrentInmA": "XRayTubeCurrent",
-    "ExposureTimeInms": "ExposureTime",
-    "TemporalPositionIndex": "TemporalPositionIdentifier",
-    "FrameAcquisitionNumber": "AcquisitionNumber",
-    "NominalCardiacTriggerDelayTime": "TriggerTime",
-}
-# These differ from file to file, or are sequences, so they stay out of the tags that slices share.
-_STRUCTURAL = """
-    SOPInstanceUID InstanceNumber AcquisitionTime ImagePositionPatient ModalityLUTSequence
-    SharedFunctionalGroupsSequence PerFrameFunctionalGroupsSequence
-    ReferencedFrameOfReferenceSequence StructureSetROISequence
-    SegmentSequence ReferencedSeriesSequence SourceImageSequence
-"""
-_REFERENCE_GROUPS = {
-    keyword_dict["ReferencedImageSequence"],
-    keyword_dict["DerivationImageSequence"],
-    keyword_dict["ConversionSourceAttributesSequence"],
-}
-
-_VENDOR_B_VALUES = ("SiemensBValue", "GEBValue", "PhilipsBValue")
-_GE_B_VALUE_OFFSET = 1e9
 
 
 class Attributes:

@@ -18,6 +18,9 @@ _ALL_SOURCES = "SourceImages"
 _SOURCE_PATH = ("DerivationImageSequence", "SourceImageSequence")
 _PLANE = ("ImageOrientationPatient", "PixelSpacing")
 
+# A ReferencedSOPInstanceUID in little endian: its tag, four bytes of VR and length, and its value.
+_REFERENCE = re.compile(rb"\x08\x00\x55\x11(?:UI.\0|.\0\0\0)([\w.-]+)", re.DOTALL)
+
 
 def named_images(references: Iterable[Elements]) -> list[Image]:
     """The images in the items of a ContourImageSequence or a SourceImageSequence."""
@@ -81,10 +84,6 @@ def placed_on(mask: Header, images: Iterable[Header]) -> Header:
             geometry = {keyword: source.tags[keyword] for keyword in _PLANE}
             frames[index] = Frame(source.position, {**frame.tags, **geometry})
     return replace(mask, frames=tuple(frames))
-
-
-# A ReferencedSOPInstanceUID in little endian: its tag, four bytes of VR and length, and its value.
-_REFERENCE = re.compile(rb"\x08\x00\x55\x11(?:UI.\0|.\0\0\0)([\w.-]+)", re.DOTALL)
 
 
 def _with_unlisted(

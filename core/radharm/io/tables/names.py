@@ -17,6 +17,11 @@ from radharm.data.columns import BOOKKEEPING, DESCRIPTIVE, matching
 # A user's `Status` or `Notes` must not be renamed to the column that radharm itself writes.
 NEVER_RESPELLED = BOOKKEEPING - {"patient_id", "roi_name", "series_uid", "study_uid", *DESCRIPTIVE}
 
+#: For each column, its different cells as they were written.
+Spellings = dict[str, list[str]]
+
+_ATTR = "radharm_spellings"
+
 
 def plain_name(name: object) -> str:
     """Give a column's name in lower case and with underscores for spaces, to compare it with another."""
@@ -38,12 +43,6 @@ def respell_columns(table: pd.DataFrame, wanted: Iterable[str]) -> pd.DataFrame:
     if not renamed:
         return table
     return table.rename(columns=renamed)
-
-
-#: For each column, its different cells as they were written.
-Spellings = dict[str, list[str]]
-
-_ATTR = "radharm_spellings"
 
 
 def note_spellings(table: pd.DataFrame, spellings: Spellings) -> None:

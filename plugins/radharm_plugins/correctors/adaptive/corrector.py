@@ -37,19 +37,12 @@ class Adaptive(SubjectCorrector):
     covariates. Applying it reads no covariate and no subject, so the outcome may be a covariate.
 
     Args:
-        batch: The columns whose combination is a batch. `{column: NAME, edges: [...]}` bins a number.
-        covariates: Columns whose effect is biology and is kept.
-        categorical: The covariates whose numbers are labels.
-        reference: The batch that stays as it is and that the others are moved to.
         subject: The columns that name the patient or phantom insert. Where subjects were scanned in
             several batches, the batch effects are estimated within subjects.
         fdr: The share of corrected features that may differ between batches by chance alone. 1 corrects all.
         keep_size: Keep what follows from the ROI's volume, and leave size itself as it is. Turn it off for
             sites that outline differently.
         min_batch_size: A batch with fewer rows is left out of the fit, and is not corrected.
-        features: Patterns of the columns to correct. By default, those named like features.
-        exclude: Patterns of columns to leave as they are.
-        fit_on: Learn only from the rows with these labels, such as `{group: control}`.
 
     Example:
         >>> from radharm.testing import example_table

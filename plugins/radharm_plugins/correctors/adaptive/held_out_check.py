@@ -27,6 +27,10 @@ _LARGE_GAIN = 0.5
 # Maps from half of the rows are worse than those from all. If this much of them holds, all is used.
 _FULL_STRENGTH = 0.75
 
+_FOLDS = 5
+# A map that leaves more than this share of the disagreement is compared with a linear one.
+_WEAK = 0.7
+
 
 @dataclass
 class HeldOutCheck:
@@ -147,11 +151,6 @@ def _differences(
     means = batch_effects(filled(np.hstack(shapes), batch), batch, covariates).means
     shares = np.bincount(batch) / len(batch)
     return (np.sqrt(shares)[:, None] * (means - shares @ means)).ravel()
-
-
-_FOLDS = 5
-# A map that leaves more than this share of the disagreement is compared with a linear one.
-_WEAK = 0.7
 
 
 def check_on_held_out_subjects(

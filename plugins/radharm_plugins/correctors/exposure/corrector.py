@@ -65,9 +65,6 @@ class Exposure(AdoptingCorrector):
             additive, multiplicative and value-dependent forms that help subjects left out of the fit.
         protocol: The columns whose every combination gets a calibration of its own; no other is corrected.
             By default the manufacturer, model, kVp, kernel and iterative level, where the table has them.
-        features: Patterns of the columns to correct. By default, those named like features.
-        exclude: Patterns of columns to leave as they are.
-        fit_on: Learn only from the rows with these labels, such as `{group: control}`.
 
     Example:
         >>> from radharm.testing import example_table

@@ -53,6 +53,10 @@ _ANATOMY_PENALTY = 2e-3
 #: Where a frequency is this much weaker than in the reference, the scan no longer holds it.
 _LOST = 10.0
 
+#: The spectrum of a larger batch is pooled from this many scans, spread evenly over it.
+_MOST_POOLED_SCANS = 60
+_THICKNESS_TOLERANCE = 1.2
+
 
 @dataclass(eq=False)
 class Spectrum:
@@ -203,11 +207,6 @@ def _body_patches(scan: Scan, plane: np.ndarray, shape: tuple[int, int]) -> np.n
     usable = body_mask(scan, plane) & ~unreliable(plane)
     inside = sliding_window_view(usable, shape)[steps].mean(axis=(2, 3))
     return sliding_window_view(with_air(plane), shape)[steps][inside >= max(0.98 * inside.max(), 0.5)]
-
-
-#: The spectrum of a larger batch is pooled from this many scans, spread evenly over it.
-_MOST_POOLED_SCANS = 60
-_THICKNESS_TOLERANCE = 1.2
 
 
 class BatchSpectra:

@@ -19,6 +19,46 @@ _BRIGHTEST_NOISE = 0.25
 _LEAST_AIR_SHARE = 0.05
 _VOXEL_OVER_NOISE, _SURROUNDINGS_OVER_NOISE = 2.2, 1.6
 
+_OUTDATED = "this {} model does not tell the body from the background, so values can be wrong: fit it again"
+
+
+class MrCorrector(ImageCorrector):
+    """An image corrector that rescales intensities, and so refuses modalities whose values have a unit."""
+
+    learns_from_unmasked_scans = False
+
+    state_version = 2
+    #: False in a model of state version 1. It keeps its own foreground, on which its later steps were fitted.
+    finds_body_: bool = field(init=False)
+
+    @classmethod
+    def upgrade_state(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return {**state, "finds_body_": False}
+
+    def prepare_fit(self, rows: Rows) -> None:
+        self.finds_body_ = True
+
+    def findings(self) -> list[str]:
+        return [] if self.finds_body_ else [_OUTDATED.format(self.name)]
+
+    def check_rows(self, rows: Rows) -> None:
+        if not self.finds_body_:
+            rows.mark(np.arange(len(rows)), _OUTDATED.format(self.name))
+        if "modality" not in rows:
+            return
+        for position, name in enumerate(rows.labels("modality")):
+            modality = find_modality(name)
+            if modality and modality.name != "MR":
+                rows.refuse(np.array([position]), f"{self.name} is for MR, and this is {modality.name}")
+
+
+def finite_voxels(scan: Scan) -> np.ndarray:
+    """Read the whole scan, with 0 for padding. Raises CaseError if a voxel is not a number."""
+    voxels = scan.read()
+    if not np.isfinite(voxels).all():
+        raise CaseError("the scan has voxels that are not finite numbers")
+    return np.where(scan.padding(voxels=voxels), 0, voxels)
+
 
 def body_mask(voxels: np.ndarray) -> np.ndarray:
     """Find the voxels that, like their surroundings, are brighter than air. Those up to zero never count."""
@@ -74,44 +114,3 @@ def _local_sum(values: np.ndarray) -> np.ndarray:
     for axis in range(3):
         values = scipy.ndimage.correlate1d(values, np.ones(3), axis, mode="constant")
     return values
-
-
-_OUTDATED = "this {} model does not tell the body from the background, so values can be wrong: fit it again"
-
-
-class MrCorrector(ImageCorrector):
-    """An image corrector that rescales intensities, and so refuses modalities whose values have a unit."""
-
-    learns_from_unmasked_scans = False
-
-    state_version = 2
-    #: False in a model of state version 1. It keeps its own foreground, on which its later steps were fitted.
-    finds_body_: bool = field(init=False)
-
-    @classmethod
-    def upgrade_state(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return {**state, "finds_body_": False}
-
-    def prepare_fit(self, rows: Rows) -> None:
-        self.finds_body_ = True
-
-    def findings(self) -> list[str]:
-        return [] if self.finds_body_ else [_OUTDATED.format(self.name)]
-
-    def check_rows(self, rows: Rows) -> None:
-        if not self.finds_body_:
-            rows.mark(np.arange(len(rows)), _OUTDATED.format(self.name))
-        if "modality" not in rows:
-            return
-        for position, name in enumerate(rows.labels("modality")):
-            modality = find_modality(name)
-            if modality and modality.name != "MR":
-                rows.refuse(np.array([position]), f"{self.name} is for MR, and this is {modality.name}")
-
-
-def finite_voxels(scan: Scan) -> np.ndarray:
-    """Read the whole scan, with 0 for padding. Raises CaseError if a voxel is not a number."""
-    voxels = scan.read()
-    if not np.isfinite(voxels).all():
-        raise CaseError("the scan has voxels that are not finite numbers")
-    return np.where(scan.padding(voxels=voxels), 0, voxels)

@@ -8,6 +8,12 @@ from pydicom.datadict import keyword_dict
 from radharm.errors import CaseError
 from radharm.io.dicom.header import Tags, number, positive, text
 
+_GRAMS_FROM = 1000
+_HEAVIEST_KG = 400
+_HEIGHTS_CM = (30, 260)
+
+_BECQUERELS_FROM = 1e4
+
 
 def named(keyword: str) -> str:
     """Spell an attribute for a message, as in "PatientWeight (0010,1030)"."""
@@ -29,11 +35,6 @@ def required_number(tags: Tags, keyword: str) -> float:
     if value is None:
         raise unusable(tags, keyword)
     return value
-
-
-_GRAMS_FROM = 1000
-_HEAVIEST_KG = 400
-_HEIGHTS_CM = (30, 260)
 
 
 def typed_weight_kg(tags: Tags) -> float:
@@ -87,9 +88,6 @@ def _male_and_female_mass(suv_type: str, weight: float, height: float) -> tuple[
     if suv_type == "IBW":
         return 48.0 + 1.06 * (height - 152), 45.5 + 0.91 * (height - 152)
     raise CaseError(f"{named('SUVType')} is {suv_type!r:.40}, which does not go with values in g/ml")
-
-
-_BECQUERELS_FROM = 1e4
 
 
 class Radionuclide(NamedTuple):
