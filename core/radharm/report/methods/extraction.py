@@ -10,6 +10,7 @@ from radharm.config import Config
 from radharm.data.columns import DRAWN, EXTRACTION, ROI_ORIGIN, SEQUENCE
 from radharm.data.feature_names import is_feature_name
 from radharm.data.modality import find_modality
+from radharm.data.parameters import PARAMETERS, PROTOCOL, Kind, ScanParameter, scan_parameters
 from radharm.evidence.cohort.subjects import simulated_rows
 from radharm.evidence.run import RunFindings
 from radharm.options.roles import Role
@@ -17,18 +18,13 @@ from radharm.options.section import as_list
 from radharm.plugin.extractor import Extractor
 from radharm.plugin.fitting.rows import Rows
 from radharm.plugin.step import build
-from radharm.report.column_words import PARAMETERS, joined
+from radharm.report.column_words import joined
 from radharm.report.methods.corrections import introduce, plugin_details
 from radharm.report.methods.paragraphs import merged
 from radharm.report.page import Paragraph
 from radharm.report.wording import MAX_NAMED, count, label_counts
 
-# What a reviewer expects to be told of each modality. The text names those that the files lack.
-_EXPECTED = {
-    "CT": ("kernel", "kvp", "exposure_mas"),
-    "MR": ("field_strength_t", "tr_ms", "te_ms"),
-    "PT": ("tracer", "dose_mbq", "uptake_time_min", "reconstruction"),
-}
+_REPORTED = (*PROTOCOL, Kind.PER_SCAN, Kind.VERSION)
 _NOT_RECORDED = "not recorded"
 
 
@@ -149,22 +145,25 @@ def _scan_paragraph(rows: pd.DataFrame, modality: str, briefly: bool) -> Paragra
         details.append(("Scanners", _labels(scanners)))
     else:
         missing.append("scanner model")
-    expected = [*_EXPECTED.get(modality, ()), "slice_thickness_mm"]
-    foremost = (expected[0], expected[-1]) if briefly else (*expected, "pixel_spacing_mm")
-    for column, (name, unit) in PARAMETERS.items():
-        cells = _texts(scans, f"acq_{column}")
+    record = find_modality(modality)
+    own = [one for one in scan_parameters(*_REPORTED) if one.modality in (None, record)]
+    expected = [one for one in own if one.expected]
+    foremost = [expected[0], expected[-1]] if briefly else [*expected, *(one for one in own if one.headline)]
+    for parameter in PARAMETERS.values():
+        if parameter.kind not in _REPORTED:
+            continue
+        name, cells = parameter.label, _texts(scans, parameter.column)
         if (cells != "").any():
-            details.append((name[0].upper() + name[1:], _values(cells, unit)))
-            if column in foremost:
-                phrases.append(f"{name} ({_values(cells, unit, MAX_NAMED)})")
-        elif column in expected:
+            details.append((name[0].upper() + name[1:], _parameter_values(cells, parameter)))
+            if parameter in foremost:
+                phrases.append(f"{name} ({_parameter_values(cells, parameter, MAX_NAMED)})")
+        elif parameter in expected:
             missing.append(name)
     if (_texts(rows, "roi_voxels") != "").any():
         details.append(("ROI size", _values(_texts(rows, "roi_voxels"), "voxels")))
     sentences = [f"Acquisition: {', '.join(phrases)}."] if phrases else []
     if missing:
         sentences.append(f"The files do not record the {joined(missing)}.")
-    record = find_modality(modality)
     if record and record.in_suv:
         sentences.append("Values are body-weight SUV (Vácha et al.).")
         details.append(
@@ -182,6 +181,10 @@ def _labels(cells: pd.Series, limit: int = 60) -> str:
         return f"{stated.nunique():,} different{_unrecorded(cells)}"
     sizes = cells.replace("", _NOT_RECORDED).value_counts()
     return label_counts({str(label): size for label, size in sizes.items()}, len(sizes))
+
+
+def _parameter_values(cells: pd.Series, parameter: ScanParameter, limit: int = 60) -> str:
+    return _labels(cells, limit) if parameter.is_label else _values(cells, parameter.unit, limit)
 
 
 def _values(cells: pd.Series, unit: str, limit: int = 60) -> str:
