@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from radharm.data.columns import is_acquisition
+from radharm.data.parameters import Kind, scan_parameters
 from radharm.errors import listed
 from radharm.evidence.cohort.outcome import encode_labels
 from radharm.options.batch import Bins
@@ -22,8 +23,6 @@ _MAX_SETTINGS = 12
 _MAX_CODES = 50
 _USUAL_BATCH_COLUMNS = ("acq_kernel", "acq_model", "acq_manufacturer")
 _SITE_LIKE_NAME = re.compile(r"site|cent(er|re)|hospital|institution|scanner|batch|serial", re.IGNORECASE)
-# An image's extent is not a scanner setting: it follows the patient's size, or a crop.
-_NOT_SETTINGS = ("_source", "acq_rows", "acq_columns", "acq_slices", "acq_fov_mm3")
 
 
 @dataclass(frozen=True)
@@ -107,9 +106,10 @@ def distinct_by_name(parameters: Sequence[Parameter]) -> list[Parameter]:
 
 def acquisition_columns(table: pd.DataFrame) -> list[str]:
     """List the `acq_*` columns that hold a setting that varies. Those that usually define a batch lead."""
+    others = tuple(parameter.column for parameter in scan_parameters(Kind.NO_SETTING))
     settings = []
     for name in table.columns:
-        is_setting = isinstance(name, str) and is_acquisition(name) and not name.endswith(_NOT_SETTINGS)
+        is_setting = isinstance(name, str) and is_acquisition(name) and not name.endswith(others)
         if is_setting and table[name].nunique() > 1:
             settings.append(name)
     return sorted(settings, key=_batch_priority)
