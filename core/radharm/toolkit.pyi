@@ -44,6 +44,7 @@ from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector as Ad
 from radharm.plugin.correctors.covariate_corrector import CovariateCorrector as CovariateCorrector
 from radharm.plugin.correctors.subject_corrector import SubjectCorrector as SubjectCorrector
 from radharm.plugin.fitting.agreement import ccc as ccc
+from radharm.plugin.fitting.batches import Batches as Batches
 from radharm.plugin.fitting.batches import column_of as column_of
 from radharm.plugin.fitting.batches import columns_of as columns_of
 from radharm.plugin.fitting.batches import combined_labels as combined_labels

@@ -3,11 +3,14 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_array_equal
 
+import radharm
 from radharm.errors import InputError
-from radharm.plugin.fitting.batches import batch_labels
-from radharm.testing import example_table
+from radharm.plugin.fitting.batches import Batches, batch_labels
+from radharm.plugin.state import restore_state, state_versions, stored_state
+from radharm.testing import example_scans, example_table
 from radharm_plugins.correctors.combat import ComBat
 from tests.correctors.tables import cohort, features
+from tests.images.support import Level
 
 
 @pytest.mark.parametrize(
@@ -108,3 +111,39 @@ def test_a_reference_is_found_if_a_part_of_it_holds_a_slash(reference):
     table = table.assign(acq_kernel=np.where(is_first, "I30f/3", "B50"), acq_slice_thickness_mm=2 - is_first)
     combat = ComBat(batch=["acq_kernel", "acq_slice_thickness_mm"], reference=reference).fit(table)
     assert combat.batches_[combat.batch_position(reference)] == "I30f/3 / 1"
+
+
+def test_an_image_corrector_keeps_old_batches_when_it_adopts_another_manufacturers_scans():
+    def scans(**columns):
+        return radharm.Scans.from_scans([one.scan for one in example_scans(patients=1)], columns)
+
+    fitted = Level(batch="acq_kernel").fit(scans(acq_kernel=["SHARP", "SOFT"]))
+    adopted = fitted.adopt(scans(acq_kernel=["SHARP", "FC08"], acq_manufacturer="Canon"))
+    assert adopted.batches_ == ["SHARP", "SOFT", "FC08"]
+    rows = radharm.Rows(pd.DataFrame({"acq_kernel": ["SHARP", "FC08"], "acq_manufacturer": "GE"}))
+    adopted.check_rows(rows)
+    assert rows.batch.tolist() == [0, -1]
+
+
+def test_any_step_can_keep_batches_in_its_state():
+    class Centre(radharm.Corrector):
+        state_version = 1
+        sites_: Batches
+
+        def prepare_fit(self, rows):
+            self.sites_ = Batches.learn(["acq_kernel"], rows)
+
+        def check_rows(self, rows):
+            self.sites_.assign(rows)
+
+        def learn(self, values, rows):
+            pass
+
+        def correct(self, values, rows):
+            return values + rows.batch[:, None]
+
+    table, restored = example_table(), Centre()
+    restore_state(restored, stored_state(Centre().fit(table)), state_versions(Centre))
+    assert restored.sites_.sizes == {"SHARP": 40, "SOFT": 40}
+    name = restored.features_[0]
+    assert restored.transform(table)[name].equals(table[name] + (table["acq_kernel"] == "SOFT"))

@@ -4,6 +4,7 @@ from typing import Annotated, Any
 
 import numpy as np
 import pytest
+from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 
@@ -30,8 +31,21 @@ def test_fit_leaves_the_options_as_given(name, options):
     assert set(corrector.fit_transform(example_table())["status"]) == {"ok"}
     assert corrector.summary().startswith(name)
     for option, value in before.items():
-        assert getattr(corrector, option) is value
         assert corrector.get_params()[option] is value
+    assert clone(corrector).get_params() == before == corrector.get_params()
+
+
+def test_changed_options_are_checked_and_a_wrong_one_is_an_error_only_in_use():
+    table, covariates = example_table(), ["age"]
+    combat = ComBat(batch="site", covariates=covariates, min_batch_size=-1)
+    with pytest.raises(radharm.InputError, match="min_batch_size"):
+        clone(combat).fit(table)
+    combat.set_params(min_batch_size="5").batch = "acq_kernel"
+    assert (combat.batch, combat.get_params()["batch"]) == (["acq_kernel"], "acq_kernel")
+    covariates.append("grade")
+    assert [term.column for term in combat.fit(table).terms_] == ["age", "grade"]
+    with pytest.raises(radharm.InputError, match="batch"):
+        combat.set_params(batch=[]).transform(table)
 
 
 def test_a_plugins_methods_see_checked_options():

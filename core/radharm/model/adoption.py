@@ -14,7 +14,6 @@ from radharm.errors import InputError, NothingToAdoptError, listed
 from radharm.model.groups.split import sequence_of_columns, without_other_sequences
 from radharm.model.images import ImageChain
 from radharm.model.protocols import Protocols, learn_protocols, mark_unseen_protocols, merged_protocols
-from radharm.plugin.checked_options import with_checked_options
 from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector
 from radharm.plugin.correctors.corrector import Corrector
 from radharm.plugin.fitting.rows import Rows, refused_rows
@@ -68,7 +67,7 @@ class Adoption:
             for scans in _scans_of_each_sequence(table) if positions else ():
                 rows = Rows(scans, own_status=True)
                 if all(name in rows for name in step.columns_needed()):
-                    with_checked_options(type(step).check_rows)(step, rows)
+                    step.check_rows(rows)
                     members |= np.isin(rows.batch, positions)
         return members
 

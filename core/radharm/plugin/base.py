@@ -104,48 +104,13 @@ class Plugin:
         cls.__doc__ = docstring_with_all_options(cls, docstring)
 
     def options(self) -> dict[str, Any]:
-        """List the plugin's options.
-
-        Returns:
-            Every option's value by its name, defaults included.
-
-        Example:
-            >>> from radharm_plugins.correctors.combat import ComBat
-            >>> ComBat(batch="site").options()["batch"]
-            'site'
-        """
+        """Give every option's value by its name, defaults included."""
         return {option.name: getattr(self, option.name) for option in fields(self)}  # type: ignore[arg-type]
 
     def role_values(self, *roles: Role) -> list[Any]:
-        """Find the values of the options that have these roles.
-
-        Args:
-            *roles: The roles to look for.
-
-        Returns:
-            The values in one flat list. A binned column stays `{"column": NAME, "edges": [...]}`.
-
-        Example:
-            >>> from radharm.toolkit import Role
-            >>> from radharm_plugins.correctors.combat import ComBat
-            >>> ComBat(batch="site", covariates=["age"]).role_values(Role.BATCH, Role.COVARIATES)
-            ['site', 'age']
-        """
-        return role_values(type(self), self.options(), roles)
+        """Give the values of the options with these roles in one flat list. A binned column stays a dict."""
+        return role_values(type(self), vars(self), roles)
 
     def role_columns(self, *roles: Role) -> list[str]:
-        """Find the columns that the options with these roles name.
-
-        Args:
-            *roles: The roles to look for.
-
-        Returns:
-            The columns' names, each once.
-
-        Example:
-            >>> from radharm.toolkit import Role
-            >>> from radharm_plugins.correctors.combat import ComBat
-            >>> ComBat(batch={"column": "thickness", "edges": [3]}).role_columns(Role.BATCH)
-            ['thickness']
-        """
+        """Name the columns that the options with these roles read, each once."""
         return column_names(self.role_values(*roles))

@@ -4,11 +4,12 @@ import dataclasses
 import sys
 from collections.abc import Mapping
 from functools import cache
-from inspect import get_annotations
 from types import SimpleNamespace
-from typing import Any, ClassVar, get_type_hints
+from typing import Any, get_type_hints
 
 from pydantic import BaseModel, ConfigDict, ValidationError, create_model
+
+from radharm.plugin.fitted_step import FittedStep, is_state_name
 
 #: A plugin's state as a model file holds it: plain values by attribute name, with dataclasses as dicts.
 StoredState = dict[str, Any]
@@ -20,53 +21,6 @@ class StateError(ValueError):
 
 class NewerStateError(StateError):
     """A state was stored by a later version of its class."""
-
-
-class Stateful:
-    """A plugin that keeps what it learns in attributes that end in `_`. List it before `Plugin` as a base.
-
-    A class declares its state by setting `state_version` and annotating those attributes. The state is then
-    checked on saving and on loading. Without `state_version`, all such attributes are stored unchecked.
-    Each class of a hierarchy has its own version, so a base class can change without its subclasses.
-    """
-
-    #: Starts at 1. Raise it whenever the state's names or meaning change, and write `upgrade_state`.
-    state_version: ClassVar[int]
-    _state_annotations: ClassVar[dict[str, Any]]
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        cls._state_annotations = {}
-        for name, hint in get_annotations(cls).items():
-            if _is_state_name(name) and "ClassVar" not in str(hint):
-                cls._state_annotations[name] = hint
-                # `= field(init=False)` only tells type checkers that the attribute is not an option.
-                if isinstance(vars(cls).get(name), dataclasses.Field):
-                    delattr(cls, name)
-        super().__init_subclass__(**kwargs)
-
-    @classmethod
-    def upgrade_state(cls, state: StoredState, version: int) -> StoredState:
-        """Convert a state that an earlier version of this class stored. Do not call `super()`.
-
-        Args:
-            state: The stored attributes by name, with dataclasses as dicts. The base classes have
-                already upgraded theirs.
-            version: The `state_version` that stored it; 1 if the class had none.
-
-        Returns:
-            The state as this class declares it today.
-
-        Example:
-            >>> import numpy as np, radharm
-            >>> class Shift(radharm.BatchCorrector):
-            ...     state_version = 2
-            ...     shift_: np.ndarray
-            ...     @classmethod
-            ...     def upgrade_state(cls, state, version):
-            ...         state["shift_"] = -state.pop("offset_")
-            ...         return state
-        """
-        return state
 
 
 def rename_keys(stored: dict[str, Any], **new_names: str) -> None:
@@ -88,14 +42,14 @@ def rename_keys(stored: dict[str, Any], **new_names: str) -> None:
             stored[new] = stored.pop(old)
 
 
-def state_versions(plugin: type[Stateful]) -> dict[str, int]:
+def state_versions(plugin: type[FittedStep]) -> dict[str, int]:
     """The version of each class in the plugin's hierarchy that declares state."""
     return {_version_key(base): base.state_version for base in _declaring_classes(plugin)}
 
 
-def stored_state(plugin: Stateful) -> StoredState:
+def stored_state(plugin: FittedStep) -> StoredState:
     """A fitted plugin's state, in the order of its names. Raises StateError if it is not as declared."""
-    state = {name: value for name, value in vars(plugin).items() if _is_state_name(name)}
+    state = {name: value for name, value in vars(plugin).items() if is_state_name(name)}
     plugin_class: type = type(plugin)
     for name in _schema(plugin_class).model_fields:
         if hasattr(plugin, name):
@@ -104,18 +58,13 @@ def stored_state(plugin: Stateful) -> StoredState:
     return dict(sorted(state.items()))
 
 
-def restore_state(plugin: Stateful, state: StoredState, versions: Mapping[str, int]) -> None:
-    """Upgrade a stored state, check it, and give it to an unfitted plugin.
+def restore_state(plugin: FittedStep, state: StoredState, versions: Mapping[str, int]) -> None:
+    """Upgrade what `stored_state` gave, check it, and give it to an unfitted plugin.
 
-    Args:
-        plugin: The plugin, made with the stored options.
-        state: What `stored_state` gave.
-        versions: What `state_versions` gave. A class that it lacks was at version 1.
-
-    Raises:
-        StateError: The state is not as declared, is of a later version, or is older and has no upgrade.
+    `versions` is what `state_versions` gave; a class that it lacks was at version 1. Raises StateError if
+    the state is not as declared, is of a later version, or is older and has no upgrade.
     """
-    state = {name: value for name, value in state.items() if _is_state_name(name)}
+    state = {name: value for name, value in state.items() if is_state_name(name)}
     for base in _declaring_classes(type(plugin)):
         version = versions.get(_version_key(base), 1)
         if version > base.state_version:
@@ -133,16 +82,14 @@ def restore_state(plugin: Stateful, state: StoredState, versions: Mapping[str, i
     vars(plugin).update(_validated(type(plugin), state))
 
 
-def _is_state_name(name: str) -> bool:
-    return name.endswith("_") and not name.startswith("_")
+def _stateful_classes(plugin: type[FittedStep]) -> list[type[FittedStep]]:
+    """The plugin's class and its bases below `FittedStep`, bases first."""
+    return [
+        base for base in reversed(plugin.__mro__) if issubclass(base, FittedStep) and base is not FittedStep
+    ]
 
 
-def _stateful_classes(plugin: type[Stateful]) -> list[type[Stateful]]:
-    """The plugin's class and its bases below `Stateful`, bases first."""
-    return [base for base in reversed(plugin.__mro__) if issubclass(base, Stateful) and base is not Stateful]
-
-
-def _declaring_classes(plugin: type[Stateful]) -> list[type[Stateful]]:
+def _declaring_classes(plugin: type[FittedStep]) -> list[type[FittedStep]]:
     return [base for base in _stateful_classes(plugin) if "state_version" in vars(base)]
 
 

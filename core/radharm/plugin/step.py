@@ -1,14 +1,22 @@
 """A config step: the plugin to use, and options checked against that plugin's own declaration."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import MISSING, fields
 from functools import cache, partial
 from typing import Annotated, Any, get_type_hints
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationInfo, create_model
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    ValidationError,
+    ValidationInfo,
+    create_model,
+)
 
 from radharm.errors import InputError, PluginError
-from radharm.options.roles import Role, column_names, role_values
+from radharm.options.roles import IMPLIED_ROLES, Role, column_names, option_roles, role_values
 from radharm.options.section import Section, key_error
 from radharm.plugin.base import Plugin
 from radharm.plugin.registry import explain, lookup
@@ -135,3 +143,36 @@ def build(kind: str, step: Step, **defaults: Any) -> Any:
         raise PluginError(f"The {kind} {step.use!r} cannot be made: {explain(error, plugin)}") from error
     except ValueError as error:
         raise InputError(f"{kind} {step.use!r}: {error}") from error
+
+
+def options_by_role(
+    plugin: type, batch: Sequence[Any], covariates: Sequence[str], subject: str | None
+) -> dict[str, Any] | None:
+    """Fill in a corrector's options by their roles. None if that leaves a required option without a value."""
+    values = {
+        Role.BATCH: list(batch),
+        Role.PREDICTORS: list(batch),
+        Role.COVARIATES: list(covariates),
+        Role.SUBJECT: subject,
+    }
+    # An option without a role is filled in too, if it has a role's name and its type accepts the value.
+    roles = IMPLIED_ROLES | option_roles(plugin)
+    options = {}
+    for option in fields(plugin):
+        role = roles.get(option.name)
+        value = values.get(role) if role else None
+        if value and _accepts(plugin, option.name, value):
+            options[option.name] = value
+        elif isinstance(value, list) and len(value) == 1 and _accepts(plugin, option.name, value[0]):
+            options[option.name] = value[0]
+        elif option.default is MISSING and option.default_factory is MISSING:
+            return None
+    return options
+
+
+def _accepts(plugin: type, option: str, value: Any) -> bool:
+    try:
+        options_schema(plugin).model_validate({option: value})
+    except ValidationError as error:
+        return not any(fault["loc"][:1] == (option,) for fault in error.errors())
+    return True

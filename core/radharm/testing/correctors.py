@@ -12,7 +12,6 @@ from radharm.model import Model
 from radharm.model.file import archive as file
 from radharm.options.batch import label_columns_of
 from radharm.options.roles import Role, role_values
-from radharm.plugin.checked_options import with_checked_options
 from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector
 from radharm.plugin.correctors.corrector import Corrector
 from radharm.plugin.correctors.covariate_corrector import CovariateCorrector
@@ -135,7 +134,7 @@ def keeps_the_reference_batch(corrector: Corrector, table: pd.DataFrame) -> None
         return
     result = _corrected(corrector, table)
     rows = Rows(table)
-    with_checked_options(type(corrector).check_rows)(corrector, rows)
+    corrector.check_rows(rows)
     in_reference = rows.batch == corrector.reference_position()
     original = table.loc[in_reference, _kept(corrector)].astype(float)
     expect_same(result.loc[in_reference, _kept(corrector)], original)

@@ -14,7 +14,6 @@ from radharm.data.labels import label_positions, unify_labels
 from radharm.data.status import ADOPT_HINT
 from radharm.errors import InputError, NothingToAdoptError, listed
 from radharm.options.roles import Role
-from radharm.plugin.checked_options import with_checked_options
 from radharm.plugin.correctors.corrector import Corrector
 from radharm.plugin.fitting.frames import FeatureFrame
 from radharm.plugin.fitting.rows import Rows, refusal_counts, take_rows
@@ -34,11 +33,6 @@ class AdoptingCorrector(Corrector):
 
     A subclass of `BatchCorrector` only writes `learn_new_batches`. Any other subclass also writes
     `known_batches`, `batch_labels` and `prepare_adoption`, and sets `rows.batch` in `check_rows`.
-
-    Args:
-        features: Patterns of the columns to correct. By default, those named like features.
-        exclude: Patterns of columns to leave as they are.
-        fit_on: Learn only from the rows with these labels, such as `{group: control}`.
 
     Attributes:
         adopted_: For the label of each adopted batch, its `rows` and its likely `shift_left`.
@@ -70,51 +64,15 @@ class AdoptingCorrector(Corrector):
         return state
 
     def known_batches(self) -> list[str]:
-        """List the batches that are corrected.
-
-        Returns:
-            Their labels, in the order that `rows.batch` counts. Adopted batches come last.
-
-        Example:
-            >>> from radharm.testing import example_table
-            >>> from radharm_plugins.correctors.combat import ComBat
-            >>> ComBat(batch="acq_kernel").fit(example_table()).known_batches()
-            ['SHARP', 'SOFT']
-        """
+        """List the labels of the corrected batches, in the order that `rows.batch` counts."""
         raise NotImplementedError
 
     def batch_labels(self, rows: Rows) -> np.ndarray:
-        """Name each row's batch, known or not, and refuse the rows that have none.
-
-        Args:
-            rows: The rows to read.
-
-        Returns:
-            Each row's label.
-
-        Example:
-            >>> from radharm import Rows
-            >>> from radharm.testing import example_table
-            >>> from radharm_plugins.correctors.combat import ComBat
-            >>> combat = ComBat(batch="acq_kernel").fit(example_table())
-            >>> set(combat.batch_labels(Rows(example_table().assign(acq_kernel="BONE"))))
-            {'BONE'}
-        """
+        """Name each row's batch, known or not, and refuse the rows that have none."""
         raise NotImplementedError
 
     def prepare_adoption(self, rows: Rows) -> None:
-        """Add the new batches to the end of `known_batches()`. Runs once, before `learn_new_batches`.
-
-        Args:
-            rows: The rows of unknown batches. Refuse those that cannot be learned from, with the reason.
-
-        Example:
-            >>> from radharm import BatchCorrector
-            >>> class Mine(BatchCorrector):
-            ...     def prepare_adoption(self, rows):
-            ...         rows.refuse(rows.numbers("age") < 18, "a child")
-            ...         super().prepare_adoption(rows.usable())
-        """
+        """Add these rows' batches to the end of `known_batches()`, or refuse them. Runs once in `adopt`."""
         raise NotImplementedError
 
     def learn_new_batches(self, values: np.ndarray, rows: Rows, new: range) -> Sequence[float] | None:
@@ -143,17 +101,7 @@ class AdoptingCorrector(Corrector):
         raise NotImplementedError
 
     def adoption_obstacle(self) -> str | None:
-        """Say why this fitted corrector cannot adopt, such as an old model file that lacks what is needed.
-
-        Returns:
-            The reason, or None if it can.
-
-        Example:
-            >>> from radharm.testing import example_table
-            >>> from radharm_plugins.correctors.combat import ComBat
-            >>> print(ComBat(batch="acq_kernel").fit(example_table()).adoption_obstacle())
-            None
-        """
+        """Say why this fitted corrector cannot adopt, such as an old model file; None if it can."""
         # A subclass that changes `learn` learns more than an inherited `learn_new_batches` knows of.
         for base in type(self).__mro__:
             if "learn_new_batches" in vars(base) and base is not AdoptingCorrector:
@@ -187,23 +135,8 @@ class AdoptingCorrector(Corrector):
         extended._adopt(X)
         return extended
 
-    @with_checked_options
     def batches_of(self, X: pd.DataFrame) -> np.ndarray:
-        """Find the known batch of each row of a table.
-
-        Args:
-            X: A table with the columns of `columns_needed()`.
-
-        Returns:
-            Each row's label as `known_batches()` spells it, or the empty string.
-
-        Example:
-            >>> from radharm.testing import example_table
-            >>> from radharm_plugins.correctors.combat import ComBat
-            >>> combat = ComBat(batch="acq_kernel").fit(example_table())
-            >>> set(combat.batches_of(example_table().assign(acq_kernel="soft")))
-            {'SOFT'}
-        """
+        """Give each row's label as `known_batches()` spells it, or the empty string."""
         known = self.known_batches()
         labels = self.batch_labels(Rows(X, self._has_own_status(X), self.keeps_codes_))
         return np.array([*known, ""], dtype=object)[label_positions(labels, known)]
@@ -232,7 +165,6 @@ class AdoptingCorrector(Corrector):
         self.adopted_ = {}
         super()._fit(table, outcome)
 
-    @with_checked_options
     def _adopt(self, table: pd.DataFrame) -> None:
         values = FeatureFrame(table, self.features_).values()
         all_rows = Rows(table, self._has_own_status(table), self.keeps_codes_)

@@ -1,8 +1,11 @@
-"""The corrector contract: a scikit-learn transformer that takes a table and gives a table."""
+"""The corrector contract: a scikit-learn transformer that takes a table and gives a table.
+
+It does without scikit-learn's base classes, whose import takes longer than all the rest of `radharm apply`.
+"""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import field
-from typing import Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -10,12 +13,10 @@ from pydantic import with_config
 from typing_extensions import TypedDict
 
 from radharm.data.columns import AUGMENTATION, STATUS, feature_columns, patient_columns
-from radharm.errors import InputError, PluginError, listed
+from radharm.errors import InputError, listed
 from radharm.options.roles import Role
 from radharm.options.section import Names
-from radharm.plugin.base import Plugin
-from radharm.plugin.checked_options import options_by_role, with_checked_options
-from radharm.plugin.correctors.estimator import Estimator
+from radharm.plugin.fitted_step import FittedStep
 from radharm.plugin.fitting.frames import FeatureFrame, note_features, result_columns
 from radharm.plugin.fitting.magnitudes import Magnitudes, learn_magnitudes, mark_other_units
 from radharm.plugin.fitting.regression import is_constant
@@ -27,8 +28,11 @@ from radharm.plugin.fitting.rows import (
     refusal_counts,
     take_rows,
 )
-from radharm.plugin.registry import package_of
-from radharm.plugin.state import Stateful, StoredState
+from radharm.plugin.state import StoredState
+from radharm.plugin.step import options_by_role
+
+if TYPE_CHECKING:
+    from sklearn.utils import Tags
 
 
 @with_config({"extra": "allow"})
@@ -43,7 +47,7 @@ class Seen(TypedDict, total=False):
     inserts: list[str] | None
 
 
-class Corrector(Stateful, Plugin, Estimator):
+class Corrector(FittedStep):
     """Write `learn` and `correct`; this class finds the columns, keeps NaN and writes `status`.
 
     `learn` keeps what it finds in attributes that end in `_`, made of plain values and numpy arrays.
@@ -77,7 +81,6 @@ class Corrector(Stateful, Plugin, Estimator):
         'centre: corrects 8 of 8 features, fitted on 80 rows'
     """
 
-    kind = "corrector"
     #: Whether rows that an augmenter made take part in the fit.
     learns_from_simulated_rows: ClassVar[bool] = False
 
@@ -102,13 +105,6 @@ class Corrector(Stateful, Plugin, Estimator):
 
     # Set by `fit_excluding` for the length of one fit.
     _excluded_by_chain: Sequence[str] = ()
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        # These are also called from outside `fit` and `transform`, and must see the same options as there.
-        for name in ("columns_needed", "columns_fitted", "findings"):
-            if name in vars(cls):
-                setattr(cls, name, with_checked_options(vars(cls)[name]))
 
     @classmethod
     def upgrade_state(cls, state: StoredState, version: int) -> StoredState:
@@ -150,77 +146,9 @@ class Corrector(Stateful, Plugin, Estimator):
         """
         raise NotImplementedError
 
-    def prepare_fit(self, rows: Rows) -> None:
-        """Note which labels and ranges the training rows have, for `check_rows`. Runs once, before `learn`.
-
-        Args:
-            rows: The training rows. Those that you refuse are left out of the fit.
-
-        Example:
-            >>> import numpy as np
-            >>> from radharm import Corrector
-            >>> class Mine(Corrector):
-            ...     def prepare_fit(self, rows):
-            ...         super().prepare_fit(rows)
-            ...         self.oldest_ = float(np.nanmax(rows.numbers("age")))
-        """
-
-    def check_rows(self, rows: Rows) -> None:
-        """Refuse the rows that cannot be corrected and mark doubtful ones. Runs before `learn` and `correct`.
-
-        Args:
-            rows: Call `rows.refuse` and `rows.mark`. Refused rows reach neither method.
-
-        Example:
-            >>> import numpy as np
-            >>> from radharm import Corrector
-            >>> class Mine(Corrector):
-            ...     def check_rows(self, rows):
-            ...         super().check_rows(rows)
-            ...         rows.refuse(np.isnan(rows.numbers("age")), "age is missing")
-        """
-
-    def columns_needed(self) -> list[str]:
-        """Name the columns, other than features, that a table must have to be transformed.
-
-        Returns:
-            Their names.
-
-        Example:
-            >>> from radharm_plugins.correctors.combat import ComBat
-            >>> ComBat(batch="site", covariates="age").columns_needed()
-            ['site', 'age']
-        """
-        return []
-
-    @with_checked_options
     def columns_fitted(self) -> list[str]:
-        """Name the columns, other than features, that a table must have to be fitted on.
-
-        Returns:
-            Their names.
-
-        Example:
-            >>> from radharm_plugins.correctors.combat import ComBat
-            >>> ComBat(batch="site", fit_on={"group": "control"}).columns_fitted()
-            ['site', 'group']
-        """
+        """Name the columns, other than features, that a table must have to be fitted on."""
         return [*self.columns_needed(), *(self.fit_on or ())]
-
-    def findings(self) -> list[str]:
-        """Give the lines that this method adds to `summary`.
-
-        Returns:
-            The lines, without indentation.
-
-        Example:
-            >>> from radharm.testing import example_table
-            >>> from radharm_plugins.correctors.combat import ComBat
-            >>> combat = ComBat(batch="acq_kernel").fit(example_table())
-            >>> combat.findings()
-            ['batches of acq_kernel: SHARP (40), SOFT (40)']
-        """
-        return []
 
     def leave_alone(self, chosen: np.ndarray, reason: str) -> None:
         """In `learn`, let features pass through unchanged, whatever `correct` returns for them.
@@ -240,19 +168,7 @@ class Corrector(Stateful, Plugin, Estimator):
             self.left_alone_.setdefault(self.features_[position], reason)
 
     def drop(self, chosen: np.ndarray, reason: str) -> None:
-        """In `learn`, remove features from every transformed table.
-
-        Args:
-            chosen: A mask over `features_`, or positions in it.
-            reason: Why, for the summary. A feature keeps its first reason.
-
-        Example:
-            >>> import numpy as np
-            >>> from radharm import Corrector
-            >>> class Mine(Corrector):
-            ...     def learn(self, values, rows):
-            ...         self.drop(np.isnan(values).mean(axis=0) > 0.5, "mostly missing")
-        """
+        """In `learn`, remove features from every transformed table. The arguments are `leave_alone`'s."""
         for position in np.arange(len(self.features_))[chosen]:
             self.dropped_.setdefault(self.features_[position], reason)
 
@@ -265,23 +181,10 @@ class Corrector(Stateful, Plugin, Estimator):
     def options_for(
         cls, batch: Sequence[Any], covariates: Sequence[str] = (), subject: str | None = None
     ) -> dict[str, Any] | None:
-        """Choose the options with which `compare` tries this method.
+        """Choose the options with which `compare` tries this method; None if it needs more than is known.
 
         Options with the role or the name `batch`, `predictors`, `covariates` or `subject` are filled in,
         where their type accepts the value.
-
-        Args:
-            batch: The comparison's batch columns.
-            covariates: The columns whose effect is to be kept.
-            subject: The column that names the patient or phantom insert, if there is one.
-
-        Returns:
-            The options, or None if the method needs more than is known.
-
-        Example:
-            >>> from radharm_plugins.correctors.combat import ComBat
-            >>> ComBat.options_for(["site"], ["age"])
-            {'batch': ['site'], 'covariates': ['age']}
         """
         return options_by_role(cls, batch, covariates, subject)
 
@@ -308,10 +211,10 @@ class Corrector(Stateful, Plugin, Estimator):
         if self.__sklearn_is_fitted__():
             del self.rows_
         self._require_data_frame(X)
+        self._start_fit()
         self._fit(X, y)
         return self
 
-    @with_checked_options
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
         """Correct a table's features.
 
@@ -348,40 +251,11 @@ class Corrector(Stateful, Plugin, Estimator):
         return result
 
     def fit_transform(self, X: pd.DataFrame, y: Any = None) -> pd.DataFrame:
-        """Learn from a table, and correct the same table.
-
-        Args:
-            X: The features, with the columns that the options name.
-            y: As for `fit`.
-
-        Returns:
-            As for `transform`.
-
-        Example:
-            >>> from radharm.testing import example_table
-            >>> from radharm_plugins.correctors.combat import ComBat
-            >>> set(ComBat(batch="acq_kernel").fit_transform(example_table())["status"])
-            {'ok'}
-        """
+        """Learn from a table, and correct the same table."""
         return self.fit(X, y).transform(X)
 
     def get_feature_names_out(self, input_features: Sequence[Any] | None = None) -> np.ndarray:
-        """Name the columns that `transform` gives, as scikit-learn asks of a transformer.
-
-        Args:
-            input_features: The columns of the table to transform. By default those of the training table;
-                for a corrector from a model file, only those that it needs.
-
-        Returns:
-            Those columns without the dropped features, and with `status`.
-
-        Example:
-            >>> from radharm.testing import example_table
-            >>> from radharm_plugins.correctors.combat import ComBat
-            >>> combat = ComBat(batch="acq_kernel").fit(example_table())
-            >>> combat.get_feature_names_out()[-2:].tolist()
-            ['original_ngtdm_Coarseness', 'status']
-        """
+        """Name the columns that `transform` gives: by default for the training table, or the needed ones."""
         self._require_fit()
         if input_features is None:
             input_features = getattr(self, "_training_columns", [*self.columns_needed(), *self.features_])
@@ -389,51 +263,44 @@ class Corrector(Stateful, Plugin, Estimator):
         return np.array([name for name in names if name not in self.dropped_], dtype=object)
 
     def set_output(self, *, transform: str | None = None) -> Self:
-        """Do nothing, for a `Pipeline` that sets each step's output.
-
-        Args:
-            transform: Has no effect, since a corrector always gives a DataFrame.
-
-        Returns:
-            This corrector.
-
-        Example:
-            >>> from radharm_plugins.correctors.combat import ComBat
-            >>> ComBat(batch="site").set_output(transform="pandas")
-            ComBat(batch='site')
-        """
+        """Do nothing: a corrector always gives a DataFrame."""
         return self
 
     def summary(self) -> str:
-        """Say what the fit learned, in a few lines.
-
-        Returns:
-            The text, with the `findings` and what was left out.
-
-        Example:
-            >>> from radharm.testing import example_table
-            >>> from radharm_plugins.correctors.combat import ComBat
-            >>> combat = ComBat(batch="acq_kernel").fit(example_table())
-            >>> print(combat.summary())
-            combat: corrects 8 of 8 features, fitted on 80 rows
-              batches of acq_kernel: SHARP (40), SOFT (40)
-        """
+        """Say what the fit learned, in a few lines."""
         self._require_fit()
         left_alone = {name: why for name, why in self.left_alone_.items() if name not in self.dropped_}
-        corrected = len(self.features_) - len(left_alone) - len(self.dropped_)
         total = len(self.features_)
-        lines = [f"{self.name}: corrects {corrected} of {total} features, fitted on {self.rows_} rows"]
-        lines += self.findings()
-        for reason, count in self.left_out_.items():
-            lines.append(f"rows left out of the fit ({count}): {reason}")
+        corrected = total - len(left_alone) - len(self.dropped_)
+        headline = f"corrects {corrected} of {total} features, fitted on {self.rows_} rows"
+        lines = [self._summary(headline, "rows", self.left_out_)]
         lines += _lines_by_reason("left alone", left_alone)
         lines += _lines_by_reason("dropped", self.dropped_)
         return "\n  ".join(lines)
 
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Give the options as they were given, for scikit-learn's `clone`."""
+        return self.options()
+
+    def set_params(self, **params: Any) -> Self:
+        """Change options, as a search over parameters does. An unknown name is a `ValueError`."""
+        known = self.get_params()
+        for name, value in params.items():
+            if name not in known:
+                raise ValueError(f"Invalid parameter {name!r} for {self!r}. Valid ones are {sorted(known)}.")
+            setattr(self, name, value)
+        return self
+
+    def __sklearn_tags__(self) -> "Tags":
+        from sklearn.utils import Tags, TargetTags, TransformerTags
+
+        return Tags(
+            estimator_type=None, target_tags=TargetTags(required=False), transformer_tags=TransformerTags()
+        )
+
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "rows_")
 
-    @with_checked_options
     def _fit(self, table: pd.DataFrame, outcome: Any) -> None:
         self._check_outcome(table, outcome)
         exclude = [*self.exclude, *self._excluded_by_chain]
@@ -472,6 +339,7 @@ class Corrector(Stateful, Plugin, Estimator):
             from sklearn.exceptions import NotFittedError
 
             raise NotFittedError(f"Fit {self.name} before transforming with it.")
+        self._require_valid_options()
 
     def _require_data_frame(self, table: Any) -> None:
         if not isinstance(table, pd.DataFrame):
@@ -505,8 +373,7 @@ class Corrector(Stateful, Plugin, Estimator):
     def _require_rows(self, rows: Rows) -> None:
         usable = len(rows.usable())
         if usable < 2:
-            reasons = [f" Left out ({count}): {reason}." for reason, count in refusal_counts(rows).items()]
-            raise InputError(f"{self.name} needs two usable rows, and has {usable}.{''.join(reasons[:4])}")
+            raise self._too_little_data(f"needs two usable rows, and has {usable}", rows)
 
     def _corrected(self, values: np.ndarray, rows: Rows) -> np.ndarray:
         """Call `correct`, then put back the missing cells and the features that are left alone."""
@@ -517,11 +384,8 @@ class Corrector(Stateful, Plugin, Estimator):
         originals = values[:, untouched]
         result = self.correct(values, rows)
         if getattr(result, "shape", None) != missing.shape or np.asarray(result).dtype.kind not in "fiu":
-            raise PluginError(
-                f"The corrector {self.name!r} of the package {package_of(type(self))} "
-                f"returned {type(result).__name__} of shape {getattr(result, 'shape', None)}; "
-                f"`correct` must return numbers of shape {missing.shape}."
-            )
+            returned = f"{type(result).__name__} of shape {getattr(result, 'shape', None)}"
+            raise self._wrong_result(returned, f"numbers of shape {missing.shape}")
         if result is not values:
             values[:] = result  # The result may be the corrector's own state, which must not be written to.
         values[:, untouched] = originals

@@ -10,7 +10,6 @@ from radharm.data.labels import label_keys
 from radharm.errors import InputError, listed
 from radharm.options.roles import CategoricalOption, CovariatesOption, ReferenceOption
 from radharm.options.section import Names
-from radharm.plugin.checked_options import with_checked_options
 from radharm.plugin.correctors.batch_corrector import BatchCorrector
 from radharm.plugin.fitting.batches import columns_of
 from radharm.plugin.fitting.design import Term, choose_knots, learn_terms, term_matrix, term_values
@@ -25,15 +24,10 @@ class CovariateCorrector(BatchCorrector):
     set `corrects_with_covariates = True` and call `design_matrix(rows, self.terms_)` there.
 
     Args:
-        batch: The columns whose combination is a batch. `{column: NAME, edges: [...]}` bins a number.
         covariates: Columns whose effect is biology and is kept.
         categorical: The covariates whose numbers are labels.
         smooth: The covariates whose effect is a curve and not a line, such as age over a lifetime.
         reference: The batch that stays as it is and that the others are moved to.
-        min_batch_size: A batch with fewer subjects is left out of the fit, and is not corrected.
-        features: Patterns of the columns to correct. By default, those named like features.
-        exclude: Patterns of columns to leave as they are.
-        fit_on: Learn only from the rows with these labels, such as `{group: control}`.
 
     Attributes:
         terms_: A `Term` for each covariate, with its range or its labels.
@@ -126,20 +120,8 @@ class CovariateCorrector(BatchCorrector):
             lines.append(f"keeps the effect of {term.column} ({_kind_of(term)})")
         return lines
 
-    @with_checked_options
     def reference_position(self) -> int | None:
-        """Find the reference batch.
-
-        Returns:
-            Its position in `batches_`, or None if the option `reference` is not set.
-
-        Example:
-            >>> from radharm.testing import example_table
-            >>> from radharm_plugins.correctors.combat import ComBat
-            >>> combat = ComBat(batch="acq_kernel", covariates="age", reference="SOFT").fit(example_table())
-            >>> combat.batches_[combat.reference_position()]
-            'SOFT'
-        """
+        """Find the reference batch's position in `batches_`; None if the option `reference` is not set."""
         if self.reference is None:
             return None
         return self.batch_position(self.reference)

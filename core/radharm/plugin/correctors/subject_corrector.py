@@ -37,20 +37,8 @@ class SubjectCorrector(CovariateCorrector):
     def subject_codes(self, rows: Rows) -> np.ndarray:
         """In `learn` or `learn_new_batches`, number the rows' subjects from 0.
 
-        Args:
-            rows: The rows that the method was given.
-
-        Returns:
-            Each row's number. A row is a subject of its own if the option `subject` is not set, if its cell
-            is empty, or if a table to adopt lacks the column.
-
-        Example:
-            >>> import pandas as pd
-            >>> from radharm import Rows
-            >>> from radharm.toolkit import SubjectCorrector
-            >>> rows = Rows(pd.DataFrame({"id": ["a", None, "a", None]}))
-            >>> SubjectCorrector(batch="site", subject=["id"]).subject_codes(rows).tolist()
-            [0, 1, 0, 2]
+        A row is a subject of its own if the option `subject` is not set, if its cell is empty, or if a table
+        to adopt lacks the column.
         """
         names = self.subject or ()
         is_adopting = self.__sklearn_is_fitted__()

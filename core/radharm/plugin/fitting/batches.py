@@ -1,7 +1,10 @@
-"""Batch labels, made from one or several columns."""
+"""`Batches`, and the labels that batches get from one or several columns."""
 
+from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import combinations, pairwise
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -30,39 +33,119 @@ _MANUFACTURER = "acq_manufacturer"
 Manufacturers = dict[str, dict[str, list[str]]]
 
 
-def column_of(variable: str | Bins) -> str:
-    """Name the column that a batch variable reads.
+@dataclass(frozen=True)
+class Batches:
+    """The batches that a step knows. Any step can learn them, assign rows to them and extend them.
 
     Args:
-        variable: A column's name, or a binned column.
-
-    Returns:
-        The column's name.
+        variables: The columns whose combination is a batch, as in a checked `batch` option.
+        sizes: The number of rows of each batch, by label: those of the fit sorted, then the added ones.
+        manufacturers: The manufacturers that each kernel name was seen with.
+        unused_group_labels: The labels in `groups` that no row of the fit had, which may be misspelled.
+        small: The number of subjects of each batch that was set aside for having too few.
+        min_size: How many subjects those would have needed.
 
     Example:
-        >>> from radharm.toolkit import column_of
-        >>> column_of({"column": "thickness", "edges": [3]})
-        'thickness'
+        >>> import pandas as pd
+        >>> from radharm import Rows
+        >>> from radharm.toolkit import Batches
+        >>> batches = Batches.learn(["site"], Rows(pd.DataFrame({"site": ["B", "C", "C"]})))
+        >>> rows = Rows(pd.DataFrame({"site": ["A", "c"]}))
+        >>> batches.extended(rows).assign(rows)
+        >>> rows.batch.tolist()
+        [2, 1]
     """
+
+    variables: Sequence[str | Bins]
+    sizes: dict[str, int] = field(default_factory=dict)
+    manufacturers: Manufacturers = field(default_factory=dict)
+    unused_group_labels: list[str] = field(default_factory=list)
+    small: dict[str, int] = field(default_factory=dict)
+    min_size: int = 1
+
+    @property
+    def name(self) -> str:
+        """What messages call the columns, such as `site / acq_kernel`."""
+        return batch_name(self.variables)
+
+    @property
+    def labels(self) -> list[str]:
+        """The batches' labels, in the order that `rows.batch` counts."""
+        return list(self.sizes)
+
+    @classmethod
+    def learn(cls, variables: Sequence[str | Bins], rows: Rows) -> Self:
+        """Find the batches of the training rows, and refuse the rows that have none."""
+        batches = cls(variables)._with_batches_of(rows)
+        unused = _unused_group_labels(rows, variables, batches.manufacturers)
+        return replace(batches, unused_group_labels=unused)
+
+    def extended(self, rows: Rows) -> Self:
+        """Add the rows' new batches at the end. A row of a known batch keeps its label and position."""
+        return self._with_batches_of(rows.where(label_positions(self.read(rows), self.sizes) < 0))
+
+    def without(self, labels: Collection[str]) -> Self:
+        """Leave these batches out."""
+        return replace(self, sizes={label: size for label, size in self.sizes.items() if label not in labels})
+
+    def read(self, rows: Rows) -> np.ndarray:
+        """Give each row's label, known or not, and refuse the rows that have none."""
+        labels = combined_labels(rows, self.variables, self.manufacturers)
+        refuse_ambiguous_numbers(rows, self.variables, [*self.sizes, *self.small])
+        return labels
+
+    def assign(self, rows: Rows, hint: str = "") -> None:
+        """Set `rows.batch`, and refuse the rows of other batches. `hint` follows the reason."""
+        labels = self.read(rows)
+        rows.batch = label_positions(labels, self.sizes)
+        unknown = rows.batch < 0
+        if unknown.any():
+            refuse_unknown(rows.where(unknown), self.name, labels[unknown], self.small, self.min_size, hint)
+
+    def position(self, reference: str, keeps_codes: bool = True) -> int:
+        """Find the batch that a user names, reading each part of its label as that part's column is read.
+
+        `keeps_codes` is False for a model of radharm 0.1, which learned `5.10` as `5.1` in any column.
+        """
+        read_label = label_text if keeps_codes else quantity_text
+        readers = [quantity_text if is_quantity(name) else read_label for name in columns_of(self.variables)]
+        spellings = [read_label(reference)]
+        for parts in _ways_to_cut(reference, len(readers)):
+            spellings.append(SEPARATOR.join(read(part) for read, part in zip(readers, parts, strict=True)))
+        position = int(label_positions(spellings, self.sizes).max())
+        if position < 0:
+            size = f" with at least {self.min_size} subjects" if self.min_size > 1 else ""
+            raise InputError(
+                f"The reference {reference!r} is not among the batches of {self.name}{size}: "
+                f"{listed(map(repr, self.sizes), 30)}."
+            )
+        return position
+
+    def findings(self) -> list[str]:
+        """Give the lines for a step's summary."""
+        lines = [f"batches of {self.name}: {listed_with_sizes(self.sizes, 30)}"]
+        if self.unused_group_labels:
+            unused = listed(map(repr, self.unused_group_labels), 30)
+            lines.append(f"labels in `groups` that no row of the first fit had: {unused}")
+        return lines
+
+    def _with_batches_of(self, rows: Rows) -> Self:
+        seen = learn_manufacturers(rows, self.variables)
+        manufacturers = _with_new_kernels(self.manufacturers, seen, self.sizes)
+        labels = combined_labels(rows, self.variables, manufacturers)[~rows.refused]
+        new = Counter(unify_labels(labels[label_positions(labels, self.sizes) < 0]))
+        return replace(self, sizes=self.sizes | dict(sorted(new.items())), manufacturers=manufacturers)
+
+
+def column_of(variable: str | Bins) -> str:
+    """Name the column that a batch variable reads."""
     if isinstance(variable, str):
         return variable
     return variable["column"]
 
 
 def columns_of(batch: Sequence[str | Bins] | str | Bins) -> list[str]:
-    """Name the columns that a `batch` option reads.
-
-    Args:
-        batch: One or several column names or binned columns.
-
-    Returns:
-        The columns' names.
-
-    Example:
-        >>> from radharm.toolkit import columns_of
-        >>> columns_of(["site", {"column": "thickness", "edges": [3]}])
-        ['site', 'thickness']
-    """
+    """Name the columns that a `batch` option reads."""
     return [column_of(variable) for variable in as_list(batch)]
 
 
@@ -101,7 +184,9 @@ def learn_manufacturers(rows: Rows, variables: Sequence[str | Bins]) -> Manufact
     return manufacturers
 
 
-def with_new_kernels(known: Manufacturers, seen: Manufacturers, old_labels: Collection[str]) -> Manufacturers:
+def _with_new_kernels(
+    known: Manufacturers, seen: Manufacturers, old_labels: Collection[str]
+) -> Manufacturers:
     """Add the manufacturers of the kernels that no old label names, so that old batches keep their labels."""
     old_parts: set[str] = set()
     for label in old_labels:
@@ -139,10 +224,9 @@ def combined_labels(
     return np.array(labels, dtype=object)
 
 
-def unused_group_labels(
+def _unused_group_labels(
     rows: Rows, variables: Sequence[str | Bins], manufacturers: Manufacturers
 ) -> list[str]:
-    """List the labels in `groups` that no row has, which may be misspelled."""
     unused = []
     for variable in variables:
         if isinstance(variable, str) or "groups" not in variable:
@@ -155,44 +239,6 @@ def unused_group_labels(
                 if _key_in_group(column, label) not in present_keys:
                     unused.append(str(label))
     return unused
-
-
-def unused_labels_finding(unused: Sequence[str]) -> list[str]:
-    """The line of a summary that names the result of `unused_group_labels`, if there are any."""
-    if not unused:
-        return []
-    return [f"labels in `groups` that no row of the first fit had: {listed(map(repr, unused), 30)}"]
-
-
-def reference_position(
-    reference: str,
-    batch: Sequence[str | Bins],
-    known: Sequence[str],
-    min_rows: int = 1,
-    keeps_codes: bool = True,
-) -> int:
-    """Find the batch that a user names, reading each part of its label as that part's column is read.
-
-    Args:
-        reference: The label. Those of several columns are joined by `/`.
-        batch: The `batch` option.
-        known: The batches' labels.
-        min_rows: The size that a batch needed to become one of those, for the message.
-        keeps_codes: False for a model of radharm 0.1, which learned `5.10` as `5.1` in any column.
-    """
-    read_label = label_text if keeps_codes else quantity_text
-    readers = [quantity_text if is_quantity(name) else read_label for name in columns_of(batch)]
-    spellings = [read_label(reference)]
-    for parts in _ways_to_cut(reference, len(readers)):
-        spellings.append(SEPARATOR.join(read(part) for read, part in zip(readers, parts, strict=True)))
-    position = int(label_positions(spellings, known).max())
-    if position < 0:
-        size = f" with at least {min_rows} subjects" if min_rows > 1 else ""
-        raise InputError(
-            f"The reference {reference!r} is not among the batches of {batch_name(batch)}{size}: "
-            f"{listed(map(repr, known), 30)}."
-        )
-    return position
 
 
 def _ways_to_cut(label: str, count: int) -> Iterator[list[str]]:

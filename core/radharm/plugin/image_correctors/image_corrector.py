@@ -13,16 +13,14 @@ from radharm.data.columns import patient_columns
 from radharm.data.planes import PLANE_FAULTS, Turn, require_acquired_plane, standard_turn
 from radharm.data.scan import Acquisition, Grid, Roi, Scan, moved_rois
 from radharm.data.status import Cause, reason_of
-from radharm.errors import CaseError, InputError, PluginError
+from radharm.errors import CaseError, InputError
 from radharm.options.roles import Role
 from radharm.options.section import Names
-from radharm.plugin.base import Plugin
-from radharm.plugin.checked_options import with_checked_options
+from radharm.plugin.fitted_step import FittedStep
 from radharm.plugin.fitting.rows import Rows, has_other_label, refusal_counts
 from radharm.plugin.image_correctors.scans import Matched, Scans, with_new_rows
 from radharm.plugin.image_correctors.voxels import roi_on_grid, same_grid
-from radharm.plugin.registry import package_of
-from radharm.plugin.state import Stateful, StoredState
+from radharm.plugin.state import StoredState
 
 log = logging.getLogger(__name__)
 
@@ -61,7 +59,7 @@ class TransferCurve:
 _FITTED_AS_STORED = "radharm 0.2.0 may have fitted this model in another plane than the scan's; fit it again"
 
 
-class ImageCorrector(Stateful, Plugin):
+class ImageCorrector(FittedStep):
     """Write `learn` and `correct`; this class picks the scans, moves their ROIs and writes `status`.
 
     `learn` keeps what it finds in attributes that end in `_`, which a model file stores. To correct by
@@ -92,7 +90,6 @@ class ImageCorrector(Stateful, Plugin):
         'centre: corrects images, fitted on 4 scans'
     """
 
-    kind = "corrector"
     corrects_images: ClassVar[bool] = True
     #: Whether scans without a mask, such as a phantom's, take part in the fit.
     learns_from_unmasked_scans: ClassVar[bool] = True
@@ -111,13 +108,6 @@ class ImageCorrector(Stateful, Plugin):
     @classmethod
     def upgrade_state(cls, state: StoredState, version: int) -> StoredState:
         return {**state, "fitted_as_stored_": True}
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        # These are also called from outside `fit` and `transform`, and must see the same options as there.
-        for name in ("columns_needed", "common_scale", "curves", "findings", "slice_reach_mm"):
-            if name in vars(cls):
-                setattr(cls, name, with_checked_options(vars(cls)[name]))
 
     def learn(self, scans: Scans) -> None:
         """Learn the correction, and keep it in attributes that end in `_`. By default, learn nothing.
@@ -155,140 +145,33 @@ class ImageCorrector(Stateful, Plugin):
         """
         raise NotImplementedError
 
-    def prepare_fit(self, rows: Rows) -> None:
-        """Note which labels and ranges the training scans have, for `check_rows`. Runs before `learn`.
-
-        Args:
-            rows: A row for each training scan. Those that you refuse are left out of the fit.
-
-        Example:
-            >>> from radharm import ImageCorrector
-            >>> class Mine(ImageCorrector):
-            ...     def prepare_fit(self, rows):
-            ...         self.modalities_ = sorted(set(rows.labels("modality")))
-        """
-
-    def check_rows(self, rows: Rows) -> None:
-        """Refuse scans by their columns, and mark doubtful ones. Runs before `learn` and `correct`.
-
-        Args:
-            rows: A row for each scan. Call `rows.refuse` and `rows.mark`.
-
-        Example:
-            >>> from radharm import ImageCorrector
-            >>> class Mine(ImageCorrector):
-            ...     def check_rows(self, rows):
-            ...         rows.refuse(rows.labels("modality") == "CT", "it is not an MR scan")
-        """
-
     def changed_acquisition(self, row: Rows) -> Acquisition:
-        """Give the `acq_*` values that a corrected scan has in place of its own, for the later steps.
-
-        Args:
-            row: The scan's columns, as in `correct`.
-
-        Returns:
-            The new values by column. By default, none.
-
-        Example:
-            >>> from radharm import ImageCorrector
-            >>> class Mine(ImageCorrector):
-            ...     def changed_acquisition(self, row):
-            ...         return {"acq_slice_thickness_mm": 5.0}
-        """
+        """Give the `acq_*` values that the corrected scan has in place of its own, for the later steps."""
         return {}
 
     def move_roi(self, roi: Roi, before: Grid, after: Grid) -> Roi:
-        """Move an ROI to the grid of the corrected scan. By default it takes the voxels that it half fills.
+        """Move an ROI to the corrected scan's grid, `after`, or raise `CaseError` if nothing is left of it.
 
-        Args:
-            roi: The ROI on the scan as it came.
-            before: That scan's grid.
-            after: The corrected scan's grid.
-
-        Returns:
-            The ROI on `after`.
-
-        Raises:
-            CaseError: Nothing is left of the ROI.
-
-        Example:
-            >>> import numpy as np, radharm
-            >>> from radharm.toolkit import Grid
-            >>> roi = radharm.Roi.from_mask("GTV", np.ones((4, 2, 2)))
-            >>> thick = Grid((2, 2, 2), spacing=(2.0, 1.0, 1.0), origin=(0.0, 0.0, 0.5))
-            >>> radharm.ImageCorrector().move_roi(roi, Grid((4, 2, 2)), thick).mask.shape
-            (2, 2, 2)
+        By default it takes the voxels that it half fills.
         """
         return roi_on_grid(roi, before, after)
 
     def slice_reach_mm(self) -> float:
         """Say how far beyond an ROI's slices the correction looks, so that a node can wait for those slices.
 
-        Returns:
-            Millimetres: 0 for a filter within slices. The default, infinity, stands for the whole series.
-
-        Example:
-            >>> from radharm import ImageCorrector
-            >>> ImageCorrector().slice_reach_mm()
-            inf
+        It is 0 for a filter within slices. The default, infinity, stands for the whole series.
         """
         return math.inf
 
     def common_scale(self) -> float | None:
-        """Say whether the step puts all scans on one intensity scale, which an extractor should then keep.
+        """If all scans are put on one intensity scale, give the width of the range that most voxels lie in.
 
-        Returns:
-            The width of the range that most corrected voxels lie in. By default None: the unit is unchanged.
-
-        Example:
-            >>> from radharm import ImageCorrector
-            >>> class Percent(ImageCorrector):
-            ...     def common_scale(self):
-            ...         return 100.0
+        An extractor then keeps that scale. The default, None, says that the unit is unchanged.
         """
         return None
 
-    def columns_needed(self) -> list[str]:
-        """Name the columns that a scan must have to be corrected.
-
-        Returns:
-            Their names.
-
-        Example:
-            >>> from radharm import BatchImageCorrector
-            >>> BatchImageCorrector(batch="site").columns_needed()
-            ['site']
-        """
-        return []
-
-    def findings(self) -> list[str]:
-        """Give the lines that this method adds to `summary`, and so to `radharm describe`.
-
-        Returns:
-            The lines, without indentation.
-
-        Example:
-            >>> from radharm import ImageCorrector
-            >>> class Mine(ImageCorrector):
-            ...     def findings(self):
-            ...         return [f"highest value: {self.highest_:g}"]
-        """
-        return []
-
     def curves(self) -> list[TransferCurve]:
-        """Give what was learned as curves, for the report of `run`.
-
-        Returns:
-            Usually one curve for each batch. By default, none.
-
-        Example:
-            >>> from radharm import ImageCorrector
-            >>> from radharm.toolkit import TransferCurve
-            >>> class Mine(ImageCorrector):
-            ...     def curves(self):
-            ...         return [TransferCurve("all scans", self.frequencies_, self.gains_)]
-        """
+        """Give what was learned as curves for the report of `run`, usually one for each batch."""
         return []
 
     def fit(self, scans: Scans) -> Self:
@@ -310,28 +193,14 @@ class ImageCorrector(Stateful, Plugin):
             2
         """
         vars(self).pop("scans_", None)
+        self._start_fit()
         self._fit(scans)
         return self
 
     def adopt(self, scans: Scans) -> Self:
-        """Add the scans' new batches to a copy of this corrector.
-
-        Args:
-            scans: Scans of new batches, perhaps with scans of known ones to pair them with.
-
-        Returns:
-            The copy, or this corrector itself if it has no batch to add.
-
-        Example:
-            >>> from radharm import ImageCorrector
-            >>> from radharm.testing import example_scans
-            >>> corrector = ImageCorrector().fit(example_scans())
-            >>> corrector.adopt(example_scans()) is corrector
-            True
-        """
+        """Give a copy with the scans' new batches added, or this corrector itself if they have none."""
         return self
 
-    @with_checked_options
     def transform(
         self, scan: Scan, columns: Mapping[str, Any] | None = None, rois: Sequence[Roi] = ()
     ) -> Matched:
@@ -369,37 +238,18 @@ class ImageCorrector(Stateful, Plugin):
         corrected = self.correct(standard, row)
         _raise_if_refused(row)
         if not isinstance(corrected, Scan):
-            raise PluginError(
-                f"The corrector {self.name!r} of the package {package_of(type(self))} "
-                f"returned {type(corrected).__name__}; `correct` must return a Scan."
-            )
+            raise self._wrong_result(type(corrected).__name__, "a Scan")
         corrected = scan if corrected is standard else _turned_back(corrected, turn, scan)
         if not same_grid(scan.grid, corrected.grid):
             rois = moved_rois(rois, lambda roi: follow_step(self, roi, scan, corrected.grid))
         return Matched(corrected, rois, dict(self.changed_acquisition(row)), row.status[0])
 
     def summary(self) -> str:
-        """Say what the fit learned, in a few lines.
-
-        Returns:
-            The text, with the `findings` and what was left out.
-
-        Example:
-            >>> from radharm import ImageCorrector
-            >>> from radharm.testing import example_scans
-            >>> class Mine(ImageCorrector):
-            ...     name = "mine"
-            >>> Mine().fit(example_scans(patients=1)).summary()
-            'mine: corrects images, fitted on 2 scans'
-        """
+        """Say what the fit learned, in a few lines."""
         self._require_fit()
         scans = "1 scan" if self.scans_ == 1 else f"{self.scans_} scans"
-        lines = [f"{self.name}: corrects images, fitted on {scans}", *self.findings()]
-        for reason, count in self.left_out_.items():
-            lines.append(f"scans left out of the fit ({count}): {reason}")
-        return "\n  ".join(lines)
+        return self._summary(f"corrects images, fitted on {scans}", "scans", self.left_out_)
 
-    @with_checked_options
     def _fit(self, scans: Scans) -> None:
         for name in patient_columns(self.only or ()):
             raise InputError(
@@ -416,7 +266,6 @@ class ImageCorrector(Stateful, Plugin):
         self.left_out_, self.fitted_as_stored_ = refusal_counts(rows), False
         self.scans_ = len(rows.usable())
 
-    @with_checked_options
     def _without_unreadable(self, scans: Scans, attempt: Callable[[Scans], None]) -> Rows:
         """Call `attempt` on the training scans, and again without those that turned out to be unreadable."""
         unreadable: dict[int, str] = {}
@@ -448,12 +297,9 @@ class ImageCorrector(Stateful, Plugin):
     def _usable(self, scans: Scans) -> Scans:
         usable = scans.where(~scans.rows.refused)
         if not len(usable):
-            reasons = list(refusal_counts(scans.rows).items())
-            left_out = "".join(f" Left out ({count}): {why}." for why, count in reasons[:4])
-            raise InputError(f"{self.name} has no scan to learn from.{left_out}")
+            raise self._too_little_data("has no scan to learn from", scans.rows)
         return usable
 
-    @with_checked_options
     def _checked_row(self, columns: Mapping[str, Any]) -> Rows | None:
         """A scan's row after `check_rows`, or None if the option `only` lets the scan pass unchanged."""
         self._require_fit()
@@ -471,6 +317,7 @@ class ImageCorrector(Stateful, Plugin):
     def _require_fit(self) -> None:
         if not hasattr(self, "scans_"):
             raise InputError(f"Fit {self.name} before correcting with it.")
+        self._require_valid_options()
 
 
 def _turned_back(corrected: Scan, turn: Turn, original: Scan) -> Scan:
@@ -500,7 +347,6 @@ def _raise_if_refused(row: Rows) -> None:
         raise CaseError(reason_of(row.status[0]))
 
 
-@with_checked_options
 def acquisition_after(step: ImageCorrector, columns: Mapping[Any, Any]) -> Acquisition:
     """The `acq_*` values that a step changes, without opening the scan. Raises `CaseError` if it refuses."""
     row = step._checked_row(columns)
