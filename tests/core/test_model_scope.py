@@ -8,7 +8,9 @@ from sklearn.pipeline import make_pipeline
 
 import radharm
 from radharm.data.columns import feature_columns
+from radharm.data.status import ADOPT_HINT, Cause
 from radharm_plugins.correctors.combat import ComBat
+from tests.correctors.tables import refusal
 
 FEATURES = [f"original_glcm_F{number}" for number in range(4)]
 CONFIG = {"correctors": {"use": "combat", "batch": "site"}}
@@ -59,10 +61,9 @@ def test_labels_that_are_equal_as_numbers_stay_apart(tmp_path, labels):
 def test_a_new_version_is_not_taken_for_a_known_one():
     model = radharm.fit(cohort("5.1", "02"), CONFIG)
     statuses = model.apply(cohort("5.10", 2))["status"]
-    assert statuses[[0, 19]].tolist() == [
-        "not corrected: site '5.10' was not seen in the fit; `radharm adopt` can add it",
-        "ok",
-    ]
+    assert refusal(statuses[0]) == ("site '5.10'", Cause.UNSEEN)
+    assert statuses[0].endswith(ADOPT_HINT)
+    assert statuses[19] == "ok"
 
 
 @pytest.mark.parametrize(("first", "second", "number"), [("5.1", "5.10", 5.1), ("01", "1", 1)])
@@ -126,7 +127,7 @@ def test_a_value_between_those_seen_is_marked_under_dicoms_name_too():
 
 def test_a_pipeline_raises_for_an_unseen_site_unless_nan_is_asked_for():
     pipeline = make_pipeline(ComBat(batch="site"), radharm.KeepFeatures(), SimpleImputer()).fit(cohort())
-    with pytest.raises(radharm.InputError, match=r"10 of 20 rows .* site 'C' was not seen in the fit"):
+    with pytest.raises(radharm.InputError, match=r"10 of 20 rows .* site 'C' was not seen"):
         pipeline.transform(cohort("A", "C"))
     pipeline.set_params(keepfeatures__allow_nan=True)
     assert pipeline[:2].transform(cohort("A", "C")).isna().all(axis=1).tolist() == [False] * 10 + [True] * 10

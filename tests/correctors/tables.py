@@ -8,6 +8,7 @@ from sklearn.ensemble import RandomForestClassifier
 from sklearn.metrics import roc_auc_score
 from sklearn.model_selection import StratifiedKFold
 
+from radharm.data.status import cause_of, is_refused, reason_of
 from radharm.plugin.fitting.agreement import correctability, evaluation
 
 PHANTOM = {"exclude": "original_shape_*"}
@@ -98,3 +99,10 @@ def batch_signal(corrector, table, batch, seed=0):
     return int((mannwhitneyu(held_out[second], held_out[~second]).pvalue < 0.05).sum()), roc_auc_score(
         second, votes
     )
+
+
+def refusal(status):
+    """What a refused row's status names, and the code of its cause."""
+    assert is_refused(status), status
+    cause = cause_of(reason_of(status))
+    return reason_of(status).partition(f" {cause}")[0], cause

@@ -1,5 +1,7 @@
 """Adding new batches to fitted correctors and models."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,11 +9,12 @@ from typer.testing import CliRunner
 
 import radharm
 from radharm.cli import build_app
+from radharm.data.status import ADOPT_HINT, Cause
 from radharm.testing import example_dicom, example_table
 from radharm_plugins.correctors.combat import ComBat
 from radharm_plugins.correctors.covbat import CovBat
 from radharm_plugins.correctors.exposure import Exposure
-from tests.correctors.tables import cohort, features, ladder, names
+from tests.correctors.tables import cohort, features, ladder, names, refusal
 from tests.support import REPOSITORY
 
 COMBAT = {"use": "combat", "batch": "site", "covariates": ["age", "grade"]}
@@ -54,13 +57,13 @@ def test_old_batches_keep_every_bit_and_the_new_one_joins_them(chain, sites, tmp
     assert extended.parent == model.id != extended.id
     assert model.parent is None
     assert extended.apply(old).drop(columns="harmonized_by").equals(before.drop(columns="harmonized_by"))
-    assert set(model.apply(new)["status"]) == {
-        "not corrected: site 'D' was not seen in the fit; `radharm adopt` can add it"
-    }
+    (status,) = set(model.apply(new)["status"])
+    assert refusal(status) == ("site 'D'", Cause.UNSEEN)
+    assert status.endswith(ADOPT_HINT)
     after = extended.apply(new)
     assert set(after["status"]) == {"ok"}
     assert ((features(after).mean() - features(before).mean()) / features(before).std()).abs().max() < 0.35
-    assert "adopted D from 40 rows; a shift of about 0.16 SD is likely left" in extended.describe()
+    assert re.search(r"adopted D from 40 rows.* 0\.16 SD", extended.describe())
 
 
 def test_old_rows_keep_their_bits_in_a_table_that_also_has_the_new_batch():

@@ -9,10 +9,11 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.decomposition import PCA
 from sklearn.preprocessing import StandardScaler
 
+from radharm.data.status import ADOPT_HINT, Cause
 from radharm.errors import InputError
 from radharm_plugins.correctors.combat import ComBat
 from radharm_plugins.correctors.covbat import CovBat
-from tests.correctors.tables import cohort, features, names
+from tests.correctors.tables import cohort, features, names, refusal
 
 COVARIATES = {"covariates": ["volume", "matrix"]}
 SVA = {
@@ -98,10 +99,8 @@ def test_row_labels_and_the_order_of_rows_and_columns_do_not_matter(random):
 def test_an_unseen_batch_is_not_a_silent_nan():
     table = cohort()
     result = ComBat(batch="site").fit(table).transform(table[:1].assign(site="Z"))
-    assert (
-        result["status"].item()
-        == "not corrected: site 'Z' was not seen in the fit; `radharm adopt` can add it"
-    )
+    assert refusal(result["status"].item()) == ("site 'Z'", Cause.UNSEEN)
+    assert result["status"].item().endswith(ADOPT_HINT)
     assert features(result).isna().all(axis=None)
 
 
@@ -173,11 +172,11 @@ def test_a_missing_or_new_covariate_costs_only_its_row():
     fitted = ComBat(batch="site", covariates=["age", "grade"]).fit(table)
     table.loc[1, "grade"] = "middle"
     assert fitted.rows_ == 74
-    assert fitted.transform(table)["status"][:3].tolist() == [
-        "not corrected: age is missing",
-        "not corrected: grade 'middle' was not seen in the fit",
-        "ok",
-    ]
+    no_age, new_grade, complete = fitted.transform(table)["status"][:3]
+    assert refusal(no_age) == ("age", Cause.MISSING)
+    assert refusal(new_grade) == ("grade 'middle'", Cause.UNSEEN)
+    assert not new_grade.endswith(ADOPT_HINT)
+    assert complete == "ok"
 
 
 def test_text_among_a_covariates_numbers_is_an_error():

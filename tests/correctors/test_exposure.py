@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -5,10 +7,19 @@ from numpy.testing import assert_allclose
 from scipy.stats import wilcoxon
 from sklearn.linear_model import LinearRegression
 
+from radharm.data.status import ADOPT_HINT, Cause
 from radharm.errors import InputError
 from radharm.plugin.fitting.agreement import correctability, evaluation
 from radharm_plugins.correctors.exposure import Exposure
-from tests.correctors.tables import CALIBRATION, features, ladder, names, phantom_scores, phantom_table
+from tests.correctors.tables import (
+    CALIBRATION,
+    features,
+    ladder,
+    names,
+    phantom_scores,
+    phantom_table,
+    refusal,
+)
 
 MODELS = pytest.mark.parametrize("model", ["auto", "additive"])
 
@@ -144,9 +155,8 @@ def test_each_protocol_has_its_own_calibration():
 def test_a_protocol_that_cannot_reach_the_reference_is_not_corrected():
     low = ladder(exposures=(10, 20, 40))[0].assign(acq_kernel="YA")
     result = calibrate(pd.concat([ladder()[0], low])).transform(low)
-    assert set(result["status"]) == {
-        "not corrected: the reference exposure 200 is far outside the fitted range, 10 to 40"
-    }
+    (status,) = set(result["status"])
+    assert re.fullmatch("not corrected: the reference exposure 200 .* 10 to 40", status)
 
 
 @MODELS
@@ -205,4 +215,5 @@ def test_simulated_exposures_do_not_pull_the_default_reference_below_the_real_sc
 def test_a_protocol_under_plain_names_is_known_too():
     table = ladder(3)[0].rename(columns={"acq_kernel": "kernel", "acq_kvp": "kVp"})
     status = calibrate(table).transform(table[:1].assign(kernel="YA"))["status"].item()
-    assert status.startswith("not corrected: kVp / kernel '120 / YA' was not calibrated; `radharm adopt`")
+    assert refusal(status) == ("kVp / kernel '120 / YA'", Cause.UNCALIBRATED)
+    assert ADOPT_HINT in status

@@ -7,9 +7,10 @@ import pandas as pd
 import pytest
 
 import radharm
+from radharm.data.status import Cause
 from radharm.plugin.registry import lookup
 from radharm.testing import example_table
-from tests.correctors.tables import features, names, phantom_table
+from tests.correctors.tables import features, names, phantom_table, refusal
 
 VOLUME = "original_shape_MeshVolume"
 INSERTS = ["air", "cork", "wood", "rubber", "resin", "bone"]
@@ -40,7 +41,7 @@ TOO_FEW = [scans("C", [50] * 6), scans("C", [50], INSERTS), scans("C", [50, 51, 
 @pytest.mark.parametrize("few", TOO_FEW)
 def test_a_fit_leaves_out_a_batch_with_many_rows_of_few_patients(use, few):
     [status] = set(fit(stack(TWO_SITES, few), use).apply(few)["status"])
-    assert status.startswith("not corrected: site 'C' had fewer than 5 subjects")
+    assert refusal(status) == ("site 'C' had fewer than 5", Cause.TOO_FEW)
     assert "can add it" not in status
 
 

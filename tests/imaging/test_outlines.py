@@ -86,7 +86,7 @@ def test_rt_utils_masks_on_slices_that_it_misplaces_are_refused(tmp_path, fault)
     written = need_module("rt_utils").RTStructBuilder.create_new(str(tmp_path))
     written.add_roi(np.moveaxis(block_mask()[: len(images)], 0, -1))
     written.save(str(tmp_path / "rs.dcm"))
-    assert "as if the series' slices were upright and evenly spaced" in reasons(open_one(tmp_path))
+    assert "upright and evenly spaced" in reasons(open_one(tmp_path))
 
 
 @given(seed=st.integers(0, 10_000))
