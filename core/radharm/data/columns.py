@@ -50,10 +50,6 @@ BOOKKEEPING |= {ROI_ORIGIN}
 BOOKKEEPING |= {"route", "result_id", "config_id", "ended", "why_ended"}
 
 _ACQUISITION_NAME = re.compile(r"(^|_)acq_")
-_QUANTITY_NAME = re.compile(
-    r"thick|spacing|voxel|pixel|exposure|current|dose|ctdi|pitch|strength|tesla|angle|width|echo|repetition"
-    r"|(^|[^a-z])(mm|kvp?|mas?|ms|te|tr|ti|fov)([^a-z]|$)|acq_(?!.*(version|model|serial|name|iterative))"
-)
 _PERSON = "patient|patienten|pat|pt|subject|subj|sub|participant|person|individual|animal|mouse"
 _NUMBER = "id|uid|identifier|no|nr|num|number|code|key"
 # The names of a patient's ID, in lower case and without punctuation. The most reliable come first.
@@ -164,11 +160,6 @@ def is_acquisition(name: str) -> bool:
 def is_descriptive(name: str) -> bool:
     """Whether a column is `study_date` or `series_description`, or a wide table's `T2_series_description`."""
     return name in DESCRIPTIVE or name.endswith(tuple(f"_{column}" for column in DESCRIPTIVE))
-
-
-def is_quantity(name: str) -> bool:
-    """Whether a column's name says that it holds a measurement, and no code such as the version `5.10`."""
-    return bool(_QUANTITY_NAME.search(name.casefold()))
 
 
 def patient_columns(names: Iterable[Any]) -> list[str]:

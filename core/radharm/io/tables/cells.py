@@ -13,10 +13,10 @@ from radharm.data.columns import (
     SOURCE_ROW,
     SOURCE_TABLE,
     is_identifier,
-    is_quantity,
     matching,
 )
 from radharm.data.feature_names import is_feature_name
+from radharm.data.parameters import is_quantity
 from radharm.errors import InputError
 from radharm.io.tables.names import Spellings, plain_name
 

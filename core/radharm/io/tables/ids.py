@@ -12,10 +12,10 @@ from radharm.data.columns import (
     SOURCE_ROW,
     SOURCE_TABLE,
     is_acquisition,
-    is_quantity,
     patient_columns,
 )
 from radharm.data.labels import label_keys, label_texts
+from radharm.data.parameters import is_quantity
 from radharm.errors import InputError, listed
 from radharm.options.batch import Bins, label_columns_of
 

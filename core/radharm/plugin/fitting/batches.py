@@ -9,7 +9,6 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import is_quantity
 from radharm.data.labels import (
     SEPARATOR,
     cell_in_status,
@@ -20,6 +19,7 @@ from radharm.data.labels import (
     quantity_text,
     unify_labels,
 )
+from radharm.data.parameters import is_quantity
 from radharm.data.status import ADOPT_NEEDS, Cause
 from radharm.errors import InputError, listed
 from radharm.options.batch import Bins, label_column

@@ -8,8 +8,9 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import STATUS, is_quantity
+from radharm.data.columns import STATUS
 from radharm.data.labels import cell_in_status, label_positions, label_texts, quantity_text, quantity_texts
+from radharm.data.parameters import is_quantity
 from radharm.data.status import EXTRAPOLATED, NOT_CORRECTED, OK, Cause, is_refused, is_status, reason_of
 from radharm.errors import InputError, nearest
 from radharm.io.tables.names import as_written
