@@ -21,9 +21,9 @@ import radharm
 from benchmarks.support import command, data_folder, print_table
 from radharm.config import Config
 from radharm.model.images import ImageChain
-from radharm.recipe.case import Plan
-from radharm.recipe.cohort import find_cases
-from radharm.recipe.image_steps import scans_for_image_steps
+from radharm.recipe.calibration import scans_to_correct
+from radharm.recipe.cohort import CohortRunner
+from radharm.recipe.recipe import Recipe
 from radharm.simulation import SCANNERS, Patient, write_study
 
 SHAPE = (32, 128, 128)
@@ -32,14 +32,14 @@ MEAN = "original_firstorder_Mean"
 
 def fit(folders: list[Path], config: Config, copies: int) -> tuple[ImageChain, int, float]:
     """Fit on copies of the scans. Also give the number of patients, and the fit's peak in MB."""
-    catalog = find_cases(folders, None, config, 1, None)
+    catalog = CohortRunner(jobs=1).find(folders, config)
     cases = []
     for copy in range(copies):
         for case in catalog.cases:
             identity = {**case.identity, "patient_id": f"{case.identity['patient_id']}-{copy}"}
             cases.append(replace(case, identity=identity))
     catalog.cases = cases
-    scans = scans_for_image_steps(catalog, Plan.from_config(config), config)
+    scans = scans_to_correct(catalog, Recipe.from_config(config))
     tracemalloc.start()
     images = ImageChain.fit(config.image_correctors, scans)
     peak = tracemalloc.get_traced_memory()[1]

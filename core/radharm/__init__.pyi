@@ -28,12 +28,12 @@ from radharm.plugin.output import Output as Output
 from radharm.plugin.output import Result as Result
 from radharm.plugin.segmenter import Segmenter as Segmenter
 from radharm.recipe.augment import augment as augment
-from radharm.recipe.cohort import extract as extract
-from radharm.recipe.cohort import inspect as inspect
 from radharm.version import __version__ as __version__
 from radharm.workflows.adopt import adopt as adopt
 from radharm.workflows.audit import audit as audit
 from radharm.workflows.compare import compare as compare
+from radharm.workflows.extract import extract as extract
+from radharm.workflows.extract import inspect as inspect
 from radharm.workflows.fit import fit as fit
 from radharm.workflows.match import match as match
 from radharm.workflows.run import run as run

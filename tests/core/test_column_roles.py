@@ -9,8 +9,8 @@ from typer.testing import CliRunner
 import radharm
 from radharm.cli import build_app
 from radharm.data.columns import ColumnRole, ColumnRoles
-from radharm.recipe.case import CaseResult, Plan
-from radharm.recipe.resume import ResumeCache
+from radharm.recipe.case import CaseResult
+from radharm.recipe.cohort import ResumeCache
 from radharm.recipe.table import to_table, widen
 from radharm_daemon.state.format_1 import roles_of_format_1
 
@@ -34,7 +34,7 @@ def wide_table(result):
 
 
 def test_features_of_any_name_survive_the_cache_and_the_wide_table(tmp_path):
-    cache = ResumeCache(tmp_path, Plan.from_config(WIDE), WIDE)
+    cache = ResumeCache(tmp_path, "fingerprint")
     cache.put(tmp_path / "case.json", extracted({"age": 1.0, "acq_score": 2.0}))
     table, roles = wide_table(cache.get(tmp_path / "case.json"))
     assert roles.features == ["T1_age", "T1_acq_score", "T2_age", "T2_acq_score"]

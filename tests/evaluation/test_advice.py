@@ -8,10 +8,11 @@ import pytest
 import radharm
 from radharm.errors import Problem
 from radharm.evidence.cohort.preparation import prepare_cohort
+from radharm.recipe.calibration import SERVED_THE_FIT
 from radharm.recipe.case import CaseResult
-from radharm.recipe.image_steps import SERVED_THE_FIT
+from radharm.recipe.recipe import Recipe
 from radharm.testing import example_table
-from radharm.workflows.run import harmonize_and_report
+from radharm.workflows.run import RunJob
 from tests.evaluation.cohorts import simulate
 
 
@@ -42,7 +43,9 @@ def test_resampling_is_advised_unless_it_was_done(column, settings, advised):
 )
 def test_neither_a_pair_without_a_mask_nor_a_patient_with_a_row_is_missing(problem, tmp_path):
     table = example_table(patients=2).assign(patient_id="P1")
-    run = harmonize_and_report(table, CaseResult(problems=[problem]), radharm.load_config(), tmp_path)
+    run = RunJob(Recipe.from_config(radharm.load_config()), tmp_path).finish(
+        table, CaseResult(problems=[problem])
+    )
     assert run.summary["patients_without_rows"] == []
     assert "gave no row" not in (tmp_path / "report.html").read_text("utf-8")
 

@@ -13,7 +13,8 @@ from radharm.errors import InputError, Problem
 from radharm.evidence.scanner.effect import Effect, Measurement
 from radharm.evidence.statistics.association import associate
 from radharm.recipe.case import CaseResult
-from radharm.workflows.run import harmonize_and_report
+from radharm.recipe.recipe import Recipe
+from radharm.workflows.run import RunJob
 from tests.evaluation.cohorts import healthy_levels, simulate, sites
 
 BY_SITE = {"batch": "site", "target": "diagnosis"}
@@ -27,7 +28,9 @@ def one_sided(**design):
 
 def run(folder, table, config, model=None, problems=()):
     cohort = CaseResult(problems=list(problems))
-    return harmonize_and_report(table, cohort, radharm.load_config(config), folder, model).summary
+    return (
+        RunJob(Recipe.from_config(radharm.load_config(config), model), folder).finish(table, cohort).summary
+    )
 
 
 def is_green(folder):

@@ -9,8 +9,9 @@ import pytest
 import radharm
 from radharm import Roi, Segmenter
 from radharm.model.description import full_description
-from radharm.recipe.case import Plan, extract_case
-from radharm.recipe.cohort import find_cases
+from radharm.recipe.case import extract_case
+from radharm.recipe.cohort import CohortRunner
+from radharm.recipe.extraction import Extraction
 from radharm.testing import ContractError, check_plugin, example_dicom, example_scan
 from radharm.toolkit import write_image
 from radharm_plugins.segmenters.threshold import Threshold
@@ -115,9 +116,9 @@ def test_segmented_series_get_their_sequence(tmp_path):
 )
 def test_a_faulty_plugin_gives_a_reason_and_leaves_the_drawn_roi(tmp_path, how, reason):
     config = radharm.load_config()
-    (case,) = find_cases(example_dicom(tmp_path, patients=1), None, config, 1, None).cases
-    plan = Plan(Plan.from_config(config).extractor, segmenters=[Faulty(how=how, beside_drawn=True)])
-    result = extract_case(case, plan)
+    (case,) = CohortRunner(jobs=1).find(example_dicom(tmp_path, patients=1), config).cases
+    segmenter = Faulty(how=how, beside_drawn=True)
+    result = extract_case(case, Extraction(Extraction.from_config(config).extractor, segmenters=[segmenter]))
     assert [row["roi_name"] for row in result.rows] == ["GTV"]
     assert reason in result.problems[0].reason
 

@@ -28,7 +28,7 @@ from radharm.model import Model
 from radharm.model.fingerprints import row_fingerprints
 from radharm.plugin.fitting.frames import FeatureFrame
 from radharm.plugin.image_correctors.scans import Scans
-from radharm.recipe.image_steps import SERVED_THE_FIT
+from radharm.recipe.calibration import SERVED_THE_FIT
 
 # The significant digits that a saved table may have. More than these do not change a fingerprint.
 _SAVED_DIGITS = range(4, 13)

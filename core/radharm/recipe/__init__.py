@@ -1,1 +1,1 @@
-"""The one flow behind the command line, the Python API and the node."""
+"""What is done to a case, from scan to harmonized row. The commands and the node all use `Recipe`."""

@@ -16,6 +16,15 @@ def table_augmenters(config: Config) -> list[Step]:
     return [step for step in config.augmenters if issubclass(step.plugin, TableAugmenter)]
 
 
+def refuse_table_augmenters(config: Config) -> None:
+    """Raise `InputError` for augmenters that would have to work on features after image correctors."""
+    for step in table_augmenters(config):
+        raise InputError(
+            f"The augmenter {step.use} copies rows of raw features, and image correctors need a scan for "
+            "each row. Take one of the two out, or use an image augmenter."
+        )
+
+
 def augment_table(table: pd.DataFrame, config: Config) -> pd.DataFrame:
     """Give the table, then each augmenter's new rows. A row and its copies share their `source_row`."""
     steps = table_augmenters(config)

@@ -5,84 +5,36 @@ from __future__ import annotations
 import hashlib
 import json
 import logging
+import math
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cached_property, partial
 from numbers import Real
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 from radharm.data import columns
-from radharm.data.columns import ColumnRoles
-from radharm.data.planes import standard_turn
+from radharm.data.columns import HARMONIZED_BY, NOTES, STATUS, ColumnRoles
+from radharm.data.planes import find_slice_axis, standard_turn
 from radharm.data.scan import Acquisition, Roi, Scan
-from radharm.data.status import OK, is_extrapolated
-from radharm.errors import PluginError, Problem, RadharmError
-from radharm.io.cases import Case, OpenCase
+from radharm.data.status import NOT_CORRECTED, OK, is_extrapolated
+from radharm.errors import CaseError, PluginError, Problem, RadharmError
+from radharm.io.cases import Case
 from radharm.plugin.augmenter import ImageAugmenter, Variant
 from radharm.plugin.extractor import Extractor
 from radharm.plugin.registry import explain, package_of
-from radharm.plugin.segmenter import Segmenter
-from radharm.plugin.step import build
-from radharm.recipe.matching import Matcher
-from radharm.recipe.segmenting import SegmentedCase, build_segmenters, open_and_segment
+from radharm.recipe.extraction import Extraction
 
 if TYPE_CHECKING:
-    from radharm.config import Config
-    from radharm.model.images import ImageChain
+    from radharm.model.images import CorrectedScan, ImageChain
 
 log = logging.getLogger(__name__)
 
 Row = dict[str, Any]
+Measure = Callable[[Scan, Roi], Mapping[str, float]]
 
-
-@dataclass(frozen=True)
-class Plan:
-    """What to do with each case: which ROIs to measure, with which plugins, and whether to draw them."""
-
-    extractor: Extractor
-    rois: Sequence[str] | None = None
-    augmenters: Sequence[ImageAugmenter] = ()
-    pictures: bool = False
-    sequence_extractors: Mapping[str, Extractor] = field(default_factory=dict)
-    #: With image correctors, each ROI is measured twice, and each case needs its `columns`.
-    images: ImageChain | None = None
-    segmenters: Sequence[Segmenter] = ()
-
-    @classmethod
-    def from_config(cls, config: Config, pictures: bool = False) -> Self:
-        """Build the config's extractor and image augmenters."""
-        augmenters = []
-        for step in config.augmenters:
-            if issubclass(step.plugin, ImageAugmenter):
-                augmenters.append(build("augmenter", step))
-        own = {}
-        for name, sequence in config.sequences.items():
-            if sequence.extractor is not None:
-                own[name] = build("extractor", sequence.extractor)
-        extractor = build("extractor", config.extractor)
-        return cls(extractor, config.rois, augmenters, pictures, own, segmenters=build_segmenters(config))
-
-    @property
-    def extractors(self) -> list[Extractor]:
-        """The config's extractor, and those of the sequences that have their own."""
-        return [self.extractor, *self.sequence_extractors.values()]
-
-    def for_case(self, case: Case) -> Self:
-        """Give the plan whose `extractor` is the one for this case's sequence."""
-        sequence = str(case.identity.get(columns.SEQUENCE))
-        return replace(self, extractor=self.sequence_extractors.get(sequence, self.extractor))
-
-    def open(self, case: Case) -> OpenCase | SegmentedCase:
-        """Open a case's scan with the chosen ROIs, drawn or made by the segmenters."""
-        label = self.for_case(case).extractor.wanted_mask_label()
-        return open_and_segment(case, self.segmenters, self.rois, label)
-
-    def prepare(self) -> None:
-        """Let every extractor import and compile what it needs."""
-        for extractor in self.extractors:
-            extractor.prepare()
+_NEAR_AN_END = "the scan ends so near the ROI that the image correctors lack slices that they would read"
 
 
 @dataclass
@@ -127,20 +79,20 @@ class _RoiOnScan:
     matcher: Matcher | None
 
 
-def extract_case(case: Case, plan: Plan) -> CaseResult:
+def extract_case(case: Case, extraction: Extraction) -> CaseResult:
     """Give a row for each ROI of a case, followed by a row for each simulated variant of that ROI."""
-    result, plan = CaseResult(), plan.for_case(case)
+    result, extraction = CaseResult(), extraction.for_case(case)
     with _errors_as_problems(result, case):
-        opened = plan.open(case)
+        opened = extraction.open(case)
         scan = opened.scan
         if scale := _from_match(case, columns.MATCHED_SCALE):
-            plan = replace(plan, extractor=plan.extractor.for_common_scale(float(scale)))
-        standard = standard_turn(scan).scan(scan) if plan.augmenters else scan
-        matcher = Matcher(plan.images, scan, case.columns) if plan.images else None
+            extraction = replace(extraction, extractor=extraction.extractor.for_common_scale(float(scale)))
+        standard = standard_turn(scan).scan(scan) if extraction.augmenters else scan
+        matcher = Matcher(extraction.images, scan, case.columns) if extraction.images else None
         for number, roi in enumerate(opened.one_by_one(result.problems.append)):
-            with _errors_as_problems(result, case, roi.name, plan.extractor):
+            with _errors_as_problems(result, case, roi.name, extraction.extractor):
                 target = _RoiOnScan(case, scan, roi, opened.acquisition(roi), number, matcher)
-                _extract_roi(target, standard, plan, result)
+                _extract_roi(target, standard, extraction, result)
     return result
 
 
@@ -150,21 +102,23 @@ def _from_match(case: Case, name: str) -> str:
     return str(case.identity.get(name) or "") if is_matched else ""
 
 
-def _extract_roi(target: _RoiOnScan, standard: Scan, plan: Plan, result: CaseResult) -> None:
+def _extract_roi(target: _RoiOnScan, standard: Scan, extraction: Extraction, result: CaseResult) -> None:
     """Add one ROI's row, its picture and its simulated rows to the result."""
-    description = _describe_roi(target, plan)
-    _add_rows(target, description, plan, result)
-    if plan.pictures:
+    description = _describe_roi(target, extraction)
+    _add_rows(target, description, extraction, result)
+    if extraction.pictures:
         result.pictures[len(result.rows) - 1] = _draw_roi(target)
-    for augmenter in plan.augmenters:
+    for augmenter in extraction.augmenters:
         with _errors_as_problems(result, target.case, target.roi.name, augmenter):
             for variant in _variants(augmenter, target, standard):
                 changes = {**variant.acquisition, columns.AUGMENTATION: variant.label}
                 simulated = replace(target, scan=variant.scan)
-                if plan.images:
+                if extraction.images:
                     scan_columns = {**target.case.columns, **variant.acquisition}
-                    simulated = replace(simulated, matcher=Matcher(plan.images, variant.scan, scan_columns))
-                _add_rows(simulated, description | changes, plan, result)
+                    simulated = replace(
+                        simulated, matcher=Matcher(extraction.images, variant.scan, scan_columns)
+                    )
+                _add_rows(simulated, description | changes, extraction, result)
 
 
 def _variants(augmenter: ImageAugmenter, target: _RoiOnScan, standard: Scan) -> Iterator[Variant]:
@@ -177,11 +131,11 @@ def _variants(augmenter: ImageAugmenter, target: _RoiOnScan, standard: Scan) -> 
             yield replace(variant, scan=replace(scan, source=turn.back.scan(variant.scan).read))
 
 
-def _add_rows(target: _RoiOnScan, description: Row, plan: Plan, result: CaseResult) -> None:
+def _add_rows(target: _RoiOnScan, description: Row, extraction: Extraction, result: CaseResult) -> None:
     """Add an ROI's raw row and, with image correctors, its matched one."""
-    raw = measure(plan.extractor, target.scan, target.roi)
+    raw = measure(extraction.extractor, target.scan, target.roi)
     if target.matcher:
-        extractor, matched = plan.extractor, dict(description)
+        extractor, matched = extraction.extractor, dict(description)
         if target.matcher.common_scale is not None:
             extractor = extractor.for_common_scale(target.matcher.common_scale)
             matched[columns.EXTRACTION] = _settings_text(extractor, target.scan)
@@ -189,23 +143,23 @@ def _add_rows(target: _RoiOnScan, description: Row, plan: Plan, result: CaseResu
     result.add_row(description, raw)
 
 
-def _describe_roi(target: _RoiOnScan, plan: Plan) -> Row:
+def _describe_roi(target: _RoiOnScan, extraction: Extraction) -> Row:
     """Give all cells of an ROI's row but its features."""
     case, scan, roi = target.case, target.scan, target.roi
-    notes = [*roi.notes, *plan.extractor.review(scan, roi)]
+    notes = [*roi.notes, *extraction.extractor.review(scan, roi)]
     status = _from_match(case, f"manifest_{columns.STATUS}")
     description = {
         **case.identity,
         "roi_name": roi.name,
         "roi_voxels": roi.voxel_count,
         **target.acquisition,
-        columns.EXTRACTION: _settings_text(plan.extractor, scan),
+        columns.EXTRACTION: _settings_text(extraction.extractor, scan),
         columns.NOTES: "; ".join(notes) or None,
         columns.STATUS: status if is_extrapolated(status) else OK,
     }
-    if plan.segmenters:
+    if extraction.segmenters:
         description[columns.ROI_ORIGIN] = roi.origin or columns.DRAWN
-    if plan.augmenters:
+    if extraction.augmenters:
         digest = hashlib.sha256(f"{case.key}/{target.number}/{roi.name}".encode()).hexdigest()
         description |= {columns.AUGMENTATION: None, columns.SOURCE_ROW: f"row-{digest[:16]}"}
     return description
@@ -258,3 +212,63 @@ def _errors_as_problems(
     except Exception as error:
         log.debug("Unexpected error in %s", case.source, exc_info=True)
         result.problems.append(case.problem(explain(error, type(plugin) if plugin else None), roi_name))
+
+
+class Matcher:
+    """One scan on its way through the image correctors. It is corrected once, for all of its ROIs."""
+
+    def __init__(self, images: ImageChain, scan: Scan, columns: Mapping[str, Any]) -> None:
+        self._images = images
+        self._scan = scan
+        self._columns = columns
+
+    @cached_property
+    def corrected(self) -> CorrectedScan:
+        """The corrected scan. Raises `CaseError` if a step refuses it."""
+        from radharm.model.images import IMAGES_MARK
+
+        if str(self._columns.get(f"manifest_{HARMONIZED_BY}")).startswith(IMAGES_MARK):
+            raise CaseError("the image was written by `radharm match`, so it is corrected already")
+        return self._images.correct(self._scan, self._columns)
+
+    @cached_property
+    def common_scale(self) -> float | None:
+        """The width of the intensity scale that the scan is put on, if a step does that."""
+        return self._images.common_scale(self._columns)
+
+    def row(
+        self, description: Mapping[str, Any], raw: Mapping[str, float], roi: Roi, measure: Measure
+    ) -> dict[str, Any]:
+        """Give the matched row that goes with a raw one. If that fails, its status says why."""
+        from radharm.model.images import MATCHED, MATCHED_AS
+
+        marked = {**description, HARMONIZED_BY: self._images.id}
+        for name in self._images.columns_needed():
+            if name not in description:
+                marked[MATCHED_AS + name] = self._columns.get(name)
+        try:
+            corrected = self.corrected
+            moved = corrected.follow(roi)
+            features = raw if corrected.scan is self._scan else measure(corrected.scan, moved)
+        except MemoryError:
+            raise
+        except Exception as error:
+            log.debug("An image corrector failed", exc_info=True)
+            reason = str(error) if isinstance(error, RadharmError) else explain(error)
+            return {**marked, STATUS: NOT_CORRECTED + reason, **dict.fromkeys(raw, math.nan)}
+        changed = {MATCHED + name: value for name, value in corrected.acquisition.items()}
+        notes = [description.get(NOTES), *(note for note in moved.notes if note not in roi.notes)]
+        if corrected.scan is not self._scan and self._reads_past_an_end(roi):
+            notes.append(_NEAR_AN_END)
+        marked[NOTES] = "; ".join(filter(None, notes)) or None
+        return {**marked, "roi_voxels": moved.voxel_count, **changed, STATUS: corrected.status, **features}
+
+    def _reads_past_an_end(self, roi: Roi) -> bool:
+        """Whether a filter across slices needs some that lie beyond the scan's first or last one."""
+        reaches_mm = [step.slice_reach_mm() for step in self._images.steps]
+        # A step that takes the whole series does not say how near the ROI it looks.
+        reach_mm = sum(filter(math.isfinite, reaches_mm))
+        grid = self._scan.grid
+        axis = find_slice_axis(grid, self._scan.slice_axis)
+        spare_slices = min(roi.box[axis].start, grid.shape[axis] - roi.box[axis].stop)
+        return (spare_slices + 1) * grid.spacing[axis] <= reach_mm

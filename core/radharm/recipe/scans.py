@@ -6,19 +6,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from radharm.config import Config, load_config
+from radharm.config import Config
 from radharm.data.scan import Roi, Scan
 from radharm.errors import CaseError, InputError, Problem, nearest
-from radharm.io.cases import Case, Catalog
+from radharm.io.cases import Case
 from radharm.io.cases.opening import open_scan, scan_columns
 from radharm.io.tables import load_table
-from radharm.model import Model
-from radharm.model.joins import found_joins
-from radharm.plugin.image_correctors.scans import Scans
-from radharm.recipe.case import Plan
+from radharm.recipe.extraction import Extraction
 from radharm.recipe.segmenting import is_segmented
 
 
@@ -27,14 +23,7 @@ def with_scan_columns(
 ) -> list[Case]:
     """Give each case the `columns` of its scan. Those `needed` may come from the config's joins.
 
-    Args:
-        cases: The cases.
-        needed: The columns that image correctors name.
-        config: Its `join` and `missing` count.
-        discreet: Keep IDs and paths out of messages, and let a column that no scan has pass as missing.
-
-    Raises:
-        InputError: A join fails, or no scan has a needed column.
+    `discreet` keeps IDs and paths out of messages, and lets a column that no scan has pass as missing.
     """
     rows = [_own_columns(case) for case in cases]
     if needed and cases:
@@ -68,54 +57,20 @@ def _joined(table: pd.DataFrame, needed: Sequence[str], config: Config, discreet
     return load_table(table, reading, needed, labels=needed, discreet=discreet)
 
 
-def calibration_cases(catalog: Catalog) -> list[Case]:
-    """The scans without a mask that may serve a fit: those of a modality that is also measured."""
-    measured = {case.identity.get("modality") or "" for case in catalog.cases}
-    if not measured or "" in measured:
-        return list(catalog.unmasked)
-    return [case for case in catalog.unmasked if (case.identity.get("modality") or "") in {*measured, ""}]
+def has_rois(case: Case, extraction: Extraction) -> bool:
+    """Whether a scan has masks, or will get ROIs from a segmenter."""
+    return bool(case.masks) or is_segmented(case, extraction.segmenters)
 
 
-def with_joins_of(model: Model, config: Config) -> Config:
-    """The config, with the `join` and `missing` of the model's fit if it has no join of its own."""
-    if config.join:
-        return config
-    fitted = load_config({"join": found_joins(model), "missing": model.reading["missing"]})
-    return config.model_copy(update={"join": fitted.join, "missing": {**fitted.missing, **config.missing}})
-
-
-def _has_rois(case: Case, plan: Plan) -> bool:
-    return bool(case.masks) or is_segmented(case, plan.segmenters)
-
-
-def open_with_rois(case: Case, plan: Plan) -> tuple[Scan, Sequence[Roi], list[Problem]]:
+def open_with_rois(case: Case, extraction: Extraction) -> tuple[Scan, Sequence[Roi], list[Problem]]:
     """Open a scan with whichever of its ROIs can be opened, and say why the others cannot."""
-    if not _has_rois(case, plan):
+    if not has_rois(case, extraction):
         return open_scan(case), [], []
     try:
-        opened = plan.open(case)
+        opened = extraction.open(case)
     except CaseError as error:
         return open_scan(case), [], [case.problem(str(error))]
     return opened.scan, opened.rois, opened.problems
-
-
-def as_scans(cases: Sequence[Case], plan: Plan) -> Scans:
-    """Make the scans to fit on, from cases that have their `columns`."""
-    cases = distinct_scans(cases)
-    # A fit opens a scan several times, and a segmenter may take minutes.
-    segmented: dict[int, Sequence[Roi]] = {}
-
-    def opener(position: int) -> tuple[Scan, Sequence[Roi]]:
-        if position in segmented:
-            return open_scan(cases[position]), segmented[position]
-        # A fault of the masks is reported when the case is extracted.
-        scan, rois, _ = open_with_rois(cases[position], plan)
-        if is_segmented(cases[position], plan.segmenters):
-            segmented[position] = rois
-        return scan, rois
-
-    table = pd.DataFrame([dict(case.columns) for case in cases])
-    return Scans(table, opener, masked=np.array([_has_rois(case, plan) for case in cases], dtype=bool))
 
 
 def distinct_scans(cases: Sequence[Case]) -> list[Case]:

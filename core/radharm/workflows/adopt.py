@@ -14,22 +14,9 @@ from radharm.io.tables.read import is_table_file, read_table
 from radharm.model import Model
 from radharm.model.adoption import Adoption
 from radharm.model.reading import load_for
-from radharm.recipe.case import Plan
-from radharm.recipe.cohort import (
-    Inputs,
-    OnProblem,
-    Params,
-    PathArgument,
-    Patterns,
-    extract,
-    extract_catalog,
-    find_cases,
-    input_paths,
-    log_problem,
-    model_for,
-    overridden,
-)
-from radharm.recipe.image_steps import matched_table, scans_for_image_steps
+from radharm.recipe.calibration import scans_to_correct
+from radharm.recipe.cohort import CohortRunner, Inputs, OnProblem, PathArgument, input_paths, log_problem
+from radharm.recipe.recipe import Params, Patterns, Recipe, config_for, model_for
 
 
 def adopt(
@@ -79,11 +66,12 @@ def adopt(
     if tables:
         raise InputError(f"{tables[0]} is a table of features. Adopt from tables or from images, not both.")
 
-    loaded = overridden(config, rois, params, model)
+    recipe = Recipe.from_config(config_for(config, model, rois, params), model)
+    runner = CohortRunner(jobs, on_problem=on_problem)
     if model.images:
-        return _adopt_scans(model, find_cases(paths, mask, loaded, jobs, None), loaded, jobs, on_problem)
-    raw = extract(paths, loaded, mask=mask, jobs=jobs, on_problem=on_problem)
-    return _adopt_extracted(model, raw, loaded)
+        return _adopt_scans(model, runner.find(paths, recipe.config, mask), recipe, runner)
+    raw = recipe.table(runner.find_and_extract(paths, recipe, mask))
+    return _adopt_extracted(model, raw, recipe.config)
 
 
 def _adopt_extracted(model: Model, table: pd.DataFrame, config: Config) -> Model:
@@ -103,29 +91,24 @@ def _adopt_table(model: Model, table: Tables, reading: ConfigSource, config: Con
     return extended
 
 
-def _adopt_scans(
-    model: Model, catalog: Catalog, config: Config, jobs: int | None, on_problem: OnProblem
-) -> Model:
+def _adopt_scans(model: Model, catalog: Catalog, recipe: Recipe, runner: CohortRunner) -> Model:
     """Let the image correctors adopt from the scans, and then the feature correctors from their output."""
     if not (catalog.cases or catalog.unmasked):
         raise InputError("No image was found.")
-    plan = Plan.from_config(config)
-    scans = scans_for_image_steps(catalog, plan, config, model)
+    scans = scans_to_correct(catalog, recipe)
     images = model.images.adopt(scans)
     extended = replace(model, images=images, builds_on=images.id)
     adoption = Adoption(model.id, batches=[[] for _ in model.steps], protocols={})
     if model.steps and catalog.cases:
-        plan = replace(plan, images=images)
-        extracted = extract_catalog(catalog, plan, config, jobs=jobs, on_problem=on_problem)
+        matched = recipe.table(runner.extract(catalog, recipe.with_images(images)), matched=True)
         try:
-            extended = _adopt_extracted(extended, matched_table(extracted, config), config)
+            extended = _adopt_extracted(extended, matched, recipe.config)
             adoption = replace(extended.adoptions[-1], parent=model.id)
         except NothingToAdoptError:
             if images is model.images:
                 raise
     else:
-        for problem in catalog.problems:
-            on_problem(problem)
+        runner.tell(catalog.problems)
         if images is model.images:
             raise NothingToAdoptError(f"The scans have no batch that is new to {images.names}.")
     adoption = adoption.with_images(model.images, images, scans.rows.table, model.protocols)

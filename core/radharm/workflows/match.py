@@ -1,7 +1,7 @@
 """`radharm match`: the images after a model's image correctors, as files for other tools."""
 
 import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -19,19 +19,11 @@ from radharm.io.tables import write_table
 from radharm.model import Model
 from radharm.model.images import MATCHED
 from radharm.plugin.registry import explain
-from radharm.recipe.case import Plan
-from radharm.recipe.cohort import (
-    Inputs,
-    OnProblem,
-    PathArgument,
-    find_cases,
-    input_paths,
-    log_problem,
-    model_for,
-    overridden,
-)
-from radharm.recipe.matching import Matcher
-from radharm.recipe.scans import distinct_scans, open_with_rois, with_joins_of, with_scan_columns
+from radharm.recipe.case import Matcher
+from radharm.recipe.cohort import CohortRunner, Inputs, OnProblem, PathArgument, input_paths, log_problem
+from radharm.recipe.extraction import Extraction
+from radharm.recipe.recipe import Recipe, config_for, model_for
+from radharm.recipe.scans import distinct_scans, open_with_rois
 from radharm.runtime.files import refuse_to_overwrite, sole_writer
 from radharm.runtime.parallel import run_tasks
 
@@ -88,19 +80,18 @@ def match(
     """
     output, inputs = Path(output).absolute(), input_paths(inputs)
     model = model_for(model, inputs)
-    config = overridden(config, None, None, model)
+    config = config_for(config, model)
     if not model.images:
         raise InputError("The model has no image corrector, so it changes no image. Use `radharm run`.")
     refuse_to_overwrite(output / "manifest.csv", *inputs, *config.tables_named())
-    catalog = find_cases(inputs, mask, config, jobs, scheduler)
+    recipe, runner = Recipe.from_config(config, model), CohortRunner(jobs, scheduler, on_problem=on_problem)
+    catalog = runner.find(inputs, config, mask)
     lacking_masks = set(catalog.lacking_masks)
-    for problem in catalog.problems:
-        if problem not in lacking_masks:
-            on_problem(problem)
+    runner.tell(problem for problem in catalog.problems if problem not in lacking_masks)
     cases = distinct_scans([*catalog.cases, *catalog.unmasked])
     if not cases:
         raise InputError("No image was found.")
-    cases = with_scan_columns(cases, model.images.columns_needed(), with_joins_of(model, config))
+    cases = recipe.with_scan_columns(cases)
 
     tasks = []
     for number, case in enumerate(cases, 1):
@@ -111,7 +102,7 @@ def match(
                 raise InputError(
                     f"{output} holds the input {path.name}. Choose another folder for the output."
                 )
-    write = partial(_write_case, plan=replace(Plan.from_config(config), images=model.images), folder=output)
+    write = partial(_write_case, extraction=recipe.extraction, folder=output)
     with sole_writer(output):
         _clear_earlier_match(output, {task.name for task in tasks})
         rows = []
@@ -141,17 +132,17 @@ def _safe(text: object) -> str:
     return re.sub(r"[^A-Za-z0-9-]+", "_", str(text)).strip("_")[-60:]
 
 
-def _write_case(task: _Task, plan: Plan, folder: Path) -> list[dict[str, Any]]:
+def _write_case(task: _Task, extraction: Extraction, folder: Path) -> list[dict[str, Any]]:
     """Write one scan and its masks, and give their rows of the manifest."""
-    assert plan.images is not None
+    assert extraction.images is not None
     row: dict[str, Any] = {"Image": None, "Mask": None, "roi_name": None, "source": task.case.source}
     for name, cell in task.case.columns.items():
         if name.casefold() not in _FILE_COLUMNS:
             row.setdefault(name, cell)
-    row[HARMONIZED_BY] = plan.images.id
+    row[HARMONIZED_BY] = extraction.images.id
     try:
-        scan, rois, problems = open_with_rois(task.case, plan)
-        matcher = Matcher(plan.images, scan, task.case.columns)
+        scan, rois, problems = open_with_rois(task.case, extraction)
+        matcher = Matcher(extraction.images, scan, task.case.columns)
         corrected = matcher.corrected
         voxels = corrected.scan.read()
     except MemoryError:

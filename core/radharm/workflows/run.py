@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,25 +17,14 @@ from radharm.io.tables import load_table, write_table
 from radharm.model import Model
 from radharm.model.images import ImageChain
 from radharm.model.joins import possible_tables
-from radharm.model.rules import explaining_absent_features, rules_of
+from radharm.model.rules import rules_of
 from radharm.plugin.image_correctors.scans import Scans
-from radharm.recipe.augment import augment_table, table_augmenters
-from radharm.recipe.case import CaseResult, Plan
-from radharm.recipe.cohort import (
-    Inputs,
-    Params,
-    PathArgument,
-    Patterns,
-    extract_catalog,
-    find_cases,
-    input_paths,
-    log_problem,
-    model_for,
-    overridden,
-    warm_up_for,
-)
-from radharm.recipe.image_steps import matched_table, scans_for_image_steps
-from radharm.recipe.table import to_table, widen
+from radharm.recipe.augment import table_augmenters
+from radharm.recipe.calibration import scans_to_correct
+from radharm.recipe.case import CaseResult
+from radharm.recipe.cohort import CohortRunner, Inputs, PathArgument, input_paths
+from radharm.recipe.recipe import Params, Patterns, Recipe, config_for, model_for
+from radharm.recipe.table import to_table
 from radharm.report.images.gallery import make_gallery
 from radharm.report.methods.extraction import MeasuredRows
 from radharm.report.page import summarize
@@ -66,142 +54,6 @@ class Run:
     problems: list[Problem]
     summary: dict[str, Any]
     matched: pd.DataFrame | None = None
-
-
-@dataclass(frozen=True)
-class ImageStage:
-    """What a run's image correctors gave.
-
-    Attributes:
-        scans: The scans as they were acquired.
-        images: The fitted correctors.
-        matched: The features after them, in the rows of the raw table.
-    """
-
-    scans: Scans
-    images: ImageChain
-    matched: pd.DataFrame
-
-
-def harmonize_and_report(
-    raw: pd.DataFrame,
-    extracted: CaseResult,
-    config: Config,
-    output: Path,
-    model: Model | None = None,
-    note: str = "",
-    stage: ImageStage | None = None,
-) -> Run:
-    """Do the part of a run that follows extraction.
-
-    Args:
-        raw: The extracted table.
-        extracted: The extraction's problems, and the pictures of the rows of `raw`.
-        config: The run's config.
-        output: The folder to write to.
-        model: A model to apply. Without one, the config's correctors are fitted.
-        note: A remark to show in the report.
-        stage: What the image correctors gave, if there are any.
-    """
-    frozen = model is not None
-    _write_extraction(raw, extracted, output, keep_model=frozen)
-    harmonized, matched = None, None
-    try:
-        # A calibration whose scans have no masks gives a model and no rows.
-        if not raw.empty:
-            raw = load_table(raw, config)
-        if config.join or config.missing:
-            write_table(raw, output / "features.csv")
-        if stage:
-            matched = _with_joined_columns(stage.matched, config)
-            write_table(matched, output / "matched.csv")
-        uncorrected = raw if matched is None else matched
-        if not frozen and config.correctors:
-            model = Model.fit(uncorrected, config, stage.images if stage else None)
-            model = replace(model, rules=rules_of(raw, config))
-        if model and not raw.empty:
-            # The config's joins are made already, and replace those that the model would make.
-            with explaining_absent_features(model, uncorrected):
-                harmonized = model.apply(uncorrected, {} if config.join else None)
-    except Exception as error:
-        _report_failure(error, raw, extracted, config, output, note)
-        raise
-
-    if model and not frozen:
-        model.save(output / "model.rhm")
-    if harmonized is not None:
-        write_table(harmonized, output / "harmonized.csv")
-    if table_augmenters(config):
-        # A side study is in raw units, so copies are drawn first and harmonized like any other row.
-        augmented = augment_table(raw, config)
-        write_table(model.transform(augmented) if model else augmented, output / "augmented.csv")
-    findings = evaluate_run(
-        raw,
-        config,
-        extracted.problems,
-        model=model,
-        harmonized=harmonized,
-        frozen=frozen,
-        matched=matched,
-        scans=stage.scans if stage else None,
-    )
-    if AUGMENTATION in raw.columns:
-        write_table(findings.relative_shift.reset_index(names="feature"), output / "relative_shift.csv")
-    summary = write_run_report(
-        output, findings, extracted.pictures, note, _measured_rows(raw, extracted, config)
-    )
-    return Run(raw, harmonized, model, extracted.problems, summary, matched)
-
-
-def _write_extraction(raw: pd.DataFrame, extracted: CaseResult, output: Path, keep_model: bool) -> None:
-    """Write the raw table and the problems. This comes first, so that a failed fit does not lose them."""
-    write_table(raw, output / "features.csv")
-    _replace_earlier_results(extracted, output, keep_model)
-
-
-def _with_joined_columns(matched: pd.DataFrame, config: Config) -> pd.DataFrame:
-    """Load the matched table as the raw one was. What a join has to say was said then."""
-    if matched.empty:
-        return matched
-    return load_table(matched, config, wanted=(), labels=config.label_columns(), discreet=True)
-
-
-def _report_failure(
-    error: Exception, raw: pd.DataFrame, extracted: CaseResult, config: Config, output: Path, note: str = ""
-) -> None:
-    findings = evaluate_run(raw, config, extracted.problems, failure=describe_failure(error))
-    write_run_report(output, findings, extracted.pictures, note, _measured_rows(raw, extracted, config))
-
-
-def _replace_earlier_results(extracted: CaseResult, output: Path, keep_model: bool) -> None:
-    """Write the problems, and remove what an earlier run left, so that it cannot pass for this run's."""
-    remove_report(output)
-    for name in (*_OPTIONAL_TABLES, "outlines.zip"):
-        (output / name).unlink(missing_ok=True)
-    if not keep_model and (output / "model.rhm").exists():
-        # The earlier model may be the user's only copy.
-        (output / "model.rhm").replace(output / "model.rhm.old")
-    if extracted.problems:
-        write_table(pd.DataFrame(map(asdict, extracted.problems)), output / "problems.csv")
-
-
-def write_run_report(
-    output: Path,
-    findings: RunFindings,
-    pictures: Mapping[int, bytes],
-    note: str = "",
-    measured: MeasuredRows | None = None,
-) -> dict[str, Any]:
-    """Write a run's report.html and summary.json into `output`, and return the summary.
-
-    `pictures` are keyed by the `measured` rows, which are by default the raw table's.
-    """
-    verdict = run_verdict(findings)
-    summary = summarize("run", verdict, {**findings.summary(), "note": note}, run_packages(findings))
-    measured = measured or MeasuredRows(findings.raw)
-    gallery = make_gallery(measured.table, pictures, output / "outlines.zip")
-    write_report(output, run_page(findings, verdict, gallery, note, measured), summary)
-    return summary
 
 
 def run(
@@ -249,94 +101,177 @@ def run(
     """
     output, inputs = Path(output), input_paths(inputs)
     model = None if model is None else model_for(model, inputs)
-    config = overridden(config, rois, params, model)
+    config = config_for(config, model, rois, params)
     joined_tables = possible_tables(model) if model else []
     for name in ("features.csv", *_OPTIONAL_TABLES):
         refuse_to_overwrite(output / name, *inputs, *config.tables_named(), *joined_tables)
     protect_inputs(output, *inputs, *config.tables_named(), *joined_tables)
-    plan = Plan.from_config(config, pictures=True)
+    job = RunJob(Recipe.from_config(config, model, pictures=True), output, note)
+    runner = CohortRunner(jobs, scheduler, cache=output / ".cache")
     with sole_writer(output):
-        return _extract_and_harmonize(inputs, mask, config, plan, model, output, note, jobs, scheduler)
+        return job.run(runner.find(inputs, config, mask, then=job.recipe.extraction), runner)
 
 
-def _extract_and_harmonize(
-    inputs: list[Path],
-    mask: PathArgument | None,
-    config: Config,
-    plan: Plan,
-    model: Model | None,
-    output: Path,
-    note: str,
-    jobs: int | None,
-    scheduler: str | None,
-) -> Run:
-    cache = output / ".cache"
-    catalog = find_cases(inputs, mask, config, jobs, scheduler, warm_up_for(plan, cache))
-    extract = partial(
-        _extract_or_report,
-        config=config,
-        output=output,
-        note=note,
-        jobs=jobs,
-        scheduler=scheduler,
-        cache=cache,
-    )
-    corrects_images = bool(model.images if model else config.image_correctors)
-    if not corrects_images or not (catalog.cases or catalog.unmasked):
-        extracted = extract(catalog, plan)
-        return harmonize_and_report(_raw_table(extracted, config), extracted, config, output, model, note)
+@dataclass(frozen=True)
+class RunJob:
+    """The steps of a run, which write to `output`. `note` is shown in its report."""
 
-    scans = scans_for_image_steps(catalog, plan, config, model, learning=model is None)
-    try:
-        images = model.images if model else ImageChain.fit(config.image_correctors, scans)
-    except Exception as error:
-        extracted = extract(catalog, plan) if catalog.cases else CaseResult(problems=catalog.problems)
-        raw = _raw_table(extracted, config)
-        _write_extraction(raw, extracted, output, keep_model=False)
-        _report_failure(error, raw, extracted, config, output, note)
-        raise
-    if catalog.cases or model or config.feature_correctors:
-        extracted = extract(catalog, replace(plan, images=images))
-    else:
-        extracted = CaseResult(problems=catalog.problems)
-        for problem in catalog.problems:
-            log_problem(problem)
-    stage = ImageStage(scans, images, matched_table(extracted, config))
-    return harmonize_and_report(
-        _raw_table(extracted, config), extracted, config, output, model, note, stage=stage
-    )
+    recipe: Recipe
+    output: Path
+    note: str = ""
 
+    def run(self, catalog: Catalog, runner: CohortRunner) -> Run:
+        """Fit the image correctors unless the recipe has a model, extract, and `finish`."""
+        recipe, config, frozen = self.recipe, self.recipe.config, self.recipe.model is not None
+        corrects_images = bool(recipe.images if frozen else config.image_correctors)
+        if not corrects_images or not (catalog.cases or catalog.unmasked):
+            extracted = self._extract(catalog, runner)
+            return self.finish(recipe.table(extracted), extracted)
 
-def _extract_or_report(
-    catalog: Catalog, plan: Plan, *, config: Config, output: Path, note: str, **options: Any
-) -> CaseResult:
-    """Extract the cases. If that gives no row, write why before the error is raised."""
-    failed = CaseResult()
+        scans = scans_to_correct(catalog, recipe, learning=not frozen)
+        job = self if frozen else replace(self, recipe=self._fit_images(scans, catalog, runner))
+        if catalog.cases or frozen or config.feature_correctors:
+            extracted = job._extract(catalog, runner)
+        else:
+            # A calibration whose scans have no masks gives a model and no rows.
+            extracted = CaseResult(problems=catalog.problems)
+            runner.tell(catalog.problems)
+        return job.finish(recipe.table(extracted), extracted, scans)
 
-    def on_problem(problem: Problem) -> None:
-        log_problem(problem)
-        failed.problems.append(problem)
+    def finish(self, raw: pd.DataFrame, extracted: CaseResult, scans: Scans | None = None) -> Run:
+        """Join, fit unless the recipe has a model, harmonize and report. `scans` go with image correctors."""
+        recipe, config, frozen = self.recipe, self.recipe.config, self.recipe.model is not None
+        self._write_extraction(raw, extracted, keep_model=frozen)
+        harmonized, matched = None, None
+        try:
+            if not raw.empty:
+                raw = load_table(raw, config)
+            if config.join or config.missing:
+                write_table(raw, self.output / "features.csv")
+            if scans is not None:
+                matched = _with_joined_columns(recipe.table(extracted, matched=True), config)
+                write_table(matched, self.output / "matched.csv")
+            uncorrected = raw if matched is None else matched
+            if not frozen and config.correctors:
+                fitted = Model.fit(uncorrected, config, recipe.images)
+                recipe = replace(recipe, model=replace(fitted, rules=rules_of(raw, config)))
+            if recipe.model and not raw.empty:
+                harmonized = recipe.harmonize(uncorrected, joined=True)
+        except Exception as error:
+            self._report_failure(error, raw, extracted)
+            raise
 
-    try:
-        return extract_catalog(catalog, plan, config, on_problem=on_problem, **options)
-    except InputError as error:
-        if (output / "features.csv").exists():
+        if recipe.model and not frozen:
+            recipe.model.save(self.output / "model.rhm")
+        if harmonized is not None:
+            write_table(harmonized, self.output / "harmonized.csv")
+        if table_augmenters(config):
+            write_table(recipe.harmonize(recipe.augment(raw), joined=True), self.output / "augmented.csv")
+        findings = evaluate_run(
+            raw,
+            config,
+            extracted.problems,
+            model=recipe.model,
+            harmonized=harmonized,
+            frozen=frozen,
+            matched=matched,
+            scans=scans,
+        )
+        if AUGMENTATION in raw.columns:
+            shifts = findings.relative_shift.reset_index(names="feature")
+            write_table(shifts, self.output / "relative_shift.csv")
+        summary = self._report(findings, raw, extracted)
+        return Run(raw, harmonized, recipe.model, extracted.problems, summary, matched)
+
+    def _fit_images(self, scans: Scans, catalog: Catalog, runner: CohortRunner) -> Recipe:
+        """Give the recipe with fitted image correctors. If the fit fails, still write the raw features."""
+        try:
+            return self.recipe.with_images(ImageChain.fit(self.recipe.config.image_correctors, scans))
+        except Exception as error:
+            extracted = CaseResult(problems=catalog.problems)
+            if catalog.cases:
+                extracted = self._extract(catalog, runner)
+            raw = self.recipe.table(extracted)
+            self._write_extraction(raw, extracted, keep_model=False)
+            self._report_failure(error, raw, extracted)
+            raise
+
+    def _extract(self, catalog: Catalog, runner: CohortRunner) -> CaseResult:
+        """Extract the cases. If that gives no row, write why before the error is raised."""
+        failed = CaseResult()
+
+        def on_problem(problem: Problem) -> None:
+            runner.on_problem(problem)
+            failed.problems.append(problem)
+
+        try:
+            return replace(runner, on_problem=on_problem).extract(catalog, self.recipe)
+        except InputError as error:
             # A slip in an ROI's name must not cost the earlier run's features.
-            (output / "features.csv").replace(output / "features.csv.old")
-        _replace_earlier_results(failed, output, keep_model=True)
-        _report_failure(error, _raw_table(failed, config), failed, config, output, note)
-        raise
+            _set_aside(self.output / "features.csv")
+            self._replace_earlier_results(failed, keep_model=True)
+            self._report_failure(error, self.recipe.table(failed), failed)
+            raise
+
+    def _write_extraction(self, raw: pd.DataFrame, extracted: CaseResult, keep_model: bool) -> None:
+        """Write the raw table and the problems. This comes first, so that a failed fit does not lose them."""
+        write_table(raw, self.output / "features.csv")
+        self._replace_earlier_results(extracted, keep_model)
+
+    def _replace_earlier_results(self, extracted: CaseResult, keep_model: bool) -> None:
+        """Write the problems, and remove what an earlier run left, so that it cannot pass for this run's."""
+        remove_report(self.output)
+        for name in (*_OPTIONAL_TABLES, "outlines.zip"):
+            (self.output / name).unlink(missing_ok=True)
+        if not keep_model:
+            # The earlier model may be the user's only copy.
+            _set_aside(self.output / "model.rhm")
+        if extracted.problems:
+            write_table(pd.DataFrame(map(asdict, extracted.problems)), self.output / "problems.csv")
+
+    def _report_failure(self, error: Exception, raw: pd.DataFrame, extracted: CaseResult) -> None:
+        findings = evaluate_run(raw, self.recipe.config, extracted.problems, failure=describe_failure(error))
+        self._report(findings, raw, extracted)
+
+    def _report(self, findings: RunFindings, raw: pd.DataFrame, extracted: CaseResult) -> dict[str, Any]:
+        measured = _measured_rows(raw, extracted, bool(self.recipe.config.wide))
+        return write_run_report(self.output, findings, extracted.pictures, self.note, measured)
 
 
-def _raw_table(extracted: CaseResult, config: Config) -> pd.DataFrame:
-    """Make the table of raw features."""
-    raw, _ = widen(to_table(extracted.rows, extracted.roles), extracted.roles, config, extracted.rows)
-    return raw
+def _set_aside(path: Path) -> None:
+    if path.exists():
+        path.replace(f"{path}.old")
 
 
-def _measured_rows(raw: pd.DataFrame, extracted: CaseResult, config: Config) -> MeasuredRows:
+def _with_joined_columns(matched: pd.DataFrame, config: Config) -> pd.DataFrame:
+    """Load the matched table as the raw one was. What a join has to say was said then."""
+    if matched.empty:
+        return matched
+    return load_table(matched, config, wanted=(), labels=config.label_columns(), discreet=True)
+
+
+def write_run_report(
+    output: Path,
+    findings: RunFindings,
+    pictures: Mapping[int, bytes],
+    note: str = "",
+    measured: MeasuredRows | None = None,
+) -> dict[str, Any]:
+    """Write a run's report.html and summary.json into `output`, and return the summary.
+
+    `pictures` are keyed by the `measured` rows, which are by default the raw table's.
+    """
+    verdict = run_verdict(findings)
+    summary = summarize("run", verdict, {**findings.summary(), "note": note}, run_packages(findings))
+    measured = measured or MeasuredRows(findings.raw)
+    gallery = make_gallery(measured.table, pictures, output / "outlines.zip")
+    write_report(output, run_page(findings, verdict, gallery, note, measured), summary)
+    return summary
+
+
+def _measured_rows(raw: pd.DataFrame, extracted: CaseResult, wide: bool) -> MeasuredRows:
     """Give the rows before they were merged into wide ones, so that the report shows each sequence."""
-    table = to_table(extracted.rows, extracted.roles) if config.wide and extracted.rows else raw
+    table = to_table(extracted.rows, extracted.roles) if wide and extracted.rows else raw
     rescaled = set()
     for row, matched in zip(extracted.rows, extracted.matched, strict=False):
         if matched[EXTRACTION] != row[EXTRACTION]:

@@ -73,12 +73,14 @@ def run_demo(output: Path) -> dict[str, Any]:
         raw = export(node_config, raw=True).drop(columns=_NODE_COLUMNS)
 
     say("5. Harmonizing that table with `adaptive`, as you would without the images.\n")
-    from radharm.workflows.run import harmonize_and_report
+    from radharm.recipe.recipe import Recipe
+    from radharm.workflows.run import RunJob
 
     by_id = {patient.patient_id: patient for patient in patients}
     cohort = CaseResult(pictures={row: _picture(by_id[name]) for row, name in enumerate(raw["patient_id"])})
+    recipe = Recipe.from_config(load_config(output / "config.yaml"))
     with staged(output) as stage:
-        run = harmonize_and_report(raw, cohort, load_config(output / "config.yaml"), stage, note=NOTE)
+        run = RunJob(recipe, stage, NOTE).finish(raw, cohort)
     show_matching(agreement)
     _show(run.summary, output)
     return run.summary

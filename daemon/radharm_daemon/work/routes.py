@@ -1,4 +1,4 @@
-"""Routes, each with its extractor, model, augmenters and outputs loaded and checked."""
+"""The node's routes: which series each takes, its recipe, and its outputs."""
 
 from __future__ import annotations
 
@@ -7,9 +7,8 @@ import json
 import logging
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,29 +17,25 @@ import pandas as pd
 
 from radharm.data.columns import (
     HARMONIZED_BY,
-    IDENTITY,
     NOT_CORRECTED,
-    SEQUENCE,
     STATUS,
     ColumnRoles,
-    is_acquisition,
     matching,
 )
 from radharm.data.modality import MODALITIES
 from radharm.errors import InputError
-from radharm.io.cases import Case
 from radharm.io.dicom.header import Tags, matches, text
 from radharm.io.tables import naming
 from radharm.model import Model, load_model
 from radharm.model.rules import with_rules_of
 from radharm.options.imaging import ImagingOptions
 from radharm.options.section import paths_in
-from radharm.plugin.registry import lookup, package_of
+from radharm.plugin.registry import package_of
 from radharm.plugin.segmenter import Segmenter
 from radharm.plugin.step import Step, build
-from radharm.recipe.augment import augment_table, table_augmenters
-from radharm.recipe.case import Plan
-from radharm.recipe.fingerprint import fingerprint, plan_fingerprint
+from radharm.recipe.augment import refuse_table_augmenters
+from radharm.recipe.extraction import fingerprint
+from radharm.recipe.recipe import Recipe
 from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, RouteOptions
 from radharm_daemon.state.results import Fingerprints, Row
 
@@ -57,10 +52,6 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True, default=str).encode()).hexdigest()[:16]
 
 
-def _is_from_dicom(column: str) -> bool:
-    return is_acquisition(column) or column in (*IDENTITY, SEQUENCE)
-
-
 @dataclass(frozen=True, eq=False)
 class Route:
     """A route of the config, ready to run.
@@ -68,48 +59,33 @@ class Route:
     Attributes:
         options: The route's section of the config.
         config: The node's config, with this route's keys in place of the top-level ones, and no other route.
-        plan: How its cases are extracted.
-        model: Its model, or None if it gives raw features.
+        recipe: What is done to its cases.
         fingerprints: Digests of all this, which are stored with each result.
     """
 
     options: RouteOptions
     config: NodeConfig
-    plan: Plan
-    model: Model | None
+    recipe: Recipe
     fingerprints: Fingerprints
 
     @classmethod
-    def load(cls, route: RouteOptions, config: NodeConfig) -> Self:
-        """Load a route's extractor and model."""
-        overrides: dict[str, Any] = {"routes": [route]}
+    def load(cls, options: RouteOptions, config: NodeConfig) -> Self:
+        """Load a route's model and plugins."""
+        overrides: dict[str, Any] = {"routes": [options]}
         for key in ("rois", "segmenters", "extractor", "augmenters"):
-            if getattr(route, key) is not None:
-                overrides[key] = getattr(route, key)
+            if getattr(options, key) is not None:
+                overrides[key] = getattr(options, key)
         config = config.model_copy(update=overrides)
-        model, model_id, join = None, None, None
-        if route.model:
-            model = load_model(route.model)
-            model_id, join = model.id, config.join
-            with naming(route.model):
+        model = None
+        if options.model:
+            model = load_model(options.model)
+            with naming(options.model):
                 config = with_rules_of(model, config)
-        plan = Plan.from_config(config, pictures=True)
-        if model and model.images:
-            plan = replace(plan, images=model.images)
-        extraction = fingerprint(plan_fingerprint(plan, config), config.node.pair_by_frame_of_reference)
-        if model and not all(map(_is_from_dicom, model.images.columns_needed())):
-            from radharm.recipe.scans import with_joins_of
-
-            joined = with_joins_of(model, config)
-            extraction = fingerprint(extraction, joined.join, joined.missing)
-        finishing = fingerprint(
-            model_id,
-            [(step.use, step.options) for step in table_augmenters(config)],
-            join,
-            [config.missing, config.features, config.exclude],
-        )
-        config_id = digest(cls._describe(config), extraction)
-        return cls(route, config, plan, model, Fingerprints(config_id, model_id, extraction, finishing))
+        recipe = Recipe.from_config(config, model, pictures=True)
+        extraction = recipe.extraction_fingerprint(config.node.pair_by_frame_of_reference)
+        config_id, model_id = digest(cls._describe(config), extraction), model.id if model else None
+        fingerprints = Fingerprints(config_id, model_id, extraction, recipe.finishing_fingerprint())
+        return cls(options, config, recipe, fingerprints)
 
     @staticmethod
     def _describe(config: NodeConfig) -> str:
@@ -123,14 +99,19 @@ class Route:
         return self.options.name
 
     @property
+    def model(self) -> Model | None:
+        """Its model, or None if it gives raw features."""
+        return self.recipe.model
+
+    @property
     def segmenters(self) -> Sequence[Segmenter]:
         """The plugins that make its ROIs."""
-        return self.plan.segmenters
+        return self.recipe.extraction.segmenters
 
     @property
     def corrects_images(self) -> bool:
         """Whether its model has image correctors."""
-        return bool(self.plan.images)
+        return bool(self.recipe.images)
 
     @property
     def yaml(self) -> str:
@@ -150,23 +131,12 @@ class Route:
     @property
     def plugins(self) -> list[type]:
         """The classes that run when a result is made."""
-        plugins: list[type] = [type(extractor) for extractor in self.plan.extractors]
-        plugins += map(type, self.plan.segmenters)
-        plugins += [lookup("augmenter", step.use) for step in self.config.augmenters]
-        if self.model:
-            plugins += map(type, self.model.images.steps)
-            plugins += map(type, self.model.steps)
-        return plugins
+        return self.recipe.plugins
 
     @property
     def files(self) -> list[Path]:
         """The model, and the tables and parameter files that results are made with."""
-        steps = [
-            step.options for step in (self.config.extractor, *self.config.augmenters, *self.config.segmenters)
-        ]
-        steps += [one.extractor.options for one in self.config.sequences.values() if one.extractor]
-        tables = [join.table for join in self.config.join] if self.model else []
-        return paths_in([self.options.model, steps, tables])
+        return [*paths_in([self.options.model]), *self.recipe.files]
 
     def without_paths(self, message: str) -> str:
         """Shorten the paths of the route's files to their names, since a message may leave the machine."""
@@ -189,30 +159,21 @@ class Route:
     @property
     def corrects_across_slices(self) -> bool:
         """Whether an image corrector reads other slices than the one that it corrects."""
-        return bool(self.plan.images and self.plan.images.slice_reach_mm() > 0)
+        return bool(self.recipe.images and self.recipe.images.slice_reach_mm() > 0)
 
     def is_local(self, modality: str) -> bool:
         """Whether slices outside the ROIs cannot change the result."""
         if self.corrects_across_slices:
             return False
-        local = all(extractor.is_local(modality) for extractor in self.plan.extractors)
-        return local and not self.plan.augmenters
-
-    def ready_to_extract(self, cases: Sequence[Case]) -> Sequence[Case]:
-        """Give the cases the columns that the model's image correctors read."""
-        if self.model is None or not self.model.images:
-            return cases
-        from radharm.recipe.scans import with_joins_of, with_scan_columns
-
-        needed = self.model.images.columns_needed()
-        return with_scan_columns(cases, needed, with_joins_of(self.model, self.config), discreet=True)
+        local = all(extractor.is_local(modality) for extractor in self.recipe.extraction.extractors)
+        return local and not self.recipe.extraction.augmenters
 
     def rows_for_model(self, raw: list[Row], matched: list[Row], roles: ColumnRoles) -> list[Row]:
         """Choose the rows of a result that the model takes: with image correctors, those after them.
 
         A result that was made without these image correctors gets rows without features.
         """
-        images = self.plan.images
+        images = self.recipe.images
         if not images:
             return raw
         if matched and images.has_made(matched[0][HARMONIZED_BY]):
@@ -222,22 +183,15 @@ class Route:
 
     def finish(self, raw: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
         """Add the table augmenters' rows, then apply the model. Augmenters work on raw values."""
-        return self.harmonize(augment_table(raw, self.config), roles)
+        return self.harmonize(self.recipe.augment(raw), roles)
 
     def harmonize(self, raw: pd.DataFrame, roles: ColumnRoles) -> pd.DataFrame:
         """Apply the model. An error that would stop `radharm apply` becomes each row's status instead."""
         if self.model is None:
             return raw
-        # A scan parameter or sequence that these rows all lack is a missing value, as in a cohort.
-        present = {name.casefold() for name in raw.columns.tolist()}
-        expected = [name for name in self.model.columns_needed() if is_acquisition(name)]
-        if not present.isdisjoint(map(str.casefold, self.model.features)):
-            expected += self.model.features
-        absent = [name for name in expected if name.casefold() not in present]
-        if absent:
-            raw = pd.concat([raw, pd.DataFrame(np.nan, raw.index, absent)], axis=1)
+        raw = self.recipe.as_in_cohort(raw)
         try:
-            return self.model.apply(raw, self.config if self.config.join else None)
+            return self.recipe.harmonize(raw)
         except InputError as error:
             status = NOT_CORRECTED + self.without_paths(str(error))
             refused = raw.assign(**{STATUS: status, HARMONIZED_BY: self.model.id})
@@ -252,8 +206,6 @@ class Route:
             return
         where = f"Route {self.name!r}, model {self.options.model}"
         if self.model.images:
-            from radharm.recipe.image_steps import refuse_table_augmenters
-
             refuse_table_augmenters(self.config)
             if not self.model.steps:
                 return
@@ -263,21 +215,11 @@ class Route:
             log.warning(
                 "%s: it does not state its extraction settings. See that the route's are the same.", where
             )
-        errors = []
         modalities = matching(list(MODALITIES), self.options.match.get("Modality", ["*"])) or [""]
-        extractors = list(self.plan.extractors)
-        for corrector in self.model.images.steps:
-            width = corrector.common_scale()
-            if width is not None:
-                extractors += [extractor.for_common_scale(width) for extractor in self.plan.extractors]
-        candidates = list(product(extractors, modalities))
-        for extractor, modality in candidates:
-            try:
-                self.model.check_settings(extractor.settings(modality))
-            except InputError as error:
-                errors.append(error)
-        if len(errors) == len(candidates):
-            raise InputError(f"{where}: {errors[0]}")
+        try:
+            self.recipe.check_settings(modalities)
+        except InputError as error:
+            raise InputError(f"{where}: {error}") from error
 
 
 def third_party_hint(plugins: Iterable[type]) -> str:

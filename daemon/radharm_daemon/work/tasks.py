@@ -12,8 +12,8 @@ from radharm.errors import CaseError, InputError, Problem
 from radharm.io.cases import Case
 from radharm.plugin.output import Predecessor, Result
 from radharm.plugin.step import build
-from radharm.recipe.case import CaseResult, extract_case
-from radharm.recipe.table import to_table, widen
+from radharm.recipe.recipe import to_rows
+from radharm.recipe.table import to_table
 from radharm_daemon.processes import silence_core_log
 from radharm_daemon.state.results import Outcome, Row, Summary, is_augmented
 from radharm_daemon.work.routes import Route
@@ -57,16 +57,6 @@ class DeliveryTask:
     files: Sequence[Path]
 
 
-def _records(table: pd.DataFrame) -> list[Row]:
-    names = table.columns.tolist()
-    cells = table.to_numpy(dtype=object).tolist()
-    records = []
-    for row in cells:
-        values = [None if cell is pd.NA else cell for cell in row]
-        records.append(dict(zip(names, values, strict=True)))
-    return records
-
-
 def _describe(problems: Iterable[Problem]) -> list[str]:
     """State each reason once, together with the ROIs that it applies to."""
     rois_by_reason: dict[str, list[str]] = {}
@@ -77,39 +67,17 @@ def _describe(problems: Iterable[Problem]) -> list[str]:
     return [f"ROI {', '.join(rois)}: {reason}" if rois else reason for reason, rois in rois_by_reason.items()]
 
 
-def _pictures_of_wide_rows(result: CaseResult, wide_rows: Sequence[Row]) -> dict[int, bytes]:
-    """Give each wide row the first picture that was made of its ROI."""
-    by_roi: dict[str, bytes] = {}
-    for position, png in result.pictures.items():
-        by_roi.setdefault(result.rows[position]["roi_name"], png)
-    pictures = {}
-    for position, row in enumerate(wide_rows):
-        if row["roi_name"] in by_roi:
-            pictures[position] = by_roi[row["roi_name"]]
-    return pictures
-
-
 def _extract(task: CaseTask, route: Route) -> Outcome:
-    result = CaseResult()
-    for case in route.ready_to_extract(task.cases):
-        result.extend(extract_case(case, route.plan))
+    result = route.recipe.extract(task.cases)
     if task.note:
         for row in (*result.rows, *result.matched):
             row[NOTES] = "; ".join(filter(None, dict.fromkeys([row[NOTES], task.note])))
-    rows, pictures = result.rows, result.pictures
-    long_table = to_table(rows, result.roles)
-    table, roles = widen(long_table, result.roles, route.config, rows)
-    if table is not long_table:
-        rows = _records(table)
-        pictures = _pictures_of_wide_rows(result, rows)
-    matched = result.matched
-    if matched and table is not long_table:
-        matched = _records(widen(to_table(matched, result.roles), result.roles, route.config, matched)[0])
+    result = route.recipe.widened(result)
     return Outcome(
-        raw=rows,
-        matched=matched,
-        roles=roles,
-        pictures=pictures,
+        raw=result.rows,
+        matched=result.matched,
+        roles=result.roles,
+        pictures=result.pictures,
         objects=list(task.objects),
         failures=_describe(problem for problem in result.problems if problem.failed),
         skips=_describe(problem for problem in result.problems if not problem.failed),
@@ -150,7 +118,7 @@ def _finish(outcome: Outcome, route: Route) -> Outcome:
         table, failures = route.finish(raw, outcome.roles), []
     except InputError as error:  # an augmenter refused the rows
         table, failures = route.harmonize(raw, outcome.roles), [str(error)]
-    finished = _records(table)
+    finished = to_rows(table)
     try:
         features = feature_columns(raw.columns, route.config.features, route.config.exclude)
     except InputError:  # an extractor with names of its own
@@ -172,7 +140,7 @@ def _warm_up(route: Route) -> None:
     """Import and compile now, so that the first case is as quick as the rest."""
     import radharm.io.picture  # noqa: F401
 
-    route.plan.prepare()
+    route.recipe.extraction.prepare()
 
 
 def start_case_worker(routes: Mapping[str, Route]) -> Callable[[CaseTask], Outcome]:

@@ -25,7 +25,8 @@ from radharm.evidence.images.findings import LeftOut, PairAgreement
 from radharm.evidence.images.pairs import Pair, corrected_like
 from radharm.model.images import ImageChain
 from radharm.plugin.image_correctors.scans import Scans
-from radharm.recipe.case import Plan, measure
+from radharm.recipe.case import measure
+from radharm.recipe.extraction import Extraction
 
 #: The voxels between a slab and the nearest ROI that is left out.
 _GAP = 2
@@ -126,7 +127,7 @@ class PairScorer:
     _reference_features: dict[tuple[int, int], Features] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        self._plan = Plan.from_config(self.config)
+        self._extraction = Extraction.from_config(self.config)
 
     def score(self, names: tuple[str, str], pairs: list[Pair]) -> PairAgreement:
         """Score one batch against its reference, leaving out patients if that can be done, or else ROIs."""
@@ -204,7 +205,7 @@ class PairScorer:
         """Give each ROI's features before, after and in the reference, unless it cannot be measured."""
         one, reference = self.scans.open(pair.changed), self.scans.open(pair.reference)
         sequence = one.row.labels(SEQUENCE)[0] if SEQUENCE in one.row else ""
-        extractor = self._plan.sequence_extractors.get(sequence, self._plan.extractor)
+        extractor = self._extraction.sequence_extractors.get(sequence, self._extraction.extractor)
         corrected = corrected_like(chain, one, reference.scan)
         for position, reference_position in pair.rois:
             with suppress(CaseError):

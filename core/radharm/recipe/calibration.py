@@ -1,53 +1,48 @@
-"""Fitting a config's image correctors on a catalog's scans, or getting those scans ready for a model's."""
+"""The scans of a cohort that image correctors learn from, including those without a mask."""
 
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 
+import numpy as np
 import pandas as pd
 
 from radharm.config import Config
 from radharm.data.columns import SEQUENCE
 from radharm.data.labels import label_key
 from radharm.data.modality import find_modality
-from radharm.errors import InputError
+from radharm.data.scan import Roi, Scan
 from radharm.io.cases import Case, Catalog
-from radharm.model import Model
+from radharm.io.cases.opening import open_scan
 from radharm.model.images import columns_fitted
 from radharm.options.section import as_list
 from radharm.plugin.fitting.rows import Rows, has_other_label
 from radharm.plugin.image_correctors.scans import Scans
 from radharm.plugin.step import Step
-from radharm.recipe.augment import table_augmenters
-from radharm.recipe.case import CaseResult, Plan
-from radharm.recipe.scans import as_scans, calibration_cases, with_joins_of, with_scan_columns
-from radharm.recipe.table import to_table, widen
+from radharm.recipe.augment import refuse_table_augmenters
+from radharm.recipe.extraction import Extraction
+from radharm.recipe.recipe import Recipe
+from radharm.recipe.scans import distinct_scans, has_rois, open_with_rois, with_scan_columns
+from radharm.recipe.segmenting import is_segmented
 
 SERVED_THE_FIT = "it has no mask, so it gives no row and only serves the image correctors' fit"
 
 
-def scans_for_image_steps(
-    catalog: Catalog, plan: Plan, config: Config, model: Model | None = None, learning: bool = True
-) -> Scans:
-    """Give the catalog's cases their `columns`, and make its scans.
+def scans_to_correct(catalog: Catalog, recipe: Recipe, learning: bool = True) -> Scans:
+    """Give the scans for the recipe's image correctors, and give the catalog's cases their `columns`.
 
-    Args:
-        catalog: The cases. It is changed in place.
-        plan: Says which ROIs to open.
-        config: The config, whose image correctors count if there is no model.
-        model: A model with image correctors.
-        learning: Whether the scans are learned from. One that is meant to calibrate then needs no mask.
+    When the correctors are `learning`, a scan that is meant to calibrate them needs no mask.
     """
+    config = recipe.with_joins
     refuse_table_augmenters(config)
-    if model is None:
+    if recipe.images:
+        needed, plugins = recipe.images.columns_needed(), [type(step) for step in recipe.images.steps]
+    else:
         needed = columns_fitted(config.image_correctors)
         plugins = [step.plugin for step in config.image_correctors]
-    else:
-        needed, config = model.images.columns_needed(), with_joins_of(model, config)
-        plugins = [type(step) for step in model.images.steps]
     unmasked = []
     if learning and any(plugin.learns_from_unmasked_scans for plugin in plugins):
-        unmasked = calibration_cases(catalog)
+        unmasked = _unmasked_cases(catalog)
     cases = with_scan_columns([*catalog.cases, *unmasked], needed, config)
     catalog.cases = cases[: len(catalog.cases)]
 
@@ -60,7 +55,34 @@ def scans_for_image_steps(
     for position, problem in enumerate(catalog.problems):
         if problem in lacking and (problem.source in sources or problem.series_uid in series):
             catalog.problems[position] = replace(problem, reason=SERVED_THE_FIT, failed=False)
-    return as_scans(cases, plan)
+    return _as_scans(cases, recipe.extraction)
+
+
+def _as_scans(cases: Sequence[Case], extraction: Extraction) -> Scans:
+    """Make the scans to fit on, from cases that have their `columns`."""
+    cases = distinct_scans(cases)
+    # A fit opens a scan several times, and a segmenter may take minutes.
+    segmented: dict[int, Sequence[Roi]] = {}
+
+    def opener(position: int) -> tuple[Scan, Sequence[Roi]]:
+        if position in segmented:
+            return open_scan(cases[position]), segmented[position]
+        # A fault of the masks is reported when the case is extracted.
+        scan, rois, _ = open_with_rois(cases[position], extraction)
+        if is_segmented(cases[position], extraction.segmenters):
+            segmented[position] = rois
+        return scan, rois
+
+    table = pd.DataFrame([dict(case.columns) for case in cases])
+    return Scans(table, opener, masked=np.array([has_rois(case, extraction) for case in cases], dtype=bool))
+
+
+def _unmasked_cases(catalog: Catalog) -> list[Case]:
+    """The scans without a mask that may serve a fit: those of a modality that is also measured."""
+    measured = {case.identity.get("modality") or "" for case in catalog.cases}
+    if not measured or "" in measured:
+        return list(catalog.unmasked)
+    return [case for case in catalog.unmasked if (case.identity.get("modality") or "") in {*measured, ""}]
 
 
 def _meant_to_calibrate(
@@ -100,18 +122,3 @@ def _is_named_by_fit_on(case: Case, step: Step) -> bool:
         if name not in row or has_other_label(row, name, as_list(wanted))[0]:
             return False
     return bool(fit_on)
-
-
-def matched_table(extracted: CaseResult, config: Config) -> pd.DataFrame:
-    """Make the table of the features after the image correctors. It has the rows of the raw table."""
-    rows, roles = extracted.matched, extracted.roles
-    return widen(to_table(rows, roles), roles, config, rows)[0]
-
-
-def refuse_table_augmenters(config: Config) -> None:
-    """Raise `InputError` for augmenters that would have to work on features after image correctors."""
-    for step in table_augmenters(config):
-        raise InputError(
-            f"The augmenter {step.use} copies rows of raw features, and image correctors need a scan for "
-            "each row. Take one of the two out, or use an image augmenter."
-        )

@@ -1,0 +1,236 @@
+"""`Recipe`: what is done to a case, from scan to harmonized row."""
+
+from __future__ import annotations
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import pandas as pd
+
+from radharm.config import Config, ConfigSource, load_config
+from radharm.data.columns import IDENTITY, SEQUENCE, ColumnRoles, is_acquisition
+from radharm.errors import InputError
+from radharm.io.cases import Case
+from radharm.options.section import paths_in
+from radharm.recipe.augment import augment_table, table_augmenters
+from radharm.recipe.case import CaseResult, Row, extract_case
+from radharm.recipe.extraction import Extraction, fingerprint
+from radharm.recipe.scans import with_scan_columns
+from radharm.recipe.table import to_table, widen
+
+# The model's modules are imported late, because extraction without a model does not need them.
+if TYPE_CHECKING:
+    from radharm.model import Model
+    from radharm.model.images import ImageChain
+
+log = logging.getLogger(__name__)
+
+Patterns = str | Sequence[str] | None
+Params = str | PathLike[str] | Mapping[str, Any] | None
+
+
+@dataclass(frozen=True, eq=False)
+class Recipe:
+    """A config and a model, ready to run. The steps, in order:
+
+    1. `with_scan_columns` gives each case what the image correctors go by.
+    2. `extraction` measures each ROI, as scanned and after the image correctors.
+    3. `table` makes a table of the rows, which is wide if the config says so.
+    4. `augment` adds simulated rows to it.
+    5. `harmonize` applies the model.
+    """
+
+    config: Config
+    extraction: Extraction
+    model: Model | None = None
+
+    @classmethod
+    def from_config(cls, config: Config, model: Model | None = None, pictures: bool = False) -> Self:
+        """Build the plugins of a config that already has the model's rules."""
+        recipe = cls(config, Extraction.from_config(config, pictures), model)
+        return recipe.with_images(model.images) if model and model.images else recipe
+
+    def with_images(self, images: ImageChain) -> Self:
+        """Give the recipe with these image correctors."""
+        return replace(self, extraction=replace(self.extraction, images=images))
+
+    @property
+    def images(self) -> ImageChain | None:
+        """The fitted image correctors, if there are any."""
+        return self.extraction.images
+
+    @property
+    def with_joins(self) -> Config:
+        """The config, with the `join` and `missing` of the model's fit if it has no join of its own."""
+        if self.model is None or self.config.join:
+            return self.config
+        from radharm.model.joins import found_joins
+
+        fitted = load_config({"join": found_joins(self.model), "missing": self.model.reading["missing"]})
+        missing = {**fitted.missing, **self.config.missing}
+        return self.config.model_copy(update={"join": fitted.join, "missing": missing})
+
+    def with_scan_columns(self, cases: Sequence[Case], discreet: bool = False) -> list[Case]:
+        """Give the cases the columns that the image correctors read."""
+        if not self.images:
+            return list(cases)
+        return with_scan_columns(cases, self.images.columns_needed(), self.with_joins, discreet)
+
+    def extract(self, cases: Sequence[Case]) -> CaseResult:
+        """Extract a few cases in this process. IDs and paths stay out of the errors of a join."""
+        result = CaseResult()
+        for case in self.with_scan_columns(cases, discreet=True):
+            result.extend(extract_case(case, self.extraction))
+        return result
+
+    def table(self, extracted: CaseResult, matched: bool = False) -> pd.DataFrame:
+        """Make the table of the raw features, or of those after the image correctors."""
+        return self._table(extracted.matched if matched else extracted.rows, extracted.roles)[0]
+
+    def widened(self, extracted: CaseResult) -> CaseResult:
+        """Give the rows of `table` as dicts, each with the first picture that was made of its ROI."""
+        if not self.config.wide:
+            return extracted
+        table, roles = self._table(extracted.rows, extracted.roles)
+        if roles is extracted.roles:  # There was nothing to widen.
+            return extracted
+        rows, matched = to_rows(table), to_rows(self.table(extracted, matched=True))
+        by_roi: dict[str, bytes] = {}
+        for position, png in extracted.pictures.items():
+            by_roi.setdefault(extracted.rows[position]["roi_name"], png)
+        names = [row["roi_name"] for row in rows]
+        pictures = {position: by_roi[name] for position, name in enumerate(names) if name in by_roi}
+        return CaseResult(rows, extracted.problems, pictures, roles, matched)
+
+    def _table(self, rows: Sequence[Row], roles: ColumnRoles) -> tuple[pd.DataFrame, ColumnRoles]:
+        return widen(to_table(rows, roles), roles, self.config, rows)
+
+    def augment(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Add the table augmenters' rows. A side study is in raw units, so this precedes `harmonize`."""
+        return augment_table(table, self.config)
+
+    def harmonize(self, table: pd.DataFrame, joined: bool = False) -> pd.DataFrame:
+        """Apply the model, if any. The config's joins replace the model's, and may be `joined` already."""
+        if self.model is None or table.empty:
+            return table
+        from radharm.model.rules import explaining_absent_features
+
+        reading: ConfigSource = None
+        if self.config.join:
+            reading = {} if joined else self.config
+        with explaining_absent_features(self.model, table):
+            return self.model.apply(table, reading)
+
+    def as_in_cohort(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Add an empty column for each scan parameter or sequence of the model that a few rows all lack."""
+        if self.model is None:
+            return table
+        present = {name.casefold() for name in table.columns.tolist()}
+        expected = [name for name in self.model.columns_needed() if is_acquisition(name)]
+        if not present.isdisjoint(map(str.casefold, self.model.features)):
+            expected += self.model.features
+        absent = [name for name in expected if name.casefold() not in present]
+        return pd.concat([table, pd.DataFrame(np.nan, table.index, absent)], axis=1) if absent else table
+
+    def check_settings(self, modalities: Sequence[str]) -> None:
+        """Raise `InputError` if the model would refuse the features of every extractor and modality."""
+        if self.model is None:
+            return
+        extractors = list(self.extraction.extractors)
+        for corrector in self.model.images.steps:
+            width = corrector.common_scale()
+            if width is not None:
+                extractors += [extractor.for_common_scale(width) for extractor in self.extraction.extractors]
+        errors = []
+        for extractor, modality in product(extractors, modalities):
+            try:
+                self.model.check_settings(extractor.settings(modality))
+                return
+            except InputError as error:
+                errors.append(error)
+        raise errors[0]
+
+    def extraction_fingerprint(self, *pairing: object) -> str:
+        """Digest what decides the extracted rows. `pairing` is whatever else says which masks a scan gets."""
+        digest = fingerprint(self.extraction.fingerprint(self.config), *pairing)
+        if self.images and not all(map(_is_from_dicom, self.images.columns_needed())):
+            config = self.with_joins
+            return fingerprint(digest, config.join, config.missing)
+        return digest
+
+    def finishing_fingerprint(self) -> str:
+        """Digest what decides the harmonized rows, given the extracted ones."""
+        config = self.config
+        return fingerprint(
+            self.model.id if self.model else None,
+            [(step.use, step.options) for step in table_augmenters(config)],
+            config.join if self.model else None,
+            [config.missing, config.features, config.exclude],
+        )
+
+    @property
+    def plugins(self) -> list[type]:
+        """The classes that run on a case."""
+        built: list[object] = [*self.extraction.extractors, *self.extraction.segmenters]
+        if self.model:
+            built += [*self.model.images.steps, *self.model.steps]
+        return [*map(type, built), *(step.plugin for step in self.config.augmenters)]
+
+    @property
+    def files(self) -> list[Path]:
+        """The tables and parameter files that the config names for these steps."""
+        config = self.config
+        steps = [config.extractor, *config.augmenters, *config.segmenters]
+        steps += [sequence.extractor for sequence in config.sequences.values() if sequence.extractor]
+        tables = [join.table for join in config.join] if self.model else []
+        return paths_in([[step.options for step in steps], tables])
+
+
+def _is_from_dicom(column: str) -> bool:
+    return is_acquisition(column) or column in (*IDENTITY, SEQUENCE)
+
+
+def to_rows(table: pd.DataFrame) -> list[Row]:
+    """Give a table's rows as dicts of plain values."""
+    names = table.columns.tolist()
+    cells = table.to_numpy(dtype=object).tolist()
+    records = []
+    for row in cells:
+        values = [None if cell is pd.NA else cell for cell in row]
+        records.append(dict(zip(names, values, strict=True)))
+    return records
+
+
+def model_for(model: Model | str | PathLike[str], inputs: Sequence[Path]) -> Model:
+    """Open a model if its file is given, and let it look for its joined tables beside the inputs."""
+    from radharm.model import Model, load_model
+    from radharm.model.joins import near_inputs
+
+    return near_inputs(model if isinstance(model, Model) else load_model(model), inputs)
+
+
+def config_for(
+    config: ConfigSource, model: Model | None, rois: Patterns = None, params: Params = None
+) -> Config:
+    """Load the config. A model supplies the keys that it lacks, and `rois` and `params` replace its own."""
+    config = load_config(config)
+    if model:
+        from radharm.model.rules import with_rules_of
+
+        rois_were_chosen = rois or "rois" in config.model_fields_set
+        config = with_rules_of(model, config)
+        if config.rois and not rois_were_chosen:
+            log.info("Measuring the model's ROIs: %s. --roi chooses others.", ", ".join(config.rois))
+    changes: dict[str, Any] = {}
+    if rois:
+        changes["rois"] = rois
+    if params is not None:
+        changes["extractor"] = {**dict(config.extractor), "params": params}
+    checked = load_config(changes)
+    return config.model_copy(update={key: getattr(checked, key) for key in changes})

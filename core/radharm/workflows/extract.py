@@ -1,0 +1,96 @@
+"""`radharm extract` and `radharm inspect`: the features of a cohort, and what its headers say."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import pandas as pd
+
+from radharm.config import ConfigSource, load_config
+from radharm.errors import InputError
+from radharm.recipe.cohort import CohortRunner, Inputs, OnProblem, PathArgument, input_paths, log_problem
+from radharm.recipe.recipe import Params, Patterns, Recipe, config_for, model_for
+
+if TYPE_CHECKING:
+    from radharm.model import Model
+
+
+def extract(
+    inputs: Inputs,
+    config: ConfigSource = None,
+    *,
+    mask: PathArgument | None = None,
+    rois: Patterns = None,
+    params: Params = None,
+    jobs: int | None = None,
+    scheduler: str | None = None,
+    cache: PathArgument | None = None,
+    model: Model | PathArgument | None = None,
+    on_problem: OnProblem = log_problem,
+) -> pd.DataFrame:
+    """Compute raw features from images and their masks.
+
+    Args:
+        inputs: One or more DICOM folders, files or zip archives, image files or manifests.
+        config: A YAML file or a mapping. By default, every ROI gets the built-in extractor's features.
+        mask: A mask file, for images that do not come with theirs.
+        rois: Patterns of the ROI names to measure. They replace the config's.
+        params: A pyradiomics parameter file, its content, or a preset's name. It replaces the config's,
+            but not that of a sequence with its own extractor.
+        jobs: The number of worker processes. By default, one for each core.
+        scheduler: The address of a Dask scheduler to run on instead.
+        cache: A folder that keeps finished cases, so that a later call extracts only what changed.
+        model: A model or its file. It supplies the ROI, sequence and extractor keys that the config
+            lacks, and its image correctors are applied. That gives the table that its `apply` takes.
+        on_problem: Called for each file, series or ROI that gave no row. By default it is logged.
+
+    Returns:
+        One row for each series and ROI, or with `wide` for each study or patient and ROI.
+
+    Raises:
+        InputError: The config is wrong, or no case gave a row.
+
+    Example:
+        >>> import radharm
+        >>> from radharm.testing import example_dicom
+        >>> table = radharm.extract(example_dicom("scans"), rois="GTV", jobs=1)
+        >>> table["patient_id"].tolist(), "original_glcm_Contrast" in table
+        (['SIM-001', 'SIM-002'], True)
+    """
+    inputs = input_paths(inputs)
+    model = None if model is None else model_for(model, inputs)
+    recipe = Recipe.from_config(config_for(config, model, rois, params), model)
+    runner = CohortRunner(jobs, scheduler, None if cache is None else Path(cache), on_problem)
+    return recipe.table(runner.find_and_extract(inputs, recipe, mask), matched=bool(recipe.images))
+
+
+def inspect(
+    inputs: Inputs, config: ConfigSource = None, *, on_problem: OnProblem = log_problem
+) -> pd.DataFrame:
+    """List a cohort's series with their scan parameters, masks and problems, from headers alone.
+
+    Args:
+        inputs: One or more DICOM folders, files or zip archives, image files or manifests.
+        config: A YAML file or a mapping. Its keys on how images are read count.
+        on_problem: Called for each file or series that would give no row. By default it is logged.
+
+    Returns:
+        One row for each series.
+
+    Raises:
+        InputError: The config is wrong, or no image was found.
+
+    Example:
+        >>> import radharm
+        >>> from radharm.testing import example_dicom
+        >>> radharm.inspect(example_dicom("scans"))["acq_kernel"].tolist()
+        ['SOFT', 'SHARP']
+    """
+    runner = CohortRunner(on_problem=on_problem)
+    catalog = runner.find(inputs, load_config(config))
+    runner.tell(catalog.problems)
+    rows = catalog.inspect()
+    if not rows:
+        raise InputError("No image series was found.")
+    return pd.DataFrame(rows)
