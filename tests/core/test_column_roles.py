@@ -12,7 +12,7 @@ from radharm.data.columns import ColumnRole, ColumnRoles
 from radharm.recipe.case import CaseResult
 from radharm.recipe.cohort import ResumeCache
 from radharm.recipe.table import to_table, widen
-from radharm_daemon.state.format_1 import roles_of_format_1
+from radharm_daemon.state.migrations.format_1 import roles_of_format_1
 
 WIDE = radharm.load_config({"wide": True})
 

@@ -1,17 +1,19 @@
 """A node's engine in the test's own process, on a clock that the test moves."""
 
 import io
+import sys
 import time
 from contextlib import ExitStack, closing
 
 from radharm.config import load_config
-from radharm_daemon.commands import retry
+from radharm_daemon.commands import dismiss, retry
 from radharm_daemon.intake.wakeup import Wakeup
-from radharm_daemon.monitor.overview import cases_in, status
+from radharm_daemon.monitor.overview import status
 from radharm_daemon.outputs.export import export
-from radharm_daemon.state import database, dismiss, fetches, results, spool
+from radharm_daemon.state import spool
 from radharm_daemon.state.database import create_database, open_database
-from radharm_daemon.work import absent, cases, deliveries, engine, fetcher, retention, scheduler
+from radharm_daemon.state.lists import cases_in
+from radharm_daemon.work import engine, pool
 from radharm_daemon.work.pool import attempt
 from radharm_daemon.work.routes import load_routes
 from tests.node.support import write_config
@@ -74,8 +76,12 @@ class Bench(ExitStack):
     def __init__(self, folder, monkeypatch):
         super().__init__()
         self.folder, self.state, self.clock = folder, folder / "state", Clock()
-        in_work = (absent, cases, deliveries, engine, fetcher, retention, scheduler)
-        for module in (*in_work, database, dismiss, fetches, results, retry, spool):
+        on_the_clock = [
+            module
+            for name, module in sys.modules.items()
+            if name.startswith(("radharm_daemon.state.", "radharm_daemon.work.")) and hasattr(module, "time")
+        ]
+        for module in {*on_the_clock, dismiss, retry} - {pool}:
             monkeypatch.setattr(module, "time", self.clock)
         monkeypatch.setattr(spool, "_CLOCK", spool._ArrivalClock())  # An earlier test left it in the future.
         monkeypatch.setattr(engine, "Pool", InlinePool)
@@ -123,7 +129,7 @@ class Bench(ExitStack):
         return status(self.config)
 
     def reasons(self, state):
-        return [case["reason"] for case in cases_in(self.database, state)]
+        return [case["reason"] for case in cases_in(self.database, [state], 50)]
 
     def stored_files(self):
         return list(self.spool.images.glob("*/*.dcm"))

@@ -1,7 +1,7 @@
 """What an administrator can still do with a result whose images have been deleted."""
 
+from radharm_daemon.commands.dismiss import dismiss
 from radharm_daemon.commands.retry import retry
-from radharm_daemon.state.dismiss import dismiss
 from radharm_daemon.work.retention import DAY
 from tests.node.studies import current_reports
 from tests.node.support import model_route, pacs, patients, sr_output

@@ -7,11 +7,11 @@ from pydicom.uid import generate_uid
 
 from radharm.errors import InputError
 from radharm_daemon.commands import fetch
+from radharm_daemon.commands.dismiss import dismiss
 from radharm_daemon.commands.retry import retry
 from radharm_daemon.config import Tls, load_node_config
 from radharm_daemon.network import tls_context
 from radharm_daemon.pacs.id_list import Request, read_id_list
-from radharm_daemon.state.dismiss import dismiss
 from tests.node.archive import Archive
 from tests.node.studies import NORTH, SOUTH, of_person
 from tests.node.support import certificates, free_port, patients

@@ -17,6 +17,7 @@ import radharm
 from radharm.io.cases import Header
 from radharm_daemon.commands.retry import retry
 from radharm_daemon.state import database as storage
+from radharm_daemon.state.migrations import steps
 from tests.node.bench import encoded
 from tests.node.page import page_of
 from tests.node.studies import NORTH, SOUTH, current_reports, of_patient, of_person
@@ -85,7 +86,7 @@ def tables_of(state):
 def test_migration_keeps_every_stored_cell(stored, bench):
     before = tables_of(bench.state)
     with storage.open_database(bench.state) as database:
-        assert database.execute("PRAGMA user_version").fetchone()[0] == storage.FORMAT
+        assert database.execute("PRAGMA user_version").fetchone()[0] == steps.FORMAT
         assert database.execute("PRAGMA foreign_key_check").fetchall() == []
         assert database.execute("PRAGMA integrity_check").fetchone()[0] == "ok"
     after = tables_of(bench.state)
@@ -99,8 +100,8 @@ def test_migration_keeps_every_stored_cell(stored, bench):
 
 @format_1_only
 def test_a_migration_that_fails_leaves_the_earlier_format_whole(stored, bench, monkeypatch):
-    before, statements = tables_of(bench.state), storage._statements
-    monkeypatch.setattr(storage, "_statements", lambda step: [*statements(step), "NOT SQL"])
+    before, statements = tables_of(bench.state), steps._statements
+    monkeypatch.setattr(steps, "_statements", lambda step: [*statements(step), "NOT SQL"])
     with pytest.raises(radharm.InputError, match="cannot be opened"), storage.open_database(bench.state):
         pass
     assert tables_of(bench.state) == before

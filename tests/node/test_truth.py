@@ -8,6 +8,7 @@ from contextlib import closing
 import pytest
 
 import radharm
+from radharm_daemon.commands.dismiss import dismiss
 from radharm_daemon.commands.retry import retry
 from radharm_daemon.intake import watcher
 from radharm_daemon.intake.associations import Associations, Transfer
@@ -15,7 +16,6 @@ from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.launch import launch
 from radharm_daemon.monitor.overview import status
 from radharm_daemon.outputs.export import export
-from radharm_daemon.state.dismiss import dismiss
 from radharm_daemon.work import cases
 from radharm_daemon.work.versions import admit
 from tests.node.bench import encoded

@@ -5,9 +5,8 @@ time, and from then on the node may move or delete them as it likes.
 """
 
 import os
-import sqlite3
 import tarfile
-from contextlib import closing, suppress
+from contextlib import suppress
 from pathlib import Path
 
 from radharm.config import ConfigSource
@@ -16,7 +15,14 @@ from radharm.runtime.system import replace_file, sync_file
 from radharm_daemon.config import load_node_config
 from radharm_daemon.intake.associations import Associations
 from radharm_daemon.state.backup_draft import BackupDraft
-from radharm_daemon.state.database import Database, open_database
+from radharm_daemon.state.database import (
+    Database,
+    DatabaseError,
+    copy_held_moment,
+    hold_moment,
+    open_database,
+    write_transaction,
+)
 from radharm_daemon.state.spool import Spool
 
 
@@ -56,12 +62,10 @@ def _freeze(links: _Links, reader: Database) -> set[str]:
     markers = Associations(spool).folder
     # Most images are linked before the lock is taken, so that the node hardly has to wait.
     links.add(spool.images)
-    with open_database(links.state) as lock, lock:
+    with open_database(links.state) as lock, write_transaction(lock):
         # This lock stops the node from committing. Until it can again, it moves only arrivals that the
         # database already knows, oldest first, and deletes only images that the database shows to be expired.
-        lock.execute("BEGIN IMMEDIATE")
-        reader.execute("BEGIN")
-        reader.execute("SELECT count(*) FROM routes").fetchall()
+        hold_moment(reader)
         names = links.add(markers)
         names |= links.add(spool.incoming)
         names |= links.add(markers)
@@ -109,12 +113,8 @@ def backup(config: ConfigSource, output: Path) -> int:
             draft = BackupDraft(state)
             with draft.writing(output) as unfinished:
                 names = _freeze(_Links(state, draft.folder), reader)
-                database = draft.folder / "node.sqlite"
-                database.touch(mode=0o600)
-                with closing(sqlite3.connect(database)) as copy:
-                    reader.backup(copy)
-                reader.rollback()
+                copy_held_moment(reader, draft.folder / "node.sqlite")
                 _write_archive(unfinished, output, draft.folder, names)
-    except (OSError, sqlite3.Error) as error:
+    except (OSError, DatabaseError) as error:
         raise InputError(f"{output}: the backup of {state} failed: {error}") from error
     return sum(name.startswith(("images/", "incoming/")) for name in names)

@@ -216,10 +216,10 @@ def dismiss(
     A dismissed case leaves the exports and needs no more attention, until other images or masks
     come for it. No file is deleted, and a report already sent is not recalled.
     """
-    import radharm_daemon.state.dismiss
+    import radharm_daemon.commands.dismiss
     from radharm_daemon.monitor.overview import counted
 
-    radharm_daemon.state.dismiss.dismiss(config, cases or (), masks or (), series=series or (), undo=undo)
+    radharm_daemon.commands.dismiss.dismiss(config, cases or (), masks or (), series=series or (), undo=undo)
     what = []
     if masks:
         what.append(counted(len(set(masks)), "mask"))

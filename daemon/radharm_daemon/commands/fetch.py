@@ -7,7 +7,6 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
-from sqlite3 import Row
 
 from radharm.errors import InputError
 from radharm.io.cases.people import TRUST_IDS, are_several_people
@@ -16,18 +15,21 @@ from radharm_daemon.config import Node, NodeConfig
 from radharm_daemon.pacs.client import PacsClient, PacsError, PacsUnavailableError, RemoteSeries, Study
 from radharm_daemon.pacs.id_list import Request
 from radharm_daemon.pacs.selection import has_route, is_mask, is_segmented
-from radharm_daemon.state.database import Database, open_database
+from radharm_daemon.state.database import Database, open_database, read_transaction
 from radharm_daemon.state.fetches import (
     DONE,
     FOUND,
     UNROUTED,
+    FetchRow,
+    ask_again_for_masks,
     fetches_for,
     find_fetch,
-    objects_received,
-    pacs_in_use,
     queue_fetch,
 )
 from radharm_daemon.state.folder import running_node
+from radharm_daemon.state.objects import objects_received
+from radharm_daemon.state.routes import pacs_in_use
+from radharm_daemon.state.series import is_dirty
 
 POLL_SECONDS = 0.1
 
@@ -68,7 +70,7 @@ class Fetched:
 
     new: int = 0
     present: int = 0
-    failed: list[Row] = field(default_factory=list)
+    failed: list[FetchRow] = field(default_factory=list)
 
 
 def check_ready(node: Node, *, dry_run: bool) -> None:
@@ -154,23 +156,16 @@ def _queue(database: Database, wanted: Sequence[RemoteSeries], now: float) -> se
                 queue_fetch(
                     database, FOUND, series.uid, study.uid, study.patient_id, expected=series.count, due=now
                 )
-            database.execute(
-                "UPDATE fetches SET due = ?, reason = '', attempts = 0 "
-                "WHERE mask_series = ? AND state NOT IN (?, ?)",
-                [now, series.uid, DONE, UNROUTED],
-            )
+            ask_again_for_masks(database, series.uid, now)
     return present
 
 
 def _is_under_way(database: Database, series_uid: str) -> bool:
     """Whether a series, or one that its masks name, has yet to be tried."""
-    with database:
-        database.execute("BEGIN")
-        is_unplanned = database.execute(
-            "SELECT 1 FROM series WHERE uid = ? AND dirty", [series_uid]
-        ).fetchone()
+    with read_transaction(database):
+        is_unplanned = is_dirty(database, series_uid)
         fetches = fetches_for(database, [series_uid])
-    return bool(is_unplanned) or any(not fetch["reason"] for fetch in fetches)
+    return is_unplanned or any(not fetch["reason"] for fetch in fetches)
 
 
 def _as_they_end(database: Database, uids: Sequence[str], node: Node) -> Iterator[str]:
@@ -191,10 +186,7 @@ def fetch(findings: Findings, node: Node) -> Fetched:
         present = _queue(database, wanted, began)
         for _ in track(_as_they_end(database, uids, node), "Fetching", len(uids)):
             pass
-        rows: dict[str, Row] = {}
-        for uid in uids:
-            query = "SELECT * FROM fetches WHERE series_uid = :uid OR mask_series = :uid"
-            rows |= {row["series_uid"]: row for row in database.execute(query, {"uid": uid})}
+        rows = {row["series_uid"]: row for row in fetches_for(database, uids, done_too=True)}
     fetched = Fetched(present=len(present - rows.keys()))
     for row in rows.values():
         if row["state"] == DONE and row["updated"] >= began:

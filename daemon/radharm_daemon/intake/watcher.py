@@ -28,6 +28,7 @@ from radharm_daemon.config import Node
 from radharm_daemon.intake.copying import Copier, file_stamp, is_zip, modified_ns, series_of
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.state.database import Database, open_database
+from radharm_daemon.state.objects import WatchedNote, update_watched_files, watched_files
 from radharm_daemon.state.spool import MEGABYTE, Spool
 
 log = logging.getLogger(__name__)
@@ -133,9 +134,7 @@ class Watcher(events.FileSystemEventHandler):
 
     def scan(self, database: Database) -> None:
         """Take the files that are new or changed, and have settled. Raises `OSError` if the spool is full."""
-        known = {}
-        for path, stamp, problem in database.execute("SELECT * FROM watched"):
-            known[os.fsdecode(path)] = (stamp, problem)
+        known = watched_files(database)
         unlisted: dict[str, str] = {}  # the folders that cannot be listed, each with the cause
         found = {}
         for folder in self._options.watch:
@@ -148,7 +147,7 @@ class Watcher(events.FileSystemEventHandler):
                 self._pending[path] = earlier[path]
             elif stamp and stamp != known.get(path, [None])[0]:
                 self._pending[path] = _Pending(stamp, now, SETTLE_SECONDS)
-        notes: dict[str, tuple[str, str | None]] = {}
+        notes: dict[str, WatchedNote] = {}
         for path, problem in unlisted.items():
             if known.get(path) != ("", problem):
                 notes[path] = ("", problem)
@@ -176,11 +175,7 @@ class Watcher(events.FileSystemEventHandler):
         finally:
             close_archives()
             with database:
-                database.executemany(
-                    "DELETE FROM watched WHERE path = ?", [[os.fsencode(path)] for path in gone]
-                )
-                taken = [(os.fsencode(path), *note) for path, note in notes.items()]
-                database.executemany("INSERT OR REPLACE INTO watched VALUES (?, ?, ?)", taken)
+                update_watched_files(database, notes, gone)
 
     def _is_ready(self, path: str, file: _Pending, now: float) -> bool:
         """Whether a file has rested for long enough. One that may still be filled must rest longer."""

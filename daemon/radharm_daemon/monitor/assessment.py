@@ -4,7 +4,6 @@ A result's raw rows never change, but its harmonized rows depend on the model an
 one of those changes, the export's own code works out the status and the distance from the calibration again.
 """
 
-import sqlite3
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -18,23 +17,14 @@ from radharm.io.cases import Header
 from radharm.io.dicom.header import text
 from radharm.io.dicom.reader import read_header
 from radharm_daemon.outputs.export import RESULTS_PER_BATCH, measured_rows
-from radharm_daemon.state.database import Database, update
+from radharm_daemon.state.database import Database
 from radharm_daemon.state.names import stored_header
-from radharm_daemon.state.results import unpack
+from radharm_daemon.state.results import ResultRow, objects_of_result, results_to_assess, update_result
 from radharm_daemon.state.spool import Spool
 from radharm_daemon.work.routes import Route
 
 if TYPE_CHECKING:
     from radharm.model import Model
-
-# Two ranges, since SQLite can use an index for those and not for `!=`.
-_STALE = """
-    SELECT * FROM results JOIN contents ON result_id = id WHERE id IN (
-        SELECT id FROM results WHERE ended IS NULL AND route = :route AND assessed < :basis
-        UNION ALL SELECT id FROM results WHERE ended IS NULL AND route = :route AND assessed > :basis
-        LIMIT :most
-    )
-"""
 
 
 def _distances_from(typical: Mapping[str, Sequence[float]], table: pd.DataFrame) -> pd.DataFrame:
@@ -98,9 +88,9 @@ def _assessments(table: pd.DataFrame, route: Route | None) -> dict[int, dict[str
     return assessments
 
 
-def _first_header(database: Database, spool: Spool, result: sqlite3.Row) -> Header | None:
+def _first_header(database: Database, spool: Spool, result: ResultRow) -> Header | None:
     """Find the header of a result's first image. Prefer the file, since format 1 stored fewer tags."""
-    for digest in unpack(result["record"])["objects"][:1]:
+    for digest in objects_of_result(database, result["id"])[:1]:
         with suppress(CaseError):
             return read_header(spool.image(digest))
         with suppress(CaseError):
@@ -124,19 +114,11 @@ def _scan_details(header: Header | None) -> dict[str, object]:
 
 
 def assess(database: Database, spool: Spool, route: str, routes: dict[str, Route], basis: str) -> int:
-    """Bring a batch of a route's current results up to date.
+    """Bring a batch of a route's current results up to date, and return how many they were.
 
-    Args:
-        database: The node's database.
-        spool: Its stored images.
-        route: The route's name, which the config need not have any more.
-        routes: The config's routes.
-        basis: A digest that changes whenever the route's harmonized values may.
-
-    Returns:
-        How many results were updated. If that is `RESULTS_PER_BATCH`, more may be left.
+    The config need not have the route any more. `basis` changes whenever its harmonized values may.
     """
-    results = database.execute(_STALE, {"route": route, "basis": basis, "most": RESULTS_PER_BATCH}).fetchall()
+    results = results_to_assess(database, route, basis, RESULTS_PER_BATCH)
     if not results:
         return 0
     assessments = _assessments(measured_rows(results, routes), routes.get(route))
@@ -147,5 +129,5 @@ def assess(database: Database, spool: Spool, route: str, routes: dict[str, Route
             changes[result["id"]] |= _scan_details(_first_header(database, spool, result))
     with database:
         for result_id, values in changes.items():
-            update(database, "results", result_id, values)
+            update_result(database, result_id, values)
     return len(results)

@@ -1,38 +1,31 @@
 """Which machines' latest results lie far from their model's calibration."""
 
 import math
-import sqlite3
 import statistics
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
 from radharm_daemon.state.database import Database
+from radharm_daemon.state.lists import ScanRow, scans_by_date
 
 # Among the calibration's own cases the median distance is about 0.67 SD, as for any normal variable.
 USUAL, LIMIT = 0.67, 1.5
 # Drift is judged on the median of WINDOW scans in a row. Fewer will do, down to FEWEST.
 WINDOW, FEWEST = 10, 3
 
-# A scan without a date counts for the day on which its result was made.
-_RESULTS = """
-    SELECT id, scanner, coalesce(machine, '') AS machine, route, protocol, status, drift,
-        coalesce(nullif(study_date, ''), date(created, 'unixepoch', 'localtime')) AS day
-    FROM results WHERE ended IS NULL AND (drift IS NOT NULL OR NOT ?) ORDER BY day, study_time, id
-"""
-
 
 def results_by_machine(
     database: Database, only_measured: bool = False
-) -> dict[tuple[str, str, str], list[sqlite3.Row]]:
+) -> dict[tuple[str, str, str], list[ScanRow]]:
     """Group the current results, oldest scan first, by scanner, machine and route."""
     by_machine = defaultdict(list)
-    for row in database.execute(_RESULTS, [only_measured]):
+    for row in scans_by_date(database, only_measured=only_measured):
         by_machine[row["scanner"], row["machine"], row["route"]].append(row)
     return dict(sorted(by_machine.items()))
 
 
-def measured_by_protocol(results: Sequence[sqlite3.Row]) -> dict[str, list[sqlite3.Row]]:
+def measured_by_protocol(results: Sequence[ScanRow]) -> dict[str, list[ScanRow]]:
     """Group the results that have a distance from the calibration."""
     by_protocol = defaultdict(list)
     for row in results:
@@ -41,9 +34,13 @@ def measured_by_protocol(results: Sequence[sqlite3.Row]) -> dict[str, list[sqlit
     return by_protocol
 
 
-def drift_of(measured: Sequence[sqlite3.Row], scans: str = "results") -> list[str]:
+def distances(results: Sequence[ScanRow]) -> list[float]:
+    return [row["drift"] for row in results if row["drift"] is not None]
+
+
+def drift_of(measured: Sequence[ScanRow], scans: str = "results") -> list[str]:
     """Give a warning if the latest of these results lie too far from the calibration."""
-    latest = [row["drift"] for row in measured[-WINDOW:]]
+    latest = distances(measured[-WINDOW:])
     if len(latest) < FEWEST:
         return []
     distance = statistics.median(latest)
@@ -53,7 +50,7 @@ def drift_of(measured: Sequence[sqlite3.Row], scans: str = "results") -> list[st
     return [f"Drift: the last {len(latest)} {scans} lie {distance:.1f} SD from the calibration"]
 
 
-def present_drift(results: Sequence[sqlite3.Row]) -> list[str]:
+def present_drift(results: Sequence[ScanRow]) -> list[str]:
     """Judge one machine's results. Each protocol is judged too, so that a sound one hides no faulty one."""
     warnings = drift_of([row for row in results if row["drift"] is not None])
     if not warnings:

@@ -7,14 +7,22 @@ from typing import Any
 from radharm.config import ConfigSource
 from radharm_daemon.config import Node, load_node_config
 from radharm_daemon.monitor import attention
-from radharm_daemon.monitor.attention import SHOWN, SHOWN_AS
 from radharm_daemon.monitor.drift import drifting_machines
 from radharm_daemon.monitor.unseen import adoption_notices
-from radharm_daemon.state.database import Database, open_database
+from radharm_daemon.state.database import Database, open_database, read_transaction
+from radharm_daemon.state.deliveries import count_deliveries
 from radharm_daemon.state.folder import RunningNode, running_node
+from radharm_daemon.state.lists import (
+    CASE_STATES,
+    cases_in,
+    count_attention,
+    count_by_fingerprints,
+    count_cases,
+    has_planned_work,
+)
+from radharm_daemon.state.routes import routes_in_use, stored_notices
 from radharm_daemon.state.spool import DISK_FULL, Spool
 
-CASE_STATES = tuple(SHOWN_AS)
 DELIVERY_STATES = ("sent", "pending", "failed")
 SKIPPED_SHOWN = 5
 
@@ -26,22 +34,6 @@ def counted(count: int, noun: str, plural: str = "") -> str:
     return f"{count} {plural or noun + 's'}"
 
 
-def _count_cases(database: Database) -> dict[str, int]:
-    query = "SELECT count(*) FROM cases WHERE "
-    return {state: database.execute(query + SHOWN_AS[state]).fetchone()[0] for state in CASE_STATES}
-
-
-def _count_deliveries(database: Database) -> dict[str, int]:
-    query = "SELECT count(*) FROM deliveries WHERE state = ?"
-    return {state: database.execute(query, [state]).fetchone()[0] for state in DELIVERY_STATES}
-
-
-def cases_in(database: Database, state: str, limit: int = SHOWN, offset: int = 0) -> list[dict[str, Any]]:
-    """The cases in a state, the latest first."""
-    query = attention.CASES + f"WHERE {SHOWN_AS[state]} ORDER BY updated DESC LIMIT ? OFFSET ?"
-    return [dict(row) for row in database.execute(query, [limit, offset])]
-
-
 def _notices(database: Database, spool: Spool, node: RunningNode | None) -> list[str]:
     notices = []
     if not spool.has_room():
@@ -49,22 +41,17 @@ def _notices(database: Database, spool: Spool, node: RunningNode | None) -> list
     changed = node.changed_files() if node else []
     if changed:
         notices.append(f"Restart the node to use what has changed since it started: {', '.join(changed)}")
-    notices += [row["text"] for row in database.execute("SELECT text FROM notices")]
+    notices += stored_notices(database)
     return notices + adoption_notices(database) + _notices_of_outdated_results(database)
 
 
 def _notices_of_outdated_results(database: Database) -> list[str]:
-    present = {}
-    for name, *fingerprints in database.execute("SELECT name, extraction, finishing FROM routes"):
-        present[name] = fingerprints
+    present = {route["name"]: (route["extraction"], route["finishing"]) for route in routes_in_use(database)}
     outdated, of_removed_routes = 0, Counter[str]()
-    for count, route, *fingerprints in database.execute(
-        "SELECT count(*), route, extraction, finishing FROM results INDEXED BY results_by_chain "
-        "WHERE ended IS NULL GROUP BY route, extraction, finishing"
-    ):
+    for (route, extraction, finishing), count in count_by_fingerprints(database).items():
         if route not in present:
             of_removed_routes[route] += count
-        elif fingerprints != present[route]:
+        elif (extraction, finishing) != present[route]:
             outdated += count
     notices = []
     for route, count in of_removed_routes.items():
@@ -92,16 +79,11 @@ def overview(database: Database, options: Node) -> dict[str, Any]:
     node = running_node(options.state)
     # Read in the order in which work moves, so that no object is missed between two steps.
     unread = spool.backlog()
-    with database:
-        database.execute("BEGIN")
-        cases = _count_cases(database)
-        deliveries = _count_deliveries(database)
-        planned = database.execute(
-            "SELECT EXISTS (SELECT 1 FROM series WHERE dirty) "
-            "OR EXISTS (SELECT 1 FROM cases WHERE due IS NOT NULL) "
-            "OR EXISTS (SELECT 1 FROM fetches WHERE due IS NOT NULL AND reason = '')"
-        ).fetchone()[0]
-        totals = {kind: attention.count(database, kind) for kind in attention.KINDS}
+    with read_transaction(database):
+        cases = {state: count_cases(database, state) for state in CASE_STATES}
+        deliveries = {state: count_deliveries(database, state) for state in DELIVERY_STATES}
+        planned = has_planned_work(database)
+        totals = {kind: count_attention(database, kind) for kind in attention.KINDS}
         latest = []
         for kind in attention.KINDS:
             latest += attention.listed(database, options.state, kind)
@@ -113,7 +95,7 @@ def overview(database: Database, options: Node) -> dict[str, Any]:
             "uncorrected": totals["uncorrected"],
             "deliveries": deliveries,
             "notices": _notices(database, spool, node),
-            "skipped": cases_in(database, "skipped", SKIPPED_SHOWN),
+            "skipped": cases_in(database, ["skipped"], SKIPPED_SHOWN),
             "attention": latest,
             "attention_totals": totals,
         }

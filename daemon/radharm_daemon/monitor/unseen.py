@@ -14,28 +14,19 @@ from radharm.plugin.correctors.batch_corrector import BatchCorrector, inserts_of
 from radharm.runtime.system import file_state
 from radharm_daemon.monitor.pasting import shell_word
 from radharm_daemon.state.database import Database
+from radharm_daemon.state.lists import refused_rows
+from radharm_daemon.state.routes import config_of_route
 
 MOST_NOTICES = 10
 _THEN = "Then name the new file as the route's model, restart the node and run `radharm retry --outdated`."
-
-# `rois` lists a result's rows, separated by commas. A result without a patient's ID is another patient's.
-_ROWS = "1 + (length(rois) - length(replace(rois, ', ', ''))) / 2"
-_UNSEEN = f"""
-    SELECT route, status, sum({_ROWS}), max({_ROWS}), count(DISTINCT coalesce(nullif(patient_id, ''), id)),
-        max((SELECT matched IS NOT NULL FROM contents WHERE result_id = results.id)) AS corrects_images
-    FROM results INDEXED BY uncorrected_results
-    WHERE ended IS NULL AND status GLOB 'not corrected*' AND (instr(status, ?) OR instr(status, ?))
-    GROUP BY route, status
-"""
-_ROUTE_CONFIG = "SELECT yaml FROM routes JOIN configs ON configs.id = config_id WHERE name = ?"
 
 
 def adoption_notices(database: Database) -> list[str]:
     """A notice for each unseen batch of each route, those with the most rows first."""
     gathered = Counter[tuple[str, str]]()
     needs_images, subjects = set(), {}
-    for route, status, rows, inserts, patients, corrects_images in database.execute(
-        _UNSEEN, [ADOPT_HINT, ADOPT_NEEDS]
+    for route, status, rows, inserts, patients, corrects_images in refused_rows(
+        database, ADOPT_HINT, ADOPT_NEEDS
     ):
         gathered[route, status] = rows
         subjects[route, status] = {"patients": patients, "ROIs in a scan": inserts}
@@ -101,8 +92,8 @@ def _min_batch_sizes(model: Path, state: tuple[int, ...]) -> list[tuple[str, int
 
 def _model_of(database: Database, route: str) -> Path:
     """The route's model file, or a placeholder."""
-    for (config,) in database.execute(_ROUTE_CONFIG, [route]):
-        for entry in yaml.safe_load(config).get("routes", []):
-            if entry.get("model"):
-                return Path(entry["model"])
+    config = yaml.safe_load(config_of_route(database, route) or "{}")
+    for entry in config.get("routes", []):
+        if entry.get("model"):
+            return Path(entry["model"])
     return Path("MODEL")

@@ -1,8 +1,7 @@
 """A node's results as one table."""
 
-import sqlite3
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from itertools import groupby, islice, starmap
@@ -18,7 +17,15 @@ from radharm.recipe.table import to_table
 from radharm_daemon.config import DEFAULT_ROUTES, load_node_config
 from radharm_daemon.outputs.pseudonyms import pseudonym_key, pseudonymised
 from radharm_daemon.state.database import open_database
-from radharm_daemon.state.results import Row, unpack, unpack_matched, unpack_roles
+from radharm_daemon.state.results import (
+    FullResult,
+    Row,
+    find_result,
+    results_for_export,
+    unpack,
+    unpack_matched,
+    unpack_roles,
+)
 from radharm_daemon.work.routes import Route, load_routes
 
 RESULTS_PER_BATCH = 2000
@@ -35,7 +42,7 @@ class _RawTable:
     roles: ColumnRoles
 
 
-def _leading_columns(result: sqlite3.Row, history: bool) -> Row:
+def _leading_columns(result: FullResult, history: bool) -> Row:
     """Return the cells that an export adds to each row of a result."""
     cells = {"route": result["route"], "result_id": result["id"], "config_id": result["config_id"]}
     if history or result["ended"]:
@@ -43,12 +50,12 @@ def _leading_columns(result: sqlite3.Row, history: bool) -> Row:
         cells |= {"ended": ended, "why_ended": result["why_ended"]}
     # Rows stored under format 1 lack these columns, which the node has since looked up in their headers.
     for name in DESCRIPTIVE:
-        cells[name] = result[name] or None
+        cells[name] = result.get(name) or None
     return cells
 
 
 def _read_batch(
-    results: Iterator[sqlite3.Row], history: bool, route: Route | None
+    results: Iterator[FullResult], history: bool, route: Route | None
 ) -> tuple[list[Row], ColumnRoles]:
     """Read the rows of the next `RESULTS_PER_BATCH` results, as the route's model takes them."""
     rows = []
@@ -65,7 +72,7 @@ def _read_batch(
     return rows, ColumnRoles.combined(starmap(unpack_roles, rows_by_roles.items()))
 
 
-def _raw_table(results: Iterator[sqlite3.Row], history: bool, route: Route | None) -> _RawTable:
+def _raw_table(results: Iterator[FullResult], history: bool, route: Route | None) -> _RawTable:
     """Build a table in batches, since rows take ten times as much memory as dicts as they do in a table."""
     tables, roles = [], ColumnRoles()
     row_of_layout: dict[tuple[str, ...], Row] = {}
@@ -86,17 +93,13 @@ def _raw_table(results: Iterator[sqlite3.Row], history: bool, route: Route | Non
 def _stored(
     state: Path, history: bool, only: int | None, route: str | None, routes: dict[str, Route]
 ) -> dict[str, _RawTable]:
-    """Read each route's raw rows. One query reads them all, so they show the node at one moment."""
-    chosen = "(:history OR ended IS NULL) AND route = coalesce(:route, route)"
-    if only is not None:
-        chosen = "id = :only"
+    """Read each route's raw rows."""
     with open_database(state) as database:
-        results = database.execute(
-            "SELECT id, route, config_id, ended, why_ended, study_date, series_description, raw, roles, "
-            "matched FROM results JOIN contents ON result_id = id "
-            f"WHERE {chosen} ORDER BY route, patient_id, id",
-            {"only": only, "history": history, "route": route},
-        )
+        results: Iterable[FullResult]
+        if only is None:
+            results = results_for_export(database, route, history=history)
+        else:
+            results = filter(None, [find_result(database, only)])
         by_route = groupby(results, itemgetter("route"))
         return {name: _raw_table(group, history, routes.get(name)) for name, group in by_route}
 
@@ -136,15 +139,10 @@ def _marked_superseded(status: str) -> str:
     return SUPERSEDED if status == OK else f"{SUPERSEDED}; {status}"
 
 
-def measured_rows(results: Sequence[sqlite3.Row], routes: dict[str, Route]) -> pd.DataFrame:
+def measured_rows(results: Sequence[FullResult], routes: dict[str, Route]) -> pd.DataFrame:
     """Give some results' rows as an export does, with real IDs and without the rows of table augmenters.
 
-    Args:
-        results: Rows of `results` joined to `contents`, all of one route.
-        routes: The config's routes.
-
-    Returns:
-        One row for each stored raw row, in their order.
+    The results are all of one route, and each stored raw row gives one row, in their order.
     """
     route = results[0]["route"]
     stored = _raw_table(iter(results), history=False, route=routes.get(route))

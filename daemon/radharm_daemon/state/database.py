@@ -1,24 +1,25 @@
-"""The SQLite file in the state folder. One connection serves one thread.
+"""The SQLite file in the state folder, and what the queries beside it are built from.
 
-The file `format_N.sql` is the step from format N - 1 to format N. A new database takes all the steps, and
-one of an earlier release takes those that it lacks, so both end up the same.
+One connection serves one thread. No query commits: `with database:` around it is the transaction.
 """
 
-import json
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing, contextmanager
-from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from radharm.errors import InputError
 from radharm.runtime.system import replace_file
 from radharm_daemon.state.folder import running_node
+from radharm_daemon.state.migrations.steps import FORMAT, format_of, migrate
 
-FORMAT = 3
 Database = sqlite3.Connection
+DatabaseError = sqlite3.Error
+# What a full or failing disk raises. The engine then waits, and no case is blamed.
+DISK_ERRORS = (sqlite3.OperationalError, OSError)
+RowType = TypeVar("RowType")
 
 
 def _connect(path: Path) -> Database:
@@ -33,39 +34,6 @@ def _connect(path: Path) -> Database:
     return database
 
 
-def _format_of(database: Database) -> int:
-    return int(database.execute("PRAGMA user_version").fetchone()[0])
-
-
-def _statements(step: int) -> Iterator[str]:
-    """A step's statements one by one, since `executescript` would end the transaction that they run in."""
-    statement = ""
-    for line in (
-        files(__package__).joinpath(f"format_{step}.sql").read_text("utf-8").splitlines(keepends=True)
-    ):
-        statement += line
-        if sqlite3.complete_statement(statement):
-            yield statement
-            statement = ""
-
-
-def _header_tag(header: str, keyword: str) -> str:
-    """For the steps. SQLite's own functions refuse the NaN that a stored header may hold."""
-    return str(json.loads(header)["tags"].get(keyword, ""))
-
-
-def _migrate(database: Database) -> None:
-    """Take the missing steps in one transaction: a kill or a full disk leaves the earlier format whole."""
-    database.create_function("header_tag", 2, _header_tag)
-    with database:
-        database.execute("BEGIN IMMEDIATE")
-        # Read under the lock, since another process may just have taken the steps.
-        for step in range(_format_of(database) + 1, FORMAT + 1):
-            for statement in _statements(step):
-                database.execute(statement)
-            database.execute(f"PRAGMA user_version = {step}")
-
-
 def create_database(state: Path) -> None:
     """Make the database if the folder has none."""
     path = state / "node.sqlite"
@@ -75,19 +43,19 @@ def create_database(state: Path) -> None:
         draft.touch(mode=0o600)
         with closing(_connect(draft)) as database:
             database.execute("PRAGMA journal_mode = OFF")
-            _migrate(database)
+            migrate(database)
             database.execute("PRAGMA journal_mode = WAL")
         replace_file(draft, path)
 
 
 def _bring_up_to_date(database: Database, path: Path) -> None:
-    version = _format_of(database)
+    version = format_of(database)
     if not 1 <= version <= FORMAT:
         raise InputError(f"{path} has format version {version}, and this radharm reads 1 to {FORMAT}.")
     if version < FORMAT:
         if running_node(path.parent):
             raise InputError(f"A node of an earlier release runs on {path.parent}. Restart it first.")
-        _migrate(database)
+        migrate(database)
 
 
 @contextmanager
@@ -108,12 +76,73 @@ def open_database(state: Path) -> Iterator[Database]:
         yield database
 
 
+@contextmanager
+def write_transaction(database: Database) -> Iterator[None]:
+    """Keep other writers out from the start, so that what the block reads is still true when it writes."""
+    with database:
+        database.execute("BEGIN IMMEDIATE")
+        yield
+
+
+@contextmanager
+def read_transaction(database: Database) -> Iterator[None]:
+    """Let all queries of the block see the database at one moment."""
+    with database:
+        hold_moment(database)
+        yield
+
+
+def hold_moment(database: Database) -> None:
+    """Let a connection see the database as it is now, until its transaction ends."""
+    database.execute("BEGIN")
+    database.execute("SELECT count(*) FROM routes").fetchall()  # The first read fixes the moment.
+
+
+def copy_held_moment(database: Database, path: Path) -> None:
+    """Write the moment that a connection holds to a new file, and let go of it."""
+    path.touch(mode=0o600)
+    with closing(sqlite3.connect(path)) as copy:
+        database.backup(copy)
+    database.rollback()
+
+
+def each_row(kind: type[RowType], database: Database, query: str, *arguments: object) -> Iterator[RowType]:
+    """Yield a query's rows as dicts. `kind` is the `TypedDict` that names their columns."""
+    cursor = database.execute(query, arguments)
+    names = [description[0] for description in cursor.description]
+    return (cast(RowType, dict(zip(names, row, strict=True))) for row in cursor)
+
+
+def rows(kind: type[RowType], database: Database, query: str, *arguments: object) -> list[RowType]:
+    return list(each_row(kind, database, query, *arguments))
+
+
+def one_row(kind: type[RowType], database: Database, query: str, *arguments: object) -> RowType | None:
+    return next(each_row(kind, database, query, *arguments), None)
+
+
+def column(database: Database, query: str, *arguments: object) -> list[Any]:
+    return [row[0] for row in database.execute(query, arguments)]
+
+
+def value(database: Database, query: str, *arguments: object) -> Any:
+    """Return the first cell of a query's first row, or None if it has no row."""
+    row = database.execute(query, arguments).fetchone()
+    return row[0] if row else None
+
+
+def exists(database: Database, query: str, *arguments: object) -> bool:
+    return database.execute(query, arguments).fetchone() is not None
+
+
 def insert(database: Database, table: str, values: Mapping[str, Any]) -> int:
     """Add a row, and return its id."""
     query = f"INSERT INTO {table} ({', '.join(values)}) VALUES ({', '.join('?' * len(values))})"
     return database.execute(query, list(values.values())).lastrowid or 0
 
 
-def update(database: Database, table: str, row_id: int, values: Mapping[str, Any]) -> None:
+def update(
+    database: Database, table: str, row_id: int | str, values: Mapping[str, Any], key: str = "id"
+) -> None:
     changes = ", ".join(f"{name} = ?" for name in values)
-    database.execute(f"UPDATE {table} SET {changes} WHERE id = ?", [*values.values(), row_id])
+    database.execute(f"UPDATE {table} SET {changes} WHERE {key} = ?", [*values.values(), row_id])

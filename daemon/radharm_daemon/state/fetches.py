@@ -2,9 +2,10 @@
 
 import time
 from collections.abc import Collection
-from sqlite3 import Row
+from typing import TypedDict
 
-from radharm_daemon.state.database import Database
+from radharm_daemon.state.database import Database, one_row, rows, update
+from radharm_daemon.state.objects import objects_received
 
 WANTED, FOUND, DONE, ABSENT, UNROUTED = "wanted", "found", "done", "absent", "unrouted"
 FETCHING = "its images are being fetched from the PACS"
@@ -12,25 +13,43 @@ NOT_FETCHED = "its images could not be fetched"
 GIVEN_UP = "the administrator has given the series up"
 
 
-def pacs_in_use(database: Database) -> str:
-    """Name the PACS that the node last started with. Empty if it had none."""
-    row = database.execute("SELECT name FROM pacs").fetchone()
-    return row["name"] if row else ""
+class FetchRow(TypedDict):
+    """A series to fetch. The migrations explain the columns."""
+
+    series_uid: str
+    study_uid: str
+    patient_id: str
+    mask_series: str
+    mask_arrived: float
+    state: str
+    expected: int
+    reason: str
+    attempts: int
+    due: float | None
+    updated: float
 
 
-def find_fetch(database: Database, series_uid: str) -> Row | None:
+def find_fetch(database: Database, series_uid: str) -> FetchRow | None:
     """Return a series' row, if it has ever been wanted."""
-    return database.execute("SELECT * FROM fetches WHERE series_uid = ?", [series_uid]).fetchone()
+    return one_row(FetchRow, database, "SELECT * FROM fetches WHERE series_uid = ?", series_uid)
 
 
-def fetches_for(database: Database, uids: Collection[str]) -> list[Row]:
+def fetches_for(database: Database, uids: Collection[str], *, done_too: bool = False) -> list[FetchRow]:
     """List the unfinished rows of these series, and of the series that their masks need."""
-    query = "SELECT * FROM fetches WHERE (series_uid = :uid OR mask_series = :uid) AND state != 'done'"
-    rows = {}
+    query = "SELECT * FROM fetches WHERE (series_uid = ? OR mask_series = ?) AND (state != 'done' OR ?)"
+    found = {}
     for uid in sorted(uids):
-        for row in database.execute(query, {"uid": uid}):
-            rows[row["series_uid"]] = row
-    return list(rows.values())
+        for row in rows(FetchRow, database, query, uid, uid, done_too):
+            found[row["series_uid"]] = row
+    return list(found.values())
+
+
+def first_due_fetch(database: Database, by: float) -> FetchRow | None:
+    return one_row(FetchRow, database, "SELECT * FROM fetches WHERE due <= ? ORDER BY due, rowid LIMIT 1", by)
+
+
+def fetches_due_before(database: Database, moment: float) -> list[FetchRow]:
+    return rows(FetchRow, database, "SELECT * FROM fetches WHERE due < ?", moment)
 
 
 def queue_fetch(
@@ -56,13 +75,37 @@ def queue_fetch(
     )
 
 
-def objects_received(database: Database, series_uid: str, *, deleted_too: bool = False) -> int:
-    """Count a series' objects in the node, perhaps with those that retention has deleted."""
-    query = "SELECT count(DISTINCT sop_uid) FROM objects WHERE series_uid = ? AND current AND (stored OR ?)"
-    return int(database.execute(query, [series_uid, deleted_too]).fetchone()[0])
+def update_fetch(database: Database, series_uid: str, **columns: str | float | None) -> None:
+    update(database, "fetches", series_uid, columns, key="series_uid")
 
 
-def has_all_objects(database: Database, fetch: Row) -> bool:
+def set_fetch_state(
+    database: Database, series_uid: str, state: str, reason: str, due: float | None, *, counts: bool
+) -> None:
+    """Record how an attempt ended. It `counts` unless the PACS could not be reached."""
+    database.execute(
+        "UPDATE fetches SET state = ?, reason = ?, due = ?, attempts = attempts + ?, updated = ? "
+        "WHERE series_uid = ?",
+        [state, reason, due, counts, time.time(), series_uid],
+    )
+
+
+def drop_fetch(database: Database, series_uid: str) -> None:
+    database.execute("DELETE FROM fetches WHERE series_uid = ?", [series_uid])
+
+
+def drop_unfinished_fetches(database: Database) -> int:
+    """Return how many there were."""
+    return database.execute("DELETE FROM fetches WHERE state != ?", [DONE]).rowcount
+
+
+def restart_fetches(database: Database, now: float) -> None:
+    """End all pauses, and forget which series had no route, since the config may have changed."""
+    database.execute("DELETE FROM fetches WHERE state = ?", [UNROUTED])
+    database.execute("UPDATE fetches SET due = ? WHERE due IS NOT NULL", [now])
+
+
+def has_all_objects(database: Database, fetch: FetchRow) -> bool:
     """Whether the node holds as many objects of a series as the PACS does, however they came."""
     return bool(0 < fetch["expected"] <= objects_received(database, fetch["series_uid"]))
 
@@ -75,3 +118,11 @@ def ask_again(database: Database, now: float, case_ids: Collection[int] | None =
     used = "(SELECT series_uid FROM uses WHERE case_id = :case)"
     query = f"{unfinished} AND (series_uid IN {used} OR mask_series IN {used})"
     return database.executemany(query, [{"now": now, "case": case} for case in case_ids]).rowcount
+
+
+def ask_again_for_masks(database: Database, mask_series: str, now: float) -> None:
+    """Start afresh on what the masks of a series lack, even if it was given up."""
+    database.execute(
+        "UPDATE fetches SET due = ?, reason = '', attempts = 0 WHERE mask_series = ? AND state NOT IN (?, ?)",
+        [now, mask_series, DONE, UNROUTED],
+    )

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from radharm_daemon.state.database import Database
+from radharm_daemon.state.objects import find_object, masks_among
 
 if TYPE_CHECKING:
     from radharm.io.cases import Header
@@ -32,7 +33,7 @@ def name_of(header: Header) -> str:
 
 def stored_header(database: Database, digest: str) -> Header | None:
     """Return the header that was stored for an object, if the node knows the object."""
-    row = database.execute("SELECT header FROM objects WHERE digest = ?", [digest]).fetchone()
+    row = find_object(database, digest)
     if row is None:
         return None
     from radharm.io.cases import Header
@@ -42,13 +43,8 @@ def stored_header(database: Database, digest: str) -> Header | None:
 
 def mask_names(database: Database, digests: list[str]) -> list[str]:
     """Return the names of those objects that are masks."""
-    names = []
-    for digest in digests:
-        if database.execute("SELECT 1 FROM objects WHERE digest = ? AND is_mask", [digest]).fetchone():
-            header = stored_header(database, digest)
-            if header:
-                names.append(name_of(header))
-    return names
+    headers = (stored_header(database, mask["digest"]) for mask in masks_among(database, digests))
+    return [name_of(header) for header in headers if header]
 
 
 def with_named_objects(database: Database, state: Path, message: str) -> str:

@@ -3,22 +3,72 @@
 import hashlib
 import json
 import math
-import sqlite3
 import time
 import uuid
 import zlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, TypedDict
 
 from pydantic_core import from_json
 
 from radharm.data.columns import AUGMENTATION, ColumnRoles
 from radharm.plugin.output import Predecessor
-from radharm_daemon.state.database import Database, insert, update
-from radharm_daemon.state.format_1 import roles_of_format_1
+from radharm_daemon.state.cases import CaseRow
+from radharm_daemon.state.database import (
+    Database,
+    column,
+    each_row,
+    exists,
+    insert,
+    one_row,
+    rows,
+    update,
+    value,
+)
+from radharm_daemon.state.deliveries import cancel_unsent, queue_deliveries, was_sent
+from radharm_daemon.state.migrations.format_1 import roles_of_format_1
+from radharm_daemon.state.routes import Fingerprints
 
 Row = dict[str, Any]
+
+
+class ResultRow(TypedDict):
+    """A result without its rows. The migrations explain the columns."""
+
+    id: int
+    uid: str
+    case_id: int
+    route: str
+    patient_id: str
+    created: float
+    inputs: str
+    config_id: str
+    model_id: str | None
+    extraction: str
+    finishing: str
+    rois: str
+    status: str
+    scanner: str
+    protocol: str
+    drift: float | None
+    assessed: str
+    machine: str | None
+    study_date: str
+    study_time: str
+    series_description: str
+    supersedes: int | None
+    merged_into: int | None
+    ended: float | None
+    why_ended: str | None
+
+
+class FullResult(ResultRow):
+    """A result with its packed raw rows."""
+
+    raw: bytes
+    roles: bytes | None
+    matched: bytes | None
 
 
 @dataclass(frozen=True)
@@ -29,23 +79,6 @@ class Summary:
     status: str
     scanner: str
     protocol: str
-
-
-@dataclass(frozen=True)
-class Fingerprints:
-    """Digests of all that a route makes its results with.
-
-    Attributes:
-        config_id: The route's config.
-        model_id: Its model, if it has one.
-        extraction: All that the raw features depend on.
-        finishing: All that turns raw features into final ones: model, joined tables and table augmenters.
-    """
-
-    config_id: str
-    model_id: str | None
-    extraction: str
-    finishing: str
 
 
 @dataclass
@@ -89,8 +122,8 @@ def is_augmented(row: Row) -> bool:
     return isinstance(row.get(AUGMENTATION), str)
 
 
-def _pack(value: Any) -> bytes:
-    text = json.dumps(value, separators=(",", ":"), default=str, ensure_ascii=False)
+def _pack(content: Any) -> bytes:
+    text = json.dumps(content, separators=(",", ":"), default=str, ensure_ascii=False)
     return zlib.compress(text.encode(errors="replace"), 1)
 
 
@@ -111,8 +144,69 @@ def unpack_matched(blob: bytes | None) -> list[Row]:
     return unpack(blob) if blob else []
 
 
-def current_result(database: Database, case_id: int) -> sqlite3.Row | None:
-    return database.execute("SELECT * FROM results WHERE case_id = ? AND ended IS NULL", [case_id]).fetchone()
+_FULL_RESULTS = "SELECT results.*, raw, roles, matched FROM results JOIN contents ON result_id = id"
+
+
+def current_result(database: Database, case_id: int) -> ResultRow | None:
+    return one_row(ResultRow, database, "SELECT * FROM results WHERE case_id = ? AND ended IS NULL", case_id)
+
+
+def results_of_case(database: Database, case_id: int) -> list[ResultRow]:
+    """List a case's results, the latest first."""
+    return rows(ResultRow, database, "SELECT * FROM results WHERE case_id = ? ORDER BY id DESC", case_id)
+
+
+def find_result(database: Database, result_id: int) -> FullResult | None:
+    return one_row(FullResult, database, f"{_FULL_RESULTS} WHERE id = ?", result_id)
+
+
+def results_for_export(database: Database, route: str | None, *, history: bool) -> Iterator[FullResult]:
+    """Yield the results by route and patient. One query reads them, so they show the node at one moment."""
+    chosen = "(? OR ended IS NULL) AND route = coalesce(?, route)"
+    query = f"{_FULL_RESULTS} WHERE {chosen} ORDER BY route, patient_id, id"
+    return each_row(FullResult, database, query, history, route)
+
+
+def routes_with_results(database: Database) -> list[str]:
+    return column(database, "SELECT DISTINCT route FROM results")
+
+
+def results_to_assess(database: Database, route: str, basis: str, most: int) -> list[FullResult]:
+    """List a route's current results whose status and drift were not worked out on this `basis`."""
+    # Two ranges, since SQLite can use an index for those and not for `!=`.
+    of_route = "SELECT id FROM results WHERE ended IS NULL AND route = ?"
+    stale = f"{of_route} AND assessed < ? UNION ALL {of_route} AND assessed > ? LIMIT ?"
+    query = f"{_FULL_RESULTS} WHERE id IN ({stale})"
+    return rows(FullResult, database, query, route, basis, route, basis, most)
+
+
+def update_result(database: Database, result_id: int, columns: Mapping[str, object]) -> None:
+    update(database, "results", result_id, columns)
+
+
+def current_fingerprints(database: Database) -> Iterator[tuple[int, bool, tuple[str, str, str]]]:
+    """Yield each current result's case, whether that waits with unchanged inputs, and what made the result.
+
+    The last is its route, and its `extraction` and `finishing` fingerprints.
+    """
+    query = """
+        SELECT case_id, state = 'waiting' AND cases.inputs = results.inputs,
+            results.route, results.extraction, finishing
+        FROM results JOIN cases ON cases.id = case_id WHERE ended IS NULL
+    """
+    for case_id, waits, route, extraction, finishing in database.execute(query):
+        yield case_id, waits, (route, extraction, finishing)
+
+
+def objects_of_result(database: Database, result_id: int) -> list[str]:
+    """List the digests of the files that a result was made from, images first."""
+    record = value(database, "SELECT record FROM contents WHERE result_id = ?", result_id)
+    return list(unpack(record)["objects"])
+
+
+def find_picture(database: Database, result_id: int, position: int) -> bytes | None:
+    query = "SELECT png FROM pictures WHERE result_id = ? AND position = ?"
+    return value(database, query, result_id, position)
 
 
 def load_outcome(database: Database, result_id: int) -> Outcome:
@@ -152,13 +246,8 @@ def end_result(database: Database, case_id: int, why: str) -> None:
     """Take a case's result out of the exports, and cancel its deliveries that were not sent."""
     result = current_result(database, case_id)
     if result:
-        database.execute(
-            "UPDATE results SET ended = ?, why_ended = ? WHERE id = ?", [time.time(), why, result["id"]]
-        )
-        database.execute(
-            "UPDATE deliveries SET state = 'cancelled' WHERE result_id = ? AND state != 'sent'",
-            [result["id"]],
-        )
+        update_result(database, result["id"], {"ended": time.time(), "why_ended": why})
+        cancel_unsent(database, result["id"])
 
 
 def withdraw_results(database: Database, uid: str, patient_id: str, why: str) -> None:
@@ -182,9 +271,8 @@ def move_to_patient(database: Database, series_uid: str, wrong_id: str, right_id
 
 def uses_only_current_objects(database: Database, result_id: int) -> bool:
     """Whether none of a result's images and masks has been replaced or dismissed."""
-    record = database.execute("SELECT record FROM contents WHERE result_id = ?", [result_id]).fetchone()[0]
     query = "SELECT 1 FROM objects WHERE digest = ? AND current AND NOT dismissed"
-    return all(database.execute(query, [digest]).fetchone() for digest in unpack(record)["objects"])
+    return all(exists(database, query, digest) for digest in objects_of_result(database, result_id))
 
 
 def _source_uids(database: Database, outcome: Outcome) -> set[str]:
@@ -206,7 +294,7 @@ _LATEST_OF_CASE = """
 """
 
 
-def _results_to_supersede(database: Database, case: sqlite3.Row, sources: Iterable[str]) -> list[int]:
+def _results_to_supersede(database: Database, case: CaseRow, sources: Iterable[str]) -> list[int]:
     """Find the results that a case's next result supersedes. The case's own comes first.
 
     They belong to other cases after a corrected ID, a renamed route, or a mask's move to another series.
@@ -233,24 +321,23 @@ def predecessors(database: Database, result_id: int, output: str) -> list[Predec
         SELECT id, uid, raw FROM results JOIN contents ON result_id = id
         WHERE id = (SELECT supersedes FROM results WHERE id = :new) OR merged_into = :new ORDER BY id DESC
     """
-    sent = "SELECT 1 FROM deliveries WHERE result_id = ? AND output = ? AND state = 'sent'"
     earlier = []
     to_follow = [result_id]
     while to_follow:
         for row in database.execute(superseded, {"new": to_follow.pop(0)}).fetchall():
             earlier.append(Predecessor(row["uid"], unpack(row["raw"])[0].get("study_uid") or ""))
-            if not database.execute(sent, [row["id"], output]).fetchone():
+            if not was_sent(database, row["id"], output):
                 to_follow.append(row["id"])
     return earlier
 
 
-def _result_uid(database: Database, case: sqlite3.Row, rows: bytes, superseded: Sequence[int]) -> str:
+def _result_uid(database: Database, case: CaseRow, packed: bytes, superseded: Sequence[int]) -> str:
     """Derive a new result's UID from its route, its rows and its predecessors.
 
     A node that was restored from a backup makes some results again. With random UIDs, the PACS would then
     hold two current reports for each.
     """
-    parts = [case["route"], case["key"], hashlib.sha256(rows).hexdigest()]
+    parts = [case["route"], case["key"], hashlib.sha256(packed).hexdigest()]
     for result_id in superseded:
         parts.append(database.execute("SELECT uid FROM results WHERE id = ?", [result_id]).fetchone()["uid"])
     in_use = "SELECT 1 FROM results WHERE patient_id = ? AND uid = ?"
@@ -263,7 +350,7 @@ def _result_uid(database: Database, case: sqlite3.Row, rows: bytes, superseded: 
 
 def store_result(
     database: Database,
-    case: sqlite3.Row,
+    case: CaseRow,
     fingerprints: Fingerprints,
     outcome: Outcome,
     outputs: Iterable[str],
@@ -286,7 +373,7 @@ def store_result(
     before = load_outcome(database, old["id"]) if old else Outcome()
     if old and _same_rows(before.raw, outcome.raw) and _same_rows(before.finished, outcome.finished):
         result_id = old["id"]
-        update(database, "results", result_id, made_from)
+        update_result(database, result_id, made_from)
         database.execute("DELETE FROM contents WHERE result_id = ?", [result_id])
     else:
         end_result(database, case["id"], "superseded")
@@ -301,7 +388,7 @@ def store_result(
         }
         result_id = insert(database, "results", result | made_from | vars(outcome.summary))
         for merged in superseded[1:]:
-            update(database, "results", merged, {"merged_into": result_id})
+            update_result(database, merged, {"merged_into": result_id})
         for position, png in outcome.pictures.items():
             insert(database, "pictures", {"result_id": result_id, "position": position, "png": png})
     insert(database, "contents", {"result_id": result_id, **contents})
@@ -310,12 +397,3 @@ def store_result(
         [(uid, case["patient_id"], result_id) for uid in sources],
     )
     queue_deliveries(database, result_id, case["route"], outputs)
-
-
-def queue_deliveries(database: Database, result_id: int, route: str, outputs: Iterable[str]) -> None:
-    """Queue a result for those of the outputs that neither have it nor wait for it."""
-    query = "SELECT output FROM deliveries WHERE result_id = ? AND state != 'cancelled'"
-    already_queued = {row["output"] for row in database.execute(query, [result_id])}
-    for output in set(outputs) - already_queued:
-        delivery = {"result_id": result_id, "route": route, "output": output}
-        insert(database, "deliveries", delivery | {"state": "pending", "due": time.time()})

@@ -11,6 +11,7 @@ from radharm_daemon.config import NodeConfig, load_node_config
 from radharm_daemon.monitor.assessment import assess
 from radharm_daemon.outputs.export import RESULTS_PER_BATCH
 from radharm_daemon.state.database import Database, open_database
+from radharm_daemon.state.results import routes_with_results
 from radharm_daemon.state.spool import Spool
 from radharm_daemon.work.routes import Route, digest, load_routes
 
@@ -126,7 +127,7 @@ class LiveConfig:
 
     def _assess(self, database: Database, deadline: float) -> bool:
         """Return whether all results were reached."""
-        for (route,) in database.execute("SELECT DISTINCT route FROM results").fetchall():
+        for route in routes_with_results(database):
             while True:
                 count = assess(database, self._spool, route, self.routes, self._basis(route))
                 self.assessed += count

@@ -10,6 +10,7 @@ from prometheus_client.registry import Collector
 from radharm_daemon.config import Node
 from radharm_daemon.monitor.overview import overview
 from radharm_daemon.state.database import Database, open_database
+from radharm_daemon.state.lists import time_of_last_result
 from radharm_daemon.web.trends import Trend
 
 Trends = Callable[[Database], Sequence[Trend]]
@@ -29,7 +30,7 @@ class _NodeCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         with open_database(self._options.state) as database:
             now = overview(database, self._options)
-            latest = database.execute("SELECT created FROM results ORDER BY id DESC LIMIT 1").fetchone()
+            latest = time_of_last_result(database)
             drifting = {(trend.scanner, trend.machine) for trend in self._trends(database) if trend.drifting}
         stored, refused = self._received
         free = shutil.disk_usage(self._options.state).free
@@ -49,7 +50,7 @@ class _NodeCollector(Collector):
         yield GaugeMetricFamily("radharm_disk_free_bytes", "Free space for the state folder.", free)
         if latest:
             yield GaugeMetricFamily(
-                "radharm_last_result_timestamp_seconds", "When the last result was made.", latest[0]
+                "radharm_last_result_timestamp_seconds", "When the last result was made.", latest
             )
 
 

@@ -1,7 +1,6 @@
 """The pages, downloads, health check and metrics. They change no case and no result."""
 
 import re
-import sqlite3
 import tempfile
 import threading
 from collections.abc import Callable, Mapping, Sequence
@@ -26,12 +25,29 @@ from radharm.io.tables import write_table
 from radharm_daemon.monitor import attention
 from radharm_daemon.monitor.attention import KINDS, SHOWN
 from radharm_daemon.monitor.drift import LIMIT, USUAL
-from radharm_daemon.monitor.overview import CASE_STATES, cases_in, overview
+from radharm_daemon.monitor.overview import overview
 from radharm_daemon.monitor.pasting import with_config
 from radharm_daemon.outputs.export import export, measured_rows
 from radharm_daemon.state.database import Database, open_database
+from radharm_daemon.state.deliveries import deliveries_of
+from radharm_daemon.state.lists import (
+    CASE_STATES,
+    Item,
+    cases_in,
+    count_current_results,
+    ids_listed_instead,
+    latest_results,
+)
 from radharm_daemon.state.names import mask_names, with_named_objects
-from radharm_daemon.state.results import Row, load_outcome
+from radharm_daemon.state.results import (
+    ResultRow,
+    Row,
+    find_picture,
+    find_result,
+    load_outcome,
+    results_of_case,
+)
+from radharm_daemon.state.routes import stored_config
 from radharm_daemon.web import metrics, trends
 from radharm_daemon.web.live_config import LiveConfig
 
@@ -124,27 +140,24 @@ class Pages:
         )
         return HTMLResponse(page)
 
-    def _search_cases(self, database: Database, patient: str) -> list[attention.Item]:
+    def _search_cases(self, database: Database, patient: str) -> list[Item]:
         """Search the cases that wait, run, have failed or were skipped for a part of a patient's ID."""
         found = []
         for kind in KINDS:
             found += attention.listed(database, self._state, kind, SHOWN + 1, patient=patient)
-        states = " OR ".join(attention.SHOWN_AS[state] for state in ("queued", "running", "skipped"))
-        query = f"{attention.CASES} WHERE ({states}) AND "
-        query += f"{attention.of_patient(database, patient)} ORDER BY updated DESC LIMIT ?"
         listed = {item["case"] for item in found}
-        others = [dict(row) for row in database.execute(query, [SHOWN + 1]) if row["case"] not in listed]
+        others = cases_in(database, ["queued", "running", "skipped"], SHOWN + 1, patient=patient)
+        others = [case for case in others if case["case"] not in listed]
         return found + self._with_names(database, others)
 
-    def _with_names(self, database: Database, cases: list[attention.Item]) -> list[attention.Item]:
+    def _with_names(self, database: Database, cases: list[Item]) -> list[Item]:
         for case in cases:
             case["reason"] = with_named_objects(database, self._state, case["reason"])
         return cases
 
     def _trends(self, database: Database) -> list[trends.Trend]:
         """Return the trends. They read every result, so they are cached until a result changes."""
-        (current,) = database.execute("SELECT count(*) FROM results WHERE ended IS NULL").fetchone()
-        version = (current, self._live.assessed)
+        version = (count_current_results(database), self._live.assessed)
         if self._cached_trends[0] != version:
             self._cached_trends = (version, trends.trends(database))
         return self._cached_trends[1]
@@ -154,11 +167,7 @@ class Pages:
         patient = request.query_params.get("patient", "").strip()
         before = _number(request.query_params.get("before"), LARGEST_NUMBER)
         with open_database(self._state) as database:
-            results = database.execute(
-                "SELECT * FROM results WHERE ended IS NULL AND id < ? "
-                f"AND {attention.of_patient(database, patient)} ORDER BY id DESC LIMIT ?",
-                [before, RESULTS_A_PAGE + 1],
-            ).fetchall()
+            results = latest_results(database, before, RESULTS_A_PAGE + 1, patient)
             found = {
                 "results": results[:RESULTS_A_PAGE],
                 "more": len(results) > RESULTS_A_PAGE,
@@ -168,14 +177,14 @@ class Pages:
             if patient:
                 cases = self._search_cases(database, patient)
                 if not cases and not results:
-                    found["other_ids"] = attention.ids_listed_instead(database, patient)
+                    found["other_ids"] = ids_listed_instead(database, patient, SHOWN)
                 return self._render("search.html", cases=cases[:SHOWN], too_many=len(cases) > SHOWN, **found)
             now = overview(database, self._options)
             return self._render(
                 "home.html", now=now, a_kind=ATTENTION_A_KIND, trends=self._trends(database), **found
             )
 
-    def _list(self, heading: str, items: list[attention.Item], skip: int) -> Response:
+    def _list(self, heading: str, items: list[Item], skip: int) -> Response:
         older = skip + SHOWN if len(items) > SHOWN else None
         return self._render("cases.html", heading=heading, cases=items[:SHOWN], older=older)
 
@@ -187,7 +196,7 @@ class Pages:
             if state in KINDS:
                 cases = attention.listed(database, self._state, state, SHOWN + 1, skip)
             else:
-                cases = self._with_names(database, cases_in(database, state, SHOWN + 1, skip))
+                cases = self._with_names(database, cases_in(database, [state], SHOWN + 1, skip))
         return self._list(f"Cases: {state}", cases, skip)
 
     def needing_attention(self, request: Request) -> Response:
@@ -202,11 +211,7 @@ class Pages:
     def result(self, request: Request) -> Response:
         self._live.refresh()
         with open_database(self._state) as database:
-            result = database.execute(
-                "SELECT *, (SELECT yaml FROM configs WHERE id = config_id) AS yaml "
-                "FROM results JOIN contents ON result_id = id WHERE id = ?",
-                [_number(request.path_params["id"], 0)],
-            ).fetchone()
+            result = find_result(database, _number(request.path_params["id"], 0))
             if result is None:
                 raise HTTPException(404)
             outcome = load_outcome(database, result["id"])
@@ -215,40 +220,32 @@ class Pages:
             rows = measured_rows([result], routes).to_dict("records")
             # The rows of table augmenters follow the measured ones, and are not shown.
             pairs = zip(outcome.finished, rows, strict=False)
-            versions = database.execute(
-                "SELECT * FROM results WHERE case_id = ? ORDER BY id DESC", [result["case_id"]]
-            )
-            deliveries = database.execute("SELECT * FROM deliveries WHERE result_id = ?", [result["id"]])
             return self._render(
                 "result.html",
-                result=result,
+                result={**result, "yaml": stored_config(database, result["config_id"])},
                 outcome=outcome,
                 rows=rows,
                 masks=mask_names(database, outcome.objects),
                 harmonized=set(route.model.features if route and route.model else ()),
                 changed=any(_differs(made, present, outcome.features) for made, present in pairs),
                 failures=[with_named_objects(database, self._state, one) for one in outcome.failures],
-                versions=versions.fetchall(),
-                deliveries=deliveries.fetchall(),
+                versions=results_of_case(database, result["case_id"]),
+                deliveries=deliveries_of(database, result["id"]),
             )
 
     def picture(self, request: Request) -> Response:
         with open_database(self._state) as database:
-            place = [_number(request.path_params[part], -1) for part in ("id", "position")]
-            found = database.execute(
-                "SELECT png FROM pictures WHERE result_id = ? AND position = ?", place
-            ).fetchone()
+            result_id, position = (_number(request.path_params[part], -1) for part in ("id", "position"))
+            found = find_picture(database, result_id, position)
         if found is None:
             raise HTTPException(404)
-        return Response(found[0], media_type="image/png")
+        return Response(found, media_type="image/png")
 
-    def _chosen_result(self, text: str) -> sqlite3.Row:
+    def _chosen_result(self, text: str) -> ResultRow:
         if not text.isdecimal():
             raise HTTPException(400, "`result` must be a result's number.")
         with open_database(self._state) as database:
-            found = database.execute(
-                "SELECT id, ended FROM results WHERE id = ?", [_number(text, 0)]
-            ).fetchone()
+            found = find_result(database, _number(text, 0))
         if found is None:
             raise HTTPException(404, "There is no such result.")
         return found

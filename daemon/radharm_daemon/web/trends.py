@@ -1,7 +1,6 @@
 """Each machine's results by scan date, measured against the model's calibration and laid out for plots."""
 
 import math
-import sqlite3
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,6 +13,7 @@ from radharm.data.status import LACKING, UNKNOWN_BATCH, cause_of
 from radharm_daemon.monitor.drift import (
     LIMIT,
     WINDOW,
+    distances,
     drift_of,
     measured_by_protocol,
     present_drift,
@@ -21,6 +21,7 @@ from radharm_daemon.monitor.drift import (
 )
 from radharm_daemon.monitor.overview import counted
 from radharm_daemon.state.database import Database
+from radharm_daemon.state.lists import ScanRow
 
 MOST_POINTS, MOST_PROTOCOLS = 300, 6
 
@@ -29,7 +30,7 @@ MOST_POINTS, MOST_PROTOCOLS = 300, 6
 class Point:
     """`x` and `height` run from 0 to 1; `lane` is the position of the result's protocol."""
 
-    result: sqlite3.Row
+    result: ScanRow
     x: float
     lane: int
     height: float | None
@@ -69,29 +70,29 @@ def _is_outside_calibration(status: str) -> bool:
     return False
 
 
-def _outside_calibration(results: Sequence[sqlite3.Row]) -> list[str]:
+def _outside_calibration(results: Sequence[ScanRow]) -> list[str]:
     """A warning for each protocol that the model does not cover, for as long as it has such a result."""
     outside = [row for row in results if _is_outside_calibration(row["status"])]
     counts = Counter(row["protocol"] or "unstated" for row in outside)
     return [f"Outside the calibration: {name} ({counted(count, 'scan')})" for name, count in counts.items()]
 
 
-def _earlier_drift(measured: Sequence[sqlite3.Row]) -> list[str]:
+def _earlier_drift(measured: Sequence[ScanRow]) -> list[str]:
     """Report the dates of the last period of drift, since its results are still in exports."""
     if len(measured) <= WINDOW:
         return []
-    windows = sliding_window_view([row["drift"] for row in measured], WINDOW)
+    windows = sliding_window_view(distances(measured), WINDOW)
     drifting = np.median(windows, axis=1) > LIMIT
     if not drifting.any():
         return []
     first = last = int(np.flatnonzero(drifting)[-1])
     while first > 0 and drifting[first - 1]:
         first -= 1
-    far = [row for row in measured[first : last + WINDOW] if row["drift"] > LIMIT]
+    far = [row for row in measured[first : last + WINDOW] if (row["drift"] or 0) > LIMIT]
     return [f"Drifted earlier: {counted(len(far), 'scan')} from {far[0]['day']} to {far[-1]['day']}"]
 
 
-def _history(results: Sequence[sqlite3.Row]) -> list[str]:
+def _history(results: Sequence[ScanRow]) -> list[str]:
     """Describe the drift that is over, for each protocol."""
     history = []
     if not drift_of([row for row in results if row["drift"] is not None]):
@@ -101,7 +102,7 @@ def _history(results: Sequence[sqlite3.Row]) -> list[str]:
     return history
 
 
-def _positions(results: Sequence[sqlite3.Row]) -> list[float]:
+def _positions(results: Sequence[ScanRow]) -> list[float]:
     """Places on a time axis from 0 to 1. The scans of one day are spread over it in their order."""
     scans_on = Counter(row["day"] for row in results)
     placed = Counter[str]()
@@ -113,7 +114,7 @@ def _positions(results: Sequence[sqlite3.Row]) -> list[float]:
     return [(day - days[0]) / span if span else 0.5 for day in days]
 
 
-def _trend(scanner: str, machine: str, route: str, results: Sequence[sqlite3.Row]) -> Trend:
+def _trend(scanner: str, machine: str, route: str, results: Sequence[ScanRow]) -> Trend:
     shown = results[-MOST_POINTS:]
     latest_first = list(dict.fromkeys(row["protocol"] for row in reversed(shown)))
     protocols = sorted(latest_first[:MOST_PROTOCOLS])
@@ -133,13 +134,6 @@ def _trend(scanner: str, machine: str, route: str, results: Sequence[sqlite3.Row
 
 
 def trends(database: Database) -> list[Trend]:
-    """Judge every machine's current results, under each route.
-
-    Args:
-        database: The node's database.
-
-    Returns:
-        A trend for each machine and route, those with warnings first.
-    """
+    """Judge every machine's current results, under each route. Those with warnings come first."""
     found = [_trend(*source, results) for source, results in results_by_machine(database).items()]
     return sorted(found, key=lambda trend: (not trend.warnings, not trend.history))

@@ -3,7 +3,6 @@
 import time
 from collections.abc import Mapping
 from dataclasses import replace
-from sqlite3 import Row
 
 from radharm.io.cases import Header
 from radharm_daemon.config import NodeConfig
@@ -14,11 +13,15 @@ from radharm_daemon.state.fetches import (
     FOUND,
     NOT_FETCHED,
     WANTED,
+    FetchRow,
+    drop_fetch,
     fetches_for,
     find_fetch,
     has_all_objects,
     queue_fetch,
+    update_fetch,
 )
+from radharm_daemon.state.series import is_dirty
 from radharm_daemon.work.objects import Series
 from radharm_daemon.work.planner import PlannedCase
 
@@ -54,14 +57,14 @@ def _want(
     queue_fetch(
         database, WANTED, series_uid, mask.study_uid, mask.written_id, mask_series=mask.series_uid, due=due
     )
-    database.execute("UPDATE fetches SET mask_arrived = ? WHERE series_uid = ?", [masks.arrived, series_uid])
+    update_fetch(database, series_uid, mask_arrived=masks.arrived)
 
 
 def note_absent_series(database: Database, group: Mapping[str, Series], config: NodeConfig) -> None:
     """Queue what a group's masks lack, and take back what has come meanwhile without being asked for."""
     lacking = set()
     for series in group.values():
-        is_new = database.execute("SELECT dirty FROM series WHERE uid = ?", [series.uid]).fetchone()[0]
+        is_new = is_dirty(database, series.uid)
         for mask in series.headers:
             if not mask.is_mask or mask.damage or mask.location.path in series.deleted:
                 continue
@@ -72,10 +75,10 @@ def note_absent_series(database: Database, group: Mapping[str, Series], config: 
                     _want(database, mask, series_uid, group, config.node.quiet_seconds)
     for fetch in fetches_for(database, group):
         if fetch["state"] != FOUND and fetch["series_uid"] not in lacking:
-            database.execute("DELETE FROM fetches WHERE series_uid = ?", [fetch["series_uid"]])
+            drop_fetch(database, fetch["series_uid"])
 
 
-def _reason(fetch: Row) -> str:
+def _reason(fetch: FetchRow) -> str:
     return f"{NOT_FETCHED}: {fetch['reason']}" if fetch["reason"] else FETCHING
 
 

@@ -1,15 +1,25 @@
 """Writing planned cases to the cases table, and withdrawing results whose objects have been replaced."""
 
 import logging
-import sqlite3
 import time
-from collections.abc import Collection, Mapping, Sequence
-from sqlite3 import Row
+from collections.abc import Mapping, Sequence
 
 from radharm_daemon.config import NodeConfig
-from radharm_daemon.state.database import Database, insert, update
-from radharm_daemon.state.dismiss import DISMISSED
+from radharm_daemon.state.cases import (
+    DISMISSED,
+    CaseRow,
+    add_case,
+    case_with_key,
+    cases_using,
+    delete_case,
+    set_state,
+    set_uses,
+    update_case,
+)
+from radharm_daemon.state.database import DISK_ERRORS, Database, write_transaction
+from radharm_daemon.state.deliveries import resume_deliveries
 from radharm_daemon.state.results import current_result, end_result, uses_only_current_objects
+from radharm_daemon.state.series import related_series, stop_planning
 from radharm_daemon.state.spool import IMAGES_DELETED
 from radharm_daemon.work.absent import awaiting_fetches, note_absent_series
 from radharm_daemon.work.objects import Objects
@@ -24,23 +34,11 @@ BROKEN_OFF = (
     "`radharm retry` and the case's number"
 )
 REPLACED = "its images or masks were replaced, and gave no result"
-_RESUME_DELIVERIES = """
-    UPDATE deliveries INDEXED BY deliveries_by_result
-    SET state = 'pending', reason = '', attempts = 0, due = ?
-    WHERE state = 'failed' AND instr(reason, ?) AND result_id IN (SELECT id FROM results WHERE case_id = ?)
-"""
 
 
 def _images(inputs: str) -> str:
     """Take the images' digest from a case's `IMAGES/MASKS`."""
     return inputs.partition("/")[0]
-
-
-def set_state(
-    database: Database, case_id: int, state: str, reason: str = "", due: float | None = None
-) -> None:
-    """Move a case to a state. It will start at the time `due`, or never if that is None."""
-    update(database, "cases", case_id, {"state": state, "reason": reason, "due": due, "updated": time.time()})
 
 
 class Cases:
@@ -55,12 +53,11 @@ class Cases:
 
     def plan(self, series_uid: str) -> dict[int, PlannedCase]:
         """Update the cases of a series and of all linked series. Return those that can run, by number."""
-        uids = sorted(self._objects.related(series_uid))
+        uids = sorted(related_series(self._database, series_uid))
         try:
-            with self._database:
-                self._database.execute("BEGIN IMMEDIATE")
+            with write_transaction(self._database):
                 return self._plan(uids)
-        except (sqlite3.OperationalError, OSError):  # The engine waits for the disk.
+        except DISK_ERRORS:  # The engine waits for the disk.
             raise
         except Exception as error:  # No input may stop the node.
             log.exception("Series %s: %s", series_uid, NOT_ASSEMBLED)
@@ -68,56 +65,43 @@ class Cases:
                 self._give_up(series_uid, uids, f"{NOT_ASSEMBLED} ({type(error).__name__})")
             return {}
 
-    def _stored(self, uids: Collection[str]) -> dict[int, Row]:
-        query = "SELECT cases.* FROM uses JOIN cases ON id = case_id WHERE uses.series_uid = ?"
-        cases = {}
-        for uid in uids:
-            for case in self._database.execute(query, [uid]):
-                cases[case["id"]] = case
-        return cases
-
-    def _find(self, route: str, key: str) -> Row | None:
-        query = "SELECT * FROM cases WHERE route = ? AND key = ?"
-        return self._database.execute(query, [route, key]).fetchone()
-
     def _plan(self, uids: Sequence[str]) -> dict[int, PlannedCase]:
         group = self._objects.load(uids)
         entries = plan(group, self._config, self._routes)
         if self._config.node.pacs:
             note_absent_series(self._database, group, self._config)
             entries = [awaiting_fetches(self._database, entry, self._config) for entry in entries]
-        before = self._stored(uids)
+        before = cases_using(self._database, uids)
         planned = {self._update(entry): entry for entry in entries}
-        for case_id, case in before.items():
-            if case_id not in planned:
+        for case in before:
+            if case["id"] not in planned:
                 self._retire(case, entries)
         for case_id, entry in planned.items():
             if entry.quiet_from is not None:  # all its files are there
-                self._database.execute(_RESUME_DELIVERIES, [time.time(), IMAGES_DELETED, case_id])
+                resume_deliveries(self._database, case_id, IMAGES_DELETED)
         self._objects.mark_planned(group)
         return {case_id: entry for case_id, entry in planned.items() if entry.cases}
 
     def _give_up(self, series_uid: str, uids: Sequence[str], reason: str) -> None:
         """Mark the cases of these series as failed, so that they are planned again only on request."""
         database = self._database
-        if not self._find("", series_uid):
-            explanation = {
-                "route": "",
-                "key": series_uid,
-                "series_uid": series_uid,
-                "patient_id": "",
-                "inputs": "",
-                "title": f"Series {series_uid}",
-                "state": "failed",
-                "reason": "",
-                "updated": time.time(),
-            }
-            case_id = insert(database, "cases", explanation)
-            database.execute("INSERT INTO uses VALUES (?, ?)", [series_uid, case_id])
-        for case in self._stored(uids).values():
+        if not case_with_key(database, "", series_uid):
+            case_id = add_case(
+                database,
+                route="",
+                key=series_uid,
+                series_uid=series_uid,
+                patient_id="",
+                inputs="",
+                title=f"Series {series_uid}",
+                state="failed",
+                reason="",
+            )
+            set_uses(database, case_id, [series_uid])
+        for case in cases_using(database, uids):
             if case["state"] != "done" or self._withdraw_if_stale(case["id"]):
                 set_state(database, case["id"], "failed", reason)
-        database.executemany("UPDATE series SET dirty = 0 WHERE uid = ?", [[uid] for uid in uids])
+        stop_planning(database, uids)
 
     def _next_step(self, entry: PlannedCase, tried: str) -> tuple[str, str, float | None]:
         """Decide a changed case's state, the reason for it, and when the case starts.
@@ -143,13 +127,13 @@ class Cases:
 
     def _update(self, entry: PlannedCase) -> int:
         database = self._database
-        case = self._find(entry.route, entry.key)
+        case = case_with_key(database, entry.route, entry.key)
         if case and case["inputs"] == entry.inputs:
             has_started = entry.cases and case["state"] != "waiting"
             if has_started or case["reason"] == DISMISSED:
-                return int(case["id"])
+                return case["id"]
         state, reason, due = self._next_step(entry, case["tried"] if case else "")
-        values = {
+        values: CaseRow = {
             "route": entry.route,
             "key": entry.key,
             "patient_id": entry.header.patient_id,
@@ -161,15 +145,13 @@ class Cases:
             "due": due,
             "awaits_mask": entry.awaits_mask,
             "attempts": 0,
-            "updated": time.time(),
         }
         if case:
-            case_id = int(case["id"])
-            update(database, "cases", case_id, values)
+            case_id = case["id"]
+            update_case(database, case_id, **values)
         else:
-            case_id = insert(database, "cases", values)
-        database.execute("DELETE FROM uses WHERE case_id = ?", [case_id])
-        database.executemany("INSERT INTO uses VALUES (?, ?)", [(uid, case_id) for uid in entry.uses])
+            case_id = add_case(database, **values)
+        set_uses(database, case_id, entry.uses)
         # An outdated result stays in exports only while a new one is on its way.
         if due is None and reason != STILL_SENDING:
             self._withdraw_if_stale(case_id)
@@ -182,7 +164,7 @@ class Cases:
         end_result(self._database, case_id, REPLACED)
         return True
 
-    def _retire(self, case: Row, entries: Sequence[PlannedCase]) -> None:
+    def _retire(self, case: CaseRow, entries: Sequence[PlannedCase]) -> None:
         """Delete a case that is no longer planned, unless its result is still valid and has no successor."""
         same_series = [entry for entry in entries if entry.header.series_uid == case["series_uid"]]
         if same_series and all(entry.keeps_earlier_result for entry in same_series):
@@ -191,4 +173,4 @@ class Cases:
                 set_state(self._database, case["id"], "done", same_series[0].reason)
                 return
         end_result(self._database, case["id"], "its series now gives other cases")
-        self._database.execute("DELETE FROM cases WHERE id = ?", [case["id"]])
+        delete_case(self._database, case["id"])

@@ -1,14 +1,22 @@
 """Delivering stored results to their routes' outputs, and retrying until that succeeds."""
 
 import logging
-import sqlite3
 import time
 from collections.abc import Mapping
 from dataclasses import replace
 
 from radharm.plugin.registry import lookup
 from radharm_daemon.state.database import Database
-from radharm_daemon.state.results import load_outcome, predecessors, queue_deliveries
+from radharm_daemon.state.deliveries import (
+    DeliveryRow,
+    end_delivery,
+    first_due_delivery,
+    note_failed_attempt,
+    pause_output,
+    queue_deliveries,
+    undelivered,
+)
+from radharm_daemon.state.results import find_result, load_outcome, predecessors
 from radharm_daemon.state.spool import Spool
 from radharm_daemon.work.pool import Failure, Pool
 from radharm_daemon.work.routes import Route, third_party_hint
@@ -22,30 +30,23 @@ LONGEST_PAUSE_SECONDS = 300
 def redirect_deliveries(database: Database, route: Route) -> None:
     """Move deliveries whose output's options have changed to the route's present outputs of that kind."""
     outputs = route.outputs
-    query = "SELECT * FROM deliveries WHERE state IN ('pending', 'failed') AND route = ?"
-    for delivery in database.execute(query, [route.name]).fetchall():
+    for delivery in undelivered(database, route.name):
         if delivery["output"] not in outputs:
             use = delivery["output"].rpartition(" ")[0]
             alike = [name for name, step in outputs.items() if step.use == use]
             if alike:
                 queue_deliveries(database, delivery["result_id"], route.name, alike)
-                database.execute(
-                    "UPDATE deliveries SET state = 'cancelled', reason = ? WHERE id = ?",
-                    ["the route's outputs changed", delivery["id"]],
-                )
+                end_delivery(database, delivery["id"], "cancelled", "the route's outputs changed")
 
 
 def dispatch_delivery(database: Database, spool: Spool, pool: Pool) -> None:
-    """Start a delivery that is due. The one tried least goes first, so that none can block the rest."""
+    """Start a delivery that is due."""
     if not pool.idle():
         return
-    delivery = database.execute(
-        "SELECT * FROM deliveries WHERE state = 'pending' AND due <= ? ORDER BY due, attempts, id LIMIT 1",
-        [time.time()],
-    ).fetchone()
-    if delivery:
-        query = "SELECT uid, created, model_id FROM results WHERE id = ?"
-        uid, created, model_id = database.execute(query, [delivery["result_id"]]).fetchone()
+    delivery = first_due_delivery(database, time.time())
+    result = find_result(database, delivery["result_id"]) if delivery else None
+    if delivery and result:
+        uid, created, model_id = result["uid"], result["created"], result["model_id"]
         earlier = predecessors(database, delivery["result_id"], delivery["output"])
         outcome = load_outcome(database, delivery["result_id"])
         files = [spool.image(digest) for digest in outcome.objects]
@@ -56,7 +57,7 @@ def dispatch_delivery(database: Database, spool: Spool, pool: Pool) -> None:
 
 
 def record_delivery(
-    database: Database, delivery: sqlite3.Row, failure: Failure | None, routes: Mapping[str, Route]
+    database: Database, delivery: DeliveryRow, failure: Failure | None, routes: Mapping[str, Route]
 ) -> None:
     """Store how an attempt to deliver ended, and schedule the next one if it failed."""
     name = f"Result {delivery['result_id']} to {delivery['output']}"
@@ -66,23 +67,14 @@ def record_delivery(
         failure = replace(failure, reason=failure.reason + third_party_hint([lookup("output", step.use)]))
     with database:
         if failure is None:
-            database.execute(
-                "UPDATE deliveries SET state = 'sent', reason = '' WHERE id = ?", [delivery["id"]]
-            )
+            end_delivery(database, delivery["id"], "sent")
             log.info("%s: delivered", name)
             return
-        database.execute(
-            "UPDATE deliveries SET state = ?, reason = ?, attempts = attempts + 1 "
-            "WHERE id = ? AND state = 'pending'",
-            ["failed" if failure.final else "pending", failure.reason, delivery["id"]],
-        )
+        note_failed_attempt(database, delivery["id"], failure.reason, final=failure.final)
         if failure.final:
             log.error("%s: %s", name, failure.reason)
             return
         # What fails for one result is likely to fail for all, so the whole output pauses.
         pause = min(2 ** min(delivery["attempts"], 20), LONGEST_PAUSE_SECONDS)
-        database.execute(
-            "UPDATE deliveries SET due = ? WHERE state = 'pending' AND route = ? AND output = ?",
-            [time.time() + pause, delivery["route"], delivery["output"]],
-        )
+        pause_output(database, delivery["route"], delivery["output"], time.time() + pause)
         log.warning("%s: %s. Trying again in %d s.", name, failure.reason, pause)

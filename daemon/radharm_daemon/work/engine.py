@@ -4,7 +4,6 @@ These steps take turns in one thread, so they never race to change a case.
 """
 
 import logging
-import sqlite3
 import time
 from multiprocessing.connection import wait
 
@@ -12,7 +11,9 @@ from radharm_daemon.config import NodeConfig
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.pacs.tasks import start_fetch_worker
 from radharm_daemon.state.backup_draft import BackupDraft
-from radharm_daemon.state.database import Database
+from radharm_daemon.state.database import DISK_ERRORS, Database
+from radharm_daemon.state.deliveries import any_undelivered
+from radharm_daemon.state.routes import routes_in_use, store_config, store_notices, store_routes
 from radharm_daemon.state.spool import DISK_FULL, Spool
 from radharm_daemon.work.deliveries import dispatch_delivery, record_delivery, redirect_deliveries
 from radharm_daemon.work.fetcher import Fetcher
@@ -52,8 +53,7 @@ class Engine:
             options.case_timeout_seconds,
             options.worker_memory_mb,
         )
-        undelivered = database.execute("SELECT 1 FROM deliveries WHERE state IN ('pending', 'failed')")
-        delivers = bool(undelivered.fetchall()) or any(route.outputs for route in routes.values())
+        delivers = any_undelivered(database) or any(route.outputs for route in routes.values())
         self._delivery_workers = Pool(
             int(delivers), start_delivery_worker, (routes,), DELIVERY_TIMEOUT_SECONDS
         )
@@ -91,7 +91,7 @@ class Engine:
         try:
             more = self._work()
             self._fault = None
-        except (sqlite3.OperationalError, OSError) as error:
+        except DISK_ERRORS as error:
             fault = f"The state folder cannot be written: {error}."
             if fault != self._fault:
                 log.error("%s Trying again every second.", fault)
@@ -129,15 +129,10 @@ class Engine:
     def _resume(self) -> None:
         """Record the routes in use, and queue again what was running when the node or its disk gave out."""
         with self._database as database:
-            before = {row[0] for row in database.execute("SELECT config_id FROM routes")}
-            database.execute("DELETE FROM routes")
-            for name, route in self._routes.items():
-                fingerprints = route.fingerprints
-                row = [name, fingerprints.extraction, fingerprints.finishing, fingerprints.config_id]
-                database.execute("INSERT INTO routes VALUES (?, ?, ?, ?)", row)
-                database.execute(
-                    "INSERT OR IGNORE INTO configs VALUES (?, ?)", [fingerprints.config_id, route.yaml]
-                )
+            before = {route["config_id"] for route in routes_in_use(database)}
+            store_routes(database, {name: route.fingerprints for name, route in self._routes.items()})
+            for route in self._routes.values():
+                store_config(database, route.fingerprints.config_id, route.yaml)
                 redirect_deliveries(database, route)
             changed = before != {route.fingerprints.config_id for route in self._routes.values()}
             self._scheduler.resume({case["id"] for case in self._workers.tickets}, changed)
@@ -162,6 +157,5 @@ class Engine:
         notices = list(filter(None, possible))
         if notices != self._stored_notices:
             with self._database as database:
-                database.execute("DELETE FROM notices")
-                database.executemany("INSERT INTO notices VALUES (?)", [[notice] for notice in notices])
+                store_notices(database, notices)
             self._stored_notices = notices

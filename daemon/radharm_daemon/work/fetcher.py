@@ -2,25 +2,32 @@
 
 import logging
 import time
-from sqlite3 import Row
 
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.pacs.client import Moved, PacsClient, PacsError, PacsUnavailableError
 from radharm_daemon.pacs.tasks import Answer, Locate, Located, Move
+from radharm_daemon.state.cases import DISMISSED, cases_using
 from radharm_daemon.state.database import Database
-from radharm_daemon.state.dismiss import DISMISSED
 from radharm_daemon.state.fetches import (
     ABSENT,
     DONE,
     FOUND,
     GIVEN_UP,
     UNROUTED,
+    FetchRow,
+    drop_unfinished_fetches,
+    fetches_due_before,
     find_fetch,
+    first_due_fetch,
     has_all_objects,
-    objects_received,
-    pacs_in_use,
     queue_fetch,
+    restart_fetches,
+    set_fetch_state,
+    update_fetch,
 )
+from radharm_daemon.state.objects import objects_received
+from radharm_daemon.state.routes import pacs_in_use, store_pacs
+from radharm_daemon.state.series import find_series, plan_at_once, plan_masks_of_waiting_cases
 from radharm_daemon.work.deliveries import LONGEST_PAUSE_SECONDS
 from radharm_daemon.work.pool import Failure, Pool
 
@@ -28,11 +35,6 @@ log = logging.getLogger(__name__)
 
 # Each attempt may have a whole series sent again, so one that keeps failing is asked for ever more rarely.
 LONGEST_PAUSE_OF_A_SERIES_SECONDS = 6 * 3600
-_WAITING_MASKS = """
-    UPDATE series SET dirty = 1 WHERE stored
-    AND uid IN (SELECT uses.series_uid FROM cases JOIN uses ON case_id = id WHERE state = 'waiting')
-    AND EXISTS (SELECT 1 FROM objects WHERE series_uid = uid AND is_mask)
-"""
 
 
 def _pause(failures: int, longest: float) -> float:
@@ -52,18 +54,14 @@ class Fetcher:
         name = str(self._pacs or "")
         if pacs_in_use(database) != name:
             with database:
-                database.execute("DELETE FROM pacs")
-                database.execute("INSERT INTO pacs VALUES (?)", [name])
+                store_pacs(database, name)
 
     def resume(self) -> None:
         """Ask at once after a restart, also for masks that came before the config named this PACS."""
-        execute = self._database.execute
         if self._pacs:
-            execute("DELETE FROM fetches WHERE state = ?", [UNROUTED])
-            execute("UPDATE fetches SET due = ? WHERE due IS NOT NULL", [time.time()])
-        dropped = 0 if self._pacs else execute("DELETE FROM fetches WHERE state != ?", [DONE]).rowcount
-        if self._pacs or dropped:
-            execute(_WAITING_MASKS)
+            restart_fetches(self._database, time.time())
+        if self._pacs or drop_unfinished_fetches(self._database):
+            plan_masks_of_waiting_cases(self._database)
 
     def work(self, read_until: float) -> bool:
         """Record an answer once all that came before it has been read, then start the next request.
@@ -95,7 +93,7 @@ class Fetcher:
         was_dismissed_or_retried = fetch["due"] is None or fetch["due"] > answered_at
         if was_dismissed_or_retried or has_all_objects(self._database, fetch):
             return False
-        series = self._database.execute("SELECT arrived FROM series WHERE uid = ?", [series_uid]).fetchone()
+        series = find_series(self._database, series_uid)
         arrived = series["arrived"] if series else 0
         # Where the query gave no count, objects that come after the answer show that it was given early.
         is_sent = arrived < answered_at and not fetch["expected"]
@@ -104,15 +102,14 @@ class Fetcher:
         return bool(read_until < max(answered_at, arrived) + self._pacs.timeout_seconds)
 
     def _dispatch(self) -> None:
-        query = "SELECT * FROM fetches WHERE due <= ? ORDER BY due, rowid LIMIT 1"
         while self._worker.idle():
-            fetch = self._database.execute(query, [time.time()]).fetchone()
+            fetch = first_due_fetch(self._database, time.time())
             if fetch is None:
                 return
             uid = fetch["series_uid"]
             if self._is_given_up(fetch):
                 with self._database:
-                    self._database.execute("UPDATE fetches SET due = NULL WHERE series_uid = ?", [uid])
+                    update_fetch(self._database, uid, due=None)
             elif fetch["state"] != FOUND:
                 self._worker.submit(uid, Locate(uid, fetch["study_uid"], fetch["patient_id"]))
             elif self._is_whole(fetch):
@@ -121,22 +118,21 @@ class Fetcher:
             else:
                 self._worker.submit(uid, Move(uid, fetch["study_uid"]))
 
-    def _is_given_up(self, fetch: Row) -> bool:
+    def _is_given_up(self, fetch: FetchRow) -> bool:
         """Whether a series that has failed before is no longer worth asking for."""
         if not fetch["attempts"]:
             return False
-        execute, uids = self._database.execute, [fetch["series_uid"], fetch["mask_series"]]
-        query = "SELECT state, reason FROM uses JOIN cases ON id = case_id WHERE uses.series_uid IN (?, ?)"
-        cases = execute(query, uids).fetchall()
+        cases = cases_using(self._database, [fetch["series_uid"], fetch["mask_series"]])
         if any(case["state"] in ("waiting", "failed") for case in cases):
             return False
-        expired = execute("SELECT 1 FROM series WHERE uid = ? AND NOT stored", uids[1:]).fetchone()
+        masks = find_series(self._database, fetch["mask_series"])
+        expired = masks and not masks["stored"]
         dismissed = any(DISMISSED in case["reason"] for case in cases)
         return bool(expired or dismissed or fetch["state"] == ABSENT)
 
-    def _is_whole(self, fetch: Row) -> bool:
-        query = "SELECT 1 FROM series WHERE uid = ? AND to_resend > 0"
-        broke_off = self._database.execute(query, [fetch["series_uid"]]).fetchone()
+    def _is_whole(self, fetch: FetchRow) -> bool:
+        series = find_series(self._database, fetch["series_uid"])
+        broke_off = series and series["to_resend"]
         return not broke_off and has_all_objects(self._database, fetch)
 
     def _record(self, series_uid: str, answer: Answer | Failure) -> None:
@@ -156,7 +152,7 @@ class Fetcher:
             reason = str(answer) if isinstance(answer, PacsError) else answer.reason
             self._try_later(fetch, fetch["state"], reason)
 
-    def _record_search(self, fetch: Row, located: Located) -> None:
+    def _record_search(self, fetch: FetchRow, located: Located) -> None:
         if not located.exists:
             self._try_later(fetch, ABSENT, f"{self._pacs} has no such series for this patient")
         elif not located.to_fetch:
@@ -174,11 +170,11 @@ class Fetcher:
             )
         self._plan_again(fetch)
 
-    def _record_move(self, fetch: Row, moved: Moved) -> None:
+    def _record_move(self, fetch: FetchRow, moved: Moved) -> None:
         """Believe a PACS that reports success only if the objects are here."""
         uid = fetch["series_uid"]
         expected, received = max(fetch["expected"], moved.count), objects_received(self._database, uid)
-        self._database.execute("UPDATE fetches SET expected = ? WHERE series_uid = ?", [expected, uid])
+        update_fetch(self._database, uid, expected=expected)
         is_vouched_for = moved.finished and (expected or not moved.trouble)
         if is_vouched_for and received >= max(expected, 1):
             log.info("Series %s: fetched", uid)
@@ -191,7 +187,7 @@ class Fetcher:
             reason += ", and nothing has come"
         self._try_later(fetch, FOUND, reason)
 
-    def _try_later(self, fetch: Row, state: str, reason: str) -> None:
+    def _try_later(self, fetch: FetchRow, state: str, reason: str) -> None:
         pause = _pause(fetch["attempts"], LONGEST_PAUSE_OF_A_SERIES_SECONDS)
         log.warning("Series %s: %s. Asking again in %d s.", fetch["series_uid"], reason, pause)
         self._set(fetch, state, reason, time.time() + pause)
@@ -201,20 +197,15 @@ class Fetcher:
         self._failed_connections += 1
         log.warning("%s. Trying again in %d s.", reason, pause)
         due = time.time() + pause
-        for fetch in self._database.execute("SELECT * FROM fetches WHERE due < ?", [due]).fetchall():
+        for fetch in fetches_due_before(self._database, due):
             self._set(fetch, fetch["state"], reason, due, counts=False)
 
     def _set(
-        self, fetch: Row, state: str, reason: str = "", due: float | None = None, *, counts: bool = True
+        self, fetch: FetchRow, state: str, reason: str = "", due: float | None = None, *, counts: bool = True
     ) -> None:
-        self._database.execute(
-            "UPDATE fetches SET state = ?, reason = ?, due = ?, attempts = attempts + ?, updated = ? "
-            "WHERE series_uid = ?",
-            [state, reason, due, counts, time.time(), fetch["series_uid"]],
-        )
+        set_fetch_state(self._database, fetch["series_uid"], state, reason, due, counts=counts)
         if (state, reason) != (fetch["state"], fetch["reason"]):
             self._plan_again(fetch)
 
-    def _plan_again(self, fetch: Row) -> None:
-        uids = [fetch["series_uid"], fetch["mask_series"]]
-        self._database.execute("UPDATE series SET dirty = 1, pause = 0 WHERE uid IN (?, ?)", uids)
+    def _plan_again(self, fetch: FetchRow) -> None:
+        plan_at_once(self._database, fetch["series_uid"], fetch["mask_series"])

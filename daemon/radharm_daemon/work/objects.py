@@ -2,7 +2,6 @@
 
 import json
 import logging
-import sqlite3
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -17,8 +16,17 @@ from radharm.runtime.system import remove_file
 from radharm.version import __version__
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.intake.associations import Associations, Unfinished
-from radharm_daemon.state.database import Database
+from radharm_daemon.state.database import DISK_ERRORS, Database
 from radharm_daemon.state.names import with_named_objects
+from radharm_daemon.state.objects import current_objects, find_object, store_header
+from radharm_daemon.state.series import (
+    add_links,
+    expect_resend,
+    find_series,
+    note_arrival,
+    note_planned,
+    plan_after_pause,
+)
 from radharm_daemon.state.spool import Origin, Spool, arrival_time
 from radharm_daemon.work.patient_ids import Checksums, checksums_by_patient, digest_and_checksum
 from radharm_daemon.work.people import People, study_link
@@ -31,15 +39,6 @@ BATCH = 256
 # Planning a study takes time for each of its objects. The larger a study is, the longer its sender must
 # pause before it is planned again. That keeps the cost of each image the same when a sender is slow.
 SHORTEST_PAUSE_SECONDS, PAUSE_SECONDS_PER_OBJECT, LONGEST_PAUSE_SECONDS = 0.1, 0.005, 30
-
-# Where several patients share a series' UID, the transfer that broke off was of the latest object's patient.
-_EXPECT_A_RESEND = """
-    UPDATE series SET to_resend = (
-        SELECT count(*) FROM objects WHERE series_uid = :uid AND current
-        GROUP BY patient_id ORDER BY max(rowid) DESC LIMIT 1
-    )
-    WHERE uid = :uid
-"""
 
 
 @dataclass(frozen=True)
@@ -126,9 +125,9 @@ class Objects:
             for version in versions:
                 self._add_safely(version)
             for uid, _ in changed_transfers:
-                database.execute("UPDATE series SET dirty = 1 WHERE uid = ?", [uid])
+                plan_after_pause(database, uid)
                 if unfinished_now.get(uid) is Unfinished.BROKEN:
-                    database.execute(_EXPECT_A_RESEND, {"uid": uid})
+                    expect_resend(database, uid)
         self._unfinished = unfinished
         for version in versions:
             self._spool.keep(version.path, version.digest)
@@ -146,7 +145,7 @@ class Objects:
     def _add_safely(self, version: Version) -> None:
         try:
             self._add(version)
-        except (sqlite3.OperationalError, OSError):
+        except DISK_ERRORS:
             raise
         except Exception as error:  # one odd object must not block all that came after it
             damage = f"its header cannot be stored ({type(error).__name__})"
@@ -155,11 +154,11 @@ class Objects:
     def _add(self, version: Version) -> None:
         if not self._config.trust_patient_ids:
             version = replace(version, header=self._people.identified(version))
-        execute, header, series_uid = self._database.execute, version.header, version.series_uid
+        database, header, series_uid = self._database, version.header, version.series_uid
         origin = Origin.of(version.path)
-        is_resent = execute("SELECT 1 FROM objects WHERE digest = ?", [version.digest]).fetchone()
-        admit(self._database, self._spool, version, self._options)
-        known = execute("SELECT * FROM series WHERE uid = ?", [series_uid]).fetchone()
+        is_resent = find_object(database, version.digest) is not None
+        admit(database, self._spool, version, self._options)
+        known = find_series(database, series_uid)
         senders = {origin.ae_title, origin.address} - {""}
         pause, awaited, to_resend = SHORTEST_PAUSE_SECONDS, "", None
         if known:
@@ -172,28 +171,11 @@ class Objects:
                 pause = known["pause"]
         else:
             log.info("Series %s: first object from %s", series_uid, origin)
-        execute(
-            "INSERT OR REPLACE INTO series (uid, senders, arrived, pause, awaited, to_resend) "
-            "VALUES (?, ?, ?, ?, ?, ?)",
-            [series_uid, json.dumps(sorted(senders)), arrival_time(version.path), pause, awaited, to_resend],
+        arrived = arrival_time(version.path)
+        note_arrival(
+            database, series_uid, senders, arrived, pause=pause, awaited=awaited, to_resend=to_resend
         )
-        for link in _links(header):
-            execute("INSERT OR IGNORE INTO links VALUES (?, ?)", [link, series_uid])
-
-    def related(self, uid: str) -> set[str]:
-        """Return a series' UID and the UIDs of all series that are linked to it, however indirectly."""
-        execute = self._database.execute
-        related, to_visit, followed_links = {uid}, [uid], set()
-        while to_visit:
-            for (link,) in execute("SELECT link FROM links WHERE series_uid = ?", [to_visit.pop()]):
-                if link in followed_links:
-                    continue
-                followed_links.add(link)
-                for (linked,) in execute("SELECT series_uid FROM links WHERE link = ?", [link]):
-                    if linked not in related:
-                        related.add(linked)
-                        to_visit.append(linked)
-        return related
+        add_links(database, series_uid, _links(header))
 
     def load(self, uids: Sequence[str]) -> dict[str, Series]:
         """The series by their UIDs."""
@@ -212,9 +194,7 @@ class Objects:
             # Pick one missing image as if at random, and plan again when it comes. By then about half of
             # the missing images have come, in whatever order they are sent.
             awaited = min(absent, key=lambda listed: zlib.crc32(listed.encode()), default="")
-            self._database.execute(
-                "UPDATE series SET dirty = 0, pause = ?, awaited = ? WHERE uid = ?", [pause, awaited, uid]
-            )
+            note_planned(self._database, uid, pause, awaited)
 
     def without_paths(self, message: str) -> str:
         """Replace the paths of stored objects in a message by the objects' names."""
@@ -225,18 +205,13 @@ class Objects:
         headers: list[Header] = []
         dismissed: list[Header] = []
         deleted = set()
-        for row in self._database.execute(
-            "SELECT * FROM objects WHERE series_uid = ? AND current", [uid]
-        ).fetchall():
+        for row in current_objects(self._database, uid):
             path = self._spool.image(row["digest"])
             header = Header.from_json(row["header"])
             if row["stored"] and row["options"] != self._options:
                 # Whose an object is was settled when it came.
                 header = replace(self._read(path), traits=Traits(), person_id=header.person_id)
-                self._database.execute(
-                    "UPDATE objects SET options = ?, header = ? WHERE digest = ?",
-                    [self._options, header.to_json(), row["digest"]],
-                )
+                store_header(self._database, row["digest"], header.to_json(), self._options)
             header = replace(header, location=Location(str(path)))
             if row["dismissed"]:
                 dismissed.append(header)
@@ -244,17 +219,17 @@ class Objects:
                 headers.append(header)
             if not row["stored"]:
                 deleted.add(str(path))
-        senders, arrived, to_resend = self._database.execute(
-            "SELECT senders, arrived, to_resend FROM series WHERE uid = ?", [uid]
-        ).fetchone()
+        series = find_series(self._database, uid)
+        if series is None:
+            raise KeyError(uid)
         return Series(
             uid=uid,
-            senders=json.loads(senders),
-            arrived=arrived,
+            senders=json.loads(series["senders"]),
+            arrived=series["arrived"],
             headers=headers,
             deleted=deleted,
             dismissed=dismissed,
             transfer=self._unfinished.get(uid),
-            to_resend=to_resend,
+            to_resend=series["to_resend"],
             images_by_patient=checksums_by_patient(self._database, self._spool, uid),
         )

@@ -14,10 +14,10 @@ import zlib
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from sqlite3 import Row
 
 from radharm.io.cases import Header
 from radharm_daemon.state.database import Database
+from radharm_daemon.state.objects import ObjectRow, images_of_several_patients, retire_images
 from radharm_daemon.state.results import move_to_patient
 from radharm_daemon.state.spool import MEGABYTE, Spool
 
@@ -42,7 +42,7 @@ def digest_and_checksum(path: Path, header: Header) -> tuple[str, int]:
     return whole.hexdigest(), checksum
 
 
-def stored_checksum(row: Row, spool: Spool) -> int | None:
+def stored_checksum(row: ObjectRow, spool: Spool) -> int | None:
     """Return the checksum of a stored image. Format 1 kept none, so there it is taken from the file."""
     if row["checksum"] is None and spool.image(row["digest"]).exists():
         return digest_and_checksum(spool.image(row["digest"]), Header.from_json(row["header"]))[1]
@@ -63,12 +63,8 @@ def is_blank(path: Path, header: Header) -> bool:
 
 def checksums_by_patient(database: Database, spool: Spool, series_uid: str) -> dict[str, Checksums]:
     """Return each patient's current images of a series, or nothing if they are all one patient's."""
-    images = "FROM objects WHERE series_uid = ? AND current AND NOT is_mask AND NOT damaged"
-    (patients,) = database.execute(f"SELECT count(DISTINCT patient_id) {images}", [series_uid]).fetchone()
-    if patients < 2:
-        return {}
     by_patient: dict[str, dict[str, int | None]] = defaultdict(dict)
-    for row in database.execute(f"SELECT * {images}", [series_uid]):
+    for row in images_of_several_patients(database, series_uid):
         by_patient[row["patient_id"]][row["sop_uid"]] = stored_checksum(row, spool)
     return dict(by_patient)
 
@@ -113,22 +109,14 @@ def apply_correction(database: Database, spool: Spool, path: Path, header: Heade
     All images under the old ID are retired at once. If the sender then stalls, the rest of them
     cannot give a result of their own under the wrong ID.
 
-    Args:
-        database: The node's database, which already holds the new image.
-        spool: The stored images.
-        path: The file of an image that has just come, and is a copy of one of `old_id`'s.
-        header: Its header.
-        old_id: The PatientID that may have been wrong.
+    The image at `path` is already in the database, and is a copy of one of `old_id`'s.
     """
     series_uid, new_id = header.series_uid, header.patient_id
     by_patient = checksums_by_patient(database, spool, series_uid)
     if not _is_correction(by_patient[old_id], by_patient[new_id], is_blank(path, header)):
         return
     log.warning("Series %s: the same images come under another PatientID, taken as corrected", series_uid)
-    database.execute(
-        "UPDATE objects SET current = 0 WHERE series_uid = ? AND patient_id = ? AND NOT is_mask",
-        [series_uid, old_id],
-    )
+    retire_images(database, series_uid, old_id)
     move_to_patient(database, series_uid, old_id, new_id)
 
 

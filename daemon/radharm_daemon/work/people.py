@@ -3,12 +3,21 @@
 import logging
 from contextlib import suppress
 from dataclasses import replace
-from sqlite3 import Row
+from functools import partial
 
 from radharm.io.cases import DamagedFileError, Header, read_header
 from radharm.io.cases.people import TRUST_IDS, Person, distinct_id, is_evidence, person_of
 from radharm.io.dicom.traits import Traits
-from radharm_daemon.state.database import Database, insert, update
+from radharm_daemon.state.database import Database
+from radharm_daemon.state.objects import (
+    PersonRow,
+    add_person,
+    is_id_taken,
+    objects_with_uid,
+    people_under,
+    update_person,
+)
+from radharm_daemon.state.series import has_link
 from radharm_daemon.state.spool import Spool
 from radharm_daemon.work.patient_ids import is_blank, stored_checksum
 from radharm_daemon.work.versions import Version
@@ -33,8 +42,7 @@ class People:
         header = new.header
         if not header.written_id:
             return header
-        query = "SELECT * FROM people WHERE written_id = ? ORDER BY id"
-        rows = {self._person(row, header): row for row in self._database.execute(query, [header.written_id])}
+        rows = {self._person(row, header): row for row in people_under(self._database, header.written_id)}
         person = person_of(header, list(rows))
         if person is None:
             return header
@@ -46,7 +54,7 @@ class People:
             self._record(person, rows.get(person), new)
         return replace(header, person_id=person.patient_id)
 
-    def _person(self, row: Row, header: Header) -> Person:
+    def _person(self, row: PersonRow, header: Header) -> Person:
         """Load a person. Of their studies, only the header's is looked up."""
         witness = row["witness"]
         if witness and witness not in self._traits_of_witness:
@@ -57,29 +65,21 @@ class People:
             self._traits_of_witness.get(witness, Traits())
         )
         link = study_link(header.study_uid, row["patient_id"])
-        has_study = self._database.execute("SELECT 1 FROM links WHERE link = ?", [link]).fetchone()
+        has_study = has_link(self._database, link)
         return Person(traits, {header.study_uid} if has_study else set(), row["patient_id"])
 
     def _id_of_corrected(self, new: Version, people: list[Person]) -> str:
         """Find the person who already has this image or mask, but with other traits."""
-        query = (
-            "SELECT * FROM objects INDEXED BY objects_by_uid WHERE sop_uid = ? AND current AND digest != ?"
-        )
-        for old in self._database.execute(query, [new.sop_uid, new.digest]).fetchall():
+        for old in objects_with_uid(self._database, new.sop_uid, other_than=new.digest):
             is_theirs = any(old["patient_id"] == person.patient_id for person in people)
             is_copy = is_theirs and stored_checksum(old, self._spool) == new.checksum
             if is_copy and not is_blank(new.path, new.header):
-                return str(old["patient_id"])
+                return old["patient_id"]
         return ""
 
     def _new_id(self, header: Header, people: list[Person]) -> str:
         """Make the ID for the last of the people."""
-
-        def is_taken(name: str) -> bool:
-            return bool(
-                self._database.execute("SELECT 1 FROM people WHERE patient_id = ?", [name]).fetchone()
-            )
-
+        is_taken = partial(is_id_taken, self._database)
         if not is_taken(header.written_id):
             return header.written_id
         log.warning(
@@ -90,7 +90,7 @@ class People:
         )
         return distinct_id(header.written_id, people[-1], people, is_taken)
 
-    def _record(self, person: Person, row: Row | None, new: Version) -> None:
+    def _record(self, person: Person, row: PersonRow | None, new: Version) -> None:
         traits = person.traits.completed_by(new.header.traits)
         values = {"issuer": traits.issuer, "sex": traits.sex}
         if new.header.traits.born:
@@ -99,7 +99,6 @@ class People:
             self._traits_of_witness[new.digest] = traits
             values["witness"] = new.digest
         if row is None:
-            ids = {"written_id": new.header.written_id, "patient_id": person.patient_id}
-            insert(self._database, "people", ids | values)
-        elif any(row[name] != value for name, value in values.items()):
-            update(self._database, "people", row["id"], values)
+            add_person(self._database, new.header.written_id, person.patient_id, values)
+        else:
+            update_person(self._database, row, values)

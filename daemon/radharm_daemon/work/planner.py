@@ -11,7 +11,7 @@ from radharm.io.dicom.header import text
 from radharm.recipe.segmenting import is_segmented, with_segmented_cases
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.intake.associations import Unfinished
-from radharm_daemon.state.dismiss import DISMISSED
+from radharm_daemon.state.cases import DISMISSED
 from radharm_daemon.state.names import name_of
 from radharm_daemon.work.objects import Series, content_digest
 from radharm_daemon.work.patient_ids import (

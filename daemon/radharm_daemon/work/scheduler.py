@@ -2,19 +2,36 @@
 
 import logging
 import math
-import sqlite3
 import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
-from sqlite3 import Row
 
 from radharm.data.columns import STATUS
 from radharm_daemon.config import NodeConfig
-from radharm_daemon.state.database import Database, update
+from radharm_daemon.state.cases import (
+    CaseRow,
+    case_numbers,
+    find_case,
+    first_due_case,
+    next_due_time,
+    postpone_case,
+    set_state,
+    update_case,
+)
+from radharm_daemon.state.database import DISK_ERRORS, Database, write_transaction
 from radharm_daemon.state.fetches import find_fetch, has_all_objects
 from radharm_daemon.state.names import mask_names
 from radharm_daemon.state.results import Outcome, current_result, end_result, load_outcome, store_result
-from radharm_daemon.work.cases import Cases, set_state
+from radharm_daemon.state.series import (
+    dirty_series,
+    find_series,
+    next_planning_time,
+    next_to_plan,
+    plan_for_new_config,
+    plan_waiting_cases,
+    related_series,
+)
+from radharm_daemon.work.cases import Cases
 from radharm_daemon.work.objects import Objects
 from radharm_daemon.work.planner import NO_ROUTE, PlannedCase
 from radharm_daemon.work.pool import Failure, Pool
@@ -37,7 +54,7 @@ def _final_state(outcome: Outcome) -> tuple[str, str]:
     return "skipped", "; ".join(outcome.skips) or "no ROI lies in it"
 
 
-def _note_on_transfer(database: Database, case: Row, entry: PlannedCase) -> str:
+def _note_on_transfer(database: Database, case: CaseRow, entry: PlannedCase) -> str:
     """Warn of a case that starts although more of its images may be on their way."""
     is_unfinished = entry.held_back or ((entry.broken_off or entry.still_sending) and not entry.as_listed)
     if is_unfinished and case["state"] == "queued" and not entry.complete:
@@ -60,44 +77,36 @@ class Scheduler:
 
     def resume(self, running: Collection[int], config_changed: bool) -> None:
         """Pick up after a restart or a full disk. `running` are the cases that workers still have."""
-        execute = self._database.execute
         self._planned = {}
-        for (case_id,) in execute("SELECT id FROM cases WHERE state = 'running'").fetchall():
+        for case_id in case_numbers(self._database, "running"):
             if case_id not in running:
                 self._set(case_id, "queued", due=time.time())
         # A transfer may have ended while the node was down.
-        waiting = "SELECT series_uid FROM cases WHERE state = 'waiting' AND due IS NULL"
-        execute(f"UPDATE series SET dirty = 1 WHERE stored AND uid IN ({waiting} AND route != '')")
+        plan_waiting_cases(self._database)
         if config_changed:
-            masks = f"SELECT series_uid FROM objects WHERE is_mask AND series_uid IN ({waiting})"
-            execute(f"UPDATE series SET dirty = 1 WHERE stored AND uid IN ({masks})")
-            unrouted = "SELECT key FROM cases WHERE reason GLOB ?"
-            execute(f"UPDATE series SET dirty = 1 WHERE stored AND uid IN ({unrouted})", [NO_ROUTE + "*"])
+            plan_for_new_config(self._database, NO_ROUTE)
 
     def seconds_to_next(self) -> float:
         """Return the seconds until a case is due or a series must be planned."""
         now = time.time()
-        due = self._database.execute("SELECT min(due) FROM cases WHERE due > ?", [now]).fetchone()[0]
-        paused = self._database.execute("SELECT min(arrived + pause) FROM series WHERE dirty").fetchone()[0]
+        due, paused = next_due_time(self._database, now), next_planning_time(self._database)
         return max(min(due or math.inf, paused or math.inf) - now, 0)
 
     def plan_changes(self) -> bool:
         """Bring the cases of changed series up to date, and return whether time ran out first."""
         deadline = time.monotonic() + PLANNING_SECONDS
-        query = "SELECT uid FROM series WHERE dirty AND abs(arrived - ?) >= pause ORDER BY arrived LIMIT 1"
         while True:
-            changed = self._database.execute(query, [time.time()]).fetchone()
+            changed = next_to_plan(self._database, time.time())
             if changed is None:
                 return False
             if time.monotonic() > deadline:
                 return True
-            self._plan(changed["uid"])
+            self._plan(changed)
 
     def dispatch(self, workers: Pool, read_until: float) -> None:
         """Start the cases that were due by `read_until`, the time up to which arrivals have been read."""
-        query = "SELECT * FROM cases WHERE due <= ? ORDER BY due LIMIT 1"
         while workers.idle():
-            case = self._database.execute(query, [read_until]).fetchone()
+            case = first_due_case(self._database, read_until)
             if case is None:
                 return
             if self._postponed(case, read_until):
@@ -107,9 +116,9 @@ class Scheduler:
                 continue
             entry = self._planned[case["id"]]
             task = self._task_for(case, entry)
-            with self._database as database:
-                database.execute("BEGIN IMMEDIATE")
-                if database.execute("SELECT due FROM cases WHERE id = ?", [case["id"]]).fetchone()[0] is None:
+            with write_transaction(self._database):
+                latest = find_case(self._database, case["id"])
+                if latest is None or latest["due"] is None:
                     continue  # It has just been dismissed.
                 if task:
                     self._set(case["id"], "running")
@@ -118,25 +127,25 @@ class Scheduler:
             if task:
                 workers.submit(case, task)
 
-    def _postponed(self, case: Row, read_until: float) -> bool:
+    def _postponed(self, case: CaseRow, read_until: float) -> bool:
         """Put off a waiting case whose images are still coming, which spares planning its study."""
-        query = "SELECT arrived + ? FROM series WHERE uid = ? AND dirty"
-        due = self._database.execute(query, [self._config.node.quiet_seconds, case["series_uid"]]).fetchone()
-        if case["state"] != "waiting" or due is None or due[0] <= read_until:
+        series = find_series(self._database, case["series_uid"])
+        if case["state"] != "waiting" or series is None or not series["dirty"]:
+            return False
+        due = series["arrived"] + self._config.node.quiet_seconds
+        if due <= read_until:
             return False
         with self._database:
-            self._database.execute(
-                "UPDATE cases SET due = ? WHERE id = ? AND state = 'waiting'", [due[0], case["id"]]
-            )
+            postpone_case(self._database, case["id"], due)
         return True
 
-    def record(self, started: Row, outcome: Outcome | Failure) -> None:
+    def record(self, started: CaseRow, outcome: Outcome | Failure) -> None:
         """Store what a worker made of a case, unless the case has changed since."""
         if self._has_new_objects(started["series_uid"]):
             self._plan(started["series_uid"])
         try:
             self._record(started, outcome)
-        except (sqlite3.OperationalError, OSError):  # The engine waits for the disk.
+        except DISK_ERRORS:  # The engine waits for the disk.
             raise
         except Exception as error:  # No input may stop the node.
             log.exception("Case %d: its result cannot be stored", started["id"])
@@ -144,17 +153,13 @@ class Scheduler:
                 started, Failure(f"its result cannot be stored ({type(error).__name__})", final=True)
             )
 
-    def _record(self, started: Row, outcome: Outcome | Failure) -> None:
-        with self._database as database:
-            database.execute("BEGIN IMMEDIATE")
-            query = "SELECT * FROM cases WHERE id = ? AND inputs = ? AND state = 'running'"
-            case = database.execute(query, [started["id"], started["inputs"]]).fetchone()
-            if case is None:
+    def _record(self, started: CaseRow, outcome: Outcome | Failure) -> None:
+        with write_transaction(self._database):
+            case = find_case(self._database, started["id"])
+            if case is None or case["state"] != "running" or case["inputs"] != started["inputs"]:
                 return
             attempts = case["attempts"] + 1
-            database.execute(
-                "UPDATE cases SET attempts = ?, tried = inputs WHERE id = ?", [attempts, case["id"]]
-            )
+            update_case(self._database, case["id"], attempts=attempts, tried=case["inputs"])
             if isinstance(outcome, Failure):
                 reason = self._without_paths(case, outcome.reason)
                 if not outcome.final and attempts < self._config.node.attempts:
@@ -168,10 +173,10 @@ class Scheduler:
                 outcome = Outcome(failures=[reason])
             self._conclude(case, outcome)
 
-    def _without_paths(self, case: Row, message: str) -> str:
+    def _without_paths(self, case: CaseRow, message: str) -> str:
         return self._routes[case["route"]].without_paths(self._objects.without_paths(message))
 
-    def _conclude(self, case: Row, outcome: Outcome) -> None:
+    def _conclude(self, case: CaseRow, outcome: Outcome) -> None:
         route = self._routes[case["route"]]
         outcome.failures = [self._without_paths(case, failure) for failure in outcome.failures]
         outcome.skips = [self._without_paths(case, skip) for skip in outcome.skips]
@@ -192,7 +197,7 @@ class Scheduler:
             end_result(self._database, case["id"], "its images or masks changed, and gave no result")
         elif result and result["extraction"] != route.fingerprints.extraction:
             end_result(self._database, case["id"], "its route's settings changed, and gave no result")
-        update(self._database, "cases", case["id"], {"extraction": route.fingerprints.extraction})
+        update_case(self._database, case["id"], extraction=route.fingerprints.extraction)
         advice = self._advice_on_masks(outcome) if outcome.failures else ""
         self._set(case["id"], state, reason + advice)
         level = logging.WARNING if outcome.failures else logging.INFO
@@ -206,7 +211,7 @@ class Scheduler:
             return ""
         return f". It has {' and '.join(masks)}; `radharm dismiss --mask UID` sets one aside"
 
-    def _task_for(self, case: Row, entry: PlannedCase) -> CaseTask | None:
+    def _task_for(self, case: CaseRow, entry: PlannedCase) -> CaseTask | None:
         """Make a case's task, or return None if it cannot run.
 
         Stored raw features are reused if extracting would give the same, or if the files are deleted.
@@ -229,8 +234,8 @@ class Scheduler:
 
     def _has_new_objects(self, uid: str) -> bool:
         """Tell whether objects have arrived for a series, or a linked one, since it was last planned."""
-        dirty = {row[0] for row in self._database.execute("SELECT uid FROM series WHERE dirty")}
-        return bool(dirty and dirty & self._objects.related(uid))
+        dirty = dirty_series(self._database)
+        return bool(dirty and dirty & related_series(self._database, uid))
 
     def _plan(self, uid: str) -> None:
         self._planned = {}  # Stays empty if the disk gives out.

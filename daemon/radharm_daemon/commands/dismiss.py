@@ -2,58 +2,60 @@
 
 import time
 from collections.abc import Sequence
-from sqlite3 import Row
 
 from radharm.config import ConfigSource
 from radharm.errors import InputError
 from radharm_daemon.config import load_node_config
-from radharm_daemon.state.database import Database, open_database, update
-from radharm_daemon.state.fetches import DONE, GIVEN_UP, UNROUTED, find_fetch
-from radharm_daemon.state.results import end_result, uses_only_current_objects, withdraw_results
+from radharm_daemon.state.cases import DISMISSED, CaseRow, find_case, set_state, update_case
+from radharm_daemon.state.database import Database, open_database, write_transaction
+from radharm_daemon.state.fetches import DONE, GIVEN_UP, UNROUTED, find_fetch, update_fetch
+from radharm_daemon.state.objects import masks_with_uid, set_dismissed
+from radharm_daemon.state.results import (
+    end_result,
+    results_of_case,
+    update_result,
+    uses_only_current_objects,
+    withdraw_results,
+)
+from radharm_daemon.state.series import plan_at_once
 
-DISMISSED = "dismissed by the administrator"
 
-
-def find_case(database: Database, number: int) -> Row:
+def numbered_case(database: Database, number: int) -> CaseRow:
     """Return the case with this number, or raise `InputError`."""
-    case = database.execute("SELECT * FROM cases WHERE id = ?", [str(number)]).fetchone()
+    case = find_case(database, number)
     if case is None:
         raise InputError(f"There is no case {number}. `radharm status` lists the numbers.")
     return case
 
 
-def _restore_result(database: Database, case: Row) -> bool:
+def _restore_result(database: Database, case: CaseRow) -> bool:
     """Make the result that a dismissal ended current again, if it is still valid. Return whether it is."""
-    query = "SELECT * FROM results WHERE case_id = ? ORDER BY id DESC LIMIT 1"
-    result = database.execute(query, [case["id"]]).fetchone()
+    result = next(iter(results_of_case(database, case["id"])), None)
     if result is None or result["why_ended"] != DISMISSED or result["inputs"] != case["inputs"]:
         return False
     if not uses_only_current_objects(database, result["id"]):
         return False
-    update(database, "results", result["id"], {"ended": None, "why_ended": None})
+    update_result(database, result["id"], {"ended": None, "why_ended": None})
     return True
 
 
-def _dismiss_case(database: Database, case: Row, undo: bool) -> None:
+def _dismiss_case(database: Database, case: CaseRow, undo: bool) -> None:
     now = time.time()
     if not undo:
         end_result(database, case["id"], DISMISSED)
-        values = {"state": "skipped", "reason": DISMISSED, "due": None, "awaits_mask": False, "updated": now}
-        update(database, "cases", case["id"], values)
+        update_case(database, case["id"], state="skipped", reason=DISMISSED, due=None, awaits_mask=False)
     elif case["reason"] == DISMISSED and _restore_result(database, case):
         # Its stored features are reused, so this works after retention too. Cancelled deliveries are resumed.
-        update(database, "cases", case["id"], {"state": "queued", "reason": "", "due": now, "updated": now})
+        set_state(database, case["id"], "queued", due=now)
     elif case["reason"] == DISMISSED:
         # Without its inputs the case counts as changed, so it waits for all that a new one would.
-        values = {"state": "waiting", "reason": "", "inputs": "", "due": now, "updated": now}
-        update(database, "cases", case["id"], values)
+        update_case(database, case["id"], state="waiting", reason="", inputs="", due=now)
     else:
         raise InputError(f"Case {case['id']} is not dismissed.")
 
 
 def _dismiss_mask(database: Database, uid: str, patients: set[str], undo: bool) -> None:
-    query = "SELECT * FROM objects WHERE sop_uid = ? AND current AND is_mask"
-    masks = database.execute(query, [uid]).fetchall()
+    masks = masks_with_uid(database, uid)
     if patients:
         masks = [mask for mask in masks if mask["patient_id"] in patients]
     if not masks:
@@ -61,8 +63,8 @@ def _dismiss_mask(database: Database, uid: str, patients: set[str], undo: bool) 
     if len(masks) > 1 and not patients:
         raise InputError(f"Several masks have the UID {uid}. Give the number of the case too.")
     for mask in masks:
-        database.execute("UPDATE objects SET dismissed = ? WHERE digest = ?", [not undo, mask["digest"]])
-        database.execute("UPDATE series SET dirty = 1, pause = 0 WHERE uid = ?", [mask["series_uid"]])
+        set_dismissed(database, mask["digest"], not undo)
+        plan_at_once(database, mask["series_uid"])
         if not undo:
             withdraw_results(database, uid, mask["patient_id"], f"a mask of it was {DISMISSED}")
 
@@ -76,11 +78,8 @@ def _dismiss_series(database: Database, uid: str, undo: bool) -> None:
     if undo and fetch["reason"] != GIVEN_UP:
         raise InputError(f"The series {uid} is not dismissed.")
     reason, due = ("", time.time()) if undo else (GIVEN_UP, None)
-    query = "UPDATE fetches SET reason = ?, due = ?, attempts = 0 WHERE series_uid = ?"
-    database.execute(query, [reason, due, uid])
-    database.execute(
-        "UPDATE series SET dirty = 1, pause = 0 WHERE uid IN (?, ?)", [uid, fetch["mask_series"]]
-    )
+    update_fetch(database, uid, reason=reason, due=due, attempts=0)
+    plan_at_once(database, uid, fetch["mask_series"])
 
 
 def dismiss(
@@ -105,9 +104,8 @@ def dismiss(
             "Name a case by its number, or give --mask UID or --series UID. See `radharm status`."
         )
     state = load_node_config(config, only=["node"]).node.state
-    with open_database(state) as database, database:
-        database.execute("BEGIN IMMEDIATE")
-        named = [find_case(database, number) for number in cases]
+    with open_database(state) as database, write_transaction(database):
+        named = [numbered_case(database, number) for number in cases]
         for uid in masks:
             _dismiss_mask(database, uid.strip(), {case["patient_id"] for case in named}, undo)
         for uid in dict.fromkeys(series):

@@ -1,0 +1,1 @@
+"""The database's tables, and all that opens the state of an earlier release."""
