@@ -52,15 +52,6 @@ _OTHER_TABLES = {
     "Shift of each feature": "relative_shift.csv",
     "With copies": "augmented.csv",
 }
-_PROTOCOL = (
-    "modality",
-    "acq_manufacturer",
-    "acq_model",
-    "acq_kernel",
-    "acq_kvp",
-    "acq_field_strength_t",
-    "acq_slice_thickness_mm",
-)
 
 
 def run(
@@ -233,7 +224,12 @@ def _headings(names: Sequence[str]) -> list[str]:
 
 
 def _show_protocols(series: "pd.DataFrame") -> None:
-    names = _filled_columns(series, _PROTOCOL)
+    from radharm.data.parameters import PROTOCOL, Kind, scan_parameters
+
+    parameters = [*scan_parameters(Kind.SCANNER), *scan_parameters(*PROTOCOL)]
+    # A column that says `none` or `no` for all series would only widen the table.
+    used = [one.column for one in parameters if set(series.get(one.column, ())) - {"", "no", "none"}]
+    names = _filled_columns(series, ["modality", *used])
     if names:
         counts = series.value_counts(names).reset_index()
         show_table([*_headings(names), "series"], counts.to_numpy())
