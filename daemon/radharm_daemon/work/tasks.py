@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from radharm.data.columns import NOTES, OK, STATUS, feature_columns
+from radharm.data.parameters import protocol_name, scanner_name
 from radharm.errors import CaseError, InputError, Problem
 from radharm.io.cases import Case
 from radharm.plugin.output import Predecessor, Result
@@ -17,16 +18,6 @@ from radharm.recipe.table import to_table
 from radharm_daemon.processes import silence_core_log
 from radharm_daemon.state.results import Outcome, Row, Summary, is_augmented
 from radharm_daemon.work.routes import Route
-
-_SCANNER = {"acq_manufacturer": "{}", "acq_model": "{}"}
-# The settings that tell one protocol from another. Exposure is left out: it is modulated for each patient.
-_PROTOCOL = {
-    "acq_kernel": "{}",
-    "acq_kvp": "{:g} kV",
-    "acq_field_strength_t": "{:.2g} T",
-    "acq_te_ms": "TE {:.0f} ms",
-    "acq_slice_thickness_mm": "{:.2g} mm",
-}
 
 
 @dataclass(frozen=True)
@@ -84,30 +75,13 @@ def _extract(task: CaseTask, route: Route) -> Outcome:
     )
 
 
-def _scan_parameter(row: Row, name: str) -> object:
-    """Return a row's value of a scan parameter. In a wide row, that is the first sequence's that has one."""
-    for column, cell in row.items():
-        if column.endswith(name) and pd.notna(cell):
-            return cell
-    return None
-
-
-def _describe_scan(row: Row, formats: Mapping[str, str]) -> list[str]:
-    parts = []
-    for name, form in formats.items():
-        value = _scan_parameter(row, name)
-        if value:
-            parts.append(form.format(value))
-    return parts
-
-
 def _summary(finished: Sequence[Row]) -> Summary:
     rows = [row for row in finished if not is_augmented(row)]
     return Summary(
         rois=", ".join(row["roi_name"] for row in rows),
         status=next((row[STATUS] for row in rows if row[STATUS] != OK), OK),
-        scanner=" ".join(_describe_scan(rows[0], _SCANNER)) or "Unnamed scanner",
-        protocol=", ".join(_describe_scan(rows[0], _PROTOCOL)),
+        scanner=scanner_name(rows[0]) or "Unnamed scanner",
+        protocol=protocol_name(rows[0]),
     )
 
 
