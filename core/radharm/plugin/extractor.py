@@ -150,45 +150,15 @@ class Extractor(Plugin):
         return self
 
     def is_local(self, modality: str) -> bool:
-        """Tell whether the features depend only on the ROI's slices. A node then waits for no others.
+        """Tell whether the features of this modality depend only on the ROI's slices.
 
-        Args:
-            modality: The scan's DICOM modality, such as `CT`.
-
-        Returns:
-            True if slices outside the ROI cannot change the result. By default False.
-
-        Example:
-            >>> from radharm_plugins.extractors.native import Native
-            >>> Native().is_local("CT"), Native().is_local("MR")
-            (True, False)
+        A node then waits for no others. By default False.
         """
         return False
 
     def wanted_mask_label(self) -> int | None:
-        """Tell which label of a mask file is the ROI.
-
-        Returns:
-            The label, or None for every label. By default, the option that has `Role.MASK_LABEL`.
-
-        Example:
-            >>> from radharm import Extractor
-            >>> from radharm.toolkit import MaskLabelOption
-            >>> class Mine(Extractor):
-            ...     region: MaskLabelOption = None
-            >>> Mine(region=2).wanted_mask_label()
-            2
-        """
+        """Give the mask label that is the ROI, or None for all. By default, the `Role.MASK_LABEL` option."""
         return next(iter(self.role_values(Role.MASK_LABEL)), None)
 
     def prepare(self) -> None:
-        """Do one-time work, such as compiling. One worker calls this before any worker gets a scan.
-
-        Example:
-            >>> from pathlib import Path
-            >>> from radharm import Extractor
-            >>> class Cached(Extractor):
-            ...     def prepare(self):
-            ...         Path("cache").mkdir(exist_ok=True)
-            >>> Cached().prepare()
-        """
+        """Do one-time work, such as compiling. One worker calls this before any worker gets a scan."""

@@ -14,7 +14,6 @@ from radharm.data.planes import standard_turn
 from radharm.data.scan import Grid, Roi, Scan
 from radharm.errors import CaseError
 from radharm.model.images import CorrectedScan, ImageChain
-from radharm.plugin.fitting.batches import combined_labels
 from radharm.plugin.fitting.rows import Rows
 from radharm.plugin.image_correctors.batch_image_corrector import BatchImageCorrector
 from radharm.plugin.image_correctors.scans import Matched, OpenScan, Scans
@@ -43,7 +42,7 @@ def batch_labels(chain: ImageChain, scans: Scans) -> list[str]:
     for step in chain.steps:
         names = tuple(step.columns_needed())
         if isinstance(step, BatchImageCorrector):
-            columns[names] = list(combined_labels(rows, step.batch, step.manufacturers_))
+            columns[names] = list(step.batching.read(rows))
         else:
             columns |= {(name,): _labels(rows, name) for name in names}
     return [SEPARATOR.join(column[row] for column in columns.values()) for row in range(len(rows))]

@@ -1,4 +1,4 @@
-"""The base class for batch correctors with covariates to keep, and a reference batch."""
+"""The base classes for batch correctors that allow for who is in each batch: covariates, and subjects."""
 
 from dataclasses import field
 from typing import Any, ClassVar
@@ -8,12 +8,13 @@ import pandas as pd
 
 from radharm.data.labels import label_keys
 from radharm.errors import InputError, listed
-from radharm.options.roles import CategoricalOption, CovariatesOption, ReferenceOption
+from radharm.options.roles import CategoricalOption, CovariatesOption, ReferenceOption, SubjectOption
 from radharm.options.section import Names
 from radharm.plugin.correctors.batch_corrector import BatchCorrector
 from radharm.plugin.fitting.batches import columns_of
 from radharm.plugin.fitting.design import Term, choose_knots, learn_terms, term_matrix, term_values
 from radharm.plugin.fitting.rows import Rows
+from radharm.plugin.fitting.subjects import number_subjects
 from radharm.plugin.state import StoredState, rename_keys
 
 
@@ -201,6 +202,45 @@ class CovariateCorrector(BatchCorrector):
                     "transforms, so it would write the answer into the features. Leave it out, "
                     "or use `adaptive`, which reads them only in the fit."
                 )
+
+
+class SubjectCorrector(CovariateCorrector):
+    """A `CovariateCorrector` that estimates batch effects within subjects, where the table names them.
+
+    Only `learn` and `learn_new_batches` read the subject, so that a model holds no ID and corrects
+    new subjects.
+
+    Args:
+        subject: The columns that say which rows show the same patient, volunteer or phantom insert.
+
+    Example:
+        >>> from radharm.testing import example_table
+        >>> from radharm.toolkit import SubjectCorrector
+        >>> class Mine(SubjectCorrector):
+        ...     def learn(self, values, rows):
+        ...         print(self.subject_codes(rows).max() + 1 < len(rows))
+        >>> mine = Mine(batch="acq_kernel", subject="patient_id").fit(example_table())
+        True
+    """
+
+    subject: SubjectOption = None
+
+    state_version = 1
+
+    def columns_fitted(self) -> list[str]:
+        return [*super().columns_fitted(), *(self.subject or ())]
+
+    def subject_codes(self, rows: Rows) -> np.ndarray:
+        """In `learn` or `learn_new_batches`, number the rows' subjects from 0.
+
+        A row is a subject of its own if the option `subject` is not set, if its cell is empty, or if a table
+        to adopt lacks the column.
+        """
+        names = self.subject or ()
+        is_adopting = self.__sklearn_is_fitted__()
+        if is_adopting and not all(name in rows for name in names):
+            names = ()
+        return number_subjects(rows, names)
 
 
 def _same_grouping(first: np.ndarray, second: np.ndarray) -> bool:

@@ -46,21 +46,7 @@ class KeepFeatures(TransformerMixin, BaseEstimator):
         self.allow_nan = allow_nan
 
     def fit(self, X: pd.DataFrame, y: Any = None) -> Self:
-        """Choose the feature columns.
-
-        Args:
-            X: The table that the last corrector gave.
-            y: Not used.
-
-        Returns:
-            This step, with the chosen names in `features_`.
-
-        Example:
-            >>> from radharm import KeepFeatures
-            >>> from radharm.testing import example_table
-            >>> KeepFeatures("*_Contrast").fit(example_table()).features_
-            ['original_glcm_Contrast']
-        """
+        """Choose the feature columns, and note them in `features_`."""
         exclude = as_list(self.exclude) or ()
         noted = set(noted_features(X))
         corrected = [name for name in X.columns if name in noted]
@@ -74,20 +60,7 @@ class KeepFeatures(TransformerMixin, BaseEstimator):
         return self
 
     def transform(self, X: pd.DataFrame) -> pd.DataFrame:
-        """Keep the chosen columns.
-
-        Args:
-            X: The table that the last corrector gave.
-
-        Returns:
-            The features as floats, with the table's index.
-
-        Example:
-            >>> from radharm import KeepFeatures
-            >>> from radharm.testing import example_table
-            >>> KeepFeatures().fit(example_table()).transform(example_table(patients=2)).shape
-            (8, 8)
-        """
+        """Give the chosen columns as floats, with the table's index."""
         check_is_fitted(self)
         values = FeatureFrame(X, self.features_).values()
         kept = pd.DataFrame(values, index=X.index, columns=self.features_)
@@ -97,20 +70,7 @@ class KeepFeatures(TransformerMixin, BaseEstimator):
         return kept
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
-        """Name the columns that `transform` gives, whatever the `input_features`.
-
-        Args:
-            input_features: Not used; scikit-learn passes it.
-
-        Returns:
-            The names in `features_`.
-
-        Example:
-            >>> from radharm import KeepFeatures
-            >>> from radharm.testing import example_table
-            >>> KeepFeatures("*_Contrast").fit(example_table()).get_feature_names_out().tolist()
-            ['original_glcm_Contrast']
-        """
+        """Name the columns that `transform` gives, whatever the `input_features`."""
         check_is_fitted(self)
         return np.array(self.features_, dtype=object)
 

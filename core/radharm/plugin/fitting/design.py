@@ -149,21 +149,9 @@ def _holds_numbers(rows: Rows, name: str) -> bool:
 
 
 def term_values(rows: Rows, term: Term) -> np.ndarray:
-    """Read a term's column, and refuse the rows whose cell is empty or has an unknown label.
+    """Give each row's number, or its position in `term.levels`.
 
-    Args:
-        rows: The rows to read.
-        term: From `learn_terms`.
-
-    Returns:
-        Each row's number, or its position in `term.levels`. A refused row has NaN or -1.
-
-    Example:
-        >>> import pandas as pd
-        >>> from radharm import Rows
-        >>> from radharm.toolkit import Term, term_values
-        >>> term_values(Rows(pd.DataFrame({"sex": ["M", "?"]})), Term("sex", levels=["F", "M"])).tolist()
-        [1, -1]
+    A row whose cell is empty or has an unknown label is refused, and gets NaN or -1.
     """
     if term.is_numeric:
         return rows.required_numbers(term.column)
@@ -202,23 +190,7 @@ def term_matrix(rows: Rows, term: Term) -> np.ndarray:
 
 
 def design_matrix(rows: Rows, terms: Sequence[Term]) -> np.ndarray:
-    """Put the `term_matrix` of each term side by side.
-
-    Args:
-        rows: The rows to read.
-        terms: From `learn_terms`.
-
-    Returns:
-        Rows by columns, without an intercept.
-
-    Example:
-        >>> from radharm import Rows
-        >>> from radharm.testing import example_table
-        >>> from radharm.toolkit import design_matrix, learn_terms
-        >>> rows = Rows(example_table())
-        >>> design_matrix(rows, learn_terms(rows, ["age", "acq_kernel"])).shape
-        (80, 2)
-    """
+    """Put the `term_matrix` of each term side by side, without an intercept."""
     matrices = [term_matrix(rows, term) for term in terms]
     return np.hstack([np.empty((len(rows), 0)), *matrices])
 

@@ -54,20 +54,9 @@ class FeatureFrame:
         self._feature_positions = np.array([self._position[name] for name in features], dtype=np.intp)
 
     def values(self) -> np.ndarray:
-        """Read the features as numbers.
+        """Read the features into a new float64 matrix, with NaN for what is missing or infinite.
 
-        Returns:
-            A new float64 matrix, rows by features, with NaN for what is missing or infinite.
-
-        Raises:
-            InputError: A cell is not a number, or is too large to compute with.
-
-        Example:
-            >>> import pandas as pd
-            >>> from radharm.toolkit import FeatureFrame
-            >>> frame = FeatureFrame(pd.DataFrame({"site": ["A"], "mean": [2]}), ["mean"])
-            >>> frame.values()
-            array([[2.]])
+        Raises `InputError` if a cell is not a number, or is too large to compute with.
         """
         try:
             values = self._convert_columns()
@@ -105,24 +94,9 @@ class FeatureFrame:
     def rebuilt(
         self, values: np.ndarray, status: np.ndarray, dropped: Collection[str], own_status: bool
     ) -> pd.DataFrame:
-        """Put new features and statuses into the table.
+        """Make a new table with these features and statuses, and without the `dropped` features.
 
-        Args:
-            values: Rows by features.
-            status: Each row's status.
-            dropped: The features to leave out.
-            own_status: Whether the table's `status` is the user's, which is then kept as `input_status`.
-
-        Returns:
-            A new table, with its other columns as they were.
-
-        Example:
-            >>> import numpy as np
-            >>> import pandas as pd
-            >>> from radharm.toolkit import FeatureFrame
-            >>> frame = FeatureFrame(pd.DataFrame({"site": ["A"], "mean": [2]}), ["mean"])
-            >>> frame.rebuilt(frame.values() + 1, np.array(["ok"], object), (), False).to_dict("records")
-            [{'site': 'A', 'mean': 3.0, 'status': 'ok'}]
+        With `own_status`, the table's `status` is the user's, and is kept as `input_status`.
         """
         names = result_columns(self._table.columns, own_status)
         source = np.full(len(names), _FROM_TABLE)

@@ -9,61 +9,19 @@ _CELLS_AT_ONCE = 1 << 17
 
 
 def column_blocks(values: np.ndarray) -> Iterator[slice]:
-    """Runs of columns small enough to stay in the processor's cache.
-
-    Args:
-        values: Rows by features, with NaN where missing.
-
-    Returns:
-        Slices that cover all columns, in order.
-
-    Example:
-        >>> import numpy as np
-        >>> from radharm.toolkit import column_blocks
-        >>> values = np.zeros((1000, 200))
-        >>> [values[:, block].shape for block in column_blocks(values)]
-        [(1000, 131), (1000, 69)]
-    """
+    """Slice the columns into runs that are small enough to stay in the processor's cache."""
     width = max(1, _CELLS_AT_ONCE // max(1, len(values)))
     return (slice(start, start + width) for start in range(0, values.shape[1], width))
 
 
 def is_constant(values: np.ndarray) -> np.ndarray:
-    """Which features have values, and all the same but for rounding error.
-
-    Args:
-        values: Rows by features, with NaN where missing.
-
-    Returns:
-        A mask over the features.
-
-    Example:
-        >>> import numpy as np
-        >>> from radharm.toolkit import is_constant
-        >>> is_constant(np.array([[7, 1], [7, 2], [np.nan, 3]])).tolist()
-        [True, False]
-    """
+    """Mask the columns that have values, and all the same but for rounding error."""
     lowest, highest = np.fmin.reduce(values, axis=0), np.fmax.reduce(values, axis=0)
     return highest - lowest <= 1e-12 * np.abs(highest)
 
 
 def missing_patterns(values: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """The features grouped by where they have values: a mask of rows, and the positions of the features.
-
-    Args:
-        values: Rows by features, with NaN where missing.
-
-    Returns:
-        For each group, the mask of rows and the positions of the features.
-
-    Example:
-        >>> import numpy as np
-        >>> from radharm.toolkit import missing_patterns
-        >>> for present, features in missing_patterns(np.array([[1, 2, 3], [4, np.nan, 6]])):
-        ...     print(present.tolist(), features.tolist())
-        [True, True] [0, 2]
-        [True, False] [1]
-    """
+    """The features grouped by where they have values: a mask of rows, and the positions of the features."""
     present = ~np.isnan(values)
     groups: dict[bytes, list[int]] = {}
     for position, pattern in enumerate(np.packbits(present.T, axis=1)):
@@ -141,21 +99,7 @@ def regress(values: np.ndarray, design: np.ndarray) -> Regression:
 
 
 def predict(design: np.ndarray, slopes: np.ndarray) -> np.ndarray:
-    """`design @ slopes`, summed in a fixed order so that a row gives the same bits alone as among others.
-
-    Args:
-        design: Rows by predictors.
-        slopes: Predictors by features.
-
-    Returns:
-        Rows by features, without an intercept.
-
-    Example:
-        >>> import numpy as np
-        >>> from radharm.toolkit import predict
-        >>> predict(np.array([[1.0, 2.0]]), np.array([[10.0], [1.0]])).tolist()
-        [[12.0]]
-    """
+    """`design @ slopes`, summed in a fixed order so that a row gives the same bits alone as among others."""
     total = np.zeros((len(design), slopes.shape[1]), order="F")
     for column, slope in zip(design.T, slopes, strict=True):
         total += np.outer(slope, column).T
@@ -163,20 +107,7 @@ def predict(design: np.ndarray, slopes: np.ndarray) -> np.ndarray:
 
 
 def false_discovery_rates(p_values: np.ndarray) -> np.ndarray:
-    """Benjamini-Hochberg adjusted p-values.
-
-    Args:
-        p_values: One for each test.
-
-    Returns:
-        The adjusted values, in the same order.
-
-    Example:
-        >>> import numpy as np
-        >>> from radharm.toolkit import false_discovery_rates
-        >>> false_discovery_rates(np.array([0.01, 0.5])).tolist()
-        [0.02, 0.5]
-    """
+    """Adjust p-values by the method of Benjamini and Hochberg."""
     from scipy.stats import false_discovery_control
 
     return false_discovery_control(p_values) if len(p_values) else p_values

@@ -131,79 +131,22 @@ class Rows:
         return self._positions
 
     def where(self, chosen: np.ndarray) -> Self:
-        """Select some of these rows.
-
-        Args:
-            chosen: A mask over the rows, or positions among them.
-
-        Returns:
-            The chosen rows. What is refused or marked there shows here too.
-
-        Example:
-            >>> import pandas as pd
-            >>> from radharm import Rows
-            >>> rows = Rows(pd.DataFrame({"site": [" A", "B"], "age": ["61", "unknown"]}))
-            >>> rows.where(rows.labels("site") == "B").positions.tolist()
-            [1]
-        """
+        """Select rows by a mask or by positions. What is refused or marked there shows here too."""
         subset = copy.copy(self)
         subset._positions = self._positions[chosen]
         return subset
 
     def usable(self) -> Self:
-        """The rows that have not been refused.
-
-        Returns:
-            Those rows. What is refused or marked there shows here too.
-
-        Example:
-            >>> import pandas as pd
-            >>> from radharm import Rows
-            >>> rows = Rows(pd.DataFrame({"site": [" A", "B"], "age": ["61", "unknown"]}))
-            >>> rows.refuse(rows.labels("site") == "B", "a pilot site")
-            >>> len(rows.usable())
-            1
-        """
+        """Select the rows that have not been refused, as `where` does."""
         return self.where(~self.refused)
 
     def no_column_message(self, name: str) -> str:
-        """The message for a column that the table lacks.
-
-        Args:
-            name: The column's name.
-
-        Returns:
-            The message, with the nearest name that the table has.
-
-        Example:
-            >>> import pandas as pd
-            >>> from radharm import Rows
-            >>> rows = Rows(pd.DataFrame({"site": [" A", "B"], "age": ["61", "unknown"]}))
-            >>> rows.no_column_message("sites")
-            "The table has no column 'sites'. ...'site'..."
-        """
+        """Word the message for a column that the table lacks, with the nearest name that it has."""
         others = [column for column in self.columns if isinstance(column, str) and column != name]
         return f"The table has no column {name!r}. {nearest(name, others)}"
 
     def cells(self, name: str) -> np.ndarray:
-        """Read a column as it stands.
-
-        Args:
-            name: The column's name.
-
-        Returns:
-            Each row's cell.
-
-        Raises:
-            InputError: The table has no such column. The message suggests the nearest name.
-
-        Example:
-            >>> import pandas as pd
-            >>> from radharm import Rows
-            >>> rows = Rows(pd.DataFrame({"site": [" A", "B"], "age": ["61", "unknown"]}))
-            >>> rows.cells("site").tolist()
-            [' A', 'B']
-        """
+        """Read a column as it stands. Raises `InputError` if the table has none of that name."""
         if name not in self._cells:
             if name not in self:
                 raise InputError(self.no_column_message(name))
@@ -255,21 +198,7 @@ class Rows:
         return numbers
 
     def required_numbers(self, name: str) -> np.ndarray:
-        """Read a column as numbers, and refuse the rows that have none.
-
-        Args:
-            name: The column's name.
-
-        Returns:
-            Each row's float, with NaN for the rows that this refuses.
-
-        Example:
-            >>> import pandas as pd
-            >>> from radharm import Rows
-            >>> rows = Rows(pd.DataFrame({"site": [" A", "B"], "age": ["61", "unknown"]}))
-            >>> rows.required_numbers("age").tolist(), rows.refused.tolist()
-            ([61.0, nan], [False, True])
-        """
+        """Read a column as `numbers` does, and refuse the rows that have none."""
         numbers = self.numbers(name)
         absent = np.isnan(numbers)
         if absent.any():

@@ -144,20 +144,7 @@ class Scans:
         return self._masked[self.rows.positions]
 
     def where(self, chosen: np.ndarray) -> Self:
-        """Select some of these scans.
-
-        Args:
-            chosen: A mask over the scans, or positions among them.
-
-        Returns:
-            The chosen scans.
-
-        Example:
-            >>> from radharm.testing import example_scans
-            >>> scans = example_scans(patients=2)
-            >>> len(scans.where(scans.rows.labels("acq_kernel") == "SOFT"))
-            2
-        """
+        """Select scans by a mask or by positions."""
         subset = copy.copy(self)
         subset.rows = self.rows.where(chosen)
         return subset

@@ -81,20 +81,7 @@ def _nearest_false(mask: np.ndarray, spacing: tuple[float, ...] | None = None) -
 
 
 def same_grid(first: Grid, second: Grid) -> bool:
-    """Tell whether two grids have the same voxels in the same order, to a hundredth of a voxel.
-
-    Args:
-        first: A scan's grid.
-        second: Another's.
-
-    Returns:
-        True if each index names the same place in both.
-
-    Example:
-        >>> from radharm.toolkit import Grid, same_grid
-        >>> same_grid(Grid((4, 8, 8)), Grid((4, 8, 8), origin=(0.0, 0.0, 0.5)))
-        False
-    """
+    """Tell whether two grids have the same voxels in the same order, to a hundredth of a voxel."""
     if tuple(first.shape) != tuple(second.shape):
         return False
     corners = np.vstack([np.zeros(3), np.diag(np.array(first.shape) - 1)])
