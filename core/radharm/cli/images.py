@@ -199,7 +199,10 @@ def inspect(
     table = radharm.inspect(inputs, loaded, on_problem=lambda _: None)
     cells = table.map(_rounded).where(table.notna(), "")
     series = cells[cells["files"] != ""] if "files" in cells else cells[:0]
-    _show_protocols(series)
+    for position, (_, of_modality) in enumerate(series.groupby("modality") if len(series) else ()):
+        if position:
+            say("")
+        _show_protocols(of_modality)
     if not output:
         _show_series(series)
     problems = cells.loc[cells["problems"] != "", ["source", "patient_id", "problems"]].astype(str)

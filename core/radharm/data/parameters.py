@@ -5,7 +5,7 @@ To add one, read its column in `radharm.io.dicom.parameters` and give it a line 
 """
 
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
 
@@ -251,20 +251,21 @@ def _plain(column: str) -> str:
 
 def scanner_name(row: Mapping[str, object]) -> str:
     """Name a row's scanner by its manufacturer and model."""
-    return " ".join(_captions(row, Kind.SCANNER))
+    return " ".join(_captions([row], Kind.SCANNER))
 
 
-def protocol_name(row: Mapping[str, object]) -> str:
-    """Name a row's protocol, such as `B30f, 120 kV, 3 mm`. What was not used, like contrast, is left out."""
-    return ", ".join(_captions(row, *PROTOCOL))
+def protocol_name(*rows: Mapping[str, object]) -> str:
+    """Name a case's protocol, such as `B30f, 120 kV, 3 mm`. What was not used, like contrast, is left out."""
+    return ", ".join(_captions(rows, *PROTOCOL))
 
 
-def _captions(row: Mapping[str, object], *kinds: Kind) -> list[str]:
-    """Caption a row's parameters of these kinds. In a wide row, the first sequence that has one counts."""
+def _captions(rows: Iterable[Mapping[str, object]], *kinds: Kind) -> list[str]:
+    """Caption the parameters of these kinds. Of several rows or sequences, the first that has one counts."""
     cells: dict[str, object] = {}
-    for column, cell in row.items():
-        if "acq_" in column and label_text(cell):
-            cells.setdefault(without_sequence(column), cell)
+    for row in rows:
+        for column, cell in row.items():
+            if "acq_" in column and label_text(cell):
+                cells.setdefault(without_sequence(column), cell)
     captions = []
     for parameter in scan_parameters(*kinds):
         cell = cells.get(parameter.column)

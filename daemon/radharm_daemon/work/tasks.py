@@ -81,7 +81,7 @@ def _summary(finished: Sequence[Row]) -> Summary:
         rois=", ".join(row["roi_name"] for row in rows),
         status=next((row[STATUS] for row in rows if row[STATUS] != OK), OK),
         scanner=scanner_name(rows[0]) or "Unnamed scanner",
-        protocol=protocol_name(rows[0]),
+        protocol=protocol_name(*rows),
     )
 
 
