@@ -16,6 +16,8 @@ from radharm.data.labels import label_text as label_text
 from radharm.data.labels import unify_labels as unify_labels
 from radharm.data.modality import Modality as Modality
 from radharm.data.modality import find_modality as find_modality
+from radharm.data.parameters import calibration_parameters as calibration_parameters
+from radharm.data.parameters import find_parameter as find_parameter
 from radharm.data.scan import Acquisition as Acquisition
 from radharm.data.scan import Box as Box
 from radharm.data.scan import Grid as Grid

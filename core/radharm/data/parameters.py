@@ -205,6 +205,15 @@ def scan_parameters(*kinds: Kind, modality: Modality | None = None) -> list[Scan
     return sorted(chosen, key=lambda parameter: not parameter.is_label)
 
 
+def calibration_parameters() -> list[ScanParameter]:
+    """List what a CT phantom's scan must share with a patient's: the scanner and its settings."""
+    return [
+        parameter
+        for parameter in PARAMETERS.values()
+        if parameter.kind in (Kind.SCANNER, Kind.SETTING) and parameter.modality in (None, CT)
+    ]
+
+
 def without_sequence(column: str) -> str:
     """Give `acq_te_ms` for a wide table's `T2_acq_te_ms`, and any other name as it is."""
     return re.sub(r"^.*_(?=acq_)", "", column)

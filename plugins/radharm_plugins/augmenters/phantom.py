@@ -9,10 +9,17 @@ import pandas as pd
 import scipy
 
 from radharm import CaseError, InputError, Rows, read_table
-from radharm.toolkit import AUGMENTATION, EXTRACTION, Acquisition, label_key, label_text, naming
+from radharm.toolkit import (
+    AUGMENTATION,
+    EXTRACTION,
+    Acquisition,
+    calibration_parameters,
+    label_key,
+    label_text,
+    naming,
+)
 
 _VARIANCE = "original_firstorder_Variance"
-_PROTOCOL = ("acq_manufacturer", "acq_model", "acq_kernel", "acq_kvp", "acq_slice_thickness_mm")
 _SETTINGS_THAT_CHANGE_NOISE = ("resampledPixelSpacing", "normalize", "resegmentRange")
 # The law is trusted down to this fraction of the phantom's lowest exposure.
 _LOWEST_FRACTION = 0.5
@@ -40,11 +47,11 @@ def calibrate(path: Path, exposure: str, roi: str) -> list[NoiseLaw]:
         if AUGMENTATION in rows:
             rows = rows.where(rows.labels(AUGMENTATION) == "")
         _check_settings(rows)
-        scans = pd.DataFrame({name: rows.labels(name) for name in _PROTOCOL if name in rows}).assign(
+        protocol_columns = [one.column for one in calibration_parameters() if one.column in rows]
+        scans = pd.DataFrame({name: rows.labels(name) for name in protocol_columns}).assign(
             roi=rows.labels(roi), mas=rows.numbers(exposure), variance=rows.numbers(_VARIANCE)
         )
     scans = scans[(scans["mas"] > 0) & scans["variance"].notna()]
-    protocol_columns = [name for name in _PROTOCOL if name in scans]
     by_protocol = scans.groupby(protocol_columns) if protocol_columns else [((), scans)]
     laws = []
     for labels, protocol_scans in by_protocol:
@@ -76,6 +83,8 @@ def _protocol_differences(law: NoiseLaw, acquisition: Acquisition) -> list[str]:
     differences = []
     for name, phantom_value in law.protocol.items():
         scan_value = acquisition.get(name)
+        if phantom_value == "none" and not scan_value:
+            continue  # The scan's files do not tell, and the phantom had the plainest setting.
         if phantom_value and label_key(phantom_value) != label_key(scan_value):
             differences.append(
                 f"{name} is {label_text(scan_value) or 'missing'}, the phantom's {phantom_value}"

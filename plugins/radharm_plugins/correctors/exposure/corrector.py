@@ -16,10 +16,12 @@ from radharm.toolkit import (
     AdoptingCorrector,
     Names,
     Role,
+    calibration_parameters,
     cell_in_status,
     check_range,
     column_blocks,
     combined_labels,
+    find_parameter,
     label_keys,
     label_positions,
     listed,
@@ -37,13 +39,9 @@ from radharm_plugins.correctors.exposure.forms import (
     joined,
 )
 
-# radharm's own columns, and the DICOM keywords and plain words that other tables use, in any case.
-_PROTOCOL = (
-    *("acq_manufacturer", "acq_model", "acq_kvp", "acq_kernel"),
-    *("Manufacturer", "ManufacturerModelName", "KVP", "ConvolutionKernel"),
-    *("Scanner", "Vendor", "kV", "Kernel"),
-)
 _ITERATIVE = "acq_iterative"
+# One curve serves all thicknesses, and the model marks those that the calibration lacked.
+_THICKNESS = "acq_slice_thickness_mm"
 # Exposures within this factor of each other are one setting.
 _SAME_SETTING = 1.1
 # A calibration serves up to this factor beyond its lowest and highest exposure.
@@ -254,12 +252,13 @@ class Exposure(AdoptingCorrector):
     def _protocols(self, rows: Rows) -> np.ndarray:
         if not self.protocol_:
             return np.full(len(rows), "any scanner", dtype=object)
-        if self.protocol is not None or self.protocol_[-1] != _ITERATIVE or len(self.protocol_) == 1:
-            return combined_labels(rows, self.protocol_)
-        # Many scanners state no iterative level. That is a protocol of its own, which can be adopted.
-        levels = rows.labels(_ITERATIVE)
-        scanners = combined_labels(rows, self.protocol_[:-1])
-        protocols = scanners + SEPARATOR + np.where(levels == "", "not stated", levels)
+        further = [name for name in self.protocol_[1:] if self.protocol is None and _is_seldom_stated(name)]
+        scanners = combined_labels(rows, [name for name in self.protocol_ if name not in further])
+        protocols = scanners
+        for name in further:
+            # A scan that does not state one is of a protocol of its own, which can be adopted.
+            labels = rows.labels(name)
+            protocols = protocols + SEPARATOR + np.where(labels == "", "not stated", labels)
         return np.where(scanners == "", "", protocols)
 
     def _subjects(self, rows: Rows) -> np.ndarray:
@@ -276,15 +275,30 @@ class Exposure(AdoptingCorrector):
 
 
 def _default_protocol(rows: Rows) -> list[str]:
-    """The table's columns for the scanner, kVp, kernel and iterative level, if they have values."""
-    names = [name for name in rows.columns if isinstance(name, str)]
+    """The table's columns for the scanner and its CT settings, if they have values."""
+    # A wide table's `T2_acq_model` is of another scan.
+    held = {
+        name: find_parameter(name) for name in rows.columns if isinstance(name, str) and "_acq_" not in name
+    }
     protocol = []
-    for known in _PROTOCOL:
-        protocol += [name for name in matching(names, [known]) if rows.labels(name).any()]
-    # Anonymisers often remove this one, and rows without it would be lost to the calibration.
-    if _ITERATIVE in rows and rows.labels(_ITERATIVE).all():
-        protocol.append(_ITERATIVE)
+    for parameter in calibration_parameters():
+        if parameter.column == _THICKNESS:
+            continue
+        for name in [name for name in held if held[name] is parameter]:
+            labels = rows.labels(name)
+            if not _is_seldom_stated(name):
+                counts = labels.any()
+            else:
+                counts = len(set(labels) - {""}) > 1 or (name == _ITERATIVE and labels.all())
+            if counts:
+                protocol.append(name)
     return protocol
+
+
+def _is_seldom_stated(column: str) -> bool:
+    """Whether a column is of a setting that many files lack, such as the iterative level or the keV."""
+    parameter = find_parameter(column)
+    return parameter is not None and parameter.modality is not None and not parameter.expected
 
 
 def _degree(exposure: np.ndarray) -> int:
