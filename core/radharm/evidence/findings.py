@@ -1,31 +1,27 @@
-"""The scanner's effect on a table before and after correction, and whether the correction is safe."""
+"""The scanner's effect on a table before and after correction, and whether the correction is safe.
+
+A batch counts as no longer detectable only if neither forest detects it, the AUC's interval extends at most
+0.2 to either side, and its upper end is between 0.45 and 0.7. Far below chance, it shows a fault of the test.
+"""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
 from radharm.evidence.cohort.parameters import Parameter
 from radharm.evidence.cohort.table import Cohort
+from radharm.evidence.finding import Code, Finding, Severity, with_code
 from radharm.evidence.patients.case_mix import OutcomeShift
-from radharm.evidence.patients.harms import (
-    Finding,
-    by_each_batch,
-    find_harms,
-    find_limits,
-    largest_shift,
-    with_code,
-)
+from radharm.evidence.patients.harms import by_each_batch, find_harms, find_limits, largest_shift
 from radharm.evidence.scanner.effect import Measurement
 from radharm.evidence.scanner.repeats import Repeats
 from radharm.evidence.scanner.structure import Sample
 from radharm.evidence.statistics.association import FDR, Association, associate
 from radharm.evidence.statistics.movement import Movement, movement
 from radharm.plugin.step import Step
-
-Harm = Literal["confounded", "shifts_outcome", "reads_outcome", "raises_scanner"]
 
 
 @dataclass(frozen=True)
@@ -70,19 +66,72 @@ class Findings:
         return find_limits(self.cohort)
 
     @cached_property
-    def harm(self) -> Harm | None:
-        """The most serious reason not to use the harmonized table, if there is one."""
-        if not self.corrected:
-            return None
-        if with_code(self.harms, "confounded"):
-            return "confounded"
+    def objections(self) -> list[Finding]:
+        """The reasons not to use the harmonized table, the most serious first."""
+        found = [harm for harm in self.harms if harm.code == "confounded"]
         if self.measurement.reads_outcome:
-            return "reads_outcome"
-        if self.shift and self.shift.too_large and self.shift.established:
-            return "shifts_outcome"
+            found.append(Finding("reads_outcome", "do_not_use"))
+        if self.shift and self.shift.too_large:
+            severity: Severity = "do_not_use" if self.shift.established else "warning"
+            found.append(Finding("shifts_outcome", severity, asdict(self.shift)))
         if self.measurement.change(self.cohort.batch.name) == "raised":
-            return "raises_scanner"
-        return None
+            found.append(Finding("raises_scanner", "do_not_use", {"batch": self.cohort.batch.name}))
+        return found
+
+    @property
+    def harm(self) -> Finding | None:
+        """The first objection that rules the harmonized table out."""
+        certain = (objection for objection in self.objections if objection.severity == "do_not_use")
+        return next(certain, None) if self.corrected else None
+
+    @cached_property
+    def conclusion(self) -> Finding:
+        """The finding that leads the verdict: a harm, else a limit of the rows, else the scanner's effect."""
+        cohort, removes_size = self.cohort, with_code(self.harms, "removes_size")
+        numbers = {"batch": cohort.batch.name, "outcome": list(cohort.outcome_columns)}
+        if self.harm:
+            return replace(self.harm, numbers={**self.harm.numbers, "removes_size": bool(removes_size)})
+        if removes_size:
+            return removes_size
+        if cohort.is_confounded:
+            return Finding("inseparable", "warning", numbers)
+        if self.limits:
+            return self.limits[0]
+        aucs = {stage: effect.auc for stage, effect in self.measurement.effects[cohort.batch.name].items()}
+        return Finding(*self._judge_effect(), {**numbers, **aucs})
+
+    def _judge_effect(self) -> tuple[Code, Severity]:
+        """Claim only what the rows could have refuted."""
+        name = self.cohort.batch.name
+        effects, change = self.measurement.effects[name], self.measurement.change(name)
+        if not any(effect.present for effect in effects.values()):
+            if self.raw_auc_is_below_chance:
+                return "below_chance", "neutral"
+            return "effect_unproven" if effects["before"].too_few_subjects else "no_scanner_effect", "neutral"
+        if change is None:
+            return ("untested", "neutral") if self.corrected else ("scanner_effect", "warning")
+        if change == "means_only":
+            return change, "neutral"
+        if change == "inconclusive":
+            before, after = effects["before"].auc, effects["after"].auc
+            fell = before and after and 0.5 <= after["high"] < before["mean"]
+            return "lowered" if fell else change, "neutral"
+        if change == "removed" or change == "reduced":
+            return change, "neutral" if with_code(self.objections, "shifts_outcome") else "good"
+        return "unchanged", "warning"
+
+    @property
+    def doubts(self) -> list[Finding]:
+        """Why finding no effect at the last stage may not mean that there is none."""
+        effects = self.measurement.effects[self.cohort.batch.name]
+        last, doubts = effects.get("after", effects["before"]), []
+        if last.below_chance or self.raw_auc_is_below_chance:
+            doubts.append(Finding("below_chance", "neutral"))
+        if last.too_few_subjects:
+            doubts.append(
+                Finding("few_subjects", "neutral", {"adjusted_for": self.measurement.adjustment.names})
+            )
+        return [] if last.present else doubts
 
     @property
     def raw_auc_is_below_chance(self) -> bool:
@@ -167,7 +216,7 @@ class Findings:
             "held_out_not_corrected": dict(measurement.refused),
             "confounding": cohort.confounding(cohort.batch),
             "outcome_shift": self.shift and asdict(self.shift),
-            "do_not_use": self.harm,
+            "do_not_use": self.harm and self.harm.code,
             "findings": [asdict(finding) for finding in (*self.harms, *self.limits)],
             "moved": self.moved,
             "resample_first": cohort.voxel_size_drivers,

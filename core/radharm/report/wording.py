@@ -16,7 +16,6 @@ from radharm.errors import listed
 from radharm.evidence.cohort.outcome import ClassOutcome, Confounding, ContinuousOutcome
 from radharm.evidence.cohort.parameters import MIN_ROWS, Parameter
 from radharm.evidence.cohort.table import Cohort
-from radharm.evidence.patients.case_mix import OutcomeShift
 from radharm.evidence.patients.covariates import Adjustment
 from radharm.options.section import with_changed_paths
 from radharm.plugin.fitting.batches import columns_of
@@ -156,14 +155,6 @@ def outcome_count_tables(cohort: Cohort) -> list[Table]:
     header = [cohort.batch.name, *(f"{name}: {level}" for level in classes)]
     note = "Where the shares differ, a correction that evens out the batches also takes out some outcome."
     return [Table(f"Rows by {cohort.batch.name} and {name}", header, rows, note)]
-
-
-def shift_phrase(shift: OutcomeShift) -> str:
-    """Describe an outcome shift, as the rest of a sentence that starts with the chain's name."""
-    return (
-        f"leaves the patients of {shift.batch} {shift.size:.2f} SD nearer to {shift.towards} than patients "
-        "with the same outcome in another batch"
-    )
 
 
 def resample_points(drivers: Sequence[str]) -> list[str]:

@@ -23,6 +23,7 @@ from radharm.evidence.sequences import table_to_compare
 from radharm.io.tables import Tables, naming
 from radharm.report.compare.page import compare_page, packages
 from radharm.report.compare.recommendation import compare_verdict, recommended_yaml
+from radharm.report.harms import why_it_lost
 from radharm.report.page import Result, summarize
 from radharm.report.writing import write_report, write_text
 from radharm.runtime.parallel import run_tasks
@@ -88,7 +89,7 @@ def compare(
         methods, failed = collect_methods(candidates, list(fit_each(candidates)), splits)
     comparison = Comparison(cohort, models, methods, failed, untried)
     verdict = compare_verdict(comparison)
-    summary = summarize("compare", verdict, comparison.summary(), packages(comparison))
+    summary = summarize("compare", verdict, comparison.summary(why_it_lost), packages(comparison))
     if output is not None:
         write_report(Path(output), compare_page(comparison, verdict, 1 if scheduler else jobs), summary)
         write_text(Path(output) / "recommended.yaml", recommended_yaml(comparison, Path(output)))

@@ -16,6 +16,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from radharm.evidence.finding import Finding
 from radharm.plugin.fitting.agreement import ccc
 from radharm.plugin.image_correctors.image_corrector import TransferCurve
 
@@ -29,6 +30,11 @@ MIN_PAIRS_FOR_CCC = 5
 _WORSE = 0.95
 #: Differences below this share of a feature's size are rounding error.
 _ROUNDING = 1e-9
+#: The least median fall in error that counts as a gain, and whose inverse counts as harm.
+_CLEAR_FALL = 1.25
+#: With fewer pairs, a fall in error is reported without a verdict.
+_MIN_PAIRS = 5
+_MANY_WORSE = 0.1
 
 
 @dataclass(frozen=True)
@@ -176,6 +182,33 @@ class ImageFindings:
     @property
     def chain(self) -> str:
         return "+".join(self.names)
+
+    @property
+    def scores(self) -> list[dict[str, Any]]:
+        """The summary of each batch whose pairs differ in any feature."""
+        summaries = [agreement.summary() for agreement in self.agreement]
+        return [summary for summary in summaries if summary["features_compared"]]
+
+    @property
+    def conclusion(self) -> Finding | None:
+        """Judge by the batch that gains least whether the pairs come closer. None without pairs."""
+        scores = self.scores
+        if not scores:
+            return None
+        weakest = min(scores, key=lambda score: score["median_fall_in_error"])
+        fall, left_out = weakest["median_fall_in_error"], sorted({score["left_out"] for score in scores})
+        numbers = {"batch": weakest["batch"], "fall": fall, "batches": len(scores), "left_out": left_out}
+        if weakest["pairs"] >= _MIN_PAIRS and fall < 1 / _CLEAR_FALL:
+            return Finding("error_rises", "warning", numbers)
+        if "nothing" in left_out:
+            return Finding("pairs_in_fit", "neutral", numbers)
+        if any(score["pairs"] < _MIN_PAIRS for score in scores):
+            return Finding("too_few_pairs", "neutral", numbers)
+        if fall < _CLEAR_FALL:
+            return Finding("error_stays", "warning", numbers)
+        if any(score["worse"] > _MANY_WORSE * score["features_compared"] for score in scores):
+            return Finding("some_worse", "neutral", numbers)
+        return Finding("error_falls", "neutral" if "unknown" in left_out else "good", numbers)
 
     def summary(self) -> dict[str, Any]:
         """Return the findings as the field `image_correction` of summary.json."""

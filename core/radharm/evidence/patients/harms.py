@@ -1,27 +1,18 @@
 """What a chain of correctors would take from the patients, checked on each corrector's own batches."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Any, Literal
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from radharm.evidence.cohort.parameters import combine_variables, distinct_by_name, read_parameter
 from radharm.evidence.cohort.table import Cohort
+from radharm.evidence.finding import Finding
 from radharm.evidence.patients.case_mix import OutcomeShift, outcome_shift
 from radharm.evidence.patients.sizes import size_is_the_patients, size_loss, sizes_apart
 from radharm.options.roles import Role
 from radharm.plugin.fitting.batches import columns_of
 from radharm.plugin.step import Step
-
-
-@dataclass(frozen=True)
-class Finding:
-    """One thing that a check found. `report.harms` puts it into words."""
-
-    code: Literal["confounded", "one_outcome", "removes_size", "sizes_apart", "miscalibrates"]
-    severity: Literal["do_not_use", "warning"]
-    numbers: Mapping[str, Any]
 
 
 def by_each_batch(cohort: Cohort, steps: Sequence[Step]) -> list[Cohort]:
@@ -61,7 +52,7 @@ def find_harms(cohorts: Sequence[Cohort], corrected: np.ndarray | None) -> list[
 def find_limits(cohort: Cohort) -> list[Finding]:
     """Find what the rows cannot show, whatever the chain."""
     apart = sizes_apart(cohort) if size_is_the_patients(cohort.config) else None
-    return [Finding("sizes_apart", "warning", apart)] if apart else []
+    return [Finding("sizes_apart", "warning", {"batch": cohort.batch.name, **apart})] if apart else []
 
 
 def largest_shift(cohorts: Sequence[Cohort], corrected: np.ndarray) -> OutcomeShift | None:
@@ -69,7 +60,3 @@ def largest_shift(cohorts: Sequence[Cohort], corrected: np.ndarray) -> OutcomeSh
     first, *others = (outcome_shift(cohort, corrected) for cohort in cohorts)
     shifts = [shift for shift in others if shift and shift.too_large and shift.established]
     return max(filter(None, [first, *shifts]), key=lambda shift: shift.size, default=None)
-
-
-def with_code(findings: Sequence[Finding], code: str) -> Finding | None:
-    return next((finding for finding in findings if finding.code == code), None)

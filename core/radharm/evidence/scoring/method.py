@@ -9,8 +9,9 @@ import pandas as pd
 
 from radharm.evidence.cohort.heldout import correct, describe_failure
 from radharm.evidence.cohort.table import Cohort
+from radharm.evidence.finding import Finding
 from radharm.evidence.patients.case_mix import OutcomeShift, same_case_mix
-from radharm.evidence.patients.harms import Finding, by_each_batch, find_harms, largest_shift
+from radharm.evidence.patients.harms import by_each_batch, find_harms, largest_shift
 from radharm.evidence.patients.sizes import differing_sizes
 from radharm.evidence.scoring.candidates import Candidate
 from radharm.evidence.scoring.split import Score

@@ -23,7 +23,7 @@ advice if no scored method changes the batch's effect. With sites left out, ther
 shows a clear gain, but a harmless one's interval includes a fall of 0.1 in the AUC for the batch.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any, Literal
@@ -33,11 +33,11 @@ import numpy as np
 from radharm.evidence.cohort.heldout import correct
 from radharm.evidence.cohort.outcome import Confounding, ContinuousOutcome, SurvivalOutcome
 from radharm.evidence.cohort.table import Cohort
+from radharm.evidence.finding import Code, Finding, Objection, with_code
 from radharm.evidence.patients.covariates import Adjustment, adjustment_for
-from radharm.evidence.patients.harms import Finding, with_code
 from radharm.evidence.patients.sizes import size_is_the_patients
 from radharm.evidence.scanner.detection import auc_within_subjects, has_rescans
-from radharm.evidence.scanner.effect import AUC_TOLERANCE, MIN_VARIANCE_SHARE, Effect
+from radharm.evidence.scanner.effect import AUC_TOLERANCE, CLEAR_AUC, MIN_VARIANCE_SHARE, Effect
 from radharm.evidence.scoring import calibration
 from radharm.evidence.scoring.method import Method
 from radharm.evidence.statistics.association import associate
@@ -49,6 +49,8 @@ MIN_ORDER_KEPT = 0.8
 # Differences between two methods' scores: one too small to count, and one that always matters.
 _NEGLIGIBLE = 0.005
 _LARGE = 0.05
+# A fall of the batch's AUC that would be worth a correction.
+_LARGE_GAIN = 0.1
 
 Reason = Literal[
     "helps",
@@ -60,18 +62,6 @@ Reason = Literal[
     "removes_size",
     "no_method_helps",
     "not_compared",
-]
-Objection = Literal[
-    "confounded",
-    "reads_outcome",
-    "shifts_outcome",
-    "miscalibrates",
-    "removes_size",
-    "raises_scanner",
-    "costs_signal",
-    "scrambles",
-    "skips_rows",
-    "keeps_scanner",
 ]
 
 
@@ -247,27 +237,54 @@ class Comparison:
         return self.raw, "no_method_helps"
 
     @cached_property
-    def runners_up(self) -> dict[str, str]:
+    def conclusion(self) -> Finding:
+        """The choice as a finding. Where the rows could have hidden an effect or a gain, it says that."""
+        (chosen, reason), raw_auc = self.choice, self.raw.estimate("scanner_auc")
+        numbers = {
+            "batch": self.cohort.batch.name,
+            "outcome": list(self.cohort.outcome_columns),
+            "before": raw_auc,
+            "moved_sd": chosen.per_split("moved_sd").mean(),
+            "shows_signal": self.shows_signal(chosen),
+            "within_batches": self.outcome_metric == "outcome_neutral" or bool(self.raw.sites),
+            "sites_left_out": bool(self.raw.sites),
+        }
+        if reason == "no_scanner_effect":
+            return Finding("effect_unproven" if raw_auc["high"] > CLEAR_AUC else reason, "neutral", numbers)
+        if reason == "no_method_helps" and any(map(self._could_hide_a_gain, self.methods[1:])):
+            return Finding("too_few_left_out", "warning", numbers)
+        return Finding(reason, "good" if reason == "helps" else "warning", numbers)
+
+    def _could_hide_a_gain(self, method: Method) -> bool:
+        """Whether the method did no harm, and the left-out batches leave room for a large gain by it."""
+        is_harmless = self.objections(method) == ["keeps_scanner"]
+        change = method.difference_from(self.raw, "scanner_auc")
+        return bool(method.sites) and is_harmless and not change["low"] > -_LARGE_GAIN
+
+    @cached_property
+    def runners_up(self) -> dict[str, Finding]:
         """For each method that has no objection and is not the best, why it lost.
 
         Three filters run in turn, each on the methods that passed the one before. `_preference` orders
         the rest.
         """
         remaining = [method for method in self.methods[1:] if not self.objections(method)]
-        lost: dict[str, str] = {}
-        for why, is_worse in (
-            ("shifts patients further towards another outcome", _shifts_more),
-            ("leaves more of the scanner", _leaves_more),
-            ("predicts the outcome worse", self._predicts_worse),
-        ):
+        lost: dict[str, Finding] = {}
+        filters: dict[Code, Callable[[Method, Method], bool]] = {
+            "shifts_more": _shifts_more,
+            "leaves_more": _leaves_more,
+            "predicts_worse": self._predicts_worse,
+        }
+        for code, is_worse in filters.items():
             for method in remaining:
                 better = [other.label for other in remaining if is_worse(method, other)]
                 if better:
-                    lost[method.label] = f"{why} than {better[0]}"
+                    lost[method.label] = Finding(code, "neutral", {"better": better[0]})
             remaining = [method for method in remaining if method.label not in lost]
         remaining.sort(key=_preference)
         for method in remaining[1:]:
-            lost[method.label] = _why_not_preferred(method, remaining[0])
+            best = remaining[0]
+            lost[method.label] = Finding(_why_not_preferred(method, best), "neutral", {"better": best.label})
         return lost
 
     def transfer(self, method: Method) -> dict[str, Any] | None:
@@ -299,8 +316,8 @@ class Comparison:
                 curves[group] = SurvivalCurve(*kaplan_meier(outcome.events[rows]), rows=int(rows.sum()))
         return curves
 
-    def summary(self) -> dict[str, Any]:
-        """Return the comparison as fields of summary.json."""
+    def summary(self, words: Callable[[Finding], str]) -> dict[str, Any]:
+        """Return the comparison as fields of summary.json. `words` says why a method lost."""
         chosen, reason = self.choice
         return {
             "recommended": chosen.candidate.name,
@@ -314,18 +331,19 @@ class Comparison:
             "split": self.cohort.config.evaluate.split,
             "repeats": self.cohort.config.evaluate.repeats,
             "rows_scored_per_split": self.raw.per_split("rows").mean(),
-            "methods": {method.label: self._method_summary(method) for method in self.methods},
+            "methods": {method.label: self._method_summary(method, words) for method in self.methods},
             "failed": self.failed,
             "not_tried": self.untried,
         }
 
-    def _method_summary(self, method: Method) -> dict[str, Any]:
+    def _method_summary(self, method: Method, words: Callable[[Finding], str]) -> dict[str, Any]:
+        lost = self.runners_up.get(method.label)
         summary = {
             "correctors": [step.model_dump(mode="json") for step in method.candidate.config.correctors],
             "objections": self.objections(method),
             "findings": [asdict(finding) for finding in self.findings(method)],
             "moved_sd": method.estimate("moved_sd", (0, np.inf)),
-            "lost_because": self.runners_up.get(method.label),
+            "lost_because": lost and words(lost),
             "not_corrected": method.refused,
             "scanner_auc": method.estimate("scanner_auc"),
             "scanner_auc_change": method.difference_from(self.raw, "scanner_auc"),
@@ -361,18 +379,13 @@ def _leaves_more(method: Method, other: Method) -> bool:
     return auc > other_auc + _LARGE
 
 
-def _why_not_preferred(method: Method, best: Method) -> str:
+def _why_not_preferred(method: Method, best: Method) -> Code:
     """The first item of `_preference` in which the method falls behind."""
-    reasons = (
-        "does no better than the config's own chain",
-        f"corrects fewer rows than {best.label}",
-        f"keeps less order within batches than {best.label}",
-        f"leaves slightly more of the scanner than {best.label}",
-    )
-    for reason, value, best_value in zip(reasons, _preference(method), _preference(best), strict=True):
+    codes: list[Code] = ["not_the_configs", "corrects_fewer", "keeps_less_order", "leaves_slightly_more"]
+    for code, value, best_value in zip(codes, _preference(method), _preference(best), strict=True):
         if value > best_value:
-            return reason
-    return f"ties with {best.label}"
+            return code
+    return "ties"
 
 
 def _preference(method: Method) -> tuple[bool | float, ...]:

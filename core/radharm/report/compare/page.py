@@ -19,7 +19,7 @@ from radharm.plugin.step import Step
 from radharm.report import wording
 from radharm.report.compare import plots as draw
 from radharm.report.compare import sites
-from radharm.report.compare.recommendation import OBJECTIONS
+from radharm.report.harms import phrase, why_it_lost
 from radharm.report.methods.corrections import method_paragraphs, packages_of
 from radharm.report.page import Page, Paragraph, Plot, Table, Verdict
 from radharm.report.wording import count, interval, number, p_value, percent
@@ -140,9 +140,9 @@ def _judgement(comparison: Comparison, method: Method) -> str:
         return ""
     objections = comparison.objections(method)
     if objections:
-        return "; ".join(OBJECTIONS[objection] for objection in objections)
+        return "; ".join(map(phrase, objections))
     if comparison.choice[1] == "helps":
-        return f"helps, but {comparison.runners_up[method.label]}"
+        return f"helps, but {why_it_lost(comparison.runners_up[method.label])}"
     if comparison.choice[1] == "confounded":
         return "cannot be judged: batch and outcome are confounded"
     return "not needed: no scanner effect was found"

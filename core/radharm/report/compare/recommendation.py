@@ -2,77 +2,30 @@
 
 import os
 from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
 
 import numpy as np
 
 from radharm.errors import listed
 from radharm.evidence.cohort.outcome import SurvivalOutcome
+from radharm.evidence.finding import Finding, Objection
 from radharm.evidence.patients.case_mix import LARGEST_SHIFT
-from radharm.evidence.patients.harms import Finding, find_limits
-from radharm.evidence.scanner.effect import CLEAR_AUC
+from radharm.evidence.patients.harms import find_limits
 from radharm.evidence.scoring.method import Method
 from radharm.evidence.scoring.ranking import Comparison
 from radharm.report import wording
 from radharm.report.compare import sites
-from radharm.report.harms import PHRASES, SIZES_APART, in_sds, worded
-from radharm.report.page import Tone, Verdict
+from radharm.report.harms import advice, headline, phrase, shift_phrase, tone, worded
+from radharm.report.page import Verdict
 from radharm.report.wording import count, interval, number
 
 _FEW_SPLITS = 5
-_TONES: dict[str, Tone] = {"helps": "good", "no_scanner_effect": "neutral"}
-
-OBJECTIONS = {
-    **PHRASES,
-    "reads_outcome": "needs the outcome to correct a row",
-    "shifts_outcome": "moves a batch's patients towards another outcome",
-    "raises_scanner": "makes the scanner easier to detect",
-    "costs_signal": "appears to cost real signal",
-    "scrambles": "changes too much within batches",
-    "skips_rows": "leaves over a tenth of the rows uncorrected",
-    "keeps_scanner": "no clear gain",
-}
 
 
 def compare_verdict(comparison: Comparison) -> Verdict:
     """Say which method to use, if any, and give the evidence."""
     cohort, (chosen, reason) = comparison.cohort, comparison.choice
-    batch = cohort.batch.name
-    signal_kept = ""
-    if comparison.shows_signal(chosen):
-        signal_kept = f", with no clear loss of signal for {wording.outcome_name(cohort)}"
-        if comparison.outcome_metric == "outcome_neutral" or comparison.raw.sites:
-            signal_kept += " within batches"
-    moved = in_sds(chosen.per_split("moved_sd").mean())
-    if comparison.raw.sites and reason in ("helps", "costs_signal", "no_method_helps"):
-        batch += " in batches that were left out and then adopted"
-    headline = {
-        "helps": (
-            f"Use {chosen.label}: it reduces the effect of {batch}{signal_kept}. Of the features that it "
-            f"moves, the typical one moves by {moved}."
-        ),
-        "miscalibrates": f"Do not harmonize: evening out {batch} {PHRASES['miscalibrates']}.",
-        "removes_size": f"Do not harmonize: evening out {batch} {PHRASES['removes_size']}.",
-        "confounded": f"Do not harmonize: {batch} is confounded with the outcome.",
-        "shifts_outcome": (
-            f"Do not harmonize: the outcome is spread unevenly over {batch}, and evening out the batches "
-            "moves patients towards an outcome that they do not have."
-        ),
-        "no_scanner_effect": f"Do not harmonize: no effect of {batch} can be detected.",
-        "costs_signal": f"Do not harmonize: the methods that reduce the effect of {batch} cost real signal.",
-        "no_method_helps": f"Do not harmonize: no method clearly and safely reduces the effect of {batch}.",
-        "not_compared": f"No advice: the methods that correct for {batch} could not be scored on these rows.",
-    }[reason]
-    if reason == "no_method_helps" and sites.could_hide_a_gain(comparison):
-        headline = (
-            f"No advice: too few rows were left out to show whether a method helps with {cohort.batch.name}."
-        )
-    raw_auc = comparison.raw.estimate("scanner_auc")
-    if reason == "no_scanner_effect" and raw_auc["high"] > CLEAR_AUC:
-        headline = (
-            f"Do not harmonize: no effect of {batch} is proven, though these rows cannot rule one out. The "
-            f"AUC is {interval(raw_auc)}."
-        )
     points = [
         *_scanner_points(comparison),
         *sites.site_points(comparison),
@@ -94,12 +47,12 @@ def compare_verdict(comparison: Comparison) -> Verdict:
     if splits < _FEW_SPLITS:
         points.append(f"With only {splits} splits the intervals are wide. Raise `evaluate.repeats`.")
     points += wording.resample_points(cohort.voxel_size_drivers) + wording.caveats(cohort)
-    limits = [worded(limit, chosen.label) for limit in find_limits(cohort)]
-    if limits:
-        return Verdict(
-            f"{headline} {SIZES_APART.format(batch=cohort.batch.name)}", "warning", [*limits, *points]
-        )
-    return Verdict(headline, _TONES.get(reason, "warning"), points)
+    lead = advice(comparison.conclusion, chosen.label)
+    limits = find_limits(cohort)
+    if not limits:
+        return Verdict(lead, tone(comparison.conclusion), points)
+    lead += f" {headline(limits[0], chosen.label)}"
+    return Verdict(lead, tone(limits[0]), [*(worded(limit, chosen.label) for limit in limits), *points])
 
 
 def _raw_and_chosen(comparison: Comparison, metric: str) -> str:
@@ -144,7 +97,7 @@ def _shift_points(comparison: Comparison) -> Iterator[str]:
     worst = max(shifting, key=lambda method: method.shift.size if method.shift else 0)
     if worst.shift:
         name = _distinct_label(comparison, worst)
-        yield f"Correction by {name} mistakes outcome for scanner: it {wording.shift_phrase(worst.shift)}."
+        yield f"Correction by {name} mistakes outcome for scanner: it {shift_phrase(asdict(worst.shift))}."
     if chosen.shift:
         yield f"With {chosen.label} that shift is {chosen.shift.size:.2f} SD; the limit is {LARGEST_SHIFT}."
     one_class = comparison.cohort.batches_with_one_class()
@@ -214,7 +167,7 @@ def _outcome_points(comparison: Comparison) -> Iterator[str]:
 
 
 def _method_points(comparison: Comparison) -> Iterator[str]:
-    harmful: dict[str, list[str]] = {}
+    harmful: dict[Objection, list[str]] = {}
     unproven = []
     for method in comparison.methods:
         objections = comparison.objections(method)
@@ -234,10 +187,11 @@ def _method_points(comparison: Comparison) -> Iterator[str]:
             f"Of the harmless methods, {best.label} leaves least: it changes the AUC for the batch by "
             f"{change}, which is no clear gain."
         )
+    worded_already = {finding.code for each in comparison.methods for finding in comparison.findings(each)}
     for kind, labels in harmful.items():
-        if kind in PHRASES and comparison.choice[0] is comparison.raw:
+        if kind in worded_already and comparison.choice[0] is comparison.raw:
             continue  # Its finding names them, and there is no method to use in their place.
-        yield f"Avoid {listed(labels)}: {'it' if len(labels) == 1 else 'each'} {OBJECTIONS[kind]}."
+        yield f"Avoid {listed(labels)}: {'it' if len(labels) == 1 else 'each'} {phrase(kind)}."
     refused = comparison.choice[0].refused
     if refused:
         yield (

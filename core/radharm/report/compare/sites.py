@@ -18,8 +18,6 @@ from radharm.report.wording import ARROW, count, interval, number, outcome_name
 # Smaller changes at one site are not worth naming: of its shift in SDs, and of its outcome's score.
 _NOTABLE_SHIFT = 0.02
 _NOTABLE_LOSS = 0.05
-# A fall of the batch's AUC that would be worth a correction.
-_LARGE_GAIN = 0.1
 
 INTERVALS_TEXT = (
     " A batch's shift is the root mean square distance of its feature means from those of the other batches, "
@@ -45,16 +43,6 @@ def _adopted_rows(comparison: Comparison) -> str:
     if sizes.min() == sizes.max():
         return count(sizes.max(), "row")
     return f"{sizes.min():,} to {sizes.max():,} rows"
-
-
-def could_hide_a_gain(comparison: Comparison) -> bool:
-    """Tell whether the left-out batches leave room for a large gain by a method that did no harm."""
-    for method in comparison.methods[1:]:
-        is_harmless = comparison.objections(method) == ["keeps_scanner"]
-        change = method.difference_from(comparison.raw, "scanner_auc")
-        if method.sites and is_harmless and not change["low"] > -_LARGE_GAIN:
-            return True
-    return False
 
 
 def site_points(comparison: Comparison) -> Iterator[str]:

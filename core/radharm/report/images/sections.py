@@ -6,30 +6,17 @@ from dataclasses import replace
 from typing import Any
 
 from radharm.evidence.images.findings import HIGH_CCC, MIN_PAIRS_FOR_CCC, ImageFindings, PairAgreement
+from radharm.report.harms import LEFT_OUT, fold, headline, tone
 from radharm.report.page import Paragraph, Plot, Table, Verdict
 from radharm.report.wording import ARROW, NO_VALUE, count, number
 
 _MAX_SHOWN = 6
-#: The least median fall in error that counts as a gain, and whose inverse counts as harm.
-_CLEAR_FALL = 1.25
-#: With fewer pairs, a fall in error is reported without a verdict.
-_MIN_PAIRS = 5
-_MANY_WORSE = 0.1
-_LEFT_OUT = {
-    "patients": "patients left out of the fit",
-    "rois": "ROIs left out of the fit",
-    "nothing": "the scans of the fit itself",
-    "unknown": "these scans, with a model that was fitted beforehand",
-}
 
 
 def with_image_verdict(verdict: Verdict, findings: ImageFindings, judges_scanner: bool) -> Verdict:
     """Join a run's verdict with that on its pairs. A warning leads; otherwise the pairs do, if they decide.
 
-    Args:
-        verdict: The run's verdict so far.
-        findings: The evidence on its image correctors.
-        judges_scanner: Whether `verdict` is on the scanner's effect, and not just on what was delivered.
+    `judges_scanner` says that `verdict` is on the scanner's effect, and not just on what was delivered.
     """
     on_pairs = _verdict_on_pairs(findings)
     if on_pairs is None:
@@ -49,45 +36,19 @@ def with_image_verdict(verdict: Verdict, findings: ImageFindings, judges_scanner
 
 def _verdict_on_pairs(findings: ImageFindings) -> Verdict | None:
     """Say how much closer to the reference the matched images bring the features; None without pairs."""
-    scores = [agreement.summary() for agreement in findings.agreement]
-    scores = [score for score in scores if score["features_compared"]]
-    if not scores:
+    conclusion, scores = findings.conclusion, findings.scores
+    if conclusion is None:
         return None
     points = [_score_point(score) for score in scores[:_MAX_SHOWN]] + _limits(scores)
-    weakest = min(scores, key=lambda score: score["median_fall_in_error"])
-    chain, fall, batch = findings.chain, weakest["median_fall_in_error"], weakest["batch"]
-    if weakest["pairs"] >= _MIN_PAIRS and fall < 1 / _CLEAR_FALL:
-        return Verdict(f"{chain} moves the features of {batch} away from the reference.", "warning", points)
-    if any(score["left_out"] == "nothing" for score in scores):
-        return Verdict(
-            f"{chain} was fitted, but could not be fully tested on these scans.", "neutral", points
-        )
-    if any(score["pairs"] < _MIN_PAIRS for score in scores):
-        return Verdict(f"There are too few paired ROIs to judge {chain}.", "neutral", points)
-    if fall < _CLEAR_FALL:
-        headline = f"{chain} does not bring the features of {batch} clearly closer to the reference."
-        return Verdict(headline, "warning", points)
-    amount = _fold(fall) if len(scores) == 1 else f"{_fold(fall)} or more in each scored batch"
-    kinds = {score["left_out"] for score in scores}
-    where = _LEFT_OUT[weakest["left_out"]] if len(kinds) == 1 else "ROIs or patients left out of the fit"
-    headline = f"{chain} cuts the median feature's error {amount}, on {where}."
-    if any(score["worse"] > _MANY_WORSE * score["features_compared"] for score in scores):
-        return Verdict(f"{headline} But over a tenth of the features get worse.", "neutral", points)
-    return Verdict(headline, "neutral" if "unknown" in kinds else "good", points)
-
-
-def _fold(fall: float) -> str:
-    if math.isinf(fall):
-        return "to zero"
-    return f"{fall:,.1f}-fold"
+    return Verdict(headline(conclusion, findings.chain), tone(conclusion), points)
 
 
 def _score_point(score: dict[str, Any]) -> str:
     fall = score["median_fall_in_error"]
-    change = f"falls {_fold(fall)}" if fall >= 1 else f"rises to {1 / max(fall, 1e-6):,.1f} times its size"
+    change = f"falls {fold(fall)}" if fall >= 1 else f"rises to {1 / max(fall, 1e-6):,.1f} times its size"
     text = (
         f"{score['batch']} against {score['reference']}, in {count(score['pairs'], 'paired ROI')} of "
-        f"{count(score['patients'], 'patient')}, scored on {_LEFT_OUT[score['left_out']]}: the median "
+        f"{count(score['patients'], 'patient')}, scored on {LEFT_OUT[score['left_out']]}: the median "
         f"feature's error {change}. Of {count(score['features_compared'], 'feature')} that differ, "
         f"{score['better']:,} get better and {score['worse']:,} worse."
     )
@@ -136,7 +97,7 @@ def image_plots(findings: ImageFindings) -> list[Plot]:
         plots.append(Plot(title, caption, draw.roi_panels(view)))
     for agreement in findings.agreement[:_MAX_SHOWN]:
         caption = (
-            f"{count(agreement.pairs, 'paired ROI')}, scored on {_LEFT_OUT[agreement.left_out]}. The "
+            f"{count(agreement.pairs, 'paired ROI')}, scored on {LEFT_OUT[agreement.left_out]}. The "
             "error is the mean absolute difference from the reference. Falls over 100 are drawn at 100."
         )
         title = f"Each feature: {agreement.batch} against {agreement.reference}"
@@ -157,7 +118,7 @@ def image_tables(findings: ImageFindings) -> list[Table]:
                 score["batch"],
                 score["reference"],
                 score["pairs"],
-                _LEFT_OUT[score["left_out"]],
+                LEFT_OUT[score["left_out"]],
                 number(score["median_fall_in_error"], ",.1f"),
                 f"{score['worse']:,} of {score['features_compared']:,}",
                 high_ccc,
@@ -181,7 +142,7 @@ def _feature_table(agreement: PairAgreement) -> Table:
         rows.append([name, *errors, fall, *concordance])
     header = ["Feature", "Error before", "Error after", "Fall in error", "CCC before", "CCC after"]
     title = f"Every feature: {agreement.batch} against {agreement.reference}"
-    return Table(title, header, rows, f"Scored on {_LEFT_OUT[agreement.left_out]}. Worst first.", folded=True)
+    return Table(title, header, rows, f"Scored on {LEFT_OUT[agreement.left_out]}. Worst first.", folded=True)
 
 
 def image_methods(findings: ImageFindings) -> list[Paragraph]:
