@@ -11,7 +11,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import AUGMENTATION, NOT_CORRECTED, OK, STATUS
+from radharm.data.columns import AUGMENTATION, STATUS
+from radharm.data.status import worst
 from radharm.errors import CaseError
 from radharm.io.cases import Header
 from radharm.io.dicom.header import text
@@ -65,14 +66,6 @@ def _median(distances: np.ndarray) -> float | None:
     return float(np.median(known)) if known.size else None
 
 
-def _worst(statuses: Sequence[str]) -> str:
-    """Pick the first refusal, or else the first status that is not `ok`."""
-    for status in statuses:
-        if status.startswith(NOT_CORRECTED):
-            return status
-    return next((status for status in statuses if status != OK), OK)
-
-
 def _assessments(table: pd.DataFrame, route: Route | None) -> dict[int, dict[str, object]]:
     """Work out each result's status and drift, leaving out the rows that augmenters made."""
     if AUGMENTATION in table:
@@ -82,7 +75,7 @@ def _assessments(table: pd.DataFrame, route: Route | None) -> dict[int, dict[str
     assessments: dict[int, dict[str, object]] = {}
     for result_id, rows in table.groupby("result_id").indices.items():
         assessments[int(str(result_id))] = {
-            "status": _worst(statuses[rows].tolist()),
+            "status": worst(statuses[rows].tolist()),
             "drift": _median(distances[rows]),
         }
     return assessments

@@ -11,7 +11,8 @@ from pathlib import Path
 import pandas as pd
 
 from radharm.config import ConfigSource
-from radharm.data.columns import DESCRIPTIVE, HARMONIZED_BY, IDENTITY, OK, SOURCE_ROW, STATUS, ColumnRoles
+from radharm.data.columns import DESCRIPTIVE, HARMONIZED_BY, IDENTITY, SOURCE_ROW, STATUS, ColumnRoles
+from radharm.data.status import OK
 from radharm.errors import InputError, nearest
 from radharm.recipe.table import to_table
 from radharm_daemon.config import DEFAULT_ROUTES, load_node_config

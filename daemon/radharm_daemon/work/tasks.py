@@ -7,8 +7,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from radharm.data.columns import NOTES, OK, STATUS, feature_columns
+from radharm.data.columns import NOTES, STATUS, feature_columns
 from radharm.data.parameters import protocol_name, scanner_name
+from radharm.data.status import OK
 from radharm.errors import CaseError, InputError, Problem
 from radharm.io.cases import Case
 from radharm.plugin.output import Predecessor, Result
