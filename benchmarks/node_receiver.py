@@ -19,7 +19,7 @@ from benchmarks.support import print_table
 from radharm.runtime.system import sync_file, sync_folder
 from radharm.simulation import Patient
 from radharm_daemon.config import Dicom
-from radharm_daemon.intake.receiver import MAX_PDU_BYTES, Receiver
+from radharm_daemon.intake.cstore.receiver import MAX_PDU_BYTES, Receiver
 from radharm_daemon.state.spool import Spool
 
 SLICES, REPEATS = 20, 5

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from radharm.config import ConfigSource
 from radharm_daemon.config import NodeConfig, load_node_config
-from radharm_daemon.intake.process import ReceiverProcess
+from radharm_daemon.intake.cstore.process import ReceiverProcess
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.processes import STOP_SIGNALS, lower_priority, silence_core_log, start_logging
 from radharm_daemon.state.database import create_database, open_database
@@ -29,7 +29,7 @@ def _run(
     stop: threading.Event,
 ) -> None:
     # These imports take a second. They are made here so that the receiver's process starts meanwhile.
-    from radharm_daemon.intake.watcher import watching
+    from radharm_daemon.intake.folders.watcher import watching
     from radharm_daemon.outputs.pseudonyms import pseudonym_key
     from radharm_daemon.web.live_config import LiveConfig
     from radharm_daemon.web.pages import Pages

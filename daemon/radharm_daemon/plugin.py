@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 @hookimpl
 def radharm_commands() -> list[Callable[..., None]]:
-    from radharm_daemon.commands.cli import backup, demo, dismiss, export, fetch, retry, serve, status
+    from radharm_daemon.cli import backup, demo, dismiss, export, fetch, retry, serve, status
 
     return [demo, serve, status, export, fetch, retry, dismiss, backup]
 

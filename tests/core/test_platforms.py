@@ -23,7 +23,7 @@ from radharm.io.storage import Location
 from radharm.runtime import system
 from radharm.runtime.files import atomic, refuse_to_overwrite
 from radharm_daemon.config import Dicom, Web
-from radharm_daemon.intake.receiver import Receiver
+from radharm_daemon.intake.cstore.receiver import Receiver
 from radharm_daemon.state.database import create_database, open_database
 from radharm_daemon.state.spool import WATCHED, Spool, Upload
 from radharm_daemon.web.server import _listen

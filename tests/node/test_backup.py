@@ -131,7 +131,7 @@ def test_a_backup_that_fails_leaves_the_earlier_one(bench, tmp_path, monkeypatch
 
 KILLED_AT_THE_LAST_STEP = """
 import os, pathlib, sys
-from radharm_daemon import backup
+from radharm_daemon.commands import backup
 backup.replace_file = lambda *_: os._exit(9)
 backup.backup(sys.argv[1], pathlib.Path(sys.argv[2]))
 """

@@ -212,7 +212,7 @@ def test_a_study_that_cannot_be_assembled_stops_nothing_and_keeps_its_result(ben
     images, mask = study()
     bench.start().receive([*images, mask])
     with monkeypatch.context() as patch:
-        patch.setattr("radharm_daemon.work.planner.assemble", lambda *_, **__: 1 / 0)
+        patch.setattr("radharm_daemon.work.planning.planner.assemble", lambda *_, **__: 1 / 0)
         bench.receive([mask])
     assert "ZeroDivisionError" in bench.reasons("failed")[0]
     retry(bench.config)

@@ -8,8 +8,8 @@ from typer.testing import CliRunner
 
 from radharm.cli import build_app
 from radharm.simulation import SCANNERS
+from radharm_daemon.monitor.trends import trends
 from radharm_daemon.state.database import insert
-from radharm_daemon.web.trends import trends
 from tests.node.page import page_of
 from tests.node.support import model_route, patients
 

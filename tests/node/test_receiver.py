@@ -21,8 +21,8 @@ from pynetdicom.sop_class import Verification
 from radharm.simulation import Patient
 from radharm_daemon.config import Dicom
 from radharm_daemon.intake.associations import Associations, Transfer, Unfinished
-from radharm_daemon.intake.messages import file_start
-from radharm_daemon.intake.receiver import MAX_SILENT_CONNECTIONS, Receiver
+from radharm_daemon.intake.cstore.messages import file_start
+from radharm_daemon.intake.cstore.receiver import MAX_SILENT_CONNECTIONS, Receiver
 from radharm_daemon.state.spool import Origin, Spool
 from tests.node.bench import encoded
 from tests.node.support import SMALL, associate, certificates, eventually, orthanc, send

@@ -10,7 +10,7 @@ import pytest
 import radharm
 from radharm.config import load_config
 from radharm.simulation import SCANNERS
-from radharm_daemon.commands import cli as commands
+from radharm_daemon import cli as commands
 from radharm_daemon.commands.retry import retry
 from radharm_daemon.config import Dicom
 from radharm_daemon.state import results

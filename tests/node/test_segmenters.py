@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 import radharm
-from radharm_daemon.web.trends import trends
+from radharm_daemon.monitor.trends import trends
 from tests.node.page import page_of
 from tests.node.support import assert_same_rows, patients
 from tests.segmenters import phantoms

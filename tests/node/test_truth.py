@@ -10,14 +10,14 @@ import pytest
 import radharm
 from radharm_daemon.commands.dismiss import dismiss
 from radharm_daemon.commands.retry import retry
-from radharm_daemon.intake import watcher
 from radharm_daemon.intake.associations import Associations, Transfer
+from radharm_daemon.intake.folders import watcher
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.launch import launch
 from radharm_daemon.monitor.overview import status
 from radharm_daemon.outputs.export import export
-from radharm_daemon.work import cases
-from radharm_daemon.work.versions import admit
+from radharm_daemon.work.arrivals.versions import admit
+from radharm_daemon.work.planning import cases
 from tests.node.bench import encoded
 from tests.node.studies import (
     MEAN,
@@ -347,10 +347,12 @@ def test_wide_rows_of_series_without_a_study_stay_apart(bench):
     assert bench.export()["CT_series_uid"].nunique() == 2
 
 
-@pytest.mark.parametrize("step", ["objects.admit", "cases.Cases._update", "scheduler.store_result"])
+@pytest.mark.parametrize(
+    "step", ["arrivals.objects.admit", "planning.cases.Cases._update", "scheduler.store_result"]
+)
 def test_an_unforeseen_error_fails_one_case_and_stops_nothing(bench, monkeypatch, step):
     def faulty(*arguments):
-        if step == "objects.admit" and arguments[2].header.damage:
+        if step == "arrivals.objects.admit" and arguments[2].header.damage:
             return admit(*arguments)
         raise ValueError
 
@@ -435,7 +437,7 @@ def test_a_join_leaks_neither_another_patient_nor_a_path(bench, cohort, caplog, 
 
 
 def test_a_slow_sender_has_a_large_study_planned_a_few_times_only(bench, monkeypatch):
-    monkeypatch.setattr("radharm_daemon.work.objects.PAUSE_SECONDS_PER_OBJECT", 1)
+    monkeypatch.setattr("radharm_daemon.work.arrivals.objects.PAUSE_SECONDS_PER_OBJECT", 1)
     image, mask = study()[0][0], study()[1]
     images = [copy.deepcopy(image) for _ in range(64)]
     listed = listed_series(mask).ContourImageSequence

@@ -12,10 +12,10 @@ from pydicom import dcmread
 
 import radharm
 from radharm.simulation import Patient
-from radharm_daemon.intake import watcher
 from radharm_daemon.intake.associations import Associations, Unfinished
+from radharm_daemon.intake.folders import watcher
+from radharm_daemon.intake.folders.watcher import has_unwritten_part
 from radharm_daemon.intake.wakeup import Wakeup
-from radharm_daemon.intake.watcher import has_unwritten_part
 from tests.node.support import SMALL
 from tests.support import unavailable
 

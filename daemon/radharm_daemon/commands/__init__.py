@@ -1,1 +1,1 @@
-"""The node's commands."""
+"""What an administrator has a node do: retry, dismiss, fetch and back up. `cli` calls these."""

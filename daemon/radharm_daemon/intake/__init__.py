@@ -1,1 +1,1 @@
-"""How DICOM objects reach the spool: by C-STORE, or from watched folders."""
+"""How objects reach the spool. Each way in has a folder, and writes each object as a `spool.Upload`."""

@@ -1,1 +1,1 @@
-"""How a node and its scanners are doing, and what needs attention."""
+"""Judging a node's state and its scanners, for `radharm status`, the page and the metrics."""

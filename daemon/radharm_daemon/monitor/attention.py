@@ -1,10 +1,13 @@
 """What needs an administrator's attention, each with its reason and the step that mends it."""
 
 import re
+import shlex
+import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
 from radharm.data.status import LACKING, cause_of
+from radharm.runtime.system import WINDOWS
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.fetches import FETCHING, NOT_FETCHED
 from radharm_daemon.state.lists import Item, needing_attention
@@ -109,3 +112,20 @@ def listed(
         item["kind"] = kind
         item["next_step"] = _next_step(kind, item["reason"]).format(**item)
     return items
+
+
+_NEEDS_CONFIG = re.compile(r"`(radharm (?:dismiss|export|retry)\b[^`]*)`")
+
+
+def shell_word(text: str | Path) -> str:
+    """Quote a name or path as one word of a command."""
+    if WINDOWS:
+        return subprocess.list2cmdline([text])
+    return shlex.quote(str(text))
+
+
+def with_config(advice: str, config_file: Path | None) -> str:
+    """Name the config in each command, between backticks, that finds the node by it."""
+    if config_file is None:
+        return advice
+    return _NEEDS_CONFIG.sub(lambda command: f"`{command[1]} -c {shell_word(config_file)}`", advice)

@@ -12,7 +12,7 @@ from radharm.data.status import ADOPT_HINT, ADOPT_NEEDS, reason_of, split_hint
 from radharm.errors import RadharmError
 from radharm.plugin.correctors.batch_corrector import BatchCorrector, inserts_of
 from radharm.runtime.system import file_state
-from radharm_daemon.monitor.pasting import shell_word
+from radharm_daemon.monitor.attention import shell_word
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.lists import refused_rows
 from radharm_daemon.state.routes import config_of_route

@@ -1,1 +1,1 @@
-"""What a node keeps in its state folder."""
+"""What a node keeps in its state folder: the spool of files, and the database with all its queries."""

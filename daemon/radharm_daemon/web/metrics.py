@@ -9,9 +9,9 @@ from prometheus_client.registry import Collector
 
 from radharm_daemon.config import Node
 from radharm_daemon.monitor.overview import overview
+from radharm_daemon.monitor.trends import Trend
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.lists import time_of_last_result
-from radharm_daemon.web.trends import Trend
 
 Trends = Callable[[Database], Sequence[Trend]]
 

@@ -22,11 +22,10 @@ from starlette.routing import Route
 from radharm.data.columns import STATUS
 from radharm.errors import RadharmError
 from radharm.io.tables import write_table
-from radharm_daemon.monitor import attention
-from radharm_daemon.monitor.attention import KINDS, SHOWN
+from radharm_daemon.monitor import attention, trends
+from radharm_daemon.monitor.attention import KINDS, SHOWN, with_config
 from radharm_daemon.monitor.drift import LIMIT, USUAL
 from radharm_daemon.monitor.overview import overview
-from radharm_daemon.monitor.pasting import with_config
 from radharm_daemon.outputs.export import export, measured_rows
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.deliveries import deliveries_of
@@ -48,7 +47,7 @@ from radharm_daemon.state.results import (
     results_of_case,
 )
 from radharm_daemon.state.routes import stored_config
-from radharm_daemon.web import metrics, trends
+from radharm_daemon.web import metrics
 from radharm_daemon.web.live_config import LiveConfig
 
 RESULTS_A_PAGE = 20

@@ -1,1 +1,1 @@
-"""From spooled objects to stored and delivered results."""
+"""From the spool to delivered results. `engine` takes the steps in turn."""

@@ -15,9 +15,9 @@ from radharm_daemon.state.database import DISK_ERRORS, Database
 from radharm_daemon.state.deliveries import any_undelivered
 from radharm_daemon.state.routes import routes_in_use, store_config, store_notices, store_routes
 from radharm_daemon.state.spool import DISK_FULL, Spool
+from radharm_daemon.work.arrivals.objects import Objects
 from radharm_daemon.work.deliveries import dispatch_delivery, record_delivery, redirect_deliveries
 from radharm_daemon.work.fetcher import Fetcher
-from radharm_daemon.work.objects import Objects
 from radharm_daemon.work.pool import Pool
 from radharm_daemon.work.retention import DAY, apply_retention
 from radharm_daemon.work.routes import Route, unused_correctors_notice

@@ -37,7 +37,8 @@ from radharm.recipe.augment import refuse_table_augmenters
 from radharm.recipe.extraction import fingerprint
 from radharm.recipe.recipe import Recipe
 from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, RouteOptions
-from radharm_daemon.state.results import Fingerprints, Row
+from radharm_daemon.state.results import Row
+from radharm_daemon.state.routes import Fingerprints
 
 log = logging.getLogger(__name__)
 

@@ -31,9 +31,9 @@ from radharm_daemon.state.series import (
     plan_waiting_cases,
     related_series,
 )
-from radharm_daemon.work.cases import Cases
-from radharm_daemon.work.objects import Objects
-from radharm_daemon.work.planner import NO_ROUTE, PlannedCase
+from radharm_daemon.work.arrivals.objects import Objects
+from radharm_daemon.work.planning.cases import Cases
+from radharm_daemon.work.planning.planner import NO_ROUTE, PlannedCase
 from radharm_daemon.work.pool import Failure, Pool
 from radharm_daemon.work.routes import Route, third_party_hint
 from radharm_daemon.work.tasks import CaseTask

@@ -44,7 +44,7 @@ def status(
 
     import radharm_daemon.monitor.overview
     from radharm_daemon.config import load_node_config
-    from radharm_daemon.monitor.pasting import with_config
+    from radharm_daemon.monitor.attention import with_config
     from radharm_daemon.web.token import sign_in_link
 
     now = radharm_daemon.monitor.overview.status(config)

@@ -18,8 +18,8 @@ def _receive(options: Dicom, spool: Spool, wakeup: Wakeup, counts: Any, pipe: Co
     set_up_child_process()
     import pynetdicom
 
-    from radharm_daemon.intake.messages import Status
-    from radharm_daemon.intake.receiver import Receiver
+    from radharm_daemon.intake.cstore.messages import Status
+    from radharm_daemon.intake.cstore.receiver import Receiver
 
     def report(status: Status) -> None:
         counts[status != Status.SUCCESS] += 1

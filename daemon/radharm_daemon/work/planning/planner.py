@@ -13,8 +13,8 @@ from radharm_daemon.config import NodeConfig
 from radharm_daemon.intake.associations import Unfinished
 from radharm_daemon.state.cases import DISMISSED
 from radharm_daemon.state.names import name_of
-from radharm_daemon.work.objects import Series, content_digest
-from radharm_daemon.work.patient_ids import (
+from radharm_daemon.work.arrivals.objects import Series, content_digest
+from radharm_daemon.work.arrivals.patient_ids import (
     may_be_a_correction,
     shares_uids_between_patients,
     without_masks_of_former_ids,

@@ -19,7 +19,7 @@ from pynetdicom.transport import AssociationSocket, RequestHandler, ThreadedAsso
 
 from radharm_daemon.config import Dicom
 from radharm_daemon.intake.associations import Associations, Transfer
-from radharm_daemon.intake.messages import P_DATA, PDU_HEADER, Messages, Status, is_private
+from radharm_daemon.intake.cstore.messages import P_DATA, PDU_HEADER, Messages, Status, is_private
 from radharm_daemon.network import bind_alone, tls_context
 from radharm_daemon.state.spool import MEGABYTE, Spool
 

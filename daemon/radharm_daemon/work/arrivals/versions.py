@@ -24,7 +24,7 @@ from radharm_daemon.state.objects import (
 )
 from radharm_daemon.state.series import plan_after_pause
 from radharm_daemon.state.spool import Spool, watched_source
-from radharm_daemon.work.patient_ids import apply_correction, stored_checksum
+from radharm_daemon.work.arrivals.patient_ids import apply_correction, stored_checksum
 
 log = logging.getLogger(__name__)
 

@@ -25,7 +25,7 @@ from watchdog.observers import Observer
 from radharm.errors import InputError
 from radharm.io.storage import Location, close_archives, walk
 from radharm_daemon.config import Node
-from radharm_daemon.intake.copying import Copier, file_stamp, is_zip, modified_ns, series_of
+from radharm_daemon.intake.folders.copying import Copier, file_stamp, is_zip, modified_ns, series_of
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.objects import WatchedNote, update_watched_files, watched_files
@@ -148,9 +148,9 @@ class Watcher(events.FileSystemEventHandler):
             elif stamp and stamp != known.get(path, [None])[0]:
                 self._pending[path] = _Pending(stamp, now, SETTLE_SECONDS)
         notes: dict[str, WatchedNote] = {}
-        for path, problem in unlisted.items():
-            if known.get(path) != ("", problem):
-                notes[path] = ("", problem)
+        for path, cause in unlisted.items():
+            if known.get(path) != ("", cause):
+                notes[path] = ("", cause)
         # A share that is not mounted looks empty or unreadable. Its files stay known, or they would all be
         # copied again when it is back.
         listing_is_reliable = found and not unlisted

@@ -22,8 +22,8 @@ from radharm_daemon.state.fetches import (
     update_fetch,
 )
 from radharm_daemon.state.series import is_dirty
-from radharm_daemon.work.objects import Series
-from radharm_daemon.work.planner import PlannedCase
+from radharm_daemon.work.arrivals.objects import Series
+from radharm_daemon.work.planning.planner import PlannedCase
 
 
 def _lacks_images(mask: Header, series_uid: str, group: Mapping[str, Series], mask_is_new: bool) -> bool:

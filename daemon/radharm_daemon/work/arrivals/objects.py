@@ -28,10 +28,10 @@ from radharm_daemon.state.series import (
     plan_after_pause,
 )
 from radharm_daemon.state.spool import Origin, Spool, arrival_time
-from radharm_daemon.work.patient_ids import Checksums, checksums_by_patient, digest_and_checksum
-from radharm_daemon.work.people import People, study_link
+from radharm_daemon.work.arrivals.patient_ids import Checksums, checksums_by_patient, digest_and_checksum
+from radharm_daemon.work.arrivals.people import People, study_link
+from radharm_daemon.work.arrivals.versions import Version, admit
 from radharm_daemon.work.routes import digest
-from radharm_daemon.work.versions import Version, admit
 
 log = logging.getLogger(__name__)
 

@@ -21,9 +21,9 @@ from radharm_daemon.state.deliveries import resume_deliveries
 from radharm_daemon.state.results import current_result, end_result, uses_only_current_objects
 from radharm_daemon.state.series import related_series, stop_planning
 from radharm_daemon.state.spool import IMAGES_DELETED
-from radharm_daemon.work.absent import awaiting_fetches, note_absent_series
-from radharm_daemon.work.objects import Objects
-from radharm_daemon.work.planner import NOT_ASSEMBLED, PlannedCase, plan
+from radharm_daemon.work.arrivals.objects import Objects
+from radharm_daemon.work.planning.absent import awaiting_fetches, note_absent_series
+from radharm_daemon.work.planning.planner import NOT_ASSEMBLED, PlannedCase, plan
 from radharm_daemon.work.routes import Route
 
 log = logging.getLogger(__name__)

@@ -19,8 +19,8 @@ from radharm_daemon.state.objects import (
 )
 from radharm_daemon.state.series import has_link
 from radharm_daemon.state.spool import Spool
-from radharm_daemon.work.patient_ids import is_blank, stored_checksum
-from radharm_daemon.work.versions import Version
+from radharm_daemon.work.arrivals.patient_ids import is_blank, stored_checksum
+from radharm_daemon.work.arrivals.versions import Version
 
 log = logging.getLogger(__name__)
 

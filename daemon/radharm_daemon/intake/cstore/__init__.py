@@ -1,0 +1,1 @@
+"""Receiving objects by C-STORE."""
