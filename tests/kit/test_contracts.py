@@ -231,7 +231,7 @@ BROKEN = {
     ),
     "leaves_the_result_unchanged": like(Discard, deliver=lambda self, result: result.files[0].unlink()),
     "copes_with_a_refused_row": like(Discard, deliver=lambda self, result: result.table[FEATURE].astype(int)),
-    "copes_with_a_replacement": like(Discard, deliver=lambda self, result: {None: 0}[result.supersedes]),
+    "copes_with_a_replacement": like(Discard, deliver=lambda self, result: {0: 0}[len(result.predecessors)]),
     "corrects_the_rows_it_was_fitted_on": like(Centre, correct=lambda self, values, rows: values * np.nan),
     "keeps_rows_and_other_columns": after_transform(lambda table: table.drop(columns="age")),
     "leaves_its_input_unchanged": WritesToTable,

@@ -117,7 +117,7 @@ def test_predecessors_are_named_each_in_its_own_study(result):
     first = dcmread(saved(result))
     assert "PredecessorDocumentsSequence" not in first
     sent = (first.StudyInstanceUID, first.SeriesInstanceUID, first.SOPInstanceUID)
-    assert named(supersedes=result.uid) == [sent]
+    assert named(predecessors=[Predecessor(result.uid, "")]) == [sent]
     both = named(predecessors=[Predecessor(result.uid, sent[0]), Predecessor("2.25.2", "2.25.3")])
     assert (both[0], both[1][::2]) == (sent, ("2.25.3", "2.25.2"))
 

@@ -49,8 +49,7 @@ class Result:
         files: The DICOM files that were read, images first. They belong to the node: only read them.
         model_id: The ID of the route's model, or None if `table` holds raw features.
         harmonized: The features that the model corrects.
-        supersedes: The `uid` of the result that this one replaces, if there is one.
-        predecessors: Every result that this one replaces, each with its study.
+        predecessors: Every result that this one replaces, the latest first, each with its study.
 
     Example:
         >>> from radharm.testing import example_result
@@ -68,7 +67,6 @@ class Result:
     files: Sequence[Path]
     model_id: str | None = None
     harmonized: Sequence[str] = ()
-    supersedes: str | None = None
     predecessors: Sequence[Predecessor] = ()
 
 

@@ -65,7 +65,7 @@ def copes_with_a_replacement(output: Output, result: Result) -> None:
     """A result can replace one that this output never got. It is delivered or a `CaseError`."""
     earlier = Predecessor(uid="2.25.5", study_uid="2.25.6")
     with suppress(CaseError):
-        output.deliver(replace(result, uid="2.25.7", supersedes=earlier.uid, predecessors=[earlier]))
+        output.deliver(replace(result, uid="2.25.7", predecessors=[earlier]))
 
 
 RULES = [

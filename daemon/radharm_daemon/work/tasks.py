@@ -154,7 +154,6 @@ def start_delivery_worker(routes: Mapping[str, Route]) -> Callable[[DeliveryTask
             files=task.files,
             model_id=task.model_id,
             harmonized=task.outcome.harmonized,
-            supersedes=task.predecessors[0].uid if task.predecessors else None,
             predecessors=task.predecessors,
         )
         output.deliver(result)

@@ -9,7 +9,7 @@ from pydicom import Dataset, dcmread
 from pydicom.uid import ComprehensiveSRStorage, generate_uid
 
 from radharm.errors import CaseError
-from radharm.plugin.output import Predecessor, Result
+from radharm.plugin.output import Result
 from radharm.version import __version__
 from radharm_daemon.outputs.sr.content import UTF_8, dataset
 from radharm_daemon.state.spool import IMAGES_DELETED
@@ -75,10 +75,7 @@ def _by_study(references: Iterable[_Reference]) -> list[Dataset]:
 
 
 def _predecessors(result: Result, study_uid: str) -> Iterable[_Reference]:
-    earlier = list(result.predecessors)
-    if result.supersedes and not earlier:
-        earlier = [Predecessor(result.supersedes, study_uid)]
-    for one in earlier:
+    for one in result.predecessors:
         yield _Reference(one.study_uid or study_uid, derived_uid(one.uid), ComprehensiveSRStorage, one.uid)
 
 
