@@ -45,6 +45,7 @@ from radharm.options.yaml_file import read_yaml as read_yaml
 from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector as AdoptingCorrector
 from radharm.plugin.correctors.covariate_corrector import CovariateCorrector as CovariateCorrector
 from radharm.plugin.correctors.covariate_corrector import SubjectCorrector as SubjectCorrector
+from radharm.plugin.fitting.agreement import EXPOSURE_PAPER as EXPOSURE_PAPER
 from radharm.plugin.fitting.agreement import ccc as ccc
 from radharm.plugin.fitting.batches import Batches as Batches
 from radharm.plugin.fitting.batches import column_of as column_of

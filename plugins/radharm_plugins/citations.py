@@ -13,10 +13,6 @@ DAFIT = {
     "Götz and Maier-Hein 2020": "Götz M, Maier-Hein KH. Optimal Statistical Incorporation of Independent "
     "Feature Stability Information into Radiomics Studies. 2020."
 }
-EXPOSURE = {
-    "Zhovannik et al. 2019": "Zhovannik I, et al. Learning from scanners: Bias reduction and feature "
-    "correction in radiomics. 2019."
-}
 IBSI = {
     "Zwanenburg et al. 2020": "Zwanenburg A, Vallières M, Abdalah MA, et al. The Image Biomarker "
     "Standardization Initiative: Standardized Quantitative Radiomics for High-Throughput Image-based "

@@ -10,6 +10,7 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from radharm.plugin.fitting.agreement import EXPOSURE_PAPER
 from radharm.report.folders import without_folders
 
 # Each full reference, by its name in the text.
@@ -29,8 +30,7 @@ _WORKS = {
     "Vácha et al.": "Vácha M, Hofheinz F, Braune A, Löck S, Zwanenburg A. Comprehensive Manual for SUV "
     "Computation and Digital Reference Objects for its Verification. 2026. "
     "https://oncoray.github.io/suv_computation/suv.html",
-    "Zhovannik et al. 2019": "Zhovannik I, et al. Learning from scanners: Bias reduction and feature "
-    "correction in radiomics. 2019.",
+    **EXPOSURE_PAPER,
 }
 
 

@@ -13,6 +13,7 @@ from pydantic import Field, PositiveFloat
 
 from radharm import CaseError, ImageAugmenter, Roi, Scan, Variant
 from radharm.toolkit import (
+    EXPOSURE_PAPER,
     EXPOSURE_PER_REVOLUTION,
     Acquisition,
     Box,
@@ -21,7 +22,6 @@ from radharm.toolkit import (
     find_modality,
 )
 from radharm_plugins.augmenters.noise import Noise, draw_noise, is_rescaled, measure_noise
-from radharm_plugins.citations import EXPOSURE
 
 _EXPOSURE = "acq_exposure_mas"
 _PROPORTIONAL_TO_EXPOSURE = (_EXPOSURE, "acq_exposure_tag_mas", "acq_tube_current_ma", "acq_ctdivol_mgy")
@@ -56,7 +56,7 @@ class Poisson(ImageAugmenter):
     """
 
     name = "poisson"
-    citations = EXPOSURE
+    citations = EXPOSURE_PAPER
 
     exposures: Annotated[Sequence[PositiveFloat], OneOrMore] = ()
     fractions: Annotated[Sequence[Annotated[float, Field(gt=0, le=1)]], OneOrMore] = ()

@@ -4,6 +4,12 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+#: The source of these scores, and of the plugins that simulate and correct exposure, as a citation.
+EXPOSURE_PAPER = {
+    "Zhovannik et al. 2019": "Zhovannik I, et al. Learning from scanners: Bias reduction and feature "
+    "correction in radiomics. 2019."
+}
+
 
 def ccc(a: ArrayLike, b: ArrayLike) -> np.ndarray:
     """Compute Lin's (1989) concordance correlation coefficient for each column.

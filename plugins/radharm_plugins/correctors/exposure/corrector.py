@@ -12,6 +12,7 @@ from pydantic import Field
 from radharm import InputError, Rows
 from radharm.toolkit import (
     AUGMENTATION,
+    EXPOSURE_PAPER,
     SEPARATOR,
     AdoptingCorrector,
     Names,
@@ -28,7 +29,6 @@ from radharm.toolkit import (
     matching,
     unify_labels,
 )
-from radharm_plugins.citations import EXPOSURE
 from radharm_plugins.correctors.exposure.forms import (
     Additive,
     Blend,
@@ -73,7 +73,7 @@ class Exposure(AdoptingCorrector):
     """
 
     name = "exposure"
-    citations = EXPOSURE
+    citations = EXPOSURE_PAPER
     methods_summary = (
         "For each protocol and feature, a curve over the exposure is fitted with a baseline for each "
         "subject, and values are moved along it to the reference exposure. The model `additive` has one "
