@@ -1,4 +1,8 @@
-"""The biology that harmonization must keep: a class, a number or a survival time for each row."""
+"""The biology that harmonization must keep: a class, a number or a survival time for each row.
+
+Every `radharm fit` with an outcome tests for confounding. So those tests do without `scipy.stats`, whose
+import takes longer than the fit.
+"""
 
 import re
 from dataclasses import dataclass
@@ -97,16 +101,17 @@ class ClassOutcome:
 
     def confounding(self, rows: np.ndarray, batch: np.ndarray) -> Confounding:
         """Cramér's V with Bergsma's correction for small samples, and the chi-square test."""
-        from sklearn.metrics.cluster import contingency_matrix
-
-        counts = contingency_matrix(batch, self.labels[rows])
+        counts = pd.crosstab(batch, self.labels[rows]).to_numpy()
         if min(counts.shape) < 2 or max(counts.shape) == len(rows):
             return _confounding("Cramér's V", np.nan, np.nan)
-        test = scipy.stats.chi2_contingency(counts, correction=False)
+        expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(rows)
+        chi_square = ((counts - expected) ** 2 / expected).sum()
         degrees = np.array(counts.shape) - 1
-        excess = max(0, test.statistic / len(rows) - test.dof / (len(rows) - 1))
+        excess = max(0, chi_square / len(rows) - degrees.prod() / (len(rows) - 1))
         strength = np.sqrt(excess / (degrees - degrees**2 / (len(rows) - 1)).min())
-        return _confounding("Cramér's V", min(1.0, strength), test.pvalue)
+        return _confounding(
+            "Cramér's V", min(1.0, strength), scipy.special.chdtrc(degrees.prod(), chi_square)
+        )
 
 
 @dataclass(frozen=True)
@@ -194,12 +199,14 @@ class ContinuousOutcome:
     def confounding(self, rows: np.ndarray, batch: np.ndarray) -> Confounding:
         """The correlation ratio of the ranks, less what chance gives, and the Kruskal-Wallis test."""
         measure = "correlation ratio"
-        groups = [self.numbers[rows[batch == code]] for code in np.unique(batch)]
-        if not 2 <= len(groups) < len(rows) or np.ptp(self.numbers[rows]) == 0:
+        groups = len(np.unique(batch))
+        if not 2 <= groups < len(rows) or np.ptp(self.numbers[rows]) == 0:
             return _confounding(measure, np.nan, np.nan)
-        test = scipy.stats.kruskal(*groups)
-        explained = (test.statistic - len(groups) + 1) / (len(rows) - len(groups))
-        return _confounding(measure, np.sqrt(np.clip(explained, 0, 1)), test.pvalue)
+        ranks = pd.Series(self.numbers[rows]).rank()
+        statistic = (len(rows) - 1) * ranks.groupby(batch).transform("mean").var() / ranks.var()
+        explained = (statistic - groups + 1) / (len(rows) - groups)
+        p = scipy.special.chdtrc(groups - 1, statistic)
+        return _confounding(measure, np.sqrt(np.clip(explained, 0, 1)), p)
 
 
 Outcome = ClassOutcome | ContinuousOutcome | SurvivalOutcome

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy
@@ -12,7 +13,10 @@ from radharm.errors import import_extra
 from radharm.evidence.statistics import survival
 from radharm.evidence.statistics.splits import folds
 from radharm.evidence.statistics.survival import Events
-from radharm.evidence.statistics.trees import Columns, ranked_columns, tree_predictions
+
+# The trees load numba, which `radharm fit` should not wait for. So they are imported where they grow.
+if TYPE_CHECKING:
+    from radharm.evidence.statistics.trees import Columns
 
 CLIP_SD = 5
 TREES = 50
@@ -65,8 +69,10 @@ class SplitData:
         return cls(z_train, z_test, subjects, seed)
 
     @cached_property
-    def columns(self) -> Columns:
+    def columns(self) -> "Columns":
         """The training rows and then the test rows, transposed, as trees read them."""
+        from radharm.evidence.statistics.trees import ranked_columns
+
         return ranked_columns(self.train, self.test)
 
 
@@ -74,6 +80,8 @@ def _bagged_trees(
     split: SplitData, targets: np.ndarray, classes: np.ndarray | None = None, min_leaf: int = 1
 ) -> np.ndarray:
     """Average the test rows' predictions over trees that each see a bootstrap sample."""
+    from radharm.evidence.statistics.trees import tree_predictions
+
     rng, size = np.random.default_rng(split.seed), len(targets)
     test_rows = size + np.arange(len(split.test))
     total = np.zeros((len(test_rows), 1))
@@ -87,6 +95,8 @@ def _bagged_trees(
 
 def _boosted_trees(split: SplitData, targets: np.ndarray, are_classes: bool) -> np.ndarray:
     """Predict the test rows by stochastic gradient boosting: a number, or the log odds of a 1."""
+    from radharm.evidence.statistics.trees import tree_predictions
+
     rng, size = np.random.default_rng(split.seed), len(targets)
     all_rows = np.arange(size + len(split.test))
     start = scipy.special.logit(np.clip(targets.mean(), 1e-6, 1 - 1e-6)) if are_classes else targets.mean()

@@ -61,7 +61,8 @@ def log_rank_p(events: Events, groups: np.ndarray) -> float:
     weight = deaths * (ends + 1 - deaths) / np.maximum(ends, 1)
     variance = np.diag(weight @ share) - (share.T * weight) @ share
     degrees = np.linalg.matrix_rank(variance, rtol=1e-10)
-    return float(scipy.stats.chi2.sf(excess @ np.linalg.pinv(variance, rtol=1e-10) @ excess, degrees))
+    statistic = max(0, excess @ np.linalg.pinv(variance, rtol=1e-10) @ excess)
+    return float(scipy.special.chdtrc(degrees, statistic)) if degrees else np.nan
 
 
 def concordant_pairs(events: Events, risk: np.ndarray) -> tuple[float, int]:

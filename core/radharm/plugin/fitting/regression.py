@@ -108,6 +108,8 @@ def predict(design: np.ndarray, slopes: np.ndarray) -> np.ndarray:
 
 def false_discovery_rates(p_values: np.ndarray) -> np.ndarray:
     """Adjust p-values by the method of Benjamini and Hochberg."""
+    if len(p_values) < 2:
+        return p_values
     from scipy.stats import false_discovery_control
 
-    return false_discovery_control(p_values) if len(p_values) else p_values
+    return false_discovery_control(p_values)
