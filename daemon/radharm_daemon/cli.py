@@ -5,7 +5,7 @@ from typing import Annotated
 
 import typer
 
-from radharm.cli.terminal import (
+from radharm_daemon.core import (
     OptionalConfigFile,
     OutputFolder,
     OutputTable,
@@ -92,7 +92,7 @@ def export(
     config names now.
     """
     import radharm_daemon.outputs.export
-    from radharm.io.tables import check_writable, write_table
+    from radharm_daemon.core import check_writable, write_table
     from radharm_daemon.monitor.overview import counted, status
 
     check_writable(output)

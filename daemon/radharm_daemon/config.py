@@ -7,11 +7,20 @@ from typing import Annotated, Self, cast
 
 from pydantic import AfterValidator, Field, IPvAnyNetwork, SecretStr, model_validator
 
-from radharm.config import Config, ConfigSource, load_config
-from radharm.data.modality import MODALITIES
-from radharm.options.imaging import Keyword
-from radharm.options.section import Names, OneOrMore, Section
-from radharm.plugin.step import AugmenterStep, ExtractorStep, OutputStep, SegmenterStep
+from radharm_daemon.core import (
+    MODALITIES,
+    AugmenterStep,
+    Config,
+    ConfigSource,
+    ExtractorStep,
+    Keyword,
+    Names,
+    OneOrMore,
+    OutputStep,
+    Section,
+    SegmenterStep,
+    load_config,
+)
 
 UNFINISHED_DAYS = 90
 

@@ -11,8 +11,8 @@ from typing import IO, Any, TypeVar
 
 import psutil
 
-from radharm.errors import RadharmError
 from radharm_daemon.config import load_node_config
+from radharm_daemon.core import RadharmError
 from radharm_daemon.monitor.overview import status
 from radharm_daemon.state.folder import RunningNode, running_node
 from radharm_daemon.web.token import page_token

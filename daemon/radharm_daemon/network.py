@@ -10,8 +10,8 @@ from typing import Any
 from pynetdicom import AE
 from pynetdicom.association import Association
 
-from radharm.errors import InputError
 from radharm_daemon.config import Tls
+from radharm_daemon.core import InputError
 
 
 def bind_alone(listener: socket.socket, address: tuple[str, int]) -> None:

@@ -8,8 +8,8 @@ import time
 from contextlib import ExitStack, closing
 from pathlib import Path
 
-from radharm.config import ConfigSource
 from radharm_daemon.config import NodeConfig, load_node_config
+from radharm_daemon.core import ConfigSource
 from radharm_daemon.intake.cstore.process import ReceiverProcess
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.processes import STOP_SIGNALS, lower_priority, silence_core_log, start_logging

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from radharm.plugin.hooks import hookimpl
+from radharm_daemon.core import hookimpl
 
 if TYPE_CHECKING:
-    from radharm.config import Config
-    from radharm.plugin.output import Output
+    from radharm_daemon.core import Config, Output
 
 
 @hookimpl

@@ -9,10 +9,8 @@ import tarfile
 from contextlib import suppress
 from pathlib import Path
 
-from radharm.config import ConfigSource
-from radharm.errors import InputError
-from radharm.runtime.system import replace_file, sync_file
 from radharm_daemon.config import load_node_config
+from radharm_daemon.core import ConfigSource, InputError, replace_file, sync_file
 from radharm_daemon.intake.associations import Associations
 from radharm_daemon.state.backup_draft import BackupDraft
 from radharm_daemon.state.database import (

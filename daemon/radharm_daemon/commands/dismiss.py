@@ -3,9 +3,8 @@
 import time
 from collections.abc import Sequence
 
-from radharm.config import ConfigSource
-from radharm.errors import InputError
 from radharm_daemon.config import load_node_config
+from radharm_daemon.core import ConfigSource, InputError
 from radharm_daemon.state.cases import DISMISSED, CaseRow, find_case, set_state, update_case
 from radharm_daemon.state.database import Database, open_database, write_transaction
 from radharm_daemon.state.fetches import DONE, GIVEN_UP, UNROUTED, find_fetch, update_fetch

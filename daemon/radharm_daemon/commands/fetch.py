@@ -8,10 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from contextlib import closing
 from dataclasses import dataclass, field
 
-from radharm.errors import InputError
-from radharm.io.cases.people import TRUST_IDS, are_several_people
-from radharm.runtime.progress import track
 from radharm_daemon.config import Node, NodeConfig
+from radharm_daemon.core import TRUST_IDS, InputError, are_several_people, track
 from radharm_daemon.pacs.client import PacsClient, PacsError, PacsUnavailableError, RemoteSeries, Study
 from radharm_daemon.pacs.id_list import Request
 from radharm_daemon.pacs.selection import has_route, is_mask, is_segmented

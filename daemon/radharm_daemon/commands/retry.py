@@ -4,10 +4,9 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from radharm.config import ConfigSource
-from radharm.errors import InputError
 from radharm_daemon.commands.dismiss import numbered_case
 from radharm_daemon.config import load_node_config
+from radharm_daemon.core import ConfigSource, InputError
 from radharm_daemon.state.cases import case_numbers, failed_and_skipped_cases, queue_cases
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.deliveries import deliver_again

@@ -7,8 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from radharm.errors import InputError
-from radharm.runtime.system import replace_file
+from radharm_daemon.core import InputError, replace_file
 
 # The digests of the files that the demo wrote, so that a second run replaces those and no others.
 _RECORD = ".radharm-demo.json"

@@ -5,8 +5,7 @@ from pathlib import Path
 from shutil import rmtree
 from typing import Any
 
-from radharm.cli.terminal import say, show_table
-from radharm.simulation import SCANNERS, Patient
+from radharm_daemon.core import SCANNERS, Patient, say, show_table
 from radharm_daemon.demo.folder import staged
 
 PAIRED_PATIENTS = 6
@@ -22,7 +21,7 @@ correctors:
 
 def match_kernels(output: Path, note: str) -> dict[str, Any]:
     """Write pairs/ and matching.yaml, run them into matching/, and return the pairs' scores."""
-    from radharm.workflows.run import run
+    from radharm_daemon.core import run
 
     with staged(output) as stage:
         _write_pairs(stage / "pairs")

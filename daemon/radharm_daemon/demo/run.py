@@ -10,15 +10,21 @@ from pydicom import Dataset
 from pydicom.uid import CTImageStorage, ExplicitVRLittleEndian, RTStructureSetStorage
 from pynetdicom import AE
 
-from radharm.cli.terminal import say, show_table
-from radharm.config import load_config
-from radharm.data.scan import Roi, Scan
-from radharm.errors import RadharmError
-from radharm.io.picture import roi_picture
-from radharm.io.tables import write_table
-from radharm.recipe.case import CaseResult
-from radharm.runtime.progress import track
-from radharm.simulation import SCANNERS, Patient, write_study
+from radharm_daemon.core import (
+    SCANNERS,
+    CaseResult,
+    Patient,
+    RadharmError,
+    Roi,
+    Scan,
+    load_config,
+    roi_picture,
+    say,
+    show_table,
+    track,
+    write_study,
+    write_table,
+)
 from radharm_daemon.demo.folder import refuse_to_overwrite, staged
 from radharm_daemon.demo.matching import MATCHING, PAIRED_PATIENTS, match_kernels, show_matching
 from radharm_daemon.launch import launch
@@ -73,8 +79,7 @@ def run_demo(output: Path) -> dict[str, Any]:
         raw = export(node_config, raw=True).drop(columns=_NODE_COLUMNS)
 
     say("5. Harmonizing that table with `adaptive`, as you would without the images.\n")
-    from radharm.recipe.recipe import Recipe
-    from radharm.workflows.run import RunJob
+    from radharm_daemon.core import Recipe, RunJob
 
     by_id = {patient.patient_id: patient for patient in patients}
     cohort = CaseResult(pictures={row: _picture(by_id[name]) for row, name in enumerate(raw["patient_id"])})

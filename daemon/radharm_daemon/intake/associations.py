@@ -12,7 +12,7 @@ from contextlib import suppress
 from enum import StrEnum
 from pathlib import Path
 
-from radharm.runtime.system import remove_file, replace_file, sync_file, sync_folder, when_free
+from radharm_daemon.core import remove_file, replace_file, sync_file, sync_folder, when_free
 from radharm_daemon.state.spool import Spool
 
 log = logging.getLogger(__name__)

@@ -11,12 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import AUGMENTATION, STATUS
-from radharm.data.status import worst
-from radharm.errors import CaseError
-from radharm.io.cases import Header
-from radharm.io.dicom.header import text
-from radharm.io.dicom.reader import read_header
+from radharm_daemon.core import AUGMENTATION, STATUS, CaseError, Header, read_header, text, worst
 from radharm_daemon.outputs.export import RESULTS_PER_BATCH, measured_rows
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.names import stored_header
@@ -25,7 +20,7 @@ from radharm_daemon.state.spool import Spool
 from radharm_daemon.work.routes import Route
 
 if TYPE_CHECKING:
-    from radharm.model import Model
+    from radharm_daemon.core import Model
 
 
 def _distances_from(typical: Mapping[str, Sequence[float]], table: pd.DataFrame) -> pd.DataFrame:

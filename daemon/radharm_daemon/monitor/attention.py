@@ -6,8 +6,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from radharm.data.status import LACKING, cause_of
-from radharm.runtime.system import WINDOWS
+from radharm_daemon.core import LACKING, WINDOWS, cause_of
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.fetches import FETCHING, NOT_FETCHED
 from radharm_daemon.state.lists import Item, needing_attention

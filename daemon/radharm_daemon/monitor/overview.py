@@ -4,8 +4,8 @@ from collections import Counter
 from dataclasses import asdict
 from typing import Any
 
-from radharm.config import ConfigSource
 from radharm_daemon.config import Node, load_node_config
+from radharm_daemon.core import ConfigSource
 from radharm_daemon.monitor import attention
 from radharm_daemon.monitor.drift import drifting_machines
 from radharm_daemon.monitor.unseen import adoption_notices

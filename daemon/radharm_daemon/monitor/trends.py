@@ -9,7 +9,7 @@ from datetime import date
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from radharm.data.status import LACKING, UNKNOWN_BATCH, cause_of
+from radharm_daemon.core import LACKING, UNKNOWN_BATCH, cause_of
 from radharm_daemon.monitor.drift import (
     LIMIT,
     WINDOW,

@@ -7,11 +7,17 @@ from pathlib import Path
 
 import yaml
 
-import radharm
-from radharm.data.status import ADOPT_HINT, ADOPT_NEEDS, reason_of, split_hint
-from radharm.errors import RadharmError
-from radharm.plugin.correctors.batch_corrector import BatchCorrector, inserts_of
-from radharm.runtime.system import file_state
+from radharm_daemon.core import (
+    ADOPT_HINT,
+    ADOPT_NEEDS,
+    BatchCorrector,
+    RadharmError,
+    file_state,
+    inserts_of,
+    load_model,
+    reason_of,
+    split_hint,
+)
 from radharm_daemon.monitor.attention import shell_word
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.lists import refused_rows
@@ -84,7 +90,7 @@ def _subjects_needed(model: Path) -> list[tuple[str, int]]:
 # The page and the metrics ask again and again. `state` makes a changed file be read anew.
 @lru_cache
 def _min_batch_sizes(model: Path, state: tuple[int, ...]) -> list[tuple[str, int]]:
-    steps = [step for step in radharm.load_model(model).steps if isinstance(step, BatchCorrector)]
+    steps = [step for step in load_model(model).steps if isinstance(step, BatchCorrector)]
     return [
         ("patients" if inserts_of(step) is None else "ROIs in a scan", step.min_batch_size) for step in steps
     ]

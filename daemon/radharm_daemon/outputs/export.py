@@ -10,12 +10,20 @@ from pathlib import Path
 
 import pandas as pd
 
-from radharm.config import ConfigSource
-from radharm.data.columns import DESCRIPTIVE, HARMONIZED_BY, IDENTITY, SOURCE_ROW, STATUS, ColumnRoles
-from radharm.data.status import OK
-from radharm.errors import InputError, nearest
-from radharm.recipe.table import to_table
 from radharm_daemon.config import DEFAULT_ROUTES, load_node_config
+from radharm_daemon.core import (
+    DESCRIPTIVE,
+    HARMONIZED_BY,
+    IDENTITY,
+    OK,
+    SOURCE_ROW,
+    STATUS,
+    ColumnRoles,
+    ConfigSource,
+    InputError,
+    nearest,
+    to_table,
+)
 from radharm_daemon.outputs.pseudonyms import pseudonym_key, pseudonymised
 from radharm_daemon.state.database import open_database
 from radharm_daemon.state.results import (

@@ -8,9 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from radharm.data.columns import NOTES, SOURCE_ROW, STATUS, is_descriptive
-from radharm.data.status import OK
-from radharm.errors import InputError
+from radharm_daemon.core import NOTES, OK, SOURCE_ROW, STATUS, InputError, is_descriptive
 
 MIN_KEY_BYTES = 16
 WITHHELD = "(withheld)"

@@ -17,8 +17,8 @@ from pynetdicom import AE
 from pynetdicom.association import Association
 from pynetdicom.status import STATUS_PENDING, STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
-from radharm.io.dicom.traits import TRAIT_KEYWORDS, Traits, traits_from
 from radharm_daemon.config import Node
+from radharm_daemon.core import TRAIT_KEYWORDS, Traits, traits_from
 from radharm_daemon.network import connect, tls_context
 
 FIND = UID("1.2.840.10008.5.1.4.1.2.2.1")

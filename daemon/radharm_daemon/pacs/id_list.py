@@ -5,9 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from radharm.data.labels import label_texts
-from radharm.errors import InputError, listed
-from radharm.io.tables import read_table
+from radharm_daemon.core import InputError, label_texts, listed, read_table
 from radharm_daemon.pacs.client import why_not_exact
 
 _ISSUER = "IssuerOfPatientID"

@@ -2,10 +2,8 @@
 
 from collections.abc import Mapping, Sequence
 
-from radharm.data.modality import CT, MODALITIES, PT
-from radharm.io.dicom.header import matches
-from radharm.plugin.registry import lookup
 from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, RouteOptions
+from radharm_daemon.core import CT, MODALITIES, PT, lookup, matches
 from radharm_daemon.pacs.client import RemoteSeries
 
 MASK_MODALITIES = ("RTSTRUCT", "SEG")

@@ -6,8 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from radharm.errors import InputError
-from radharm.runtime.system import remove_file
+from radharm_daemon.core import InputError, remove_file
 from radharm_daemon.state.spool import Spool
 
 UNFINISHED = ".unfinished"

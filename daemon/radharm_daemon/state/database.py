@@ -10,8 +10,7 @@ from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
-from radharm.errors import InputError
-from radharm.runtime.system import replace_file
+from radharm_daemon.core import InputError, replace_file
 from radharm_daemon.state.folder import running_node
 from radharm_daemon.state.migrations.steps import FORMAT, format_of, migrate
 

@@ -8,9 +8,7 @@ from pathlib import Path
 
 import psutil
 
-from radharm.errors import InputError
-from radharm.runtime.files import atomic
-from radharm.runtime.system import file_state, remove_file, when_free
+from radharm_daemon.core import InputError, atomic, file_state, remove_file, when_free
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from radharm_daemon.state.database import Database
 from radharm_daemon.state.objects import find_object, masks_among
 
 if TYPE_CHECKING:
-    from radharm.io.cases import Header
+    from radharm_daemon.core import Header
 
 # The end of a stored object's path, which format 1 may have written under another state folder.
 _IMAGE_FILE = r"[/\\]images[/\\]\w\w[/\\][0-9a-f]{64}\.dcm"
@@ -23,7 +23,7 @@ _SERIES = r"(?: \((?P<series>\w* ?series[^)]*)\))?"
 
 def name_of(header: Header) -> str:
     """Return an object's name, such as `mask "Plan 1" (1.2.826.0.1)`."""
-    from radharm.io.dicom.header import text
+    from radharm_daemon.core import text
 
     if not header.is_mask:
         return f"image {header.instance_uid}" if header.instance_uid else "an object"
@@ -36,7 +36,7 @@ def stored_header(database: Database, digest: str) -> Header | None:
     row = find_object(database, digest)
     if row is None:
         return None
-    from radharm.io.cases import Header
+    from radharm_daemon.core import Header
 
     return Header.from_json(row["header"])
 

@@ -12,8 +12,7 @@ from typing import Any, TypedDict
 
 from pydantic_core import from_json
 
-from radharm.data.columns import AUGMENTATION, ColumnRoles
-from radharm.plugin.output import Predecessor
+from radharm_daemon.core import AUGMENTATION, ColumnRoles, Predecessor
 from radharm_daemon.state.cases import CaseRow
 from radharm_daemon.state.database import (
     Database,

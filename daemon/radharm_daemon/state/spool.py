@@ -18,7 +18,7 @@ from pathlib import Path
 from typing import Self
 from urllib.parse import quote, unquote
 
-from radharm.runtime.system import replace_file, sync_file, sync_folder
+from radharm_daemon.core import replace_file, sync_file, sync_folder
 
 MEGABYTE = 2**20
 IMAGES_DELETED = "its images were deleted by the retention rule; send them again"

@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from radharm.runtime.system import file_state
 from radharm_daemon.config import NodeConfig, load_node_config
+from radharm_daemon.core import file_state
 from radharm_daemon.monitor.assessment import assess
 from radharm_daemon.outputs.export import RESULTS_PER_BATCH
 from radharm_daemon.state.database import Database, open_database
@@ -36,7 +36,7 @@ def _files_of(route: Route) -> list[Path]:
         return []
     tables = [join.table for join in route.config.join]
     if not tables:
-        from radharm.model.reading import possible_tables
+        from radharm_daemon.core import possible_tables
 
         tables = possible_tables(route.model)
     return [route.options.model, *tables]

@@ -19,9 +19,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from radharm.data.columns import STATUS
-from radharm.errors import RadharmError
-from radharm.io.tables import write_table
+from radharm_daemon.core import STATUS, RadharmError, write_table
 from radharm_daemon.monitor import attention, trends
 from radharm_daemon.monitor.attention import KINDS, SHOWN, with_config
 from radharm_daemon.monitor.drift import LIMIT, USUAL

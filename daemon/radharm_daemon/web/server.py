@@ -11,9 +11,8 @@ from ipaddress import ip_address
 import uvicorn
 from starlette.types import ASGIApp
 
-from radharm.cli.terminal import say
-from radharm.errors import InputError
 from radharm_daemon.config import Node, Web
+from radharm_daemon.core import InputError, say
 from radharm_daemon.network import bind_alone, is_port_taken
 from radharm_daemon.web.access import AccessControl
 from radharm_daemon.web.token import page_token, sign_in_link

@@ -3,9 +3,8 @@
 import secrets
 from urllib.parse import urlencode
 
-from radharm.errors import InputError
-from radharm.runtime.files import atomic
 from radharm_daemon.config import Node
+from radharm_daemon.core import InputError, atomic
 
 TOKEN_FILE = "token"
 SHORTEST_TOKEN = 16

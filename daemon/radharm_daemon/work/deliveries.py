@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from radharm.plugin.registry import lookup
+from radharm_daemon.core import lookup
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.deliveries import (
     DeliveryRow,

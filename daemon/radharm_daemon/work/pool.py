@@ -14,8 +14,7 @@ from typing import Any
 
 import psutil
 
-from radharm.errors import RadharmError
-from radharm.plugin.registry import explain, third_party_origin
+from radharm_daemon.core import RadharmError, explain, third_party_origin
 from radharm_daemon.processes import SPAWN, set_up_child_process, yield_to_others
 from radharm_daemon.state.spool import MEGABYTE
 

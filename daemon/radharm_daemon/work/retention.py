@@ -4,8 +4,8 @@ import logging
 import math
 import time
 
-from radharm.runtime.system import remove_file
 from radharm_daemon.config import Node
+from radharm_daemon.core import remove_file
 from radharm_daemon.intake.associations import Associations
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.objects import stored_digests

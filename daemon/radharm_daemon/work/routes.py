@@ -15,28 +15,32 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import (
+from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, RouteOptions
+from radharm_daemon.core import (
     HARMONIZED_BY,
+    MODALITIES,
     NOT_CORRECTED,
     STATUS,
     ColumnRoles,
+    ImagingOptions,
+    InputError,
+    Model,
+    Recipe,
+    Segmenter,
+    Step,
+    Tags,
+    build,
+    fingerprint,
+    load_model,
+    matches,
     matching,
+    naming,
+    package_of,
+    paths_in,
+    refuse_table_augmenters,
+    text,
+    with_rules_of,
 )
-from radharm.data.modality import MODALITIES
-from radharm.errors import InputError
-from radharm.io.dicom.header import Tags, matches, text
-from radharm.io.tables import naming
-from radharm.model import Model, load_model
-from radharm.model.rules import with_rules_of
-from radharm.options.imaging import ImagingOptions
-from radharm.options.section import paths_in
-from radharm.plugin.registry import package_of
-from radharm.plugin.segmenter import Segmenter
-from radharm.plugin.step import Step, build
-from radharm.recipe.augment import refuse_table_augmenters
-from radharm.recipe.extraction import fingerprint
-from radharm.recipe.recipe import Recipe
-from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, RouteOptions
 from radharm_daemon.state.results import Row
 from radharm_daemon.state.routes import Fingerprints
 

@@ -6,8 +6,8 @@ import time
 from collections.abc import Collection, Mapping
 from dataclasses import replace
 
-from radharm.data.columns import STATUS
 from radharm_daemon.config import NodeConfig
+from radharm_daemon.core import STATUS
 from radharm_daemon.state.cases import (
     CaseRow,
     case_numbers,

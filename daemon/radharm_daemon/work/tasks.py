@@ -7,15 +7,23 @@ from pathlib import Path
 
 import pandas as pd
 
-from radharm.data.columns import NOTES, STATUS, feature_columns
-from radharm.data.parameters import protocol_name, scanner_name
-from radharm.data.status import OK
-from radharm.errors import CaseError, InputError, Problem
-from radharm.io.cases import Case
-from radharm.plugin.output import Predecessor, Result
-from radharm.plugin.step import build
-from radharm.recipe.recipe import to_rows
-from radharm.recipe.table import to_table
+from radharm_daemon.core import (
+    NOTES,
+    OK,
+    STATUS,
+    Case,
+    CaseError,
+    InputError,
+    Predecessor,
+    Problem,
+    Result,
+    build,
+    feature_columns,
+    protocol_name,
+    scanner_name,
+    to_rows,
+    to_table,
+)
 from radharm_daemon.processes import silence_core_log
 from radharm_daemon.state.results import Outcome, Row, Summary, is_augmented
 from radharm_daemon.work.routes import Route
@@ -113,7 +121,7 @@ def _finish(outcome: Outcome, route: Route) -> Outcome:
 
 def _warm_up(route: Route) -> None:
     """Import and compile now, so that the first case is as quick as the rest."""
-    import radharm.io.picture  # noqa: F401
+    from radharm_daemon.core import roi_picture  # noqa: F401
 
     route.recipe.extraction.prepare()
 

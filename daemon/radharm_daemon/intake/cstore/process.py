@@ -4,8 +4,8 @@ import logging
 from multiprocessing.connection import Connection
 from typing import Any
 
-from radharm.errors import InputError
 from radharm_daemon.config import Dicom
+from radharm_daemon.core import InputError
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.network import is_port_taken
 from radharm_daemon.processes import SPAWN, set_up_child_process

@@ -5,11 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
-from radharm.errors import CaseError
-from radharm.io.cases import DamagedFileError, Header, read_header
-from radharm.io.images.reading import is_image_file
-from radharm.io.storage import READ_ERRORS, Location, members
-from radharm.runtime.system import file_state
+from radharm_daemon.core import (
+    READ_ERRORS,
+    CaseError,
+    DamagedFileError,
+    Header,
+    Location,
+    file_state,
+    is_image_file,
+    members,
+    read_header,
+)
 from radharm_daemon.intake.associations import Associations, Transfer
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.state.spool import MEGABYTE, WATCHED, Spool, Upload

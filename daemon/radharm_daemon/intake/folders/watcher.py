@@ -22,9 +22,8 @@ from dataclasses import dataclass
 from watchdog import events
 from watchdog.observers import Observer
 
-from radharm.errors import InputError
-from radharm.io.storage import Location, close_archives, walk
 from radharm_daemon.config import Node
+from radharm_daemon.core import InputError, Location, close_archives, walk
 from radharm_daemon.intake.folders.copying import Copier, file_stamp, is_zip, modified_ns, series_of
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.state.database import Database, open_database

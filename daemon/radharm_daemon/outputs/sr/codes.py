@@ -7,9 +7,7 @@ from collections.abc import Collection
 
 from pydicom.sr.coding import Code
 
-from radharm.data.columns import EXTRACTION
-from radharm.data.modality import find_modality
-from radharm.plugin.output import Result
+from radharm_daemon.core import EXTRACTION, Result, find_modality
 from radharm_daemon.outputs.sr.document import read_attributes
 
 PRIVATE = "99RADHARM"

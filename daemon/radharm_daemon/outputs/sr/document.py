@@ -8,9 +8,7 @@ from typing import NamedTuple
 from pydicom import Dataset, dcmread
 from pydicom.uid import ComprehensiveSRStorage, generate_uid
 
-from radharm.errors import CaseError
-from radharm.plugin.output import Result
-from radharm.version import __version__
+from radharm_daemon.core import CaseError, Result, __version__
 from radharm_daemon.outputs.sr.content import UTF_8, dataset
 from radharm_daemon.state.spool import IMAGES_DELETED
 

@@ -4,9 +4,8 @@ from typing import TYPE_CHECKING, Annotated
 
 from pydantic import Field
 
-from radharm.errors import CaseError
-from radharm.plugin.output import Output, Result
 from radharm_daemon.config import AeTitle, Tls
+from radharm_daemon.core import CaseError, Output, Result
 from radharm_daemon.network import tls_context
 
 if TYPE_CHECKING:

@@ -11,11 +11,16 @@ from pydicom.filereader import read_dataset
 from pydicom.sr.coding import Code
 from pydicom.uid import UID, ExplicitVRLittleEndian
 
-from radharm.data.columns import EXTRACTION, NOTES, STATUS
-from radharm.data.modality import MODALITIES
-from radharm.data.status import NOT_CORRECTED, is_refused
-from radharm.plugin.output import Result
-from radharm.version import __version__
+from radharm_daemon.core import (
+    EXTRACTION,
+    MODALITIES,
+    NOT_CORRECTED,
+    NOTES,
+    STATUS,
+    Result,
+    __version__,
+    is_refused,
+)
 from radharm_daemon.outputs.sr.codes import (
     NO_UNITS,
     PRIVATE,

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from radharm.data.columns import BOOKKEEPING, EXTRACTION, STATUS, ColumnRoles, is_acquisition
+from radharm_daemon.core import BOOKKEEPING, EXTRACTION, STATUS, ColumnRoles, is_acquisition
 
 # What a wide row of format 1 may hold for each sequence, besides its scan parameters and features.
 _SEQUENCE_LABELS = (*BOOKKEEPING, "stack")

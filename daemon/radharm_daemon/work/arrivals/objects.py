@@ -7,14 +7,19 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from radharm.io.cases import DamagedFileError, Header, read_header
-from radharm.io.dicom.attributes import attributes_with
-from radharm.io.dicom.header import FORMAT, text
-from radharm.io.dicom.traits import Traits
-from radharm.io.storage import Location
-from radharm.runtime.system import remove_file
-from radharm.version import __version__
 from radharm_daemon.config import NodeConfig
+from radharm_daemon.core import (
+    FORMAT,
+    DamagedFileError,
+    Header,
+    Location,
+    Traits,
+    __version__,
+    attributes_with,
+    read_header,
+    remove_file,
+    text,
+)
 from radharm_daemon.intake.associations import Associations, Unfinished
 from radharm_daemon.state.database import DISK_ERRORS, Database
 from radharm_daemon.state.names import with_named_objects

@@ -15,7 +15,7 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from radharm.io.cases import Header
+from radharm_daemon.core import Header
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.objects import ObjectRow, images_of_several_patients, retire_images
 from radharm_daemon.state.results import move_to_patient

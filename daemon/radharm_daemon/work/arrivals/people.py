@@ -5,9 +5,17 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 
-from radharm.io.cases import DamagedFileError, Header, read_header
-from radharm.io.cases.people import TRUST_IDS, Person, distinct_id, is_evidence, person_of
-from radharm.io.dicom.traits import Traits
+from radharm_daemon.core import (
+    TRUST_IDS,
+    DamagedFileError,
+    Header,
+    Person,
+    Traits,
+    distinct_id,
+    is_evidence,
+    person_of,
+    read_header,
+)
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.objects import (
     PersonRow,

@@ -12,7 +12,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from radharm.io.cases import Header
+from radharm_daemon.core import Header
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.objects import (
     ObjectRow,

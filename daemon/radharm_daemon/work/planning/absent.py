@@ -4,8 +4,8 @@ import time
 from collections.abc import Mapping
 from dataclasses import replace
 
-from radharm.io.cases import Header
 from radharm_daemon.config import NodeConfig
+from radharm_daemon.core import Header
 from radharm_daemon.intake.associations import Unfinished
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.fetches import (

@@ -5,11 +5,17 @@ from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
-from radharm.errors import Problem
-from radharm.io.cases import Case, Catalog, Header, assemble
-from radharm.io.dicom.header import text
-from radharm.recipe.segmenting import is_segmented, with_segmented_cases
 from radharm_daemon.config import NodeConfig
+from radharm_daemon.core import (
+    Case,
+    Catalog,
+    Header,
+    Problem,
+    assemble,
+    is_segmented,
+    text,
+    with_segmented_cases,
+)
 from radharm_daemon.intake.associations import Unfinished
 from radharm_daemon.state.cases import DISMISSED
 from radharm_daemon.state.names import name_of
