@@ -82,6 +82,7 @@ from radharm.io.tables import read_table as read_table
 from radharm.io.tables import write_table as write_table
 from radharm.model import Model as Model
 from radharm.model import load_model as load_model
+from radharm.model.chain import Chain as Chain
 from radharm.model.reading import possible_tables as possible_tables
 from radharm.model.rules import with_rules_of as with_rules_of
 from radharm.options.imaging import ImagingOptions as ImagingOptions

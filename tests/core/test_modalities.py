@@ -193,6 +193,27 @@ def test_the_modalities_or_sequences_of_any_long_table_are_never_pooled(column, 
     np.testing.assert_allclose(model.apply(respelled).filter(like="original_"), expected)
 
 
+@pytest.mark.parametrize("column", ["Modality", "sequence"])
+@pytest.mark.parametrize("patients_with_both", [0, 1, 19, 21])
+@pytest.mark.parametrize("shared_scanners", [True, False])
+def test_t1_and_t2_are_fitted_apart_however_many_patients_have_both(
+    column, patients_with_both, shared_scanners
+):
+    raw = long_table().drop(columns="extraction_settings")
+    raw[column] = raw.pop("modality").map({"CT": "T1", "MR": "T2"})
+    raw.loc[44 + patients_with_both :, "patient_id"] += 100
+    if shared_scanners:
+        raw["acq_model"] = raw["acq_model"].str[-1]
+    table = radharm.fit(raw, {"correctors": combat()}).apply(raw)
+    np.testing.assert_allclose(table.filter(like="original_"), np.vstack([by_itself("CT"), by_itself("MR")]))
+
+
+def test_sequences_that_differ_in_a_batch_column_are_corrected_together():
+    raw = long_table()[:44].assign(sequence=22 * ["soft", "sharp"], site=11 * ["A", "A", "B", "B"])
+    model = radharm.fit(raw, {"correctors": combat(batch=["acq_model", "site"])})
+    assert len(model.steps[0].batches_) == 4
+
+
 def test_a_row_without_a_modality_is_refused_and_pools_nothing():
     raw = long_table()
     raw.loc[0, "modality"] = None
@@ -206,6 +227,7 @@ def test_a_row_without_a_modality_is_refused_and_pools_nothing():
     [
         {"modality": 22 * ["CT", "ct"]},
         {"modality": 22 * ["surgery", "chemo"]},
+        {"modality": 11 * ["RT", "RT", "Surgery", "Surgery"]},
         {"sequence": 22 * ["MPRAGE", "SPGR"]},
         {"sequence": range(44)},
     ],

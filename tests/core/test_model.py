@@ -60,7 +60,7 @@ def test_apply_keeps_order_and_other_columns(table, saved):
 def test_typical_values_are_those_of_the_harmonized_rows(table, saved):
     values = radharm.apply(saved, table)[FEATURES[0]]
     expected = [values.median(), (values.quantile(0.75) - values.quantile(0.25)) / 1.349]
-    assert radharm.load_model(saved).typical[FEATURES[0]] == pytest.approx(expected)
+    assert radharm.load_model(saved).chains[""].typical[FEATURES[0]] == pytest.approx(expected)
 
 
 def test_other_extraction_settings_are_refused(table, saved):

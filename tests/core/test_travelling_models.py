@@ -13,7 +13,7 @@ from typer.testing import CliRunner
 import radharm
 from radharm.cli import build_app
 from radharm.model.file import archive as file
-from radharm.model.scope.rules import check_extractor_rule, extractor_rule, rules_of, with_rules_of
+from radharm.model.rules import check_extractor_rule, extractor_rule, rules_of, with_rules_of
 from radharm.testing import example_dicom, example_scan, example_table
 from radharm_plugins.extractors.native import Native
 

@@ -251,7 +251,7 @@ def test_that_holds_in_a_model_fitted_by_sequence_too(tmp_path, wide):
     level = {"use": "level", "batch": "acq_kernel", "only": {"modality": ["CT", "MR"]}}
     settings = config(level, "zscore", wide=wide)
     first = run(scans("AABB", "Force"), settings, tmp_path)
-    assert list(first.model.parts.models) == ["CT", "MR"]
+    assert list(first.model.chains) == ["CT", "MR"]
     phantom = manifest(tmp_path, "C", masked=False, name="phantom.csv", acq_model="Aquilion", acq_kernel="C")
     radharm.adopt(first.model, phantom, jobs=1).save(tmp_path / "extended.rhm")
     second = run(scans("AACC", "Aquilion"), None, tmp_path, model=tmp_path / "extended.rhm").harmonized

@@ -59,7 +59,7 @@ def test_a_model_for_each_modality_of_a_long_table_judges_drift_by_the_row_s_own
     training[features] *= np.random.default_rng(0).uniform(0.9, 1.1, (24, len(features)))
     training.loc[12:, "acq_model"] = "other"
     model = radharm.fit(training, {"correctors": {"use": "combat", "batch": "acq_model"}})
-    assert model.parts.column
+    assert model.layout.column
     model.save(tmp_path / "model.rhm")
 
     bench.start(routes=[{"name": "both", "model": str(tmp_path / "model.rhm")}]).receive(datasets)

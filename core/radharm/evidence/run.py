@@ -25,7 +25,7 @@ from radharm.evidence.scanner.repeats import repeats_by_parameter
 from radharm.evidence.scanner.structure import draw_sample
 from radharm.evidence.sequences import SequenceFindings, evaluate_sequences
 from radharm.model import Model
-from radharm.model.fingerprints import row_fingerprints
+from radharm.model.scope.training_rows import row_fingerprints
 from radharm.plugin.fitting.frames import FeatureFrame
 from radharm.plugin.image_correctors.scans import Scans
 from radharm.recipe.calibration import SERVED_THE_FIT

@@ -8,12 +8,12 @@ from typing import Any, TypeAlias
 import pandas as pd
 
 from radharm.config import Config
-from radharm.data.columns import HARMONIZED_BY, STATUS
+from radharm.data.columns import STATUS
 from radharm.errors import InputError, RadharmError, listed
 from radharm.evidence.cohort.corrector_options import corrected_variables
 from radharm.evidence.findings import Findings
 from radharm.model import Model
-from radharm.model.groups.split import Part, split_table
+from radharm.model.groups import WHOLE, split_table
 from radharm.plugin.fitting.batches import columns_of
 
 Table: TypeAlias = pd.DataFrame | None
@@ -56,21 +56,23 @@ def evaluate_sequences(
     measure: Measure,
 ) -> dict[str, SequenceFindings]:
     """Measure each sequence with `measure`. Empty if the table is to be measured as a whole."""
-    if model and model.steps and not model.parts:
+    groups = model.groups_in(raw, config) if model else split_table(raw, config)
+    if groups[0].name == WHOLE:
         return {}
     findings = {}
-    for part in split_table(raw, config, always=bool(model and model.parts)):
-        own_model = model.parts.models.get(part.name) if model and model.parts else model
-        own_harmonized = _rows_of(part, harmonized)
+    for group in groups:
+        own_model = model.of_group(group.name) if model else None
+        own_matched = None if matched is None else group.within(matched)
+        own_harmonized = None if harmonized is None else group.within(harmonized)
         statuses: Counter[str] = Counter()
-        if own_harmonized is not None and (part.column or f"{part.name}_{STATUS}" in own_harmonized):
+        if own_harmonized is not None and group.status_column in own_harmonized:
             statuses.update(own_harmonized[STATUS].astype(str))
         effect, why_not = None, ""
         try:
-            effect = measure(part.table, _rows_of(part, matched), own_harmonized, own_model, part.config)
+            effect = measure(group.table, own_matched, own_harmonized, own_model, group.config)
         except RadharmError as error:
             why_not = str(error)
-        findings[part.name] = SequenceFindings(len(part.table), own_model, statuses, effect, why_not)
+        findings[group.name] = SequenceFindings(len(group.table), own_model, statuses, effect, why_not)
     return findings
 
 
@@ -80,31 +82,19 @@ def table_to_compare(table: pd.DataFrame, config: Config) -> tuple[pd.DataFrame,
     Raises:
         InputError: The table has several modalities or sequences, each with batches of its own.
     """
-    parts = split_table(table, config)
-    if not parts:
-        return table, config
-    first, names = parts[0], listed([part.name for part in parts])
-    if first.column:
+    groups = split_table(table, config)
+    first, names = groups[0], listed([group.name for group in groups])
+    if first.layout.column:
         raise InputError(
             f"The table has rows of {names}, and a method that suits one may not suit another. "
-            f"Compare on the rows of one `{first.column}` at a time."
+            f"Compare on the rows of one `{first.layout.column}` at a time."
         )
     batch = columns_of(config.evaluate.batch or corrected_variables(config))
     if batch and set(batch) <= set(table.columns):
         return table, config
-    if len(parts) > 1:
+    if len(groups) > 1:
         raise InputError(
             f"Each of {names} has batches of its own. Compare one at a time, with "
             f'`features: "{first.name}_*"` in the config, or name one column for all in `evaluate.batch`.'
         )
     return first.table, first.config
-
-
-def _rows_of(part: Part, table: Table) -> Table:
-    """Take a part's rows and columns from a corrected table, with the part's own status."""
-    if table is None:
-        return None
-    rows, own_status = table[part.rows], f"{part.name}_{STATUS}"
-    if own_status in rows:
-        rows = rows.assign(**{STATUS: rows[own_status]})
-    return rows.loc[:, rows.columns.isin([*part.table.columns, STATUS, own_status, HARMONIZED_BY])]

@@ -1,4 +1,4 @@
-"""A fitted chain of correctors, and its file."""
+"""The fitted model, its groups, its scope and its file."""
 
 from radharm.model.model import Model, apply, load_model
 

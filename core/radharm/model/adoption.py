@@ -1,7 +1,7 @@
 """Adding new batches to a fitted chain, and what a model notes of each adoption."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ import pandas as pd
 from radharm.data.columns import STATUS
 from radharm.data.status import reason_of, split_hint
 from radharm.errors import InputError, NothingToAdoptError, listed
-from radharm.model.groups.split import sequence_of_columns, without_other_sequences
+from radharm.model.groups.wide import long_tables
 from radharm.model.images import ImageChain
 from radharm.model.protocols import Protocols, learn_protocols, mark_unseen_protocols, merged_protocols
 from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector
@@ -64,7 +64,7 @@ class Adoption:
         """A mask of the rows whose scans are in a batch that an image corrector gained."""
         members = np.zeros(len(table), dtype=bool)
         for step, positions in zip(images.steps, self.image_batches, strict=False):
-            for scans in _scans_of_each_sequence(table) if positions else ():
+            for scans in (table, *long_tables(table).values()) if positions else ():
                 rows = Rows(scans, own_status=True)
                 if all(name in rows for name in step.columns_needed()):
                     step.check_rows(rows)
@@ -160,15 +160,6 @@ def mark_by_adoption(
             statuses = mark_unseen_protocols(result, adoption.protocols)[STATUS].to_numpy()
             marked = marked.assign(**{STATUS: np.where(members, statuses, marked[STATUS].to_numpy())})
     return marked
-
-
-def _scans_of_each_sequence(table: pd.DataFrame) -> Iterator[pd.DataFrame]:
-    """Give the table, and for a wide one each sequence's columns under the names that its scans have."""
-    yield table
-    owners = sequence_of_columns(table)
-    for sequence in set(owners.values()):
-        own = without_other_sequences(table, sequence, owners, needed=())
-        yield own.rename(columns={name: name.removeprefix(f"{sequence}_") for name in owners})
 
 
 def _rows_in(step: Any, table: pd.DataFrame, labels: list[str]) -> np.ndarray:

@@ -1,32 +1,193 @@
-"""The steps of fitting a chain: its correctors in order, and what is noted of the training rows."""
+"""One group's correctors: fitted in order, applied frozen, and extended by new batches."""
 
-from collections.abc import Sequence
+import logging
+from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from dataclasses import asdict, dataclass, field, replace
+from pathlib import Path
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
 from radharm.config import Config
-from radharm.data.columns import AUGMENTATION, feature_columns, matching
+from radharm.data.columns import STATUS, feature_columns, matching
+from radharm.data.status import NOT_CORRECTED
 from radharm.errors import InputError
 from radharm.io.tables.ids import separate_ids, separate_sites
+from radharm.model.adoption import Adoption, adopt_in_order, mark_by_adoption, without_futile_hints
+from radharm.model.file.archive import model_id
+from radharm.model.file.steps import restore_step, step_content, store_step
+from radharm.model.images import ImageChain, matched_acquisition
 from radharm.model.protocols import Protocols, learn_protocols
+from radharm.model.scope import provenance, training_rows
 from radharm.options.batch import Bins
 from radharm.options.roles import Role
 from radharm.plugin.correctors.corrector import Corrector, fit_excluding
 from radharm.plugin.fitting.batches import column_of, columns_of
 from radharm.plugin.fitting.rows import refused_rows
-from radharm.plugin.step import Step
+from radharm.plugin.step import Step, build
 
-# The interquartile range of a normal distribution, in SDs.
-_IQR_IN_SDS = 1.349
+log = logging.getLogger(__name__)
+
+NO_IMAGES = ImageChain()
+_STORED_AS_THEY_ARE = (
+    "features",
+    "extraction",
+    "typical",
+    "typical_by_roi",
+    "typical_volumes",
+    "protocols",
+    "exposure_sources",
+    "training_rows",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """The feature correctors of one group, and the scope of their fit.
+
+    Attributes:
+        steps: The fitted correctors, in order.
+        features: The columns that it corrects.
+        extraction: For each column of extraction settings, the value that the training rows had.
+        exposure_sources: The rules by which their exposures were found; None for a model of radharm 0.1.
+        protocols: Their scanners and main scan parameters; empty for a model of radharm 0.1.
+        training_rows: A digest of each one's features; None for a model of radharm 0.1.
+        typical: Each feature's median and robust SD among the harmonized training rows, to show drift.
+        typical_by_roi: The same for each ROI that a segmenter made, such as a phantom's insert.
+        typical_volumes: The median of each volume column.
+        adoptions: What each call of `adopt` added to it.
+        failure: Why the group could not be fitted. Such a chain has no steps, and refuses every row.
+    """
+
+    steps: list[Corrector]
+    features: list[str]
+    extraction: dict[str, str] = field(default_factory=dict)
+    exposure_sources: list[str] | None = None
+    protocols: Protocols = field(default_factory=dict)
+    training_rows: np.ndarray | None = None
+    typical: dict[str, list[float]] = field(default_factory=dict)
+    typical_by_roi: dict[str, dict[str, list[float]]] = field(default_factory=dict)
+    typical_volumes: dict[str, float] = field(default_factory=dict)
+    adoptions: list[Adoption] = field(default_factory=list)
+    failure: str = ""
+
+    @classmethod
+    def fit(cls, table: pd.DataFrame, config: Config, matched: Iterable[str], take_notes: bool) -> Self:
+        """Fit a config's feature correctors. `matched` are the features that image correctors changed."""
+        steps = [build("corrector", step, features=config.features) for step in config.feature_correctors]
+        if any(step.role_columns(Role.SUBJECT) for step in steps):
+            table = with_separate_ids(table, config)
+        harmonized = _fit_in_order(steps, table, config)
+        # Image correctors alone hold for any extraction settings, and check their scans themselves.
+        used_rows = table[~refused_rows(harmonized)] if steps else table[:0]
+
+        corrected = [name for step in steps for name in step.features_]
+        chain = cls(steps, list(dict.fromkeys([*corrected, *matched])))
+        chain = replace(
+            chain,
+            extraction=provenance.common_settings(used_rows, skipped=chain.columns_needed()),
+            exposure_sources=provenance.exposure_sources(used_rows),
+        )
+        if not take_notes:
+            return chain
+        return replace(
+            chain,
+            protocols=_protocols_seen(steps, used_rows),
+            training_rows=np.unique(training_rows.row_fingerprints(table, chain.features)),
+            typical=training_rows.typical_values(harmonized, chain.features),
+            typical_by_roi=training_rows.typical_by_roi(harmonized, chain.features),
+            typical_volumes=training_rows.typical_volumes(used_rows, chain.features),
+        )
+
+    def columns_needed(self) -> list[str]:
+        """Name the columns, other than features, that the steps read."""
+        return list(dict.fromkeys(name for step in self.steps for name in step.columns_needed()))
+
+    def kept_features(self) -> set[str]:
+        """Name the features that no step drops."""
+        return set(self.features).difference(*(step.dropped_ for step in self.steps))
+
+    def transform(self, table: pd.DataFrame, images: ImageChain = NO_IMAGES) -> pd.DataFrame:
+        """Correct the group's rows, extracted through `images`. A failed fit gives statuses alone."""
+        if self.failure:
+            return pd.DataFrame({STATUS: f"{NOT_CORRECTED}not fitted. {self.failure}"}, table.index)
+        other_settings = provenance.rows_with_other_settings(table, self.extraction)
+        exposures = provenance.exposures_as_fitted(table, self.columns_needed(), self.exposure_sources)
+        # The steps see these values, and the result shows those of the scan again.
+        stand_ins = {**exposures, **matched_acquisition(table)}
+        result = table
+        if stand_ins:
+            result = table.assign(**stand_ins)
+        steps_input = result
+        for step in self.steps:
+            result = step.transform(result)
+        result = without_futile_hints(result, steps_input, self.steps)
+        result = mark_by_adoption(
+            result, steps_input, self.steps, self.protocols, self.adoptions, images, table
+        )
+        if stand_ins:
+            result = result.assign(**{name: table[name] for name in stand_ins})
+        if other_settings.any():
+            reason = f"{NOT_CORRECTED}extracted with other settings than the model's"
+            result = result.assign(**{STATUS: result[STATUS].mask(other_settings, reason)})
+
+        # A step empties only its own features of a row that it refuses.
+        refused = refused_rows(result)
+        if refused.any() and (other_settings.any() or len(self.steps) > 1 or (images and self.steps)):
+            result = result.copy()
+            result.loc[refused, result.columns.intersection(self.features)] = np.nan
+        return result
+
+    def adopt(self, table: pd.DataFrame, parent: str, shared_ids: bool) -> tuple[Self, np.ndarray]:
+        """Give the chain with the table's new batches, and the positions of the rows that it learned from."""
+        other_settings = provenance.rows_with_other_settings(table, self.extraction)
+        if other_settings.any():
+            log.warning("Leaving out %d rows with other extraction settings.", other_settings.sum())
+            table = table[~other_settings]
+        subjects, other_uses = _id_roles(self.steps)
+        if subjects and not shared_ids:
+            table = separate_ids(table, subjects, other_uses)
+            table = separate_sites(table, subjects, other_uses, _batch_variables(self.steps), self.features)
+        exposures = provenance.exposures_as_fitted(table, self.columns_needed(), self.exposure_sources)
+        steps, gained, adopted = adopt_in_order(self.steps, table.assign(**exposures))
+        extended = replace(
+            self,
+            steps=steps,
+            adoptions=[*self.adoptions, Adoption(parent, gained, _protocols_seen(steps, table[adopted]))],
+            training_rows=training_rows.with_rows(self.training_rows, table[adopted], self.features),
+        )
+        return extended, np.flatnonzero(~other_settings)[adopted]
+
+    def digest(self, images: ImageChain = NO_IMAGES) -> str:
+        """Twelve hex digits that change with anything that its results depend on."""
+        steps = [step_content(step) for step in (*images.steps, *self.steps)]
+        return model_id(steps, self.extraction, self.protocols, adoptions=list(map(asdict, self.adoptions)))
+
+    def stored(self) -> dict[str, Any]:
+        """Give the chain as a model file holds it."""
+        return {
+            **{key: getattr(self, key) for key in _STORED_AS_THEY_ARE},
+            "adoptions": list(map(asdict, self.adoptions)),
+            "steps": list(map(store_step, self.steps)),
+        }
+
+    @classmethod
+    def restore(cls, saved: dict[str, Any], path: Path, whole_paths: bool) -> Self:
+        """Make a chain from what `stored` gave."""
+        return cls(
+            steps=[restore_step("corrector", step, path, whole_paths) for step in saved["steps"]],
+            adoptions=[Adoption(**adoption) for adoption in saved["adoptions"]],
+            **{key: saved[key] for key in _STORED_AS_THEY_ARE},
+        )
 
 
 def with_separate_ids(table: pd.DataFrame, config: Config) -> pd.DataFrame:
     """Keep apart subjects of different tables or sites that have one ID, unless the config says otherwise."""
     if config.shared_ids:
         return table
-    subjects, other_uses = id_roles(config.correctors)
+    subjects, other_uses = _id_roles(config.correctors)
     if config.evaluate.subject:
         subjects.append(config.evaluate.subject)
     evaluated = config.evaluate.batch or []
@@ -37,27 +198,21 @@ def with_separate_ids(table: pd.DataFrame, config: Config) -> pd.DataFrame:
             features += feature_columns(
                 table.columns, patterns, [*config.exclude, *evaluated_columns(config)]
             )
-    batches = [*batch_variables(config.correctors), *evaluated]
+    batches = [*_batch_variables(config.correctors), *evaluated]
     return separate_sites(separate_ids(table, subjects, other_uses), subjects, other_uses, batches, features)
 
 
-def batch_variables(steps: Sequence[Corrector | Step]) -> list[str | Bins]:
-    """List the columns, binned or not, that the steps read as batches."""
-    return [variable for step in steps for variable in step.role_values(Role.BATCH)]
+def evaluated_columns(config: Config) -> list[str]:
+    """The columns that the config's `evaluate` section names."""
+    evaluate = config.evaluate
+    names = [evaluate.target, evaluate.subject]
+    if evaluate.survival:
+        names += [evaluate.survival.time, evaluate.survival.event]
+    names += [*evaluate.parameters, *columns_of(evaluate.batch or [])]
+    return [name for name in names if name]
 
 
-def id_roles(steps: Sequence[Corrector | Step]) -> tuple[list[str], list[str]]:
-    """List the columns that the steps read as subjects, and those that they read as something else."""
-    subjects, other_uses = [], []
-    for step in steps:
-        subjects += step.role_columns(Role.SUBJECT)
-        other_uses += step.role_columns(
-            Role.BATCH, Role.FIT_ON, Role.COVARIATES, Role.PREDICTORS, Role.PROTOCOL
-        )
-    return subjects, other_uses
-
-
-def fit_in_order(steps: list[Corrector], table: pd.DataFrame, config: Config) -> pd.DataFrame:
+def _fit_in_order(steps: list[Corrector], table: pd.DataFrame, config: Config) -> pd.DataFrame:
     """Fit each corrector on the result of the one before, and return the last one's result."""
     batch_columns = []
     for step in steps:
@@ -72,33 +227,7 @@ def fit_in_order(steps: list[Corrector], table: pd.DataFrame, config: Config) ->
     return table
 
 
-def evaluated_columns(config: Config) -> list[str]:
-    """The columns that the config's `evaluate` section names."""
-    evaluate = config.evaluate
-    names = [evaluate.target, evaluate.subject]
-    if evaluate.survival:
-        names += [evaluate.survival.time, evaluate.survival.event]
-    names += [*evaluate.parameters, *columns_of(evaluate.batch or [])]
-    return [name for name in names if name]
-
-
-def typical_values(harmonized: pd.DataFrame, features: list[str]) -> dict[str, list[float]]:
-    """Each feature's median and robust SD, over up to 1,000 real rows that were corrected."""
-    usable = ~refused_rows(harmonized)
-    if AUGMENTATION in harmonized.columns:
-        usable &= (harmonized[AUGMENTATION].astype(object).fillna("") == "").to_numpy()
-    rows = np.flatnonzero(usable)
-    if not len(rows):
-        return {}
-    sample = rows[:: len(rows) // 1000 + 1]
-    names = harmonized.columns.intersection(features)
-    values = pd.DataFrame(harmonized.iloc[sample][names].to_numpy(dtype=float))
-    lower, median, upper = values.quantile([0.25, 0.5, 0.75]).to_numpy()
-    robust_sd = (upper - lower) / _IQR_IN_SDS
-    return dict(zip(names, np.column_stack([median, robust_sd]).tolist(), strict=True))
-
-
-def protocols_seen(steps: list[Corrector], rows: pd.DataFrame) -> Protocols:
+def _protocols_seen(steps: list[Corrector], rows: pd.DataFrame) -> Protocols:
     """The scanners and scan parameters of these rows, but for those whose range a step checks itself."""
     skipped, batch = [], []
     for step in steps:
@@ -107,3 +236,19 @@ def protocols_seen(steps: list[Corrector], rows: pd.DataFrame) -> Protocols:
             if column_of(variable) in step.columns_needed() and variable not in batch:
                 batch.append(variable)
     return learn_protocols(rows, set(skipped), sorted(batch, key=column_of))
+
+
+def _batch_variables(steps: Sequence[Corrector | Step]) -> list[str | Bins]:
+    """List the columns, binned or not, that the steps read as batches."""
+    return [variable for step in steps for variable in step.role_values(Role.BATCH)]
+
+
+def _id_roles(steps: Sequence[Corrector | Step]) -> tuple[list[str], list[str]]:
+    """List the columns that the steps read as subjects, and those that they read as something else."""
+    subjects, other_uses = [], []
+    for step in steps:
+        subjects += step.role_columns(Role.SUBJECT)
+        other_uses += step.role_columns(
+            Role.BATCH, Role.FIT_ON, Role.COVARIATES, Role.PREDICTORS, Role.PROTOCOL
+        )
+    return subjects, other_uses

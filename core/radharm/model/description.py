@@ -2,7 +2,7 @@
 
 from radharm.data.columns import DRAWN, SOURCE_TABLE
 from radharm.errors import listed
-from radharm.model.model import Model
+from radharm.model.model import Model, titled
 from radharm.model.protocols import merged_protocols
 from radharm.model.reading import describe_join
 from radharm.options.yaml_file import to_yaml
@@ -41,16 +41,16 @@ def _needs(model: Model) -> list[str]:
         lines.append(f"{SOURCE_TABLE} is the file's name, unless the table or `--source-table` gives another")
     for join in model.reading["join"] if columns else ():
         lines.append(f"for columns that the input lacks, a table like the fit's: {describe_join(join)}")
-    for name, part in _parts(model).items():
-        lines += [f"{name}extraction settings: {settings}" for settings in part.extraction.values()]
+    for name, chain in model.chains.items():
+        lines += [f"{titled(name)}extraction settings: {settings}" for settings in chain.extraction.values()]
     return lines
 
 
 def _protocols(model: Model) -> list[str]:
     lines = []
-    for name, part in _parts(model).items():
-        protocols = part.protocols
-        for adoption in part.adoptions:
+    for name, chain in model.chains.items():
+        protocols = chain.protocols
+        for adoption in chain.adoptions:
             protocols = merged_protocols(protocols, adoption.protocols)
         for column, seen in protocols.items():
             if "labels" in seen:
@@ -58,7 +58,7 @@ def _protocols(model: Model) -> list[str]:
             else:
                 ends = dict.fromkeys([min(seen["numbers"]), max(seen["numbers"])])
                 values = " to ".join(f"{number:.4g}" for number in ends)
-            lines.append(f"{name}{column}: {values}")
+            lines.append(f"{titled(name)}{column}: {values}")
     return lines
 
 
@@ -66,10 +66,3 @@ def _rules(model: Model) -> list[str]:
     if not model.rules:
         return ["none are stored, so the defaults apply"]
     return to_yaml(model.rules).splitlines()
-
-
-def _parts(model: Model) -> dict[str, Model]:
-    """The models that were fitted by themselves, each by the text that starts its lines."""
-    if model.parts:
-        return {f"{name}, ": part for name, part in model.parts.models.items()}
-    return {"": model}

@@ -1,8 +1,14 @@
-"""Noticing that a model file of format 1, which has no checksum, was changed after it was saved."""
+"""Bringing the content of a model file of any earlier release up to date.
+
+A corrector's own state is upgraded by its `upgrade_state`.
+"""
 
 from typing import Any
 
 import numpy as np
+
+from radharm.data.columns import DRAWN
+from radharm.model.file.archive import model_id
 
 # The axes of the built-in correctors' arrays, a letter for each. `F` runs over the step's features and `B`
 # over its batches. Any other letter has one length within a record, and `.` may have any.
@@ -30,8 +36,40 @@ _AXES = dict.fromkeys([*_PER_FEATURE, *_OF_CURVES], "F") | {
 _SLOPES = {"exposure": ".F", "lrm": ".g"}
 
 
-def check_whole(document: dict[str, Any]) -> None:
-    """Raise a ValueError if the model's features, or the shapes of its arrays, do not fit together."""
+def migrated(stored: dict[str, Any]) -> dict[str, Any]:
+    """Give a file's content with every key of today. Raises a ValueError if it is damaged."""
+    document = _with_later_keys(stored)
+    # Format 1 names files by their whole path, and has neither a checksum nor an ID.
+    document["whole_paths"] = stored["format_version"] == 1
+    if stored["format_version"] == 1:
+        _check_whole(document)
+        document["id"] = model_id(
+            stored["steps"], stored["extraction"], document["protocols"], format_version=1
+        )
+    if "parts" in stored:
+        models = {name: _with_later_keys(model) for name, model in stored["parts"]["models"].items()}
+        document["parts"] = {**stored["parts"], "models": models}
+    return document
+
+
+def _with_later_keys(stored: dict[str, Any]) -> dict[str, Any]:
+    absent: dict[str, Any] = {
+        "parent": None,
+        "adoptions": [],
+        "rules": {},
+        "protocols": {},
+        "exposure_sources": None,
+        "roi_origins": [DRAWN],
+        "typical_by_roi": {},
+        "typical_volumes": {},
+        "training_rows": None,
+        "rows_of_tables": {},
+    }
+    return absent | stored
+
+
+def _check_whole(document: dict[str, Any]) -> None:
+    """Notice an edited file of format 1: its features, or the shapes of its arrays, do not fit together."""
     corrected = {name for step in document["steps"] for name in step["state"]["features_"]}
     if corrected != set(document["features"]):
         raise ValueError("its `features` are not those of its steps")

@@ -2,72 +2,74 @@
 
 import json
 import logging
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from os import PathLike
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
-from pydantic import ValidationError
 
-from radharm.config import Config, ConfigSource
+from radharm.config import Config, ConfigSource, load_config
 from radharm.data.columns import DRAWN, EXTRACTION, HARMONIZED_BY, LEFT_RAW, feature_columns
-from radharm.data.feature_names import volume_columns
-from radharm.errors import InputError
+from radharm.errors import InputError, NothingToAdoptError, listed
 from radharm.io.tables import Tables, naming
-from radharm.model.applying import harmonize
-from radharm.model.chain import fit_in_order, protocols_seen, typical_values, with_separate_ids
-from radharm.model.document import from_document, to_document
-from radharm.model.extending import with_new_batches
-from radharm.model.file import archive as file
-from radharm.model.fitted import FittedChain
-from radharm.model.groups.layouts import Parts
+from radharm.io.tables.sources import source_names
+from radharm.model.adoption import Adoption
+from radharm.model.chain import Chain
+from radharm.model.file import archive
+from radharm.model.file.steps import file_name, reason_to_store, restore_step, step_content, store_step
+from radharm.model.groups import WHOLE, Group, Layout, Long, Wide, split_table, whole_table
 from radharm.model.images import (
     ImageChain,
+    matched_columns,
+    refuse_changed_joins,
     refuse_image_correctors,
     require_matched,
     with_matched_acquisition,
 )
-from radharm.model.reading import load_for, reading_of, with_tables_of
+from radharm.model.migrations import migrated
+from radharm.model.reading import load_for, reading_of, rows_by_table
 from radharm.model.scope import provenance
-from radharm.model.scope.provenance import exposure_sources
-from radharm.model.scope.training_rows import (
-    note_other_origins,
-    roi_origins,
-    row_fingerprints,
-    typical_by_roi,
-)
-from radharm.options.roles import Role
-from radharm.plugin.fitting.rows import Rows, refused_rows
-from radharm.plugin.step import build
+from radharm.model.scope.training_rows import note_other_origins, roi_origins, row_fingerprints, with_rows
+from radharm.options.batch import label_columns_of
+from radharm.options.roles import LABEL_ROLES
+from radharm.plugin.correctors.corrector import Corrector
+from radharm.plugin.fitting.rows import INPUT_STATUS
+from radharm.version import __version__
 
 log = logging.getLogger(__name__)
 
+_STORED_AS_THEY_ARE = (
+    "features",
+    "builds_on",
+    "parent",
+    "rules",
+    "roi_origins",
+    "training_rows",
+    "rows_of_tables",
+)
+
 
 @dataclass(frozen=True, eq=False)
-class Model(FittedChain):
-    """A fitted chain of correctors. Make one with `radharm.fit` or `radharm.load_model`.
+class Model:
+    """Fitted correctors. Make one with `radharm.fit` or `radharm.load_model`.
 
     Attributes:
-        steps: The fitted feature correctors, in order.
-        features: The columns that the chain corrects.
-        extraction: For each column of extraction settings, the value that the training rows had.
+        chains: The feature correctors of each modality or sequence. A plain table's are under the empty name.
+        features: The columns that the model corrects.
+        layout: How a table holds those groups.
+        images: The fitted image correctors, which come before extraction. `images.steps` lists them.
         builds_on: The `harmonized_by` mark of the training rows; empty where they were raw.
+        parent: The ID of the model that `adopt` made this one from; None for a fitted one.
         reading: The config keys that say how to read a table: `features`, `exclude`, `join`, `missing`
             and `shared_ids`. If the config reads `source_table`, `tables` holds the training rows' names.
-        typical: Each feature's median and robust SD among the harmonized training rows, to show drift.
-        typical_by_roi: The same for each ROI that a segmenter made, such as a phantom's insert.
-        typical_volumes: The median of each volume column, which `adopt` compares a new batch with.
+        rules: The config keys by which scans are measured, such as `rois`, `sequences` and `extractor`.
         roi_origins: The segmenters that made the training rows' ROIs, or `drawn`.
         training_rows: A digest of each training row's features; None for a model of radharm 0.1.
         rows_of_tables: The same digests by `source_table`, if the config reads that column.
-        protocols: The training rows' scanners and main scan parameters; empty for a model of radharm 0.1.
-        exposure_sources: The rules by which their exposures were found; None for a model of radharm 0.1.
-        adoptions: For each call of `adopt` that led to this model, its parent, batches and scanners.
-        images: The fitted image correctors, which come before extraction. `images.steps` lists them.
-        parts: If each sequence or modality was fitted by itself, their chains. `steps` then holds them all.
-        rules: The config keys by which scans are measured, such as `rois`, `sequences` and `extractor`.
         folder: The folder of the file that it was loaded from, where its joined tables are looked for.
         input_folders: The folders of a command's inputs, where they are looked for first.
 
@@ -83,6 +85,22 @@ class Model(FittedChain):
         True
         >>> model.save("kernels.rhm")
     """
+
+    chains: dict[str, Chain]
+    features: list[str]
+    layout: Layout = field(default_factory=Layout)
+    images: ImageChain = field(default_factory=ImageChain)
+    builds_on: str = ""
+    parent: str | None = None
+    reading: dict[str, Any] = field(default_factory=dict)
+    rules: dict[str, Any] = field(default_factory=dict)
+    roi_origins: list[str] = field(default_factory=lambda: [DRAWN])
+    training_rows: np.ndarray | None = None
+    rows_of_tables: dict[str, np.ndarray] = field(default_factory=dict)
+    folder: Path | None = None
+    input_folders: tuple[Path, ...] = ()
+
+    _takes_notes: ClassVar[bool] = True
 
     @classmethod
     def fit(cls, table: pd.DataFrame, config: Config, images: ImageChain | None = None) -> Self:
@@ -105,11 +123,12 @@ class Model(FittedChain):
         """
         if not config.correctors:
             raise InputError("The config has no `correctors`, so there is nothing to fit.")
-        marks = provenance.harmonized_by(table)
+        images, marks = images or ImageChain(), provenance.harmonized_by(table)
+        reading = reading_of(table, config)
         if not images:
             refuse_image_correctors(config)
         elif table.empty and not config.feature_correctors:
-            return cls([], [], {}, images.id, reading_of(table, config), {}, images=images)
+            return cls({WHOLE: Chain([], [])}, [], images=images, builds_on=images.id, reading=reading)
         else:
             require_matched(marks, images)
         table = with_matched_acquisition(table)
@@ -117,93 +136,28 @@ class Model(FittedChain):
             raise InputError(
                 f"The table mixes rows that differ in `{HARMONIZED_BY}`: {marks}. Fit on one kind."
             )
-        parts = Parts.fit(table, config, cls._fit_whole) if config.feature_correctors else None
-        if parts is None:
-            return with_tables_of(cls._fit_whole(table, config, images), table)
-        features = list(
-            dict.fromkeys([*parts.all_features, *(_measured_features(table, config) if images else ())])
-        )
+
+        groups = split_table(table, config) if config.feature_correctors else [whole_table(table, config)]
+        matched = _measured_features(table, config) if images else []
+        if groups[0].name == WHOLE:
+            chains = {WHOLE: Chain.fit(table, config, matched, cls._takes_notes)}
+            features, digests = chains[WHOLE].features, chains[WHOLE].training_rows
+        else:
+            chains = _fit_each(groups, cls._takes_notes)
+            corrected = [name for chain in chains.values() for name in chain.features]
+            features = list(dict.fromkeys([*corrected, *matched]))
+            digests = np.unique(row_fingerprints(table, features))
         model = cls(
-            parts.steps,
+            chains,
             features,
-            extraction=parts.combined("extraction"),
+            groups[0].layout,
+            images,
             builds_on=marks[0],
-            reading=reading_of(table, config),
-            typical=parts.combined("typical"),
+            reading=reading,
             roi_origins=roi_origins(table),
-            training_rows=np.unique(row_fingerprints(table, features)),
-            images=images or ImageChain(),
-            parts=parts,
+            training_rows=digests,
         )
-        return with_tables_of(model, table)
-
-    @classmethod
-    def _fit_whole(cls, table: pd.DataFrame, config: Config, images: ImageChain | None = None) -> Self:
-        """Fit one chain on all rows and features."""
-        steps = [build("corrector", step, features=config.features) for step in config.feature_correctors]
-        if any(step.role_columns(Role.SUBJECT) for step in steps):
-            table = with_separate_ids(table, config)
-        harmonized = fit_in_order(steps, table, config)
-        used_rows = table[~refused_rows(harmonized)]
-
-        features, needed = [], []
-        for step in steps:
-            features += step.features_
-            needed += step.columns_needed()
-        if images:
-            features += _measured_features(table, config)
-        features = list(dict.fromkeys(features))
-        if not steps:
-            # Image correctors alone hold for any extraction settings, and check their scans themselves.
-            used_rows = used_rows[:0]
-        model = cls(
-            steps,
-            features,
-            extraction=provenance.common_settings(used_rows, skipped=needed),
-            builds_on=provenance.harmonized_by(table)[0],
-            reading=reading_of(table, config),
-            typical={},
-            roi_origins=roi_origins(table),
-            exposure_sources=exposure_sources(used_rows),
-            images=images or ImageChain(),
-        )
-        return model._with_notes(table, harmonized, used_rows)
-
-    def _with_notes(self, table: pd.DataFrame, harmonized: pd.DataFrame, used_rows: pd.DataFrame) -> Self:
-        """Add what later rows are compared with, to show drift and unseen scanners. It changes no value."""
-        return replace(
-            self,
-            typical=typical_values(harmonized, self.features),
-            typical_by_roi=typical_by_roi(harmonized, self.features),
-            typical_volumes=_typical_volumes(used_rows, self.features),
-            training_rows=np.unique(row_fingerprints(table, self.features)),
-            protocols=protocols_seen(self.steps, used_rows),
-        )
-
-    def adopt(self, table: Tables, config: ConfigSource = None) -> Self:
-        """Add the table's new batches to a copy of this model.
-
-        Batches that the model already knows keep their values and statuses.
-
-        Args:
-            table: Raw features of the new batches, as a file or a DataFrame, or several as for `apply`.
-            config: Its `join` and `missing` say how to read the table, as for `apply`.
-
-        Returns:
-            The extended model. Its `describe()` says how much shift is likely left.
-
-        Raises:
-            InputError: The table has no new batch or other extraction settings, or a step cannot adopt.
-
-        Example:
-            >>> import radharm
-            >>> from radharm.testing import example_table
-            >>> model = radharm.fit(example_table(), {"correctors": {"use": "combat", "batch": "acq_kernel"}})
-            >>> extended = model.adopt(example_table().assign(acq_kernel="BONE"))
-            >>> extended.parent == model.id
-            True
-        """
-        return with_new_batches(self, table, config)
+        return model._with_tables_of(table)
 
     def apply(self, table: Tables, config: ConfigSource = None) -> pd.DataFrame:
         """Harmonize a table.
@@ -256,7 +210,78 @@ class Model(FittedChain):
             >>> set(model.transform(example_table(patients=2))["status"])
             {'ok'}
         """
-        return note_other_origins(harmonize(self, table), self.roi_origins)
+        self._require_same_input(table)
+        rows = refuse_changed_joins(table, self.features) if self.images else table
+        result = self.layout.corrected(
+            rows,
+            features={name: chain.features for name, chain in self.chains.items()},
+            kept=self._kept_features,
+            correct=lambda name, own: self.chains[name].transform(self._as_input(own, name), self.images),
+        )
+        marks = {HARMONIZED_BY: "+".join(filter(None, [self.builds_on, self.id]))}
+        if self.images:
+            result = result.drop(columns=matched_columns(result))
+            marks[HARMONIZED_BY] = self.id
+        left_raw = self._unknown_features(rows) if self.steps else ""
+        if left_raw:
+            marks[LEFT_RAW] = left_raw
+        return note_other_origins(_with_last_columns(result, marks), self.roi_origins)
+
+    def adopt(self, table: Tables, config: ConfigSource = None) -> Self:
+        """Add the table's new batches to a copy of this model.
+
+        Batches that the model already knows keep their values and statuses.
+
+        Args:
+            table: Raw features of the new batches, as a file or a DataFrame, or several as for `apply`.
+            config: Its `join` and `missing` say how to read the table, as for `apply`.
+
+        Returns:
+            The extended model. Its `describe()` says how much shift is likely left.
+
+        Raises:
+            InputError: The table has no new batch or other extraction settings, or a step cannot adopt.
+
+        Example:
+            >>> import radharm
+            >>> from radharm.testing import example_table
+            >>> model = radharm.fit(example_table(), {"correctors": {"use": "combat", "batch": "acq_kernel"}})
+            >>> extended = model.adopt(example_table().assign(acq_kernel="BONE"))
+            >>> extended.parent == model.id
+            True
+        """
+        loaded = load_for(self, table, config)
+        shared_ids = self.reading.get("shared_ids") or load_config(config).shared_ids
+        chains, positions, why_not = dict(self.chains), [], []
+        with naming(table):
+            self._require_same_input(loaded)
+            loaded = with_matched_acquisition(loaded)
+            for name, chain in self._fitted_chains.items():
+                rows = self.layout.rows_of(loaded, name, chain.features)
+                try:
+                    if name and not rows.any():
+                        raise NothingToAdoptError("The table has no such values.")
+                    chains[name], used = chain.adopt(self._as_input(loaded[rows], name), self.id, shared_ids)
+                    positions.append(np.flatnonzero(rows)[used])
+                except NothingToAdoptError as error:
+                    why_not.append(f"{titled(name, ':')}{error}")
+            if not positions:
+                raise NothingToAdoptError("\n".join(why_not))
+        adopted = loaded.iloc[np.unique(np.concatenate(positions))]
+        digests = with_rows(self.training_rows, adopted, self.features)
+        return replace(self, chains=chains, parent=self.id, training_rows=digests)._with_tables_of(adopted)
+
+    def as_extension_of(self, parent: "Model", scans: pd.DataFrame) -> Self:
+        """Note as one adoption all that this model gained over `parent`, whose images adopted these scans."""
+        chains = dict(self.chains)
+        for name, chain in self._fitted_chains.items():
+            earlier = parent.chains[name].adoptions
+            adoption = Adoption(parent.id, batches=[[] for _ in chain.steps], protocols={})
+            if len(chain.adoptions) > len(earlier):
+                adoption = replace(chain.adoptions[-1], parent=parent.id)
+            adoption = adoption.with_images(parent.images, self.images, scans, chain.protocols)
+            chains[name] = replace(chain, adoptions=[*earlier, adoption])
+        return replace(self, chains=chains, parent=parent.id)
 
     def check_settings(self, settings: dict[str, Any]) -> None:
         """Check extraction settings before any features are extracted with them.
@@ -275,11 +300,14 @@ class Model(FittedChain):
             >>> model = radharm.fit(table, config)
             >>> model.check_settings({"binWidth": 25})
         """
-        if self.parts:
-            self.parts.check_settings(settings)
-        else:
-            stated = pd.DataFrame({EXTRACTION: [json.dumps(settings)]})
-            provenance.rows_with_other_settings(stated, self.extraction)
+        stated, errors = pd.DataFrame({EXTRACTION: [json.dumps(settings)]}), []
+        for chain in self._fitted_chains.values():
+            try:
+                provenance.rows_with_other_settings(stated, chain.extraction)
+                return
+            except InputError as error:
+                errors.append(error)
+        raise errors[0]
 
     def describe(self) -> str:
         """Say what each step learned, in a few lines.
@@ -297,7 +325,9 @@ class Model(FittedChain):
               batches of acq_kernel: SHARP (40), SOFT (40)
         """
         lines = [step.summary() for step in self.images.steps]
-        lines += self.parts.describe() if self.parts else [step.summary() for step in self.steps]
+        for name, chain in self.chains.items():
+            lines += [titled(name) + step.summary() for step in chain.steps]
+        lines += [f"{name} was not fitted: {reason}" for name, reason in self.unfitted.items()]
         if self.roi_origins != [DRAWN]:
             lines.append(f"origin of its ROIs: {', '.join(self.roi_origins)}")
         if self.parent:
@@ -322,57 +352,133 @@ class Model(FittedChain):
             >>> radharm.load_model("kernels.rhm").id == model.id
             True
         """
-        file.write(to_document(self), Path(path))
+        archive.write(to_document(self), Path(path))
+
+    def columns_needed(self) -> list[str]:
+        """Name the columns, other than features, that a table must have.
+
+        Returns:
+            Their names, each once.
+
+        Example:
+            >>> import radharm
+            >>> from radharm.testing import example_table
+            >>> config = radharm.load_config({"correctors": {"use": "combat", "batch": "acq_kernel"}})
+            >>> model = radharm.fit(example_table(), config)
+            >>> model.columns_needed()
+            ['acq_kernel']
+        """
+        return list(dict.fromkeys(name for chain in self.chains.values() for name in chain.columns_needed()))
+
+    @cached_property
+    def id(self) -> str:
+        """A digest of what was learned, kept by saving. Harmonized rows have it in `harmonized_by`."""
+        if WHOLE in self.chains:
+            return self.chains[WHOLE].digest(self.images)
+        groups = _stored_groups(self, {name: chain.digest() for name, chain in self._fitted_chains.items()})
+        extraction = {} if self.layout.column else self.extraction
+        steps = [step_content(step) for step in (*self.images.steps, *self.steps)]
+        return archive.model_id(steps, extraction, groups)
+
+    @property
+    def steps(self) -> list[Corrector]:
+        """The fitted feature correctors of all groups, in order."""
+        return [step for chain in self.chains.values() for step in chain.steps]
+
+    @property
+    def extraction(self) -> dict[str, str]:
+        """For each column of extraction settings, a value that the training rows had."""
+        return {name: text for chain in self.chains.values() for name, text in chain.extraction.items()}
+
+    @property
+    def unfitted(self) -> dict[str, str]:
+        """Why each group that could not be fitted failed."""
+        return {name: chain.failure for name, chain in self.chains.items() if chain.failure}
+
+    @cached_property
+    def columns_read(self) -> set[str]:
+        """The features and the other columns that the model reads."""
+        return {*self.features, *self.columns_needed()}
+
+    @cached_property
+    def label_columns(self) -> set[str]:
+        """The columns whose cells are labels, even where they look like numbers."""
+        values = []
+        for step in self.steps:
+            if step.keeps_codes_:
+                values += step.role_values(*LABEL_ROLES)
+        return label_columns_of(values)
+
+    def groups_in(self, table: pd.DataFrame, config: Config) -> list[Group]:
+        """Split a table into the groups that the model is judged on."""
+        if WHOLE in self.chains and self.steps:
+            return [whole_table(table, config)]
+        return split_table(table, config, always=WHOLE not in self.chains)
+
+    def of_group(self, name: str) -> Self | None:
+        """Give the model that corrects a group's own table, or None if it has no fit."""
+        if WHOLE in self.chains:
+            return self
+        chain = self._fitted_chains.get(name)
+        if chain is None:
+            return None
+        return type(self)(
+            {WHOLE: chain},
+            chain.features,
+            parent=chain.adoptions[-1].parent if chain.adoptions else None,
+            reading=self.reading,
+            roi_origins=self.roi_origins,
+            training_rows=chain.training_rows,
+        )
+
+    def rows_by_group(self, table: pd.DataFrame) -> Iterator[tuple[str, Chain, pd.DataFrame]]:
+        """Give each fitted group's name and chain, with the table's rows that hold it."""
+        if self.layout.column and self.layout.column not in table:
+            return
+        for name, chain in self._fitted_chains.items():
+            yield name, chain, table[self.layout.rows_of(table, name, chain.features)]
+
+    @property
+    def _fitted_chains(self) -> dict[str, Chain]:
+        return {name: chain for name, chain in self.chains.items() if not chain.failure}
+
+    @cached_property
+    def _kept_features(self) -> set[str]:
+        return {name for chain in self.chains.values() for name in chain.kept_features()}
+
+    def _as_input(self, rows: pd.DataFrame, name: str) -> pd.DataFrame:
+        return self.layout.as_input(rows, name, self.chains, self.chains[name].columns_needed())
+
+    def _require_same_input(self, table: pd.DataFrame) -> None:
+        """Raise `InputError` unless the rows went through the same models as the training rows did."""
+        if self.images:
+            require_matched(provenance.harmonized_by(table), self.images)
+        else:
+            provenance.require_harmonized_by(table, self.builds_on)
+
+    def _unknown_features(self, table: pd.DataFrame) -> str:
+        """List the columns that the fit would have taken as features, had the training table held them."""
+        others = sorted(set(table.columns.tolist()) - self.columns_read - {INPUT_STATUS}, key=str)
+        try:
+            return listed(feature_columns(others, self.reading["features"], self.reading["exclude"]), 20)
+        except InputError:
+            return ""
+
+    def _with_tables_of(self, table: pd.DataFrame) -> Self:
+        """Note the table's names in `source_table`, if the model keeps such names."""
+        if "tables" not in self.reading:
+            return self
+        reading = {**self.reading, "tables": sorted({*self.reading["tables"], *source_names(table)})}
+        rows = dict(self.rows_of_tables)
+        for name, digests in rows_by_table(table, self.features).items():
+            rows[name] = np.union1d(rows.get(name, digests), digests)
+        return replace(self, reading=reading, rows_of_tables=rows)
 
 
 class TrialModel(Model):
     """A model that is only scored and then dropped, so it takes no notes of its training rows."""
 
-    def _with_notes(self, table: pd.DataFrame, harmonized: pd.DataFrame, used_rows: pd.DataFrame) -> Self:
-        return self
-
-
-def _typical_volumes(table: pd.DataFrame, features: list[str]) -> dict[str, float]:
-    names = dict.fromkeys(volume_columns(features, table.columns).values())
-    medians = {name: float(pd.Series(Rows(table).numbers(name)).dropna().median()) for name in names}
-    return {name: median for name, median in medians.items() if 0 < median < np.inf}
-
-
-def _measured_features(table: pd.DataFrame, config: Config) -> list[str]:
-    """The table's features, all of which image correctors change. Empty if their names do not tell."""
-    try:
-        return feature_columns(table.columns, config.features, config.exclude)
-    except InputError:
-        return []
-
-
-def load_model(path: str | PathLike[str]) -> Model:
-    """Open a model file, of this or any earlier version of radharm.
-
-    Args:
-        path: The `.rhm` file.
-
-    Returns:
-        The model, with the ID that it had when it was saved.
-
-    Raises:
-        InputError: The file is damaged, or is of a later version.
-        PluginError: One of its correctors is not installed.
-
-    Example:
-        >>> import radharm
-        >>> from radharm.testing import example_table
-        >>> radharm.fit(example_table(), {"correctors": ["zscore"]}).save("zscore.rhm")
-        >>> len(radharm.load_model("zscore.rhm").features)
-        8
-    """
-    saved = file.read(Path(path))
-    try:
-        return from_document(Model, saved, Path(path), saved["format_version"])
-    except (KeyError, TypeError, AttributeError, ValidationError) as error:
-        raise InputError(
-            f"{path}: the model file is damaged, or its plugins have changed: {error!r}"
-        ) from error
+    _takes_notes = False
 
 
 def apply(model: Model | str | PathLike[str], table: Tables, config: ConfigSource = None) -> pd.DataFrame:
@@ -396,3 +502,144 @@ def apply(model: Model | str | PathLike[str], table: Tables, config: ConfigSourc
     if not isinstance(model, Model):
         model = load_model(model)
     return model.apply(table, config)
+
+
+def load_model(path: str | PathLike[str]) -> Model:
+    """Open a model file, of this or any earlier version of radharm.
+
+    Args:
+        path: The `.rhm` file.
+
+    Returns:
+        The model, with the ID that it had when it was saved.
+
+    Raises:
+        InputError: The file is damaged, or is of a later version.
+        PluginError: One of its correctors is not installed.
+
+    Example:
+        >>> import radharm
+        >>> from radharm.testing import example_table
+        >>> radharm.fit(example_table(), {"correctors": ["zscore"]}).save("zscore.rhm")
+        >>> len(radharm.load_model("zscore.rhm").features)
+        8
+    """
+    stored = archive.read(Path(path))
+    try:
+        return _from_document(migrated(stored), Path(path))
+    except InputError:
+        raise
+    except (LookupError, TypeError, AttributeError, ValueError) as error:
+        raise InputError(
+            f"{path}: the model file is damaged, or its plugins have changed: {error!r}"
+        ) from error
+
+
+def to_document(model: Model) -> dict[str, Any]:
+    """Give what the model's file holds."""
+    # Named groups are stored under `parts`, and the keys of a plain table's chain are then empty.
+    chain = model.chains.get(WHOLE, Chain([], []))
+    document = {
+        "radharm_version": __version__,
+        "id": model.id,
+        **chain.stored(),
+        **{key: getattr(model, key) for key in _STORED_AS_THEY_ARE},
+        "reading": _without_folders(model.reading),
+    }
+    if model.images:
+        document["image_steps"] = list(map(store_step, model.images.steps))
+        document["images_id"] = model.images.id
+        document["images_extend"] = list(model.images.extends)
+    if WHOLE not in model.chains:
+        fitted = {name: own for name in model.chains if (own := model.of_group(name))}
+        document["parts"] = _stored_groups(model, {name: to_document(own) for name, own in fitted.items()})
+    return document
+
+
+def titled(name: str, mark: str = ",") -> str:
+    """Start a line about a group with its name, if it has one."""
+    return f"{name}{mark} " if name else ""
+
+
+def _from_document(saved: dict[str, Any], path: Path) -> Model:
+    whole_paths = saved["whole_paths"]
+    images = ImageChain()
+    if saved.get("image_steps"):
+        steps = [restore_step("corrector", step, path, whole_paths) for step in saved["image_steps"]]
+        images = ImageChain(steps, saved["images_id"], saved["images_extend"])
+    if "parts" in saved:
+        groups, chains = saved["parts"], {}
+        layout: Layout = Long(groups["column"]) if groups["column"] else Wide()
+        for name, features in groups["features"].items():
+            if name in groups["unfitted"]:
+                chains[name] = Chain([], features, failure=groups["unfitted"][name])
+            else:
+                chains[name] = Chain.restore(groups["models"][name], path, whole_paths)
+    else:
+        layout, chains = Layout(), {WHOLE: Chain.restore(saved, path, whole_paths)}
+    model = Model(
+        chains,
+        layout=layout,
+        images=images,
+        reading=saved["reading"] if whole_paths else _without_folders(saved["reading"]),
+        folder=path.absolute().parent,
+        **{key: saved[key] for key in _STORED_AS_THEY_ARE},
+    )
+    # This fills the cache of `Model.id`. An upgraded state would give another digest.
+    vars(model)["id"] = saved["id"]
+    return model
+
+
+def _stored_groups(model: Model, chains: dict[str, Any]) -> dict[str, Any]:
+    features = {name: chain.features for name, chain in model.chains.items()}
+    return {"column": model.layout.column, "features": features, "models": chains, "unfitted": model.unfitted}
+
+
+def _without_folders(reading: dict[str, Any]) -> dict[str, Any]:
+    joins = [{**join, "table": file_name(join["table"])} for join in reading.get("join", ())]
+    return {**reading, "join": joins}
+
+
+def _fit_each(groups: list[Group], take_notes: bool) -> dict[str, Chain]:
+    """Fit a chain for each named group. One that cannot be fitted leaves the others."""
+    chains, errors = {}, {}
+    for group in groups:
+        if not group.config.correctors:
+            log.warning("%s stays raw, since its rows are not of two batches.", group.name)
+            continue
+        try:
+            rows = group.layout.as_input(group.table, group.name, groups=(), needed=group.table.columns)
+            chains[group.name] = Chain.fit(rows, group.config, (), take_notes)
+        except InputError as error:
+            if group.lacks_named_column:
+                raise InputError(f"{group.name}: {error}") from error
+            errors[group.name] = error
+            failure = reason_to_store(error, group.config.tables_named())
+            chains[group.name] = Chain([], group.features, failure=failure)
+    if len(errors) == len(chains):
+        raise InputError(
+            "\n".join(f"{name}: {reason}" for name, reason in errors.items())
+            or "No sequence has rows of two batches to correct. "
+            "For raw features, use `radharm extract` with the same config."
+        )
+    for name, reason in errors.items():
+        log.warning("%s cannot be fitted, so its harmonized values are left empty. %s", name, reason)
+    return chains
+
+
+def _measured_features(table: pd.DataFrame, config: Config) -> list[str]:
+    """The table's features, all of which image correctors change. Empty if their names do not tell."""
+    try:
+        return feature_columns(table.columns, config.features, config.exclude)
+    except InputError:
+        return []
+
+
+def _with_last_columns(table: pd.DataFrame, texts: dict[str, str]) -> pd.DataFrame:
+    """The table with a column for each text at its end, in place of any column of the same name."""
+    replaced = [name for name in texts if name in table.columns]
+    if replaced:
+        table = table.drop(columns=replaced)
+    cells = np.full((len(table), len(texts)), list(texts.values()), dtype=object)
+    names = pd.Index(list(texts), name=table.columns.name)
+    return pd.concat([table, pd.DataFrame(cells, index=table.index, columns=names)], axis=1)

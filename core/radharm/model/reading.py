@@ -4,10 +4,9 @@ import copy
 import filecmp
 import logging
 from collections.abc import Iterable, Mapping
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -27,10 +26,34 @@ from radharm.io.tables.sources import (
 )
 from radharm.model.chain import evaluated_columns
 from radharm.model.file.steps import file_name
-from radharm.model.fitted import Chain, FittedChain
 from radharm.model.scope.training_rows import row_fingerprints
 
 log = logging.getLogger(__name__)
+
+
+class _Reader(Protocol):
+    """What reading a table takes of a `Model`."""
+
+    @property
+    def reading(self) -> dict[str, Any]: ...
+    @property
+    def features(self) -> list[str]: ...
+    @property
+    def columns_read(self) -> set[str]: ...
+    @property
+    def label_columns(self) -> set[str]: ...
+    @property
+    def training_rows(self) -> np.ndarray | None: ...
+    @property
+    def rows_of_tables(self) -> dict[str, np.ndarray]: ...
+    @property
+    def folder(self) -> Path | None: ...
+    @property
+    def input_folders(self) -> tuple[Path, ...]: ...
+    def columns_needed(self) -> list[str]: ...
+
+
+AnyReader = TypeVar("AnyReader", bound=_Reader)
 
 
 def reading_of(table: pd.DataFrame, config: Config) -> dict[str, Any]:
@@ -44,106 +67,95 @@ def reading_of(table: pd.DataFrame, config: Config) -> dict[str, Any]:
     return reading
 
 
-def with_tables_of(chain: Chain, table: pd.DataFrame) -> Chain:
-    """Give a copy of a chain that knows this table's names in `source_table`, if it keeps such names."""
-    if "tables" not in chain.reading:
-        return chain
-    reading = {**chain.reading, "tables": sorted({*chain.reading["tables"], *source_names(table)})}
-    rows = dict(chain.rows_of_tables)
-    for name, digests in rows_by_table(table, chain.features).items():
-        rows[name] = np.union1d(rows.get(name, digests), digests)
-    return replace(chain, reading=reading, rows_of_tables=rows)
-
-
-def load_for(chain: FittedChain, table: Tables, config: ConfigSource) -> pd.DataFrame:
-    """Load a table for a chain: by the config, or without one as in the fit."""
-    loaded = _load_as_named(chain, table, config)
-    if isinstance(table, pd.DataFrame) or not _goes_by_names(chain, config):
+def load_for(model: _Reader, table: Tables, config: ConfigSource) -> pd.DataFrame:
+    """Load a table for a model: by the config, or without one as in the fit."""
+    loaded = _load_as_named(model, table, config)
+    if isinstance(table, pd.DataFrame) or not _goes_by_names(model, config):
         return loaded
     with naming(table):
-        renamed = with_namesakes_renamed(chain, table, loaded)
-    return _load_as_named(chain, renamed, config) if renamed else loaded
+        renamed = _with_namesakes_renamed(model, table, loaded)
+    return _load_as_named(model, renamed, config) if renamed else loaded
 
 
-def _goes_by_names(chain: FittedChain, config: ConfigSource) -> bool:
+def _goes_by_names(model: _Reader, config: ConfigSource) -> bool:
     """Whether a table's name decides on its correction, or on the rows that the fit's joins give it."""
-    keys = [name for join in chain.reading["join"] for name in join["key"]]
-    return SOURCE_TABLE in chain.columns_read or (config is None and SOURCE_TABLE in keys)
+    keys = [name for join in model.reading["join"] for name in join["key"]]
+    return SOURCE_TABLE in model.columns_read or (config is None and SOURCE_TABLE in keys)
 
 
-def _load_as_named(chain: FittedChain, table: Tables, config: ConfigSource) -> pd.DataFrame:
+def _load_as_named(model: _Reader, table: Tables, config: ConfigSource) -> pd.DataFrame:
     in_memory = isinstance(table, pd.DataFrame)
     load = partial(
         load_table,
-        wanted=chain.columns_read,
-        labels=chain.label_columns,
+        wanted=model.columns_read,
+        labels=model.label_columns,
         discreet=in_memory,
-        known_tables=chain.reading.get("tables", ()),
+        known_tables=model.reading.get("tables", ()),
     )
     if config is not None:
         return load(table, load_config(config))
     loaded = table if isinstance(table, pd.DataFrame) else load(table, load_config())
-    if chain.columns_read <= set(loaded.columns.tolist()) and not chain.reading["missing"]:
+    if model.columns_read <= set(loaded.columns.tolist()) and not model.reading["missing"]:
         return loaded
 
-    missing = {name: codes for name, codes in chain.reading["missing"].items() if name in chain.columns_read}
-    shared_ids = chain.reading.get("shared_ids", False)
+    missing = {name: codes for name, codes in model.reading["missing"].items() if name in model.columns_read}
+    shared_ids = model.reading.get("shared_ids", False)
     present = load(loaded, load_config()).columns
-    if not chain.reading["join"] or set(chain.columns_needed()) <= set(present):
+    if not model.reading["join"] or set(model.columns_needed()) <= set(present):
         return load(loaded, load_config({"missing": missing}))
 
     files = [Path(each) for each in as_table_list(table) if not isinstance(each, pd.DataFrame)]
-    chain = near_inputs(chain, files)
-    joins = found_joins(chain)
+    model = near_inputs(model, files)
+    joins = found_joins(model)
     for join in joins:
         log.warning("Joining %s, as in the fit. Give a config to join another table.", join["table"])
-    if len(joins) < len(chain.reading["join"]):
+    if len(joins) < len(model.reading["join"]):
         joined = load(table, load_config({"join": joins, "shared_ids": shared_ids}))
-        require_joined_columns(chain, chain.columns_needed(), joined.columns)
+        _require_joined_columns(model, model.columns_needed(), joined.columns)
     # The file is read again, because a join's key columns must be read as text.
     return load(table, load_config({"join": joins, "missing": missing, "shared_ids": shared_ids}))
 
 
-def near_inputs(chain: Chain, inputs: Iterable[Path]) -> Chain:
+def near_inputs(model: AnyReader, inputs: Iterable[Path]) -> AnyReader:
     """Give the same model, which also looks for its joined tables in and beside these files or folders."""
-    if not chain.reading["join"]:
-        return chain
-    folders = list(chain.input_folders)
+    if not model.reading["join"]:
+        return model
+    folders = list(model.input_folders)
     for path in map(Path.absolute, inputs):
         folders += [path, path.parent] if path.is_dir() else [path.parent]
     # Unlike `dataclasses.replace`, a copy keeps the ID that the model's file gave it.
-    located = copy.copy(chain)
+    located = copy.copy(model)
     vars(located)["input_folders"] = tuple(folders)
     return located
 
 
-def possible_tables(chain: FittedChain) -> list[Path]:
+def possible_tables(model: _Reader) -> list[Path]:
     """List every place from which the model may read a table."""
     paths = []
-    for join in chain.reading["join"]:
-        for places in _places(chain, join["table"]):
+    for join in model.reading["join"]:
+        for places in _places(model, join["table"]):
             paths += places
     return paths
 
 
-def found_joins(chain: FittedChain) -> list[dict[str, Any]]:
+def found_joins(model: _Reader) -> list[dict[str, Any]]:
     """Give those joins of the fit whose tables are on this machine, each with its path.
 
     Raises:
         InputError: Two different tables have an equal claim.
     """
     joins = []
-    for join in chain.reading["join"]:
-        path = _find(chain, join["table"])
+    for join in model.reading["join"]:
+        path = _find(model, join["table"])
         if path:
             joins.append({**join, "table": str(path)})
     return joins
 
 
-def require_joined_columns(chain: FittedChain, needed: Iterable[str], present: Iterable[str]) -> None:
+def _require_joined_columns(model: _Reader, needed: Iterable[str], present: Iterable[str]) -> None:
     """Say what to bring, if needed columns are absent and so is a table that the fit joined."""
     absent = [repr(name) for name in needed if name not in set(present)]
-    lost = [join for join in chain.reading["join"] if not _find(chain, join["table"])]
+    lost = [join for join in model.reading["join"] if not _find(model, join["table"])]
     if absent and lost:
         raise InputError(
             f"The model needs {listed(absent)}, and the fit joined {listed(map(describe_join, lost))}, "
@@ -157,18 +169,18 @@ def describe_join(join: dict[str, Any]) -> str:
     return f"{file_name(join['table'])} by {' and '.join(join['key'])}"
 
 
-def _places(chain: FittedChain, table: str) -> list[list[Path]]:
+def _places(model: _Reader, table: str) -> list[list[Path]]:
     """List where a table may be, in groups of falling precedence."""
     name = file_name(table)
     # A model that was just fitted knows the whole path, and so does a file of format 1.
     as_fitted = [Path(table)] if Path(table).is_absolute() else []
-    beside_inputs = [folder / name for folder in chain.input_folders]
-    elsewhere = [folder / name for folder in (chain.folder, Path.cwd()) if folder]
+    beside_inputs = [folder / name for folder in model.input_folders]
+    elsewhere = [folder / name for folder in (model.folder, Path.cwd()) if folder]
     return [as_fitted, beside_inputs, elsewhere]
 
 
-def _find(chain: FittedChain, table: str) -> Path | None:
-    for places in _places(chain, table):
+def _find(model: _Reader, table: str) -> Path | None:
+    for places in _places(model, table):
         files = [path for path in dict.fromkeys(places) if path.is_file()]
         for other in files[1:]:
             if not filecmp.cmp(files[0], other, shallow=False):
@@ -190,28 +202,22 @@ def rows_by_table(table: pd.DataFrame, features: list[str]) -> dict[str, np.ndar
     return {name: _filled_rows(table[names == name], features) for name in sorted(set(names) - {""})}
 
 
-def with_namesakes_renamed(
-    chain: FittedChain, tables: Tables, loaded: pd.DataFrame
+def _with_namesakes_renamed(
+    model: _Reader, tables: Tables, loaded: pd.DataFrame
 ) -> dict[str, TableSource] | None:
-    """Give another name to each file that has a fitted table's name and not its rows.
+    """Rename each file that has a fitted table's name and not its rows; None if no name changes.
 
-    Args:
-        chain: The model.
-        tables: The tables as they were given. Names in a dict are the user's own, and stay.
-        loaded: The same tables, loaded under their files' names.
-
-    Returns:
-        All tables by name, or None if no name changes.
+    Names in a dict are the user's own, and stay.
     """
     if isinstance(tables, Mapping) or SOURCE_TABLE not in loaded.columns:
         return None
-    known = chain.reading.get("tables", [])
+    known = model.reading.get("tables", [])
     sources = name_sources(tables, known)
     names = [source.name for source in sources]
     named: dict[str, TableSource] = {}
     for source in sources:
         name = source.name
-        if _is_namesake(chain, source, loaded):
+        if _is_namesake(model, source, loaded):
             name = unused_name(source, taken=[*known, *names, *named])
             log.warning(
                 "%s is named like the fitted table %r but does not hold its rows, so it counts as %r. "
@@ -223,14 +229,14 @@ def with_namesakes_renamed(
     return None if list(named) == names else named
 
 
-def _is_namesake(chain: FittedChain, source: Source, loaded: pd.DataFrame) -> bool:
-    known = chain.reading.get("tables", [])
+def _is_namesake(model: _Reader, source: Source, loaded: pd.DataFrame) -> bool:
+    known = model.reading.get("tables", [])
     (position,) = label_positions([source.name], known)
     rows = loaded[label_keys(loaded[SOURCE_TABLE]) == label_keys([source.name])[0]]
     if isinstance(source.table, pd.DataFrame) or position < 0 or rows.empty:
         return False
-    fitted = chain.rows_of_tables.get(known[position], np.asarray(chain.training_rows))
-    given = _filled_rows(rows, chain.features)
+    fitted = model.rows_of_tables.get(known[position], np.asarray(model.training_rows))
+    given = _filled_rows(rows, model.features)
     # The file may have gained or lost rows since. A few rows can be alike by chance.
     shared = len(np.intersect1d(fitted, given))
     if shared and shared >= min(len(fitted), len(given)) / 2:

@@ -70,7 +70,7 @@ class Recipe:
         """The config, with the `join` and `missing` of the model's fit if it has no join of its own."""
         if self.model is None or self.config.join:
             return self.config
-        from radharm.model.joins import found_joins
+        from radharm.model.reading import found_joins
 
         fitted = load_config({"join": found_joins(self.model), "missing": self.model.reading["missing"]})
         missing = {**fitted.missing, **self.config.missing}
@@ -210,7 +210,7 @@ def to_rows(table: pd.DataFrame) -> list[Row]:
 def model_for(model: Model | str | PathLike[str], inputs: Sequence[Path]) -> Model:
     """Open a model if its file is given, and let it look for its joined tables beside the inputs."""
     from radharm.model import Model, load_model
-    from radharm.model.joins import near_inputs
+    from radharm.model.reading import near_inputs
 
     return near_inputs(model if isinstance(model, Model) else load_model(model), inputs)
 

@@ -155,8 +155,8 @@ def _chain_name(run: RunFindings) -> str:
     if run.model is None:
         return ""
     names = [step.name for step in run.model.images.steps] + [step.name for step in run.model.steps]
-    # Each sequence of a model with parts repeats the chain.
-    return "+".join(dict.fromkeys(names) if run.model.parts else names)
+    # Each sequence repeats the chain.
+    return "+".join(dict.fromkeys(names) if len(run.model.chains) > 1 else names)
 
 
 def _with_losses(verdict: Verdict, run: RunFindings) -> Verdict:

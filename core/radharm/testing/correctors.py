@@ -9,6 +9,7 @@ import pandas as pd
 from radharm.data.columns import STATUS
 from radharm.data.status import is_refused
 from radharm.model import Model
+from radharm.model.chain import Chain
 from radharm.model.file import archive as file
 from radharm.options.batch import label_columns_of
 from radharm.options.roles import Role, role_values
@@ -95,9 +96,8 @@ def survives_saving(corrector: Corrector, table: pd.DataFrame) -> None:
 
 def _saved_and_loaded(corrector: Corrector) -> Corrector:
     with tempfile.TemporaryDirectory() as folder:
-        Model([corrector], corrector.features_, extraction={}, builds_on="", reading={}, typical={}).save(
-            path := Path(folder, "model.rhm")
-        )
+        path = Path(folder, "model.rhm")
+        Model({"": Chain([corrector], corrector.features_)}, corrector.features_).save(path)
         (saved,) = file.read(path)["steps"]
     restored = fresh(corrector)
     restore_state(restored, saved["state"], saved["state_versions"])

@@ -12,7 +12,6 @@ from radharm.io.cases import Catalog
 from radharm.io.tables import Tables, naming
 from radharm.io.tables.read import is_table_file, read_table
 from radharm.model import Model
-from radharm.model.adoption import Adoption
 from radharm.model.reading import load_for
 from radharm.recipe.calibration import scans_to_correct
 from radharm.recipe.cohort import CohortRunner, Inputs, OnProblem, PathArgument, input_paths, log_problem
@@ -98,12 +97,10 @@ def _adopt_scans(model: Model, catalog: Catalog, recipe: Recipe, runner: CohortR
     scans = scans_to_correct(catalog, recipe)
     images = model.images.adopt(scans)
     extended = replace(model, images=images, builds_on=images.id)
-    adoption = Adoption(model.id, batches=[[] for _ in model.steps], protocols={})
     if model.steps and catalog.cases:
         matched = recipe.table(runner.extract(catalog, recipe.with_images(images)), matched=True)
         try:
             extended = _adopt_extracted(extended, matched, recipe.config)
-            adoption = replace(extended.adoptions[-1], parent=model.id)
         except NothingToAdoptError:
             if images is model.images:
                 raise
@@ -111,16 +108,7 @@ def _adopt_scans(model: Model, catalog: Catalog, recipe: Recipe, runner: CohortR
         runner.tell(catalog.problems)
         if images is model.images:
             raise NothingToAdoptError(f"The scans have no batch that is new to {images.names}.")
-    adoption = adoption.with_images(model.images, images, scans.rows.table, model.protocols)
-    if extended.parts and adoption.image_batches:
-        # Each sequence checks the scanners of its rows itself.
-        parts = {}
-        for name, part in extended.parts.models.items():
-            own = Adoption(part.id, batches=[[] for _ in part.steps], protocols={})
-            own = own.with_images(model.images, images, scans.rows.table, part.protocols)
-            parts[name] = replace(part, adoptions=[*part.adoptions, own])
-        extended = replace(extended, parts=replace(extended.parts, models=parts))
-    return replace(extended, adoptions=[*model.adoptions, adoption])
+    return extended.as_extension_of(model, scans.rows.table)
 
 
 def _is_feature_table(path: Path, model: Model) -> bool:

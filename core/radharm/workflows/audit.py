@@ -14,7 +14,7 @@ from radharm.evidence.cohort.preparation import prepare_cohort
 from radharm.evidence.cohort.scan_columns import with_scan_columns
 from radharm.evidence.findings import Findings
 from radharm.io.tables import Tables, naming
-from radharm.model.groups.split import Part, split_table
+from radharm.model.groups import WHOLE, Group, split_table
 from radharm.report import wording
 from radharm.report.audit import audit_page, audit_verdict
 from radharm.report.methods.corrections import packages_of
@@ -53,9 +53,9 @@ def audit(table: Tables, config: ConfigSource = None, output: str | PathLike[str
     config = load_config(config)
     loaded = table_to_evaluate(table, config, output)
     with naming(table):
-        parts = split_table(loaded, config)
-        if parts:
-            return _audit_sequences(parts, config, output)
+        groups = split_table(loaded, config)
+        if groups[0].name != WHOLE:
+            return _audit_sequences(groups, config, output)
         findings = _audit_table(loaded, config)
     verdict = audit_verdict(findings)
     summary = summarize("audit", verdict, findings.summary(), _packages(config))
@@ -76,15 +76,15 @@ def _audit_table(table: pd.DataFrame, config: Config) -> Findings:
     return audit_cohort(cohort, corrected)
 
 
-def _audit_sequences(parts: Sequence[Part], config: Config, output: str | PathLike[str] | None) -> Result:
+def _audit_sequences(groups: Sequence[Group], config: Config, output: str | PathLike[str] | None) -> Result:
     """Audit each sequence or modality by itself. It is an error only if none can be audited."""
     findings, verdicts = {}, {}
-    for part in parts:
+    for group in groups:
         try:
-            findings[part.name] = _audit_table(part.table, part.config)
-            verdicts[part.name] = audit_verdict(findings[part.name])
+            findings[group.name] = _audit_table(group.table, group.config)
+            verdicts[group.name] = audit_verdict(findings[group.name])
         except InputError as error:
-            verdicts[part.name] = Verdict(f"Not audited. {error}", "warning")
+            verdicts[group.name] = Verdict(f"Not audited. {error}", "warning")
     if not findings:
         raise InputError("\n".join(f"{name}: {one.headline}" for name, one in verdicts.items()))
     verdict = joint_verdict(verdicts)

@@ -8,7 +8,7 @@ from radharm.data.feature_names import volume_columns
 from radharm.io.tables import Tables, load_table, naming
 from radharm.model import Model
 from radharm.model.images import refuse_image_correctors
-from radharm.model.scope.rules import rules_of
+from radharm.model.rules import rules_of
 
 log = logging.getLogger(__name__)
 

@@ -19,7 +19,7 @@ from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.patients.harms import Finding, by_each_batch, find_harms
 from radharm.evidence.patients.sizes import differing_sizes, size_loss_in_adoption
 from radharm.model import Model
-from radharm.model.groups.split import split_table
+from radharm.model.chain import Chain
 from radharm.options.batch import Bins
 from radharm.options.roles import Role
 from radharm.plugin.fitting.batches import batch_labels
@@ -31,23 +31,22 @@ log = logging.getLogger(__name__)
 
 def warn_after_fit(model: Model, table: pd.DataFrame, config: Config) -> None:
     """Warn if the model evens out batches that are confounded with the outcome, or that differ in size."""
-    parts = split_table(table, config, always=True) if model.parts else []
-    for name, rows, own in [(part.name, part.table, part.config) for part in parts] or [("", table, config)]:
-        chain = model.parts.models.get(name) if model.parts else model
-        if chain is None:
+    for group in model.groups_in(table, config):
+        chain, rows, own = model.chains.get(group.name), group.table, group.config
+        if chain is None or chain.failure:
             continue
         cohorts = _by_each_batch(rows, own, role_values(own, Role.BATCH, Role.PREDICTORS, Role.EXPOSURE))
         corrected = None
         if any(any(differing_sizes(cohort)) for cohort in cohorts):
             corrected = Corrected.from_table(chain.transform(rows), cohorts[0].features).values
-        _warn(find_harms(cohorts, corrected), chain, name)
+        _warn(find_harms(cohorts, corrected), chain, group.name)
 
 
 def warn_after_adoption(model: Model, table: pd.DataFrame, config: Config) -> None:
     """Warn if a batch that the model just adopted from the table goes with one outcome, or lost its size."""
-    for name, chain in (model.parts.models if model.parts else {"": model}).items():
-        rows = table[model.parts.rows_of(table, name)] if model.parts else table
-        last_gained = chain.adoptions[-1].batches if chain.adoptions else []
+    for name, chain, rows in model.rows_by_group(table):
+        just_adopted = chain.adoptions and chain.adoptions[-1].parent == model.parent
+        last_gained = chain.adoptions[-1].batches if just_adopted else []
         for step, gained in zip(chain.steps, last_gained, strict=False):
             variables = step.role_values(Role.BATCH)
             if not (gained and variables and len(rows)):
@@ -63,16 +62,16 @@ def warn_after_adoption(model: Model, table: pd.DataFrame, config: Config) -> No
             _warn(findings, chain, name)
 
 
-def _harms_in_batch(model: Model, batch: str, rows: pd.DataFrame, target: str | None) -> Iterator[Finding]:
+def _harms_in_batch(chain: Chain, batch: str, rows: pd.DataFrame, target: str | None) -> Iterator[Finding]:
     if target and target in rows:
         outcomes = unify_labels(Rows(rows).cells(target))
         values, counts = np.unique(outcomes[outcomes != ""], return_counts=True)
         if len(values) == 1 and counts[0] >= MIN_ROWS:
             numbers = {"batch": batch, "outcome": target, "value": values[0], "rows": int(counts[0])}
             yield Finding("one_outcome", "warning", numbers)
-    if model.typical_volumes and len(rows):
-        medians = {name: median for name, (median, _) in model.typical.items()} | model.typical_volumes
-        loss = size_loss_in_adoption(batch, rows, model.transform(rows), medians)
+    if chain.typical_volumes and len(rows):
+        medians = {name: median for name, (median, _) in chain.typical.items()} | chain.typical_volumes
+        loss = size_loss_in_adoption(batch, rows, chain.transform(rows), medians)
         if loss:
             yield Finding("removes_size", "warning", loss)
 
@@ -99,7 +98,7 @@ def _by_each_batch(table: pd.DataFrame, config: Config, variables: Sequence[str 
     return []
 
 
-def _warn(findings: Sequence[Finding], model: Model, part: str) -> None:
+def _warn(findings: Sequence[Finding], chain: Chain, group: str) -> None:
+    names = "+".join(step.name for step in chain.steps)
     for finding in findings:
-        chain = "+".join(step.name for step in model.steps)
-        log.warning("%s%s", f"{part}: " if part else "", worded(finding, chain))
+        log.warning("%s%s", f"{group}: " if group else "", worded(finding, names))

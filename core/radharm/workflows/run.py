@@ -16,7 +16,7 @@ from radharm.io.cases import Catalog
 from radharm.io.tables import load_table, write_table
 from radharm.model import Model
 from radharm.model.images import ImageChain
-from radharm.model.joins import possible_tables
+from radharm.model.reading import possible_tables
 from radharm.model.rules import rules_of
 from radharm.plugin.image_correctors.scans import Scans
 from radharm.recipe.augment import table_augmenters

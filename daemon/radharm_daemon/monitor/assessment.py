@@ -20,7 +20,7 @@ from radharm_daemon.state.spool import Spool
 from radharm_daemon.work.routes import Route
 
 if TYPE_CHECKING:
-    from radharm_daemon.core import Model
+    from radharm_daemon.core import Chain
 
 
 def _distances_from(typical: Mapping[str, Sequence[float]], table: pd.DataFrame) -> pd.DataFrame:
@@ -31,10 +31,10 @@ def _distances_from(typical: Mapping[str, Sequence[float]], table: pd.DataFrame)
     return pd.DataFrame(np.abs(values - medians) / deviations, table.index, features)
 
 
-def _distances_by_roi(model: "Model", table: pd.DataFrame) -> pd.DataFrame:
+def _distances_by_roi(chain: "Chain", table: pd.DataFrame) -> pd.DataFrame:
     """Compare an ROI that a segmenter made in the fit with its own calibration, and others with all ROIs'."""
-    distances = _distances_from(model.typical, table)
-    for name, typical in model.typical_by_roi.items():
+    distances = _distances_from(chain.typical, table)
+    for name, typical in chain.typical_by_roi.items():
         rows = (table["roi_name"] == name).to_numpy()
         distances.loc[rows] = (
             _distances_from(typical, table[rows]).reindex(columns=distances.columns).to_numpy()
@@ -43,17 +43,14 @@ def _distances_by_roi(model: "Model", table: pd.DataFrame) -> pd.DataFrame:
 
 
 def _distances(table: pd.DataFrame, route: Route | None) -> np.ndarray:
-    """Compare each row with its model's calibration, or with that of its own modality or sequence."""
+    """Compare each row with the calibration of its own modality or sequence."""
     if route is None or route.model is None:
         return np.empty((len(table), 0))
-    parts = route.model.parts
-    if not (parts and parts.column and parts.column in table):
-        return _distances_by_roi(route.model, table).to_numpy()
     table = table.reset_index(drop=True)
-    by_part = [
-        _distances_by_roi(model, table[parts.rows_of(table, name)]) for name, model in parts.models.items()
-    ]
-    return pd.concat(by_part).reindex(table.index).to_numpy(dtype=float)
+    distances = [np.empty((len(table), 0))]
+    for _, chain, rows in route.model.rows_by_group(table):
+        distances.append(_distances_by_roi(chain, rows).reindex(table.index).to_numpy(dtype=float))
+    return np.hstack(distances)
 
 
 def _median(distances: np.ndarray) -> float | None:

@@ -216,7 +216,7 @@ class Route:
                 return
         elif self.model.builds_on:
             raise InputError(f"{where}: it was fitted on harmonized features, and a node extracts raw ones.")
-        if not (self.model.extraction or self.model.parts):
+        if not self.model.extraction:
             log.warning(
                 "%s: it does not state its extraction settings. See that the route's are the same.", where
             )

@@ -1,1 +1,23 @@
-"""The `.rhm` file: its archive, and the fitted steps in it."""
+"""The `.rhm` file: its archive, and the fitted steps in it.
+
+docs/reference.md describes the main keys of `model.json`. These are the others, which format 1 lacks:
+
+- `checksum`: a digest of the rest of the file. If it does not fit, the file is refused.
+- `state_versions`, in each step: the versions of its `state`. An older state is upgraded on opening.
+- `parts`: only if the groups have names. `steps` is then empty. It has a long table's `column`, each
+  group's `features`, why groups are `unfitted`, and in `models` each chain, with the keys of a plain model.
+- `image_steps`, `images_id`, `images_extend`: only with image correctors. They hold their entries, as in
+  `steps`; the `harmonized_by` of their output; and the `images_id` of each model that `adopt` extended.
+- `rules`: the config keys by which scans are measured.
+- `typical_by_roi`: as `typical`, for each ROI that a segmenter made in several scans.
+- `typical_volumes`: the median of each volume column, if the training rows had one.
+- `roi_origins`: the training rows' `roi_origin` values. Without the key, they count as `drawn`.
+- `exposure_sources`: the training rows' `acq_exposure_source`. If they all used mA x time, or the key is
+  absent, the model takes mA x time as the exposure of helical GE scans too.
+- `protocols`: the training rows' scanners and main scan parameters.
+- `parent`, `adoptions`: for a model from `adopt`, the ID of the one that it extends. Each adoption has its
+  `parent`, the `batches` and `image_batches` that each step gained, and their `protocols`.
+- `training_rows`: a 64-bit digest of each training row's features, so that `run --model` can leave those
+  rows out of its test of the model.
+- `rows_of_tables`: the same digests for each name in `source_table`.
+"""

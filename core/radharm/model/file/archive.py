@@ -12,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from radharm.errors import InputError
-from radharm.model.migrations import check_whole
 from radharm.runtime.files import atomic
 from radharm.runtime.system import UNPACKING_ERRORS
 
@@ -130,7 +129,7 @@ def write(document: dict[str, Any], path: Path) -> None:
 
 
 def read(path: Path) -> dict[str, Any]:
-    """Read a model file of any format so far, and refuse one that was changed after it was saved."""
+    """Read a model file as it was stored, and refuse one that does not fit its checksum."""
     try:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
@@ -145,12 +144,7 @@ def read(path: Path) -> dict[str, Any]:
                 f"up to {FORMAT_VERSION}. Upgrade radharm."
             )
         document = json.loads(parts[_DOCUMENT], object_hook=lambda tagged: _decode(tagged, parts))
-        if plain["format_version"] == 1:
-            check_whole(document)
-            # Format 1 stores no ID. It is the digest of the state as stored, before any upgrade.
-            protocols = document.get("protocols", {})
-            document["id"] = model_id(document["steps"], document["extraction"], protocols, format_version=1)
-        elif "id" in plain and plain["checksum"] != _checksum(plain, parts):
+        if plain["format_version"] > 1 and "id" in plain and plain["checksum"] != _checksum(plain, parts):
             raise ValueError("it was changed after it was saved; use the original, or fit again")
         return document
     except InputError:

@@ -14,11 +14,13 @@ from radharm.plugin.registry import lookup, package_of
 from radharm.plugin.state import NewerStateError, StateError, restore_state, state_versions, stored_state
 from radharm.plugin.step import options_schema
 
+_NOT_STORED = "(an ID that the model file does not hold)"
+
 
 def step_content(step: Any) -> dict[str, Any]:
     """A fitted step's name, options and state, which are all that its results depend on."""
     checked = options_schema(type(step)).model_validate(step.options())
-    options = checked.model_copy(update=options_to_store(step, dict(checked))).model_dump(mode="json")
+    options = checked.model_copy(update=_options_to_store(step, dict(checked))).model_dump(mode="json")
     try:
         _refuse_unstored_attributes(step)
         state = stored_state(step)
@@ -42,7 +44,7 @@ def store_step(step: Any) -> dict[str, Any]:
     }
 
 
-def restore_step(kind: str, saved: dict[str, Any], path: Path, format_version: int) -> Any:
+def restore_step(kind: str, saved: dict[str, Any], path: Path, whole_paths: bool) -> Any:
     """Make a fitted step from what `store_step` gave. `path` names the model file in errors."""
     needs = f"{path} needs the {kind} {saved['use']!r}"
     try:
@@ -59,7 +61,7 @@ def restore_step(kind: str, saved: dict[str, Any], path: Path, format_version: i
         )
 
     options = dict(options_schema(plugin).model_validate(saved["options"]))
-    if format_version > 1:
+    if not whole_paths:
         # Whatever the model file says, it can only point to a file beside itself.
         options = with_changed_paths(options, lambda named: path.absolute().parent / file_name(named))
     step = plugin(**options)
@@ -82,15 +84,12 @@ def _refuse_unstored_attributes(step: Any) -> None:
         raise StateError(f"the name of {listed(unstored)} must end in `_`")
 
 
-_NOT_STORED = "(an ID that the model file does not hold)"
-
-
 def file_name(path: str | PathLike[str]) -> str:
     """The last part of a path, whether it was written on Windows or elsewhere."""
     return PureWindowsPath(path).name
 
 
-def options_to_store(step: Any, options: dict[str, Any]) -> dict[str, Any]:
+def _options_to_store(step: Any, options: dict[str, Any]) -> dict[str, Any]:
     """A fitted step's options, with files by their names alone, and without the IDs that `fit_on` chose."""
     stored = with_changed_paths(options, lambda path: Path(file_name(path)))
     for option in options_with_role(type(step), Role.FIT_ON):

@@ -1,7 +1,4 @@
-"""What a table's features came from, so that a model is only applied to their like.
-
-Tables of radharm 0.1 hold mA x time for them, and later ones mA x revolution time / pitch.
-"""
+"""What a table's features came from, so that a model is only applied to their like."""
 
 import ast
 import json
@@ -18,10 +15,13 @@ from radharm.errors import InputError, listed
 from radharm.model.file.steps import file_name
 from radharm.plugin.fitting.rows import column_cells
 
-# pyradiomics' own tables state their settings here; these two entries change no value.
+# pyradiomics' own tables state their settings here.
 PYRADIOMICS_SETTINGS = "diagnostics_Configuration_Settings"
 # The setting of pyradiomics and radharm, and that of MIRP, in JSON or as Python prints it.
 _NEW_SPACING = re.compile(r"""(?:resampledPixelSpacing|new_spacing)["']: ?([\[(][^\])]*|[\d.]+)""")
+_EXPOSURE = "acq_exposure_mas"
+_SOURCE = "acq_exposure_source"
+# These two of its settings change no value.
 _IRRELEVANT = ("label", "additionalInfo")
 
 
@@ -148,10 +148,6 @@ def harmonized_by(table: pd.DataFrame) -> list[str]:
     return sorted(set(table[HARMONIZED_BY].astype(object).fillna("").map(str)))
 
 
-_EXPOSURE = "acq_exposure_mas"
-_SOURCE = "acq_exposure_source"
-
-
 def exposure_sources(table: pd.DataFrame) -> list[str]:
     """The rules by which the table's exposures were found."""
     columns = [name for name in table.columns if str(name).endswith(_SOURCE)]
@@ -164,18 +160,10 @@ def exposure_sources(table: pd.DataFrame) -> list[str]:
 def exposures_as_fitted(
     table: pd.DataFrame, needed: Iterable[str], fitted_sources: list[str] | None
 ) -> dict[str, pd.Series]:
-    """The exposure columns that a model must read in place of the table's own.
+    """Give the exposures of helical GE scans by the rule of the fit, in the columns where the table's differ.
 
-    Args:
-        table: The rows to harmonize.
-        needed: The columns that the model reads.
-        fitted_sources: The `exposure_sources` of its training rows; None for a model of radharm 0.1.
-
-    Returns:
-        The columns by name; none where the table and the model agree.
-
-    Raises:
-        InputError: The table has lost the columns that the model's rule needs.
+    Tables of radharm 0.1 hold mA x time for them, and later ones mA x revolution time / pitch.
+    `fitted_sources` is None for a model of radharm 0.1.
     """
     if fitted_sources is not None and (
         EXPOSURE_PER_REVOLUTION in fitted_sources or EXPOSURE_PER_TIME not in fitted_sources

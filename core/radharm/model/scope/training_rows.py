@@ -6,21 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import DRAWN, NOTES, ROI_ORIGIN
-from radharm.model.chain import typical_values
+from radharm.data.columns import AUGMENTATION, DRAWN, NOTES, ROI_ORIGIN
+from radharm.data.feature_names import volume_columns
 from radharm.plugin.fitting.frames import FeatureFrame
+from radharm.plugin.fitting.rows import Rows, refused_rows
+
+_FEWEST_SCANS = 3
+# The interquartile range of a normal distribution, in SDs.
+_IQR_IN_SDS = 1.349
 
 
 def row_fingerprints(table: pd.DataFrame, features: list[str]) -> np.ndarray:
-    """Digest each row's raw features, in single precision so that a trip through a CSV file keeps them.
-
-    Args:
-        table: Raw features. A column that it lacks counts as empty.
-        features: The columns to digest.
-
-    Returns:
-        One 64-bit number for each row.
-    """
+    """Digest each row's raw features to 64 bits, in single precision, which a trip through CSV keeps."""
     present = table.loc[:, ~table.columns.duplicated()]
     values = FeatureFrame(present.reindex(columns=features), features).values()
     with np.errstate(over="ignore"):
@@ -30,7 +27,9 @@ def row_fingerprints(table: pd.DataFrame, features: list[str]) -> np.ndarray:
     return np.frombuffer(digests, "<u8")
 
 
-_FEWEST_SCANS = 3
+def with_rows(digests: np.ndarray | None, rows: pd.DataFrame, features: list[str]) -> np.ndarray | None:
+    """Add rows to the digests, if the model keeps any."""
+    return None if digests is None else np.union1d(digests, row_fingerprints(rows, features))
 
 
 def _origin_of_rows(table: pd.DataFrame) -> pd.Series:
@@ -44,6 +43,29 @@ def _origin_of_rows(table: pd.DataFrame) -> pd.Series:
 def roi_origins(table: pd.DataFrame) -> list[str]:
     """List the origins of a table's ROIs."""
     return sorted(set(_origin_of_rows(table))) or [DRAWN]
+
+
+def typical_values(harmonized: pd.DataFrame, features: list[str]) -> dict[str, list[float]]:
+    """Each feature's median and robust SD, over up to 1,000 real rows that were corrected."""
+    usable = ~refused_rows(harmonized)
+    if AUGMENTATION in harmonized.columns:
+        usable &= (harmonized[AUGMENTATION].astype(object).fillna("") == "").to_numpy()
+    rows = np.flatnonzero(usable)
+    if not len(rows):
+        return {}
+    sample = rows[:: len(rows) // 1000 + 1]
+    names = harmonized.columns.intersection(features)
+    values = pd.DataFrame(harmonized.iloc[sample][names].to_numpy(dtype=float))
+    lower, median, upper = values.quantile([0.25, 0.5, 0.75]).to_numpy()
+    robust_sd = (upper - lower) / _IQR_IN_SDS
+    return dict(zip(names, np.column_stack([median, robust_sd]).tolist(), strict=True))
+
+
+def typical_volumes(table: pd.DataFrame, features: list[str]) -> dict[str, float]:
+    """The median of each volume column, which `adopt` compares a new batch with."""
+    names = dict.fromkeys(volume_columns(features, table.columns).values())
+    medians = {name: float(pd.Series(Rows(table).numbers(name)).dropna().median()) for name in names}
+    return {name: median for name, median in medians.items() if 0 < median < np.inf}
 
 
 def typical_by_roi(harmonized: pd.DataFrame, features: list[str]) -> dict[str, dict[str, list[float]]]:

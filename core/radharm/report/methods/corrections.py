@@ -87,11 +87,8 @@ def model_paragraphs(run: RunFindings) -> list[Paragraph]:
     if model.steps and model.reading.get("exclude"):
         text += " The features that the table lists as excluded kept their values."
         details.append(("Columns excluded from the feature correction", ", ".join(model.reading["exclude"])))
-    own_steps = {"": model.steps}
-    if model.parts:
-        details += [(f"Why {name} was not fitted", why) for name, why in model.parts.unfitted.items()]
-        own_steps = {name: [] for name in [*run.sequences, *model.parts.unfitted]}
-        own_steps |= {name: part.steps for name, part in model.parts.models.items()}
+    details += [(f"Why {name} was not fitted", why) for name, why in model.unfitted.items()]
+    own_steps = {name: [] for name in run.sequences} | {name: own.steps for name, own in model.chains.items()}
     return [
         Paragraph("Harmonization", text, details=details),
         *map(_image_step_paragraph, model.images.steps),
@@ -113,12 +110,12 @@ def _delivered(run: RunFindings) -> str:
     if not run.statuses:
         return ""
     assert run.model is not None
-    if not (run.model.parts and run.sequences):
+    if not (run.model.steps and run.sequences):
         return f" Of {count(run.statuses.total(), 'row')}, {_fates(run.statuses)}."
     names_by_fate = defaultdict(list)
     for name, sequence in run.sequences.items():
         fate = _fates(sequence.statuses) if sequence.statuses else "left raw"
-        if name in run.model.parts.unfitted:
+        if name in run.model.unfitted:
             fate = "left empty, as no correction could be fitted"
         names_by_fate[count(sequence.rows, "row"), fate].append(name)
     return "".join(f" {joined(names)} ({rows}): {fate}." for (rows, fate), names in names_by_fate.items())
