@@ -13,7 +13,7 @@ from radharm.data.status import reason_of, split_hint
 from radharm.errors import InputError, NothingToAdoptError, listed
 from radharm.model.groups.wide import long_tables
 from radharm.model.images import ImageChain
-from radharm.model.protocols import Protocols, learn_protocols, mark_unseen_protocols, merged_protocols
+from radharm.model.scope.protocols import Protocols, learn_protocols, mark_unseen_protocols, merged_protocols
 from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector
 from radharm.plugin.correctors.corrector import Corrector
 from radharm.plugin.fitting.rows import Rows, refused_rows

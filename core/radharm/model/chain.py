@@ -19,8 +19,8 @@ from radharm.model.adoption import Adoption, adopt_in_order, mark_by_adoption, w
 from radharm.model.file.archive import model_id
 from radharm.model.file.steps import restore_step, step_content, store_step
 from radharm.model.images import ImageChain, matched_acquisition
-from radharm.model.protocols import Protocols, learn_protocols
 from radharm.model.scope import provenance, training_rows
+from radharm.model.scope.protocols import Protocols, learn_protocols
 from radharm.options.batch import Bins
 from radharm.options.roles import Role
 from radharm.plugin.correctors.corrector import Corrector, fit_excluding

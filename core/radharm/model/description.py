@@ -3,8 +3,8 @@
 from radharm.data.columns import DRAWN, SOURCE_TABLE
 from radharm.errors import listed
 from radharm.model.model import Model, titled
-from radharm.model.protocols import merged_protocols
 from radharm.model.reading import describe_join
+from radharm.model.scope.protocols import merged_protocols
 from radharm.options.yaml_file import to_yaml
 
 
