@@ -12,7 +12,7 @@ import radharm
 from benchmarks.poisson import law_errors, phantom_free, real_law_errors, real_noise, write_phantom
 from radharm.data.scan import Roi, Scan
 from radharm.errors import CaseError, InputError
-from radharm.evidence.scanner.relative_shift import relative_shift
+from radharm.evidence.scanner.repeats import relative_shift
 from radharm.simulation import SCANNERS
 from radharm.testing import example_scan
 from radharm_plugins.augmenters.poisson import Poisson

@@ -6,7 +6,7 @@ import pytest
 
 from radharm.evidence import finding as codes
 from radharm.evidence.finding import Finding
-from radharm.report.harms import WORDS, advice, headline, phrase, tone, why_it_lost
+from radharm.report.findings import WORDS, advice, headline, phrase, tone, why_it_lost
 
 NUMBERS = {
     "batch": "site {A}",

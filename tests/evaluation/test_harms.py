@@ -7,9 +7,9 @@ import pytest
 import radharm
 from radharm.evidence.cohort.preparation import prepare_cohort
 from radharm.evidence.cohort.scan_columns import with_scan_columns
+from radharm.evidence.patients.harms import movement
 from radharm.evidence.scoring.candidates import find_candidates
 from radharm.evidence.statistics.association import associate
-from radharm.evidence.statistics.movement import movement
 from tests.evaluation.cohorts import lung, simulate, sites
 from tests.evaluation.test_verdicts import is_green, run
 

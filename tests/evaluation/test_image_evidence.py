@@ -13,8 +13,8 @@ import radharm
 from radharm import BatchImageCorrector, CaseError, ImageCorrector, InputError, Roi, Scan, Scans
 from radharm.config import Config
 from radharm.data.scan import Grid
-from radharm.evidence.images.findings import ImageFindings, PairAgreement
 from radharm.evidence.images.gathering import evaluate_images
+from radharm.evidence.images.results import ImageEvidence, PairAgreement
 from radharm.evidence.images.scores import split_rois
 from radharm.model.images import ImageChain
 from radharm.plugin import registry
@@ -171,7 +171,7 @@ def test_a_model_that_was_fitted_beforehand_is_not_said_to_be_tested():
 def test_the_headline_names_harm(errors_after, tone, words):
     target = np.arange(18.0).reshape(6, 3)
     score = PairAgreement("B", "A", "patients", "", 6, list("xyz"), target + 1, target + errors_after, target)
-    findings = ImageFindings(["mine"], frozen=False, agreement=[score])
+    findings = ImageEvidence(["mine"], frozen=False, agreement=[score])
     verdict = with_image_verdict(Verdict("Done.", "neutral"), findings, judges_scanner=False)
     assert verdict.tone == tone
     assert words in verdict.headline
@@ -182,7 +182,7 @@ def test_a_feature_that_is_matched_exactly_is_said_to_have_no_error_left():
     score = PairAgreement(
         "B", "A", "patients", "", 6, list("xy"), target + 1, target + np.array([0, 0.5]), target
     )
-    _, features = image_tables(ImageFindings(["mine"], frozen=False, agreement=[score]))
+    _, features = image_tables(ImageEvidence(["mine"], frozen=False, agreement=[score]))
     assert [row[3] for row in features.rows] == ["2.00", "no error left"]
 
 

@@ -14,8 +14,8 @@ from radharm.data.feature_names import is_feature_name
 from radharm.evidence.run import evaluate_run
 from radharm.plugin.step import build
 from radharm.recipe.table import widen
+from radharm.report.joining import merged
 from radharm.report.methods.extraction import MeasuredRows
-from radharm.report.methods.paragraphs import merged
 from radharm.report.page import Paragraph
 from radharm.simulation import Patient, PetScan
 from radharm.testing import example_dicom

@@ -5,7 +5,7 @@ import pytest
 
 import radharm
 from radharm.evidence.cohort.preparation import prepare_cohort
-from radharm.evidence.scoring.sites import choose_sites
+from radharm.evidence.scoring.left_out_site import choose_sites
 from tests.evaluation.cohorts import sites
 
 EVALUATE = {"batch": "site", "split": "batch", "methods": "combat", "repeats": 2}

@@ -5,12 +5,19 @@ feature's `error`, and say what was `left_out` of the fit. Several sequences get
 """
 
 from collections.abc import Iterator
+from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from radharm.evidence.findings import Findings
-from radharm.evidence.images.findings import MIN_PAIRS_FOR_CCC, ImageFindings
+from radharm.evidence.audit import EffectEvidence
+from radharm.evidence.cohort.heldout import correct
+from radharm.evidence.cohort.table import Cohort
+from radharm.evidence.images.results import MIN_PAIRS_FOR_CCC, ImageEvidence
+from radharm.evidence.scanner.effect import measure
+from radharm.evidence.scanner.repeats import repeats_by_parameter
+from radharm.evidence.scoring.method import Method
+from radharm.evidence.scoring.ranking import Comparison
 from radharm.plugin.fitting.agreement import icc
 
 COLUMNS = (
@@ -28,14 +35,14 @@ COLUMNS = (
 )
 
 
-def feature_effects(findings: Findings, method: str) -> pd.DataFrame:
+def feature_effects(evidence: EffectEvidence, method: str) -> pd.DataFrame:
     """Give a row for each scan parameter and feature. `method` names the correction, if there is one."""
     parts = []
-    for parameter in findings.ranked_parameters:
-        part = pd.DataFrame({"feature": findings.cohort.features, "parameter": parameter.name})
-        part["method"] = method if "after" in findings.measurement.values else None
-        repeats = findings.repeats.get(parameter.name)
-        for stage, effect in findings.measurement.effects[parameter.name].items():
+    for parameter in evidence.ranked_parameters:
+        part = pd.DataFrame({"feature": evidence.cohort.features, "parameter": parameter.name})
+        part["method"] = method if "after" in evidence.measurement.values else None
+        repeats = evidence.repeats.get(parameter.name)
+        for stage, effect in evidence.measurement.effects[parameter.name].items():
             association = effect.association
             part[f"effect_r2_{stage}"] = association.r2
             part[f"q_{stage}"] = np.where(association.tested, association.q, np.nan)
@@ -46,11 +53,11 @@ def feature_effects(findings: Findings, method: str) -> pd.DataFrame:
     return pd.concat(parts, ignore_index=True)
 
 
-def pair_effects(findings: ImageFindings) -> Iterator[pd.DataFrame]:
+def pair_effects(evidence: ImageEvidence) -> Iterator[pd.DataFrame]:
     """Give each batch's rows on the agreement of its paired scans with the reference."""
-    for agreement in findings.agreement:
+    for agreement in evidence.agreement:
         parameter = f"pairs: {agreement.batch} against {agreement.reference}"
-        part = pd.DataFrame({"feature": agreement.features, "parameter": parameter, "method": findings.chain})
+        part = pd.DataFrame({"feature": agreement.features, "parameter": parameter, "method": evidence.chain})
         complete = np.isfinite(agreement.before + agreement.after + agreement.target)
         enough = complete.sum(axis=0) >= MIN_PAIRS_FOR_CCC
         for stage, values in (("before", agreement.before), ("after", agreement.after)):
@@ -60,3 +67,21 @@ def pair_effects(findings: ImageFindings) -> Iterator[pd.DataFrame]:
             part[f"error_{stage}"] = agreement.error(values)
         part["left_out"] = agreement.left_out
         yield part
+
+
+def leading_method(comparison: Comparison) -> Method | None:
+    """Give the recommended correction or, if there is none, the one that leaves the batch hardest to find."""
+    chosen = comparison.choice[0]
+    if chosen is not comparison.raw:
+        return chosen
+    return min(
+        comparison.methods[1:], key=lambda method: method.estimate("scanner_auc")["mean"], default=None
+    )
+
+
+def effects_of_method(cohort: Cohort, method: Method | None) -> pd.DataFrame:
+    """Cross-validate one of `compare`'s methods as `audit` would, but without a classifier."""
+    chain = partial(correct, cohort, method.candidate.config) if method else None
+    measurement = measure(cohort, [], chain)
+    evidence = EffectEvidence(cohort, measurement, repeats_by_parameter(cohort, measurement.values))
+    return feature_effects(evidence, method.label if method else "")

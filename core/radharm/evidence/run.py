@@ -12,18 +12,17 @@ import pandas as pd
 from radharm.config import Config
 from radharm.data.columns import AUGMENTATION, STATUS, feature_columns
 from radharm.errors import InputError, Problem, RadharmError
+from radharm.evidence.audit import EffectEvidence
 from radharm.evidence.cohort.heldout import Corrected, correct, reads_outcome
 from radharm.evidence.cohort.parameters import MIN_ROWS
 from radharm.evidence.cohort.preparation import prepare_cohort
 from radharm.evidence.cohort.table import Cohort
-from radharm.evidence.findings import Findings
-from radharm.evidence.images.findings import ImageFindings
 from radharm.evidence.images.gathering import evaluate_images
+from radharm.evidence.images.results import ImageEvidence
 from radharm.evidence.scanner.effect import Measurement, measure, measure_raw_only
-from radharm.evidence.scanner.relative_shift import relative_shift
-from radharm.evidence.scanner.repeats import repeats_by_parameter
+from radharm.evidence.scanner.repeats import relative_shift, repeats_by_parameter
 from radharm.evidence.scanner.structure import draw_sample
-from radharm.evidence.sequences import SequenceFindings, evaluate_sequences
+from radharm.evidence.sequences import SequenceEvidence, evaluate_sequences
 from radharm.model import Model
 from radharm.model.scope.training_rows import row_fingerprints
 from radharm.plugin.fitting.frames import FeatureFrame
@@ -35,7 +34,7 @@ _SAVED_DIGITS = range(4, 13)
 
 
 @dataclass(frozen=True)
-class RunFindings:
+class RunEvidence:
     """All that the report of a run shows.
 
     Attributes:
@@ -51,7 +50,7 @@ class RunFindings:
         why_not_measured: The reason for that.
         relative_shift: How far each feature moves in simulated scans; empty without any.
         images: What the image correctors do; None without any.
-        sequences: The findings for each sequence or modality, if they take the place of `scanner_effect`.
+        sequences: The evidence for each sequence or modality, if they take the place of `scanner_effect`.
     """
 
     raw: pd.DataFrame
@@ -62,14 +61,14 @@ class RunFindings:
     problems: Sequence[Problem]
     patients_without_rows: list[str]
     failure: str
-    scanner_effect: Findings | None
+    scanner_effect: EffectEvidence | None
     why_not_measured: str
     relative_shift: pd.DataFrame
-    images: ImageFindings | None = None
-    sequences: dict[str, SequenceFindings] = field(default_factory=dict)
+    images: ImageEvidence | None = None
+    sequences: dict[str, SequenceEvidence] = field(default_factory=dict)
 
     def summary(self) -> dict[str, Any]:
-        """Return the findings as fields of summary.json."""
+        """Return the figures as fields of summary.json."""
         summary: dict[str, Any] = {
             "rows": len(self.raw),
             "model": self.model and self.model.id,
@@ -102,7 +101,7 @@ def evaluate_run(
     failure: str = "",
     matched: pd.DataFrame | None = None,
     scans: Scans | None = None,
-) -> RunFindings:
+) -> RunEvidence:
     """Measure the result of a run.
 
     Args:
@@ -139,7 +138,7 @@ def evaluate_run(
     images = None
     if model is not None and model.images and scans is not None:
         images = evaluate_images(model.images, scans, config, frozen)
-    return RunFindings(
+    return RunEvidence(
         raw=raw,
         config=config,
         model=model,
@@ -163,7 +162,7 @@ def _measure_scanner_effect(
     model: Model | None,
     config: Config,
     refit: bool,
-) -> Findings:
+) -> EffectEvidence:
     if raw.empty:
         raise InputError("There are no rows.")
     if len(raw) < 2 * MIN_ROWS:
@@ -173,7 +172,7 @@ def _measure_scanner_effect(
     if harmonized is None or model is None:
         measurement = measure(cohort, [cohort.batch], None)
         repeats = repeats_by_parameter(cohort, measurement.values)
-        return Findings(cohort, measurement, repeats, sample=draw_sample(cohort, stages))
+        return EffectEvidence(cohort, measurement, repeats, sample=draw_sample(cohort, stages))
     corrected = Corrected.from_table(harmonized.iloc[: len(raw)], cohort.features)
     stages["after"] = corrected.values
     # Feature correctors are fitted on what the image correctors leave.
@@ -185,13 +184,13 @@ def _measure_scanner_effect(
         measurement = measure(cohort, [cohort.batch], partial(correct, inputs, feature_config))
     else:
         measurement = measure(cohort, [cohort.batch], lambda train: corrected)
-    findings = Findings(
+    evidence = EffectEvidence(
         cohort,
         replace(measurement, reads_outcome=reads_outcome(model, cohort)),
         repeats_by_parameter(cohort, measurement.values),
         sample=draw_sample(cohort, stages),
     )
-    return findings.with_output(corrected.values, config.feature_correctors if refit else ())
+    return evidence.with_output(corrected.values, config.feature_correctors if refit else ())
 
 
 def _measure_frozen_model(cohort: Cohort, model: Model, corrected: Corrected) -> Measurement:

@@ -10,19 +10,19 @@ import pandas as pd
 from radharm.config import Config
 from radharm.data.columns import STATUS
 from radharm.errors import InputError, RadharmError, listed
-from radharm.evidence.cohort.corrector_options import corrected_variables
-from radharm.evidence.findings import Findings
+from radharm.evidence.audit import EffectEvidence
+from radharm.evidence.cohort.parameters import corrected_variables
 from radharm.model import Model
 from radharm.model.groups import WHOLE, split_table
 from radharm.plugin.fitting.batches import columns_of
 
 Table: TypeAlias = pd.DataFrame | None
 # Takes the raw, matched and harmonized tables, the model and the config.
-Measure = Callable[[pd.DataFrame, Table, Table, Model | None, Config], Findings]
+Measure = Callable[[pd.DataFrame, Table, Table, Model | None, Config], EffectEvidence]
 
 
 @dataclass(frozen=True)
-class SequenceFindings:
+class SequenceEvidence:
     """What a run did to one sequence or modality.
 
     Attributes:
@@ -36,11 +36,11 @@ class SequenceFindings:
     rows: int
     model: Model | None
     statuses: Counter[str]
-    scanner_effect: Findings | None
+    scanner_effect: EffectEvidence | None
     why_not_measured: str = ""
 
     def summary(self) -> dict[str, Any]:
-        """Return the findings as fields of summary.json."""
+        """Return the figures as fields of summary.json."""
         summary = {"rows": self.rows, "status": self.statuses, "scanner_effect": None}
         if self.scanner_effect:
             summary |= self.scanner_effect.summary()
@@ -54,12 +54,12 @@ def evaluate_sequences(
     model: Model | None,
     config: Config,
     measure: Measure,
-) -> dict[str, SequenceFindings]:
+) -> dict[str, SequenceEvidence]:
     """Measure each sequence with `measure`. Empty if the table is to be measured as a whole."""
     groups = model.groups_in(raw, config) if model else split_table(raw, config)
     if groups[0].name == WHOLE:
         return {}
-    findings = {}
+    evidence = {}
     for group in groups:
         own_model = model.of_group(group.name) if model else None
         own_matched = None if matched is None else group.within(matched)
@@ -72,8 +72,8 @@ def evaluate_sequences(
             effect = measure(group.table, own_matched, own_harmonized, own_model, group.config)
         except RadharmError as error:
             why_not = str(error)
-        findings[group.name] = SequenceFindings(len(group.table), own_model, statuses, effect, why_not)
-    return findings
+        evidence[group.name] = SequenceEvidence(len(group.table), own_model, statuses, effect, why_not)
+    return evidence
 
 
 def table_to_compare(table: pd.DataFrame, config: Config) -> tuple[pd.DataFrame, Config]:

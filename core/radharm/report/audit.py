@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Any
 
 from radharm.errors import listed
+from radharm.evidence.audit import EffectEvidence
 from radharm.evidence.feature_effects import feature_effects
-from radharm.evidence.findings import Findings
 from radharm.evidence.scanner.repeats import ROBUST_ICC
 from radharm.evidence.scoring.candidates import chain_name
 from radharm.evidence.statistics.clusters import DROP_REPEATS
@@ -26,13 +26,13 @@ def _robust_share(figures: dict[str, Any]) -> str:
     return percent(figures["robust"] / figures["features"] if figures["features"] else None)
 
 
-def audit_verdict(findings: Findings) -> Verdict:
+def audit_verdict(evidence: EffectEvidence) -> Verdict:
     """Say what the audit found, with the agreement of repeat scans."""
-    cohort = findings.cohort
-    verdict = effect_verdict(findings, chain_name(cohort.config.correctors))
-    verdict = _with_strongest_first(verdict, findings)
+    cohort = evidence.cohort
+    verdict = effect_verdict(evidence, chain_name(cohort.config.correctors))
+    verdict = _with_strongest_first(verdict, evidence)
     points = list(verdict.points)
-    for name, repeats in list(findings.repeats.items())[:_MAX_PANELS]:
+    for name, repeats in list(evidence.repeats.items())[:_MAX_PANELS]:
         summary = repeats.summary
         shares = _robust_share(summary["before"])
         if summary["after"]:
@@ -46,28 +46,28 @@ def audit_verdict(findings: Findings) -> Verdict:
     return replace(verdict, points=points)
 
 
-def _with_strongest_first(verdict: Verdict, findings: Findings) -> Verdict:
+def _with_strongest_first(verdict: Verdict, evidence: EffectEvidence) -> Verdict:
     """Name the strongest parameters and their features. One that outweighs the batch opens the verdict."""
-    cohort, effects = findings.cohort, findings.measurement.effects
+    cohort, effects = evidence.cohort, evidence.measurement.effects
     strongest = []
-    for parameter in findings.ranked_parameters[:_MAX_LEADING]:
+    for parameter in evidence.ranked_parameters[:_MAX_LEADING]:
         if effects[parameter.name]["before"].association.affected:
-            strongest.append(_parameter_point(findings, parameter.name))
-    stronger = findings.stronger_than_batch
+            strongest.append(_parameter_point(evidence, parameter.name))
+    stronger = evidence.stronger_than_batch
     if not stronger:
         return replace(verdict, points=[*verdict.points, *strongest])
     finding = f"The features depend more on {listed(stronger[:_MAX_LEADING])} than on {cohort.batch.name}"
-    if "after" in findings.measurement.values:
+    if "after" in evidence.measurement.values:
         finding += ", and the correction leaves some of that"
-    if findings.harm or findings.harms or findings.limits or cohort.is_confounded:
+    if evidence.harm or evidence.harms or evidence.limits or cohort.is_confounded:
         return replace(verdict, points=[*verdict.points, f"{finding}.", *strongest])
     return Verdict(f"{finding}. {verdict.headline}", "warning", [*strongest, *verdict.points])
 
 
-def _parameter_point(findings: Findings, name: str) -> str:
-    stages = findings.measurement.effects[name]
+def _parameter_point(evidence: EffectEvidence, name: str) -> str:
+    stages = evidence.measurement.effects[name]
     before = stages["before"].association
-    features = listed(findings.affected_features(name)["before"], 2)
+    features = listed(evidence.affected_features(name)["before"], 2)
     text = (
         f"{name} explains {percent(before.summary()['variance_share'])} of the variance and affects "
         f"{wording.count(before.affected, 'feature')}: {features}."
@@ -77,18 +77,18 @@ def _parameter_point(findings: Findings, name: str) -> str:
     return text
 
 
-def audit_page(findings: Findings, verdict: Verdict) -> Page:
+def audit_page(evidence: EffectEvidence, verdict: Verdict) -> Page:
     """Lay out the report of an audit."""
-    cohort, plots = findings.cohort, effect.effect_plots(findings)
+    cohort, plots = evidence.cohort, effect.effect_plots(evidence)
     tables = [
-        effect.parameter_table(findings),
-        effect.affected_table(findings),
+        effect.parameter_table(evidence),
+        effect.affected_table(evidence),
         *wording.outcome_count_tables(cohort),
-        *_repeat_tables(findings),
+        *_repeat_tables(evidence),
     ]
-    methods = [*method_paragraphs(cohort.config.correctors), effect.effect_methods(findings, refitted=True)]
-    if findings.repeats:
-        iccs = {name: repeats.icc for name, repeats in list(findings.repeats.items())[:_MAX_PANELS]}
+    methods = [*method_paragraphs(cohort.config.correctors), effect.effect_methods(evidence, refitted=True)]
+    if evidence.repeats:
+        iccs = {name: repeats.icc for name, repeats in list(evidence.repeats.items())[:_MAX_PANELS]}
         caption = "Agreement of the same subject across settings. Features above the dotted line are robust."
         plots.append(Plot("Repeat scans", caption, draw.icc_curves(iccs)))
         text = (
@@ -96,30 +96,30 @@ def audit_page(findings: Findings, verdict: Verdict) -> Page:
             "are compared by the two-proportion z-test. CS and ES are the scores of Zhovannik et al. 2019."
         )
         methods.append(Paragraph("Repeat scans", text))
-    if findings.clusters:
+    if evidence.clusters:
         caption = "Two k-medoids clusters, mean and SD. At 50% the clusters have nothing in common."
         plots.append(
             Plot(
-                "How stable clusters are", caption, draw.cluster_sensitivity(findings.clusters["sensitivity"])
+                "How stable clusters are", caption, draw.cluster_sensitivity(evidence.clusters["sensitivity"])
             )
         )
-        tables.append(_cluster_table(findings.clusters))
+        tables.append(_cluster_table(evidence.clusters))
         text = (
-            f"We clustered {findings.clusters['rows']} rows by k-means (best of 10 starts) and into two "
+            f"We clustered {evidence.clusters['rows']} rows by k-means (best of 10 starts) and into two "
             "k-medoids clusters (PAM, Euclidean), tested scan parameters between the latter by chi-square "
             f"or Kruskal-Wallis with FDR control, and repeated that clustering {DROP_REPEATS} times each "
             "with 10% to 90% of the features dropped."
         )
         methods.append(Paragraph("Clusters", text))
-    tables.append(effect.feature_table(findings))
+    tables.append(effect.feature_table(evidence))
     subtitle, settings = wording.subtitle(cohort), wording.settings(cohort.config)
-    effects = feature_effects(findings, chain_name(cohort.config.correctors))
+    effects = feature_effects(evidence, chain_name(cohort.config.correctors))
     return Page("audit", subtitle, verdict, plots, tables, methods, settings, feature_effects=effects)
 
 
-def _repeat_tables(findings: Findings) -> list[Table]:
+def _repeat_tables(evidence: EffectEvidence) -> list[Table]:
     overall, pairs = [], []
-    for name, repeats in findings.repeats.items():
+    for name, repeats in evidence.repeats.items():
         summary = repeats.summary
         overall.append(
             [

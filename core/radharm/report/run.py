@@ -10,24 +10,24 @@ import pandas as pd
 from radharm.data.status import EXTRAPOLATED, NOT_CORRECTED, count_reasons
 from radharm.errors import Problem, listed
 from radharm.evidence.feature_effects import feature_effects, pair_effects
-from radharm.evidence.run import RunFindings
-from radharm.evidence.sequences import SequenceFindings
+from radharm.evidence.run import RunEvidence
+from radharm.evidence.sequences import SequenceEvidence
 from radharm.report import wording
 from radharm.report.effect import sections as effect
 from radharm.report.effect.verdict import HELD_OUT, effect_verdict
 from radharm.report.images.gallery import Gallery
 from radharm.report.images.sections import image_methods, image_plots, image_tables, with_image_verdict
+from radharm.report.joining import joint_verdict, with_sequences
 from radharm.report.methods.corrections import model_paragraphs, packages_of
 from radharm.report.methods.extraction import MeasuredRows, extraction_paragraphs
 from radharm.report.page import Page, Plot, Table, Verdict
-from radharm.report.sequences import joint_verdict, with_sequences
 from radharm.report.wording import count
 
 _MAX_LISTED = 2000
 _IMAGE_LIBRARIES = ("pydicom", "SimpleITK", "numba", "PyWavelets")
 
 
-def run_verdict(run: RunFindings) -> Verdict:
+def run_verdict(run: RunEvidence) -> Verdict:
     """Say what the run delivered, and what its model did to the scanner's effect."""
 
     work_done = _work_done(run)
@@ -57,7 +57,7 @@ def run_verdict(run: RunFindings) -> Verdict:
     return _with_losses(verdict, run)
 
 
-def _scored_on(run: RunFindings) -> str:
+def _scored_on(run: RunEvidence) -> str:
     """Say which correctors had seen the rows that the scanner's effect is measured on."""
     if not (run.images and run.refitted):
         return HELD_OUT
@@ -66,7 +66,7 @@ def _scored_on(run: RunFindings) -> str:
     return "fitted on all these scans"
 
 
-def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str, measured: MeasuredRows) -> Page:
+def run_page(run: RunEvidence, verdict: Verdict, gallery: Gallery, note: str, measured: MeasuredRows) -> Page:
     """Lay out the report of a run. `note` is shown under the verdict."""
     subtitle, plots, effects = count(len(run.raw), "row"), [], pd.DataFrame()
     methods = [*extraction_paragraphs(measured, run), *model_paragraphs(run)]
@@ -77,18 +77,18 @@ def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str, me
     if run.model:
         lines = [[line] for line in run.model.describe().splitlines()]
         tables.append(Table("What the model learned", [""], lines, folded=True))
-    findings = run.scanner_effect
-    if findings:
-        subtitle, plots = wording.subtitle(findings.cohort), effect.effect_plots(findings)
+    evidence = run.scanner_effect
+    if evidence:
+        subtitle, plots = wording.subtitle(evidence.cohort), effect.effect_plots(evidence)
         tables = [
-            effect.parameter_table(findings),
-            replace(effect.affected_table(findings), folded=True),
-            *wording.outcome_count_tables(findings.cohort),
+            effect.parameter_table(evidence),
+            replace(effect.affected_table(evidence), folded=True),
+            *wording.outcome_count_tables(evidence.cohort),
             *tables,
-            effect.feature_table(findings),
+            effect.feature_table(evidence),
         ]
-        methods.append(effect.effect_methods(findings, run.refitted))
-        effects = feature_effects(findings, _chain_name(run))
+        methods.append(effect.effect_methods(evidence, run.refitted))
+        effects = feature_effects(evidence, _chain_name(run))
     if run.images:
         plots = [*image_plots(run.images), *plots]
         tables = [*image_tables(run.images), *tables]
@@ -119,7 +119,7 @@ def run_page(run: RunFindings, verdict: Verdict, gallery: Gallery, note: str, me
     return with_sequences(page, {name: _sequence_page(run, one) for name, one in run.sequences.items()})
 
 
-def run_packages(run: RunFindings) -> Iterator[tuple[str, str]]:
+def run_packages(run: RunEvidence) -> Iterator[tuple[str, str]]:
     """Give the name and version of each package that read the images, measured them or corrected them."""
     steps = [run.config.extractor, *run.config.segmenters, *run.config.augmenters]
     steps += [sequence.extractor for sequence in run.config.sequences.values() if sequence.extractor]
@@ -131,27 +131,27 @@ def run_packages(run: RunFindings) -> Iterator[tuple[str, str]]:
             yield name, metadata.version(name)
 
 
-def _sequence_verdict(run: RunFindings, sequence: SequenceFindings) -> Verdict:
+def _sequence_verdict(run: RunEvidence, sequence: SequenceEvidence) -> Verdict:
     if sequence.scanner_effect is None:
         return Verdict("The scanner's effect was not measured.", "neutral", [sequence.why_not_measured])
     chain = _chain_name(replace(run, model=sequence.model))
     return effect_verdict(sequence.scanner_effect, chain, _scored_on(run))
 
 
-def _sequence_page(run: RunFindings, sequence: SequenceFindings) -> Page:
+def _sequence_page(run: RunEvidence, sequence: SequenceEvidence) -> Page:
     """Lay out what the report shows of one sequence or modality."""
-    verdict, findings = _sequence_verdict(run, sequence), sequence.scanner_effect
+    verdict, evidence = _sequence_verdict(run, sequence), sequence.scanner_effect
     tables = [Table("Status", ["Status", "Rows"], sequence.statuses.most_common(_MAX_LISTED))]
-    if findings is None:
+    if evidence is None:
         return Page("run", count(sequence.rows, "row"), verdict, [], tables, [], "")
-    tables += [effect.parameter_table(findings), effect.feature_table(findings)]
-    plots, methods = effect.effect_plots(findings), [effect.effect_methods(findings, run.refitted)]
-    effects = feature_effects(findings, _chain_name(replace(run, model=sequence.model)))
-    subtitle = wording.subtitle(findings.cohort)
+    tables += [effect.parameter_table(evidence), effect.feature_table(evidence)]
+    plots, methods = effect.effect_plots(evidence), [effect.effect_methods(evidence, run.refitted)]
+    effects = feature_effects(evidence, _chain_name(replace(run, model=sequence.model)))
+    subtitle = wording.subtitle(evidence.cohort)
     return Page("run", subtitle, verdict, plots, tables, methods, "", feature_effects=effects)
 
 
-def _chain_name(run: RunFindings) -> str:
+def _chain_name(run: RunEvidence) -> str:
     if run.model is None:
         return ""
     names = [step.name for step in run.model.images.steps] + [step.name for step in run.model.steps]
@@ -159,7 +159,7 @@ def _chain_name(run: RunFindings) -> str:
     return "+".join(dict.fromkeys(names) if len(run.model.chains) > 1 else names)
 
 
-def _with_losses(verdict: Verdict, run: RunFindings) -> Verdict:
+def _with_losses(verdict: Verdict, run: RunEvidence) -> Verdict:
     """Put what the run failed to deliver at the top of the verdict, and make the verdict a warning."""
     missing = run.patients_without_rows
     if missing and not _is_calibration_alone(run):
@@ -178,12 +178,12 @@ def _with_losses(verdict: Verdict, run: RunFindings) -> Verdict:
     return verdict
 
 
-def _is_calibration_alone(run: RunFindings) -> bool:
+def _is_calibration_alone(run: RunEvidence) -> bool:
     """Whether the run fitted image correctors on scans that all lack masks."""
     return run.raw.empty and run.model is not None
 
 
-def _work_done(run: RunFindings) -> list[str]:
+def _work_done(run: RunEvidence) -> list[str]:
     """Say how many rows were extracted, harmonized, refused and lost."""
     if _is_calibration_alone(run):
         return [f"Fitted {_chain_name(run)}. The scans have no masks, so no features were extracted."]

@@ -80,7 +80,7 @@ def _adopt_extracted(model: Model, table: pd.DataFrame, config: Config) -> Model
 
 def _adopt_table(model: Model, table: Tables, reading: ConfigSource, config: ConfigSource) -> Model:
     """Adopt from a table that is read as `reading` says, and check the result for the config's outcome."""
-    from radharm.workflows.harms import warn_after_adoption  # Its statistics take a while to import.
+    from radharm.workflows.fit_checks import warn_after_adoption  # Its statistics take a while to import.
 
     loaded = load_for(model, table, reading)
     with naming(table):

@@ -8,18 +8,17 @@ import pandas as pd
 
 from radharm.config import Config, ConfigSource, load_config
 from radharm.errors import InputError
-from radharm.evidence.audit import audit_cohort
+from radharm.evidence.audit import EffectEvidence, audit_cohort
 from radharm.evidence.cohort.heldout import correct
 from radharm.evidence.cohort.preparation import prepare_cohort
 from radharm.evidence.cohort.scan_columns import with_scan_columns
-from radharm.evidence.findings import Findings
 from radharm.io.tables import Tables, naming
 from radharm.model.groups import WHOLE, Group, split_table
 from radharm.report import wording
 from radharm.report.audit import audit_page, audit_verdict
+from radharm.report.joining import joint_verdict, with_sequences
 from radharm.report.methods.corrections import packages_of
 from radharm.report.page import Page, Result, Verdict, summarize
-from radharm.report.sequences import joint_verdict, with_sequences
 from radharm.report.writing import write_report
 from radharm.workflows.opening import table_to_evaluate
 
@@ -56,11 +55,11 @@ def audit(table: Tables, config: ConfigSource = None, output: str | PathLike[str
         groups = split_table(loaded, config)
         if groups[0].name != WHOLE:
             return _audit_sequences(groups, config, output)
-        findings = _audit_table(loaded, config)
-    verdict = audit_verdict(findings)
-    summary = summarize("audit", verdict, findings.summary(), _packages(config))
+        evidence = _audit_table(loaded, config)
+    verdict = audit_verdict(evidence)
+    summary = summarize("audit", verdict, evidence.summary(), _packages(config))
     if output is not None:
-        write_report(Path(output), audit_page(findings, verdict), summary)
+        write_report(Path(output), audit_page(evidence, verdict), summary)
     return Result(summary, str(verdict))
 
 
@@ -68,7 +67,7 @@ def _packages(config: Config) -> Iterator[tuple[str, str]]:
     return packages_of(step.plugin for step in config.correctors)
 
 
-def _audit_table(table: pd.DataFrame, config: Config) -> Findings:
+def _audit_table(table: pd.DataFrame, config: Config) -> EffectEvidence:
     cohort = prepare_cohort(table, with_scan_columns(table, config))
     corrected = None
     if config.correctors:
@@ -78,20 +77,20 @@ def _audit_table(table: pd.DataFrame, config: Config) -> Findings:
 
 def _audit_sequences(groups: Sequence[Group], config: Config, output: str | PathLike[str] | None) -> Result:
     """Audit each sequence or modality by itself. It is an error only if none can be audited."""
-    findings, verdicts = {}, {}
+    evidence, verdicts = {}, {}
     for group in groups:
         try:
-            findings[group.name] = _audit_table(group.table, group.config)
-            verdicts[group.name] = audit_verdict(findings[group.name])
+            evidence[group.name] = _audit_table(group.table, group.config)
+            verdicts[group.name] = audit_verdict(evidence[group.name])
         except InputError as error:
             verdicts[group.name] = Verdict(f"Not audited. {error}", "warning")
-    if not findings:
+    if not evidence:
         raise InputError("\n".join(f"{name}: {one.headline}" for name, one in verdicts.items()))
     verdict = joint_verdict(verdicts)
-    figures = {name: {"verdict": str(verdicts[name]), **one.summary()} for name, one in findings.items()}
+    figures = {name: {"verdict": str(verdicts[name]), **one.summary()} for name, one in evidence.items()}
     summary = summarize("audit", verdict, {"scanner_effect": None, "sequences": figures}, _packages(config))
     if output is not None:
-        pages = {name: audit_page(one, verdicts[name]) for name, one in findings.items()}
+        pages = {name: audit_page(one, verdicts[name]) for name, one in evidence.items()}
         page = Page("audit", ", ".join(verdicts), verdict, [], [], [], wording.settings(config))
         write_report(Path(output), with_sequences(page, pages), summary)
     return Result(summary, str(verdict))

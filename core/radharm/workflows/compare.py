@@ -8,22 +8,21 @@ from pathlib import Path
 import pandas as pd
 
 from radharm.config import Config, ConfigSource, load_config
-from radharm.evidence.cohort.corrector_options import corrected_variables
 from radharm.evidence.cohort.heldout import correct
-from radharm.evidence.cohort.parameters import acquisition_columns
+from radharm.evidence.cohort.parameters import acquisition_columns, corrected_variables
 from radharm.evidence.cohort.preparation import prepare_cohort
 from radharm.evidence.cohort.scan_columns import with_scan_columns
 from radharm.evidence.scoring.candidates import find_candidates, find_models
+from radharm.evidence.scoring.left_out_site import choose_sites
 from radharm.evidence.scoring.method import collect_methods, fit_on_all_rows
 from radharm.evidence.scoring.ranking import Comparison
 from radharm.evidence.scoring.site_scoring import collect_sites, score_site
-from radharm.evidence.scoring.sites import choose_sites
 from radharm.evidence.scoring.split import score_split
 from radharm.evidence.sequences import table_to_compare
 from radharm.io.tables import Tables, naming
 from radharm.report.compare.page import compare_page, packages
 from radharm.report.compare.recommendation import compare_verdict, recommended_yaml
-from radharm.report.harms import why_it_lost
+from radharm.report.findings import why_it_lost
 from radharm.report.page import Result, summarize
 from radharm.report.writing import write_report, write_text
 from radharm.runtime.parallel import run_tasks

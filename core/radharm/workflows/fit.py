@@ -46,7 +46,7 @@ def fit(table: Tables, config: ConfigSource) -> Model:
             config.evaluate.target,
         )
     if config.evaluate.target or config.evaluate.survival or volume_columns(model.features, loaded.columns):
-        from radharm.workflows.harms import warn_after_fit  # Its statistics take a while to import.
+        from radharm.workflows.fit_checks import warn_after_fit  # Its statistics take a while to import.
 
         warn_after_fit(model, loaded, config)
     return model

@@ -11,7 +11,7 @@ from radharm.config import Config, ConfigSource
 from radharm.data.columns import AUGMENTATION, EXTRACTION
 from radharm.errors import InputError, Problem
 from radharm.evidence.cohort.heldout import describe_failure
-from radharm.evidence.run import RunFindings, evaluate_run
+from radharm.evidence.run import RunEvidence, evaluate_run
 from radharm.io.cases import Catalog
 from radharm.io.tables import load_table, write_table
 from radharm.model import Model
@@ -233,7 +233,7 @@ class RunJob:
         findings = evaluate_run(raw, self.recipe.config, extracted.problems, failure=describe_failure(error))
         self._report(findings, raw, extracted)
 
-    def _report(self, findings: RunFindings, raw: pd.DataFrame, extracted: CaseResult) -> dict[str, Any]:
+    def _report(self, findings: RunEvidence, raw: pd.DataFrame, extracted: CaseResult) -> dict[str, Any]:
         measured = _measured_rows(raw, extracted, bool(self.recipe.config.wide))
         return write_run_report(self.output, findings, extracted.pictures, self.note, measured)
 
@@ -252,7 +252,7 @@ def _with_joined_columns(matched: pd.DataFrame, config: Config) -> pd.DataFrame:
 
 def write_run_report(
     output: Path,
-    findings: RunFindings,
+    findings: RunEvidence,
     pictures: Mapping[int, bytes],
     note: str = "",
     measured: MeasuredRows | None = None,

@@ -4,19 +4,24 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from radharm.config import Config
 from radharm.data.columns import is_acquisition
 from radharm.data.parameters import Kind, scan_parameters
 from radharm.errors import listed
 from radharm.evidence.cohort.outcome import encode_labels
 from radharm.options.batch import Bins
+from radharm.options.roles import Role
+from radharm.options.section import as_list
 from radharm.plugin.fitting.batches import SEPARATOR, batch_labels, column_of
 from radharm.plugin.fitting.rows import Rows
 
 log = logging.getLogger(__name__)
+
 
 MIN_ROWS = 5
 _MAX_SETTINGS = 12
@@ -120,3 +125,23 @@ def _batch_priority(column: str) -> int:
         if column.endswith(usual):
             return position
     return len(_USUAL_BATCH_COLUMNS)
+
+
+def role_values(config: Config, *roles: Role) -> list[Any]:
+    """Collect the values of the correctors' options that have these roles, defaults included."""
+    values: list[Any] = []
+    for step in config.correctors:
+        for role in roles:
+            values += step.role_values(role)
+    return values
+
+
+def smooth_covariates(config: Config) -> list[str]:
+    """List the covariates whose effect a corrector takes to be a curve."""
+    return [name for step in config.correctors for name in as_list(step.options.get("smooth") or ())]
+
+
+def corrected_variables(config: Config) -> list[str | Bins]:
+    """List the batch and exposure variables that the correctors remove, one for each column."""
+    by_column = {column_of(variable): variable for variable in role_values(config, Role.BATCH, Role.EXPOSURE)}
+    return list(by_column.values())

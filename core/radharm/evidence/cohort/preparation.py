@@ -8,14 +8,15 @@ import pandas as pd
 from radharm.config import Config
 from radharm.data.columns import SOURCE_ROW, feature_columns
 from radharm.errors import InputError
-from radharm.evidence.cohort.corrector_options import corrected_variables, role_values
 from radharm.evidence.cohort.outcome import read_outcome
 from radharm.evidence.cohort.parameters import (
     MIN_ROWS,
     Parameter,
     acquisition_columns,
     combine_variables,
+    corrected_variables,
     read_parameter,
+    role_values,
 )
 from radharm.evidence.cohort.subjects import (
     MIN_SUBJECTS,

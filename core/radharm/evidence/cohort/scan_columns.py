@@ -5,7 +5,7 @@ import pandas as pd
 from radharm.config import Config
 from radharm.data.columns import feature_columns, is_acquisition
 from radharm.data.parameters import may_describe_scan
-from radharm.evidence.cohort.corrector_options import role_values
+from radharm.evidence.cohort.parameters import role_values
 from radharm.options.roles import Role
 
 

@@ -8,7 +8,7 @@ from radharm.config import Config
 from radharm.data.columns import AUGMENTATION, SOURCE_ROW, patient_columns
 from radharm.data.labels import label_keys
 from radharm.errors import InputError
-from radharm.evidence.cohort.corrector_options import role_values
+from radharm.evidence.cohort.parameters import role_values
 from radharm.options.roles import Role
 from radharm.plugin.fitting.rows import Rows
 

@@ -21,8 +21,8 @@ from radharm.data.planes import cropped
 from radharm.data.scan import Box, Grid, Roi, Scan
 from radharm.errors import CaseError, RadharmError
 from radharm.evidence.cohort.heldout import describe_failure
-from radharm.evidence.images.findings import LeftOut, PairAgreement
 from radharm.evidence.images.pairs import Pair, corrected_like
+from radharm.evidence.images.results import LeftOut, PairAgreement
 from radharm.model.images import ImageChain
 from radharm.plugin.image_correctors.scans import Scans
 from radharm.recipe.case import measure

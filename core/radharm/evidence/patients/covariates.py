@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from radharm.evidence.cohort.corrector_options import role_values, smooth_covariates
+from radharm.evidence.cohort.parameters import role_values, smooth_covariates
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.patients.sizes import differing_sizes, size_is_the_patients
 from radharm.evidence.statistics.association import FDR, associate

@@ -4,6 +4,7 @@ A unit is what was scanned repeatedly: one ROI of one subject. CS and ES are the
 evaluation score of Zhovannik et al. (2019).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import combinations
 from typing import Any
@@ -12,13 +13,16 @@ import numpy as np
 import pandas as pd
 import scipy
 
+from radharm.data.columns import AUGMENTATION, SOURCE_ROW
 from radharm.data.labels import label_keys, label_positions
-from radharm.evidence.cohort.corrector_options import role_values
-from radharm.evidence.cohort.parameters import Parameter, distinct_by_name
+from radharm.evidence.cohort.parameters import Parameter, distinct_by_name, role_values
+from radharm.evidence.cohort.subjects import simulated_rows
 from radharm.evidence.cohort.table import Cohort
 from radharm.options.roles import Role
 from radharm.plugin.fitting import agreement as scores
 from radharm.plugin.fitting.agreement import ccc, icc
+from radharm.plugin.fitting.frames import FeatureFrame
+from radharm.plugin.fitting.rows import Rows
 
 ROBUST_ICC = 0.8
 _MIN_UNITS = 3
@@ -184,3 +188,21 @@ def two_proportion_p(count_a: int, total_a: int, count_b: int, total_b: int) -> 
         return 1.0
     error = np.sqrt(pooled * (1 - pooled) * (1 / total_a + 1 / total_b))
     return float(2 * scipy.special.ndtr(-abs(count_a / total_a - count_b / total_b) / error))
+
+
+def relative_shift(table: pd.DataFrame, features: Sequence[str]) -> pd.DataFrame:
+    """|simulated - original| in percent of the originals' interquartile range, as the median over ROIs.
+
+    The result has a row for each feature and a column for each `augmentation`, and is empty if the table has
+    none. A feature whose interquartile range is zero gets NaN.
+    """
+    rows = Rows(table)
+    simulated = simulated_rows(rows)
+    if not simulated.any():
+        return pd.DataFrame(index=pd.Index([], name="feature"))
+    values = pd.DataFrame(FeatureFrame(table, features).values(), rows.labels(SOURCE_ROW), features)
+    originals = values[~simulated]
+    spread = (originals.quantile(0.75) - originals.quantile(0.25)).replace(0, np.nan)
+    change = values[simulated] - originals.reindex(values.index[simulated]).to_numpy()
+    shifts = (100 * change.abs() / spread).groupby(rows.labels(AUGMENTATION)[simulated], sort=False).median()
+    return shifts.T.rename_axis("feature")

@@ -10,9 +10,9 @@ import numpy as np
 from radharm.config import Config, load_config
 from radharm.data.feature_names import volume_columns
 from radharm.errors import InputError, import_extra, nearest
-from radharm.evidence.cohort.corrector_options import role_values, smooth_covariates
 from radharm.evidence.cohort.heldout import correct, describe_failure
 from radharm.evidence.cohort.outcome import ClassOutcome, SurvivalOutcome
+from radharm.evidence.cohort.parameters import role_values, smooth_covariates
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.patients.case_mix import same_case_mix
 from radharm.evidence.patients.sizes import size_is_the_patients

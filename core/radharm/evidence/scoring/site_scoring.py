@@ -12,9 +12,8 @@ from radharm.evidence.cohort.heldout import Corrected, describe_failure
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.patients.covariates import adjustment_for
 from radharm.evidence.scoring.candidates import Candidate
+from radharm.evidence.scoring.left_out_site import SAMPLES, Site, SiteRows, measure_site
 from radharm.evidence.scoring.method import Method, WholeFit
-from radharm.evidence.scoring.site_metrics import SAMPLES, SiteRows, measure_site
-from radharm.evidence.scoring.sites import Site
 from radharm.evidence.scoring.split import MIN_COVERAGE, Score, augment_training_rows
 from radharm.model import Model
 from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector

@@ -16,11 +16,11 @@ from radharm.evidence.cohort.outcome import ClassOutcome, SurvivalOutcome, auc
 from radharm.evidence.cohort.parameters import Parameter
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.patients.covariates import Adjustment, adjustment_for
+from radharm.evidence.patients.harms import movement
 from radharm.evidence.scoring.candidates import Candidate
 from radharm.evidence.statistics import survival
 from radharm.evidence.statistics.association import associate
 from radharm.evidence.statistics.learners import SplitData, forest, standardize
-from radharm.evidence.statistics.movement import movement
 from radharm.evidence.statistics.splits import holdout
 from radharm.recipe.augment import augment_table, table_augmenters
 

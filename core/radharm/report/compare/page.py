@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from radharm.evidence.cohort.outcome import ContinuousOutcome, Outcome, SurvivalOutcome
+from radharm.evidence.feature_effects import effects_of_method, leading_method
 from radharm.evidence.scoring.method import Method
-from radharm.evidence.scoring.method_effects import effects_of_method, leading_method
 from radharm.evidence.scoring.ranking import Comparison
 from radharm.evidence.statistics.learners import CLIP_SD, TREES
 from radharm.evidence.statistics.survival import MAX_CORRELATION, MAX_COX_FEATURES
@@ -19,7 +19,7 @@ from radharm.plugin.step import Step
 from radharm.report import wording
 from radharm.report.compare import plots as draw
 from radharm.report.compare import sites
-from radharm.report.harms import phrase, why_it_lost
+from radharm.report.findings import phrase, why_it_lost
 from radharm.report.methods.corrections import method_paragraphs, packages_of
 from radharm.report.page import Page, Paragraph, Plot, Table, Verdict
 from radharm.report.wording import count, interval, number, p_value, percent

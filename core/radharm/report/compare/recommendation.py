@@ -16,7 +16,7 @@ from radharm.evidence.scoring.method import Method
 from radharm.evidence.scoring.ranking import Comparison
 from radharm.report import wording
 from radharm.report.compare import sites
-from radharm.report.harms import advice, headline, phrase, shift_phrase, tone, worded
+from radharm.report.findings import advice, headline, phrase, shift_phrase, tone, worded
 from radharm.report.page import Verdict
 from radharm.report.wording import count, interval, number
 

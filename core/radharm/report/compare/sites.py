@@ -7,10 +7,9 @@ import numpy as np
 from radharm.errors import listed
 from radharm.evidence.cohort.outcome import ContinuousOutcome, SurvivalOutcome
 from radharm.evidence.scoring.calibration import horizon
+from radharm.evidence.scoring.left_out_site import MIN_SITE_SUBJECTS, SAMPLES
 from radharm.evidence.scoring.method import Method
 from radharm.evidence.scoring.ranking import Comparison
-from radharm.evidence.scoring.site_metrics import SAMPLES
-from radharm.evidence.scoring.sites import MIN_SITE_SUBJECTS
 from radharm.report.compare import plots as draw
 from radharm.report.page import Plot, Table
 from radharm.report.wording import ARROW, count, interval, number, outcome_name

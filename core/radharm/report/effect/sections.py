@@ -7,9 +7,9 @@ import numpy as np
 
 from radharm.config import Config
 from radharm.errors import listed
+from radharm.evidence.audit import EffectEvidence
 from radharm.evidence.cohort.outcome import ClassOutcome, Confounding
 from radharm.evidence.cohort.parameters import Parameter
-from radharm.evidence.findings import Findings
 from radharm.evidence.scanner.effect import Effect
 from radharm.evidence.statistics.association import FENCE, Association
 from radharm.evidence.statistics.learners import CLIP_SD, TREES
@@ -38,18 +38,18 @@ def _associations(effects: Mapping[str, Effect]) -> dict[str, Association]:
     return {stage: effect.association for stage, effect in effects.items()}
 
 
-def effect_plots(findings: Findings) -> list[Plot]:
+def effect_plots(evidence: EffectEvidence) -> list[Plot]:
     """Plot the rows by batch and by outcome, each parameter's effect, and each feature's."""
     from radharm.report.effect import plots as draw
 
-    cohort, effects = findings.cohort, findings.measurement.effects
-    batch, outcome, sample = cohort.batch, cohort.outcome, findings.sample
+    cohort, effects = evidence.cohort, evidence.measurement.effects
+    batch, outcome, sample = cohort.batch, cohort.outcome, evidence.sample
     plots = []
     if sample:
         caption = "Each dot is a row, placed by its first two principal components. Batches should overlap."
         svg = draw.component_map(sample.components, batch.labels[sample.rows], batch.levels, batch.name)
         plots.append(Plot("Rows by batch", caption, svg))
-    strongest = [parameter.name for parameter in findings.ranked_parameters]
+    strongest = [parameter.name for parameter in evidence.ranked_parameters]
     plotted = list(dict.fromkeys([*strongest[:_MAX_PLOTTED], batch.name]))
     caption = "Less is better. Lines are 95% intervals, and numbers count features."
     if len(plotted) < len(strongest):
@@ -82,34 +82,34 @@ def _regression_cells(stages: Mapping[str, Association]) -> list[str]:
     ]
 
 
-def parameter_table(findings: Findings) -> Table:
+def parameter_table(evidence: EffectEvidence) -> Table:
     """Tabulate each scan parameter's groups and its effect before and after correction."""
-    cohort = findings.cohort
+    cohort = evidence.cohort
     header = ["Parameter", "Groups and rows", "AUC", "Features affected", "Median R²", "Variance explained"]
     if cohort.outcome:
         header.append("Tie to outcome")
-    rows = [_parameter_row(findings, parameter) for parameter in findings.ranked_parameters]
-    if findings.joint_regression:
-        rows.append(["All together", "", wording.NO_VALUE, *_regression_cells(findings.joint_regression)])
+    rows = [_parameter_row(evidence, parameter) for parameter in evidence.ranked_parameters]
+    if evidence.joint_regression:
+        rows.append(["All together", "", wording.NO_VALUE, *_regression_cells(evidence.joint_regression)])
         if cohort.outcome:
             rows[-1].append("")
 
     note = "Those that explain most variance come first. "
-    if "after" in findings.measurement.values:
+    if "after" in evidence.measurement.values:
         note += f"Before{ARROW}after. "
     if cohort.aliases:
         note += (
             "Parameters in brackets group the rows in the same way, so their effects cannot be told apart."
         )
-    if findings.measurement.effects[cohort.batch.name]["before"].auc_within:
+    if evidence.measurement.effects[cohort.batch.name]["before"].auc_within:
         note += " The AUC is the clearer of those in new subjects and among a subject's own scans."
     if cohort.outcome:
         note += " The tie to the outcome runs from 0 to 1, with a * where p < 0.05."
     return Table("Scan parameters", header, rows, note)
 
 
-def _parameter_row(findings: Findings, parameter: Parameter) -> list[str]:
-    cohort, effects = findings.cohort, findings.measurement.effects[parameter.name]
+def _parameter_row(evidence: EffectEvidence, parameter: Parameter) -> list[str]:
+    cohort, effects = evidence.cohort, evidence.measurement.effects[parameter.name]
     title = parameter.name
     if parameter.name in cohort.aliases:
         title += f" (and {listed(cohort.aliases[parameter.name], 3)})"
@@ -128,11 +128,11 @@ def _confounding_cell(confounding: Confounding | None) -> str:
     return number(confounding["strength"]) + star
 
 
-def affected_table(findings: Findings) -> Table:
+def affected_table(evidence: EffectEvidence) -> Table:
     """Name the features that depend on each parameter."""
     rows = []
-    for parameter in findings.ranked_parameters:
-        for stage, names in findings.affected_features(parameter.name).items():
+    for parameter in evidence.ranked_parameters:
+        for stage, names in evidence.affected_features(parameter.name).items():
             if names:
                 title = parameter.name if stage == "before" else f"{parameter.name}, after correction"
                 rows.append([title, listed(names, _MAX_NAMED)])
@@ -140,17 +140,17 @@ def affected_table(findings: Findings) -> Table:
     return Table("Features that depend on each parameter", ["Parameter", "Features"], rows, note)
 
 
-def feature_table(findings: Findings) -> Table:
+def feature_table(evidence: EffectEvidence) -> Table:
     """Tabulate the batch's effect on every feature, the most affected first."""
-    cohort = findings.cohort
-    stages = _associations(findings.measurement.effects[cohort.batch.name])
+    cohort = evidence.cohort
+    stages = _associations(evidence.measurement.effects[cohort.batch.name])
     columns = {}
     for stage, association in stages.items():
         columns[f"R² {stage}"] = [number(r2, ".3f") for r2 in association.r2]
     for stage, association in stages.items():
         columns[f"q {stage}"] = list(map(p_value, np.where(association.tested, association.q, np.nan)))
-    if cohort.batch.name in findings.repeats:
-        for stage, iccs in findings.repeats[cohort.batch.name].icc.items():
+    if cohort.batch.name in evidence.repeats:
+        for stage, iccs in evidence.repeats[cohort.batch.name].icc.items():
             columns[f"ICC {stage}"] = list(map(number, iccs))
     rows = list(zip(cohort.features, *columns.values(), strict=True))
     order = np.argsort(-stages["before"].r2, kind="stable")
@@ -161,9 +161,9 @@ def feature_table(findings: Findings) -> Table:
     return Table("Every feature", ["Feature", *columns], [rows[row] for row in order], note, folded=True)
 
 
-def effect_methods(findings: Findings, refitted: bool) -> Paragraph:
+def effect_methods(evidence: EffectEvidence, refitted: bool) -> Paragraph:
     """Write the methods paragraph. `refitted` says whether the correctors were fitted on folds."""
-    cohort, measurement = findings.cohort, findings.measurement
+    cohort, measurement = evidence.cohort, evidence.measurement
     text = (
         f"{wording.cohort_sentence(cohort)} Each feature was regressed on each scan parameter, with the "
         "Benjamini-Hochberg false discovery rate held at 5%. Detectability is the cross-validated AUC of a "
@@ -193,7 +193,7 @@ def effect_methods(findings: Findings, refitted: bool) -> Paragraph:
         )
     if "after" in measurement.values:
         text += _fit_text(cohort.config, refitted)
-    if findings.repeats:
+    if evidence.repeats:
         text += f" {wording.AGREEMENT_TEXT}"
     return Paragraph("Scanner effect", text, details=details)
 

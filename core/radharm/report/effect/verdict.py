@@ -1,11 +1,11 @@
 """The verdict on the scanner's effect, for the reports of `run` and `audit`."""
 
 from radharm.errors import listed
+from radharm.evidence.audit import EffectEvidence
 from radharm.evidence.finding import with_code
-from radharm.evidence.findings import Findings
 from radharm.evidence.scanner.effect import Effect
 from radharm.report import wording
-from radharm.report.harms import headline, movement_sentence, tone, worded
+from radharm.report.findings import headline, movement_sentence, tone, worded
 from radharm.report.page import Verdict
 from radharm.report.wording import count, interval
 
@@ -23,29 +23,29 @@ def _figures(effect: Effect) -> str:
     )
 
 
-def effect_verdict(findings: Findings, chain: str, scored_on: str = HELD_OUT) -> Verdict:
+def effect_verdict(evidence: EffectEvidence, chain: str, scored_on: str = HELD_OUT) -> Verdict:
     """Say what the scanner does to the features, and what the correctors named `chain` do about it.
 
     `scored_on` says how far the rows behind the figures after correction were new to the correctors.
     """
-    cohort, measurement = findings.cohort, findings.measurement
+    cohort, measurement = evidence.cohort, evidence.measurement
     name = cohort.batch.name
     effects = measurement.effects[name]
     before, after = effects["before"], effects.get("after")
     points = [f"{'Before' if after else 'As they stand'}, {_figures(before)}; 0.5 is chance."]
     if after:
         points.append(f"After correction by {chain}, {scored_on}, {_figures(after)}.")
-    if not findings.limits:
+    if not evidence.limits:
         points += wording.adjustment_points(measurement.adjustment.names)
-    points += [worded(doubt, chain) for doubt in findings.doubts]
-    if shift := with_code(findings.objections, "shifts_outcome"):
+    points += [worded(doubt, chain) for doubt in evidence.doubts]
+    if shift := with_code(evidence.objections, "shifts_outcome"):
         points.insert(0, worded(shift, chain))
     # The batch's own confounding has its point below.
-    harms = [harm for harm in findings.harms if not (harm.code == "confounded" and cohort.is_confounded)]
-    points = [*(worded(harm, chain) for harm in (*harms, *findings.limits)), *points]
+    harms = [harm for harm in evidence.harms if not (harm.code == "confounded" and cohort.is_confounded)]
+    points = [*(worded(harm, chain) for harm in (*harms, *evidence.limits)), *points]
     if measurement.failure:
         points.append(f"{chain} could not be checked on held-out rows: {measurement.failure}")
-    if reads_outcome := with_code(findings.objections, "reads_outcome"):
+    if reads_outcome := with_code(evidence.objections, "reads_outcome"):
         points.append(worded(reads_outcome, chain))
     refused = measurement.refused
     if refused:
@@ -54,7 +54,7 @@ def effect_verdict(findings: Findings, chain: str, scored_on: str = HELD_OUT) ->
             f"nor after: {wording.reasons(refused)}."
         )
     others = []
-    for parameter in findings.ranked_parameters:
+    for parameter in evidence.ranked_parameters:
         other, stages = parameter.name, measurement.effects[parameter.name]
         if other != name and stages.get("after", stages["before"]).present:
             others.append(other)
@@ -65,7 +65,7 @@ def effect_verdict(findings: Findings, chain: str, scored_on: str = HELD_OUT) ->
         points.append(wording.confounding_point(cohort, confounding))
     points += wording.resample_points(cohort.voxel_size_drivers) + wording.caveats(cohort)
 
-    lead = headline(findings.conclusion, chain)
-    if findings.moved:
-        lead += f" {movement_sentence(findings.moved)}"
-    return Verdict(lead, tone(findings.conclusion), points)
+    lead = headline(evidence.conclusion, chain)
+    if evidence.moved:
+        lead += f" {movement_sentence(evidence.moved)}"
+    return Verdict(lead, tone(evidence.conclusion), points)

@@ -7,7 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
-from radharm.evidence.images.findings import HIGH_CCC, MIN_PAIRS_FOR_CCC, PairAgreement, RoiView
+from radharm.evidence.images.results import HIGH_CCC, MIN_PAIRS_FOR_CCC, PairAgreement, RoiView
 from radharm.plugin.image_correctors.image_corrector import TransferCurve
 from radharm.report.canvas import GREY, STAGE_COLOURS, as_svg, label, legend, line_style, panels
 

@@ -5,42 +5,42 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
-from radharm.evidence.images.findings import HIGH_CCC, MIN_PAIRS_FOR_CCC, ImageFindings, PairAgreement
-from radharm.report.harms import LEFT_OUT, fold, headline, tone
+from radharm.evidence.images.results import HIGH_CCC, MIN_PAIRS_FOR_CCC, ImageEvidence, PairAgreement
+from radharm.report.findings import LEFT_OUT, fold, headline, tone
 from radharm.report.page import Paragraph, Plot, Table, Verdict
 from radharm.report.wording import ARROW, NO_VALUE, count, number
 
 _MAX_SHOWN = 6
 
 
-def with_image_verdict(verdict: Verdict, findings: ImageFindings, judges_scanner: bool) -> Verdict:
+def with_image_verdict(verdict: Verdict, evidence: ImageEvidence, judges_scanner: bool) -> Verdict:
     """Join a run's verdict with that on its pairs. A warning leads; otherwise the pairs do, if they decide.
 
     `judges_scanner` says that `verdict` is on the scanner's effect, and not just on what was delivered.
     """
-    on_pairs = _verdict_on_pairs(findings)
+    on_pairs = _verdict_on_pairs(evidence)
     if on_pairs is None:
         no_pairs = (
-            f"No ROI could be compared between a scan that {findings.chain} changes and the same scan in the "
+            f"No ROI could be compared between a scan that {evidence.chain} changes and the same scan in the "
             "reference protocol, so the error that is left in a feature is not known."
         )
-        if not findings.frozen:
+        if not evidence.frozen:
             no_pairs += " To score a pair, give both scans the same mask, as in a manifest."
-        return replace(verdict, points=[*verdict.points, no_pairs, *findings.remarks])
+        return replace(verdict, points=[*verdict.points, no_pairs, *evidence.remarks])
     first, second = on_pairs, verdict
     if verdict.tone == "warning" or (judges_scanner and on_pairs.tone == "neutral"):
         first, second = verdict, on_pairs
-    points = [*first.points, second.headline, *second.points, *findings.remarks]
+    points = [*first.points, second.headline, *second.points, *evidence.remarks]
     return Verdict(first.headline, first.tone, points)
 
 
-def _verdict_on_pairs(findings: ImageFindings) -> Verdict | None:
+def _verdict_on_pairs(evidence: ImageEvidence) -> Verdict | None:
     """Say how much closer to the reference the matched images bring the features; None without pairs."""
-    conclusion, scores = findings.conclusion, findings.scores
+    conclusion, scores = evidence.conclusion, evidence.scores
     if conclusion is None:
         return None
     points = [_score_point(score) for score in scores[:_MAX_SHOWN]] + _limits(scores)
-    return Verdict(headline(conclusion, findings.chain), tone(conclusion), points)
+    return Verdict(headline(conclusion, evidence.chain), tone(conclusion), points)
 
 
 def _score_point(score: dict[str, Any]) -> str:
@@ -78,24 +78,24 @@ def _limits(scores: list[dict[str, Any]]) -> list[str]:
     return list(dict.fromkeys(limits))
 
 
-def image_plots(findings: ImageFindings) -> list[Plot]:
+def image_plots(evidence: ImageEvidence) -> list[Plot]:
     """Plot the curves, an ROI of each batch, and each feature's agreement."""
     from radharm.report.images import plots as draw
 
-    fit = "From the model, which was fitted beforehand." if findings.frozen else "From the fit on all scans."
+    fit = "From the model, which was fitted beforehand." if evidence.frozen else "From the fit on all scans."
     curves_by_plot = defaultdict(list)
-    for name, curve in findings.curves:
+    for name, curve in evidence.curves:
         curves_by_plot[name, curve.x_label, curve.y_label].append(curve)
     plots = []
     for (name, _, _), curves in curves_by_plot.items():
         plots.append(Plot(f"Transfer curves of {name}", fit, draw.transfer_curves(curves)))
-    for view in findings.views:
+    for view in evidence.views:
         caption = f"{view.roi}. {fit}"
         if view.reference is None:
             caption += " No reference scan shows the same ROI, so this is the change and not the error."
         title = f"One ROI of {view.batch}" if view.batch else "One ROI"
         plots.append(Plot(title, caption, draw.roi_panels(view)))
-    for agreement in findings.agreement[:_MAX_SHOWN]:
+    for agreement in evidence.agreement[:_MAX_SHOWN]:
         caption = (
             f"{count(agreement.pairs, 'paired ROI')}, scored on {LEFT_OUT[agreement.left_out]}. The "
             "error is the mean absolute difference from the reference. Falls over 100 are drawn at 100."
@@ -105,10 +105,10 @@ def image_plots(findings: ImageFindings) -> list[Plot]:
     return plots
 
 
-def image_tables(findings: ImageFindings) -> list[Table]:
+def image_tables(evidence: ImageEvidence) -> list[Table]:
     """Tabulate each batch's agreement with the reference, and then each feature's."""
     rows = []
-    for agreement in findings.agreement:
+    for agreement in evidence.agreement:
         score = agreement.summary()
         high_ccc = NO_VALUE
         if score["high_ccc"]:
@@ -125,9 +125,9 @@ def image_tables(findings: ImageFindings) -> list[Table]:
             ]
         )
     header = ["Batch", "Reference", "Paired ROIs", "Scored on", "Median fall in error", "Features worse"]
-    note = f"After {findings.chain}, before any feature corrector. A CCC needs {MIN_PAIRS_FOR_CCC} pairs."
+    note = f"After {evidence.chain}, before any feature corrector. A CCC needs {MIN_PAIRS_FOR_CCC} pairs."
     overview = Table("Agreement with the reference", [*header, f"CCC over {HIGH_CCC}"], rows, note)
-    return [overview, *map(_feature_table, findings.agreement[:_MAX_SHOWN])]
+    return [overview, *map(_feature_table, evidence.agreement[:_MAX_SHOWN])]
 
 
 def _feature_table(agreement: PairAgreement) -> Table:
@@ -145,9 +145,9 @@ def _feature_table(agreement: PairAgreement) -> Table:
     return Table(title, header, rows, f"Scored on {LEFT_OUT[agreement.left_out]}. Worst first.", folded=True)
 
 
-def image_methods(findings: ImageFindings) -> list[Paragraph]:
+def image_methods(evidence: ImageEvidence) -> list[Paragraph]:
     """Write the paragraph of the methods text on pairs; nothing if there are none."""
-    kinds = {agreement.left_out for agreement in findings.agreement}
+    kinds = {agreement.left_out for agreement in evidence.agreement}
     if not kinds:
         return []
     text = (

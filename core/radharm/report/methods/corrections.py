@@ -16,13 +16,13 @@ from radharm.options.roles import Role
 from radharm.plugin.registry import package_of
 from radharm.plugin.step import Step
 from radharm.report.column_words import in_words, joined
-from radharm.report.methods.paragraphs import merged
+from radharm.report.joining import merged
 from radharm.report.page import Paragraph
 from radharm.report.wording import count
 
 if TYPE_CHECKING:
     # It imports the image readers, which `audit` and `compare` do not need.
-    from radharm.evidence.run import RunFindings
+    from radharm.evidence.run import RunEvidence
 
 _MAX_LISTED = 12
 
@@ -74,7 +74,7 @@ def method_paragraphs(steps: Sequence[Step]) -> list[Paragraph]:
     return [Paragraph("Correctors", text, citations, list(dict.fromkeys(details)))]
 
 
-def model_paragraphs(run: RunFindings) -> list[Paragraph]:
+def model_paragraphs(run: RunEvidence) -> list[Paragraph]:
     """Describe a run's harmonization: where the model came from, and then each of its steps."""
     model = run.model
     if run.failure and not run.raw.empty:
@@ -96,7 +96,7 @@ def model_paragraphs(run: RunFindings) -> list[Paragraph]:
     ]
 
 
-def _origin(run: RunFindings) -> str:
+def _origin(run: RunEvidence) -> str:
     model = run.model
     assert model is not None
     is_frozen = run.images.frozen if run.images else not run.refitted
@@ -105,7 +105,7 @@ def _origin(run: RunFindings) -> str:
     return "The model was fitted beforehand and applied unchanged. The fits below are on its training data."
 
 
-def _delivered(run: RunFindings) -> str:
+def _delivered(run: RunEvidence) -> str:
     """Account for every row, in each sequence if they were corrected one by one."""
     if not run.statuses:
         return ""

@@ -12,15 +12,15 @@ from radharm.data.feature_names import is_feature_name
 from radharm.data.modality import find_modality
 from radharm.data.parameters import PARAMETERS, PROTOCOL, Kind, ScanParameter, scan_parameters
 from radharm.evidence.cohort.subjects import simulated_rows
-from radharm.evidence.run import RunFindings
+from radharm.evidence.run import RunEvidence
 from radharm.options.roles import Role
 from radharm.options.section import as_list
 from radharm.plugin.extractor import Extractor
 from radharm.plugin.fitting.rows import Rows
 from radharm.plugin.step import build
 from radharm.report.column_words import joined
+from radharm.report.joining import merged
 from radharm.report.methods.corrections import introduce, plugin_details
-from radharm.report.methods.paragraphs import merged
 from radharm.report.page import Paragraph
 from radharm.report.wording import MAX_NAMED, count, label_counts
 
@@ -40,7 +40,7 @@ class MeasuredRows:
     rescaled_settings: Sequence[str] = ()
 
 
-def extraction_paragraphs(measured: MeasuredRows, run: RunFindings) -> list[Paragraph]:
+def extraction_paragraphs(measured: MeasuredRows, run: RunEvidence) -> list[Paragraph]:
     """Describe the cohort, and the scans and the extraction of each sequence or modality."""
     table, config = measured.table, run.config
     if table.empty:
@@ -87,7 +87,7 @@ def _scans(rows: pd.DataFrame) -> pd.DataFrame:
     return rows[~keys.duplicated() | (keys["series_uid"] == "")]
 
 
-def _cohort_paragraph(real: pd.DataFrame, kinds: Mapping[str, pd.DataFrame], run: RunFindings) -> Paragraph:
+def _cohort_paragraph(real: pd.DataFrame, kinds: Mapping[str, pd.DataFrame], run: RunEvidence) -> Paragraph:
     """Count the scans, ROIs and rows, and what is missing."""
     scans = [count(len(_scans(rows)), f"{name} scan".strip()) for name, rows in kinds.items()]
     text, details = f"We measured {joined(scans, len(scans))}", []

@@ -160,7 +160,7 @@ class RoiView:
 
 
 @dataclass(frozen=True)
-class ImageFindings:
+class ImageEvidence:
     """All that a run's report shows of its image correctors.
 
     Attributes:
@@ -211,7 +211,7 @@ class ImageFindings:
         return Finding("error_falls", "neutral" if "unknown" in left_out else "good", numbers)
 
     def summary(self) -> dict[str, Any]:
-        """Return the findings as the field `image_correction` of summary.json."""
+        """Return the figures as the field `image_correction` of summary.json."""
         return {
             "correctors": self.names,
             "fitted_on": "earlier scans" if self.frozen else "all scans",

@@ -11,12 +11,12 @@ import pandas as pd
 from radharm.config import Config
 from radharm.data.labels import unify_labels
 from radharm.errors import InputError
-from radharm.evidence.cohort.corrector_options import role_values
 from radharm.evidence.cohort.heldout import Corrected
-from radharm.evidence.cohort.parameters import MIN_ROWS
+from radharm.evidence.cohort.parameters import MIN_ROWS, role_values
 from radharm.evidence.cohort.preparation import prepare_cohort
 from radharm.evidence.cohort.table import Cohort
-from radharm.evidence.patients.harms import Finding, by_each_batch, find_harms
+from radharm.evidence.finding import Finding
+from radharm.evidence.patients.harms import by_each_batch, find_harms
 from radharm.evidence.patients.sizes import differing_sizes, size_loss_in_adoption
 from radharm.model import Model
 from radharm.model.chain import Chain
@@ -24,7 +24,7 @@ from radharm.options.batch import Bins
 from radharm.options.roles import Role
 from radharm.plugin.fitting.batches import batch_labels
 from radharm.plugin.fitting.rows import Rows
-from radharm.report.harms import worded
+from radharm.report.findings import worded
 
 log = logging.getLogger(__name__)
 

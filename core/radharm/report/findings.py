@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from radharm.evidence.finding import Code, Finding
-from radharm.evidence.statistics.movement import Movement
+from radharm.evidence.patients.harms import Movement
 from radharm.report.page import Tone
 from radharm.report.wording import count, interval, number, p_equals
 
