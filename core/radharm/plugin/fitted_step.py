@@ -48,7 +48,7 @@ class FittedStep(Plugin):
     def __setattr__(self, name: str, value: Any) -> None:
         """Check the options once the constructor has set the last, and whenever one is set again."""
         super().__setattr__(name, value)
-        names = {option.name for option in fields(self)}  # type: ignore[arg-type]
+        names = {option.name for option in fields(self)}
         if name in names:
             self._given_options = {**self.options(), name: value}
             if self._given_options.keys() == names:
@@ -56,7 +56,7 @@ class FittedStep(Plugin):
 
     def __repr__(self) -> str:
         given, changed = self.options(), []
-        for option in sorted(fields(self), key=lambda option: option.name):  # type: ignore[arg-type]
+        for option in sorted(fields(self), key=lambda option: option.name):
             default = option.default if option.default_factory is MISSING else option.default_factory()
             if repr(given[option.name]) != repr(default):
                 changed.append(f"{option.name}={given[option.name]!r}")
