@@ -39,6 +39,7 @@ from radharm.data.status import NOT_CORRECTED as NOT_CORRECTED
 from radharm.data.status import OK as OK
 from radharm.data.status import UNKNOWN_BATCH as UNKNOWN_BATCH
 from radharm.data.status import cause_of as cause_of
+from radharm.data.status import gravity as gravity
 from radharm.data.status import is_refused as is_refused
 from radharm.data.status import reason_of as reason_of
 from radharm.data.status import split_hint as split_hint

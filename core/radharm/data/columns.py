@@ -34,12 +34,6 @@ DRAWN = "drawn"
 EXPOSURE_PER_TIME = "mA x time"
 EXPOSURE_PER_REVOLUTION = "mA x revolution time / pitch"
 
-# A status is OK, or one of the two prefixes followed by its reason.
-OK = "ok"
-EXTRAPOLATED = "extrapolated: "
-NOT_CORRECTED = "not corrected: "
-#: What follows the reason in the status of a row of an unseen batch, if the batch can be adopted.
-ADOPT_HINT = "; `radharm adopt` can add it"
 
 # Every column that radharm itself writes, but for the scan parameters and the features.
 BOOKKEEPING = frozenset(

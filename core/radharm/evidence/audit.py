@@ -241,12 +241,7 @@ _MAX_CLASSIFIED = 4
 
 
 def audit_cohort(cohort: Cohort, corrected: np.ndarray | None) -> EffectEvidence:
-    """Measure every scan parameter's effect, the agreement of repeat scans, and the clusters.
-
-    Args:
-        cohort: The raw table.
-        corrected: The features after the config's correctors were fitted on all rows; None without any.
-    """
+    """Measure each parameter's effect, repeat scans and clusters. `corrected` is from a fit on all rows."""
     stages = {"before": cohort.values}
     chain = None
     if corrected is not None:

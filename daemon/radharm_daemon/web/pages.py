@@ -19,7 +19,7 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from radharm_daemon.core import STATUS, RadharmError, write_table
+from radharm_daemon.core import STATUS, RadharmError, gravity, write_table
 from radharm_daemon.monitor import attention, trends
 from radharm_daemon.monitor.attention import KINDS, SHOWN, with_config
 from radharm_daemon.monitor.drift import LIMIT, USUAL
@@ -64,7 +64,7 @@ def _number(text: object, default: int) -> int:
 
 def _differs(made: Row, present: Mapping[Any, Any], features: Sequence[str]) -> bool:
     """Whether a row's status or values have changed since it was made, beyond rounding."""
-    if made[STATUS].partition(":")[0] != present[STATUS].partition(":")[0]:
+    if gravity(made[STATUS]) != gravity(present[STATUS]):
         return True
     before = pd.Series([made.get(name) for name in features], dtype=float)
     after = pd.Series([present.get(name) for name in features], dtype=float)

@@ -38,15 +38,7 @@ _LARGEST_VALUE = 1e150
 
 
 def prepare_cohort(table: pd.DataFrame, config: Config) -> Cohort:
-    """Find a table's features, subjects, batches and outcome.
-
-    Args:
-        table: Raw features, with the config's joins already made.
-        config: Its `evaluate` section and its correctors name the columns.
-
-    Raises:
-        InputError: The table has fewer than two batches or five subjects, or an unusable column.
-    """
+    """Find a joined table's features, subjects, batches and outcome. Too few of them are an `InputError`."""
     index_is_a_column = any(name and name not in table for name in table.index.names)
     table = with_separate_ids(table.reset_index(drop=not index_is_a_column), config)
     rows, settings = Rows(table), config.evaluate

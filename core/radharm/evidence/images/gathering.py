@@ -26,12 +26,7 @@ PairsByBatch = dict[tuple[str, str], list[Pair]]
 def evaluate_images(chain: ImageChain, scans: Scans, config: Config, frozen: bool) -> ImageEvidence:
     """Show what image correctors do, and score them where there are pairs. What fails becomes a remark.
 
-    Args:
-        chain: The fitted image correctors.
-        scans: The run's scans, as acquired.
-        config: The run's config.
-        frozen: True if `chain` was fitted beforehand. Otherwise the config's image correctors are fitted
-            again without the ROIs that are scored.
+    Unless `frozen`, the config's image correctors are fitted again without the ROIs that are scored.
     """
     evidence = ImageEvidence([step.name for step in chain.steps], frozen)
     for step in chain.steps:

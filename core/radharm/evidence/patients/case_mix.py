@@ -47,14 +47,7 @@ class OutcomeShift:
 
 
 def same_case_mix(cohort: Cohort) -> bool:
-    """Tell whether every batch has the same shares of the outcome's classes or thirds, to within 3 points.
-
-    Args:
-        cohort: The table with its batch and outcome.
-
-    Returns:
-        False for a survival outcome, or none.
-    """
+    """Whether all batches have the same shares of classes or thirds, to 3 points. False for survival."""
     if cohort.outcome is None or isinstance(cohort.outcome, SurvivalOutcome):
         return False
     counts = pd.DataFrame(cohort.outcome_counts())
@@ -63,15 +56,7 @@ def same_case_mix(cohort: Cohort) -> bool:
 
 
 def outcome_shift(cohort: Cohort, corrected: np.ndarray) -> OutcomeShift | None:
-    """Measure the largest gap between two batches that their different mix of outcomes accounts for.
-
-    Args:
-        cohort: The raw table with its batch and outcome.
-        corrected: The cohort's features after a chain.
-
-    Returns:
-        The largest shift over all outcomes and pairs of batches, or None where there is no outcome.
-    """
+    """Measure the largest gap between two batches that their mix of outcomes accounts for, if any."""
     if cohort.outcome is None:
         return None
     rows = cohort.real & (cohort.batch.labels >= 0) & (cohort.outcome.labels >= 0)
@@ -149,17 +134,7 @@ def _shift_towards(
     names: list[str],
     noisy: bool,
 ) -> OutcomeShift:
-    """Find the pair of batches with the largest shift towards one outcome.
-
-    Args:
-        name: The outcome, as a report names it.
-        outcome: Each row's outcome as a number.
-        before: The standardized raw features.
-        after: The standardized corrected features.
-        batch: Each row's position in `names`.
-        names: The batches' names.
-        noisy: Whether to correct for noise in the outcome.
-    """
+    """Find the two batches with the largest shift towards one outcome, in standardized features."""
     raw, corrected = _regress(before, outcome, batch), _regress(after, outcome, batch)
     strength = np.abs(raw.slopes)
     strong = strength >= _STRONG_SHARE * strength.max()

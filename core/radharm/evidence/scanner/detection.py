@@ -13,16 +13,9 @@ from radharm.evidence.statistics.splits import Estimate, folds, with_margin
 def pooled_auc(
     labels: np.ndarray, scores: np.ndarray, units: np.ndarray, weights: np.ndarray | None = None
 ) -> Estimate | None:
-    """Compute the AUC of all held-out scores, with Hanley and McNeil's (1982) interval.
+    """Compute the AUC of the scores that are not NaN, or None for under two batches.
 
-    Args:
-        labels: Each row's batch.
-        scores: Each row's score for each batch; NaN where the row was not scored.
-        units: Each row's subject or scan. The interval counts these, and not the rows.
-        weights: Each row's weight for each batch; equal by default.
-
-    Returns:
-        The estimate, or None where fewer than two batches were scored.
+    Hanley and McNeil's (1982) interval counts the `units`, subjects or scans, and not the rows.
     """
     rows = ~np.isnan(scores).any(axis=1)
     weights = np.ones(scores.shape) if weights is None else weights

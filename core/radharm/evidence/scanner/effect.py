@@ -135,12 +135,9 @@ class Measurement:
 def measure(
     cohort: Cohort, classified: Sequence[Parameter], chain: Callable[[np.ndarray], Corrected] | None
 ) -> Measurement:
-    """Regress the features on every parameter, and cross-validate a forest for some of them.
+    """Regress the features on every parameter, and cross-validate a forest for those in `classified`.
 
-    Args:
-        cohort: The raw table.
-        classified: The parameters that get a forest.
-        chain: Takes the mask of the training rows and returns all rows corrected. None measures raw only.
+    `chain` takes the mask of the training rows and returns all rows corrected. None measures raw only.
     """
     # With five folds, a batch of six would lose two rows at once and be too small to fit.
     fold_count = 6 if MIN_ROWS + 1 in cohort.batch.sizes else 5

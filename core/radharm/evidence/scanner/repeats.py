@@ -49,11 +49,7 @@ def repeats_by_parameter(cohort: Cohort, stages: dict[str, np.ndarray]) -> dict[
 
 
 def assess_repeats(cohort: Cohort, parameter: Parameter, stages: dict[str, np.ndarray]) -> Repeats | None:
-    """Measure how well each unit's features agree across a parameter's levels, at each stage.
-
-    Returns:
-        None unless at least three units were scanned at the same two levels.
-    """
+    """Measure agreement across a parameter's levels. None unless three units share two levels."""
     rows = (parameter.labels >= 0) & ~np.isnan(stages["before"]).all(axis=1)
     unit, level = _unit_codes(cohort, rows), parameter.labels[rows]
     scan_counts = pd.crosstab(unit, level).reindex(columns=range(len(parameter.levels)), fill_value=0)

@@ -53,11 +53,7 @@ def chain_name(steps: Sequence[Step]) -> str:
 
 
 def find_candidates(cohort: Cohort) -> tuple[list[Candidate], dict[str, str]]:
-    """List the chains to compare: no correction, the config's chain, and each installed corrector.
-
-    Returns:
-        The candidates, and for each corrector that cannot be tried the reason.
-    """
+    """List no correction, the config's chain and each installed corrector, and why others cannot be tried."""
     config = cohort.config
     augmenters = table_augmenters(config)
     image_augmenters = [step for step in config.augmenters if step not in augmenters]

@@ -166,19 +166,10 @@ def measure_site(
     copies: Copies,
     scored: Sequence[SiteRows],
 ) -> tuple[dict[str, float], pd.DataFrame]:
-    """Score one chain at one site. Every chain gets the same folds and bootstrap samples.
+    """Give one chain's metrics at a site, and their values in each bootstrap sample.
 
-    Args:
-        cohort: The raw table.
-        adjustment: The covariates whose effect does not count as the site's.
-        site: The site that was left out.
-        models: The names of the outcome models.
-        others: The training rows.
-        copies: The rows that table augmenters made of them.
-        scored: The site's rows to score, after each adoption.
-
-    Returns:
-        The metrics, and their values in each bootstrap sample of the adoptions and the scored subjects.
+    `others` are the training rows, `copies` their augmented rows, and `scored` the site's rows after each
+    adoption. Every chain gets the same folds and samples.
     """
     scored = [rows for rows in scored if len(rows.positions) >= _FEWEST_ROWS]
     has_batch = cohort.batch.labels[others.positions] >= 0

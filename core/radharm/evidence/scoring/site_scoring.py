@@ -37,18 +37,7 @@ class SiteScore:
 def score_site(
     cohort: Cohort, candidates: Sequence[Candidate], models: Sequence[str], draws: int, site: Site
 ) -> dict[str, SiteScore | str]:
-    """Fit and score every candidate with one site left out.
-
-    Args:
-        cohort: The raw table.
-        candidates: The chains to compare.
-        models: The names of the outcome models.
-        draws: How often to draw the rows to adopt from.
-        site: The site.
-
-    Returns:
-        For each candidate's label, its score or the reason why it has none.
-    """
+    """Give each candidate's score, or why it has none, after `draws` adoptions of the site left out."""
     adopted, scored = zip(*(site.draw(cohort, number) for number in range(draws)), strict=True)
     results: dict[str, SiteScore | str] = {}
     fitted = []

@@ -58,17 +58,7 @@ class Copies:
 def score_split(
     cohort: Cohort, candidates: Sequence[Candidate], models: Sequence[str], repeat: int
 ) -> dict[str, Score | str]:
-    """Fit and score every candidate in one split.
-
-    Args:
-        cohort: The raw table.
-        candidates: The chains to compare.
-        models: The names of the outcome models.
-        repeat: The split's number, which seeds it.
-
-    Returns:
-        For each candidate's label, its score or the reason why it has none.
-    """
+    """Give each candidate's score, or why it has none, in the split that `repeat` seeds."""
     seed = cohort.config.evaluate.seed
     test = holdout(cohort.subjects, cohort.strata, [seed, repeat])
     has_batch = cohort.batch.labels >= 0
