@@ -1,6 +1,5 @@
 """Adding new batches to a fitted chain, and what a model notes of each adoption."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -9,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from radharm.data.columns import STATUS
+from radharm.data.parameters import without_sequence
 from radharm.data.status import reason_of, split_hint
 from radharm.errors import InputError, NothingToAdoptError, listed
 from radharm.model.groups.wide import long_tables
@@ -50,12 +50,7 @@ class Adoption:
             return self
         adoption = replace(self, image_batches=gained)
         seen = learn_protocols(scans[adoption.rows_of_image_batches(new, scans)], skipped=())
-        checked = {}
-        for column in fitted:
-            # A wide table has a sequence's name before each of a scan's columns.
-            own_name = re.sub(r"^.*_(?=acq_)", "", column)
-            if own_name in seen:
-                checked[column] = seen[own_name]
+        checked = {name: seen[without_sequence(name)] for name in fitted if without_sequence(name) in seen}
         return replace(
             adoption, protocols=merged_protocols(merged_protocols(fitted, checked), self.protocols)
         )
