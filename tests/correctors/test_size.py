@@ -95,6 +95,67 @@ def test_pairs_in_some_batches_do_not_cost_the_others_their_size():
     assert distance(fitted.transform(table), table).mean() < 0.15
 
 
+@pytest.mark.parametrize("corrector", [Adaptive, ComBat])
+def test_keep_size_needs_a_volume_and_can_name_it(corrector):
+    table = planted(simulated(10, 3), "added")
+    renamed = table.rename(columns={VOLUME: "extent"})
+    for option in (True, "absent"):
+        with pytest.raises(radharm.InputError, match="keep_size"):
+            corrector(batch="site", keep_size=option).fit(renamed)
+    result = corrector(batch="site", keep_size="extent", features=["*glcm*", "extent"]).fit_transform(renamed)
+    expected = corrector(batch="site", keep_size=True).fit_transform(table)
+    np.testing.assert_allclose(features(result), features(expected))
+    assert result["extent"].equals(table[VOLUME])
+
+
+def test_tables_whose_volumes_have_two_names_keep_size_by_their_area():
+    table = simulated(10, 8)
+    table["original_shape_SurfaceArea"] = 5 * table[VOLUME] ** (2 / 3)
+    names = {"large": "original_shape_Volume", "small": "original_shape_VoxelVolume"}
+    parts = {site: rows.rename(columns={VOLUME: names[site]}) for site, rows in table.groupby("site")}
+    model = radharm.fit(parts, {"correctors": {"use": "adaptive", "batch": "site"}})
+    assert distance(model.transform(table), table).mean() < 0.15
+
+
+@pytest.mark.parametrize(
+    ("factor", "cause"), [(np.nan, "positive"), (-1, "positive"), (1e-3, "unit"), (1e3, "unit")]
+)
+def test_a_batch_whose_volumes_are_absent_or_in_another_unit_is_refused(factor, cause):
+    table = simulated(10, 8)
+    table[VOLUME] *= np.where(table["site"] == "large", factor, 1)
+    for corrector in [DEFAULT, COMBAT] if cause == "unit" else [DEFAULT]:
+        with pytest.raises(radharm.InputError, match=cause):
+            corrector.fit(table)
+        with pytest.raises(radharm.InputError, match=cause):
+            after_adoption(corrector, table)
+
+
+def test_sizes_that_really_differ_a_thousandfold_are_no_other_unit():
+    assert moved(DEFAULT, simulated(10, 1000)) < 0.15
+
+
+def test_combat_marks_what_it_makes_negative():
+    table = simulated(10, 8, 1.5)
+    result = COMBAT.fit_transform(table)
+    negative = (features(result).loc[:, (features(table) >= 0).all()] < 0).any(axis=1)
+    assert negative.any()
+    assert result["status"].str.contains("negative").equals(negative)
+
+    table = simulated(10, 1).assign(site=["a", "b", "c"] * 40)
+    largest = table.query("site == 'c'").nlargest(10, VOLUME)
+    result = ComBat(batch="site").fit(table.query("site != 'c'")).adopt(largest).transform(table)
+    negative = result.query(f"site == 'c' and {VOLUME} < 0")
+    assert set(negative["status"].str.contains("negative")) == {True}
+
+
+def test_a_batch_adopted_from_its_smallest_rois_is_not_moved():
+    table = simulated(10, 1, rows=150).assign(site=["a", "b", "c"] * 100)
+    new = table.query("site == 'c'")
+    adopted = Adaptive(batch="site").fit(table.query("site != 'c'")).adopt(new.nsmallest(30, VOLUME))
+    assert adopted.size_.adopted_apart == ["c"]
+    assert ((features(adopted.transform(new)) - features(new)).abs().mean() / features(new).std()).max() < 0.1
+
+
 def test_combat_refuses_batches_of_one_size_each():
     with pytest.raises(radharm.InputError, match="keep_size"):
         COMBAT.fit(simulated(10, 25, 0))

@@ -26,10 +26,13 @@ _FORMS = (
 )
 _FEATURE = re.compile(rf"(?!(?i:diagnostics_|general_info_|params_|info_|check_))({'|'.join(_FORMS)})")
 
-# The names of an ROI's volume, the best first. What stands around one names a sequence or an ROI.
-_VOLUMES = [
-    re.compile(rf"(?P<before>|.*?[\W_])(?:{name})(?P<after>|[\W_].*)", re.IGNORECASE)
-    for name in (
+# A volume as people name it themselves. Any other word may make it an organ's, or the contrast agent's.
+_PLAIN_VOLUME = (
+    r"((gtv|tumou?r|lesion|nodule|roi|voi|mask|mesh|voxel)[\W_]?)?vol(ume)?([\W_]*(ml|cc|[cm]m[3³])\W?)?"
+)
+# The measures of an ROI's size, the best first. What stands around a name tells a sequence or an ROI.
+_MEASURES = (
+    (
         r"(original[._])?shape(3D)?[._](Mesh)?Volume( ?[.(].*)?",
         r"(original[._])?shape(3D)?[._]VoxelVolume",
         r"morph_volume|morph_vol(?!_)",
@@ -38,10 +41,15 @@ _VOLUMES = [
         r"Volumetric_Volume",
         r"(original_)?pet_MetabolicVolume",
         r"(original[._])?shape2D[._](Mesh|Pixel)Surface",
-    )
-]
+    ),
+    (rf"^{_PLAIN_VOLUME}$",),
+    (
+        r"(original[._])?shape(3D)?[._]SurfaceArea|morph_area_mesh",
+        r"(original[._])?shape(3D)?[._]Maximum3DDiameter|morph_diam",
+    ),
+)
 _SIZE = re.compile(
-    r"(.*[\W_])?("
+    rf"{_PLAIN_VOLUME}$|(.*[\W_])?("
     r"shape([23]D)?[._]((Mesh|Voxel)?Volume|(Mesh|Pixel)?Surface|Perimeter"
     r"|Maximum\w*Diameter|(Major|Minor|Least)Axis)"
     r"|morph_(vol(?!_dens)|area(?!_dens)|av|diam|pca_(maj|min|least))"
@@ -64,16 +72,18 @@ def is_size(name: str) -> bool:
     return bool(_SIZE.match(name))
 
 
-def volume_columns(features: Iterable[str], columns: Iterable[object]) -> dict[str, str]:
+def volume_columns(
+    features: Iterable[str], columns: Iterable[object], named: object = None
+) -> dict[str, str]:
     """For each feature that has one, the column of its sequence's volume, or else the table's only volume.
 
-    In a 2D table, it is the area.
+    In a 2D table, it is the area. Without any volume, it is the surface area or the diameter.
+    If `named` is a column's name, as `keep_size` may be, it is that column.
     """
+    if isinstance(named, str):
+        return dict.fromkeys(features, named) if named in list(columns) else {}
     sizes = [name for name in columns if isinstance(name, str) and is_size(name)]
-    by_affixes: dict[tuple[str, str], str] = {}
-    for pattern in _VOLUMES:
-        for match in filter(None, map(pattern.fullmatch, sizes)):
-            by_affixes.setdefault((match["before"], match["after"]), match.string)
+    by_affixes = next(filter(None, (_by_affixes(sizes, names) for names in _MEASURES)), {})
     if len(by_affixes) == 1:
         return dict.fromkeys(features, *by_affixes.values())
     # The longest affixes come last and win, so that `T1_post_` is not taken for `T1_`.
@@ -81,4 +91,14 @@ def volume_columns(features: Iterable[str], columns: Iterable[object]) -> dict[s
     for before, after in sorted(by_affixes, key=lambda affixes: len("".join(affixes))):
         own = [name for name in features if name.startswith(before) and name.endswith(after)]
         found.update(dict.fromkeys(own, by_affixes[before, after]))
+    return found
+
+
+def _by_affixes(columns: list[str], names: Iterable[str]) -> dict[tuple[str, str], str]:
+    """The first column with one of these names, for each text before and after the name."""
+    found: dict[tuple[str, str], str] = {}
+    for name in names:
+        pattern = re.compile(rf"(?P<before>|.*?[\W_])(?:{name})(?P<after>|[\W_].*)", re.IGNORECASE)
+        for match in filter(None, map(pattern.fullmatch, columns)):
+            found.setdefault((match["before"], match["after"]), match.string)
     return found

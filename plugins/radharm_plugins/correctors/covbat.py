@@ -60,7 +60,7 @@ class CovBat(ComBat):
 
     def learn(self, values: np.ndarray, rows: Rows) -> None:
         super().learn(values, rows)
-        residuals = self._without_covariates(super().correct(values, rows), rows)
+        residuals = self._without_covariates(super()._adjusted(values, rows), rows)
         components = fit_components(residuals, ~self.untouched)
         shares = components.explained_variance_ratio
         share_of_earlier_components = np.cumsum(shares) - shares
@@ -77,7 +77,7 @@ class CovBat(ComBat):
         shifts_left = super().learn_new_batches(values, rows, new)
         effects, old = self.score_effects_, rows.batch < new.start
         assert effects is not None
-        scores = self.components_.scores(self._without_covariates(super().correct(values, rows), rows))
+        scores = self.components_.scores(self._without_covariates(super()._adjusted(values, rows), rows))
         scores[old] = scores[old] * self.score_scale_[rows.batch[old]] + self.score_shift_[rows.batch[old]]
         # The fit leaves a component as it is in all batches if it is constant in one.
         matched = (effects.delta_star != 1).any(axis=0)
@@ -95,8 +95,8 @@ class CovBat(ComBat):
         self.score_effects_ = effects
         return shifts_left
 
-    def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
-        values = super().correct(values, rows)
+    def _adjusted(self, values: np.ndarray, rows: Rows) -> np.ndarray:
+        values = super()._adjusted(values, rows)
         residuals = self._without_covariates(values, rows)
         self.components_.mark_doubtful(residuals, rows, self.features_)
         scores = self.components_.scores(residuals)

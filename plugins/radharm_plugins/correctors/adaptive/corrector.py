@@ -27,7 +27,14 @@ from radharm_plugins.correctors.adaptive.normal_scores import NormalScores, fit_
 from radharm_plugins.correctors.adaptive.separate_maps import SeparateMaps
 from radharm_plugins.correctors.adaptive.size_gaps import GroupMaps, fit_across_gaps
 from radharm_plugins.correctors.statistics.batch_design import filled, group_means, without_outliers
-from radharm_plugins.correctors.statistics.sizes import WIDE_GAP, SizeTerm, keep_size, no_size, size_groups
+from radharm_plugins.correctors.statistics.sizes import (
+    WIDE_GAP,
+    KeepSize,
+    SizeTerm,
+    keep_size,
+    no_size,
+    size_groups,
+)
 
 
 class Adaptive(SubjectCorrector):
@@ -40,8 +47,9 @@ class Adaptive(SubjectCorrector):
         subject: The columns that name the patient or phantom insert. Where subjects were scanned in
             several batches, the batch effects are estimated within subjects.
         fdr: The share of corrected features that may differ between batches by chance alone. 1 corrects all.
-        keep_size: Keep what follows from the ROI's volume, and leave size itself as it is. Turn it off for
-            sites that outline differently.
+        keep_size: Keep what follows from the ROI's volume, and leave size itself as it is. By default, that
+            is done if the table has a volume. It may name that column. Turn it off for sites that outline
+            differently.
         min_batch_size: A batch with fewer rows is left out of the fit, and is not corrected.
 
     Example:
@@ -61,7 +69,7 @@ class Adaptive(SubjectCorrector):
     )
 
     fdr: Annotated[float, Field(gt=0, le=1)] = 0.25
-    keep_size: bool = True
+    keep_size: KeepSize = None
 
     state_version = 3
     #: A row passes through its batch's separate maps, and then its normal scores through the joint maps.
@@ -106,7 +114,7 @@ class Adaptive(SubjectCorrector):
 
     def learn(self, values: np.ndarray, rows: Rows) -> None:
         batch, subject = rows.batch, self.subject_codes(rows)
-        self.size_ = keep_size(self, rows, self.batches_) if self.keep_size else no_size()
+        self.size_ = keep_size(self, values, rows, self.batches_, self.keep_size)
         mix = CaseMix(self.covariate_matrix(rows), filled(self.size_.of(rows), batch), self.size_)
         batches = [values[batch == code] for code in range(len(self.batches_))]
         has_values = np.array([~np.isnan(part).all(axis=0) for part in batches])
@@ -171,6 +179,7 @@ class Adaptive(SubjectCorrector):
             )
             far = np.zeros(values.shape[1], dtype=bool)
             if estimate is None:
+                self.size_.check(self.features_, values, rows, {code: self.batches_[code]}, new=True)
                 scores, subjects = self.normal_.of(values[own]), len(set(subject[own]))
                 estimate = new_batches.estimate_from_rows(population, scores, covariates[own], subjects)
                 if self.size_.columns:

@@ -12,6 +12,7 @@ from radharm.toolkit import (
     column_blocks,
     design_matrix,
     is_constant,
+    is_size,
     listed,
     predict,
     rename_keys,
@@ -54,7 +55,7 @@ class ComBat(SubjectCorrector):
         parametric: Normal and inverse gamma priors; otherwise the other features serve as the prior.
         mean_only: Leave the variances as they are.
         shrinkage: Whether to use priors at all.
-        keep_size: Take the ROI's volume as a covariate too, and leave size itself as it is.
+        keep_size: Take the ROI's volume, or the column named, as a covariate too, and leave size as it is.
 
     Attributes:
         alpha_: Each feature's grand mean, or its mean in the reference batch.
@@ -82,7 +83,7 @@ class ComBat(SubjectCorrector):
     parametric: bool = True
     mean_only: bool = False
     shrinkage: bool = True
-    keep_size: bool = False
+    keep_size: bool | str = False
 
     state_version = 3
     alpha_: np.ndarray | None = field(init=False)
@@ -113,7 +114,7 @@ class ComBat(SubjectCorrector):
 
     def prepare_fit(self, rows: Rows) -> None:
         if self.keep_size:
-            refuse_without_volume(rows, varying_volumes(self, rows))
+            refuse_without_volume(rows, varying_volumes(self, rows, self.keep_size))
         super().prepare_fit(rows.usable())
 
     def prepare_adoption(self, rows: Rows) -> None:
@@ -130,7 +131,7 @@ class ComBat(SubjectCorrector):
 
     def learn(self, values: np.ndarray, rows: Rows) -> None:
         reference = self.reference_position()
-        self.size_ = keep_size(self, rows, self.batches_) if self.keep_size else no_size()
+        self.size_ = keep_size(self, values, rows, self.batches_, self.keep_size)
         sizes = self.size_.of(rows)
         if sizes.size and not subtract_batch_means(sizes, rows.batch).round(9).any():
             raise InputError(_ONE_SIZE)
@@ -159,11 +160,12 @@ class ComBat(SubjectCorrector):
     def learn_new_batches(self, values: np.ndarray, rows: Rows, new: range) -> Sequence[float]:
         old, corrected = rows.batch < new.start, ~self.untouched
         comparable = values.copy()
-        comparable[old] = ComBat.correct(self, values[old], rows.where(old))
+        comparable[old] = ComBat._adjusted(self, values[old], rows.where(old))
         residuals = self._without_covariates(comparable, rows)
         effects, shifts_left = self._effects(), []
         for batch in new:
             own = rows.where(rows.batch == batch)
+            self.size_.check(self.features_, values, rows, {batch: self.batches_[batch]}, new=True)
             if self.size_.beyond(own) == 1:
                 if not self.size_.columns:
                     raise InputError(_ONE_SIZE)
@@ -180,6 +182,21 @@ class ComBat(SubjectCorrector):
         return shifts_left
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
+        values = self._adjusted(values, rows)
+        # A line in size, or a scale from a few rows, can carry a skewed feature below zero.
+        self._mark_negative(values, rows, self.size_.never_negative, np.ones(len(rows), dtype=bool))
+        if self.adopted_ and not self.keep_size:
+            sizes = [position for position, name in enumerate(self.features_) if is_size(name)]
+            self._mark_negative(values, rows, sizes, rows.batch >= len(self.batches_) - len(self.adopted_))
+        return values
+
+    def _mark_negative(self, values: np.ndarray, rows: Rows, features: list[int], among: np.ndarray) -> None:
+        negative = (values[:, features] < 0) & ~self.untouched[features]
+        marked = np.flatnonzero(negative.any(axis=1) & among)
+        names = [self.features_[features[negative[row].argmax()]] for row in marked]
+        rows.mark(marked, [f"{name} is negative after the correction" for name in names])
+
+    def _adjusted(self, values: np.ndarray, rows: Rows) -> np.ndarray:
         batch, design = rows.batch, self._design(rows)
         for block in column_blocks(values):
             scale = self.scale_[:, block].T.take(batch, axis=1).T

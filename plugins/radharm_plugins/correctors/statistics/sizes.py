@@ -1,22 +1,36 @@
 """The ROIs' sizes, as a covariate that needs no naming."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import compress
 
 import numpy as np
 
-from radharm import Corrector, Rows
+from radharm import Corrector, InputError, Rows
 from radharm.toolkit import is_size, listed, volume_columns
 from radharm_plugins.correctors.statistics.batch_design import group_means
+from radharm_plugins.correctors.statistics.volume_checks import (
+    Proxies,
+    find_proxies,
+    logarithms,
+    require_one_unit,
+    require_volumes,
+)
+
+#: Whether to keep size, or the column that holds it. None keeps it if the table has a volume.
+KeepSize = bool | str | None
 
 # Volumes whose logarithms have a smaller SD are one size, such as a phantom's ROI on several voxel grids.
 _ONE_SIZE = 0.1
 # Two sequences' volumes that correlate this much are those of one ROI.
 _SAME_ROI = 0.98
 _ROWS_FOR_A_CURVE = 40
+_ROWS_FOR_PROXIES = 300
 _LEVELS = (0.1, 0.5, 0.9)
 # The shares of a new batch beyond the fit's outer levels at which its overlap is still good, and is gone.
 _OUTSIDE = (0.3, 0.8)
+# So many rows, all on one side of the fit's median and under this share of its range, show one end only.
+_ROWS_FOR_A_SIDE, _NARROW = 10, 0.75
 # A gap in size of this share of the way between two batches' medians is too wide for ranks to bridge.
 WIDE_GAP = 0.4
 
@@ -36,10 +50,14 @@ class SizeTerm:
     quantiles: dict[str, np.ndarray]
     #: The adopted batches whose sizes hardly overlap those of the fit.
     adopted_apart: list[str]
+    #: For each of `columns`, the features by which its unit is checked.
+    proxies: dict[str, Proxies] = field(default_factory=dict)
+    #: The positions of the features that were never negative in the fit.
+    never_negative: list[int] = field(default_factory=list)
 
     def of(self, rows: Rows) -> np.ndarray:
         """Rows by `columns`: the standardized logarithms, with NaN where a row has no volume."""
-        return (_log_volumes(rows, self.columns) - self.means) / self.sds
+        return (logarithms(rows, self.columns) - self.means) / self.sds
 
     def design(self, sizes: np.ndarray) -> np.ndarray:
         """A line and, if `curved`, a bend that goes on straight at both ends, for standardized sizes."""
@@ -55,13 +73,37 @@ class SizeTerm:
         )
 
     def beyond(self, rows: Rows) -> float:
-        """How far a new batch's sizes lie beyond the fit's: 0 if they overlap well, 1 if hardly."""
+        """How far a new batch's sizes lie beyond the fit's: 0 if they overlap well, 1 if only at one end."""
         shares = [0.0]
         for name, (low, middle, high) in self.quantiles.items():
-            logs = _log_volumes(rows, [name])
-            if abs(_quantiles(logs)[1] - middle) > 2 * _ONE_SIZE:
-                shares.append(max((logs < low).sum(), (logs > high).sum()) / np.isfinite(logs).sum())
+            logs = logarithms(rows, [name])
+            logs, own = logs[~np.isnan(logs)], _quantiles(logs)
+            if abs(own[1] - middle) > 2 * _ONE_SIZE:
+                shares.append(max((logs < low).mean(), (logs > high).mean()))
+                one_sided = len(logs) >= _ROWS_FOR_A_SIDE and not logs.min() <= middle <= logs.max()
+                if one_sided and own[2] - own[0] < _NARROW * (high - low):
+                    return 1.0
         return float(np.interp(max(shares), _OUTSIDE, (0, 1)))
+
+    def check(
+        self,
+        features: Sequence[str],
+        values: np.ndarray,
+        rows: Rows,
+        labels: Mapping[int, str],
+        new: bool = False,
+    ) -> None:
+        """Raise if one of these batches lacks its volumes, or has another unit than the others or the fit."""
+        volumes, has_value = volume_columns(features, self.quantiles), ~np.isnan(values)
+        for name, proxies in self.proxies.items():
+            # A row that lacks a whole sequence needs no volume of it.
+            measured = has_value[:, [volumes.get(feature, name) == name for feature in features]].any(axis=1)
+            batches = {"the fit": (self.quantiles[name][1], 0.0)} if new else {}
+            for code, label in labels.items():
+                own = rows.where(measured & (rows.batch == code))
+                require_volumes(own, name, label)
+                batches[label] = _quantiles(logarithms(own, [name]))[1], proxies.excess(own, name)
+            require_one_unit(name, proxies, batches)
 
     def findings(self, consequence: str) -> list[str]:
         """The lines for a summary. `consequence` says what the method does where sizes hardly overlap."""
@@ -79,24 +121,37 @@ def no_size() -> SizeTerm:
     return SizeTerm([], np.empty(0), np.empty(0), False, [], {}, [])
 
 
-def keep_size(corrector: Corrector, rows: Rows, batches: Sequence[str]) -> SizeTerm:
+def keep_size(
+    corrector: Corrector, values: np.ndarray, rows: Rows, batches: Sequence[str], option: KeepSize
+) -> SizeTerm:
     """In `learn`, leave the corrector's size features alone, and find the volumes that the others follow."""
-    corrector.leave_alone(np.array([is_size(name) for name in corrector.features_]), "the ROI's size")
-    columns = varying_volumes(corrector, rows)
-    logs = _log_volumes(rows, columns)
+    if option is False:
+        return no_size()
+    sizes = [is_size(name) or name == option for name in corrector.features_]
+    corrector.leave_alone(np.array(sizes), "the ROI's size")
+    columns = varying_volumes(corrector, rows, option)
+    logs = logarithms(rows, columns)
     groups = size_groups(logs, rows.batch)
     named = [np.array(batches)[groups == group].tolist() for group in np.unique(groups)]
     curved = len(rows) >= _ROWS_FOR_A_CURVE * len(columns)
-    quantiles = {name: _quantiles(_log_volumes(rows, [name])) for name in _volumes(corrector, rows)}
+    quantiles = {name: _quantiles(logarithms(rows, [name])) for name in _volumes(corrector, rows, option)}
     means, sds = np.nanmean(logs, axis=0), np.nanstd(logs, axis=0)
-    return SizeTerm(columns, means, sds, curved, named if groups.any() else [], quantiles, [])
+    term = SizeTerm(columns, means, sds, curved, named if groups.any() else [], quantiles, [])
+    term.never_negative = np.flatnonzero(np.fmin.reduce(values) >= 0).tolist()
+    sample = np.arange(0, len(rows), len(rows) // _ROWS_FOR_PROXIES + 1)
+    for name, log in zip(columns, logs.T, strict=True):
+        others = [feature != name for feature in corrector.features_]
+        names = list(compress(corrector.features_, others))
+        term.proxies[name] = find_proxies(values[sample][:, others], names, log[sample], rows.batch[sample])
+    term.check(corrector.features_, values, rows, dict(enumerate(batches)))
+    return term
 
 
-def varying_volumes(corrector: Corrector, rows: Rows) -> list[str]:
+def varying_volumes(corrector: Corrector, rows: Rows, option: KeepSize) -> list[str]:
     """The volume columns of the corrector's features, without those of one size and those that repeat."""
     columns: list[str] = []
-    for name in _volumes(corrector, rows):
-        if _adds_a_size(_log_volumes(rows, [name, *columns])):
+    for name in _volumes(corrector, rows, option):
+        if _adds_a_size(logarithms(rows, [name, *columns])):
             columns.append(name)
     return columns
 
@@ -123,8 +178,15 @@ def changes_within_subjects(term: SizeTerm, sizes: np.ndarray, subject: np.ndarr
     return bool((changes.std(axis=0) >= _ONE_SIZE).any())
 
 
-def _volumes(corrector: Corrector, rows: Rows) -> list[str]:
-    return sorted(set(volume_columns(corrector.features_, rows.columns).values()))
+def _volumes(corrector: Corrector, rows: Rows, option: KeepSize) -> list[str]:
+    volumes = sorted(set(volume_columns(corrector.features_, rows.columns, option).values()))
+    if isinstance(option, str) and not volumes:
+        raise InputError(f"keep_size: {rows.no_column_message(option)}")
+    if option and not any(np.isfinite(logarithms(rows, [name])).any() for name in volumes):
+        raise InputError(
+            f"{corrector.name} is to keep size, but finds no volumes. Name their column: `keep_size: COLUMN`."
+        )
+    return volumes
 
 
 def _quantiles(logs: np.ndarray) -> np.ndarray:
@@ -142,14 +204,6 @@ def _groups(quantiles: np.ndarray, least_gap: float) -> np.ndarray:
         gap, distance = low[above].min() - high[~above].max(), cut - middle[~above].max()
         groups += above & (gap > least_gap * distance) & (distance > 2 * _ONE_SIZE)
     return groups
-
-
-def _log_volumes(rows: Rows, columns: Sequence[str]) -> np.ndarray:
-    volumes = np.full((len(rows), len(columns)), np.nan)
-    for position, name in enumerate(columns):
-        if name in rows:
-            volumes[:, position] = rows.numbers(name)
-    return np.log(np.where(volumes > 0, volumes, np.nan))
 
 
 def _adds_a_size(logs: np.ndarray) -> bool:
