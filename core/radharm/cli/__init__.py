@@ -13,7 +13,7 @@ from radharm.cli import adopt, images, plugins, tables
 from radharm.cli.terminal import PlainCommand, say
 from radharm.errors import RadharmError
 from radharm.plugin.registry import available, explain, third_party_origin
-from radharm.runtime.parallel import collect_garbage_rarely, reuse_freed_memory
+from radharm.runtime.parallel import collect_garbage_rarely
 from radharm.version import __version__
 
 
@@ -83,7 +83,6 @@ def _show_error(error: Exception) -> None:
 def main() -> None:
     """Run the `radharm` command."""
     collect_garbage_rarely()
-    reuse_freed_memory()
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

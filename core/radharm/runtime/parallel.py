@@ -44,14 +44,6 @@ def collect_garbage_rarely() -> None:
     atexit.register(gc.freeze)
 
 
-def reuse_freed_memory() -> None:
-    """Keep glibc from handing each freed array back to the kernel, as `_WORKER_ENVIRONMENT` does for workers.
-
-    It raises its thresholds to the size of the largest block that was freed, up to 32 MB: see mallopt(3).
-    """
-    bytes(31 * 2**20)
-
-
 @dataclass(frozen=True)
 class _Workers:
     """A pool of workers: how to give it a task, how many tasks to queue, and the error of a dead worker."""
