@@ -89,7 +89,7 @@ def table_to_compare(table: pd.DataFrame, config: Config) -> tuple[pd.DataFrame,
             f"The table has rows of {names}, and a method that suits one may not suit another. "
             f"Compare on the rows of one `{first.layout.column}` at a time."
         )
-    batch = columns_of(config.evaluate.batch or corrected_variables(config))
+    batch = columns_of(config.evaluate.batch or corrected_variables(config.correctors))
     if batch and set(batch) <= set(table.columns):
         return table, config
     if len(groups) > 1:

@@ -98,6 +98,11 @@ def compare(
 def _with_possible_batches(table: pd.DataFrame, config: Config) -> Config:
     """Where nothing else gives a batch, let it be a column such as `site` or `source_table`."""
     settings = config.evaluate
-    if settings.batch or settings.parameters or corrected_variables(config) or acquisition_columns(table):
+    if (
+        settings.batch
+        or settings.parameters
+        or corrected_variables(config.correctors)
+        or acquisition_columns(table)
+    ):
         return config
     return with_scan_columns(table, config)

@@ -35,7 +35,9 @@ def warn_after_fit(model: Model, table: pd.DataFrame, config: Config) -> None:
         chain, rows, own = model.chains.get(group.name), group.table, group.config
         if chain is None or chain.failure:
             continue
-        cohorts = _by_each_batch(rows, own, role_values(own, Role.BATCH, Role.PREDICTORS, Role.EXPOSURE))
+        cohorts = _by_each_batch(
+            rows, own, role_values(own.correctors, Role.BATCH, Role.PREDICTORS, Role.EXPOSURE)
+        )
         corrected = None
         if any(any(differing_sizes(cohort)) for cohort in cohorts):
             corrected = Corrected.from_table(chain.transform(rows), cohorts[0].features).values

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from radharm.config import Config
 from radharm.data.columns import is_acquisition
 from radharm.data.parameters import Kind, scan_parameters
 from radharm.errors import listed
@@ -19,6 +18,7 @@ from radharm.options.roles import Role
 from radharm.options.section import as_list
 from radharm.plugin.fitting.batches import SEPARATOR, batch_labels, column_of
 from radharm.plugin.fitting.rows import Rows
+from radharm.plugin.step import Step
 
 log = logging.getLogger(__name__)
 
@@ -127,21 +127,21 @@ def _batch_priority(column: str) -> int:
     return len(_USUAL_BATCH_COLUMNS)
 
 
-def role_values(config: Config, *roles: Role) -> list[Any]:
+def role_values(steps: Sequence[Step], *roles: Role) -> list[Any]:
     """Collect the values of the correctors' options that have these roles, defaults included."""
     values: list[Any] = []
-    for step in config.correctors:
+    for step in steps:
         for role in roles:
             values += step.role_values(role)
     return values
 
 
-def smooth_covariates(config: Config) -> list[str]:
+def smooth_covariates(steps: Sequence[Step]) -> list[str]:
     """List the covariates whose effect a corrector takes to be a curve."""
-    return [name for step in config.correctors for name in as_list(step.options.get("smooth") or ())]
+    return [name for step in steps for name in as_list(step.options.get("smooth") or ())]
 
 
-def corrected_variables(config: Config) -> list[str | Bins]:
+def corrected_variables(steps: Sequence[Step]) -> list[str | Bins]:
     """List the batch and exposure variables that the correctors remove, one for each column."""
-    by_column = {column_of(variable): variable for variable in role_values(config, Role.BATCH, Role.EXPOSURE)}
+    by_column = {column_of(variable): variable for variable in role_values(steps, Role.BATCH, Role.EXPOSURE)}
     return list(by_column.values())

@@ -44,14 +44,14 @@ def prepare_cohort(table: pd.DataFrame, config: Config) -> Cohort:
     rows, settings = Rows(table), config.evaluate
     outcome = read_outcome(rows, settings)
     outcome_columns = outcome.columns if outcome else ()
-    batch_variables = list(settings.batch or corrected_variables(config))
+    batch_variables = list(settings.batch or corrected_variables(config.correctors))
     batch_columns = columns_of(batch_variables)
     for name in outcome_columns:
         if name in batch_columns:
             raise InputError(f"{name!r} is both the batch and the outcome.")
     subject_column = settings.subject or default_subject_column(table, config)
 
-    covariates = role_values(config, Role.COVARIATES)
+    covariates = role_values(config.correctors, Role.COVARIATES)
     not_features = {*batch_columns, *settings.parameters, *outcome_columns, subject_column, *covariates}
     config = _excluding(not_features, table, config)
     features = feature_columns(table.columns, config.features, config.exclude)
@@ -112,7 +112,9 @@ def _feature_values(table: pd.DataFrame, features: list[str]) -> np.ndarray:
 
 def _parameter_columns(table: pd.DataFrame, config: Config) -> list[str]:
     """List `evaluate.parameters`, the correctors' predictors and the `acq_*` columns, each once."""
-    predictors = [name for name in columns_of(role_values(config, Role.PREDICTORS)) if name in table]
+    predictors = [
+        name for name in columns_of(role_values(config.correctors, Role.PREDICTORS)) if name in table
+    ]
     return list(dict.fromkeys([*config.evaluate.parameters, *predictors, *acquisition_columns(table)]))
 
 
@@ -130,7 +132,7 @@ def _read_batch_parameters(
     table: pd.DataFrame, config: Config, variables: Sequence[str | Bins], scored: np.ndarray
 ) -> list[Parameter]:
     # A corrector reads its batch columns as labels even if they hold numbers, so the evaluation does too.
-    label_variables = role_values(config, Role.BATCH)
+    label_variables = role_values(config.correctors, Role.BATCH)
     parameters = []
     for variable in variables:
         if variable in label_variables:

@@ -17,7 +17,7 @@ def with_scan_columns(table: pd.DataFrame, config: Config) -> Config:
     settings = config.evaluate
     taken = {
         *feature_columns(table.columns, config.features, config.exclude),
-        *role_values(config, Role.COVARIATES),
+        *role_values(config.correctors, Role.COVARIATES),
         *settings.parameters,
         settings.subject,
         settings.target,

@@ -22,7 +22,7 @@ def default_subject_column(table: pd.DataFrame, config: Config) -> str | None:
     with enough distinct values to split is chosen.
     """
     candidates = []
-    for name in [*role_values(config, Role.SUBJECT), "patient_id"]:
+    for name in [*role_values(config.correctors, Role.SUBJECT), "patient_id"]:
         if name in ("series_uid", "study_uid"):
             # One patient may have several of these.
             name = "patient_id"

@@ -105,17 +105,17 @@ def adjustment_for(cohort: Cohort) -> Adjustment:
     others = set(cohort.outcome_columns)
     for parameter in cohort.batch_and_parameters:
         others.update(column_names(parameter.variables), cohort.aliases.get(parameter.name, ()))
-    categorical = column_names(role_values(cohort.config, Role.CATEGORICAL))
-    curved = smooth_covariates(cohort.config)
+    categorical = column_names(role_values(cohort.config.correctors, Role.CATEGORICAL))
+    curved = smooth_covariates(cohort.config.correctors)
     names, designs = [], [np.empty((len(cohort.table), 0))]
-    for name, volumes, _ in differing_sizes(cohort) if size_is_the_patients(cohort.config) else ():
+    for name, volumes, _ in differing_sizes(cohort) if size_is_the_patients(cohort.config.correctors) else ():
         if name not in others:
             size = np.log(volumes) - np.nanmean(np.log(volumes))
             design = size[:, None] ** np.arange(1, _SIZE_POWERS + 1)
             names.append(name)
             designs.append(np.nan_to_num(design - np.nanmean(design, axis=0)))
     volume_count = len(names)
-    for name in column_names(role_values(cohort.config, Role.COVARIATES)):
+    for name in column_names(role_values(cohort.config.correctors, Role.COVARIATES)):
         if name in others or name in names or name not in cohort.table:
             continue
         design = _design_of(Rows(cohort.table), name, categorical)

@@ -53,7 +53,7 @@ def find_harms(cohorts: Sequence[Cohort], corrected: np.ndarray | None) -> list[
 
 def find_limits(cohort: Cohort) -> list[Finding]:
     """Find what the rows cannot show, whatever the chain."""
-    apart = sizes_apart(cohort) if size_is_the_patients(cohort.config) else None
+    apart = sizes_apart(cohort) if size_is_the_patients(cohort.config.correctors) else None
     return [Finding("sizes_apart", "warning", {"batch": cohort.batch.name, **apart})] if apart else []
 
 

@@ -12,12 +12,12 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from radharm.config import Config
 from radharm.data.feature_names import volume_columns
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.patients.case_mix import LARGEST_SHIFT
 from radharm.evidence.statistics.association import associate
 from radharm.plugin.fitting.rows import Rows
+from radharm.plugin.step import Step
 
 # A feature follows size if their correlation within batches is this strong, and this many standard errors.
 _LEAST_CORRELATION = 0.3
@@ -28,9 +28,9 @@ _LEAST_FALL = 0.25
 _FEWEST_ROWS = 5
 
 
-def size_is_the_patients(config: Config) -> bool:
+def size_is_the_patients(steps: Sequence[Step]) -> bool:
     """Whether no corrector has `keep_size: false`, by which a config says that sites outline differently."""
-    return all(step.options.get("keep_size") is not False for step in config.correctors)
+    return all(step.options.get("keep_size") is not False for step in steps)
 
 
 def _volumes(table: pd.DataFrame, features: Sequence[str]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:

@@ -143,7 +143,7 @@ def _shared_levels(scanned: np.ndarray, pairs: list[list[int]]) -> list[int]:
 
 def _reference_level(cohort: Cohort, parameter: Parameter, commonest: int) -> int:
     """Return the level that a corrector takes as its reference, or else the commonest."""
-    for position in label_positions(role_values(cohort.config, Role.REFERENCE), parameter.levels):
+    for position in label_positions(role_values(cohort.config.correctors, Role.REFERENCE), parameter.levels):
         if position >= 0:
             return int(position)
     return int(commonest)

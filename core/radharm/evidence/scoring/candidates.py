@@ -95,7 +95,9 @@ def _without_subject(steps: Sequence[Step]) -> list[tuple[str, dict[str, Any]]]:
 
 def _adds_pairing(cohort: Cohort, candidate: Candidate) -> bool:
     """Whether the candidate learns from rescans of a subject, and the config's chain does not."""
-    pairs, config_pairs = (role_values(config, Role.SUBJECT) for config in (candidate.config, cohort.config))
+    pairs, config_pairs = (
+        role_values(config.correctors, Role.SUBJECT) for config in (candidate.config, cohort.config)
+    )
     return bool(pairs and not config_pairs and has_rescans(cohort, cohort.batch))
 
 
@@ -135,7 +137,7 @@ def _default_chains(cohort: Cohort, name: str, plugin: type[Corrector]) -> dict[
     if options is None:
         return {}
     chains = {name: _chain(name, options)}
-    can_keep_size = size_is_the_patients(cohort.config) and volume_columns(
+    can_keep_size = size_is_the_patients(cohort.config.correctors) and volume_columns(
         cohort.features, cohort.table.columns
     )
     if can_keep_size and chains[name][0].with_defaults().get("keep_size") is False:
@@ -151,15 +153,15 @@ def _options(cohort: Cohort, plugin: type[Corrector], covariates: list[str]) -> 
     options = plugin.options_for(cohort.batch.variables, covariates, cohort.subject_column)
     if (
         options
-        and not size_is_the_patients(cohort.config)
+        and not size_is_the_patients(cohort.config.correctors)
         and "keep_size" in options_schema(plugin).model_fields
     ):
         options["keep_size"] = False
     if options is None or not issubclass(plugin, CovariateCorrector):
         return options
     for option, declared in (
-        ("categorical", role_values(cohort.config, Role.CATEGORICAL)),
-        ("smooth", smooth_covariates(cohort.config)),
+        ("categorical", role_values(cohort.config.correctors, Role.CATEGORICAL)),
+        ("smooth", smooth_covariates(cohort.config.correctors)),
     ):
         names = [name for name in options.get("covariates", ()) if name in declared]
         if names:
@@ -173,7 +175,7 @@ def _chain(name: str, options: Mapping[str, Any]) -> list[Step]:
 
 def _covariates(cohort: Cohort) -> list[str]:
     """List the covariates of the config's correctors, without the outcome."""
-    names = dict.fromkeys(role_values(cohort.config, Role.COVARIATES))
+    names = dict.fromkeys(role_values(cohort.config.correctors, Role.COVARIATES))
     return [name for name in names if name not in cohort.outcome_columns]
 
 

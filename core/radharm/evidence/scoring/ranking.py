@@ -205,7 +205,7 @@ class Comparison:
             "shifts_outcome": bool(method.shift and method.shift.too_large and self._changes_scanner(method)),
             "miscalibrates": bool(with_code(findings, "miscalibrates")),
             "removes_size": bool(with_code(findings, "removes_size"))
-            and size_is_the_patients(self.cohort.config),
+            and size_is_the_patients(self.cohort.config.correctors),
             "raises_scanner": raised,
             "costs_signal": self.costs_signal(method),
             "scrambles": scrambles,
