@@ -161,6 +161,15 @@ def test_a_refused_or_lacking_sequence_leaves_the_others(tmp_path, steps):
     assert again["MR_status"][0] == table["MR_status"][0]
 
 
+@pytest.mark.parametrize("first_has", ["CT", "MR"])
+def test_a_wide_table_is_not_split_by_the_modalities_that_its_patients_have(first_has):
+    raw = wide_table()
+    raw.loc[0, raw.columns.str.match("MR_" if first_has == "CT" else "CT_")] = np.nan
+    listing = raw.assign(modality=[first_has, *41 * ["CT+MR"], "CT", "CT"])
+    expected, table = (radharm.fit(one, {"correctors": combat()}).apply(one) for one in (raw, listing))
+    pd.testing.assert_frame_equal(table.filter(like="original_"), expected.filter(like="original_"))
+
+
 def test_a_long_table_s_modalities_are_fitted_by_themselves():
     raw = long_table()
     model = radharm.fit(raw, {"correctors": combat()})

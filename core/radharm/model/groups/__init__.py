@@ -12,7 +12,7 @@ from radharm.data.columns import feature_columns
 from radharm.errors import InputError
 from radharm.model.groups.layout import WHOLE, Group, Layout, whole_table
 from radharm.model.groups.long import Long, long_groups
-from radharm.model.groups.wide import Wide, wide_groups
+from radharm.model.groups.wide import Wide, is_wide, wide_groups
 from radharm.options.roles import Role
 
 __all__ = ["WHOLE", "Group", "Layout", "Long", "Wide", "split_table", "whole_table"]
@@ -30,5 +30,5 @@ def split_table(table: pd.DataFrame, config: Config, always: bool = False) -> li
         features = features or feature_columns(table.columns, config.features, config.exclude)
     except InputError:
         return [whole_table(table, config)]  # Its fit names the cause.
-    groups = long_groups(table, config, features) or wide_groups(table, config, chosen, features, always)
-    return groups or [whole_table(table, config)]
+    groups = [] if is_wide(table, config, features) else long_groups(table, config, features)
+    return groups or wide_groups(table, config, chosen, features, always) or [whole_table(table, config)]

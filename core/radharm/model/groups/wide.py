@@ -78,6 +78,17 @@ class Wide(Grouped):
         return pd.concat([result.drop(columns=added.columns, errors="ignore"), added], axis=1)
 
 
+def is_wide(table: pd.DataFrame, config: Config, features: Sequence[str]) -> bool:
+    """Whether each feature is of a sequence with its own scan columns. `modality` then only lists a row's."""
+    owners = _sequence_of_columns(table, config.sequences)
+    described = {
+        sequence
+        for name, sequence in owners.items()
+        if name.removeprefix(f"{sequence}_").startswith(("acq_", "modality", EXTRACTION))
+    }
+    return all(owners.get(name) in described for name in features)
+
+
 def wide_groups(
     table: pd.DataFrame, config: Config, chosen: Sequence[list[str]], features: Sequence[str], always: bool
 ) -> list[Group]:
