@@ -50,7 +50,6 @@ class Adaptive(SubjectCorrector):
         keep_size: Keep what follows from the ROI's volume, and leave size itself as it is. By default, that
             is done if the table has a volume. It may name that column. Turn it off for sites that outline
             differently.
-        min_batch_size: A batch with fewer rows is left out of the fit, and is not corrected.
 
     Example:
         >>> from radharm.testing import example_table
