@@ -17,9 +17,9 @@ from tests.node.support import assert_same_rows, pacs, patients, sr_output
 
 @pytest.fixture
 def reports(bench):
-    """What a PACS has got. `bench.routes` lead to it."""
+    """What a PACS has got. `bench.routes_to_pacs` lead to it."""
     with pacs() as (port, received):
-        bench.routes = [{"name": "all", "outputs": [sr_output(port)]}]
+        bench.routes_to_pacs = [{"name": "all", "outputs": [sr_output(port)]}]
         yield received
 
 
@@ -37,7 +37,7 @@ def test_a_blank_slice_in_common_is_no_correction(bench, reports, tmp_path, orde
         "blank last": [first, second[1:], second[:1]],
         "side by side": [first[:1], second[:1], first[1:], second[1:]],
     }
-    bench.start(routes=bench.routes)
+    bench.start(routes=bench.routes_to_pacs)
     for batch in batches[order]:
         bench.receive(batch)
     bench.outwait()
@@ -69,7 +69,7 @@ def test_a_correction_that_stalls_leaves_one_current_report(
     images, mask = study()
     objects = [*with_an_roi_at_each_end(mask), *images]
     corrected, stall = of_patient(objects, "RIGHT"), 2 + images_before_the_stall
-    bench.start(routes=bench.routes)
+    bench.start(routes=bench.routes_to_pacs)
     for batch in (objects, corrected[:stall], corrected[stall:]):
         bench.receive(batch)
         bench.outwait()
@@ -85,7 +85,7 @@ def test_a_correction_that_stalls_between_the_series_of_a_wide_row(bench, report
         for dataset in series:
             dataset.SeriesDescription, dataset.StudyInstanceUID = name, "1.2.3"
     sequences = {name: {"match": {"SeriesDescription": name}} for name in ("Early", "Late")}
-    bench.start(routes=bench.routes, wide=True, sequences=sequences)
+    bench.start(routes=bench.routes_to_pacs, wide=True, sequences=sequences)
     for batch in (early + late, of_patient(early, "RIGHT"), of_patient(late, "RIGHT")):
         bench.receive(batch)
         bench.outwait()

@@ -52,8 +52,8 @@ DAY = 86400
 def reports(bench):
     """What a PACS has got. The node is started with a route to it."""
     with pacs() as (port, received):
-        bench.routes = [{"name": "all", "outputs": [sr_output(port)]}]
-        bench.start(routes=bench.routes)
+        bench.routes_to_pacs = [{"name": "all", "outputs": [sr_output(port)]}]
+        bench.start(routes=bench.routes_to_pacs)
         yield received
 
 
@@ -84,7 +84,7 @@ def test_pairing_by_frame_needs_the_key_and_gives_way_to_the_named_series(bench,
     images, mask = study()
     sibling = sibling_of(images)
     bench.receive([mask, *sibling])
-    bench.start({"pair_by_frame_of_reference": True}, routes=bench.routes).run(1)
+    bench.start({"pair_by_frame_of_reference": True}, routes=bench.routes_to_pacs).run(1)
     bench.outwait()
     assert bench.export()["series_uid"].tolist() == [sibling[0].SeriesInstanceUID]
     bench.receive(images)
@@ -334,7 +334,7 @@ def test_a_report_that_was_never_sent_does_not_break_the_line_of_predecessors(be
     images, mask = study()
     bench.receive([*images, mask])
     bench.start(routes=[{"name": "all"}]).receive([renamed(mask, "second")])
-    bench.start(routes=bench.routes).receive([renamed(mask, "third")])
+    bench.start(routes=bench.routes_to_pacs).receive([renamed(mask, "third")])
     assert (len(reports), current_reports(reports)) == (2, reports[1:])
 
 
