@@ -88,15 +88,7 @@ def _write_archive(draft: Path, output: Path, folder: Path, names: set[str]) -> 
 def backup(config: ConfigSource, output: Path) -> int:
     """Write a node's database and stored objects to a tar archive, whether or not the node runs.
 
-    Args:
-        config: The node's config.
-        output: The archive. It is compressed if its name ends in `.gz` or `.tgz`.
-
-    Returns:
-        The number of DICOM objects in the archive.
-
-    Raises:
-        InputError: No node has run with this config, another backup runs, or the archive cannot be written.
+    The archive is compressed if its name ends in `.gz` or `.tgz`. Return how many DICOM objects it holds.
     """
     state = load_node_config(config).node.state
     if output.resolve().is_relative_to(state.resolve()):

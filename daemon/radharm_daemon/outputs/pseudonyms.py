@@ -20,14 +20,7 @@ _MASK_LABEL = r" \[(.*)\]$"
 
 
 def pseudonym_key(path: Path | None) -> bytes | None:
-    """Read the secret that `node.pseudonym_key_file` names.
-
-    Args:
-        path: The file, or None if the config names none.
-
-    Returns:
-        The secret, or None if tables are not to be pseudonymised.
-    """
+    """Read the secret that `node.pseudonym_key_file` names. Without one, tables keep their IDs."""
     if path is None:
         return None
     key = path.read_bytes().strip() if path.is_file() else b""
@@ -67,13 +60,7 @@ def pseudonymised(table: pd.DataFrame, key: bytes) -> pd.DataFrame:
     """Give patient IDs and UIDs as keyed digests: alike in every export, and of no use without the key.
 
     Dates and series descriptions are dropped, and no ID or path stays in a status or a note.
-
-    Args:
-        table: A node's results.
-        key: The secret.
-
-    Returns:
-        The table, in the order of its pseudonyms.
+    The rows are put in the order of their pseudonyms.
     """
 
     def digest(value: object) -> bytes:

@@ -11,17 +11,7 @@ SHORTEST_TOKEN = 16
 
 
 def page_token(options: Node) -> str:
-    """Give the configured token, or else the one in the state folder, which is made on first use.
-
-    Args:
-        options: The config's `node` section.
-
-    Returns:
-        The token. It must not be logged.
-
-    Raises:
-        InputError: The state folder's token is too short to guard anything.
-    """
+    """Give the configured token, or else the state folder's, which is made on first use. Never log it."""
     if options.web.token is not None:
         return options.web.token.get_secret_value()
     path = options.state / TOKEN_FILE
@@ -39,15 +29,7 @@ def page_token(options: Node) -> str:
 
 
 def sign_in_link(options: Node, url: str) -> str:
-    """Give the link that opens a running node's page. A configured token is its owner's, and is left out.
-
-    Args:
-        options: The config's `node` section.
-        url: The page's address.
-
-    Returns:
-        The address, with the state folder's token if that one is in use.
-    """
+    """Give the link that opens a running node's page. A configured token is its owner's, and is left out."""
     if options.web.token is not None or not (options.state / TOKEN_FILE).exists():
         return url
     return f"{url}?{urlencode({'token': page_token(options)})}"

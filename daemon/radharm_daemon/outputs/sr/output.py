@@ -56,15 +56,7 @@ class DicomSr(Output):
         return self._unsent[result.uid, syntax]
 
     def deliver(self, result: Result) -> None:
-        """Send a result's report in an association of its own.
-
-        Args:
-            result: What to report.
-
-        Raises:
-            CaseError: The report cannot be made, or the PACS will never accept it.
-            ConnectionError: A later attempt may succeed.
-        """
+        """Send a result's report in an association of its own. Only a `ConnectionError` is worth retrying."""
         from pydicom.uid import ComprehensiveSRStorage, ExplicitVRLittleEndian, ImplicitVRLittleEndian
         from pynetdicom import AE
         from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category

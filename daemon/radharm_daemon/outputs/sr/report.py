@@ -128,15 +128,8 @@ def _groups(encoder: Encoder, result: Result) -> Iterator[bytes]:
 def measurement_report(result: Result, syntax: UID = ExplicitVRLittleEndian) -> Dataset:
     """Build a report with, for each ROI, a group of raw values and one of harmonized values.
 
-    Args:
-        result: What to report. The same result always gives the same report.
-        syntax: Explicit or Implicit VR Little Endian. Writing the report in another syntax is slow.
-
-    Returns:
-        A Comprehensive SR in the study of the result's images.
-
-    Raises:
-        CaseError: The images have been deleted, or name no study.
+    The same result always gives the same report. Writing it in another syntax than `syntax`, which is
+    Explicit or Implicit VR Little Endian, is slow.
     """
     attributes = document_attributes(result)
     attributes.update(container_attributes(_REPORT, template="1500"))

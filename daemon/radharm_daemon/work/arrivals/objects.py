@@ -105,11 +105,7 @@ class Objects:
         self._unfinished: dict[str, Unfinished] = {}
 
     def ingest(self) -> float | None:
-        """Read a batch of arrivals into the database.
-
-        Returns:
-            The arrival time of the oldest object that is still unread, or None if all have been read.
-        """
+        """Read a batch of arrivals. Return the arrival time of the oldest object still unread, if any."""
         unfinished = self._associations.unfinished()
         arrivals = self._spool.arrivals(BATCH + 1)
         versions = []

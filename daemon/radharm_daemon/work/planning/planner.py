@@ -255,15 +255,7 @@ def _explain_series(
     routes: Mapping[str, Route],
     is_used: bool,
 ) -> PlannedCase | None:
-    """Explain what is wrong with a series, if anything is.
-
-    Args:
-        series: The series.
-        problems: Its problems.
-        waiting: Those problems of the group that objects still to come can solve.
-        routes: The config's routes.
-        is_used: Whether the series is part of a case.
-    """
+    """Explain what is wrong with a series, if anything is. Objects still to come can solve `waiting`."""
     if not series.headers:
         if not series.dismissed:
             return None
