@@ -135,7 +135,10 @@ def test_the_figures_are_those_of_the_features():
     assert mean["fall_in_error"] == pytest.approx(40 / np.mean(errors), rel=0.01)
     assert mean["ccc_before"] < 0.6 < 0.99 < mean["ccc_after"]
     assert (score["batch"], score["reference"], verdict.tone) == ("B", "A", "good")
-    assert "patients left out of the fit" in verdict.headline
+    assert (findings.conclusion.code, findings.conclusion.numbers["left_out"]) == (
+        "error_falls",
+        ["patients"],
+    )
 
 
 @pytest.mark.parametrize(
@@ -165,16 +168,15 @@ def test_a_model_that_was_fitted_beforehand_is_not_said_to_be_tested():
 
 
 @pytest.mark.parametrize(
-    ("errors_after", "tone", "words"),
-    [([0.1, 0.1, 3], "neutral", "get worse"), ([3, 3, 0.1], "warning", "away from the reference")],
+    ("errors_after", "tone", "code"),
+    [([0.1, 0.1, 3], "neutral", "some_worse"), ([3, 3, 0.1], "warning", "error_rises")],
 )
-def test_the_headline_names_harm(errors_after, tone, words):
+def test_the_headline_names_harm(errors_after, tone, code):
     target = np.arange(18.0).reshape(6, 3)
     score = PairAgreement("B", "A", "patients", "", 6, list("xyz"), target + 1, target + errors_after, target)
     findings = ImageEvidence(["mine"], frozen=False, agreement=[score])
     verdict = with_image_verdict(Verdict("Done.", "neutral"), findings, judges_scanner=False)
-    assert verdict.tone == tone
-    assert words in verdict.headline
+    assert (findings.conclusion.code, verdict.tone) == (code, tone)
 
 
 def test_a_feature_that_is_matched_exactly_is_said_to_have_no_error_left():

@@ -88,7 +88,8 @@ def model_paragraphs(run: RunEvidence) -> list[Paragraph]:
         text += " The features that the table lists as excluded kept their values."
         details.append(("Columns excluded from the feature correction", ", ".join(model.reading["exclude"])))
     details += [(f"Why {name} was not fitted", why) for name, why in model.unfitted.items()]
-    own_steps = {name: [] for name in run.sequences} | {name: own.steps for name, own in model.chains.items()}
+    own_steps: dict[str, Sequence[Any]] = {name: [] for name in run.sequences}
+    own_steps |= {name: own.steps for name, own in model.chains.items()}
     return [
         Paragraph("Harmonization", text, details=details),
         *map(_image_step_paragraph, model.images.steps),
