@@ -75,9 +75,18 @@ def test_studies_that_compete_are_named_and_the_rest_goes_on(tmp_path):
     write_study(tmp_path / "d", "CT", patient="P2")
     table, failed = extract(tmp_path, MERGED)
     assert table[[f"CT_{MEAN}", f"MR_{MEAN}"]].notna().to_numpy().tolist() == [[False, True], [True, False]]
-    assert [problem.patient_id for problem in failed] == ["P1", "P2"]
+    assert [problem.patient_id for problem in failed] == ["P1"]
     assert all(study in failed[0].reason for study in studies)
-    assert failed[1].reason == "no series of this patient fits sequence MR"
+
+
+def test_a_lacking_sequence_is_a_failure_only_if_nobody_has_it(tmp_path):
+    write_study(tmp_path / "a", "CT")
+    write_study(tmp_path / "b", "CT", patient="P2")
+    assert [one.reason for one in extract(tmp_path, MERGED)[1]] == [
+        "no series of this patient fits sequence MR"
+    ] * 2
+    write_study(tmp_path / "c", "MR")
+    assert extract(tmp_path, MERGED)[1] == []
 
 
 def test_a_manifest_s_images_that_compete_are_named(tmp_path):

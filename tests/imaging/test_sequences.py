@@ -86,8 +86,8 @@ def test_a_lacking_sequence_is_reported_and_leaves_its_cells_empty(tmp_path):
     problems = []
     table = radharm.extract(tmp_path, {"sequences": TWO, "wide": True}, jobs=1, on_problem=problems.append)
     assert pd.isna(table["ADC_original_glcm_Contrast"]).tolist() == [False, True]
-    assert [(one.patient_id, one.reason) for one in problems if one.failed] == [
-        ("P1", "no series of this study fits sequence ADC")
+    assert [(one.patient_id, one.failed) for one in problems if "sequence ADC" in one.reason] == [
+        ("P1", False)
     ]
 
 

@@ -74,6 +74,7 @@ def index(
     warn_of_shared_ids(catalog)
     if options.wide == "patient":
         keep_one_study_per_sequence(catalog)
+    _excuse_absent_sequences(catalog)
     return catalog
 
 
@@ -253,6 +254,15 @@ def warn_of_shared_ids(catalog: Catalog) -> None:
             listed(sorted(made)),
             TRUST_IDS,
         )
+
+
+def _excuse_absent_sequences(catalog: Catalog) -> None:
+    """Let it be no failure to lack a sequence that others have. A rule that fits nobody stays one."""
+    absent = {lacking_reason(_patient_and_sequence(case)[1], catalog.options) for case in catalog.cases}
+    catalog.problems = [
+        replace(problem, failed=False) if problem.reason in absent else problem
+        for problem in catalog.problems
+    ]
 
 
 def keep_one_study_per_sequence(catalog: Catalog) -> None:
