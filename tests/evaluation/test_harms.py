@@ -87,12 +87,44 @@ def test_adopt_checks_the_new_batches_for_confounding(tmp_path, caplog, sick, he
 
 
 @pytest.mark.parametrize(
+    ("fitted", "new", "target", "warns"),
+    [
+        ([0] * 9 + [1], [1] * 39 + [0], "dx", True),
+        ([0] * 9 + [1], [1] * 28 + [0] * 12, "dx", True),
+        ([0] * 9 + [1], [0] * 39 + [1], "dx", False),
+        ([0] * 9 + [1], [1] * 39 + [0], None, True),
+        (range(30, 70), range(55, 95), "dx", True),
+        (range(30, 70), range(32, 72), "dx", False),
+    ],
+)
+def test_adopt_compares_a_new_batchs_outcomes_with_the_fits(tmp_path, caplog, fitted, new, target, warns):
+    table = sized((8, 8, 8), rows=40).assign(dx=[*np.resize(fitted, 80), *new])
+    radharm.fit(table[:80], with_chain(COMBAT, target=target)).save(tmp_path / "model.rhm")
+    table[80:].to_csv(tmp_path / "new.csv", index=False)
+    radharm.adopt(tmp_path / "model.rhm", tmp_path / "new.csv", None if target else with_chain(target="dx"))
+    assert ("confounded" in caplog.text) == warns
+
+
+@pytest.mark.parametrize("keep_size", [None, "extent", False])
+def test_a_table_without_a_known_volume_gets_no_green_verdict(caplog, keep_size):
+    table = sized(scanner=0.3).rename(columns={VOLUME: "extent", "original_glcm_F0": "a_glcm_NonUniformity"})
+    step = {"use": "adaptive", "batch": "site", "keep_size": keep_size}
+    config = with_chain(step, methods="adaptive", repeats=3)
+    assert codes(radharm.audit(table, config).summary) == ["size_unknown"] * (keep_size is None)
+    radharm.fit(table, config)
+    for text in (caplog.text, radharm.compare(table, config, jobs=1).verdict):
+        assert ("keep_size: COLUMN" in text) == (keep_size is None)
+        assert REMOVES_SIZE not in text
+
+
+@pytest.mark.parametrize(
     ("step", "log_volumes", "removes"),
     [
         (COMBAT, (8, 9.5), True),
         (COMBAT, (8, 14), True),
         ({"use": "lrm", "predictors": "site"}, (8, 9.5), True),
         ({**COMBAT, "keep_size": True}, (8, 9.5), False),
+        ({**COMBAT, "keep_size": False}, (8, 9.5), False),
         (COMBAT, (8, 8), False),
         ({"use": "zscore"}, (8, 9.5), False),
     ],

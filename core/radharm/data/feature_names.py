@@ -58,6 +58,8 @@ _SIZE = re.compile(
     r"|pet_MetabolicVolume)",
     re.IGNORECASE,
 )
+# Sums over an ROI's voxels, runs or zones, which grow with it.
+_GROWS = re.compile(r"Non_?Uniformity(?!_?Norm)|[GRZ]LNU(?![_a-z]?norm)|TotalEnergy", re.IGNORECASE)
 
 
 @lru_cache(maxsize=65_536)
@@ -70,6 +72,11 @@ def is_feature_name(name: str) -> bool:
 def is_size(name: str) -> bool:
     """Whether a column is the ROI's size itself: a volume, an area, a length, or area per volume."""
     return bool(_SIZE.match(name))
+
+
+def grows_with_size(name: str) -> bool:
+    """Whether a feature's definition makes it grow with the ROI."""
+    return bool(_GROWS.search(name))
 
 
 def volume_columns(

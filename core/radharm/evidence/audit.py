@@ -104,6 +104,8 @@ class EffectEvidence:
             return Finding("inseparable", "warning", numbers)
         if self.limits:
             return self.limits[0]
+        if unknown := with_code(self.harms, "size_unknown"):
+            return unknown
         aucs = {stage: effect.auc for stage, effect in self.measurement.effects[cohort.batch.name].items()}
         return Finding(*self._judge_effect(), {**numbers, **aucs})
 

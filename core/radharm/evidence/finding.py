@@ -18,7 +18,7 @@ Objection = Literal[
     "keeps_scanner",
 ]
 #: What the rows cannot show, whatever the chain.
-Limit = Literal["inseparable", "one_outcome", "sizes_apart", "below_chance", "few_subjects"]
+Limit = Literal["inseparable", "one_outcome", "sizes_apart", "size_unknown", "below_chance", "few_subjects"]
 #: The scanner's effect on a table, and what a chain does to it.
 ScannerEffect = Literal[
     "no_scanner_effect",

@@ -21,6 +21,7 @@ from radharm.model.file.steps import restore_step, step_content, store_step
 from radharm.model.images import ImageChain, matched_acquisition
 from radharm.model.scope import provenance, training_rows
 from radharm.model.scope.protocols import Protocols, learn_protocols
+from radharm.model.scope.training_rows import OutcomeMix
 from radharm.options.batch import Bins
 from radharm.options.roles import Role
 from radharm.plugin.correctors.corrector import Corrector, fit_excluding
@@ -37,6 +38,7 @@ _STORED_AS_THEY_ARE = (
     "typical",
     "typical_by_roi",
     "typical_volumes",
+    "outcomes",
     "protocols",
     "exposure_sources",
     "training_rows",
@@ -57,6 +59,7 @@ class Chain:
         typical: Each feature's median and robust SD among the harmonized training rows, to show drift.
         typical_by_roi: The same for each ROI that a segmenter made, such as a phantom's insert.
         typical_volumes: The median of each volume column.
+        outcomes: Their mix of the config's `target`, by its name, if they had one.
         adoptions: What each call of `adopt` added to it.
         failure: Why the group could not be fitted. Such a chain has no steps, and refuses every row.
     """
@@ -70,6 +73,7 @@ class Chain:
     typical: dict[str, list[float]] = field(default_factory=dict)
     typical_by_roi: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     typical_volumes: dict[str, float] = field(default_factory=dict)
+    outcomes: dict[str, OutcomeMix] = field(default_factory=dict)
     adoptions: list[Adoption] = field(default_factory=list)
     failure: str = ""
 
@@ -99,6 +103,7 @@ class Chain:
             typical=training_rows.typical_values(harmonized, chain.features),
             typical_by_roi=training_rows.typical_by_roi(harmonized, chain.features),
             typical_volumes=training_rows.typical_volumes(used_rows, chain.features),
+            outcomes=training_rows.outcome_mix(used_rows, config.evaluate.target),
         )
 
     def columns_needed(self) -> list[str]:

@@ -62,6 +62,7 @@ def _with_later_keys(stored: dict[str, Any]) -> dict[str, Any]:
         "roi_origins": [DRAWN],
         "typical_by_roi": {},
         "typical_volumes": {},
+        "outcomes": {},
         "training_rows": None,
         "rows_of_tables": {},
     }

@@ -121,10 +121,11 @@ def _confounded(numbers: Numbers, chain: str) -> str:
 
 
 def _one_outcome(numbers: Numbers, chain: str) -> str:
+    in_fit = "" if numbers["fit_share"] is None else f", against {numbers['fit_share']:.0%} in the fit"
     return (
-        f"{numbers['outcome']} is {numbers['value']} in all {count(numbers['rows'], 'row')} of "
-        f"{numbers['batch']}, so the two are confounded, and {chain} takes that outcome for the scanner. "
-        "Adopt from patients whose mix of outcomes is that of the fit."
+        f"{numbers['outcome']} is {numbers['value']} in {numbers['count']} of the {numbers['rows']} rows of "
+        f"{numbers['batch']}{in_fit}, so the two are confounded, and {chain} takes that outcome for the "
+        "scanner. Adopt from patients whose mix of outcomes is that of the fit."
     )
 
 
@@ -147,8 +148,7 @@ def _removes_size(numbers: Numbers, chain: str) -> str:
         f"{chain} removes a difference in size. {_size_ratio(numbers)}, and "
         f"{numbers['share_removed']:.0%} of what follows from that is gone in "
         f"{count(numbers['features'], 'feature')}, typically {numbers['removed_sd']:.1f} SD. Unless the "
-        "sites outline differently, that is the patients' own, which `keep_size: true` keeps in "
-        "`adaptive` and `combat`."
+        "sites outline differently, that is the patients' own, which `adaptive` keeps."
     )
 
 
@@ -250,6 +250,11 @@ WORDS: dict[Code, Words] = {
     "sizes_apart": Words(
         headline="The batches' ROIs hardly overlap in size, so these rows cannot tell {batch} from size.",
         detail=_sizes_apart,
+    ),
+    "size_unknown": Words(
+        headline="No ROI volume was found, so {chain} may take differences in size for an effect of {batch}.",
+        detail="{chain} moves features that grow with the ROI, such as {feature}, with no volume to keep "
+        "size by. Name its column with `keep_size: COLUMN`, or set `keep_size: false` if the ROIs are alike.",
     ),
     "below_chance": Words(
         headline="These rows cannot show whether {batch} has an effect: the AUC is below chance.",

@@ -4,7 +4,7 @@ import logging
 from dataclasses import replace
 
 from radharm.config import ConfigSource, load_config
-from radharm.data.feature_names import volume_columns
+from radharm.data.feature_names import grows_with_size, volume_columns
 from radharm.io.tables import Tables, load_table, naming
 from radharm.model import Model
 from radharm.model.images import refuse_image_correctors
@@ -45,7 +45,8 @@ def fit(table: Tables, config: ConfigSource) -> Model:
             "Do not predict it from them.",
             config.evaluate.target,
         )
-    if config.evaluate.target or config.evaluate.survival or volume_columns(model.features, loaded.columns):
+    has_size = volume_columns(model.features, loaded.columns) or any(map(grows_with_size, model.features))
+    if config.evaluate.target or config.evaluate.survival or has_size:
         from radharm.workflows.fit_checks import warn_after_fit  # Its statistics take a while to import.
 
         warn_after_fit(model, loaded, config)

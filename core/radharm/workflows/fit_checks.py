@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from typing import Any
 
-import numpy as np
 import pandas as pd
+import scipy
 
 from radharm.config import Config
-from radharm.data.labels import unify_labels
 from radharm.errors import InputError
 from radharm.evidence.cohort.heldout import Corrected
 from radharm.evidence.cohort.parameters import MIN_ROWS, role_values
@@ -17,16 +16,21 @@ from radharm.evidence.cohort.preparation import prepare_cohort
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.finding import Finding
 from radharm.evidence.patients.harms import by_each_batch, find_harms
-from radharm.evidence.patients.sizes import differing_sizes, size_loss_in_adoption
+from radharm.evidence.patients.sizes import size_is_at_stake, size_is_the_patients, size_loss_in_adoption
 from radharm.model import Model
 from radharm.model.chain import Chain
+from radharm.model.scope.training_rows import count_outcomes
 from radharm.options.batch import Bins
 from radharm.options.roles import Role
 from radharm.plugin.fitting.batches import batch_labels
-from radharm.plugin.fitting.rows import Rows
 from radharm.report.findings import worded
 
 log = logging.getLogger(__name__)
+
+# A new batch is confounded if an outcome's share exceeds the fit's by this much.
+_OTHER_MIX = 0.4
+# The share that counts instead, for a model that does not know the fit's.
+_NEARLY_ALL = 0.95
 
 
 def warn_after_fit(model: Model, table: pd.DataFrame, config: Config) -> None:
@@ -39,7 +43,7 @@ def warn_after_fit(model: Model, table: pd.DataFrame, config: Config) -> None:
             rows, own, role_values(own.correctors, Role.BATCH, Role.PREDICTORS, Role.EXPOSURE)
         )
         corrected = None
-        if any(any(differing_sizes(cohort)) for cohort in cohorts):
+        if any(map(size_is_at_stake, cohorts)):
             corrected = Corrected.from_table(chain.transform(rows), cohorts[0].features).values
         _warn(find_harms(cohorts, corrected), chain, group.name)
 
@@ -58,19 +62,41 @@ def warn_after_adoption(model: Model, table: pd.DataFrame, config: Config) -> No
                 # The rows of the fit are not at hand, so this compares the table's own batches.
                 own = config.model_copy(update={"correctors": [], "features": chain.features})
                 findings = find_harms(_by_each_batch(rows, own, variables), None)
-            target = None if findings else config.evaluate.target
+            confounded = bool(findings)
+            # `false` is a choice only where it is not the corrector's default.
+            declined = (
+                getattr(step, "keep_size", None) is False and getattr(type(step), "keep_size", False) is None
+            )
             for batch in gained:
-                findings += _harms_in_batch(chain, batch, rows[(labels == batch).to_numpy()], target)
+                members = rows[(labels == batch).to_numpy()]
+                if not confounded:
+                    findings += _skewed_outcome(chain, batch, members, config.evaluate.target)
+                if size_is_the_patients(config.correctors) and not declined:
+                    findings += _size_removed(chain, batch, members)
             _warn(findings, chain, name)
 
 
-def _harms_in_batch(chain: Chain, batch: str, rows: pd.DataFrame, target: str | None) -> Iterator[Finding]:
-    if target and target in rows:
-        outcomes = unify_labels(Rows(rows).cells(target))
-        values, counts = np.unique(outcomes[outcomes != ""], return_counts=True)
-        if len(values) == 1 and counts[0] >= MIN_ROWS:
-            numbers = {"batch": batch, "outcome": target, "value": values[0], "rows": int(counts[0])}
-            yield Finding("one_outcome", "warning", numbers)
+def _skewed_outcome(chain: Chain, batch: str, rows: pd.DataFrame, target: str | None) -> Iterator[Finding]:
+    """Find an outcome that nearly all rows of a new batch have, or far more of them than in the fit."""
+    target = target or next(iter(chain.outcomes), None)
+    if target is None or target not in rows:
+        return
+    fit = chain.outcomes.get(target)
+    counts = count_outcomes(rows, target, fit["cut"] if fit else None)
+    total = sum(counts.values())
+    for value, count in counts.items() if total >= MIN_ROWS else ():
+        skewed, fit_share = count >= _NEARLY_ALL * total, None
+        if fit:
+            fit_count, fit_total = fit["counts"].get(value, 0), sum(fit["counts"].values())
+            fit_share = fit_count / fit_total
+            p = scipy.stats.fisher_exact([[count, total - count], [fit_count, fit_total - fit_count]]).pvalue
+            skewed = count / total - fit_share >= _OTHER_MIX and p < 0.01
+        if skewed:
+            numbers = {"value": value, "count": count, "rows": total, "fit_share": fit_share}
+            yield Finding("one_outcome", "warning", {"batch": batch, "outcome": target, **numbers})
+
+
+def _size_removed(chain: Chain, batch: str, rows: pd.DataFrame) -> Iterator[Finding]:
     if chain.typical_volumes and len(rows):
         medians = {name: median for name, (median, _) in chain.typical.items()} | chain.typical_volumes
         loss = size_loss_in_adoption(batch, rows, chain.transform(rows), medians)

@@ -11,7 +11,7 @@ from radharm.evidence.cohort.parameters import combine_variables, distinct_by_na
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.finding import Finding
 from radharm.evidence.patients.case_mix import OutcomeShift, outcome_shift
-from radharm.evidence.patients.sizes import size_is_the_patients, size_loss, sizes_apart
+from radharm.evidence.patients.sizes import size_is_the_patients, size_loss, size_unknown, sizes_apart
 from radharm.options.roles import Role
 from radharm.plugin.fitting.batches import columns_of
 from radharm.plugin.step import Step
@@ -44,10 +44,12 @@ def confounded_batches(cohorts: Sequence[Cohort]) -> Iterator[Finding]:
 def find_harms(cohorts: Sequence[Cohort], corrected: np.ndarray | None) -> list[Finding]:
     """Check the result of `by_each_batch` for confounding and, given the chain's output, for size removed."""
     harms = [*confounded_batches(cohorts)][:1]
-    if corrected is not None:
+    if corrected is not None and cohorts and size_is_the_patients(cohorts[0].config.correctors):
         losses = [loss for cohort in cohorts if (loss := size_loss(cohort, corrected))]
         if losses:
             harms.append(Finding("removes_size", "warning", max(losses, key=lambda loss: loss["removed_sd"])))
+        elif unknown := next(filter(None, (size_unknown(cohort, corrected) for cohort in cohorts)), None):
+            harms.append(Finding("size_unknown", "warning", unknown))
     return harms
 
 

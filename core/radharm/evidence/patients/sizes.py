@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from radharm.data.feature_names import volume_columns
+from radharm.data.feature_names import grows_with_size, volume_columns
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.patients.case_mix import LARGEST_SHIFT
 from radharm.evidence.statistics.association import associate
@@ -33,21 +33,60 @@ def size_is_the_patients(steps: Sequence[Step]) -> bool:
     return all(step.options.get("keep_size") is not False for step in steps)
 
 
-def _volumes(table: pd.DataFrame, features: Sequence[str]) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+def named_volume(steps: Sequence[Step]) -> str | None:
+    """Give the column that a corrector's `keep_size` names."""
+    options = (step.options.get("keep_size") for step in steps)
+    return next((option for option in options if isinstance(option, str)), None)
+
+
+def _volumes(
+    table: pd.DataFrame, features: Sequence[str], named: str | None = None
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Give each volume column's name, its values or NaN, and the mask of the features of its ROIs."""
-    columns = volume_columns(features, table.columns)
+    columns = volume_columns(features, table.columns, named)
     for name in dict.fromkeys(columns.values()):
         volumes = Rows(table).numbers(name)
         own = np.array([columns.get(feature) == name for feature in features])
         yield name, np.where(np.isfinite(volumes) & (volumes > 0), volumes, np.nan), own
 
 
+def _volumes_of(cohort: Cohort) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    return _volumes(cohort.table, cohort.features, named_volume(cohort.config.correctors))
+
+
+def _may_hide_size(cohort: Cohort) -> np.ndarray:
+    """Mask the features that grow with size and have no volume, if the batches' patients differ in those."""
+    hidden = np.array([grows_with_size(name) for name in cohort.features])
+    for _, volumes, own in _volumes_of(cohort):
+        hidden &= ~own | np.isnan(volumes).all()
+    if hidden.any():
+        association = associate(cohort.values[:, hidden], cohort.batch.design, cohort.subjects)
+        hidden &= bool(association.affected and not association.within_subjects)
+    return hidden
+
+
+def size_unknown(cohort: Cohort, corrected: np.ndarray) -> dict[str, Any] | None:
+    """Name a feature of `_may_hide_size` that `corrected` has moved."""
+    for position in np.flatnonzero(_may_hide_size(cohort)):
+        before, after = cohort.values[:, position], corrected[:, position]
+        # A map that is the same for all batches keeps the rows' order.
+        both = _normal_scores(np.column_stack([before, after])[~np.isnan(before + after)])
+        if (both[:, 0] != both[:, 1]).any():
+            return {"batch": cohort.batch.name, "feature": cohort.features[position]}
+    return None
+
+
 def differing_sizes(cohort: Cohort) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
     """Give the `_volumes` in which the batches' patients differ. Between rescans, size is the scanner's."""
-    for name, volumes, own in _volumes(cohort.table, cohort.features):
+    for name, volumes, own in _volumes_of(cohort):
         association = associate(np.log(volumes)[:, None], cohort.batch.design, cohort.subjects)
         if association.affected and not association.within_subjects:
             yield name, volumes, own
+
+
+def size_is_at_stake(cohort: Cohort) -> bool:
+    """Whether the batches' patients differ in size, or may do so unseen."""
+    return any(differing_sizes(cohort)) or bool(_may_hide_size(cohort).any())
 
 
 def sizes_apart(cohort: Cohort) -> dict[str, Any] | None:

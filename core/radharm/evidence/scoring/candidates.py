@@ -15,7 +15,7 @@ from radharm.evidence.cohort.outcome import ClassOutcome, SurvivalOutcome
 from radharm.evidence.cohort.parameters import role_values, smooth_covariates
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.patients.case_mix import same_case_mix
-from radharm.evidence.patients.sizes import size_is_the_patients
+from radharm.evidence.patients.sizes import named_volume, size_is_the_patients
 from radharm.evidence.scanner.detection import has_rescans
 from radharm.evidence.statistics.learners import standardize
 from radharm.options.roles import Role, options_with_role
@@ -137,11 +137,12 @@ def _default_chains(cohort: Cohort, name: str, plugin: type[Corrector]) -> dict[
     if options is None:
         return {}
     chains = {name: _chain(name, options)}
+    named = named_volume(cohort.config.correctors)
     can_keep_size = size_is_the_patients(cohort.config.correctors) and volume_columns(
-        cohort.features, cohort.table.columns
+        cohort.features, cohort.table.columns, named
     )
     if can_keep_size and chains[name][0].with_defaults().get("keep_size") is False:
-        chains[f"{name} (keeping size)"] = _chain(name, {**options, "keep_size": True})
+        chains[f"{name} (keeping size)"] = _chain(name, {**options, "keep_size": named or True})
     protecting = _chain_protecting_outcome(cohort, plugin)
     if protecting:
         chains[f"{name} (protecting {cohort.config.evaluate.target})"] = protecting
@@ -151,12 +152,11 @@ def _default_chains(cohort: Cohort, name: str, plugin: type[Corrector]) -> dict[
 def _options(cohort: Cohort, plugin: type[Corrector], covariates: list[str]) -> dict[str, Any] | None:
     """Choose a corrector's options. A covariate stays a label or a curve if the config makes it one."""
     options = plugin.options_for(cohort.batch.variables, covariates, cohort.subject_column)
-    if (
-        options
-        and not size_is_the_patients(cohort.config.correctors)
-        and "keep_size" in options_schema(plugin).model_fields
-    ):
-        options["keep_size"] = False
+    if options and (keep_size := options_schema(plugin).model_fields.get("keep_size")):
+        if not size_is_the_patients(cohort.config.correctors):
+            options["keep_size"] = False
+        elif keep_size.default is None and (named := named_volume(cohort.config.correctors)):
+            options["keep_size"] = named
     if options is None or not issubclass(plugin, CovariateCorrector):
         return options
     for option, declared in (

@@ -12,7 +12,7 @@ from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.finding import Finding
 from radharm.evidence.patients.case_mix import OutcomeShift, same_case_mix
 from radharm.evidence.patients.harms import by_each_batch, find_harms, largest_shift
-from radharm.evidence.patients.sizes import differing_sizes
+from radharm.evidence.patients.sizes import size_is_at_stake
 from radharm.evidence.scoring.candidates import Candidate
 from radharm.evidence.scoring.split import Score
 from radharm.evidence.statistics.splits import Estimate, bootstrap_estimate, estimate
@@ -118,7 +118,7 @@ def fit_on_all_rows(cohort: Cohort, candidate: Candidate) -> WholeFit | str:
     cohorts = by_each_batch(cohort, candidate.config.correctors)
     same_outcomes = cohort.outcome is None or all(map(same_case_mix, cohorts))
     shift = None if cohort.outcome is None else OutcomeShift()
-    if same_outcomes and not any(any(differing_sizes(each)) for each in cohorts):
+    if same_outcomes and not any(map(size_is_at_stake, cohorts)):
         return WholeFit(shift)
     try:
         corrected = correct(cohort, candidate.config, cohort.all_rows).values

@@ -35,7 +35,6 @@ from radharm.evidence.cohort.outcome import Confounding, ContinuousOutcome, Surv
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.finding import Code, Finding, Objection, with_code
 from radharm.evidence.patients.covariates import Adjustment, adjustment_for
-from radharm.evidence.patients.sizes import size_is_the_patients
 from radharm.evidence.scanner.detection import auc_within_subjects, has_rescans
 from radharm.evidence.scanner.effect import AUC_TOLERANCE, CLEAR_AUC, MIN_VARIANCE_SHARE, Effect
 from radharm.evidence.scoring import calibration
@@ -204,8 +203,7 @@ class Comparison:
             "reads_outcome": bool(method.per_split("reads_outcome").any()),
             "shifts_outcome": bool(method.shift and method.shift.too_large and self._changes_scanner(method)),
             "miscalibrates": bool(with_code(findings, "miscalibrates")),
-            "removes_size": bool(with_code(findings, "removes_size"))
-            and size_is_the_patients(self.cohort.config.correctors),
+            "removes_size": bool(with_code(findings, "removes_size")),
             "raises_scanner": raised,
             "costs_signal": self.costs_signal(method),
             "scrambles": scrambles,

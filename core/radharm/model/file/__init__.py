@@ -11,6 +11,7 @@ docs/reference.md describes the main keys of `model.json`. These are the others,
 - `rules`: the config keys by which scans are measured.
 - `typical_by_roi`: as `typical`, for each ROI that a segmenter made in several scans.
 - `typical_volumes`: the median of each volume column, if the training rows had one.
+- `outcomes`: how many training rows had each class of the config's `target`, if it named one.
 - `roi_origins`: the training rows' `roi_origin` values. Without the key, they count as `drawn`.
 - `exposure_sources`: the training rows' `acq_exposure_source`. If they all used mA x time, or the key is
   absent, the model takes mA x time as the exposure of helical GE scans too.

@@ -1,19 +1,24 @@
 """What a model notes of its training rows: their digests, typical values and the origins of their ROIs."""
 
 import hashlib
+from collections import Counter
 from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
+from typing_extensions import TypedDict
 
 from radharm.data.columns import AUGMENTATION, DRAWN, NOTES, ROI_ORIGIN
 from radharm.data.feature_names import volume_columns
+from radharm.data.labels import unify_labels
 from radharm.plugin.fitting.frames import FeatureFrame
 from radharm.plugin.fitting.rows import Rows, refused_rows
 
 _FEWEST_SCANS = 3
 # The interquartile range of a normal distribution, in SDs.
 _IQR_IN_SDS = 1.349
+
+_MOST_CLASSES = 10
 
 
 def row_fingerprints(table: pd.DataFrame, features: list[str]) -> np.ndarray:
@@ -100,3 +105,31 @@ def note_other_origins(table: pd.DataFrame, fitted: Sequence[str]) -> pd.DataFra
             note = f"{notes[row]}; {note}"
         notes[row] = note
     return table.assign(**{NOTES: notes})
+
+
+class OutcomeMix(TypedDict):
+    """How many rows have each class of an outcome. A number has two classes, parted at `cut`."""
+
+    cut: float | None
+    counts: dict[str, int]
+
+
+def outcome_mix(table: pd.DataFrame, target: str | None) -> dict[str, OutcomeMix]:
+    """Count the classes of `target`, by its name. Empty if the rows have neither classes nor numbers."""
+    if target is None or target not in table:
+        return {}
+    cut, counts = None, count_outcomes(table, target, None)
+    if len(counts) > _MOST_CLASSES:
+        cut = float(pd.Series(Rows(table).numbers(target)).dropna().median())
+        counts = count_outcomes(table, target, cut)
+    return {target: OutcomeMix(cut=cut, counts=counts)} if counts else {}
+
+
+def count_outcomes(table: pd.DataFrame, target: str, cut: float | None) -> dict[str, int]:
+    """Count the rows of each class, or those on each side of a `cut`."""
+    if cut is None:
+        labels = np.array([label.casefold() for label in unify_labels(Rows(table).cells(target))])
+    else:
+        numbers = Rows(table).numbers(target)
+        labels = np.select([numbers > cut, numbers <= cut], [f"over {cut:g}", f"at most {cut:g}"], "")
+    return dict(sorted(Counter(filter(None, labels.tolist())).items()))

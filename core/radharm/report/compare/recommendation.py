@@ -48,7 +48,7 @@ def compare_verdict(comparison: Comparison) -> Verdict:
         points.append(f"With only {splits} splits the intervals are wide. Raise `evaluate.repeats`.")
     points += wording.resample_points(cohort.voxel_size_drivers) + wording.caveats(cohort)
     lead = advice(comparison.conclusion, chosen.label)
-    limits = find_limits(cohort)
+    limits = find_limits(cohort) + [found for found in chosen.whole_fit.harms if found.code == "size_unknown"]
     if not limits:
         return Verdict(lead, tone(comparison.conclusion), points)
     lead += f" {headline(limits[0], chosen.label)}"
