@@ -217,7 +217,8 @@ def two_heads(folder):
 
 @pytest.mark.parametrize(("high", "bin_width"), [(100, 2), (4001, 80)])
 def test_default_extraction_keeps_the_scale_of_nyul(tmp_path, high, bin_width):
-    scans, correctors = two_heads(tmp_path), [{"use": "nyul", "high": high}, "zscore"]
+    pooled = {"use": "zscore", "fit_on": {"sequence": ["T1", "T2"]}}
+    scans, correctors = two_heads(tmp_path), [{"use": "nyul", "high": high}, pooled]
     default = radharm.run(scans, {"correctors": correctors}, output=tmp_path / "default", jobs=1)
     params = {"setting": {"binWidth": bin_width}}
     stated = radharm.run(scans, {"correctors": correctors}, params=params, output=tmp_path / "stated", jobs=1)
