@@ -179,6 +179,13 @@ def test_a_wide_table_is_not_split_by_the_modalities_that_its_patients_have(firs
     pd.testing.assert_frame_equal(table.filter(like="original_"), expected.filter(like="original_"))
 
 
+def test_a_wide_table_with_shared_scan_columns_is_fitted_whole():
+    raw = long_table()[:44].rename(columns=lambda name: name.replace("original_", "CT_original_"))
+    raw = raw.assign(modality=11 * ["CT", "CT", "CT+MR", "CT+MR"])
+    table = radharm.fit(raw, {"correctors": combat()}).apply(raw)
+    np.testing.assert_allclose(table.filter(like="original_"), by_itself("CT"))
+
+
 def test_a_long_table_s_modalities_are_fitted_by_themselves():
     raw = long_table()
     model = radharm.fit(raw, {"correctors": combat()})

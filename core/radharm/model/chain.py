@@ -17,7 +17,8 @@ from radharm.errors import InputError
 from radharm.io.tables.ids import separate_ids, separate_sites
 from radharm.model.adoption import Adoption, adopt_in_order, mark_by_adoption, without_futile_hints
 from radharm.model.file.archive import model_id
-from radharm.model.file.steps import restore_step, step_content, store_step
+from radharm.model.file.steps import reason_to_store, restore_step, step_content, store_step
+from radharm.model.groups import Group
 from radharm.model.images import ImageChain, matched_acquisition
 from radharm.model.scope import provenance, training_rows
 from radharm.model.scope.protocols import Protocols, learn_protocols
@@ -186,6 +187,33 @@ class Chain:
             adoptions=[Adoption(**adoption) for adoption in saved["adoptions"]],
             **{key: saved[key] for key in _STORED_AS_THEY_ARE},
         )
+
+
+def fit_each(groups: list[Group], take_notes: bool) -> dict[str, Chain]:
+    """Fit a chain for each named group. One that cannot be fitted leaves the others."""
+    chains, errors = {}, {}
+    for group in groups:
+        if not group.config.correctors:
+            log.warning("%s stays raw, since its rows are not of two batches.", group.name)
+            continue
+        try:
+            rows = group.layout.as_input(group.table, group.name, groups=(), needed=group.table.columns)
+            chains[group.name] = Chain.fit(rows, group.config, (), take_notes)
+        except InputError as error:
+            if group.lacks_named_column:
+                raise InputError(f"{group.name}: {error}") from error
+            errors[group.name] = error
+            failure = reason_to_store(error, group.config.tables_named())
+            chains[group.name] = Chain([], group.features, failure=failure)
+    if len(errors) == len(chains):
+        raise InputError(
+            "\n".join(f"{name}: {reason}" for name, reason in errors.items())
+            or "No sequence has rows of two batches to correct. "
+            "For raw features, use `radharm extract` with the same config."
+        )
+    for name, reason in errors.items():
+        log.warning("%s cannot be fitted, so its harmonized values are left empty. %s", name, reason)
+    return chains
 
 
 def with_separate_ids(table: pd.DataFrame, config: Config) -> pd.DataFrame:

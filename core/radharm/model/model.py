@@ -18,9 +18,9 @@ from radharm.errors import InputError, NothingToAdoptError, listed
 from radharm.io.tables import Tables, naming
 from radharm.io.tables.sources import source_names
 from radharm.model.adoption import Adoption
-from radharm.model.chain import Chain
+from radharm.model.chain import Chain, fit_each
 from radharm.model.file import archive
-from radharm.model.file.steps import file_name, reason_to_store, restore_step, step_content, store_step
+from radharm.model.file.steps import file_name, restore_step, step_content, store_step
 from radharm.model.groups import WHOLE, Group, Layout, Long, Wide, split_table, whole_table
 from radharm.model.images import (
     ImageChain,
@@ -143,7 +143,7 @@ class Model:
             chains = {WHOLE: Chain.fit(table, config, matched, cls._takes_notes)}
             features, digests = chains[WHOLE].features, chains[WHOLE].training_rows
         else:
-            chains = _fit_each(groups, cls._takes_notes)
+            chains = fit_each(groups, cls._takes_notes)
             corrected = [name for chain in chains.values() for name in chain.features]
             features = list(dict.fromkeys([*corrected, *matched]))
             digests = np.unique(row_fingerprints(table, features))
@@ -284,22 +284,7 @@ class Model:
         return replace(self, chains=chains, parent=parent.id)
 
     def check_settings(self, settings: dict[str, Any]) -> None:
-        """Check extraction settings before any features are extracted with them.
-
-        Args:
-            settings: What an extractor's `settings(modality)` gives.
-
-        Raises:
-            InputError: The model would refuse such features.
-
-        Example:
-            >>> import radharm
-            >>> from radharm.testing import example_table
-            >>> config = radharm.load_config({"correctors": {"use": "combat", "batch": "acq_kernel"}})
-            >>> table = example_table().assign(extraction_settings='{"binWidth": 25}')
-            >>> model = radharm.fit(table, config)
-            >>> model.check_settings({"binWidth": 25})
-        """
+        """Raise `InputError` if the model would refuse features with an extractor's `settings(modality)`."""
         stated, errors = pd.DataFrame({EXTRACTION: [json.dumps(settings)]}), []
         for chain in self._fitted_chains.values():
             try:
@@ -355,19 +340,7 @@ class Model:
         archive.write(to_document(self), Path(path))
 
     def columns_needed(self) -> list[str]:
-        """Name the columns, other than features, that a table must have.
-
-        Returns:
-            Their names, each once.
-
-        Example:
-            >>> import radharm
-            >>> from radharm.testing import example_table
-            >>> config = radharm.load_config({"correctors": {"use": "combat", "batch": "acq_kernel"}})
-            >>> model = radharm.fit(example_table(), config)
-            >>> model.columns_needed()
-            ['acq_kernel']
-        """
+        """Name the columns, other than features, that a table must have."""
         return list(dict.fromkeys(name for chain in self.chains.values() for name in chain.columns_needed()))
 
     @cached_property
@@ -598,33 +571,6 @@ def _stored_groups(model: Model, chains: dict[str, Any]) -> dict[str, Any]:
 def _without_folders(reading: dict[str, Any]) -> dict[str, Any]:
     joins = [{**join, "table": file_name(join["table"])} for join in reading.get("join", ())]
     return {**reading, "join": joins}
-
-
-def _fit_each(groups: list[Group], take_notes: bool) -> dict[str, Chain]:
-    """Fit a chain for each named group. One that cannot be fitted leaves the others."""
-    chains, errors = {}, {}
-    for group in groups:
-        if not group.config.correctors:
-            log.warning("%s stays raw, since its rows are not of two batches.", group.name)
-            continue
-        try:
-            rows = group.layout.as_input(group.table, group.name, groups=(), needed=group.table.columns)
-            chains[group.name] = Chain.fit(rows, group.config, (), take_notes)
-        except InputError as error:
-            if group.lacks_named_column:
-                raise InputError(f"{group.name}: {error}") from error
-            errors[group.name] = error
-            failure = reason_to_store(error, group.config.tables_named())
-            chains[group.name] = Chain([], group.features, failure=failure)
-    if len(errors) == len(chains):
-        raise InputError(
-            "\n".join(f"{name}: {reason}" for name, reason in errors.items())
-            or "No sequence has rows of two batches to correct. "
-            "For raw features, use `radharm extract` with the same config."
-        )
-    for name, reason in errors.items():
-        log.warning("%s cannot be fitted, so its harmonized values are left empty. %s", name, reason)
-    return chains
 
 
 def _measured_features(table: pd.DataFrame, config: Config) -> list[str]:

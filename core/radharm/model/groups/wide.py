@@ -12,6 +12,7 @@ import pandas as pd
 
 from radharm.config import Config
 from radharm.data.columns import EXTRACTION, HARMONIZED_BY, STATUS, feature_columns
+from radharm.data.modality import find_modality
 from radharm.data.status import EXTRAPOLATED, NOT_CORRECTED, OK, is_refused
 from radharm.errors import InputError
 from radharm.model.groups.layout import COLUMN_ROLES, Group, Grouped, Statuses, group_config, with_columns
@@ -79,12 +80,13 @@ class Wide(Grouped):
 
 
 def is_wide(table: pd.DataFrame, config: Config, features: Sequence[str]) -> bool:
-    """Whether each feature is of a sequence with its own scan columns. `modality` then only lists a row's."""
+    """Whether each feature's prefix is a modality, or has scan columns. `modality` then lists a row's."""
     owners = _sequence_of_columns(table, config.sequences)
     described = {
         sequence
         for name, sequence in owners.items()
-        if name.removeprefix(f"{sequence}_").startswith(("acq_", "modality", EXTRACTION))
+        if find_modality(sequence)
+        or name.removeprefix(f"{sequence}_").startswith(("acq_", "modality", EXTRACTION))
     }
     return all(owners.get(name) in described for name in features)
 
