@@ -107,7 +107,8 @@ def test_the_built_in_correctors_give_the_command_lines_numbers_from_slices_in_p
 def test_a_node_measures_on_the_scale_of_nyul_as_the_command_line_does(bench, tmp_path):
     (tmp_path / "scans").mkdir()
     datasets = patients(0, 1)
-    as_mr([dataset for dataset in datasets if dataset.Modality == "CT"])
+    for image in as_mr([dataset for dataset in datasets if dataset.Modality == "CT"]):
+        image.RescaleIntercept = 0  # MR has no negative values.
     for dataset in datasets:
         dataset.save_as(tmp_path / "scans" / dataset.SOPInstanceUID, enforce_file_format=True)
     result = radharm.run(

@@ -287,9 +287,9 @@ def _default_protocol(rows: Rows) -> list[str]:
         for name in [name for name in held if held[name] is parameter]:
             labels = rows.labels(name)
             if not _is_seldom_stated(name):
-                counts = labels.any()
+                counts = any(labels)
             else:
-                counts = len(set(labels) - {""}) > 1 or (name == _ITERATIVE and labels.all())
+                counts = len(set(labels) - {""}) > 1 or (name == _ITERATIVE and all(labels))
             if counts:
                 protocol.append(name)
     return protocol
