@@ -12,6 +12,8 @@ NOT_CORRECTED = "not corrected: "
 ADOPT_HINT = "; `radharm adopt` can add it"
 #: What follows the reason of a row whose batch was too small, if a larger one can be adopted.
 ADOPT_NEEDS = "; `radharm adopt` needs as many"
+#: A status that holds either of these can be mended by an adoption.
+ADOPTABLE = (ADOPT_HINT, ADOPT_NEEDS)
 
 
 class Cause(StrEnum):
@@ -72,7 +74,27 @@ def cause_of(reason: str) -> Cause | None:
     return None
 
 
+def lacks_value(reason: str) -> bool:
+    """Whether the reason is a missing or unreadable value."""
+    return cause_of(reason) in LACKING
+
+
+def is_outside_calibration(status: str) -> bool:
+    """Tell whether a status is about a scan's protocol, as opposed to a value that the row lacks."""
+    for reason in status.split("; "):
+        cause = cause_of(reason)
+        if cause in UNKNOWN_BATCH or ("acq_" in reason and cause not in LACKING):
+            return True
+    return False
+
+
 def split_hint(status: str) -> tuple[str, str]:
     """Give the status without its advice to adopt, and the words that follow that advice."""
-    bare, *rest = re.split(f"{ADOPT_HINT}|{ADOPT_NEEDS}", status, maxsplit=1)
+    bare, *rest = re.split("|".join(ADOPTABLE), status, maxsplit=1)
     return bare, "".join(rest)
+
+
+def adoption_advice(status: str) -> tuple[str, str]:
+    """Give a refusal's reason, and what its batch is adopted from: nothing if its rows are enough."""
+    reason, source = split_hint(reason_of(status))
+    return reason, source.strip()

@@ -1,5 +1,6 @@
 """Where files lie: in folders at any depth, or in zip archives, which are read in place."""
 
+import errno
 import io
 import os
 import zipfile
@@ -28,6 +29,27 @@ class Location(NamedTuple):
     def split(self) -> tuple[str, str]:
         """The folder and the file's name."""
         return os.path.split(str(self))
+
+    @property
+    def is_zip(self) -> bool:
+        """Whether the file is taken for a zip archive."""
+        return not self.member and self.path.lower().endswith(".zip")
+
+    def contents(self) -> list["Location"]:
+        """The members of a zip archive, or else the file itself."""
+        return members(self.path) if self.is_zip else [self]
+
+    def chunks(self, size: int) -> Iterator[bytes]:
+        """Read it all. Raises `CaseError` for a damaged member, and `OSError` for a cause that may pass."""
+        try:
+            with self.open()[0] as stream:
+                while chunk := stream.read(size):
+                    yield chunk
+        except READ_ERRORS as error:
+            # Damage also gives `OSError`: without a number from bzip2, and EINVAL for a wrong offset.
+            if self.member and getattr(error, "errno", None) in (None, errno.EINVAL):
+                raise CaseError(f"it is damaged ({error})") from error
+            raise
 
     def open(self) -> tuple[BinaryIO, int]:
         """A stream for reading the start of the file, and the file's size."""

@@ -271,6 +271,16 @@ class Model:
         digests = with_rows(self.training_rows, adopted, self.features)
         return replace(self, chains=chains, parent=self.id, training_rows=digests)._with_tables_of(adopted)
 
+    def subjects_to_adopt(self) -> list[tuple[str, int]]:
+        """Give what each step counts in a new batch, and how many of those it needs to adopt it."""
+        from radharm.plugin.correctors.batch_corrector import BatchCorrector, inserts_of
+
+        steps = [step for step in self.steps if isinstance(step, BatchCorrector)]
+        return [
+            ("patients" if inserts_of(step) is None else "ROIs in a scan", step.min_batch_size)
+            for step in steps
+        ]
+
     def as_extension_of(self, parent: "Model", scans: pd.DataFrame) -> Self:
         """Note as one adoption all that this model gained over `parent`, whose images adopted these scans."""
         chains = dict(self.chains)

@@ -14,14 +14,16 @@ import numpy as np
 import pandas as pd
 
 from radharm.config import Config, ConfigSource, load_config
-from radharm.data.columns import IDENTITY, SEQUENCE, ColumnRoles, is_acquisition
+from radharm.data.columns import IDENTITY, SEQUENCE, ColumnRoles, feature_columns, is_acquisition
 from radharm.errors import InputError
-from radharm.io.cases import Case
+from radharm.io.cases import Case, Catalog
+from radharm.options.imaging import ImagingOptions
 from radharm.options.section import paths_in
-from radharm.recipe.augment import augment_table, table_augmenters
+from radharm.recipe.augment import augment_table, refuse_table_augmenters, table_augmenters
 from radharm.recipe.case import CaseResult, Row, extract_case
 from radharm.recipe.extraction import Extraction, fingerprint
 from radharm.recipe.scans import with_scan_columns
+from radharm.recipe.segmenting import is_segmented, with_segmented_cases
 from radharm.recipe.table import to_table, widen
 
 # The model's modules are imported late, because extraction without a model does not need them.
@@ -56,6 +58,20 @@ class Recipe:
         recipe = cls(config, Extraction.from_config(config, pictures), model)
         return recipe.with_images(model.images) if model and model.images else recipe
 
+    @classmethod
+    def load(cls, config: Config, model_file: Path | None, pictures: bool = False) -> Self:
+        """Open the model, if any, and let it supply the keys that the config lacks."""
+        if model_file is None:
+            return cls.from_config(config, pictures=pictures)
+        from radharm.io.tables import naming
+        from radharm.model import load_model
+        from radharm.model.rules import with_rules_of
+
+        model = load_model(model_file)
+        with naming(model_file):
+            config = with_rules_of(model, config)
+        return cls.from_config(config, model, pictures)
+
     def with_images(self, images: ImageChain) -> Self:
         """Give the recipe with these image correctors."""
         return replace(self, extraction=replace(self.extraction, images=images))
@@ -76,11 +92,19 @@ class Recipe:
         missing = {**fitted.missing, **self.config.missing}
         return self.config.model_copy(update={"join": fitted.join, "missing": missing})
 
+    def cases_in(self, catalog: Catalog) -> Sequence[Case]:
+        """Give the catalog's cases, and one for each scan without a mask that a segmenter finds ROIs in."""
+        return with_segmented_cases(catalog, self.extraction.segmenters).cases
+
     def with_scan_columns(self, cases: Sequence[Case], discreet: bool = False) -> list[Case]:
         """Give the cases the columns that the image correctors read."""
         if not self.images:
             return list(cases)
         return with_scan_columns(cases, self.images.columns_needed(), self.with_joins, discreet)
+
+    def segments(self, case: Case) -> bool:
+        """Whether a segmenter will search the case's whole scan."""
+        return is_segmented(case, self.extraction.segmenters)
 
     def extract(self, cases: Sequence[Case]) -> CaseResult:
         """Extract a few cases in this process. IDs and paths stay out of the errors of a join."""
@@ -127,6 +151,13 @@ class Recipe:
         with explaining_absent_features(self.model, table):
             return self.model.apply(table, reading)
 
+    def features_in(self, table: pd.DataFrame, roles: ColumnRoles) -> list[str]:
+        """Name the features that the config chooses, or else all that were extracted."""
+        try:
+            return feature_columns(table.columns, self.config.features, self.config.exclude)
+        except InputError:  # an extractor with names of its own
+            return list(roles.features)
+
     def as_in_cohort(self, table: pd.DataFrame) -> pd.DataFrame:
         """Add an empty column for each scan parameter or sequence of the model that a few rows all lack."""
         if self.model is None:
@@ -137,6 +168,11 @@ class Recipe:
             expected += self.model.features
         absent = [name for name in expected if name.casefold() not in present]
         return pd.concat([table, pd.DataFrame(np.nan, table.index, absent)], axis=1) if absent else table
+
+    def check_augmenters(self) -> None:
+        """Raise `InputError` if the config has table augmenters together with image correctors."""
+        if self.images:
+            refuse_table_augmenters(self.config)
 
     def check_settings(self, modalities: Sequence[str]) -> None:
         """Raise `InputError` if the model would refuse the features of every extractor and modality."""
@@ -155,6 +191,10 @@ class Recipe:
             except InputError as error:
                 errors.append(error)
         raise errors[0]
+
+    def imaging_fingerprint(self) -> str:
+        """Digest the keys that say how series become cases."""
+        return fingerprint([getattr(self.config, name) for name in ImagingOptions.model_fields])
 
     def extraction_fingerprint(self, *pairing: object) -> str:
         """Digest what decides the extracted rows. `pairing` is whatever else says which masks a scan gets."""
@@ -181,6 +221,14 @@ class Recipe:
         if self.model:
             built += [*self.model.images.steps, *self.model.steps]
         return [*map(type, built), *(step.plugin for step in self.config.augmenters)]
+
+    def possible_tables(self) -> list[Path]:
+        """List the config's joined tables, or else every place from which the model may read its own."""
+        if self.model is None or self.config.join:
+            return [join.table for join in self.config.join]
+        from radharm.model.reading import possible_tables
+
+        return possible_tables(self.model)
 
     @property
     def files(self) -> list[Path]:

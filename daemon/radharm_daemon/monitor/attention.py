@@ -6,7 +6,7 @@ import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from radharm_daemon.core import LACKING, WINDOWS, cause_of
+from radharm_daemon.core import WINDOWS, lacks_value
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.fetches import FETCHING, NOT_FETCHED
 from radharm_daemon.state.lists import Item, needing_attention
@@ -91,7 +91,7 @@ def _next_step(kind: str, reason: str) -> str:
             f"with `radharm dismiss --mask {uid}`. "
             "To give up the whole case, run `radharm dismiss {case}`."
         )
-    if kind == "uncorrected" and cause_of(reason) in LACKING:
+    if kind == "uncorrected" and lacks_value(reason):
         if "acq_" in reason:
             return "Send images whose headers hold this setting, or give the route a model that needs none."
         return f"Enter the patient's value in the joined table. {_THEN_RESEND}"

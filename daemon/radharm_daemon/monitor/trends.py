@@ -9,7 +9,7 @@ from datetime import date
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from radharm_daemon.core import LACKING, UNKNOWN_BATCH, cause_of
+from radharm_daemon.core import is_outside_calibration
 from radharm_daemon.monitor.drift import (
     LIMIT,
     WINDOW,
@@ -61,18 +61,9 @@ class Trend:
         return self.drifting or bool(self.history)
 
 
-def _is_outside_calibration(status: str) -> bool:
-    """Tell whether a status is about a scan's protocol, as opposed to a value that the row lacks."""
-    for reason in status.split("; "):
-        cause = cause_of(reason)
-        if cause in UNKNOWN_BATCH or ("acq_" in reason and cause not in LACKING):
-            return True
-    return False
-
-
 def _outside_calibration(results: Sequence[ScanRow]) -> list[str]:
     """A warning for each protocol that the model does not cover, for as long as it has such a result."""
-    outside = [row for row in results if _is_outside_calibration(row["status"])]
+    outside = [row for row in results if is_outside_calibration(row["status"])]
     counts = Counter(row["protocol"] or "unstated" for row in outside)
     return [f"Outside the calibration: {name} ({counted(count, 'scan')})" for name, count in counts.items()]
 

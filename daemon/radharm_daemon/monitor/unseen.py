@@ -8,15 +8,11 @@ from pathlib import Path
 import yaml
 
 from radharm_daemon.core import (
-    ADOPT_HINT,
-    ADOPT_NEEDS,
-    BatchCorrector,
+    ADOPTABLE,
     RadharmError,
+    adoption_advice,
     file_state,
-    inserts_of,
     load_model,
-    reason_of,
-    split_hint,
 )
 from radharm_daemon.monitor.attention import shell_word
 from radharm_daemon.state.database import Database
@@ -31,23 +27,21 @@ def adoption_notices(database: Database) -> list[str]:
     """A notice for each unseen batch of each route, those with the most rows first."""
     gathered = Counter[tuple[str, str]]()
     needs_images, subjects = set(), {}
-    for route, status, rows, inserts, patients, corrects_images in refused_rows(
-        database, ADOPT_HINT, ADOPT_NEEDS
-    ):
+    for route, status, rows, inserts, patients, corrects_images in refused_rows(database, *ADOPTABLE):
         gathered[route, status] = rows
         subjects[route, status] = {"patients": patients, "ROIs in a scan": inserts}
         if corrects_images:
             needs_images.add(route)
     notices = []
     for (route, status), rows in gathered.most_common(MOST_NOTICES):
-        reason, source = split_hint(reason_of(status))
+        reason, source = adoption_advice(status)
         if route in needs_images and not source:
             # A model with image correctors takes no raw features.
             source = "from its images"
         # The page shows text between backticks as a command, which a label from a header must not become.
         reason = reason.replace("`", "'")
         counted = "1 row" if rows == 1 else f"{rows:,} rows"
-        how = _how_to_adopt(route, _model_of(database, route), source.strip(), subjects[route, status])
+        how = _how_to_adopt(route, _model_of(database, route), source, subjects[route, status])
         notices.append(
             f"The route {route!r} has gathered {counted} whose {reason.removeprefix('its ')}. {how}"
         )
@@ -90,10 +84,7 @@ def _subjects_needed(model: Path) -> list[tuple[str, int]]:
 # The page and the metrics ask again and again. `state` makes a changed file be read anew.
 @lru_cache
 def _min_batch_sizes(model: Path, state: tuple[int, ...]) -> list[tuple[str, int]]:
-    steps = [step for step in load_model(model).steps if isinstance(step, BatchCorrector)]
-    return [
-        ("patients" if inserts_of(step) is None else "ROIs in a scan", step.min_batch_size) for step in steps
-    ]
+    return load_model(model).subjects_to_adopt()
 
 
 def _model_of(database: Database, route: str) -> Path:

@@ -34,12 +34,7 @@ def _files_of(route: Route) -> list[Path]:
     """
     if route.model is None or route.options.model is None:
         return []
-    tables = [join.table for join in route.config.join]
-    if not tables:
-        from radharm_daemon.core import possible_tables
-
-        tables = possible_tables(route.model)
-    return [route.options.model, *tables]
+    return [route.options.model, *route.recipe.possible_tables()]
 
 
 class LiveConfig:

@@ -10,7 +10,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 import pandas as pd
@@ -22,24 +22,16 @@ from radharm_daemon.core import (
     NOT_CORRECTED,
     STATUS,
     ColumnRoles,
-    ImagingOptions,
     InputError,
     Model,
     Recipe,
-    Segmenter,
     Step,
     Tags,
     build,
-    fingerprint,
-    load_model,
     matches,
     matching,
-    naming,
     package_of,
-    paths_in,
-    refuse_table_augmenters,
     text,
-    with_rules_of,
 )
 from radharm_daemon.state.results import Row
 from radharm_daemon.state.routes import Fingerprints
@@ -80,13 +72,8 @@ class Route:
         for key in ("rois", "segmenters", "extractor", "augmenters"):
             if getattr(options, key) is not None:
                 overrides[key] = getattr(options, key)
-        config = config.model_copy(update=overrides)
-        model = None
-        if options.model:
-            model = load_model(options.model)
-            with naming(options.model):
-                config = with_rules_of(model, config)
-        recipe = Recipe.from_config(config, model, pictures=True)
+        recipe = Recipe.load(config.model_copy(update=overrides), options.model, pictures=True)
+        config, model = cast(NodeConfig, recipe.config), recipe.model
         extraction = recipe.extraction_fingerprint(config.node.pair_by_frame_of_reference)
         config_id, model_id = digest(cls._describe(config), extraction), model.id if model else None
         fingerprints = Fingerprints(config_id, model_id, extraction, recipe.finishing_fingerprint())
@@ -109,11 +96,6 @@ class Route:
         return self.recipe.model
 
     @property
-    def segmenters(self) -> Sequence[Segmenter]:
-        """The plugins that make its ROIs."""
-        return self.recipe.extraction.segmenters
-
-    @property
     def corrects_images(self) -> bool:
         """Whether its model has image correctors."""
         return bool(self.recipe.images)
@@ -126,7 +108,7 @@ class Route:
     @cached_property
     def imaging(self) -> str:
         """A digest of the keys that say how series become cases. A route's model may have set them."""
-        return fingerprint([getattr(self.config, name) for name in ImagingOptions.model_fields])
+        return self.recipe.imaging_fingerprint()
 
     @property
     def outputs(self) -> dict[str, Step]:
@@ -141,7 +123,7 @@ class Route:
     @property
     def files(self) -> list[Path]:
         """The model, and the tables and parameter files that results are made with."""
-        return [*paths_in([self.options.model]), *self.recipe.files]
+        return [*filter(None, [self.options.model]), *self.recipe.files]
 
     def without_paths(self, message: str) -> str:
         """Shorten the paths of the route's files to their names, since a message may leave the machine."""
@@ -211,7 +193,7 @@ class Route:
             return
         where = f"Route {self.name!r}, model {self.options.model}"
         if self.model.images:
-            refuse_table_augmenters(self.config)
+            self.recipe.check_augmenters()
             if not self.model.steps:
                 return
         elif self.model.builds_on:

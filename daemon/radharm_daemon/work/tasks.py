@@ -18,7 +18,6 @@ from radharm_daemon.core import (
     Problem,
     Result,
     build,
-    feature_columns,
     protocol_name,
     scanner_name,
     to_rows,
@@ -102,17 +101,13 @@ def _finish(outcome: Outcome, route: Route) -> Outcome:
     except InputError as error:  # an augmenter refused the rows
         table, failures = route.harmonize(raw, outcome.roles), [str(error)]
     finished = to_rows(table)
-    try:
-        features = feature_columns(raw.columns, route.config.features, route.config.exclude)
-    except InputError:  # an extractor with names of its own
-        features = list(outcome.roles.features)
     harmonized = []
     if route.model:
         harmonized = [name for name in route.model.features if name in table]
     return replace(
         outcome,
         finished=finished,
-        features=features,
+        features=route.recipe.features_in(raw, outcome.roles),
         harmonized=harmonized,
         failures=outcome.failures + failures,
         summary=_summary(finished),

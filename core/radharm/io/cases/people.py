@@ -19,15 +19,19 @@ class Person:
     studies: set[str] = field(default_factory=set)
     patient_id: str = ""
 
+    def distinct_id(
+        self, written_id: str, people: Sequence["Person"], is_taken: Callable[[str], bool]
+    ) -> str:
+        """Make an ID among the people: `001 (NORTH)` if the issuer tells them apart, or else `001 (2)`."""
+        issuer = self.traits.issuer
+        has_own_issuer = issuer and sum(other.traits.issuer == issuer for other in people) == 1
+        marks: Iterable[object] = chain([issuer] if has_own_issuer else [], count(people.index(self) + 1))
+        return next(name for mark in marks if not is_taken(name := f"{written_id} ({mark})"))
+
 
 def are_several_people(traits: Iterable[Traits]) -> bool:
     """Whether any two of these contradict each other."""
     return any(one.contradicts(other) for one, other in combinations(set(traits), 2))
-
-
-def is_evidence(header: Header) -> bool:
-    """Whether a file may add to what is known of a person: a sound image, or a sound mask with traits."""
-    return not header.damage and (header.kind == "image" or (header.is_mask and any(header.traits)))
 
 
 def person_of(header: Header, people: Sequence[Person]) -> Person | None:
@@ -38,25 +42,15 @@ def person_of(header: Header, people: Sequence[Person]) -> Person | None:
         return in_common, header.study_uid in person.studies, person.traits == header.traits
 
     possible = [person for person in people if not person.traits.contradicts(header.traits)]
-    if not is_evidence(header):
+    if not header.tells_of_person:
         possible = [person for person in possible if any(closeness(person)[:2])]
     best = max(map(closeness, possible), default=None)
     closest = [person for person in possible if closeness(person) == best]
     if closest and len({person.patient_id or person for person in closest}) == 1:
         return closest[0]
     # An image that may be either's stays apart from both. A mask is left to the series that it names.
-    is_new = is_evidence(header) and not (header.is_mask and possible)
+    is_new = header.tells_of_person and not (header.is_mask and possible)
     return Person(header.traits) if is_new else None
-
-
-def distinct_id(
-    written_id: str, person: Person, people: Sequence[Person], is_taken: Callable[[str], bool]
-) -> str:
-    """Make an ID for one of the people: `001 (NORTH)` if the issuer tells them apart, or else `001 (2)`."""
-    issuer = person.traits.issuer
-    has_own_issuer = issuer and sum(other.traits.issuer == issuer for other in people) == 1
-    marks: Iterable[object] = chain([issuer] if has_own_issuer else [], count(people.index(person) + 1))
-    return next(name for mark in marks if not is_taken(name := f"{written_id} ({mark})"))
 
 
 def _owners(headers: Sequence[Header]) -> dict[int, Person]:
@@ -64,7 +58,7 @@ def _owners(headers: Sequence[Header]) -> dict[int, Person]:
 
     def most_telling_first(header: Header) -> tuple[object, ...]:
         unknown = header.traits.count("")
-        return not is_evidence(header), header.is_mask, unknown, header.study_uid, header.location
+        return not header.tells_of_person, header.is_mask, unknown, header.study_uid, header.location
 
     people: list[Person] = []
     owners = {}
@@ -75,7 +69,7 @@ def _owners(headers: Sequence[Header]) -> dict[int, Person]:
         owners[id(header)] = person
         if person not in people:
             people.append(person)
-        if is_evidence(header):
+        if header.tells_of_person:
             person.traits = person.traits.completed_by(header.traits)
             person.studies |= {header.study_uid} - {""}
     return owners
@@ -89,16 +83,16 @@ def told_apart(headers: Sequence[Header]) -> list[Header]:
     taken = set(by_id)
     owners: dict[int, Person] = {}
     for written_id, files in by_id.items():
-        if not written_id or not are_several_people(one.traits for one in files if is_evidence(one)):
+        if not written_id or not are_several_people(one.traits for one in files if one.tells_of_person):
             continue
         found = _owners(files)
         people = list(dict.fromkeys(found.values()))
-        with_images = {found[id(one)] for one in files if is_evidence(one) and not one.is_mask}
+        with_images = {found[id(one)] for one in files if one.tells_of_person and not one.is_mask}
         for person in people:
             # Somebody else's stray mask is no reason to change the ID of the only person with images.
             keeps_id = with_images == {person}
             person.patient_id = (
-                written_id if keeps_id else distinct_id(written_id, person, people, taken.__contains__)
+                written_id if keeps_id else person.distinct_id(written_id, people, taken.__contains__)
             )
             taken.add(person.patient_id)
         owners |= found

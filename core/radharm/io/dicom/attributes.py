@@ -7,12 +7,13 @@ from pydicom.datadict import dictionary_has_tag, dictionary_VR, keyword_dict
 
 from radharm.data.modality import PT
 from radharm.io.dicom.elements import CHARACTER_SET, Elements, convert
-from radharm.io.dicom.header import Frame, Tags, Value, is_pet
+from radharm.io.dicom.header import FORMAT, Frame, Tags, Value, is_pet
 from radharm.io.dicom.parameters.diffusion import VENDOR_B_VALUE
 from radharm.io.dicom.pet.tags import INJECTIONS, PET_TAGS, pet_tags
 from radharm.io.dicom.private import VENDOR_TAGS, PrivateTag, creator_tag, named_tag
 from radharm.io.dicom.repeats import ElementReader
 from radharm.io.dicom.traits import TRAIT_KEYWORDS
+from radharm.version import __version__
 
 _MAPPINGS = "RealWorldValueMappingSequence"
 _AGENTS = "ContrastBolusAgentSequence"
@@ -236,3 +237,8 @@ def _flattened(group: Elements, depth: int = 2) -> dict[int, Any]:
             if items:
                 flat.update(_flattened(items[0], depth - 1))
     return flat
+
+
+def reader_version() -> tuple[object, ...]:
+    """Give what decides a header besides its file and extra keywords, so that a stored one can be renewed."""
+    return FORMAT, __version__, sorted(map(int, attributes_with(()).wanted))

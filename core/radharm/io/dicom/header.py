@@ -162,6 +162,11 @@ class Header:
         return text(self.tags, "FrameOfReferenceUID")
 
     @property
+    def tells_of_person(self) -> bool:
+        """Whether it may add to what is known of a person: a sound image, or a sound mask with traits."""
+        return not self.damage and (self.kind == "image" or (self.is_mask and any(self.traits)))
+
+    @property
     def is_mask(self) -> bool:
         return self.kind in ("rtstruct", "seg")
 

@@ -1,19 +1,16 @@
 """Copying one watched file, or the members of one zip archive, into the spool."""
 
-import errno
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
 from radharm_daemon.core import (
-    READ_ERRORS,
     CaseError,
     DamagedFileError,
     Header,
     Location,
     file_state,
     is_image_file,
-    members,
     read_header,
 )
 from radharm_daemon.intake.associations import Associations, Transfer
@@ -35,11 +32,6 @@ def modified_ns(stamp: str) -> int:
     return int(stamp.split()[1])
 
 
-def is_zip(path: str) -> bool:
-    """Whether a file is taken for a zip archive."""
-    return path.lower().endswith(".zip")
-
-
 def series_of(location: Location) -> str:
     """The UID of the series that a file names, or nothing."""
     try:
@@ -59,13 +51,10 @@ class _DamagedMemberError(CaseError):
 
 def _chunks(location: Location) -> Iterator[bytes]:
     try:
-        with location.open()[0] as stream:
-            while chunk := stream.read(MEGABYTE):
-                yield chunk
-    except READ_ERRORS as error:
-        # A damaged archive also gives `OSError`: without a number from bzip2, and EINVAL for a wrong offset.
-        if location.member and getattr(error, "errno", None) in (None, errno.EINVAL):
-            raise _DamagedMemberError(f"it is damaged ({error})") from error
+        yield from location.chunks(MEGABYTE)
+    except CaseError as error:
+        raise _DamagedMemberError(str(error)) from error
+    except OSError as error:
         raise _UnreadableError(f"the file cannot be read ({error})") from error
 
 
@@ -128,7 +117,7 @@ class Copier:
         if Path(path).name.startswith("._"):
             return stamp, None
         try:
-            locations = members(path) if is_zip(path) else [Location(path)]
+            locations = Location(path).contents()
         except CaseError as error:
             return stamp, str(error)
         problems, damaged = [], []

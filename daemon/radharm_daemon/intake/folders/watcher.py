@@ -24,7 +24,7 @@ from watchdog.observers import Observer
 
 from radharm_daemon.config import Node
 from radharm_daemon.core import InputError, Location, close_archives, walk
-from radharm_daemon.intake.folders.copying import Copier, file_stamp, is_zip, modified_ns, series_of
+from radharm_daemon.intake.folders.copying import Copier, file_stamp, modified_ns, series_of
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.objects import WatchedNote, update_watched_files, watched_files
@@ -180,7 +180,7 @@ class Watcher(events.FileSystemEventHandler):
         """Whether a file has rested for long enough. One that may still be filled must rest longer."""
         if now < file.since + file.rest:
             return False
-        if file.examined or is_zip(path):  # an archive's CRCs show what is missing
+        if file.examined or Location(path).is_zip:  # an archive's CRCs show what is missing
             return True
         unwritten = has_unwritten_part(path)
         series_uid = series_of(Location(path)) if unwritten or has_blank_part(path) else ""

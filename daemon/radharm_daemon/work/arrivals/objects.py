@@ -9,14 +9,12 @@ from pathlib import Path
 
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.core import (
-    FORMAT,
     DamagedFileError,
     Header,
     Location,
     Traits,
-    __version__,
-    attributes_with,
     read_header,
+    reader_version,
     remove_file,
     text,
 )
@@ -99,8 +97,7 @@ class Objects:
         self._config, self._database, self._spool = config, database, spool
         self._keywords = sorted({*keywords, *(keyword for route in config.routes for keyword in route.match)})
         # A stored header is read again when the config, or a newer radharm, asks for other tags.
-        usual_tags = sorted(map(int, attributes_with(()).wanted))
-        self._options = digest(FORMAT, __version__, usual_tags, self._keywords)
+        self._options = digest(*reader_version(), self._keywords)
         self._associations, self._people = Associations(spool), People(database, spool)
         self._unfinished: dict[str, Unfinished] = {}
 

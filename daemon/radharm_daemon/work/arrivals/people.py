@@ -11,8 +11,6 @@ from radharm_daemon.core import (
     Header,
     Person,
     Traits,
-    distinct_id,
-    is_evidence,
     person_of,
     read_header,
 )
@@ -58,7 +56,7 @@ class People:
             person.patient_id = self._id_of_corrected(new, list(rows)) or self._new_id(
                 header, [*rows, person]
             )
-        if is_evidence(header):
+        if header.tells_of_person:
             self._record(person, rows.get(person), new)
         return replace(header, person_id=person.patient_id)
 
@@ -96,7 +94,7 @@ class People:
             header.series_uid,
             TRUST_IDS,
         )
-        return distinct_id(header.written_id, people[-1], people, is_taken)
+        return people[-1].distinct_id(header.written_id, people, is_taken)
 
     def _record(self, person: Person, row: PersonRow | None, new: Version) -> None:
         traits = person.traits.completed_by(new.header.traits)

@@ -12,9 +12,7 @@ from radharm_daemon.core import (
     Header,
     Problem,
     assemble,
-    is_segmented,
     text,
-    with_segmented_cases,
 )
 from radharm_daemon.intake.associations import Unfinished
 from radharm_daemon.state.cases import DISMISSED
@@ -182,7 +180,7 @@ def _plan_case(key: str, cases: Sequence[Case], route: Route, group: Mapping[str
     relevant_series = [group[images[0].series_uid]] if series_is_certain else list(group.values())
     has_several_slices = len(images) > 1 or len(images[0].frames) > 1
     complete = series_is_certain and has_several_slices and route.is_local(first.identity["modality"])
-    if is_segmented(first, route.segmenters):
+    if route.recipe.segments(first):
         complete = False
 
     planned = PlannedCase(
@@ -298,7 +296,7 @@ def _plan(group: Mapping[str, Series], config: NodeConfig, routes: Mapping[str, 
         if route.imaging not in catalogs:
             by_frame = config.node.pair_by_frame_of_reference
             catalogs[route.imaging] = assemble(headers, route.config, by_frame=by_frame)
-        cases = with_segmented_cases(catalogs[route.imaging], route.segmenters).cases
+        cases = route.recipe.cases_in(catalogs[route.imaging])
         planned += _plan_route(route, cases, group)
     used = {uid for case in planned for uid in case.uses}
     problems, waiting = defaultdict(list), []
