@@ -80,6 +80,18 @@ def test_what_varies_from_scan_to_scan_is_no_part_of_a_protocol():
     assert protocol_name(row | {"acq_iterative": "none", "acq_kev": float("nan")}) == "B30f, 120 kV"
 
 
+@pytest.mark.parametrize("version", ["5.10", "VB20"])
+def test_a_new_software_version_is_a_note(tmp_path, version):
+    table = example_table().assign(acq_software="5.1")
+    model = radharm.fit(table, COMBAT)
+    table.loc[0, "acq_software"] = version
+    radharm.write_table(table, tmp_path / "new.csv")
+    result = radharm.apply(model, tmp_path / "new.csv")
+    assert set(result["status"]) == {"ok"}
+    assert f"acq_software '{version}'" in result["notes"][0]
+    assert (result["notes"][1:].fillna("") == "").all()
+
+
 def test_the_software_of_an_adopted_batch_is_known():
     model = radharm.fit(example_table().assign(acq_software="A"), COMBAT)
     new = example_table().assign(acq_kernel="BONE", acq_software="B")

@@ -33,6 +33,7 @@ from radharm.model.images import (
 from radharm.model.migrations import migrated
 from radharm.model.reading import load_for, reading_of, rows_by_table
 from radharm.model.scope import provenance
+from radharm.model.scope.protocols import note_unseen_versions
 from radharm.model.scope.training_rows import note_other_origins, roi_origins, row_fingerprints, with_rows
 from radharm.options.batch import label_columns_of
 from radharm.options.roles import LABEL_ROLES
@@ -225,6 +226,8 @@ class Model:
         left_raw = self._unknown_features(rows) if self.steps else ""
         if left_raw:
             marks[LEFT_RAW] = left_raw
+        seen = [part.protocols for chain in self.chains.values() for part in (chain, *chain.adoptions)]
+        result = note_unseen_versions(result, seen)
         return note_other_origins(_with_last_columns(result, marks), self.roi_origins)
 
     def adopt(self, table: Tables, config: ConfigSource = None) -> Self:
