@@ -96,11 +96,12 @@ def _locations(paths: Iterable[Path], report: Callable[[str, str], None]) -> Ite
         if path.is_dir():
             files = storage.walk(path, report)
         for file in files:
-            if not file.lower().endswith(".zip") or Path(file).name.startswith("._"):
-                yield Location(file)
+            location = Location(file)
+            if not location.is_zip or Path(file).name.startswith("._"):
+                yield location
                 continue
             try:
-                yield from storage.members(file)
+                yield from location.contents()
             except CaseError as error:
                 report(file, str(error))
 
