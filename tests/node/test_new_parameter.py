@@ -3,7 +3,6 @@
 import json
 
 import pytest
-from radharm_daemon.web.trends import trends
 from typer.testing import CliRunner
 
 import radharm
@@ -13,6 +12,7 @@ from radharm.data.parameters import PARAMETERS, Kind, ScanParameter
 from radharm.io.dicom.header import text
 from radharm.io.dicom.parameters.acquisition import COLUMN_READERS
 from radharm.testing import example_table
+from radharm_daemon.monitor.trends import trends
 from tests.imaging import build
 from tests.node.support import patients
 
