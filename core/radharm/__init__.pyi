@@ -36,4 +36,5 @@ from radharm.workflows.extract import extract as extract
 from radharm.workflows.extract import inspect as inspect
 from radharm.workflows.fit import fit as fit
 from radharm.workflows.match import match as match
+from radharm.workflows.plan import plan as plan
 from radharm.workflows.run import run as run

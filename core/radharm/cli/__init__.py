@@ -9,7 +9,7 @@ from typing import Annotated
 
 import typer
 
-from radharm.cli import adopt, images, plugins, tables
+from radharm.cli import adopt, images, plan, plugins, tables
 from radharm.cli.terminal import PlainCommand, say
 from radharm.errors import RadharmError
 from radharm.plugin.registry import available, explain, third_party_origin
@@ -57,7 +57,8 @@ def build_app() -> typer.Typer:
         pretty_exceptions_enable=False,
         context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
     )
-    built_in: list[Callable[..., None]] = [images.run, images.extract, images.match, images.inspect]
+    built_in: list[Callable[..., None]] = [plan.plan, images.run]
+    built_in += [images.extract, images.match, images.inspect]
     built_in += [tables.fit, tables.apply, adopt.adopt, tables.describe]
     built_in += [tables.augment, tables.audit, tables.compare]
     for command in built_in:

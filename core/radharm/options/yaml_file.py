@@ -38,6 +38,19 @@ for _kind, _pattern in {
         _class.add_implicit_resolver(_TAG + _kind, re.compile(f"^(?:{_pattern})$"), None)
 
 
+class _LineDumper(_Dumper):
+    """Writes text with line breaks in double quotes, where they are escaped, and repeats shared values."""
+
+    def represent_str(self, data: str) -> yaml.ScalarNode:
+        return self.represent_scalar(_TAG + "str", data, style=None if data.isprintable() else '"')
+
+    def ignore_aliases(self, data: Any) -> bool:
+        return True
+
+
+_LineDumper.add_representer(str, _LineDumper.represent_str)
+
+
 class _WrittenNumber(float):
     """A number that keeps its spelling, so that a text option gets the batch `5.10` and not `5.1`."""
 
@@ -129,3 +142,16 @@ def read_yaml(path: Path) -> tuple[Any, Lines]:
 def to_yaml(data: Any) -> str:
     """Write plain data as YAML that `read_yaml` reads back unchanged."""
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True)
+
+
+def to_yaml_line(data: Any) -> str:
+    """Write plain data as one line of YAML, with any line break in its text escaped."""
+    written = yaml.dump(
+        [data],
+        Dumper=_LineDumper,
+        sort_keys=False,
+        default_flow_style=True,
+        allow_unicode=True,
+        width=MAX_BYTES,
+    )
+    return written.strip()[1:-1]
