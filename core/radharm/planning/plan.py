@@ -134,7 +134,7 @@ def _section(key: str, choices: Sequence[Choice]) -> list[str]:
     lines = [f"{key}:"]
     for choice in choices:
         if isinstance(choice.value, Mapping):
-            items = [to_yaml_line({name: part})[1:-1] for name, part in choice.value.items()]
+            items = [f"{to_yaml_line(name)}: {to_yaml_line(part)}" for name, part in choice.value.items()]
         else:
             items = [f"- {to_yaml_line(part)}" for part in choice.value]
         lines += _comment(choice.reason, "  ")
