@@ -102,6 +102,7 @@ class Web(Section):
     port: Port | None = None
     token: SecretStr | None = Field(default=None, min_length=16, exclude=True)
     allowed_hosts: Names = ()
+    writable: bool = False
 
     @model_validator(mode="after")
     def _guarded(self) -> Self:

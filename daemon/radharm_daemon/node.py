@@ -19,6 +19,8 @@ from radharm_daemon.state.spool import Spool
 
 log = logging.getLogger(__name__)
 
+WITHOUT_CONFIG = {"node": {"web": {"writable": True}}}
+
 
 def _run(
     config: NodeConfig,
@@ -73,7 +75,7 @@ def _run(
 def serve(config: ConfigSource = None) -> None:
     """Run a node in this process's main thread until SIGTERM or Ctrl-C."""
     config_file = Path(config) if isinstance(config, str | os.PathLike) else None
-    config = load_node_config(config)
+    config = load_node_config(WITHOUT_CONFIG if config is None else config)
     start_logging()
     stop = threading.Event()
     with ExitStack() as stack:

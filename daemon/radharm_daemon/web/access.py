@@ -1,4 +1,4 @@
-"""Deciding who may see the page."""
+"""Deciding who may see the page, and who may change the node through it."""
 
 import base64
 import hmac
@@ -13,12 +13,23 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from radharm_daemon.config import Web, is_loopback
 
+READING_METHODS = {"GET", "HEAD"}
+
+
+def _is_from_another_site(request: Request) -> bool:
+    """Whether a browser sends this for another origin's page, to which it lends its cookie and password."""
+    headers = request.headers
+    if "sec-fetch-site" in headers:  # browsers send it only over TLS and to loopback
+        return headers["sec-fetch-site"] != "same-origin"
+    return "origin" in headers and headers["origin"].partition("://")[2] != headers["host"]
+
 
 class AccessControl:
     """Checks the Host header, so that another site's page cannot read this one, and then the token.
 
     The token may come as a bearer token, as a password, or as `?token=` in the address. A browser that
     brings it in the address gets a cookie, and is sent on to the address without it.
+    Any method but GET and HEAD also needs `writable`, and must not come from another site's page.
     """
 
     def __init__(self, app: ASGIApp, options: Web, token: str) -> None:
@@ -37,12 +48,24 @@ class AccessControl:
     def _answer(self, request: Request) -> ASGIApp:
         if not self._known_host(request.headers.get("host", "")):
             return PlainTextResponse("This host name is not in `node.web.allowed_hosts`.\n", 400)
-        if hmac.compare_digest(request.query_params.get("token", "").encode(), self._token):
+        if request.method not in READING_METHODS:
+            return self._answer_writer(request)
+        if self._has_token_in_address(request):
             is_browser = "text/html" in request.headers.get("accept", "")
             return self._sign_in(request) if is_browser else self._app
         if request.scope["path"] in self._open_paths or self._has_cookie(request) or self._has_token(request):
             return self._app
         return self._refusal()
+
+    def _answer_writer(self, request: Request) -> ASGIApp:
+        if _is_from_another_site(request):
+            return PlainTextResponse("Another site's page may not change this node.\n", 403)
+        if not (self._has_cookie(request) or self._has_token(request) or self._has_token_in_address(request)):
+            return self._refusal()
+        if not self._options.writable:
+            advice = "This node's page is read-only. Set `node.web.writable: true` and restart the node.\n"
+            return PlainTextResponse(advice, 403)
+        return self._app
 
     def _derived(self, purpose: str) -> str:
         return hmac.digest(self._token, f"cookie {purpose}".encode(), "sha256").hex()
@@ -56,6 +79,9 @@ class AccessControl:
     def _has_cookie(self, request: Request) -> bool:
         given = request.cookies.get(self._cookie_name, "")
         return hmac.compare_digest(given.encode(), self._cookie_value.encode())
+
+    def _has_token_in_address(self, request: Request) -> bool:
+        return hmac.compare_digest(request.query_params.get("token", "").encode(), self._token)
 
     def _has_token(self, request: Request) -> bool:
         scheme, _, text = request.headers.get("authorization", "").partition(" ")

@@ -111,9 +111,11 @@ class Pages:
         self._templates.filters["plain"] = _without_backticks
         config_file = live.config_file.absolute() if live.config_file else None
         self._templates.filters["with_config"] = lambda advice: with_config(advice, config_file)
-        self._templates.globals.update(kinds=KINDS, usual=USUAL, limit=LIMIT)
+        self._templates.globals.update(
+            writable=self._options.web.writable, kinds=KINDS, usual=USUAL, limit=LIMIT
+        )
 
-    def app(self) -> Starlette:
+    def app(self, *more_routes: Route) -> Starlette:
         routes = {
             "/": self.home,
             "/cases/{state}": self.cases,
@@ -125,9 +127,9 @@ class Pages:
             "/healthz": self.health,
             "/metrics": self.metrics,
         }
-        return Starlette(routes=[Route(path, page) for path, page in routes.items()])
+        return Starlette(routes=[*(Route(path, page) for path, page in routes.items()), *more_routes])
 
-    def _render(self, template: str, **values: Any) -> Response:
+    def render(self, template: str, **values: Any) -> Response:
         page = self._templates.get_template(template).render(
             ae_title=self._options.dicom.ae_title,
             troubles=self._troubles(),
@@ -175,15 +177,15 @@ class Pages:
                 cases = self._search_cases(database, patient)
                 if not cases and not results:
                     found["other_ids"] = ids_listed_instead(database, patient, SHOWN)
-                return self._render("search.html", cases=cases[:SHOWN], too_many=len(cases) > SHOWN, **found)
+                return self.render("search.html", cases=cases[:SHOWN], too_many=len(cases) > SHOWN, **found)
             now = overview(database, self._options)
-            return self._render(
+            return self.render(
                 "home.html", now=now, a_kind=ATTENTION_A_KIND, trends=self._trends(database), **found
             )
 
     def _list(self, heading: str, items: list[Item], skip: int) -> Response:
         older = skip + SHOWN if len(items) > SHOWN else None
-        return self._render("cases.html", heading=heading, cases=items[:SHOWN], older=older)
+        return self.render("cases.html", heading=heading, cases=items[:SHOWN], older=older)
 
     def cases(self, request: Request) -> Response:
         state, skip = request.path_params["state"], _number(request.query_params.get("skip"), 0)
@@ -217,7 +219,7 @@ class Pages:
             rows = measured_rows([result], routes).to_dict("records")
             # The rows of table augmenters follow the measured ones, and are not shown.
             pairs = zip(outcome.finished, rows, strict=False)
-            return self._render(
+            return self.render(
                 "result.html",
                 result={**result, "yaml": stored_config(database, result["config_id"])},
                 outcome=outcome,

@@ -24,11 +24,12 @@ SECURITY_HEADERS = [
     (
         "Content-Security-Policy",
         "default-src 'none'; img-src 'self' data:; style-src 'self'; form-action 'self'; "
-        "frame-ancestors 'none'",
+        "script-src 'self'; connect-src 'self'; frame-ancestors 'none'",
     ),
     ("X-Content-Type-Options", "nosniff"),
     ("Cross-Origin-Resource-Policy", "same-origin"),
-    ("Referrer-Policy", "no-referrer"),
+    # With `no-referrer`, a browser would give the origin of the page's own forms as `null`.
+    ("Referrer-Policy", "same-origin"),
     ("Cache-Control", "no-store"),
 ]
 
