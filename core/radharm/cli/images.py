@@ -1,5 +1,6 @@
 """The commands that read images."""
 
+from collections import Counter
 from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
@@ -22,7 +23,7 @@ from radharm.cli.terminal import (
     show_table,
 )
 from radharm.data.columns import AUGMENTATION, HARMONIZED_BY
-from radharm.errors import Problem
+from radharm.errors import Problem, listed
 from radharm.runtime.parallel import start_workers_early
 
 if TYPE_CHECKING:
@@ -47,6 +48,7 @@ Params = Annotated[
     str | None, typer.Option(metavar="FILE", help="A pyradiomics parameter file, or a preset's name.")
 ]
 
+_SHOWN_AS_RANGES = ("acq_pixel_spacing_mm", "acq_exposure_mas", "acq_ctdivol_mgy", "acq_dose_mbq")
 _OTHER_TABLES = {
     "After the image correctors alone": "matched.csv",
     "Shift of each feature": "relative_shift.csv",
@@ -86,7 +88,7 @@ def run(
         if (output / name).exists():
             say(f"{what}: {output / name}")
     if result.model is None:
-        say("To harmonize them too, give a config with `correctors`, or --model.")
+        say("Nothing was harmonized. `radharm plan` proposes a config with correctors for these scans.")
     else:
         if model is None:
             say(f"{result.model.describe()}\nModel: {output / 'model.rhm'}")
@@ -156,19 +158,26 @@ def extract(
 def match(
     inputs: Inputs,
     output: OutputFolder,
-    model: Annotated[Path, typer.Option("--model", metavar="MODEL", help="A model with image correctors.")],
+    model: Annotated[
+        Path | None, typer.Option("--model", metavar="MODEL", help="A model with image correctors.")
+    ] = None,
+    spacing: Annotated[
+        float | None,
+        typer.Option(metavar="MM", help="Resample images and masks to cubic voxels of this size."),
+    ] = None,
     config: OptionalConfigFile = None,
     mask: Mask = None,
     jobs: Jobs = None,
     scheduler: Scheduler = None,
 ) -> None:
-    """Write the images after a model's image correctors, for other tools."""
+    """Write matched or resampled images, for other tools."""
     problems: list[Problem] = []
     manifest = radharm.match(
         inputs,
         config,
         model=model,
         output=output,
+        spacing=spacing,
         mask=mask,
         jobs=jobs,
         scheduler=scheduler,
@@ -203,6 +212,7 @@ def inspect(
         if position:
             say("")
         _show_protocols(of_modality)
+    _show_roi_names(series)
     if not output:
         _show_series(series)
     problems = cells.loc[cells["problems"] != "", ["source", "patient_id", "problems"]].astype(str)
@@ -212,6 +222,7 @@ def inspect(
         radharm.write_table(table, output)
         say("")
         say_written(table, output)
+    say("\nNext: `radharm plan` proposes a config for these scans.")
 
 
 def _rounded(cell: object) -> object:
@@ -234,8 +245,25 @@ def _show_protocols(series: "pd.DataFrame") -> None:
     used = [one.column for one in parameters if set(series.get(one.column, ())) - {"", "no", "none"}]
     names = _filled_columns(series, ["modality", *used])
     if names:
-        counts = series.value_counts(names).reset_index()
-        show_table([*_headings(names), "series"], counts.to_numpy())
+        ranged = _filled_columns(series, _SHOWN_AS_RANGES)
+        rows = []
+        for protocol, alike in series.groupby(names, sort=False):
+            rows.append([*protocol, *(_range(alike[name]) for name in ranged), len(alike)])
+        show_table([*_headings([*names, *ranged]), "series"], sorted(rows, key=lambda row: -row[-1]))
+
+
+def _range(cells: "pd.Series") -> str:
+    import pandas as pd
+
+    numbers = pd.to_numeric(cells, errors="coerce").dropna()
+    return " to ".join(dict.fromkeys(f"{end:.4g}" for end in numbers.agg(["min", "max"]).dropna()))
+
+
+def _show_roi_names(series: "pd.DataFrame") -> None:
+    counts = Counter(name for names in series.get("rois", ()) for name in names.split("; ") if name)
+    if counts:
+        names = [f"{name} ({count})" for name, count in counts.most_common()]
+        say(f"\nROIs, with their number of series: {listed(names, 40)}")
 
 
 def _show_series(series: "pd.DataFrame") -> None:

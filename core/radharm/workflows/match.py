@@ -1,5 +1,6 @@
-"""`radharm match`: the images after a model's image correctors, as files for other tools."""
+"""`radharm match`: matched or resampled images, as files for other tools."""
 
+import math
 import re
 from dataclasses import dataclass
 from functools import partial
@@ -15,9 +16,10 @@ from radharm.data.status import NOT_CORRECTED
 from radharm.errors import InputError, RadharmError, listed
 from radharm.io.cases import Case
 from radharm.io.images.itk import write_image
+from radharm.io.resampling import cubic_grid, resampled_roi, resampled_voxels
 from radharm.io.tables import write_table
 from radharm.model import Model
-from radharm.model.images import MATCHED
+from radharm.model.images import MATCHED, ImageChain
 from radharm.plugin.registry import explain
 from radharm.recipe.case import Matcher
 from radharm.recipe.cohort import CohortRunner, Inputs, OnProblem, PathArgument, input_paths, log_problem
@@ -42,8 +44,9 @@ def match(
     inputs: Inputs,
     config: ConfigSource = None,
     *,
-    model: Model | PathArgument,
+    model: Model | PathArgument | None = None,
     output: PathArgument,
+    spacing: float | None = None,
     mask: PathArgument | None = None,
     jobs: int | None = None,
     scheduler: str | None = None,
@@ -55,8 +58,9 @@ def match(
         inputs: DICOM folders, files or zip archives, image files or manifests. Masks are optional.
         config: A YAML file or a mapping. Its `rois`, its `join` and its keys on how images are read count.
             The model supplies those that it lacks.
-        model: A fitted model with image correctors, or the path of its file.
+        model: A fitted model with image correctors, or the path of its file. Optional with `spacing`.
         output: The folder for the images, the masks and manifest.csv.
+        spacing: Resample all images and masks to cubic voxels of this many millimetres, after the correctors.
         mask: A mask file, for images that do not come with theirs.
         jobs: The number of worker processes. By default, one for each core.
         scheduler: The address of a Dask scheduler to run on instead. Its workers write the files.
@@ -67,8 +71,8 @@ def match(
         A scan that is not corrected has no files.
 
     Raises:
-        InputError: The model has no image corrector, no image was found, or the folder holds the files
-            of other scans from an earlier `match`.
+        InputError: There is neither an image corrector nor `spacing`, no image was found, or the folder holds
+            the files of other scans from an earlier `match`.
 
     Example:
         >>> import radharm
@@ -79,9 +83,15 @@ def match(
         '1_SIM-001.nii.gz'
     """
     output, inputs = Path(output).absolute(), input_paths(inputs)
-    model = model_for(model, inputs)
+    model = None if model is None else model_for(model, inputs)
     config = config_for(config, model)
-    if not model.images:
+    if spacing is not None and not 0 < spacing < math.inf:
+        raise InputError(f"The spacing must be a number of millimetres above 0, not {spacing}.")
+    if model is None and config.image_correctors:
+        raise InputError("Fit the config's image correctors with `radharm run`, and give `match` its model.")
+    if model is None and spacing is None:
+        raise InputError("Give a model with image correctors (--model), a voxel size (--spacing), or both.")
+    if model and not model.images and spacing is None:
         raise InputError("The model has no image corrector, so it changes no image. Use `radharm run`.")
     refuse_to_overwrite(output / "manifest.csv", *inputs, *config.tables_named())
     recipe, runner = Recipe.from_config(config, model), CohortRunner(jobs, scheduler, on_problem=on_problem)
@@ -102,7 +112,7 @@ def match(
                 raise InputError(
                     f"{output} holds the input {path.name}. Choose another folder for the output."
                 )
-    write = partial(_write_case, extraction=recipe.extraction, folder=output)
+    write = partial(_write_case, extraction=recipe.extraction, folder=output, spacing=spacing)
     with sole_writer(output):
         _clear_earlier_match(output, {task.name for task in tasks})
         rows = []
@@ -132,19 +142,22 @@ def _safe(text: object) -> str:
     return re.sub(r"[^A-Za-z0-9-]+", "_", str(text)).strip("_")[-60:]
 
 
-def _write_case(task: _Task, extraction: Extraction, folder: Path) -> list[dict[str, Any]]:
+def _write_case(
+    task: _Task, extraction: Extraction, folder: Path, spacing: float | None
+) -> list[dict[str, Any]]:
     """Write one scan and its masks, and give their rows of the manifest."""
-    assert extraction.images is not None
+    images = extraction.images or ImageChain()
     row: dict[str, Any] = {"Image": None, "Mask": None, "roi_name": None, "source": task.case.source}
     for name, cell in task.case.columns.items():
         if name.casefold() not in _FILE_COLUMNS:
             row.setdefault(name, cell)
-    row[HARMONIZED_BY] = extraction.images.id
+    row[HARMONIZED_BY] = images.id if images else "resampling"
     try:
         scan, rois, problems = open_with_rois(task.case, extraction)
-        matcher = Matcher(extraction.images, scan, task.case.columns)
+        matcher = Matcher(images, scan, task.case.columns)
         corrected = matcher.corrected
-        voxels = corrected.scan.read()
+        grid = cubic_grid(corrected.scan.grid, spacing) if spacing else corrected.scan.grid
+        voxels = resampled_voxels(corrected.scan, grid) if spacing else corrected.scan.read()
     except MemoryError:
         return [{**row, STATUS: f"{NOT_CORRECTED}out of memory"}]
     except Exception as error:
@@ -152,9 +165,10 @@ def _write_case(task: _Task, extraction: Extraction, folder: Path) -> list[dict[
         return [{**row, STATUS: NOT_CORRECTED + reason}]
     if voxels.dtype.kind == "f":
         voxels = voxels.astype(np.float32)
-    grid = corrected.scan.grid
     row |= {"Image": f"{task.name}.nii.gz", STATUS: corrected.status}
     row |= {MATCHED + name: value for name, value in corrected.acquisition.items()}
+    if spacing:
+        row |= {f"{MATCHED}acq_{name}_spacing_mm": spacing for name in ("pixel", "slice")}
     if matcher.common_scale is not None:
         row[MATCHED_SCALE] = matcher.common_scale
     write_image(voxels, grid, folder / row["Image"])
@@ -163,7 +177,10 @@ def _write_case(task: _Task, extraction: Extraction, folder: Path) -> list[dict[
     for number, roi in enumerate(rois, 1):
         name = f"{task.name}_mask{number}_{_safe(roi.name)}.nii.gz"
         try:
-            write_image(corrected.follow(roi).full_mask(grid).view(np.uint8), grid, folder / name)
+            moved = corrected.follow(roi)
+            if spacing:
+                moved = resampled_roi(moved, corrected.scan.grid, grid)
+            write_image(moved.full_mask(grid).view(np.uint8), grid, folder / name)
             rows.append({**row, "Mask": name, "roi_name": roi.name})
         except RadharmError as error:
             rows.append({**row, "roi_name": roi.name, STATUS: f"{NOT_CORRECTED}{error}"})
