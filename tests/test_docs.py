@@ -64,7 +64,9 @@ def test_examples_run(page, demo, tmp_path):
         elif language == "sh":
             assert page.name == "README.md", "only the install commands, which CI runs, are left out"
         else:
-            assert language in ("text", "console", "toml", "math"), f"a {language!r} block is not checked"
+            assert language in ("text", "console", "toml", "math", "r"), (
+                f"a {language!r} block is not checked"
+            )
 
 
 @pages

@@ -27,7 +27,7 @@ def report_run(folder, raw, correctors=(), model=None, problems=(), pictures=Non
     config = radharm.load_config({"correctors": list(correctors), **more.pop("config", {})})
     model = model or (radharm.fit(raw, config) if correctors else None)
     findings = evaluate_run(raw, config, problems, model=model, harmonized=model and model.apply(raw), **more)
-    summary = write_run_report(folder, findings, pictures or {}, note)
+    summary, _ = write_run_report(folder, findings, pictures or {}, note)
     assert json.loads((folder / "summary.json").read_text(), parse_constant=pytest.fail) == summary
     return summary
 

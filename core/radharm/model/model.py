@@ -39,6 +39,7 @@ from radharm.options.batch import label_columns_of
 from radharm.options.roles import LABEL_ROLES
 from radharm.plugin.correctors.corrector import Corrector
 from radharm.plugin.fitting.rows import INPUT_STATUS
+from radharm.runtime.notebook import summary_html, summary_repr
 from radharm.version import __version__
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,7 @@ _STORED_AS_THEY_ARE = (
 )
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Model:
     """Fitted correctors. Make one with `radharm.fit` or `radharm.load_model`.
 
@@ -331,6 +332,12 @@ class Model:
         if self.parent:
             lines.append(f"extends model {self.parent}")
         return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        return summary_repr(f"radharm model {self.id}", self.describe())
+
+    def _repr_html_(self) -> str:
+        return summary_html(f"radharm model {self.id}", self.describe())
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to a file that `radharm.load_model` opens.

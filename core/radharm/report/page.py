@@ -2,7 +2,7 @@
 
 import math
 import platform
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from importlib import metadata
 from typing import Any, Literal
@@ -12,6 +12,7 @@ import pandas as pd
 
 from radharm.plugin.fitting.agreement import EXPOSURE_PAPER
 from radharm.report.folders import without_folders
+from radharm.runtime.notebook import summary_html, summary_repr
 
 # Each full reference, by its name in the text.
 _WORKS = {
@@ -142,9 +143,9 @@ class Page:
         return sorted(works.values(), key=str.casefold)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Result:
-    """The result of `audit` or `compare`.
+    """The result of `audit` or `compare`. A notebook shows its verdict and its main figure.
 
     Attributes:
         summary: The content of summary.json.
@@ -153,6 +154,22 @@ class Result:
 
     summary: dict[str, Any]
     verdict: str
+    # A function, since drawing takes time that a script should not spend.
+    _page: Callable[[], Page] | None = field(default=None, compare=False)
+
+    def __repr__(self) -> str:
+        return summary_repr(f"radharm {self.summary['command']}", self.verdict)
+
+    def _repr_html_(self) -> str:
+        plots = self._page().plots if self._page else ()
+        return verdict_html(f"radharm {self.summary['command']}", self.verdict, plots)
+
+
+def verdict_html(title: str, verdict: str, plots: Sequence[Plot]) -> str:
+    """Show a verdict and the first of a report's plots in a notebook."""
+    if not plots:
+        return summary_html(title, verdict)
+    return summary_html(title, verdict, plots[0].drawing.wide, f"{plots[0].title}. {plots[0].caption}")
 
 
 def summarize(

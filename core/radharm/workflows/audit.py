@@ -1,6 +1,7 @@
 """`radharm audit`: how strong the scanner's effect is, before and after correction."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from os import PathLike
 from pathlib import Path
 
@@ -58,9 +59,10 @@ def audit(table: Tables, config: ConfigSource = None, output: str | PathLike[str
         evidence = _audit_table(loaded, config)
     verdict = audit_verdict(evidence)
     summary = summarize("audit", verdict, evidence.summary(), _packages(config))
+    page = partial(audit_page, evidence, verdict)
     if output is not None:
-        write_report(Path(output), audit_page(evidence, verdict), summary)
-    return Result(summary, str(verdict))
+        write_report(Path(output), page(), summary)
+    return Result(summary, str(verdict), page)
 
 
 def _packages(config: Config) -> Iterator[tuple[str, str]]:
@@ -89,8 +91,15 @@ def _audit_sequences(groups: Sequence[Group], config: Config, output: str | Path
     verdict = joint_verdict(verdicts)
     figures = {name: {"verdict": str(verdicts[name]), **one.summary()} for name, one in evidence.items()}
     summary = summarize("audit", verdict, {"scanner_effect": None, "sequences": figures}, _packages(config))
+    page = partial(_sequences_page, evidence, verdicts, config)
     if output is not None:
-        pages = {name: audit_page(one, verdicts[name]) for name, one in evidence.items()}
-        page = Page("audit", ", ".join(verdicts), verdict, [], [], [], wording.settings(config))
-        write_report(Path(output), with_sequences(page, pages), summary)
-    return Result(summary, str(verdict))
+        write_report(Path(output), page(), summary)
+    return Result(summary, str(verdict), page)
+
+
+def _sequences_page(
+    evidence: Mapping[str, EffectEvidence], verdicts: Mapping[str, Verdict], config: Config
+) -> Page:
+    pages = {name: audit_page(one, verdicts[name]) for name, one in evidence.items()}
+    page = Page("audit", ", ".join(verdicts), joint_verdict(verdicts), [], [], [], wording.settings(config))
+    return with_sequences(page, pages)

@@ -92,7 +92,7 @@ def compare(
     if output is not None:
         write_report(Path(output), compare_page(comparison, verdict, 1 if scheduler else jobs), summary)
         write_text(Path(output) / "recommended.yaml", recommended_yaml(comparison, Path(output)))
-    return Result(summary, str(verdict))
+    return Result(summary, str(verdict), partial(compare_page, comparison, verdict, 1))
 
 
 def _with_possible_batches(table: pd.DataFrame, config: Config) -> Config:

@@ -1,7 +1,7 @@
 """The whole job: extract, fit or apply a model, and report."""
 
-from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -27,17 +27,18 @@ from radharm.recipe.recipe import Params, Patterns, Recipe, config_for, model_fo
 from radharm.recipe.table import to_table
 from radharm.report.images.gallery import make_gallery
 from radharm.report.methods.extraction import MeasuredRows
-from radharm.report.page import summarize
+from radharm.report.page import Plot, summarize, verdict_html
 from radharm.report.run import run_packages, run_page, run_verdict
 from radharm.report.writing import protect_inputs, remove_report, write_report
 from radharm.runtime.files import refuse_to_overwrite, sole_writer
+from radharm.runtime.notebook import summary_repr
 
 _OPTIONAL_TABLES = ("harmonized.csv", "matched.csv", "augmented.csv", "relative_shift.csv", "problems.csv")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Run:
-    """The result of `run`.
+    """The result of `run`. A notebook shows its verdict and its main figure.
 
     Attributes:
         raw: The extracted features, as in features.csv.
@@ -54,6 +55,13 @@ class Run:
     problems: list[Problem]
     summary: dict[str, Any]
     matched: pd.DataFrame | None = None
+    _plots: Sequence[Plot] = field(default=(), compare=False)
+
+    def __repr__(self) -> str:
+        return summary_repr("radharm run", self.summary["verdict"])
+
+    def _repr_html_(self) -> str:
+        return verdict_html("radharm run", self.summary["verdict"], self._plots)
 
 
 def run(
@@ -180,8 +188,8 @@ class RunJob:
         if AUGMENTATION in raw.columns:
             shifts = findings.relative_shift.reset_index(names="feature")
             write_table(shifts, self.output / "relative_shift.csv")
-        summary = self._report(findings, raw, extracted)
-        return Run(raw, harmonized, recipe.model, extracted.problems, summary, matched)
+        summary, plots = self._report(findings, raw, extracted)
+        return Run(raw, harmonized, recipe.model, extracted.problems, summary, matched, plots[:1])
 
     def _fit_images(self, scans: Scans, catalog: Catalog, runner: CohortRunner) -> Recipe:
         """Give the recipe with fitted image correctors. If the fit fails, still write the raw features."""
@@ -233,7 +241,9 @@ class RunJob:
         findings = evaluate_run(raw, self.recipe.config, extracted.problems, failure=describe_failure(error))
         self._report(findings, raw, extracted)
 
-    def _report(self, findings: RunEvidence, raw: pd.DataFrame, extracted: CaseResult) -> dict[str, Any]:
+    def _report(
+        self, findings: RunEvidence, raw: pd.DataFrame, extracted: CaseResult
+    ) -> tuple[dict[str, Any], Sequence[Plot]]:
         measured = _measured_rows(raw, extracted, bool(self.recipe.config.wide))
         return write_run_report(self.output, findings, extracted.pictures, self.note, measured)
 
@@ -256,8 +266,8 @@ def write_run_report(
     pictures: Mapping[int, bytes],
     note: str = "",
     measured: MeasuredRows | None = None,
-) -> dict[str, Any]:
-    """Write a run's report.html and summary.json into `output`, and return the summary.
+) -> tuple[dict[str, Any], Sequence[Plot]]:
+    """Write a run's report.html and summary.json into `output`, and return the summary and the plots.
 
     `pictures` are keyed by the `measured` rows, which are by default the raw table's.
     """
@@ -265,8 +275,9 @@ def write_run_report(
     summary = summarize("run", verdict, {**findings.summary(), "note": note}, run_packages(findings))
     measured = measured or MeasuredRows(findings.raw)
     gallery = make_gallery(measured.table, pictures, output / "outlines.zip")
-    write_report(output, run_page(findings, verdict, gallery, note, measured), summary)
-    return summary
+    page = run_page(findings, verdict, gallery, note, measured)
+    write_report(output, page, summary)
+    return summary, page.plots
 
 
 def _measured_rows(raw: pd.DataFrame, extracted: CaseResult, wide: bool) -> MeasuredRows:
