@@ -16,6 +16,9 @@ from radharm.data.labels import label_text as label_text
 from radharm.data.labels import unify_labels as unify_labels
 from radharm.data.modality import Modality as Modality
 from radharm.data.modality import find_modality as find_modality
+from radharm.data.noise import flat_patches as flat_patches
+from radharm.data.noise import is_rescaled as is_rescaled
+from radharm.data.noise import measure_noise as measure_noise
 from radharm.data.parameters import calibration_parameters as calibration_parameters
 from radharm.data.parameters import find_parameter as find_parameter
 from radharm.data.scan import Acquisition as Acquisition

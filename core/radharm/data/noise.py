@@ -1,0 +1,180 @@
+"""The noise of a CT, measured in the image from the periodograms of small patches of flat soft tissue."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from radharm.data.modality import CT, find_modality
+from radharm.data.scan import Scan
+
+_AIR_HU = -1000.0
+_LOWEST_TISSUE_HU = -800.0
+_SOFT_TISSUE_HU = (-200, 250)
+_STORED_OFFSET_HU = 1024
+_MOST_BONE_SHARE = 0.1
+_LEAST_RANGE_HU = 20
+_PATCH_MM = 11.0
+_PATCH_PIXELS = (16, 48)
+_MOST_FILLED_SHARE = 0.3
+_FLATTEST_SHARE = 0.35
+#: A patch with this many times the power of the quiet ones holds texture. Noise varies less in a slice.
+_TEXTURE_FACTOR = 2.5
+_QUIET_SHARE = 0.2
+_FEWEST_PATCHES = 8
+_SLICES = 6
+
+
+@dataclass(frozen=True, eq=False)
+class FlatPatches:
+    """The patches of a slice that hold noise and little else.
+
+    Attributes:
+        centres: The row and column of each, in pixels.
+        power: Their periodograms in HU², laid out as by `numpy.fft.fft2`. The mean of one is its variance.
+    """
+
+    centres: np.ndarray
+    power: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Noise:
+    """The noise in a CT's flat soft tissue.
+
+    Attributes:
+        hu: Its standard deviation.
+        frequency: The mean frequency of its radial power spectrum, in cycles/mm. Sharp kernels raise it.
+    """
+
+    hu: float
+    frequency: float
+
+
+def measure_noise(scan: Scan, slices: Iterable[int] | None = None) -> Noise | None:
+    """Measure a CT's noise in the image.
+
+    Args:
+        scan: The scan, with its slices along the first axis, as image correctors and augmenters get it.
+        slices: The positions of the slices to measure. By default, six that are spread over the scan.
+
+    Returns:
+        The noise, or None if the scan is not in HU or has too little flat soft tissue.
+
+    Example:
+        >>> import numpy as np
+        >>> from radharm import Scan
+        >>> voxels = np.random.default_rng(0).normal(40, 12, (2, 128, 128))
+        >>> round(measure_noise(Scan.from_array(voxels, modality="CT")).hu)
+        12
+    """
+    if slices is None:
+        slices = sorted({int((step + 0.5) * scan.grid.shape[0] / _SLICES) for step in range(_SLICES)})
+    patches = [slice_patches(scan, index) for index in slices]
+    return pooled_noise(patches, scan.grid.spacing[1:])
+
+
+def slice_patches(scan: Scan, index: int) -> FlatPatches:
+    """The flat patches of one of a scan's slices. One that is not in HU has none."""
+    box, modality = np.s_[index : index + 1, :, :], find_modality(scan.modality)
+    if modality in (CT, None):
+        voxels = scan.read(box)
+        plane = np.where(scan.padding(box, voxels), np.nan, voxels.astype(np.float32))[0]
+        # Only air shows that an image of unknown modality is a CT.
+        if (modality is CT or (plane < _LOWEST_TISSUE_HU).any()) and not is_rescaled(plane):
+            return flat_patches(plane, scan.grid.spacing[1:])
+    return _no_patches(_patch_side(scan.grid.spacing[1:]))
+
+
+def pooled_noise(slices: Sequence[FlatPatches], pixel_mm: Sequence[float]) -> Noise | None:
+    """The noise in the flat patches of some slices, or None if they are too few."""
+    if sum(len(patches.power) for patches in slices) < _FEWEST_PATCHES:
+        return None
+    spectrum = np.concatenate([patches.power for patches in slices]).mean(axis=0, dtype=float)
+    radial = np.hypot(*np.ix_(*(np.fft.fftfreq(len(spectrum), mm) for mm in pixel_mm)))
+    held = (radial > 0) & (radial <= 0.5 / max(pixel_mm))
+    # A ring has cells in proportion to its frequency, so this weighs each ring by its mean power.
+    frequency = np.average(radial[held], weights=spectrum[held] / radial[held])
+    return Noise(float(np.sqrt(spectrum.mean())), float(frequency))
+
+
+def flat_patches(plane: np.ndarray, pixel_mm: Sequence[float], side: int | None = None) -> FlatPatches:
+    """Find the patches of a CT slice's soft tissue with the least anatomy, and take their periodograms.
+
+    Args:
+        plane: The slice in HU. Padding may be NaN, or any value below air's.
+        pixel_mm: The distance between rows and between columns.
+        side: The patches' side in pixels. By default about 11 mm, and at least 16 pixels.
+
+    Returns:
+        The patches, which lie under a sine window and may overlap by half. There may be none.
+
+    Example:
+        >>> import numpy as np
+        >>> plane = np.random.default_rng(0).normal(40, 12, (128, 128))
+        >>> flat_patches(plane, (0.7, 0.7)).power.shape[1:]
+        (16, 16)
+    """
+    side = side or _patch_side(pixel_mm)
+    corners, patches = _soft_tissue(np.where(np.isfinite(plane), plane, _AIR_HU).astype(np.float32), side)
+    if not len(patches):
+        return _no_patches(side)
+    sine = np.sin(np.pi * (np.arange(side) + 0.5) / side)
+    window = (np.outer(sine, sine) / (sine @ sine)).astype(np.float32)
+    patches -= (np.einsum("pij,ij->p", patches, window) / window.sum())[:, None, None]
+    patches *= window
+
+    flattest = np.argsort(_coarse_power(patches), kind="stable")[: round(_FLATTEST_SHARE * len(patches))]
+    if not len(flattest):
+        return _no_patches(side)
+    variances = np.square(patches[flattest]).sum(axis=(1, 2))
+    quiet = np.sort(variances)[int(_QUIET_SHARE * len(variances))]
+    chosen = flattest[variances <= _TEXTURE_FACTOR * quiet]
+    return FlatPatches(corners[chosen] + (side - 1) / 2, np.abs(np.fft.fft2(patches[chosen])) ** 2)
+
+
+def is_rescaled(plane: np.ndarray) -> bool:
+    """Whether a slice is normalised or in HU + 1024, so that its air would pass for soft tissue."""
+    if (plane <= -_LEAST_RANGE_HU).any():
+        return False
+    values = plane[np.isfinite(plane)]
+    if not values.size:
+        return False
+    if 0 < np.ptp(values) < _LEAST_RANGE_HU and np.abs(values).max() < _LEAST_RANGE_HU:
+        return bool((values != np.rint(values)).any())
+    low, high = np.add(_SOFT_TISSUE_HU, _STORED_OFFSET_HU)
+    return bool(values.min() >= 0 and np.mean((low < values) & (values < high)) > _MOST_BONE_SHARE)
+
+
+def _patch_side(pixel_mm: Sequence[float]) -> int:
+    return int(np.clip(4 * round(_PATCH_MM / max(pixel_mm) / 4), *_PATCH_PIXELS))
+
+
+def _no_patches(side: int) -> FlatPatches:
+    return FlatPatches(np.empty((0, 2)), np.empty((0, side, side), np.float32))
+
+
+def _soft_tissue(plane: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
+    """The first pixels and the values of the patches of soft tissue that are not clipped or filled in."""
+    step, (low, high) = side // 2, _SOFT_TISSUE_HU
+    # The patches are aligned to the brightest pixel, so that padding does not move them.
+    top, left = np.array(np.unravel_index(plane.argmax(), plane.shape)) % step
+    if min(plane[top:, left:].shape) < side:
+        return np.empty((0, 2)), np.empty((0, side, side))
+    windows = sliding_window_view(plane[top:, left:], (side, side))[::step, ::step]
+    places = np.argwhere(windows[:, :, step, step] > _LOWEST_TISSUE_HU)
+    patches = windows[places[:, 0], places[:, 1]]
+    pixels = patches.reshape(len(patches), side * side)
+    means, inner = pixels.mean(axis=1), pixels[:, :-side]
+    filled = (inner == pixels[:, 1 : 1 - side]) & (inner == pixels[:, side:])
+    usable = (low < means) & (means < high) & (pixels.min(axis=1) > _LOWEST_TISSUE_HU)
+    usable &= np.count_nonzero(filled, axis=1) < _MOST_FILLED_SHARE * inner.shape[1]
+    return places[usable] * step + (top, left), patches[usable]
+
+
+def _coarse_power(patches: np.ndarray) -> np.ndarray:
+    """Each patch's power at up to one cycle along each side, where anatomy outweighs noise most."""
+    angles = 2 * np.pi * np.arange(patches.shape[1]) / patches.shape[1]
+    waves = np.array([np.full_like(angles, np.sqrt(0.5)), np.cos(angles), np.sin(angles)], np.float32)
+    return np.square(waves @ patches @ waves.T).sum(axis=(1, 2))
