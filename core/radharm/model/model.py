@@ -227,7 +227,8 @@ class Model:
         left_raw = self._unknown_features(rows) if self.steps else ""
         if left_raw:
             marks[LEFT_RAW] = left_raw
-        seen = [part.protocols for chain in self.chains.values() for part in (chain, *chain.adoptions)]
+        seen = [chain.protocols for chain in self.chains.values()]
+        seen += [adoption.protocols for chain in self.chains.values() for adoption in chain.adoptions]
         result = note_unseen_versions(result, seen)
         return note_other_origins(_with_last_columns(result, marks), self.roi_origins)
 
