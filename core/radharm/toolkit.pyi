@@ -54,6 +54,9 @@ from radharm.plugin.fitting.batches import Batches as Batches
 from radharm.plugin.fitting.batches import column_of as column_of
 from radharm.plugin.fitting.batches import columns_of as columns_of
 from radharm.plugin.fitting.batches import combined_labels as combined_labels
+from radharm.plugin.fitting.blurring import FEWEST_ROWS as FEWEST_ROWS
+from radharm.plugin.fitting.blurring import blurred_quantiles as blurred_quantiles
+from radharm.plugin.fitting.blurring import rounded_range as rounded_range
 from radharm.plugin.fitting.design import RANGE_MARGIN as RANGE_MARGIN
 from radharm.plugin.fitting.design import Term as Term
 from radharm.plugin.fitting.design import check_range as check_range

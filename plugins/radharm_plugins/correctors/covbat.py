@@ -41,6 +41,8 @@ class CovBat(ComBat):
 
     name = "covbat"
     citations = COMBAT | COVBAT
+    # Its priors for a new batch come from how the fitted batches differ.
+    starts_from_one_batch = False
 
     variance: Annotated[float, Field(gt=0, le=1)] = 0.95
 

@@ -28,6 +28,7 @@ from radharm.toolkit import (
     predict,
     regress,
     rename_keys,
+    rounded_range,
     term_matrix,
     term_values,
 )
@@ -78,7 +79,8 @@ def gaps(values: np.ndarray, design: np.ndarray) -> Iterator[Gap]:
     for present, features in missing_patterns(values):
         if present.any() and not present.all():
             covered = design[present]
-            gap = Gap(features, relations(covered), covered.min(axis=0), covered.max(axis=0))
+            low, high = np.reshape([rounded_range(column) for column in covered.T], (-1, 2)).T
+            gap = Gap(features, relations(covered), low, high)
             if falls_in(design[~present], gap).any():
                 yield gap
 

@@ -1,7 +1,7 @@
 """The base class for correctors that work batch by batch."""
 
 from dataclasses import field
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 import numpy as np
 from pydantic import Field
@@ -44,6 +44,9 @@ class BatchCorrector(AdoptingCorrector):
         >>> Centre(batch="acq_kernel").fit(example_table()).batches_
         ['SHARP', 'SOFT']
     """
+
+    #: Whether it can be fitted on its option `reference` alone, and adopt all other batches later.
+    starts_from_one_batch: ClassVar[bool] = False
 
     batch: BatchOption
     min_batch_size: Annotated[int, Field(ge=2)] = 5
@@ -95,7 +98,8 @@ class BatchCorrector(AdoptingCorrector):
         sizes = batch_sizes(rows, labels, self.seen_["inserts"], named)
         self.small_batches_ = {label: size for label, size in sizes.items() if size < self.min_batch_size}
         self.batching = found.without(self.small_batches_)
-        if len(self.batches_) < 2:
+        is_a_start = self.starts_from_one_batch and len(self.batches_) == 1
+        if len(self.batches_) < 2 and not (is_a_start and self.options().get("reference") is not None):
             message = (
                 f"{self.name} needs two batches of at least {self.min_batch_size} subjects. "
                 f"The batches of {found.name} are: {listed_with_sizes(sizes, 6) or 'none'}."
@@ -106,6 +110,8 @@ class BatchCorrector(AdoptingCorrector):
                     message += " For a phantom or travelling subjects, name their column in `subject`."
             if len(sizes) > 6:
                 message += " Bin a number with `{column: NAME, edges: [...]}`."
+            if is_a_start:
+                message += f" To start from one and adopt others later, set `reference: {self.batches_[0]}`."
             raise InputError(message)
 
     def known_batches(self) -> list[str]:

@@ -17,6 +17,9 @@ from radharm.plugin.fitting.rows import Rows
 from radharm.plugin.fitting.subjects import number_subjects
 from radharm.plugin.state import StoredState, rename_keys
 
+# A covariate's range reaches so many SDs from its mean.
+_RANGE_IN_SDS = 2.5
+
 
 class CovariateCorrector(BatchCorrector):
     """A batch corrector that allows for batches having different patients, and for a reference batch.
@@ -28,10 +31,11 @@ class CovariateCorrector(BatchCorrector):
         covariates: Columns whose effect is biology and is kept.
         categorical: The covariates whose numbers are labels.
         smooth: The covariates whose effect is a curve and not a line, such as age over a lifetime.
-        reference: The batch that stays as it is and that the others are moved to.
+        reference: The batch that stays as it is and that the others are moved to. A method that
+            `starts_from_one_batch` then needs no other.
 
     Attributes:
-        terms_: A `Term` for each covariate, with its range or its labels.
+        terms_: A `Term` for each covariate, with its labels, or as its range the mean and 2.5 SD each way.
 
     Example:
         >>> import numpy as np
@@ -89,6 +93,10 @@ class CovariateCorrector(BatchCorrector):
         super().check_rows(rows)
         self.terms_ = learn_terms(rows.usable(), self.covariates, self.categorical)
         for term in self.terms_:
+            if term.low < term.high:
+                numbers = rows.usable().numbers(term.column)
+                mean, reach = float(numbers.mean()), _RANGE_IN_SDS * float(numbers.std())
+                term.low, term.high = mean - reach, mean + reach
             if term.column not in self.smooth:
                 continue
             if not term.is_numeric:
@@ -145,7 +153,7 @@ class CovariateCorrector(BatchCorrector):
             ...         self.leave_unlearnable(has_values, constant)
         """
         self.leave_alone(constant.sum(axis=0) > 0, "constant within a batch")
-        self.leave_alone(has_values.sum(axis=0) < 2, "values in one batch only")
+        self.leave_alone(has_values.sum(axis=0) < min(2, len(has_values)), "values in one batch only")
         reference = self.reference_position()
         if reference is not None:
             self.leave_alone(~has_values[reference], "no values in the reference batch")

@@ -19,6 +19,7 @@ from radharm.plugin.fitting.batches import (
     refuse_ambiguous_numbers,
     refuse_unknown,
 )
+from radharm.plugin.fitting.blurring import blurred_quantiles, rounded_range
 from radharm.plugin.fitting.rows import Rows
 
 _MOST_KNOTS = 5
@@ -29,10 +30,14 @@ def choose_knots(numbers: np.ndarray) -> list[float]:
     """Three to five knots at evenly spaced quantiles. None if the numbers have too few distinct values."""
     count = int(np.clip(len(numbers) // _ROWS_PER_KNOT, 3, _MOST_KNOTS))
     shares = np.linspace(0.05, 0.95, count)
-    knots = np.unique(np.quantile(numbers, shares, method="nearest"))
-    if len(knots) < 3:
-        knots = np.unique(np.quantile(np.unique(numbers), shares, method="nearest"))
-    return knots.tolist() if len(knots) >= 3 else []
+    distinct = len(np.unique(numbers))
+    if distinct < 3:
+        return []
+    knots = np.unique(blurred_quantiles(numbers, shares))
+    if not 3 <= len(knots) <= distinct:
+        low, high = rounded_range(numbers)
+        knots = np.linspace(low, high, min(count, distinct))
+    return knots.tolist()
 
 
 def spline_basis(column: np.ndarray, knots: np.ndarray) -> np.ndarray:
@@ -58,8 +63,8 @@ class Term:
 
     Args:
         variable: A column's name, or a binned column.
-        low: The lowest value of a number.
-        high: Its highest value.
+        low: The lower end of a number's range, as from `rounded_range`.
+        high: Its upper end.
         levels: The sorted labels; none for a number.
         manufacturers: For a kernel column, the manufacturers that each kernel name was seen with.
         rare: Labels that were left out for having too few rows.
@@ -131,7 +136,8 @@ def learn_terms(rows: Rows, variables: Sequence[str | Bins], categorical: Collec
     for variable, column in zip(variables, columns, strict=True):
         cells = column[usable]
         if cells.dtype.kind == "f":
-            terms.append(Term(variable, low=float(cells.min()), high=float(cells.max())))
+            low, high = rounded_range(cells)
+            terms.append(Term(variable, low, high))
         else:
             terms.append(Term(variable, levels=sorted(set(unify_labels(cells))), manufacturers=manufacturers))
     return terms

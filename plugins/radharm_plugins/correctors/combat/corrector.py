@@ -79,6 +79,7 @@ class ComBat(SubjectCorrector):
     name = "combat"
     citations = COMBAT
     corrects_with_covariates = True
+    starts_from_one_batch = True
 
     parametric: bool = True
     mean_only: bool = False
