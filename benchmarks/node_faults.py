@@ -1,5 +1,6 @@
 """Kill a node at random moments while four senders push, and count what is lost or doubled.
 
+Two senders use C-STORE, and two STOW-RS with up to four instances in a request.
 Each life of `radharm serve` ends with SIGKILL: two in three while it receives and reads, the third once its
 worker has begun to store results. In some lives the receiver or the worker is killed first. The senders
 never repeat an instance that was acknowledged, so a loss cannot be hidden. At the end every acknowledged
@@ -19,6 +20,7 @@ from contextlib import suppress
 from dataclasses import astuple, dataclass
 from pathlib import Path
 
+import httpx
 import psutil
 from pydicom import Dataset, dcmread
 from pydicom.uid import CTImageStorage, RTStructureSetStorage
@@ -28,9 +30,10 @@ from benchmarks.support import print_table
 from radharm_daemon.launch import LaunchedNode, launch
 from radharm_daemon.monitor.overview import status
 from radharm_daemon.outputs.export import export
+from radharm_daemon.state.folder import RunningNode
+from tests.node.stow import WRITABLE, client_of, stow
 from tests.node.support import associate, patients, write_config
 
-SENDERS = 4
 PAUSE_SECONDS = 0.05
 
 
@@ -38,6 +41,7 @@ PAUSE_SECONDS = 0.05
 class Run:
     kills: int
     acknowledged: int
+    uploaded: int
     patients: int
     lost: int
     doubled: int
@@ -52,23 +56,43 @@ class Sender:
         self._unsent: list[Dataset] = []
         self.acknowledged: list[Dataset] = []
 
-    def push(self, port: int, endless: bool) -> None:
-        assoc = associate(port, [CTImageStorage, RTStructureSetStorage])
+    def _next(self, most: int) -> list[Dataset]:
+        if not self._unsent:
+            self._unsent = patients(next(self._numbers))
+            self._random.shuffle(self._unsent)
+        return self._unsent[:most]
+
+    def _acknowledge(self, count: int) -> None:
+        self.acknowledged += self._unsent[:count]
+        del self._unsent[:count]
+        time.sleep(self._random.uniform(0, 2 * PAUSE_SECONDS * count))
+
+    def push(self, node: RunningNode, token: str, endless: bool) -> None:
+        assoc = associate(node.port, [CTImageStorage, RTStructureSetStorage])
         assoc.dimse_timeout = 10
         with suppress(RuntimeError):  # the association has ended
             while assoc.is_established and (self._unsent or endless):
-                if not self._unsent:
-                    self._unsent = patients(next(self._numbers))
-                    self._random.shuffle(self._unsent)
-                if assoc.send_c_store(self._unsent[-1]).get("Status") != 0:
+                if assoc.send_c_store(*self._next(1)).get("Status") != 0:
                     break
-                self.acknowledged.append(self._unsent.pop())
-                time.sleep(self._random.uniform(0, 2 * PAUSE_SECONDS))
+                self._acknowledge(1)
         assoc.abort()
 
 
+class Uploader(Sender):
+    """Does the same by STOW-RS."""
+
+    def push(self, node: RunningNode, token: str, endless: bool) -> None:
+        with suppress(httpx.TransportError), client_of(node.url, token) as client:
+            while self._unsent or endless:
+                batch = self._next(self._random.randint(1, 4))
+                if stow(client, batch).status_code != 200:
+                    break
+                self._acknowledge(len(batch))
+
+
 def _start(senders: list[Sender], node: LaunchedNode, endless: bool) -> list[threading.Thread]:
-    threads = [threading.Thread(target=sender.push, args=(node.address.port, endless)) for sender in senders]
+    arguments = (node.address, node.token, endless)
+    threads = [threading.Thread(target=sender.push, args=arguments) for sender in senders]
     for thread in threads:
         thread.start()
     return threads
@@ -91,7 +115,9 @@ def _live_and_die(node: LaunchedNode, senders: list[Sender], chance: random.Rand
         thread.join()
 
 
-def _check(folder: Path, config: Path, sent: list[Dataset], kills: int) -> Run:
+def _check(folder: Path, config: Path, senders: list[Sender], kills: int) -> Run:
+    sent = [dataset for sender in senders for dataset in sender.acknowledged]
+    uploaded = sum(len(sender.acknowledged) for sender in senders if isinstance(sender, Uploader))
     stored = {
         dataset.SOPInstanceUID: dataset for dataset in map(dcmread, folder.glob("state/images/*/*.dcm"))
     }
@@ -103,15 +129,14 @@ def _check(folder: Path, config: Path, sent: list[Dataset], kills: int) -> Run:
     results = export(config, history=True)
     current = results[results["ended"].isna()].drop_duplicates("patient_id").set_index("patient_id")
     wrong = (current.reindex(index=expected.index, columns=expected.columns) != expected).any(axis=1).sum()
-    return Run(
-        kills, len(sent), len(expected), lost, int(results["patient_id"].duplicated().sum()), int(wrong)
-    )
+    doubled = results["patient_id"].duplicated().sum()
+    return Run(kills, len(sent), uploaded, len(expected), lost, int(doubled), int(wrong))
 
 
 def fault_run(folder: Path, kills: int, seed: int) -> Run:
-    config = write_config(folder, {"attempts": kills + 1})
+    config = write_config(folder, {"attempts": kills + 1, **WRITABLE})
     chance, numbers = random.Random(seed), itertools.count()
-    senders = [Sender(numbers, seed + position) for position in range(SENDERS)]
+    senders = [kind(numbers, seed + position) for position, kind in enumerate([Sender, Uploader] * 2)]
     with (folder / "log").open("w") as log:
         for life in range(kills):
             with launch(config, log) as node:
@@ -120,7 +145,7 @@ def fault_run(folder: Path, kills: int, seed: int) -> Run:
             for thread in _start(senders, node, endless=False):
                 thread.join()
             node.wait_until_idle()
-    return _check(folder, config, [dataset for sender in senders for dataset in sender.acknowledged], kills)
+    return _check(folder, config, senders, kills)
 
 
 if __name__ == "__main__":
@@ -129,6 +154,7 @@ if __name__ == "__main__":
     header = (
         "Kills",
         "Instances acknowledged",
+        "By STOW-RS",
         "Patients",
         "Instances lost",
         "Results doubled",

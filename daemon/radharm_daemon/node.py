@@ -36,6 +36,7 @@ def _run(
     from radharm_daemon.web.live_config import LiveConfig
     from radharm_daemon.web.pages import Pages
     from radharm_daemon.web.server import serving
+    from radharm_daemon.web.uploads import Uploads
     from radharm_daemon.work.engine import Engine
     from radharm_daemon.work.routes import load_routes
 
@@ -52,8 +53,10 @@ def _run(
         engine = stack.enter_context(closing(Engine(config, routes, database, spool, wakeup)))
         live = LiveConfig(config, routes, config_file)
         stack.enter_context(live.refreshing())
-        pages = Pages(live, engine.troubles, receiver.counts)
-        url = stack.enter_context(serving(pages.app(), options))
+        uploaded = [0, 0]
+        pages = Pages(live, engine.troubles, receiver.counts, uploaded)
+        uploads = Uploads(live, pages.render, spool, wakeup, uploaded)
+        url = stack.enter_context(serving(pages.app(*uploads.routes()), options))
         stack.enter_context(watching(options, spool, wakeup))
         dicom = options.dicom
         node = RunningNode(

@@ -115,3 +115,33 @@ class Transfer:
                 else:
                     log.warning("Series %s: its transfer broke off, so it may be incomplete", series_uid)
                     replace_file(marker, self._associations.broken_marker(series_uid))
+
+
+class Transfers:
+    """A transfer for each series of some files, so that one series can break off and the others be whole."""
+
+    def __init__(self, spool: Spool) -> None:
+        self._associations = Associations(spool)
+        self._transfers: dict[str, Transfer] = {}
+        self._lacking: set[str] = set()
+
+    def hold(self, series_uid: str) -> None:
+        """Mark a series as unfinished, because more of its files are coming."""
+        if series_uid:
+            transfer = self._transfers.setdefault(series_uid, Transfer(self._associations))
+            transfer.add_series(series_uid)
+
+    def break_off(self, series_uid: str) -> None:
+        """Mark a series as one that lacks a file, until something is delivered to it again."""
+        if series_uid:
+            self._lacking.add(series_uid)
+            self.hold(series_uid)
+
+    def finish(self, awaited: set[str]) -> None:
+        """End the transfers of all series but the `awaited` ones."""
+        for series_uid in self._transfers.keys() - awaited:
+            # A receiver that started meanwhile has counted the transfer as broken off.
+            if series_uid not in self._lacking:
+                self._associations.forget(series_uid)
+            self._transfers.pop(series_uid).end(whole=series_uid not in self._lacking)
+        self._lacking.clear()

@@ -1,5 +1,6 @@
 """The lists and counts that `radharm status`, the page and the metrics show. They change nothing."""
 
+import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypedDict
 
@@ -94,6 +95,12 @@ def cases_in(
     return rows(
         Item, database, f"{_CASES} WHERE {chosen} ORDER BY updated DESC LIMIT ? OFFSET ?", limit, skip
     )
+
+
+def cases_using(database: Database, series_uids: Iterable[str]) -> list[Item]:
+    """List the cases that some series' images or masks belong to."""
+    chosen = "SELECT case_id FROM uses WHERE series_uid IN (SELECT value FROM json_each(?))"
+    return rows(Item, database, f"{_CASES} WHERE id IN ({chosen}) ORDER BY id", json.dumps(list(series_uids)))
 
 
 def ids_listed_instead(database: Database, part: str, limit: int) -> list[str]:

@@ -28,7 +28,7 @@ _ARRIVAL = re.compile(r"\d+\+.*\+.*\+")  # time+AE title+address+random, then pe
 
 @dataclass(frozen=True)
 class Origin:
-    """Who sent an object: the calling AE title and address, or `WATCH` and nothing."""
+    """Who sent an object: the calling AE title or `UPLOAD`, and the address; or `WATCH` and nothing."""
 
     ae_title: str
     address: str = ""
@@ -83,10 +83,14 @@ class Spool:
             folder.mkdir(mode=0o700, exist_ok=True)
         sync_folder(self.incoming.parent)
 
-    def has_room(self) -> bool:
-        """Tell whether enough space is free for the database to finish the work already accepted."""
+    def has_room(self, more_bytes: int = 0) -> bool:
+        """Tell whether, after `more_bytes`, the database has space to finish the work already accepted."""
         usage = shutil.disk_usage(self.incoming)
-        return usage.free > min(self._min_free, usage.total / 10)
+        return usage.free - more_bytes > min(self._min_free, usage.total / 10)
+
+    def need_room(self, more_bytes: int = 0) -> None:
+        if not self.has_room(more_bytes):
+            raise OSError(errno.ENOSPC, "the state folder's disk is nearly full")
 
     def arrivals(self, most: int | None = None) -> list[Path]:
         """The objects that the database does not know yet, oldest first."""
@@ -115,8 +119,7 @@ class Upload:
     """One object on its way into the spool. Every failure to store it is an `OSError`."""
 
     def __init__(self, spool: Spool, origin: Origin) -> None:
-        if not spool.has_room():
-            raise OSError(errno.ENOSPC, "the state folder's disk is nearly full")
+        spool.need_room()
         self._spool, self._origin = spool, origin
         self.path = spool.partial / uuid.uuid4().hex
         self._file = open(  # noqa: SIM115

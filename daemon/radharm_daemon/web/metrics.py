@@ -24,7 +24,7 @@ def _by_state(name: str, meaning: str, counts: Mapping[str, int]) -> Metric:
 
 
 class _NodeCollector(Collector):
-    def __init__(self, options: Node, received: Sequence[int], trends: Trends) -> None:
+    def __init__(self, options: Node, received: Sequence[Sequence[int]], trends: Trends) -> None:
         self._options, self._received, self._trends = options, received, trends
 
     def collect(self) -> Iterator[Metric]:
@@ -32,10 +32,14 @@ class _NodeCollector(Collector):
             now = overview(database, self._options)
             latest = time_of_last_result(database)
             drifting = {(trend.scanner, trend.machine) for trend in self._trends(database) if trend.drifting}
-        stored, refused = self._received
+        stored, refused = map(sum, zip(*self._received, strict=True))
         free = shutil.disk_usage(self._options.state).free
-        yield CounterMetricFamily("radharm_instances_received", "Objects stored by C-STORE.", stored)
-        yield CounterMetricFamily("radharm_instances_refused", "Objects refused by C-STORE.", refused)
+        yield CounterMetricFamily(
+            "radharm_instances_received", "Objects stored by C-STORE or upload.", stored
+        )
+        yield CounterMetricFamily(
+            "radharm_instances_refused", "Objects refused by C-STORE or upload.", refused
+        )
         yield GaugeMetricFamily(
             "radharm_instances_unread", "Objects stored and yet to be read.", now["unread"]
         )
@@ -54,8 +58,8 @@ class _NodeCollector(Collector):
             )
 
 
-def registry(options: Node, received: Sequence[int], trends: Trends) -> CollectorRegistry:
-    """`received` holds the receiver's running counts of objects stored and refused."""
+def registry(options: Node, received: Sequence[Sequence[int]], trends: Trends) -> CollectorRegistry:
+    """`received` holds the running counts of objects stored and refused, for each way in."""
     metrics = CollectorRegistry()
     metrics.register(_NodeCollector(options, received, trends))
     ProcessCollector(registry=metrics)

@@ -87,10 +87,10 @@ class Pages:
     Args:
         live: The config and models as they are on disk.
         troubles: Lists what keeps the node from working.
-        received: The receiver's running counts of objects stored and refused.
+        received: The running counts of objects stored and refused, for each way in.
     """
 
-    def __init__(self, live: LiveConfig, troubles: Callable[[], list[str]], received: Sequence[int]) -> None:
+    def __init__(self, live: LiveConfig, troubles: Callable[[], list[str]], *received: Sequence[int]) -> None:
         self._live, self._troubles = live, troubles
         self._options, self._state = live.config.node, live.config.node.state
         self._metrics = metrics.registry(self._options, received, self._trends)

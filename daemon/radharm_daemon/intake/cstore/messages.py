@@ -6,21 +6,18 @@ for each would take as long as storing the image.
 """
 
 import logging
-import re
 import struct
-import zlib
 from collections.abc import Callable
-from enum import IntEnum
 from functools import cached_property
 from io import BytesIO
 
 from pydicom.filereader import data_element_generator
-from pydicom.tag import Tag
 from pydicom.uid import UID
 from pynetdicom import PYNETDICOM_IMPLEMENTATION_UID
 from pynetdicom.association import Association
 
 from radharm_daemon.intake.associations import Transfer
+from radharm_daemon.intake.identity import HEAD_BYTES, Status, identify_data_set, is_usable_uid
 from radharm_daemon.state.spool import Origin, Spool, Upload
 
 log = logging.getLogger(__name__)
@@ -34,18 +31,6 @@ IS_COMMAND, IS_LAST = 1, 2
 PDU_HEADER, P_DATA, _ITEM = struct.Struct(">BxL"), 0x04, struct.Struct(">LBB")
 
 MAX_COMMAND_BYTES = 2**16
-# An object's SeriesInstanceUID is looked for in this much of its start.
-HEAD_BYTES = 2**22
-SERIES_INSTANCE_UID = 0x0020000E
-# Anonymisers write UIDs with letters or leading zeros. They do no harm, and are accepted.
-_USABLE_UID = re.compile(rb"[0-9A-Za-z][0-9A-Za-z._-]{0,127}")
-
-
-class Status(IntEnum):
-    SUCCESS = 0x0000
-    INVALID_INSTANCE = 0x0117
-    OUT_OF_RESOURCES = 0xA700
-    TOO_LARGE = 0xC001
 
 
 def _short(number: int) -> bytes:
@@ -72,28 +57,6 @@ def file_start(sop_class: bytes, sop_instance: bytes, transfer_syntax: bytes) ->
 def is_private(sop_class: str) -> bool:
     """Whether a SOP class is a manufacturer's own, and not one of the standard."""
     return not sop_class.startswith("1.2.840.10008.")
-
-
-def _series_uid(head: bytes, syntax: UID) -> str:
-    """The SeriesInstanceUID in the start of a data set, or nothing if it cannot be read."""
-    try:
-        if syntax.is_deflated:
-            head = zlib.decompressobj(-zlib.MAX_WBITS).decompress(head, HEAD_BYTES)
-        # Some senders do not encode as agreed. Explicit VR shows in two capitals after the first tag.
-        implicit = not re.fullmatch(rb"[A-Z]{2}", head[4:6])
-        elements = data_element_generator(
-            BytesIO(head),
-            implicit,
-            syntax.is_little_endian,
-            stop_when=lambda tag, *_: int(tag) > SERIES_INSTANCE_UID,
-            specific_tags=[Tag(SERIES_INSTANCE_UID)],
-        )
-        for element in elements:
-            if element.tag == SERIES_INSTANCE_UID:
-                return (element.value or b"").decode("latin-1").strip("\0 ")
-    except Exception:  # a damaged object is stored all the same, and reported when it is read
-        return ""
-    return ""
 
 
 class Messages:
@@ -173,7 +136,7 @@ class Messages:
 
     def _begin(self, context_id: int) -> None:
         uids = [self._command[tag].rstrip(b"\0 ") for tag in (SOP_CLASS, SOP_INSTANCE)]
-        if not all(map(_USABLE_UID.fullmatch, uids)):
+        if not all(is_usable_uid(uid.decode("latin-1")) for uid in uids):
             self._refuse(Status.INVALID_INSTANCE, "its SOP class or instance UID is not a UID")
             return
         if is_private(uids[0].decode()) and uids[0] not in self._private_classes:
@@ -211,7 +174,7 @@ class Messages:
             self._respond(context_id, C_STORE)
 
     def _commit(self, upload: Upload, syntax: UID) -> None:
-        series_uid = _series_uid(b"".join(self._head), syntax)
+        series_uid = identify_data_set(b"".join(self._head), syntax).series
         if series_uid:
             self._transfer.add_series(series_uid)
         upload.commit()

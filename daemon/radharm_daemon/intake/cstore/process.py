@@ -18,8 +18,8 @@ def _receive(options: Dicom, spool: Spool, wakeup: Wakeup, counts: Any, pipe: Co
     set_up_child_process()
     import pynetdicom
 
-    from radharm_daemon.intake.cstore.messages import Status
     from radharm_daemon.intake.cstore.receiver import Receiver
+    from radharm_daemon.intake.identity import Status
 
     def report(status: Status) -> None:
         counts[status != Status.SUCCESS] += 1

@@ -13,7 +13,7 @@ from radharm_daemon.core import (
     is_image_file,
     read_header,
 )
-from radharm_daemon.intake.associations import Associations, Transfer
+from radharm_daemon.intake.associations import Transfers
 from radharm_daemon.intake.wakeup import Wakeup
 from radharm_daemon.state.spool import MEGABYTE, WATCHED, Spool, Upload
 
@@ -77,35 +77,12 @@ def _header(location: Location) -> Header | None:
     return header
 
 
-class Copier:
+class Copier(Transfers):
     """Copies files into the spool. As with an association, a series is unfinished until `finish`."""
 
     def __init__(self, spool: Spool, wakeup: Wakeup, max_bytes: float) -> None:
+        super().__init__(spool)
         self._spool, self._wakeup, self._max_bytes = spool, wakeup, max_bytes
-        self._associations = Associations(spool)
-        self._transfers: dict[str, Transfer] = {}
-        self._lacking: set[str] = set()
-
-    def hold(self, series_uid: str) -> None:
-        """Mark a series as unfinished, because more of its files are coming."""
-        if series_uid:
-            transfer = self._transfers.setdefault(series_uid, Transfer(self._associations))
-            transfer.add_series(series_uid)
-
-    def break_off(self, series_uid: str) -> None:
-        """Mark a series as one that lacks a file, until something is delivered to it again."""
-        if series_uid:
-            self.hold(series_uid)
-            self._lacking.add(series_uid)
-
-    def finish(self, awaited: set[str]) -> None:
-        """End the transfers of all series but the `awaited` ones."""
-        for series_uid in self._transfers.keys() - awaited:
-            # A receiver that started meanwhile has counted the transfer as broken off.
-            if series_uid not in self._lacking:
-                self._associations.forget(series_uid)
-            self._transfers.pop(series_uid).end(whole=series_uid not in self._lacking)
-        self._lacking.clear()
 
     def take(self, path: str, stamp: str) -> tuple[str, str | None]:
         """Copy a file, or a zip archive's members, into the spool.

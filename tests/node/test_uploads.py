@@ -1,0 +1,161 @@
+"""STOW-RS, and what the node makes of uploads."""
+
+import io
+import shutil
+import socket
+import zipfile
+from xml.etree import ElementTree
+
+import pytest
+from pydicom import Dataset, dcmwrite, uid
+
+from radharm.io import limits
+from radharm_daemon.intake.associations import Associations, Unfinished
+from radharm_daemon.intake.identity import identify_file
+from tests.node.bench import encoded
+from tests.node.page import page_of
+from tests.node.stow import MULTIPART, STUDIES, WRITABLE, multipart, stow, zipped
+from tests.node.studies import as_mr, extracted, study
+from tests.node.support import assert_same_rows, eventually, patients
+
+ZIP = {"Content-Type": "application/zip"}
+
+
+def summary(answer):
+    """The status, the stored UIDs, and each failure's UID and code."""
+    module = Dataset.from_json(answer.json())
+    failures = [*module.get("FailedSOPSequence", []), *module.get("OtherFailuresSequence", [])]
+    return (
+        answer.status_code,
+        [item.ReferencedSOPInstanceUID for item in module.get("ReferencedSOPSequence", [])],
+        [(item.get("ReferencedSOPInstanceUID"), item.FailureReason) for item in failures],
+    )
+
+
+def uids(datasets):
+    return [dataset.SOPInstanceUID for dataset in datasets]
+
+
+def unfinished(bench):
+    return Associations(bench.spool).unfinished()
+
+
+def test_each_kind_of_body_is_on_disk_when_answered_and_gives_the_command_lines_rows(bench):
+    first, second, third = patients(0), patients(1), patients(2)
+    routes = [{"name": "uploaded", "sender": "UPLOAD"}, {"name": "pushed", "sender": "SCANNER"}]
+    with page_of(bench.start(WRITABLE, routes=routes)) as client:
+        assert summary(stow(client, first)) == (200, uids(first), [])
+        assert [path.read_bytes() for path in bench.spool.arrivals()] == list(map(encoded, first))
+        files = {f"a/{number}": encoded(one) for number, one in enumerate(second)} | {"a/._0": b"Mac"}
+        assert summary(client.post(STUDIES, content=zipped(files), headers=ZIP)) == (200, uids(second), [])
+        for one in third:
+            client.post(STUDIES, content=encoded(one), headers={"Content-Type": "application/dicom"})
+        assert f"received_total {7 + 3 * len(first)}.0" in client.get("/metrics").text
+    assert (unfinished(bench), list(bench.spool.partial.iterdir())) == ({}, [])
+    bench.outwait()
+    assert set(bench.export()["route"]) == {"uploaded"}
+    assert_same_rows(bench.export(), extracted(bench.folder, [*first, *second, *third]))
+
+
+def test_a_body_may_have_a_preamble_and_come_in_any_pieces(bench):
+    images, _ = study()
+    body = b"ignored\r\n" + b"".join(multipart(images[:2])) + b"ignored too"
+    with page_of(bench.start(WRITABLE)) as client:
+        pieces = (body[start : start + 37] for start in range(0, len(body), 37))
+        assert client.post(STUDIES, content=pieces, headers=MULTIPART).status_code == 200
+    assert [path.read_bytes() for path in bench.spool.arrivals()] == list(map(encoded, images[:2]))
+
+
+@pytest.mark.parametrize(
+    "syntax", [uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian, uid.ExplicitVRBigEndian, None]
+)
+def test_uids_are_found_in_any_encoding(syntax):
+    mask, file = study()[1], io.BytesIO()
+    if syntax:
+        mask.file_meta.TransferSyntaxUID = syntax
+        dcmwrite(file, mask, enforce_file_format=True)
+    else:
+        dcmwrite(file, Dataset(dict(mask.items())), implicit_vr=True, little_endian=True)
+    expected = (mask.SOPClassUID, mask.SOPInstanceUID, mask.StudyInstanceUID, mask.SeriesInstanceUID)
+    assert identify_file(file.getvalue()) == expected
+
+
+def test_each_refused_object_is_named_and_only_its_series_waits(bench):
+    (large, *images), mask = study(0)
+    other = study(1)[1]
+    large.PixelData = bytes(5 * 2**20)
+    with page_of(bench.start({**WRITABLE, "dicom": {"max_object_mb": 1}})) as client:
+        answer = stow(client, [large, b"text", *images, other, mask], f"{STUDIES}/{mask.StudyInstanceUID}")
+        failures = [(large.SOPInstanceUID, 0xC001), (other.SOPInstanceUID, 0xC002), (None, 0xC000)]
+        assert summary(answer) == (202, uids([*images, mask]), failures)
+        assert unfinished(bench) == {large.SeriesInstanceUID: Unfinished.BROKEN}
+        answer = stow(client, [large], Accept="application/dicom+xml")
+    assert (answer.status_code, answer.headers["content-type"]) == (409, "application/dicom+xml")
+    item = ElementTree.fromstring(answer.content).find("*[@tag='00081198']/{*}Item")
+    assert [one[0].text for one in item][:3] == [large.SOPClassUID, large.SOPInstanceUID, "49153"]
+
+
+def test_a_full_disk_refuses_each_object_by_name(bench, monkeypatch):
+    images, _ = study()
+    with page_of(bench.start(WRITABLE)) as client:
+        usage = shutil.disk_usage(bench.state)._replace(free=100)
+        monkeypatch.setattr(shutil, "disk_usage", lambda _: usage)
+        assert summary(stow(client, images)) == (503, [], [(one, 0xA700) for one in uids(images)])
+        assert client.post(STUDIES, content=zipped({"a": b"b"}), headers=ZIP).status_code == 503
+    assert (bench.spool.backlog(), list(bench.spool.partial.iterdir())) == (0, [])
+
+
+def test_requests_that_store_nothing(bench):
+    with page_of(bench.start(WRITABLE)) as client:
+        for headers, body, status in (
+            ({"Content-Type": 'multipart/related; type="application/dicom+json"; boundary=a'}, b"", 415),
+            ({"Content-Type": "multipart/form-data; boundary=a"}, b"", 415),
+            ({**MULTIPART, "Content-Encoding": "gzip"}, b"", 415),
+            ({"Content-Type": "multipart/related"}, b"no boundary", 400),
+            (MULTIPART, b"no parts", 400),
+            (MULTIPART, b"".join(multipart([])), 400),
+            (MULTIPART, b"".join(multipart([b""])), 409),
+            (ZIP, b"no archive", 409),
+        ):
+            assert client.post(STUDIES, content=body, headers=headers).status_code == status, (headers, body)
+    assert bench.spool.backlog() == 0
+
+
+@pytest.mark.parametrize("ending", ["short body", "hang up", "silence"])
+def test_a_series_whose_upload_broke_off_waits_until_it_is_sent_again(bench, ending):
+    images, mask = study()
+    body = b"".join(multipart([mask, *as_mr(images)]))
+    timeout = 0.5 if ending == "silence" else 60
+    with page_of(bench.start({**WRITABLE, "dicom": {"timeout_seconds": timeout}})) as client:
+        if ending == "short body":
+            answer = client.post(STUDIES, content=body[:-500], headers=MULTIPART)
+            assert summary(answer) == (202, uids([mask, *images[:-1]]), [(None, 0xC000)])
+        else:
+            headers = {"Host": "localhost", "Content-Length": len(body), **MULTIPART, **client.headers}
+            lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
+            with socket.create_connection(("127.0.0.1", client.base_url.port)) as sender:
+                sender.sendall(f"POST {STUDIES} HTTP/1.1\r\n{lines}\r\n".encode() + body[:-500])
+                eventually(lambda: bench.spool.backlog() == len(images))
+                if ending == "silence":
+                    assert sender.recv(12) == b"HTTP/1.1 202"
+        eventually(lambda: set(unfinished(bench).values()) == {Unfinished.BROKEN})
+        bench.outwait()
+        assert (bench.status()["cases"]["done"], list(bench.spool.partial.iterdir())) == (0, [])
+        assert client.post(STUDIES, content=body, headers=MULTIPART).status_code == 200
+    bench.outwait()
+    assert_same_rows(bench.export(), extracted(bench.folder, [mask, *images]))
+
+
+def test_a_zip_past_a_limit_is_refused_and_a_damaged_member_is_named(bench, monkeypatch, caplog):
+    images, _ = study()
+    files = {f"Doe/{number}": encoded(one) for number, one in enumerate(images)}
+    archive = bytearray(zipped(files, zipfile.ZIP_STORED))
+    archive[len(files["Doe/0"])] ^= 1
+    with page_of(bench.start(WRITABLE)) as client:
+        answer = client.post(STUDIES, content=bytes(archive), headers=ZIP)
+        assert summary(answer) == (202, uids(images[1:]), [(None, 0xC000)])
+        assert ("Doe/0" in answer.text, "Doe" in caplog.text) == (True, False)
+        assert unfinished(bench) == {images[0].SeriesInstanceUID: Unfinished.BROKEN}
+        monkeypatch.setattr(limits, "MAX_ARCHIVE_BYTES", 1000)
+        answer = client.post(STUDIES, content=zipped(files), headers=ZIP)
+    assert (summary(answer), "the limit is 1,000" in answer.text) == ((409, [], [(None, 0xC000)]), True)
