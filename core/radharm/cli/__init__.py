@@ -5,9 +5,10 @@ import sys
 import traceback
 from collections.abc import Callable
 from io import TextIOWrapper
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from radharm.cli import adopt, images, plan, plugins, tables
 from radharm.cli.terminal import PlainCommand, say
@@ -15,6 +16,31 @@ from radharm.errors import RadharmError
 from radharm.plugin.registry import available, explain, third_party_origin
 from radharm.runtime.parallel import collect_garbage_rarely
 from radharm.version import __version__
+
+_SECTIONS = {
+    "Start here": "plan run demo",
+    "If you have images": "inspect extract match",
+    "If you have tables of features": "compare audit fit apply augment",
+    "If you share a model with other sites": "describe adopt summarize",
+    "If you run a DICOM node": "serve status export fetch retry dismiss backup",
+}
+
+
+class _Commands(TyperGroup):
+    """Lists the commands by who needs them."""
+
+    def format_commands(self, ctx: Any, formatter: Any) -> None:
+        left = {name: command for name, command in self.commands.items() if not command.hidden}
+        width = max(map(len, left))
+        for title, names in {**_SECTIONS, "Plugins": " ".join(left)}.items():
+            rows = [
+                (name.ljust(width), left.pop(name).get_short_help_str(limit=200))
+                for name in names.split()
+                if name in left
+            ]
+            if rows:
+                with formatter.section(title):
+                    formatter.write_dl(rows)
 
 
 class _Stderr(logging.Handler):
@@ -38,8 +64,11 @@ def _options(
 ) -> None:
     """Take the scanner out of radiomic features, and show whether that worked.
 
-    Start with `radharm demo`. Exit status: 0 all done, 1 some cases or rows failed (the rest are
-    written), 2 unusable input or config.
+    \b
+      radharm plan scans/ -o study.yaml
+      radharm run scans/ -c study.yaml -o results
+
+    Exit status: 0 all done, 1 some cases or rows failed (the rest are written), 2 unusable input or config.
     """
     for name in ("radharm", "radharm_plugins"):
         logger = logging.getLogger(name)
@@ -50,6 +79,7 @@ def _options(
 def build_app() -> typer.Typer:
     """Assemble the core's commands and those of plugins."""
     app = typer.Typer(
+        cls=_Commands,
         callback=_options,
         no_args_is_help=True,
         add_completion=False,
