@@ -7,17 +7,29 @@ from typing import Annotated
 import typer
 
 import radharm
-from radharm.cli.images import Inputs, Mask
+from radharm.cli.images import Mask
 from radharm.cli.terminal import Jobs, say
 
 
 def plan(
-    inputs: Inputs,
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(metavar="INPUT", help="Images as for `run`, or tables, or a folder of tables."),
+    ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="CONFIG", help="The YAML file to write.")],
     mask: Mask = None,
     jobs: Jobs = None,
 ) -> None:
     """Look at the data, and write a config that harmonizes it."""
-    say(str(radharm.plan(inputs, output=output, mask=mask, jobs=jobs)))
-    arguments = [*inputs, *(["--mask", mask] if mask else []), "-c", output, "-o", "results"]
-    say(f"\nWrote {output}. Read it, and then:\n  radharm run {shlex.join(map(str, arguments))}")
+    proposed = radharm.plan(inputs, output=output, mask=mask, jobs=jobs)
+    tables, commands = proposed.tables, []
+    if not tables:
+        commands.append(["run", *inputs, *(["--mask", mask] if mask else []), "-c", output, "-o", "results"])
+    elif "correctors" in proposed.config:
+        commands.append(["fit", *tables, "-c", output, "-o", "results/model.rhm"])
+        commands.append(["apply", "results/model.rhm", *tables, "-o", "results/harmonized.csv"])
+    if tables and "evaluate" in proposed.config:
+        commands.append(["audit", *tables, "-c", output, "-o", "results"])
+    say(f"{proposed}\n\nWrote {output}.{' Read it, and then:' if commands else ''}")
+    for arguments in commands:
+        say(f"  radharm {shlex.join(map(str, arguments))}")

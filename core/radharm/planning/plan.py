@@ -11,6 +11,7 @@ from typing import Any
 from radharm.errors import InputError
 from radharm.options.yaml_file import to_yaml_line
 from radharm.runtime.files import atomic
+from radharm.runtime.notebook import summary_html
 
 _WIDTH = 100
 _HEADING = "Written by `radharm plan`. You may edit it."
@@ -42,11 +43,13 @@ class Plan:
         found: What the data holds and what differs in it, a line for each subject.
         choices: What is proposed, each with its `reason`, `key` and `value`.
         lost: The patients who will get no harmonized row, each with the reason.
+        tables: The feature tables that the config is for. A plan for images has none.
     """
 
     found: Sequence[str]
     choices: Sequence[Choice]
     lost: Mapping[str, str] = field(default_factory=dict)
+    tables: Sequence[Path] = ()
 
     @property
     def config(self) -> dict[str, Any]:
@@ -75,6 +78,9 @@ class Plan:
             for line in self._losses():
                 lines += _wrapped(line, "  - ", "    ")
         return "\n".join(lines)
+
+    def _repr_html_(self) -> str:
+        return summary_html("radharm plan", repr(self), shown=40)
 
     def to_yaml(self) -> str:
         """The config as YAML, with the reason above each choice."""

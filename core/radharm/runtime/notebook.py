@@ -3,14 +3,12 @@
 import base64
 from html import escape
 
-_MOST_LINES = 8
 
-
-def summary_html(title: str, text: str, svg: bytes | None = None, caption: str = "") -> str:
+def summary_html(title: str, text: str, svg: bytes | None = None, caption: str = "", shown: int = 8) -> str:
     """Show a title, the first lines of a text with the rest folded, and a figure. All text is escaped."""
     lines = text.splitlines()
-    parts = [f"<b>{escape(title)}</b>", _block(lines[:_MOST_LINES])]
-    if rest := lines[_MOST_LINES:]:
+    parts = [f"<b>{escape(title)}</b>", _block(lines[:shown])]
+    if rest := lines[shown:]:
         parts.append(f"<details><summary>More</summary>{_block(rest)}</details>")
     if svg:
         source = f"data:image/svg+xml;base64,{base64.b64encode(svg).decode()}"

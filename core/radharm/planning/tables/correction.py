@@ -1,0 +1,234 @@
+"""A table's batch, what goes with it, and the corrector that follows from that."""
+
+import glob
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from radharm.config import load_config
+from radharm.data.columns import SOURCE_TABLE, STATUS, feature_columns, patient_columns
+from radharm.data.feature_names import volume_columns
+from radharm.data.labels import label_texts
+from radharm.data.parameters import may_describe_scan
+from radharm.data.status import is_refused
+from radharm.errors import InputError, listed
+from radharm.evidence.cohort.parameters import MIN_ROWS, acquisition_columns, read_parameter
+from radharm.evidence.cohort.preparation import prepare_cohort
+from radharm.evidence.cohort.subjects import MIN_SUBJECTS, default_subject_column
+from radharm.evidence.cohort.table import Cohort
+from radharm.evidence.statistics.association import associate
+from radharm.io.tables import naming
+from radharm.model import Model
+from radharm.planning.plan import Choice, Plan
+from radharm.planning.tables import columns
+from radharm.planning.tables.columns import named_like
+from radharm.planning.tables.files import Study, TableFile, gather
+from radharm.plugin.fitting.batches import columns_of
+
+# The share of rows that sites must put into large enough batches, and that a scan parameter may cost.
+_COVERED_BY_SITES, _MOST_LOST = 0.8, 0.02
+# The shares of a column's variance that the batch explains if they go together, and if they are one thing.
+_LINKED, _INSEPARABLE = 0.02, 0.8
+_MOST_LABELS = 30
+
+
+def plan_tables(files: Sequence[TableFile]) -> Plan:
+    """Propose a config for `fit`, `apply` and `audit`."""
+    study = gather(files)
+    table, features = study.table, study.features
+    subject = _subject_column(table)
+    scanners = _scanner_columns(study)
+    others = [name for name in columns.describing_columns(table, features) if name not in scanners]
+    covariates = named_like(columns.COVARIATE, others)
+    outcomes = [name for name in named_like(columns.OUTCOME, others) if name not in covariates]
+    sizes = list(dict.fromkeys(volume_columns(features, table.columns).values()))
+    found = [
+        f"{listed(path.name for path in study.paths)}: {len(table)} rows",
+        f"Features: {len(features)} ({listed(features, 3)})",
+        f"Patient: {subject or 'no column found, so each row counts as one'}",
+    ]
+    kinds = {
+        "Site or scanner": scanners,
+        "Size": sizes,
+        "Likely outcomes": outcomes,
+        "Covariates": covariates,
+    }
+    found += [f"{kind}: {listed(names, 12) or 'none found'}" for kind, names in kinds.items()]
+    choices = [*study.choices, *_feature_choices(study)]
+    if not scanners:
+        reason = (
+            f"No correction: no column names two sites, scanners or protocols with {MIN_ROWS} rows each. "
+            "If one does, call it `site`. Or give `plan` a table for each site, or one that lists "
+            "the patients' scanners."
+        )
+        return Plan(found, [*choices, Choice(reason)], tables=study.paths)
+
+    with naming(study.paths):
+        cohort = _cohort(study, Plan(found, choices).config, subject, scanners)
+    batch = cohort.batch
+    effect = associate(cohort.values, batch.design, cohort.subjects)
+    found.append(
+        f"{effect.affected} of {len(features)} features differ between the {len(batch.levels)} batches of "
+        f"{batch.name}, which explain {max(effect.mean_share, 0):.0%} of the variance on average, "
+        "their patients' differences included."
+    )
+    linked = _linked_to_batch(cohort, [*outcomes, *covariates, *sizes])
+    for what, shares in (("Patients' data", linked), ("Scan parameters", _linked_to_batch(cohort, scanners))):
+        if shares or what == "Patients' data":
+            text = ", ".join(f"{name} ({share:.0%})" for name, share in shares.items()) or "none found"
+            found.append(f"{what} confounded with the batch, and the share that it explains: {text}")
+
+    lost: dict[str, str] = {}
+    if effect.affected:
+        kept = [name for name in covariates if linked.get(name, 1) < _INSEPARABLE]
+        choices += _correction(cohort, kept)
+        try:
+            lost = _lost(cohort.table, Plan(found, choices).config, subject)
+        except InputError as error:
+            choices = [choice for choice in choices if choice.key != "correctors"]
+            choices.append(Choice(f"No correction: `adaptive` cannot be fitted. {error}"))
+    else:
+        choices.append(
+            Choice("No correction: no feature differs between the batches, so it would only add error.")
+        )
+    choices += _evaluation(cohort, outcomes, linked)
+    return Plan(found, choices, lost, tables=study.paths)
+
+
+def _scanner_columns(study: Study) -> list[str]:
+    """List the sites and scan parameters that divide the rows."""
+    table = study.table
+    names = [*columns.site_columns(table, study.features), *acquisition_columns(table)]
+    names += filter(may_describe_scan, table.columns.difference(study.features, sort=False))
+    # The field of view follows the patient's size.
+    fields = named_like("fov|view|diameter", names)
+    return [name for name in dict.fromkeys(names) if name not in fields and _covered(table, name)]
+
+
+def _covered(table: pd.DataFrame, name: str) -> float:
+    """The share of the rows that a column puts into large enough groups, or 0 without two such groups."""
+    parameter = read_parameter(table, name, np.ones(len(table), dtype=bool))
+    return float(parameter.sizes.sum() / len(table)) if parameter.varies else 0
+
+
+def _feature_choices(study: Study) -> Iterator[Choice]:
+    table, by_default = study.table, []
+    with suppress(InputError):
+        by_default = feature_columns(table.columns)
+    if by_default != study.features:
+        reason = (
+            "Take these columns as features. Check them: they were found by their numbers and like names."
+        )
+        yield Choice(reason, "features", columns.patterns_for(study.features, table.columns))
+    rest = [name for name in columns.describing_columns(table, study.features) if "acq_" not in name]
+    if numbers := [name for name in rest if table[name].dtype.kind in "fiu"]:
+        reason = "Leave the other columns of numbers as they are: they are not taken as features."
+        yield Choice(reason, "exclude", list(map(glob.escape, numbers)))
+
+
+def _cohort(study: Study, config: dict[str, Any], subject: str | None, scanners: list[str]) -> Cohort:
+    """Take the finest site column as the batch. Without one, `audit`'s rule chooses among scan parameters."""
+    table = study.table
+    covered = {name: _covered(table, name) for name in scanners}
+    named = [*columns.site_columns(table, study.features), SOURCE_TABLE]
+    sites = [name for name in named if covered.get(name, 0) >= _COVERED_BY_SITES]
+    batch = max(sites, key=lambda name: table[name].nunique(), default=None)
+    # A parameter with rare values would cost those patients their rows.
+    covering = [name for name in scanners if covered[name] >= max(covered.values()) - _MOST_LOST]
+    hidden = [name for name in acquisition_columns(table) if name not in (*covering, batch)]
+    evaluate = {"subject": subject, "batch": batch, "parameters": covering}
+    cohort = prepare_cohort(table.drop(columns=hidden), load_config({**config, "evaluate": evaluate}))
+    return replace(cohort, table=cohort.table.join(table[hidden]))
+
+
+def _roi_columns(table: pd.DataFrame) -> list[str]:
+    return [name for name in table.columns if name.casefold() == "roi_name" and table[name].nunique() > 1]
+
+
+def _subject_column(table: pd.DataFrame) -> str | None:
+    """Choose the patient's column, or the ROI's in a phantom, whose inserts stand for patients."""
+    subject = default_subject_column(table, load_config(None))
+    ids = [subject] if subject else patient_columns(table.columns)
+    if ids and table[ids[0]].nunique() == 1:
+        return next((name for name in _roi_columns(table) if table[name].nunique() >= MIN_SUBJECTS), subject)
+    return subject
+
+
+def _linked_to_batch(cohort: Cohort, names: Sequence[str]) -> dict[str, float]:
+    """Give the share of each column's variance that the batch explains, where that is beyond chance."""
+    linked = {}
+    for name in dict.fromkeys(names):
+        cells = cohort.table[name]
+        if name in columns_of(cohort.batch.variables):
+            continue
+        if cells.dtype.kind in "fiu":
+            values = cells.rank().to_frame()
+        elif 1 < cells.nunique() <= _MOST_LABELS:
+            values = pd.get_dummies(cells, dtype=float).where(cells.notna(), axis=0)
+        else:
+            continue
+        link = associate(values.to_numpy(dtype=float), cohort.batch.design, cohort.subjects)
+        if link.affected and link.mean_share >= _LINKED:
+            linked[name] = link.mean_share
+    return dict(sorted(linked.items(), key=lambda item: -round(item[1], 6)))
+
+
+def _batch(cohort: Cohort) -> list[Any]:
+    return [one if isinstance(one, str) else dict(one) for one in cohort.batch.variables]
+
+
+def _correction(cohort: Cohort, covariates: list[str]) -> Iterator[Choice]:
+    table, subject = cohort.table, cohort.subject_column
+    step: dict[str, Any] = {"use": "adaptive", "batch": _batch(cohort)}
+    reason = f"Remove the differences between the batches of {cohort.batch.name}."
+    if complete := [name for name in covariates if table[name].notna().all()]:
+        step["covariates"] = complete
+        codes = named_like("ethnicity|race|histology|smoking", complete)
+        if codes := [
+            name for name in codes if table[name].dtype.kind in "fiu" and 2 < table[name].nunique() < 10
+        ]:
+            step["categorical"] = codes
+        reason += f" Keep what follows from {listed(complete, 12)}, in which their patients differ."
+    if gappy := [name for name in covariates if name not in complete]:
+        reason += f" They differ in {listed(gappy, 12)} too, but a covariate's empty cells would cost rows."
+    if subject and table[subject].dropna().duplicated().any():
+        step["subject"] = list(dict.fromkeys([subject, *_roi_columns(table)]))
+        reason += " A patient has several rows, which are compared with each other."
+    yield Choice(f"{reason} `radharm compare` tries the other methods.", "correctors", [step])
+
+
+def _lost(table: pd.DataFrame, config: dict[str, Any], subject: str | None) -> dict[str, str]:
+    """Fit the proposal, and name the patients none of whose rows it corrects."""
+    joined = {key: value for key, value in config.items() if key != "join"}
+    statuses = Model.fit(table, load_config(joined)).apply(table)[STATUS]
+    names = label_texts(table[subject]) if subject else [f"row {row + 1}" for row in range(len(table))]
+    corrected = {name for name, status in zip(names, statuses, strict=True) if not is_refused(status)}
+    return {name: status for name, status in zip(names, statuses, strict=True) if name not in corrected}
+
+
+def _evaluation(cohort: Cohort, outcomes: list[str], linked: dict[str, float]) -> Iterator[Choice]:
+    settings = {
+        "batch": _batch(cohort),
+        **({"subject": cohort.subject_column} if cohort.subject_column else {}),
+    }
+    yield Choice("Let `audit` and `compare` measure how much of the batch is left.", "evaluate", settings)
+    counts = cohort.table[outcomes].nunique()
+    times = [name for name in named_like(columns.SURVIVAL_TIME, outcomes) if counts[name] > 2]
+    events = [name for name in named_like(columns.EVENT, outcomes) if counts[name] == 2]
+    if outcomes:
+        offer = (
+            {"survival": {"time": times[0], "event": events[0]}}
+            if times and events
+            else {"target": outcomes[0]}
+        )
+        reason = "No outcome is used. Name yours under `evaluate`, and the reports check that it is kept."
+        yield Choice(reason, "evaluate", offer, active=False)
+    if confounded := [name for name in outcomes if name in linked]:
+        yield Choice(
+            f"Take care: the batches differ in {listed(confounded, 12)}. If that is your outcome, a "
+            "correction removes a part of it with the scanner. Name it, and run `radharm compare` first."
+        )
