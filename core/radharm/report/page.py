@@ -168,8 +168,10 @@ class Result:
 def verdict_html(title: str, verdict: str, plots: Sequence[Plot]) -> str:
     """Show a verdict and the first of a report's plots in a notebook."""
     if not plots:
-        return summary_html(title, verdict)
-    return summary_html(title, verdict, plots[0].drawing.wide, f"{plots[0].title}. {plots[0].caption}")
+        return summary_html(title, verdict, shown=4)
+    return summary_html(
+        title, verdict, plots[0].drawing.wide, f"{plots[0].title}. {plots[0].caption}", shown=4
+    )
 
 
 def summarize(

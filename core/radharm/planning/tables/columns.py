@@ -19,7 +19,9 @@ OUTCOME = (
     f"{SURVIVAL_TIME}|{EVENT}|surv\\w*|outcome|target|label|class|dx|diagnosis|group|response|responder|pcr"
     "|recurrence|relapse|progression|metastasis|malignan(t|cy)|grade|mut|mutation|censor(ed)?|y"
 )
-COVARIATE = "age|sex|gender|weight|height|bmi|smoking|smoker|ethnicity|race|stage|staging|histology|education"
+COVARIATE = (
+    "age(at.+)?|sex|gender|weight|height|bmi|smoking|smoker|ethnicity|race|stage|staging|histology|education"
+)
 
 # So many columns whose names start or end alike are measures of one tool.
 _FAMILY = 8
@@ -39,9 +41,11 @@ def named_like(words: str, names: Iterable[str]) -> list[str]:
 
 
 def describing_columns(table: pd.DataFrame, features: Iterable[str] = ()) -> list[str]:
-    """List the columns that are neither features nor IDs, nor a tool's own record."""
+    """List the columns that are neither features nor IDs, nor what a tool records, such as `acq_*`."""
     taken = {*features, *BOOKKEEPING, *matching(table.columns, _ADDED_BY_TOOLS)}
-    return [name for name in table.columns if name not in taken and not is_identifier(name)]
+    return [
+        name for name in table.columns if not (name in taken or is_identifier(name) or is_acquisition(name))
+    ]
 
 
 def site_columns(table: pd.DataFrame, features: Iterable[str]) -> list[str]:
@@ -54,9 +58,9 @@ def site_columns(table: pd.DataFrame, features: Iterable[str]) -> list[str]:
 
 def find_features(table: pd.DataFrame) -> list[str]:
     """List the features: those that are named like one, and other tools' measures, such as embeddings."""
-    free = [name for name in describing_columns(table) if not is_acquisition(name)]
+    free = describing_columns(table)
     named = set(filter(is_feature_name, free))
-    numeric = [name for name in free if name not in named and _holds_numbers(table[name])]
+    numeric = [name for name in free if name not in named and holds_numbers(table[name])]
     numeric = [name for name in numeric if not may_describe_scan(name)]
     varied = {name for name in numeric if table[name].nunique() > min(_MOST_CODES, len(table) / 2)}
     sizes = Counter(pattern for name in varied for pattern in _patterns(name))
@@ -94,7 +98,7 @@ def _patterns(name: str) -> list[str]:
     return patterns
 
 
-def _holds_numbers(cells: pd.Series) -> bool:
+def holds_numbers(cells: pd.Series) -> bool:
     """Whether most cells are numbers. A stray word must raise an error later, and not hide a feature."""
     if cells.dtype.kind in "fiubM":
         return cells.dtype.kind in "fiu"

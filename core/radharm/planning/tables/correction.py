@@ -29,7 +29,7 @@ from radharm.planning.tables.columns import named_like
 from radharm.planning.tables.files import Study, TableFile, gather
 from radharm.plugin.fitting.batches import columns_of
 
-# The share of rows that sites must put into large enough batches, and that a scan parameter may cost.
+# The share of rows that sites must put into large enough batches, and that another column may cost.
 _COVERED_BY_SITES, _MOST_LOST = 0.8, 0.02
 # The shares of a column's variance that the batch explains if they go together, and if they are one thing.
 _LINKED, _INSEPARABLE = 0.02, 0.8
@@ -43,6 +43,7 @@ def plan_tables(files: Sequence[TableFile]) -> Plan:
     subject = _subject_column(table)
     scanners = _scanner_columns(study)
     others = [name for name in columns.describing_columns(table, features) if name not in scanners]
+    others = [name for name in others if table[name].nunique() > 1 and not may_describe_scan(name)]
     covariates = named_like(columns.COVARIATE, others)
     outcomes = [name for name in named_like(columns.OUTCOME, others) if name not in covariates]
     sizes = list(dict.fromkeys(volume_columns(features, table.columns).values()))
@@ -120,13 +121,14 @@ def _feature_choices(study: Study) -> Iterator[Choice]:
     with suppress(InputError):
         by_default = feature_columns(table.columns)
     if by_default != study.features:
+        patterns = columns.patterns_for(study.features, table.columns)
         reason = (
-            "Take these columns as features. Check them: they were found by their numbers and like names."
+            f"Take {listed(patterns, 8)} as the features. Check that these are all measured in the images."
         )
-        yield Choice(reason, "features", columns.patterns_for(study.features, table.columns))
-    rest = [name for name in columns.describing_columns(table, study.features) if "acq_" not in name]
+        yield Choice(reason, "features", patterns)
+    rest = columns.describing_columns(table, study.features)
     if numbers := [name for name in rest if table[name].dtype.kind in "fiu"]:
-        reason = "Leave the other columns of numbers as they are: they are not taken as features."
+        reason = f"Leave the other columns of numbers as they are: {listed(numbers, 5)}."
         yield Choice(reason, "exclude", list(map(glob.escape, numbers)))
 
 
@@ -165,8 +167,8 @@ def _linked_to_batch(cohort: Cohort, names: Sequence[str]) -> dict[str, float]:
         cells = cohort.table[name]
         if name in columns_of(cohort.batch.variables):
             continue
-        if cells.dtype.kind in "fiu":
-            values = cells.rank().to_frame()
+        if columns.holds_numbers(cells):
+            values = pd.to_numeric(cells, errors="coerce").rank().to_frame()
         elif 1 < cells.nunique() <= _MOST_LABELS:
             values = pd.get_dummies(cells, dtype=float).where(cells.notna(), axis=0)
         else:
@@ -185,7 +187,7 @@ def _correction(cohort: Cohort, covariates: list[str]) -> Iterator[Choice]:
     table, subject = cohort.table, cohort.subject_column
     step: dict[str, Any] = {"use": "adaptive", "batch": _batch(cohort)}
     reason = f"Remove the differences between the batches of {cohort.batch.name}."
-    if complete := [name for name in covariates if table[name].notna().all()]:
+    if complete := [name for name in covariates if table[name].isna().mean() <= _MOST_LOST]:
         step["covariates"] = complete
         codes = named_like("ethnicity|race|histology|smoking", complete)
         if codes := [
@@ -194,7 +196,7 @@ def _correction(cohort: Cohort, covariates: list[str]) -> Iterator[Choice]:
             step["categorical"] = codes
         reason += f" Keep what follows from {listed(complete, 12)}, in which their patients differ."
     if gappy := [name for name in covariates if name not in complete]:
-        reason += f" They differ in {listed(gappy, 12)} too, but a covariate's empty cells would cost rows."
+        reason += f" They differ in {listed(gappy, 12)} too, but its empty cells would cost too many rows."
     if subject and table[subject].dropna().duplicated().any():
         step["subject"] = list(dict.fromkeys([subject, *_roi_columns(table)]))
         reason += " A patient has several rows, which are compared with each other."
