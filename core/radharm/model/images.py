@@ -1,8 +1,10 @@
 """A model's image correctors, fitted in order and applied frozen."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
+from tempfile import TemporaryFile
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +17,7 @@ from radharm.data.status import EXTRAPOLATED, OK, reason_of
 from radharm.errors import CaseError, InputError
 from radharm.model.file import archive as file
 from radharm.model.file.steps import step_content
+from radharm.model.kept_slices import KeptSlices, SliceFile, without_voxels
 from radharm.options.roles import Role
 from radharm.plugin.fitting.rows import Rows
 from radharm.plugin.image_correctors.image_corrector import (
@@ -53,6 +56,11 @@ class CorrectedScan:
     def rois_that_follow(self, rois: Sequence[Roi]) -> Sequence[Roi]:
         """Move the ROIs that can be moved."""
         return moved_rois(rois, self.follow, skip_lost=True) if self.regriddings else rois
+
+    def without_voxels(self) -> Self:
+        """A copy that ROIs can follow, and that holds no image in memory."""
+        regriddings = [(step, without_voxels(before), after) for step, before, after in self.regriddings]
+        return replace(self, scan=without_voxels(self.scan), regriddings=regriddings)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,18 +159,20 @@ def _in_order(
 ) -> list[ImageCorrector]:
     """Call `learn` for each step, on the scans as the steps before it leave them."""
     learned: list[ImageCorrector] = []
-    for step in steps:
-        if learned:
-            scans = _corrected_scans(learned[-1], scans)
-        own_scans = scans
-        if not step.learns_from_unmasked_scans:
-            own_scans = scans.where(scans.masked)
-        learned.append(learn(step, own_scans))
+    with TemporaryFile() as temporary:
+        slice_file = SliceFile(temporary)
+        for step in steps:
+            if learned:
+                scans = _corrected_scans(learned[-1], scans, slice_file)
+            own_scans = scans
+            if not step.learns_from_unmasked_scans:
+                own_scans = scans.where(scans.masked)
+            learned.append(learn(step, own_scans))
     return learned
 
 
-def _corrected_scans(step: ImageCorrector, scans: Scans) -> Scans:
-    """The scans after one step, without those that it refuses. Each is corrected when it is opened."""
+def _corrected_scans(step: ImageCorrector, scans: Scans, slice_file: SliceFile) -> Scans:
+    """The scans after one step, without those that it refuses. Each slice is corrected when first read."""
     chain, rows = ImageChain([step]), scans.rows.table.to_dict("records")
     kept, changed_rows = [], []
     for index, row in enumerate(rows):
@@ -172,10 +182,20 @@ def _corrected_scans(step: ImageCorrector, scans: Scans) -> Scans:
         except CaseError:
             continue
 
+    # None stands for a scan that the step leaves as it is.
+    known: dict[int, tuple[CorrectedScan, KeptSlices] | None] = {}
+
     def opener(position: int) -> tuple[Scan, Sequence[Roi]]:
         original = scans.open(kept[position])
-        corrected = chain.correct(original.scan, rows[kept[position]])
-        return corrected.scan, corrected.rois_that_follow(original.rois)
+        corrected = cache(lambda: chain.correct(original.scan, rows[kept[position]]))
+        if position not in known:
+            scan = corrected().scan
+            # A step that looks at the whole series does most of its work for the first slice.
+            slices = KeptSlices(scan, slice_file, all_at_once=math.isinf(step.slice_reach_mm()))
+            known[position] = None if scan is original.scan else (corrected().without_voxels(), slices)
+        if (entry := known[position]) is None:
+            return original.scan, original.rois
+        return entry[1].scan(lambda: corrected().scan), entry[0].rois_that_follow(original.rois)
 
     return Scans(pd.DataFrame(changed_rows), opener, scans.masked[np.array(kept, dtype=int)])
 
