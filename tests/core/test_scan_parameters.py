@@ -34,7 +34,7 @@ def test_the_registry_has_exactly_the_columns_that_are_read():
     }
     for modality, columns in read.items():
         own = [one for one in PARAMETERS.values() if one.modality is None or one.modality.name == modality]
-        assert columns == {one.column for one in own}
+        assert columns == {one.column for one in own} - {"acq_noise_hu", "acq_noise_frequency"}  # Measured.
 
 
 @pytest.mark.parametrize(

@@ -30,6 +30,8 @@ STATUS = "status"
 ROI_ORIGIN = "roi_origin"
 DRAWN = "drawn"
 
+#: The scan parameters that are measured in the image.
+NOISE_HU, NOISE_FREQUENCY = "acq_noise_hu", "acq_noise_frequency"
 # Two of the rules that `acq_exposure_source` names.
 EXPOSURE_PER_TIME = "mA x time"
 EXPOSURE_PER_REVOLUTION = "mA x revolution time / pitch"

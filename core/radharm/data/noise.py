@@ -1,7 +1,7 @@
 """The noise of a CT, measured in the image from the periodograms of small patches of flat soft tissue."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -21,8 +21,10 @@ _MOST_FILLED_SHARE = 0.3
 _FLATTEST_SHARE = 0.35
 #: A patch with this many times the power of the quiet ones holds texture. Noise varies less in a slice.
 _TEXTURE_FACTOR = 2.5
+#: Where little is flat, the flattest share includes anatomy, with this many times their coarse power.
+_ANATOMY_FACTOR = 3.0
 _QUIET_SHARE = 0.2
-_FEWEST_PATCHES = 8
+_FEWEST_PATCHES = 5
 _SLICES = 6
 
 
@@ -46,10 +48,12 @@ class Noise:
     Attributes:
         hu: Its standard deviation.
         frequency: The mean frequency of its radial power spectrum, in cycles/mm. Sharp kernels raise it.
+        spectrum: The mean periodogram of the flat patches, as in `FlatPatches.power`.
     """
 
     hu: float
     frequency: float
+    spectrum: np.ndarray = field(repr=False)
 
 
 def measure_noise(scan: Scan, slices: Iterable[int] | None = None) -> Noise | None:
@@ -96,7 +100,7 @@ def pooled_noise(slices: Sequence[FlatPatches], pixel_mm: Sequence[float]) -> No
     held = (radial > 0) & (radial <= 0.5 / max(pixel_mm))
     # A ring has cells in proportion to its frequency, so this weighs each ring by its mean power.
     frequency = np.average(radial[held], weights=spectrum[held] / radial[held])
-    return Noise(float(np.sqrt(spectrum.mean())), float(frequency))
+    return Noise(float(np.sqrt(spectrum.mean())), float(frequency), spectrum)
 
 
 def flat_patches(plane: np.ndarray, pixel_mm: Sequence[float], side: int | None = None) -> FlatPatches:
@@ -125,12 +129,12 @@ def flat_patches(plane: np.ndarray, pixel_mm: Sequence[float], side: int | None 
     patches -= (np.einsum("pij,ij->p", patches, window) / window.sum())[:, None, None]
     patches *= window
 
-    flattest = np.argsort(_coarse_power(patches), kind="stable")[: round(_FLATTEST_SHARE * len(patches))]
+    coarse = _coarse_power(patches)
+    flattest = np.argsort(coarse, kind="stable")[: round(_FLATTEST_SHARE * len(patches))]
     if not len(flattest):
         return _no_patches(side)
-    variances = np.square(patches[flattest]).sum(axis=(1, 2))
-    quiet = np.sort(variances)[int(_QUIET_SHARE * len(variances))]
-    chosen = flattest[variances <= _TEXTURE_FACTOR * quiet]
+    flattest = flattest[_near_the_lowest(coarse[flattest], _ANATOMY_FACTOR)]
+    chosen = flattest[_near_the_lowest(np.square(patches[flattest]).sum(axis=(1, 2)), _TEXTURE_FACTOR)]
     return FlatPatches(corners[chosen] + (side - 1) / 2, np.abs(np.fft.fft2(patches[chosen])) ** 2)
 
 
@@ -145,6 +149,10 @@ def is_rescaled(plane: np.ndarray) -> bool:
         return bool((values != np.rint(values)).any())
     low, high = np.add(_SOFT_TISSUE_HU, _STORED_OFFSET_HU)
     return bool(values.min() >= 0 and np.mean((low < values) & (values < high)) > _MOST_BONE_SHARE)
+
+
+def _near_the_lowest(powers: np.ndarray, factor: float) -> np.ndarray:
+    return powers <= factor * np.sort(powers)[int(_QUIET_SHARE * len(powers))]
 
 
 def _patch_side(pixel_mm: Sequence[float]) -> int:

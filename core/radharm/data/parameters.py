@@ -159,6 +159,8 @@ _ALL = [
                   names="(slice)?thickness(mm)?", vague_names="st", rounding=".2g", expected=True),
     ScanParameter("acq_slice_spacing_mm", "slice spacing", Kind.PER_SCAN, unit="mm",
                   vague_names="spacingbetweenslices|slice(interval|increment)", short="{} mm apart"),
+    ScanParameter("acq_noise_hu", "noise", Kind.PER_SCAN, CT, "HU", short="noise {} HU"),
+    ScanParameter("acq_noise_frequency", "noise frequency", Kind.PER_SCAN, CT, "cycles/mm"),
     ScanParameter("acq_slice_gap_mm", "slice gap", Kind.DETAIL, unit="mm", vague_names="slicegap"),
     ScanParameter("acq_voxel_volume_mm3", "voxel volume", Kind.DETAIL, unit="mm³",
                   vague_names="(slice|pixel|voxel|inplane)(spacing|size|resolution|volume)[xyz]?"),

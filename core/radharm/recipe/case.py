@@ -25,6 +25,7 @@ from radharm.plugin.augmenter import ImageAugmenter, Variant
 from radharm.plugin.extractor import Extractor
 from radharm.plugin.registry import explain, package_of
 from radharm.recipe.extraction import Extraction
+from radharm.recipe.noise import NoiseColumns
 
 if TYPE_CHECKING:
     from radharm.model.images import CorrectedScan, ImageChain
@@ -89,11 +90,21 @@ def extract_case(case: Case, extraction: Extraction) -> CaseResult:
             extraction = replace(extraction, extractor=extraction.extractor.for_common_scale(float(scale)))
         standard = standard_turn(scan).scan(scan) if extraction.augmenters else scan
         matcher = Matcher(extraction.images, scan, case.columns) if extraction.images else None
+        noise = NoiseColumns(scan)
         for number, roi in enumerate(opened.one_by_one(result.problems.append)):
             with _errors_as_problems(result, case, roi.name, extraction.extractor):
-                target = _RoiOnScan(case, scan, roi, opened.acquisition(roi), number, matcher)
+                acquisition = _with_noise(opened.acquisition(roi), noise, roi)
+                target = _RoiOnScan(case, scan, roi, acquisition, number, matcher)
                 _extract_roi(target, standard, extraction, result)
     return result
+
+
+def _with_noise(stated: Acquisition, noise: NoiseColumns, roi: Roi) -> Acquisition:
+    """Add the noise that is measured in the image, unless a manifest states it."""
+    measured = noise.at(roi)
+    if stated.get("acq_units") not in ("HU", None):
+        measured = dict.fromkeys(measured)
+    return {**stated, **{name: value for name, value in measured.items() if name not in stated}}
 
 
 def _from_match(case: Case, name: str) -> str:
@@ -111,7 +122,8 @@ def _extract_roi(target: _RoiOnScan, standard: Scan, extraction: Extraction, res
     for augmenter in extraction.augmenters:
         with _errors_as_problems(result, target.case, target.roi.name, augmenter):
             for variant in _variants(augmenter, target, standard):
-                changes = {**variant.acquisition, columns.AUGMENTATION: variant.label}
+                noise = NoiseColumns(variant.scan).at(target.roi)
+                changes = {**variant.acquisition, **noise, columns.AUGMENTATION: variant.label}
                 simulated = replace(target, scan=variant.scan)
                 if extraction.images:
                     scan_columns = {**target.case.columns, **variant.acquisition}
@@ -232,6 +244,10 @@ class Matcher:
         return self._images.correct(self._scan, self._columns)
 
     @cached_property
+    def _noise(self) -> NoiseColumns:
+        return NoiseColumns(self.corrected.scan, in_hounsfield_units=self.common_scale is None)
+
+    @cached_property
     def common_scale(self) -> float | None:
         """The width of the intensity scale that the scan is put on, if a step does that."""
         return self._images.common_scale(self._columns)
@@ -250,13 +266,14 @@ class Matcher:
             corrected = self.corrected
             moved = corrected.follow(roi)
             features = raw if corrected.scan is self._scan else measure(corrected.scan, moved)
+            noise = self._noise.at(moved)
         except MemoryError:
             raise
         except Exception as error:
             log.debug("An image corrector failed", exc_info=True)
             reason = str(error) if isinstance(error, RadharmError) else explain(error)
             return {**marked, STATUS: NOT_CORRECTED + reason, **dict.fromkeys(raw, math.nan)}
-        changed = {MATCHED + name: value for name, value in corrected.acquisition.items()}
+        changed = {MATCHED + name: value for name, value in {**corrected.acquisition, **noise}.items()}
         notes = [description.get(NOTES), *(note for note in moved.notes if note not in roi.notes)]
         if corrected.scan is not self._scan and self._reads_past_an_end(roi):
             notes.append(_NEAR_AN_END)

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from radharm.config import Config
-from radharm.data.columns import SOURCE_ROW, feature_columns
+from radharm.data.columns import NOISE_FREQUENCY, NOISE_HU, SOURCE_ROW, feature_columns
 from radharm.errors import InputError
 from radharm.evidence.cohort.outcome import read_outcome
 from radharm.evidence.cohort.parameters import (
@@ -35,6 +35,7 @@ from radharm.plugin.fitting.rows import Rows
 
 # The square of a larger value overflows.
 _LARGEST_VALUE = 1e150
+_MEASURED = (NOISE_HU, NOISE_FREQUENCY)
 
 
 def prepare_cohort(table: pd.DataFrame, config: Config) -> Cohort:
@@ -122,7 +123,7 @@ def _copies_at_same_settings(
     rows: Rows, settings: Sequence[str], subjects: np.ndarray, simulated: np.ndarray
 ) -> np.ndarray:
     """Mask the simulated rows that repeat the subject and settings of a real row or of an earlier copy."""
-    scans = pd.DataFrame({name: rows.labels(name) for name in settings})
+    scans = pd.DataFrame({name: rows.labels(name) for name in settings if not name.endswith(_MEASURED)})
     scans[""] = subjects
     real_rows_first = scans.iloc[np.argsort(simulated, kind="stable")]
     return simulated & real_rows_first.duplicated().sort_index().to_numpy()
@@ -174,7 +175,8 @@ def _choose_batch_parameters(
     """Choose the batch where the config names none.
 
     Start with the parameter that explains most variance. Add each other one that affects a tenth of the
-    features, as long as nearly all rows stay in large batches.
+    features, as long as nearly all rows stay in large batches. Noise follows from the settings and the
+    patient's size, so it is chosen only if no setting affects a tenth of the features.
     """
     if not parameters:
         raise InputError(
@@ -189,11 +191,17 @@ def _choose_batch_parameters(
             return 0
         return association.mean_share * parameter.sizes.sum()
 
+    def affects_many(parameter: Parameter) -> bool:
+        association = associations[parameter.name]
+        return bool(association.affected >= 0.1 * association.tested.sum())
+
+    stated = [parameter for parameter in parameters if not parameter.name.endswith(_MEASURED)]
+    if any(map(affects_many, stated)):
+        parameters = stated
     strongest, *others = sorted(parameters, key=variance_explained, reverse=True)
     chosen, batch_count = [strongest], len(strongest.levels)
     for parameter in others:
-        association = associations[parameter.name]
-        if association.affected < 0.1 * association.tested.sum():
+        if not affects_many(parameter):
             continue
         sizes = _combined(table, [*chosen, parameter], scored).sizes
         rows_in_large_batches = sizes[sizes >= 3 * MIN_ROWS].sum()

@@ -1,0 +1,44 @@
+"""The columns that say how noisy a CT is where an ROI lies."""
+
+import numpy as np
+
+from radharm.data.columns import NOISE_FREQUENCY, NOISE_HU
+from radharm.data.modality import CT, find_modality
+from radharm.data.noise import Noise, measure_noise
+from radharm.data.planes import standard_turn
+from radharm.data.scan import Acquisition, Roi, Scan
+from radharm.errors import CaseError
+
+#: The slices of an ROI that are tried in turn, as shares of its height.
+_HEIGHTS = (0.5, 0.25, 0.75, 0.0, 0.999)
+
+
+class NoiseColumns:
+    """Measures a scan's noise on one of an ROI's own slices, so that no other slice or ROI matters."""
+
+    def __init__(self, scan: Scan, in_hounsfield_units: bool = True) -> None:
+        self._scan, self._turn = scan, standard_turn(scan)
+        self._in_hounsfield_units = in_hounsfield_units
+        self._by_slice: dict[int, Noise | None] = {}
+
+    def at(self, roi: Roi) -> Acquisition:
+        """Give both columns, which are None if they cannot be measured. MR and PET do not have them."""
+        if find_modality(self._scan.modality) not in (CT, None):
+            return {}
+        noise = self._first_measurable(roi) if self._in_hounsfield_units else None
+        if noise is None:
+            return {NOISE_HU: None, NOISE_FREQUENCY: None}
+        return {NOISE_HU: round(noise.hu, 2), NOISE_FREQUENCY: round(noise.frequency, 4)}
+
+    def _first_measurable(self, roi: Roi) -> Noise | None:
+        turned = self._turn.roi(roi, self._scan.grid)
+        slices = np.flatnonzero(turned.mask.any(axis=(1, 2))) + turned.box[0].start
+        return next(filter(None, (self._of_slice(int(slices[int(h * len(slices))])) for h in _HEIGHTS)), None)
+
+    def _of_slice(self, index: int) -> Noise | None:
+        if index not in self._by_slice:
+            try:
+                self._by_slice[index] = measure_noise(self._turn.scan(self._scan), [index])
+            except CaseError:  # The fault may lie beside the ROI. If not, the extractor reports it.
+                self._by_slice[index] = None
+        return self._by_slice[index]
