@@ -66,12 +66,12 @@ def test_scanners_are_joined_and_patients_of_a_tiny_site_are_named(tmp_path):
     assert "&lt;b&gt;" in plan._repr_html_()
 
 
-def test_one_empty_age_costs_its_row_and_not_the_covariate(tmp_path):
+def test_one_empty_age_costs_neither_its_row_nor_the_covariate(tmp_path):
     table = cohort(NAMES).assign(acq_revolution_time_s=0.5)
     table.loc[7, "AgeAtScan"] = None
     plan = planned(tmp_path, features=table)
     assert plan.config["correctors"][0]["covariates"] == ["AgeAtScan"]
-    assert list(plan.lost) == ["P07"]
+    assert plan.lost == {}
     assert "Likely outcomes: diagnosis" in plan.found
 
 

@@ -249,7 +249,9 @@ def _show_protocols(series: "pd.DataFrame") -> None:
         rows = []
         for protocol, alike in series.groupby(names, sort=False):
             rows.append([*protocol, *(_range(alike[name]) for name in ranged), len(alike)])
-        show_table([*_headings([*names, *ranged]), "series"], sorted(rows, key=lambda row: -row[-1]))
+        show_table(
+            [*_headings([*names, *ranged]), "series"], sorted(rows, key=lambda row: row[-1], reverse=True)
+        )
 
 
 def _range(cells: "pd.Series") -> str:

@@ -29,11 +29,13 @@ from radharm.planning.tables.columns import named_like
 from radharm.planning.tables.files import Study, TableFile, gather
 from radharm.plugin.fitting.batches import columns_of
 
-# The share of rows that sites must put into large enough batches, and that another column may cost.
+# The share of rows that sites must put into large enough batches, and that a scan parameter may cost.
 _COVERED_BY_SITES, _MOST_LOST = 0.8, 0.02
 # The shares of a column's variance that the batch explains if they go together, and if they are one thing.
 _LINKED, _INSEPARABLE = 0.02, 0.8
 _MOST_LABELS = 30
+# The share of a covariate's cells that may be empty.
+_MOST_EMPTY = 0.1
 
 
 def plan_tables(files: Sequence[TableFile]) -> Plan:
@@ -187,7 +189,7 @@ def _correction(cohort: Cohort, covariates: list[str]) -> Iterator[Choice]:
     table, subject = cohort.table, cohort.subject_column
     step: dict[str, Any] = {"use": "adaptive", "batch": _batch(cohort)}
     reason = f"Remove the differences between the batches of {cohort.batch.name}."
-    if complete := [name for name in covariates if table[name].isna().mean() <= _MOST_LOST]:
+    if complete := [name for name in covariates if table[name].isna().mean() <= _MOST_EMPTY]:
         step["covariates"] = complete
         codes = named_like("ethnicity|race|histology|smoking", complete)
         if codes := [
@@ -196,7 +198,7 @@ def _correction(cohort: Cohort, covariates: list[str]) -> Iterator[Choice]:
             step["categorical"] = codes
         reason += f" Keep what follows from {listed(complete, 12)}, in which their patients differ."
     if gappy := [name for name in covariates if name not in complete]:
-        reason += f" They differ in {listed(gappy, 12)} too, but its empty cells would cost too many rows."
+        reason += f" They differ in {listed(gappy, 12)} too, but too many of those cells are empty."
     if subject and table[subject].dropna().duplicated().any():
         step["subject"] = list(dict.fromkeys([subject, *_roi_columns(table)]))
         reason += " A patient has several rows, which are compared with each other."
