@@ -30,7 +30,7 @@ from radharm.data.scan import Roi, Scan
 from radharm.io.cases import index, open_case
 from radharm.plugin.fitting.agreement import correctability, evaluation
 from radharm.simulation import SCANNERS, Patient, Scanner
-from radharm_plugins.augmenters.noise import measure_noise
+from radharm.toolkit import measure_noise
 from radharm_plugins.augmenters.phantom import calibrate
 from radharm_plugins.augmenters.poisson import Poisson
 
@@ -96,9 +96,7 @@ def real_noise(folder: Path) -> tuple[float, float]:
     case = open_case(index([folder], None, options).cases[0], None)
     middle = (case.rois[0].box[0].start + case.rois[0].box[0].stop) // 2
     voxels = case.scan.read((slice(middle - 4, middle + 4), slice(None), slice(None))).astype(float)
-    measured = np.sqrt(
-        np.mean([measure_noise(pixels, case.scan.grid.spacing[1]).sd ** 2 for pixels in voxels])
-    )
+    measured = measure_noise(case.scan, range(middle - 4, middle + 4)).hu
     smooth = ndimage.uniform_filter(np.nan_to_num(voxels, nan=-1000), (1, 5, 5))
     tissue = (np.abs(smooth[2:]) < 200) & (np.abs(smooth[:-2]) < 200)
     change = ndimage.uniform_filter(np.abs(smooth[2:] - smooth[:-2]), (1, 7, 7))

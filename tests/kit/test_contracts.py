@@ -44,6 +44,7 @@ OPTIONS = {
     "stability_filter": {**SIDE_STUDY, "threshold": 0.5},
     "kernel_match": KERNEL,
     "thickness_match": {"reference": 6},
+    "noise_match": {"noise": None},
     "n4": {"shrink": 4},
     "nyul": {"low": 1},
     "dafit": SIDE_STUDY,

@@ -20,13 +20,19 @@ from radharm.toolkit import (
     OneOrMore,
     checked_options,
     find_modality,
+    flat_patches,
+    is_rescaled,
 )
-from radharm_plugins.augmenters.noise import Noise, draw_noise, is_rescaled, measure_noise
+from radharm_plugins.ct_noise.changes import drawn_noise
+from radharm_plugins.ct_noise.patches import Patches
+from radharm_plugins.ct_noise.spectra import half_spectrum, local_spectra, variances
 
 _EXPOSURE = "acq_exposure_mas"
 _PROPORTIONAL_TO_EXPOSURE = (_EXPOSURE, "acq_exposure_tag_mas", "acq_tube_current_ma", "acq_ctdivol_mgy")
 _DEFAULT_FRACTIONS = (0.75, 0.5, 0.25)
-_WHITE = np.ones((1, 1))
+_SMALL_PATCH = 8
+_FEWEST_PATCHES = 4
+_WHITE = np.ones((16, 16))
 
 
 class Poisson(ImageAugmenter):
@@ -40,9 +46,10 @@ class Poisson(ImageAugmenter):
         fractions: The exposures to simulate, as fractions of each scan's own. If none of the three options
             for exposures is set, these are 0.75, 0.5 and 0.25.
         reductions: The exposures to simulate, as mAs below each scan's own.
-        noise: `textured` noise has the same correlation between pixels as each slice's own; `white` has none.
+        noise: `textured` noise has the spectrum of the slice's own, by place and direction. `white` noise has
+            only its variance.
         phantom: A phantom's feature table at several exposures, which gives v. By default v is measured
-            in each slice.
+            in each slice, by place.
         phantom_exposure: The column of that table with the exposure.
         phantom_roi: The column of that table that names the insert.
 
@@ -125,22 +132,30 @@ class Poisson(ImageAugmenter):
         self, slices: "_Slices", level_seed: int, fraction: float, phantom_sd: float | None, box: Box
     ) -> np.ndarray:
         """Read a box of the simulated scan. `phantom_sd` is the SD to add, if a phantom gave it."""
-        voxels = np.array(slices.scan.read(box), dtype=float)
-        for pixels, index in zip(voxels, range(box[0].start, box[0].stop), strict=True):
-            checksum, noise = slices[index]
-            sd, texture = phantom_sd, _WHITE
-            if phantom_sd is None or self.noise == "textured":
-                if noise is None and index in slices.of_roi:
-                    raise CaseError(f"poisson finds no noisy soft tissue to measure in slice {index + 1}")
-                if noise is None:
-                    continue
-                if phantom_sd is None:
-                    sd = noise.sd * np.sqrt(1 / fraction - 1)
-                if self.noise == "textured":
-                    texture = noise.texture
-            unit_noise = draw_noise([self.seed % 2**32, level_seed, checksum], *box[1:], texture)
+        scan, (_, rows, columns) = slices.scan, box
+        voxels = np.array(scan.read(box), dtype=float)
+        if not voxels.size:
+            return voxels
+        padding = scan.padding(box, voxels)
+        for pixels, unmeasured, index in zip(voxels, padding, range(box[0].start, box[0].stop), strict=True):
+            checksum, usual = slices[index]
+            if phantom_sd is not None and self.noise == "white":
+                usual = _WHITE
+            if usual is None and index in slices.of_roi:
+                raise CaseError(f"poisson finds no noisy soft tissue to measure in slice {index + 1}")
+            if usual is None:
+                continue
+            patches = Patches.covering(len(usual), rows, columns)
+            if phantom_sd is None:
+                power = (1 / fraction - 1) * local_spectra(scan, index, patches, usual).noise_to_draw()
+                if self.noise == "white":
+                    power = variances(power)[..., None, None]
+            else:
+                power = phantom_sd**2 * half_spectrum(usual / usual.mean())
+            draws = [((self.seed % 2**32, level_seed, checksum), 1.0)]
+            noise = patches.crop(drawn_noise(patches, scan.grid.shape[1:], power, draws), rows, columns)
             # Round to whole numbers as a scanner does, because histogram features depend on the ties.
-            pixels += np.rint(sd * unit_noise)
+            pixels += np.where(unmeasured, 0, np.rint(noise))
         return voxels
 
 
@@ -170,23 +185,36 @@ def _at_lower_exposure(acquisition: Acquisition, fraction: float) -> Acquisition
 class _Slices:
     """The noise of each slice of a scan. It is measured once, from that slice's pixels alone."""
 
-    _by_scan: ClassVar[WeakKeyDictionary[Scan, dict[int, tuple[int, Noise | None]]]] = WeakKeyDictionary()
+    _by_scan: ClassVar[WeakKeyDictionary[Scan, dict[int, tuple[int, np.ndarray | None]]]] = (
+        WeakKeyDictionary()
+    )
 
     def __init__(self, scan: Scan, roi: Roi) -> None:
         self.scan = scan
         self.of_roi = range(roi.box[0].start, roi.box[0].stop)
         self._measured = self._by_scan.setdefault(scan, {})
 
-    def __getitem__(self, index: int) -> tuple[int, Noise | None]:
-        """A checksum of the slice's pixels, to seed its noise with, and its measured noise."""
+    def __getitem__(self, index: int) -> tuple[int, np.ndarray | None]:
+        """A checksum of the slice's pixels, to seed its noise with, and its noise's usual spectrum."""
         if index not in self._measured:
-            (pixels,) = self.scan.read((slice(index, index + 1), slice(None), slice(None)))
+            box = np.s_[index : index + 1, :, :]
+            voxels = self.scan.read(box)
             # Adding zero turns -0.0 into 0.0.
-            pixels = np.ascontiguousarray(pixels, np.float32) + 0.0
+            pixels = np.ascontiguousarray(voxels[0], np.float32) + 0.0
             if is_rescaled(pixels):
                 raise CaseError("poisson needs Hounsfield units, and this scan looks shifted or rescaled")
+            measured = np.where(self.scan.padding(box, voxels)[0], np.nan, pixels)
             self._measured[index] = (
                 zlib.crc32(pixels.data),
-                measure_noise(pixels, min(self.scan.grid.spacing[1:])),
+                _usual_spectrum(measured, self.scan.grid.spacing[1:]),
             )
         return self._measured[index]
+
+
+def _usual_spectrum(pixels: np.ndarray, pixel_mm: Sequence[float]) -> np.ndarray | None:
+    """The mean periodogram of a slice's flat patches, which are small ones if it has little flat tissue."""
+    for side in (None, _SMALL_PATCH):
+        power = flat_patches(pixels, pixel_mm, side).power
+        if len(power) >= _FEWEST_PATCHES:
+            return np.asarray(power.mean(axis=0))
+    return None

@@ -23,6 +23,7 @@ def radharm_correctors() -> list[type[Corrector | ImageCorrector]]:
     from radharm_plugins.image_correctors.kernel_match import KernelMatch
     from radharm_plugins.image_correctors.mr.n4 import N4
     from radharm_plugins.image_correctors.mr.nyul import Nyul
+    from radharm_plugins.image_correctors.noise_match import NoiseMatch
     from radharm_plugins.image_correctors.thickness_match import ThicknessMatch
 
     return [
@@ -36,6 +37,7 @@ def radharm_correctors() -> list[type[Corrector | ImageCorrector]]:
         ZScore,
         KernelMatch,
         ThicknessMatch,
+        NoiseMatch,
         N4,
         Nyul,
     ]

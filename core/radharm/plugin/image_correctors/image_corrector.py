@@ -122,7 +122,7 @@ class ImageCorrector(FittedStep):
             ...         self.highest_ = float(max(one.scan.read().max() for one in scans))
         """
 
-    def correct(self, scan: Scan, row: Rows) -> Scan:
+    def correct(self, scan: Scan, row: Rows) -> Scan | Matched:
         """Correct a scan from itself and the learned state alone.
 
         Args:
@@ -131,7 +131,8 @@ class ImageCorrector(FittedStep):
 
         Returns:
             A scan that computes each box as it is read, or `scan` itself if nothing changes. If it has
-            another grid, the ROIs follow by `move_roi`.
+            another grid, the ROIs follow by `move_roi`. To state `acq_*` values that only the voxels show,
+            give `Matched(scan, acquisition=values)`.
 
         Raises:
             CaseError: The scan cannot be corrected. The message becomes its rows' status.
@@ -237,12 +238,15 @@ class ImageCorrector(FittedStep):
         standard = turn.scan(scan)
         corrected = self.correct(standard, row)
         _raise_if_refused(row)
+        acquisition = dict(self.changed_acquisition(row))
+        if isinstance(corrected, Matched):
+            corrected, acquisition = corrected.scan, {**acquisition, **corrected.acquisition}
         if not isinstance(corrected, Scan):
             raise self._wrong_result(type(corrected).__name__, "a Scan")
         corrected = scan if corrected is standard else _turned_back(corrected, turn, scan)
         if not same_grid(scan.grid, corrected.grid):
             rois = moved_rois(rois, lambda roi: follow_step(self, roi, scan, corrected.grid))
-        return Matched(corrected, rois, dict(self.changed_acquisition(row)), row.status[0])
+        return Matched(corrected, rois, acquisition, row.status[0])
 
     def summary(self) -> str:
         """Say what the fit learned, in a few lines."""

@@ -1,0 +1,82 @@
+"""What to add to a rectangle of a slice to raise or lower its noise."""
+
+from collections.abc import Sequence
+from functools import lru_cache
+
+import numpy as np
+
+from radharm import Scan
+from radharm_plugins.ct_noise.patches import Patches, synthesise
+from radharm_plugins.ct_noise.spectra import local_spectra
+
+#: A coefficient counts as noise alone up to this many times the noise's power, since its own power varies.
+_NOISE_UP_TO = 2.6
+#: The weight of each neighbouring patch and frequency in a coefficient's power.
+_NEIGHBOUR = 0.15
+#: The patches' means are not changed, so this share of the lowest frequencies' power stays.
+_OUT_OF_REACH = 0.4
+_PHASORS = np.exp(2j * np.pi * np.arange(256) / 256).astype(np.complex64)
+
+#: The seeds of one slice's random numbers, and their weight.
+Draw = tuple[tuple[int, ...], float]
+
+
+def less_noise(
+    scan: Scan, index: int, rows: slice, columns: slice, usual: np.ndarray, ratio: float
+) -> np.ndarray:
+    """The change that leaves `ratio` of the noise's power, and keeps what stands out from the noise."""
+    patches = Patches.covering(len(usual), rows, columns)
+    outer = patches.grown(1, 1, scan.grid.shape[1:])
+    local, inner = local_spectra(scan, index, outer, usual), patches.within(outer)
+    excess = _smoothed(local.power / (local.noise + 1e-6))[inner]
+    lowest = np.ix_([-1, 0, 1], [-1, 0, 1])
+    kept = float(_OUT_OF_REACH * usual[lowest].sum() / usual.sum())
+    ratio = max((ratio - kept) / (1 - kept), ratio / 2)
+    gain = np.sqrt(1 - (1 - ratio) * _NOISE_UP_TO / np.maximum(excess, _NOISE_UP_TO))
+    return patches.crop(synthesise(local.coefficients[inner] * (gain - 1)), rows, columns)
+
+
+def drawn_noise(
+    patches: Patches, shape: tuple[int, int], power: np.ndarray, draws: Sequence[Draw]
+) -> np.ndarray:
+    """Noise with this spectrum in each patch of a slice of this shape. The draws' squared weights sum to 1.
+
+    Only the phases are random, so the noise's power in an ROI depends little on the seeds.
+    """
+    side = patches.side
+    counts = (shape[0] // (side // 2) + 2, shape[1] // (side // 2) + 2)
+    wanted = patches.within(Patches(side, range(counts[0]), range(counts[1])))
+    coefficients = np.zeros((len(patches.rows), len(patches.columns), side, side // 2 + 1), np.complex64)
+    for seeds, weight in draws:
+        coefficients += (weight * _PHASORS).take(_phases(seeds, counts, side)[wanted])
+    # A patch has four times the window's energy, and `irfft2` drops half the power of the outer columns.
+    scale = np.full(side // 2 + 1, 2, np.float32)
+    scale[[0, -1]] *= np.sqrt(2)
+    coefficients *= np.sqrt(power, dtype=np.float32) * scale
+    return synthesise(coefficients)
+
+
+@lru_cache(maxsize=20)
+def _phases(seeds: tuple[int, ...], counts: tuple[int, int], side: int) -> np.ndarray:
+    """A random byte for each coefficient of a slice. More columns leave the first ones as they are."""
+    shape = (counts[1], counts[0], side, side // 2 + 1)
+    words = np.random.PCG64(seeds).random_raw(int(np.prod(shape)) // 4)
+    return words.view(np.uint8)[: np.prod(shape)].reshape(shape).swapaxes(0, 1)
+
+
+def _smoothed(values: np.ndarray) -> np.ndarray:
+    """Average over the neighbouring patches and frequencies."""
+    side, share = values.shape[2], _NEIGHBOUR / (1 - 2 * _NEIGHBOUR)
+    # The frequencies beside the first and the last column are their inner neighbours, mirrored.
+    mirrored = -np.arange(side)
+    result = np.empty_like(values)
+    np.add(values.ravel()[2:], values.ravel()[:-2], out=result.ravel()[1:-1])
+    result[..., 0] = values[..., 1] + values[:, :, mirrored, 1]
+    result[..., -1] = values[..., -2] + values[:, :, mirrored, -2]
+    values = values + share * result
+    values += share * (np.roll(values, 1, 2) + np.roll(values, -1, 2))
+    for along in (values, values.swapaxes(0, 1)):
+        part = share * along
+        along[1:] += part[:-1]
+        along[:-1] += part[1:]
+    return values * (1 - 2 * _NEIGHBOUR) ** 4

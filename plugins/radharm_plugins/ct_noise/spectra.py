@@ -1,0 +1,131 @@
+"""The noise spectrum at each place of a slice, from the patches around it that look like noise alone."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from radharm import Scan
+from radharm_plugins.ct_noise.patches import Patches, analyse
+
+#: Air is often clipped, and bone has a fine texture.
+_TISSUE_HU = (-900, 400)
+#: Spectra are kept for blocks of 2 x 2 patches, and averaged over the blocks around with these weights.
+_BLOCK = 2
+_NEIGHBOURS = np.array([0.14, 0.41, 0.8, 1, 0.8, 0.41, 0.14]) / 3.7
+#: The weight of the usual spectrum, which takes over where no patch nearby is flat.
+_USUAL_WEIGHT = 0.005
+#: A patch holds anatomy if, against the usual spectrum, its coarse power is this many times its fine power.
+_MOST_COARSE = 2.8
+#: A patch with more than this many times the usual power counts less, so that quieter neighbours prevail.
+_LOUD = 2.0
+#: A place has at most this many times the fine power that is seen there as noise.
+_HEADROOM = 1.3
+_FAINT_SHARE = 0.05
+#: Where no patch is flat, this share of the coarsest power is taken for anatomy.
+_COARSE_DOUBT = 0.9
+#: Of patches of noise alone, this share passes as flat.
+_ALL_FLAT = 0.75
+_LOST_BESIDE_MEAN = 2 / 7
+
+
+@dataclass(frozen=True, eq=False)
+class LocalSpectra:
+    """What was measured in some patches.
+
+    Attributes:
+        coefficients: Their Fourier coefficients.
+        power: Their periodograms.
+        noise: The part of that power which noise is expected to have.
+        flat_share: The share of the patches around each that hold noise alone.
+    """
+
+    coefficients: np.ndarray
+    power: np.ndarray
+    noise: np.ndarray
+    flat_share: np.ndarray
+
+    def noise_to_draw(self) -> np.ndarray:
+        """The noise, made finer near anatomy, since some of that passes for coarse noise."""
+        trust = np.minimum(self.flat_share / _ALL_FLAT, 1)
+        whole = self.noise.copy()
+        # Taking off a patch's mean took all the power at zero frequency, and some of that beside it.
+        beside = whole[..., [1, -1, 0], [0, 0, 1]] * (1 + _LOST_BESIDE_MEAN * trust[..., None])
+        whole[..., [1, -1, 0], [0, 0, 1]] = beside
+        whole[..., 0, 0] = trust * (beside[..., 0] + beside[..., 2]) / 2
+        shaped = whole * (1 - _COARSE_DOUBT * (1 - trust[..., None, None]) * _coarseness(whole.shape[2]))
+        shaped *= (variances(whole) / (variances(shaped) + 1e-9))[..., None, None]
+        return np.asarray(shaped)
+
+
+def local_spectra(scan: Scan, index: int, patches: Patches, usual: np.ndarray) -> LocalSpectra:
+    """Measure some patches of a slice. `usual` is the `spectrum` that `measure_noise` gave."""
+    outer = patches.grown(_BLOCK * (len(_NEIGHBOURS) // 2), _BLOCK, scan.grid.shape[1:])
+    coefficients, means, share = analyse(outer.read(scan, index), patches.side)
+    power = np.square(coefficients.real)
+    power += np.square(coefficients.imag)
+    usual = half_spectrum(usual)
+    coarse, fine = (np.einsum("abij,ij->ab", power, band) for band in _bands(usual))
+
+    is_flat = (_TISSUE_HU[0] < means) & (means < _TISSUE_HU[1]) & (share > 0.999)
+    is_flat &= coarse < _MOST_COARSE * fine
+    weights = is_flat * (_LOUD / np.maximum(fine, _LOUD)) ** 3
+    inner = patches.within(outer)
+    blocks = [np.arange(part.start, part.stop) // _BLOCK for part in inner]
+    total, weight = (_sums_around(values, *blocks) for values in (power * weights[..., None, None], weights))
+    noise = (total + _USUAL_WEIGHT * usual) / (weight + _USUAL_WEIGHT)[..., None, None]
+
+    seen = _mean_of_nine(fine) / np.maximum(_mean_of_nine(share), 1e-6)
+    expected = np.einsum("abij,ij->ab", noise, _bands(usual)[1])
+    noise *= np.minimum(_HEADROOM * seen[inner] / expected, 1)[..., None, None]
+    flat_share = _sums_around(is_flat.astype(np.float32), *blocks) / (_sums_around(share, *blocks) + 1e-6)
+    return LocalSpectra(coefficients[inner], power[inner], noise, flat_share)
+
+
+def half_spectrum(spectrum: np.ndarray) -> np.ndarray:
+    """The cells of a spectrum that `rfft2` keeps."""
+    return spectrum[:, : len(spectrum) // 2 + 1].astype(np.float32)
+
+
+def variances(power: np.ndarray) -> np.ndarray:
+    """Each patch's variance. `rfft2` leaves out the mirror images of all but the outer columns."""
+    side = power.shape[2]
+    shares = np.full((side, side // 2 + 1), 2 / side**2, np.float32)
+    shares[:, [0, -1]] /= 2
+    return np.asarray(np.einsum("abij,ij->ab", power, shares))
+
+
+def _cycles(side: int) -> np.ndarray:
+    """Each cell's frequency, in cycles along a patch's side."""
+    return np.hypot(*np.ix_(np.fft.fftfreq(side, 1 / side), np.arange(side // 2 + 1))).astype(np.float32)
+
+
+def _coarseness(side: int) -> np.ndarray:
+    """1 at up to one cycle along a patch's side, falling to 0 at four."""
+    return np.clip((4 - _cycles(side)) / 3, 0, 1)
+
+
+def _bands(usual: np.ndarray) -> list[np.ndarray]:
+    """Weights that give a periodogram's coarse and its fine power, as multiples of the usual ones."""
+    cycles = _cycles(len(usual))
+    evened = 1 / (usual + _FAINT_SHARE * usual.mean())
+    bands = [evened * ((cycles > 0) & (cycles < 2.5)), evened * (cycles >= 2.5)]
+    return [band / np.sum(band * usual) for band in bands]
+
+
+def _sums_around(values: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Average the patches of each block, and then the blocks around those in these rows and columns."""
+    reach = len(_NEIGHBOURS) // 2
+    for blocks in (rows, columns):
+        first, count = blocks[0], blocks[-1] - blocks[0] + 1
+        pooled = np.zeros((len(values) // _BLOCK + 2 * reach, *values.shape[1:]), np.float32)
+        np.add(values[::_BLOCK], values[1::_BLOCK], out=pooled[reach:-reach])
+        values = np.zeros((count, *values.shape[1:]), np.float32)
+        for start, weight in enumerate((_NEIGHBOURS / _BLOCK).tolist(), first):
+            values += weight * pooled[start : start + count]
+        values = values.swapaxes(0, 1)
+    return values[np.ix_(rows - rows[0], columns - columns[0])]
+
+
+def _mean_of_nine(values: np.ndarray) -> np.ndarray:
+    return np.asarray(scipy.ndimage.correlate(values, np.full((3, 3), 1 / 9), mode="constant"))
