@@ -1,5 +1,6 @@
 """STOW-RS, and what the node makes of uploads."""
 
+import copy
 import io
 import shutil
 import socket
@@ -159,3 +160,16 @@ def test_a_zip_past_a_limit_is_refused_and_a_damaged_member_is_named(bench, monk
         monkeypatch.setattr(limits, "MAX_ARCHIVE_BYTES", 1000)
         answer = client.post(STUDIES, content=zipped(files), headers=ZIP)
     assert (summary(answer), "the limit is 1,000" in answer.text) == ((409, [], [(None, 0xC000)]), True)
+
+
+def test_a_sender_of_one_object_a_request_resumes_a_series_after_a_refusal(bench):
+    images, mask = study()
+    large = copy.deepcopy(as_mr(images)[-1])
+    large.PixelData = bytes(2**21)
+    with page_of(bench.start({**WRITABLE, "dicom": {"max_object_mb": 1}})) as client:
+        assert [stow(client, [one]).status_code for one in (mask, *images[:-1], large)] == [200] * 8 + [409]
+        bench.outwait()
+        assert "broke off" in bench.reasons("waiting")[0]
+        stow(client, images[-1:])
+    bench.outwait()
+    assert_same_rows(bench.export(), extracted(bench.folder, [mask, *images]))

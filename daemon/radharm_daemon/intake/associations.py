@@ -131,6 +131,10 @@ class Transfers:
             transfer = self._transfers.setdefault(series_uid, Transfer(self._associations))
             transfer.add_series(series_uid)
 
+    def add_last(self, series_uid: str) -> None:
+        """Note the series of the last file. Nothing can follow, so it needs no marker of its own."""
+        self._transfers.setdefault(series_uid, Transfer(self._associations))
+
     def break_off(self, series_uid: str) -> None:
         """Mark a series as one that lacks a file, until something is delivered to it again."""
         if series_uid:

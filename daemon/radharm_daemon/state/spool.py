@@ -129,6 +129,11 @@ class Upload:
 
     def commit(self, source: str = "") -> None:
         """Return once the object would survive a power cut. `source` is the watched file that it copies."""
+        self.hand_over(source)
+        sync_folder(self._spool.incoming)
+
+    def hand_over(self, source: str = "") -> None:
+        """Like `commit`, but the caller syncs `incoming/` before it answers, once for many objects."""
         self._file.flush()
         sync_file(self._file.fileno())
         self._file.close()
@@ -137,7 +142,6 @@ class Upload:
         if source:
             name += f"+{hashlib.sha256(os.fsencode(source)).hexdigest()[:16]}"
         replace_file(self.path, self._spool.incoming / name)
-        sync_folder(self._spool.incoming)
 
     def discard(self) -> None:
         """Drop the object, unless it was committed."""

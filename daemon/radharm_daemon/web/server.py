@@ -37,7 +37,8 @@ SECURITY_HEADERS = [
 def _listen(options: Web) -> socket.socket:
     def bind(port: int) -> socket.socket:
         family = socket.AF_INET6 if ":" in options.host else socket.AF_INET
-        listener = socket.socket(family)
+        # asyncio turns off Nagle's algorithm, which delays an answer by 40 ms, only if the protocol is named.
+        listener = socket.socket(family, proto=socket.IPPROTO_TCP)
         try:
             if family == socket.AF_INET6:
                 listener.setsockopt(socket.IPPROTO_IPV6, socket.IPV6_V6ONLY, 1)

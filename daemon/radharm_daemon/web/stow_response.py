@@ -3,18 +3,17 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain
 from xml.sax.saxutils import escape
 
 from pydicom.datadict import dictionary_VR, keyword_dict
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from radharm_daemon.intake.identity import Status
 from radharm_daemon.intake.uploads.storing import Receipt, Refusal
 
 JSON, XML = "application/dicom+json", "application/dicom+xml"
 NATIVE_MODEL = "http://dicom.nema.org/PS3.19/models/NativeDICOM"
-PIECES_A_CHUNK = 4096
 
 # Keywords in the order of their tags, each with a value, or with the items of its sequence.
 Attributes = dict[str, "str | int | Iterator[Attributes]"]
@@ -82,10 +81,9 @@ def _xml(attributes: Attributes) -> Iterator[str]:
 
 
 def stow_response(receipt: Receipt, accept: str, headers: dict[str, str]) -> Response:
-    """Answer in JSON, unless only XML is asked for. The body is written in pieces, since it can be long."""
+    """Answer in JSON, unless only XML is asked for."""
     media_type, pieces = JSON, _json(_module(receipt))
     if re.search(r"application/(dicom\+)?xml", accept) and "json" not in accept:
         start = f'<?xml version="1.0" encoding="UTF-8"?><NativeDicomModel xmlns="{NATIVE_MODEL}">'
         media_type, pieces = XML, chain([start], _xml(_module(receipt)), ["</NativeDicomModel>"])
-    chunks = iter(lambda: "".join(islice(pieces, PIECES_A_CHUNK)), "")
-    return StreamingResponse(chunks, _status(receipt), headers, media_type)
+    return Response("".join(pieces), _status(receipt), headers, media_type)

@@ -1,8 +1,9 @@
 """Cutting the body of an upload into its files, as it streams in."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from email.message import Message
 from email.utils import collapse_rfc2231_value
+from functools import cache
 from itertools import takewhile
 from typing import NamedTuple
 from urllib.parse import unquote
@@ -21,12 +22,19 @@ class UnsupportedMediaError(Exception):
 
 
 class Part(NamedTuple):
-    """A file whose `chunks` can be read once, before the next part. `size` is 0 unless it was announced."""
+    """One file of an upload.
+
+    Attributes:
+        chunks: Its content, which can be read once, before the next part.
+        size: Its size, or 0 unless that was announced.
+        is_followed: Tells, once the chunks are read, whether another file may follow.
+    """
 
     name: str
     chunks: Iterator[bytes]
     size: int = 0
     is_zip: bool = False
+    is_followed: Callable[[], object] = lambda: True
 
 
 class _RelatedParser(PushMultipartParser):
@@ -42,10 +50,12 @@ def _content_type(headers: Mapping[str, str]) -> Message:
     return parsed
 
 
-def _part(number: int, headers: Mapping[str, str], chunks: Iterator[bytes]) -> Part:
+def _part(
+    number: int, headers: Mapping[str, str], chunks: Iterator[bytes], is_followed: Callable[[], object]
+) -> Part:
     name = unquote(headers.get("content-location", "")) or f"part {number}"
     is_zip = _content_type(headers).get_content_type() == ZIP
-    return Part(name, chunks, int(headers.get("content-length", 0)), is_zip)
+    return Part(name, chunks, int(headers.get("content-length", 0)), is_zip, is_followed)
 
 
 def _events(boundary: str, body: Iterator[bytes]) -> Iterator[MultipartSegment | bytes | None]:
@@ -61,10 +71,13 @@ def _events(boundary: str, body: Iterator[bytes]) -> Iterator[MultipartSegment |
 def _related_parts(boundary: str, body: Iterator[bytes]) -> Iterator[Part]:
     events = _events(boundary, body)
     starts = (event for event in events if isinstance(event, MultipartSegment))
-    for number, start in enumerate(starts, 1):
+    start, number = next(starts, None), 1
+    while start:
         headers = {name.lower(): value for name, value in start.headerlist}
         content = takewhile(lambda event: event is not None, events)
-        yield _part(number, headers, (chunk for chunk in content if isinstance(chunk, bytes)))
+        following = cache(lambda: next(starts, None))
+        yield _part(number, headers, (chunk for chunk in content if isinstance(chunk, bytes)), following)
+        start, number = following(), number + 1
 
 
 def parts_of(headers: Mapping[str, str], body: Iterator[bytes]) -> Iterator[Part]:
@@ -73,7 +86,7 @@ def parts_of(headers: Mapping[str, str], body: Iterator[bytes]) -> Iterator[Part
     kind = content_type.get_content_type()
     if headers.get("content-encoding", "identity").lower() == "identity":
         if kind in (DICOM, ZIP):
-            return iter([_part(1, headers, body)])
+            return iter([_part(1, headers, body, lambda: False)])
         inner = collapse_rfc2231_value(content_type.get_param("type", DICOM)).lower()
         if kind == MULTIPART and inner in (DICOM, ZIP):
             return _related_parts(content_type.get_boundary(""), body)

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from pydicom.uid import MediaStorageDirectoryStorage
 
-from radharm_daemon.core import CaseError, Location, close_archives, remove_file
+from radharm_daemon.core import CaseError, Location, close_archives, remove_file, sync_folder
 from radharm_daemon.intake.associations import Transfers
 from radharm_daemon.intake.identity import HEAD_BYTES, Identity, Status, identify_file, is_usable_uid
 from radharm_daemon.intake.uploads.parts import BrokenUploadError, Part
@@ -64,16 +64,12 @@ class Storer:
         self._lost_unknown_object = False
 
     def store(self, parts: Iterable[Part]) -> Receipt:
-        """Store all that can be stored."""
+        """Store all that can be stored, and return once it would survive a power cut."""
         receipt, is_whole = self._receipt, False
         try:
-            for part in parts:
-                take = self._take_zip if part.is_zip else self._take_file
-                take(part)
-            is_whole = not self._lost_unknown_object
-        except BrokenUploadError as error:
-            receipt.is_broken = True
-            self._refuse(Refusal("the rest of the upload", Status.NOT_UNDERSTOOD, str(error)))
+            self._take_all(parts)
+            sync_folder(self._spool.incoming)
+            is_whole = not (receipt.is_broken or self._lost_unknown_object)
         finally:
             if not is_whole:
                 for series_uid in receipt.series:
@@ -82,6 +78,15 @@ class Storer:
             self._wakeup.notify()
         receipt.ended = time.time()
         return receipt
+
+    def _take_all(self, parts: Iterable[Part]) -> None:
+        try:
+            for part in parts:
+                take = self._take_zip if part.is_zip else self._take_file
+                take(part)
+        except BrokenUploadError as error:
+            self._receipt.is_broken = True
+            self._refuse(Refusal("the rest of the upload", Status.NOT_UNDERSTOOD, str(error)))
 
     def _take_zip(self, part: Part) -> None:
         path = self._spool.partial / f"{uuid.uuid4().hex}.zip"
@@ -121,7 +126,7 @@ class Storer:
                 head += chunk
                 if len(head) >= HEAD_BYTES:
                     break
-            self._commit(bytes(head), part)
+            self._write(bytes(head), part)
             return
         except BrokenUploadError:
             self._break_off(identify_file(bytes(head)).series)
@@ -138,7 +143,7 @@ class Storer:
             self._break_off(identity.series)
         self._refuse(Refusal(part.name, status, reason, identity))
 
-    def _commit(self, head: bytes, part: Part) -> None:
+    def _write(self, head: bytes, part: Part) -> None:
         identity = identify_file(head)
         self._check_identity(identity)
         self._check_size(part.size)
@@ -149,13 +154,15 @@ class Storer:
                 self._check_size(size)
                 self._spool.need_room(len(chunk))
                 upload.write(chunk)
-            self._transfers.hold(identity.series)
-            upload.commit()
+            if part.is_followed():
+                self._transfers.hold(identity.series)
+            else:
+                self._transfers.add_last(identity.series)
+            upload.hand_over()
         finally:
             upload.discard()
         self._receipt.stored.append((identity.sop_class, identity.instance))
         self._receipt.series.add(identity.series)
-        self._wakeup.notify()
 
     def _check_identity(self, identity: Identity) -> None:
         if not any(identity):
