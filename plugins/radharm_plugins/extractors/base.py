@@ -1,11 +1,11 @@
 """The base class of both extractors, which reads their option `params`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field
+from pydantic import Field, NonNegativeFloat
 
 from radharm import Extractor, InputError, RadharmError, Roi, Scan
 from radharm.toolkit import Role, find_modality, read_yaml
@@ -13,6 +13,8 @@ from radharm_plugins.extractors.from_table import parameters_for
 from radharm_plugins.extractors.parameters import Parameters
 
 Preset = Literal["ct-25hu", "ct-1mm-50hu", "mr-normalized", "pet-0.25suv"]
+
+Spacing = tuple[NonNegativeFloat, NonNegativeFloat, NonNegativeFloat]
 
 PRESETS: dict[Preset, dict[str, Any]] = {
     "ct-25hu": {"binWidth": 25},
@@ -32,11 +34,14 @@ class ParameterFileExtractor(Extractor):
         params: A preset (`ct-25hu`, `ct-1mm-50hu`, `mr-normalized` or `pet-0.25suv`), the path of a
             pyradiomics parameter file, or such a file's content as a dict. By default, MR scans get
             `mr-normalized`, PET `pet-0.25suv` and all others `ct-25hu`, which equals pyradiomics' defaults.
+        spacing: The voxel size to resample to, in place of the parameters' `resampledPixelSpacing`: x, y
+            and z in mm, where 0 keeps an axis. It may be given by modality, as in `{CT: [1, 1, 0]}`.
     """
 
     params: Annotated[
         Preset | Path | dict[str, Any] | None, Field(union_mode="left_to_right"), Role.PARAMETERS
     ] = None
+    spacing: Spacing | Mapping[Literal["CT", "MR", "PT"], Spacing] | None = None
 
     def __post_init__(self) -> None:
         self._given = None if self.params is None else _load(self.params)
@@ -46,13 +51,13 @@ class ParameterFileExtractor(Extractor):
         return self.parameters("").settings.label
 
     def parameters(self, modality: str) -> Parameters:
-        """The validated parameters. The modality matters only if `params` is not given."""
-        if self._given is not None:
-            return self._given
+        """The validated parameters. The modality chooses the default preset and the `spacing`."""
         record = find_modality(modality)
-        if record is None:
-            return _preset(_DEFAULT_PRESET)
-        return _preset(record.default_preset)
+        parameters = self._given or _preset(record.default_preset if record else _DEFAULT_PRESET)
+        spacing = self.spacing
+        if isinstance(spacing, Mapping):
+            spacing = spacing.get(record.name) if record else None
+        return parameters.resampled_to(spacing) if spacing else parameters
 
     def settings(self, modality: str) -> dict[str, Any]:
         """The binning, and each setting that can change a value and is not at pyradiomics' default."""

@@ -1,8 +1,8 @@
 """Reading and validating the sections of pyradiomics' parameter file."""
 
 import logging
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 from pydantic import (
@@ -59,6 +59,13 @@ class Parameters:
             raise InputError(f"{source}: featureClass leaves no feature to compute.")
         pet_features = features.pop("pet", ())
         return cls(settings, image_types, features, all_classes=not classes, pet_features=pet_features)
+
+    def resampled_to(self, spacing: Sequence[float]) -> Self:
+        """Give these parameters with another `resampledPixelSpacing`."""
+        interpolator = self.settings.interpolator or Settings().interpolator
+        change = {"resampledPixelSpacing": tuple(map(float, spacing)), "interpolator": interpolator}
+        image_types = {name: own.model_copy(update=change) for name, own in self.image_types.items()}
+        return replace(self, settings=self.settings.model_copy(update=change), image_types=image_types)
 
     @property
     def has_filters(self) -> bool:

@@ -238,7 +238,18 @@ def _placed_shape(case: Case, image: Volume | ImageFile, entry: RoiEntry) -> tup
     return shape, notes
 
 
-def _roi(case: Case, image: Volume | ImageFile, scan: Scan, entry: RoiEntry) -> Roi:
+def outlined_roi(case: Case, scan: Scan, entry: RoiEntry) -> Roi:
+    """Place an ROI on its scan without decoding a voxel of the image. Raises `CaseError` if that fails."""
+    image = case.image if isinstance(case.image, Volume) else ImageFile.open(case.image)
+    try:
+        return _placed_roi(case, image, scan, entry)[0]
+    except _InAnotherRunError:
+        raise CaseError("the ROI lies in another part of the unevenly spaced series") from None
+
+
+def _placed_roi(
+    case: Case, image: Volume | ImageFile, scan: Scan, entry: RoiEntry
+) -> tuple[Roi, Shape, Region]:
     shape, notes = _placed_shape(case, image, entry)
     volume = image if isinstance(image, Volume) else None
     if volume and not volume.overlaps(shape.points):
@@ -255,6 +266,11 @@ def _roi(case: Case, image: Volume | ImageFile, scan: Scan, entry: RoiEntry) -> 
     roi = _within_image(region, entry, scan.grid, case.options.max_outside)
     if volume and not case.arrival.complete:
         _check_slices_are_there(region, scan.grid)
+    return roi, shape, region
+
+
+def _roi(case: Case, image: Volume | ImageFile, scan: Scan, entry: RoiEntry) -> Roi:
+    roi, shape, region = _placed_roi(case, image, scan, entry)
     roi = checked_against_image(roi, case, scan)
     is_whole = roi.voxel_count == np.count_nonzero(region.mask)
     if isinstance(shape, LabelShape) and is_whole and not is_sheared(shape.grid):
