@@ -213,8 +213,7 @@ class _Slices:
 
 def _usual_spectrum(pixels: np.ndarray, pixel_mm: Sequence[float]) -> np.ndarray | None:
     """The mean periodogram of a slice's flat patches, which are small ones if it has little flat tissue."""
-    for side in (None, _SMALL_PATCH):
-        power = flat_patches(pixels, pixel_mm, side).power
-        if len(power) >= _FEWEST_PATCHES:
-            return np.asarray(power.mean(axis=0))
-    return None
+    power = flat_patches(pixels, pixel_mm).power
+    if len(power) < _FEWEST_PATCHES:
+        power = flat_patches(pixels, pixel_mm, _SMALL_PATCH).power
+    return np.asarray(power.mean(axis=0)) if len(power) else None
