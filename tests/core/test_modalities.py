@@ -271,11 +271,12 @@ def test_a_model_of_one_modality_marks_the_rows_of_another():
     assert set(marked["status"]) == {"extrapolated: modality 'MR' was not seen in the fit"}
 
 
-def test_adoption_by_modality_notes_only_the_rows_that_it_learned_from():
+def test_adoption_by_modality_notes_the_table_only_in_the_chain_that_learned_from_it():
     raw = long_table()
     model = radharm.fit(raw, {"correctors": combat()})
     new = raw.assign(original_glcm_F0=raw["original_glcm_F0"] + 1).replace({"CT1": "CT9"})
-    assert len(model.adopt(new).training_rows) == len(raw) + 22
+    chains = model.adopt(new).chains
+    assert (len(chains["CT"].training_tables), len(chains["MR"].training_tables)) == (2, 1)
 
 
 def test_a_sequence_that_cannot_be_fitted_is_emptied_and_one_of_a_single_batch_stays_raw():

@@ -59,7 +59,9 @@ def test_apply_keeps_order_and_other_columns(table, saved):
 
 def test_typical_values_are_those_of_the_harmonized_rows(table, saved):
     values = radharm.apply(saved, table)[FEATURES[0]]
-    expected = [values.median(), (values.quantile(0.75) - values.quantile(0.25)) / 1.349]
+    # The mean of the five middle values, which among twenty take half of each outer one.
+    middle = np.average(np.sort(values)[7:13], weights=[1, 2, 2, 2, 2, 1])
+    expected = [middle, (values.quantile(0.75) - values.quantile(0.25)) / 1.349]
     assert radharm.load_model(saved).chains[""].typical[FEATURES[0]] == pytest.approx(expected)
 
 
@@ -120,8 +122,8 @@ def test_state_of_every_kind_survives(tmp_path):
 
 
 def test_a_newer_format_asks_for_an_upgrade(saved):
-    rewrite(saved, lambda document, _: document.update(format_version=3))
-    with pytest.raises(InputError, match=r"format version 3.*Upgrade"):
+    rewrite(saved, lambda document, _: document.update(format_version=4))
+    with pytest.raises(InputError, match=r"format version 4.*Upgrade"):
         radharm.load_model(saved)
 
 

@@ -92,7 +92,8 @@ def test_a_fitted_file_is_known_by_its_own_rows_or_by_the_users_word(tmp_path):
         return set(model.apply(path)["status"]) == {"ok"}
 
     assert is_corrected(hospital(0, rows=60))
-    assert is_corrected(hospital(0).head(1))
+    assert is_corrected(hospital(0)[::-1])
+    assert not is_corrected(hospital(0).head(11))
     assert is_corrected(hospital(5).assign(source_table="01"))
     assert not is_corrected(hospital(1))
     assert not is_corrected(hospital(5), tmp_path / "1.csv")

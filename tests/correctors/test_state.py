@@ -98,7 +98,7 @@ def test_a_raised_version_without_an_upgrade_refuses_older_files():
 @pytest.mark.parametrize("path", sorted(STORED.glob("models-v1*/*.rhm")), ids=lambda path: path.stem)
 def test_a_format_1_model_keeps_its_id_and_values_when_saved_again(path, tmp_path):
     radharm.load_model(path).save(tmp_path / "again.rhm")
-    assert file.read(tmp_path / "again.rhm")["format_version"] == 2
+    assert file.read(tmp_path / "again.rhm")["format_version"] == 3
     table = path.with_name("input.csv")
     assert_frame_equal(
         radharm.apply(tmp_path / "again.rhm", table), radharm.apply(path, table), check_exact=True

@@ -140,7 +140,7 @@ def test_a_model_is_tested_only_on_rows_that_it_has_not_seen(tmp_path):
     assert mixed["held_out_not_corrected"] == {"the model was fitted on it": 60}
     assert mixed["scanner_effect"]["rows"] == 60
 
-    unknown = run(tmp_path, table, {}, replace(model, training_rows=None))
+    unknown = run(tmp_path, table, {}, replace(model, training_tables=None))
     assert "not fitted on" not in unknown["verdict"]
 
 

@@ -24,12 +24,12 @@ from radharm.evidence.scanner.repeats import relative_shift, repeats_by_paramete
 from radharm.evidence.scanner.structure import draw_sample
 from radharm.evidence.sequences import SequenceEvidence, evaluate_sequences
 from radharm.model import Model
-from radharm.model.scope.training_rows import row_fingerprints
+from radharm.model.scope.training_tables import TableDigests, rows_of_known_tables
 from radharm.plugin.fitting.frames import FeatureFrame
 from radharm.plugin.image_correctors.scans import Scans
 from radharm.recipe.calibration import SERVED_THE_FIT
 
-# The significant digits that a saved table may have. More than these do not change a fingerprint.
+# The significant digits that a saved table may have. More than these do not change a digest.
 _SAVED_DIGITS = range(4, 13)
 
 
@@ -194,11 +194,11 @@ def _measure_scanner_effect(
 
 
 def _measure_frozen_model(cohort: Cohort, model: Model, corrected: Corrected) -> Measurement:
-    """Measure a model that was fitted beforehand, on the rows that were not among its training rows."""
-    if model.training_rows is None:
+    """Measure a model that was fitted beforehand, without the training tables that it recognises."""
+    if model.training_tables is None:
         reason = "its file does not record which rows it was fitted on. Fit it again to have it checked."
         return measure_raw_only(cohort, [cohort.batch], reason)
-    trained_on = _among_training_rows(cohort.table, model.features, model.training_rows)
+    trained_on = _among_training_rows(cohort.table, model.features, model.training_tables)
     if trained_on[cohort.real].all():
         reason = "it was fitted on these very rows. `radharm audit` with its config tests it on folds."
         return measure_raw_only(cohort, [cohort.batch], reason)
@@ -207,9 +207,9 @@ def _measure_frozen_model(cohort: Cohort, model: Model, corrected: Corrected) ->
     return measure(cohort, [cohort.batch], lambda train: unseen)
 
 
-def _among_training_rows(table: pd.DataFrame, features: list[str], fingerprints: np.ndarray) -> np.ndarray:
-    """Mask the rows that a model was fitted on, even if it read them from a file with fewer digits."""
-    matches = np.isin(row_fingerprints(table, features), fingerprints)
+def _among_training_rows(table: pd.DataFrame, features: list[str], known: TableDigests) -> np.ndarray:
+    """Mask the rows of the tables that a model was fitted on, even if it read them with fewer digits."""
+    matches = rows_of_known_tables(table, features, known)
     values = FeatureFrame(
         table.loc[:, ~table.columns.duplicated()].reindex(columns=features), features
     ).values()
@@ -218,7 +218,7 @@ def _among_training_rows(table: pd.DataFrame, features: list[str], fingerprints:
         mantissa = values / magnitude
     for digits in _SAVED_DIGITS:
         rounded = pd.DataFrame(mantissa.round(digits - 1) * magnitude, columns=features)
-        matches |= np.isin(row_fingerprints(rounded, features), fingerprints)
+        matches |= rows_of_known_tables(rounded, features, known)
     return matches
 
 

@@ -23,6 +23,7 @@ from radharm.model.images import ImageChain, matched_acquisition
 from radharm.model.scope import provenance, training_rows
 from radharm.model.scope.protocols import Protocols, learn_protocols
 from radharm.model.scope.training_rows import OutcomeMix
+from radharm.model.scope.training_tables import TableDigests, with_tables
 from radharm.options.batch import Bins
 from radharm.options.roles import Role
 from radharm.plugin.correctors.corrector import Corrector, fit_excluding
@@ -42,7 +43,7 @@ _STORED_AS_THEY_ARE = (
     "outcomes",
     "protocols",
     "exposure_sources",
-    "training_rows",
+    "training_tables",
 )
 
 
@@ -56,7 +57,7 @@ class Chain:
         extraction: For each column of extraction settings, the value that the training rows had.
         exposure_sources: The rules by which their exposures were found; None for a model of radharm 0.1.
         protocols: Their scanners and main scan parameters; empty for a model of radharm 0.1.
-        training_rows: A digest of each one's features; None for a model of radharm 0.1.
+        training_tables: A digest of each whole table that it learned from; None if they are not known.
         typical: Each feature's median and robust SD among the harmonized training rows, to show drift.
         typical_by_roi: The same for each ROI that a segmenter made, such as a phantom's insert.
         typical_volumes: The median of each volume column.
@@ -70,7 +71,7 @@ class Chain:
     extraction: dict[str, str] = field(default_factory=dict)
     exposure_sources: list[str] | None = None
     protocols: Protocols = field(default_factory=dict)
-    training_rows: np.ndarray | None = None
+    training_tables: TableDigests | None = None
     typical: dict[str, list[float]] = field(default_factory=dict)
     typical_by_roi: dict[str, dict[str, list[float]]] = field(default_factory=dict)
     typical_volumes: dict[str, float] = field(default_factory=dict)
@@ -100,7 +101,7 @@ class Chain:
         return replace(
             chain,
             protocols=_protocols_seen(steps, used_rows),
-            training_rows=np.unique(training_rows.row_fingerprints(table, chain.features)),
+            training_tables=with_tables({}, table, chain.features),
             typical=training_rows.typical_values(harmonized, chain.features),
             typical_by_roi=training_rows.typical_by_roi(harmonized, chain.features),
             typical_volumes=training_rows.typical_volumes(used_rows, chain.features),
@@ -149,6 +150,7 @@ class Chain:
     def adopt(self, table: pd.DataFrame, parent: str, shared_ids: bool) -> tuple[Self, np.ndarray]:
         """Give the chain with the table's new batches, and the positions of the rows that it learned from."""
         other_settings = provenance.rows_with_other_settings(table, self.extraction)
+        digests = with_tables(self.training_tables, table, self.features)
         if other_settings.any():
             log.warning("Leaving out %d rows with other extraction settings.", other_settings.sum())
             table = table[~other_settings]
@@ -162,7 +164,7 @@ class Chain:
             self,
             steps=steps,
             adoptions=[*self.adoptions, Adoption(parent, gained, _protocols_seen(steps, table[adopted]))],
-            training_rows=training_rows.with_rows(self.training_rows, table[adopted], self.features),
+            training_tables=digests,
         )
         return extended, np.flatnonzero(~other_settings)[adopted]
 

@@ -9,6 +9,7 @@ import numpy as np
 
 from radharm.data.columns import DRAWN
 from radharm.model.file.archive import model_id
+from radharm.model.scope.training_tables import from_row_digests
 
 # The axes of the built-in correctors' arrays, a letter for each. `F` runs over the step's features and `B`
 # over its batches. Any other letter has one length within a record, and `.` may have any.
@@ -63,10 +64,21 @@ def _with_later_keys(stored: dict[str, Any]) -> dict[str, Any]:
         "typical_by_roi": {},
         "typical_volumes": {},
         "outcomes": {},
-        "training_rows": None,
-        "rows_of_tables": {},
+        "training_tables": None,
+        "named_tables": {},
     }
-    return absent | stored
+    return _without_row_digests(absent | stored)
+
+
+def _without_row_digests(document: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 has a digest of each training row. Make of them one for each table."""
+    rows, features = document.pop("training_rows", None), document["features"]
+    if rows is not None:
+        document["training_tables"] = from_row_digests(rows, features)
+    for name, rows in document.pop("rows_of_tables", {}).items():
+        document["named_tables"][name] = from_row_digests(rows, features)
+        document["training_tables"] |= document["named_tables"][name]
+    return document
 
 
 def _check_whole(document: dict[str, Any]) -> None:

@@ -31,10 +31,11 @@ from radharm.model.images import (
     with_matched_acquisition,
 )
 from radharm.model.migrations import migrated
-from radharm.model.reading import load_for, reading_of, rows_by_table
+from radharm.model.reading import load_for, reading_of
 from radharm.model.scope import provenance
 from radharm.model.scope.protocols import note_unseen_versions
-from radharm.model.scope.training_rows import note_other_origins, roi_origins, row_fingerprints, with_rows
+from radharm.model.scope.training_rows import note_other_origins, roi_origins
+from radharm.model.scope.training_tables import TableDigests, digest_by_name, with_tables
 from radharm.options.batch import label_columns_of
 from radharm.options.roles import LABEL_ROLES
 from radharm.plugin.correctors.corrector import Corrector
@@ -50,8 +51,8 @@ _STORED_AS_THEY_ARE = (
     "parent",
     "rules",
     "roi_origins",
-    "training_rows",
-    "rows_of_tables",
+    "training_tables",
+    "named_tables",
 )
 
 
@@ -70,8 +71,8 @@ class Model:
             and `shared_ids`. If the config reads `source_table`, `tables` holds the training rows' names.
         rules: The config keys by which scans are measured, such as `rois`, `sequences` and `extractor`.
         roi_origins: The segmenters that made the training rows' ROIs, or `drawn`.
-        training_rows: A digest of each training row's features; None for a model of radharm 0.1.
-        rows_of_tables: The same digests by `source_table`, if the config reads that column.
+        training_tables: A digest of each whole table that it learned from; None if they are not known.
+        named_tables: The same digests by `source_table`, if the config reads that column.
         folder: The folder of the file that it was loaded from, where its joined tables are looked for.
         input_folders: The folders of a command's inputs, where they are looked for first.
 
@@ -97,8 +98,8 @@ class Model:
     reading: dict[str, Any] = field(default_factory=dict)
     rules: dict[str, Any] = field(default_factory=dict)
     roi_origins: list[str] = field(default_factory=lambda: [DRAWN])
-    training_rows: np.ndarray | None = None
-    rows_of_tables: dict[str, np.ndarray] = field(default_factory=dict)
+    training_tables: TableDigests | None = None
+    named_tables: dict[str, TableDigests] = field(default_factory=dict)
     folder: Path | None = None
     input_folders: tuple[Path, ...] = ()
 
@@ -143,12 +144,12 @@ class Model:
         matched = _measured_features(table, config) if images else []
         if groups[0].name == WHOLE:
             chains = {WHOLE: Chain.fit(table, config, matched, cls._takes_notes)}
-            features, digests = chains[WHOLE].features, chains[WHOLE].training_rows
+            features, digests = chains[WHOLE].features, chains[WHOLE].training_tables
         else:
             chains = fit_each(groups, cls._takes_notes)
             corrected = [name for chain in chains.values() for name in chain.features]
             features = list(dict.fromkeys([*corrected, *matched]))
-            digests = np.unique(row_fingerprints(table, features))
+            digests = with_tables({}, table, features)
         model = cls(
             chains,
             features,
@@ -157,9 +158,9 @@ class Model:
             builds_on=marks[0],
             reading=reading,
             roi_origins=roi_origins(table),
-            training_rows=digests,
+            training_tables=digests,
         )
-        return model._with_tables_of(table)
+        return model._with_tables_of(table, source_names(table))
 
     def apply(self, table: Tables, config: ConfigSource = None) -> pd.DataFrame:
         """Harmonize a table.
@@ -273,8 +274,9 @@ class Model:
             if not positions:
                 raise NothingToAdoptError("\n".join(why_not))
         adopted = loaded.iloc[np.unique(np.concatenate(positions))]
-        digests = with_rows(self.training_rows, adopted, self.features)
-        return replace(self, chains=chains, parent=self.id, training_rows=digests)._with_tables_of(adopted)
+        digests = with_tables(self.training_tables, loaded, self.features)
+        extended = replace(self, chains=chains, parent=self.id, training_tables=digests)
+        return extended._with_tables_of(loaded, source_names(adopted))
 
     def subjects_to_adopt(self) -> list[tuple[str, int]]:
         """Give what each step counts in a new batch, and how many of those it needs to adopt it."""
@@ -422,7 +424,7 @@ class Model:
             parent=chain.adoptions[-1].parent if chain.adoptions else None,
             reading=self.reading,
             roi_origins=self.roi_origins,
-            training_rows=chain.training_rows,
+            training_tables=chain.training_tables,
         )
 
     def rows_by_group(self, table: pd.DataFrame) -> Iterator[tuple[str, Chain, pd.DataFrame]]:
@@ -458,15 +460,16 @@ class Model:
         except InputError:
             return ""
 
-    def _with_tables_of(self, table: pd.DataFrame) -> Self:
-        """Note the table's names in `source_table`, if the model keeps such names."""
+    def _with_tables_of(self, table: pd.DataFrame, names: list[str]) -> Self:
+        """Note the table's rows of these names in `source_table`, if the model keeps such names."""
         if "tables" not in self.reading:
             return self
-        reading = {**self.reading, "tables": sorted({*self.reading["tables"], *source_names(table)})}
-        rows = dict(self.rows_of_tables)
-        for name, digests in rows_by_table(table, self.features).items():
-            rows[name] = np.union1d(rows.get(name, digests), digests)
-        return replace(self, reading=reading, rows_of_tables=rows)
+        reading = {**self.reading, "tables": sorted({*self.reading["tables"], *names})}
+        named = dict(self.named_tables)
+        for name, digests in digest_by_name(table, self.features).items():
+            if name in names:
+                named[name] = named.get(name, {}) | digests
+        return replace(self, reading=reading, named_tables=named)
 
 
 class TrialModel(Model):

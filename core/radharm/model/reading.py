@@ -8,12 +8,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
-import numpy as np
 import pandas as pd
 
 from radharm.config import Config, ConfigSource, load_config
 from radharm.data.columns import SOURCE_TABLE, matching
-from radharm.data.labels import label_keys, label_positions, unify_labels
+from radharm.data.labels import label_keys, label_positions
 from radharm.errors import InputError, listed
 from radharm.io.tables import Tables, load_table, naming, read_table
 from radharm.io.tables.sources import (
@@ -26,7 +25,7 @@ from radharm.io.tables.sources import (
 )
 from radharm.model.chain import evaluated_columns
 from radharm.model.file.steps import file_name
-from radharm.model.scope.training_rows import row_fingerprints
+from radharm.model.scope.training_tables import TableDigests, rows_of_known_tables
 
 log = logging.getLogger(__name__)
 
@@ -43,9 +42,9 @@ class _Reader(Protocol):
     @property
     def label_columns(self) -> set[str]: ...
     @property
-    def training_rows(self) -> np.ndarray | None: ...
+    def training_tables(self) -> TableDigests | None: ...
     @property
-    def rows_of_tables(self) -> dict[str, np.ndarray]: ...
+    def named_tables(self) -> dict[str, TableDigests]: ...
     @property
     def folder(self) -> Path | None: ...
     @property
@@ -194,14 +193,6 @@ def _find(model: _Reader, table: str) -> Path | None:
     return None
 
 
-def rows_by_table(table: pd.DataFrame, features: list[str]) -> dict[str, np.ndarray]:
-    """Digest the rows under each name in `source_table`."""
-    if SOURCE_TABLE not in table.columns:
-        return {}
-    names = unify_labels(table[SOURCE_TABLE])
-    return {name: _filled_rows(table[names == name], features) for name in sorted(set(names) - {""})}
-
-
 def _with_namesakes_renamed(
     model: _Reader, tables: Tables, loaded: pd.DataFrame
 ) -> dict[str, TableSource] | None:
@@ -220,8 +211,8 @@ def _with_namesakes_renamed(
         if _is_namesake(model, source, loaded):
             name = unused_name(source, taken=[*known, *names, *named])
             log.warning(
-                "%s is named like the fitted table %r but does not hold its rows, so it counts as %r. "
-                "If it has new rows of the same hospital, apply with `--source-table '%s'`, "
+                "%s is named like the fitted table %r but does not hold all its rows, so it counts as %r. "
+                "If its rows are of the same hospital, apply with `--source-table '%s'`, "
                 "or in Python give a dict of that name and the file.",
                 *(source, source.name, name, source.name),
             )
@@ -235,17 +226,9 @@ def _is_namesake(model: _Reader, source: Source, loaded: pd.DataFrame) -> bool:
     rows = loaded[label_keys(loaded[SOURCE_TABLE]) == label_keys([source.name])[0]]
     if isinstance(source.table, pd.DataFrame) or position < 0 or rows.empty:
         return False
-    fitted = model.rows_of_tables.get(known[position], np.asarray(model.training_rows))
-    given = _filled_rows(rows, model.features)
-    # The file may have gained or lost rows since. A few rows can be alike by chance.
-    shared = len(np.intersect1d(fitted, given))
-    if shared and shared >= min(len(fitted), len(given)) / 2:
+    fitted = model.named_tables.get(known[position], model.training_tables or {})
+    # The file may have gained rows since.
+    if rows_of_known_tables(rows, model.features, fitted).any():
         return False
     stated = read_table(source.table).get(SOURCE_TABLE)
     return stated is None or bool(stated.isna().any())
-
-
-def _filled_rows(rows: pd.DataFrame, features: list[str]) -> np.ndarray:
-    """Digest rows, without the empty ones, which are alike in every hospital."""
-    empty_row = row_fingerprints(pd.DataFrame(index=[0]), features)
-    return np.setdiff1d(row_fingerprints(rows, features), empty_row)

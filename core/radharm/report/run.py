@@ -43,8 +43,8 @@ def run_verdict(run: RunEvidence) -> Verdict:
         verdict = effect_verdict(run.scanner_effect, _chain_name(run), _scored_on(run))
         if not run.refitted and "after" in run.scanner_effect.measurement.values:
             work_done.append(
-                "The model recognises its training rows by their values. If it was fitted on these scans "
-                "with other values, as after another extraction, the figures after correction flatter it."
+                "The model recognises its training rows only as a whole table, by their values. If some of "
+                "them are mixed in here, or were extracted anew, the figures after correction flatter it."
             )
         advice = "`radharm compare` tests whether biology survives correction, and ranks the methods."
         if run.images:
@@ -59,7 +59,9 @@ def run_verdict(run: RunEvidence) -> Verdict:
 
 def _scored_on(run: RunEvidence) -> str:
     """Say which correctors had seen the rows that the scanner's effect is measured on."""
-    if not (run.images and run.refitted):
+    if not run.refitted:
+        return "on rows that it does not recognise from its fit"
+    if not run.images:
         return HELD_OUT
     if run.config.feature_correctors:
         return f"with {run.images.chain} fitted on all these scans and the rest on other rows"

@@ -18,7 +18,8 @@ docs/reference.md describes the main keys of `model.json`. These are the others,
 - `protocols`: the training rows' scanners and main scan parameters.
 - `parent`, `adoptions`: for a model from `adopt`, the ID of the one that it extends. Each adoption has its
   `parent`, the `batches` and `image_batches` that each step gained, and their `protocols`.
-- `training_rows`: a 64-bit digest of each training row's features, so that `run --model` can leave those
-  rows out of its test of the model.
-- `rows_of_tables`: the same digests for each name in `source_table`.
+- `training_tables`: for each table that it learned from, one digest of all its features, with its number
+  of rows. So `run --model` can leave such a table out of its test of the model.
+- `named_tables`: the same for each name in `source_table`. In place of these two, format 2 has a digest of
+  each row, in `training_rows` and `rows_of_tables`.
 """

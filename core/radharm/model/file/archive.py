@@ -16,7 +16,9 @@ from radharm.runtime.files import atomic
 from radharm.runtime.system import UNPACKING_ERRORS
 
 FORMAT = "radharm-model"
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+# What an ID digests is alike in all formats since this one, so equal fits keep equal IDs.
+_ID_FORMAT = 2
 MAX_BYTES = 2**31
 _DOCUMENT = "model.json"
 _UNIX = 3
@@ -95,7 +97,7 @@ def model_id(
     steps: list[dict[str, Any]],
     extraction: dict[str, str],
     protocols: dict[str, Any],
-    format_version: int = FORMAT_VERSION,
+    format_version: int = _ID_FORMAT,
     adoptions: list[dict[str, Any]] | None = None,
 ) -> str:
     """Twelve hex digits that change with any option or learned value of a model."""

@@ -16,6 +16,7 @@ from radharm.data.parameters import Kind, ScanParameter, find_parameter, without
 from radharm.data.status import Cause
 from radharm.options.batch import Bins
 from radharm.plugin.fitting.batches import combined_labels
+from radharm.plugin.fitting.blurring import FEWEST_ROWS
 from radharm.plugin.fitting.rows import Rows
 
 # For each column, `labels`, or `numbers` and the `factor` within which another number counts as seen.
@@ -23,6 +24,7 @@ from radharm.plugin.fitting.rows import Rows
 Protocols = dict[str, dict[str, Any]]
 
 _TRUTH = {"true": "1", "false": "0"}
+_STEPS_IN_A_FACTOR = 3
 
 
 def _modality_key(label: str) -> str:
@@ -83,10 +85,19 @@ def _values_seen(rows: Rows, column: str) -> dict[str, Any]:
         if labels:
             return {"labels": sorted(labels)}
     elif parameter and parameter.factor:
-        numbers = {float(f"{number:.3g}") for number in np.unique(rows.numbers(column)) if number > 0}
+        numbers = _settings(rows.numbers(column), parameter.factor, parameter.kind is Kind.PER_SCAN)
         if numbers:
-            return {"numbers": sorted(numbers), "factor": parameter.factor}
+            return {"numbers": numbers, "factor": parameter.factor}
     return {}
+
+
+def _settings(numbers: np.ndarray, factor: float, per_scan: bool) -> list[float]:
+    """The distinct positive numbers. One that may be a patient's own moves to a grid finer than `factor`."""
+    distinct, counts = np.unique(numbers[numbers > 0], return_counts=True)
+    step = np.log(factor) / _STEPS_IN_A_FACTOR
+    on_grid = np.exp(np.round(np.log(distinct) / step) * step)
+    kept = np.where(per_scan & (counts < FEWEST_ROWS), on_grid, distinct)
+    return sorted({float(f"{number:.3g}") for number in kept})
 
 
 def _rows_by_batch(rows: Rows, batch: Sequence[str | Bins]) -> dict[str, Rows]:

@@ -1,6 +1,5 @@
-"""What a model notes of its training rows: their digests, typical values and the origins of their ROIs."""
+"""What a model notes of its training rows: typical values and the origins of their ROIs."""
 
-import hashlib
 from collections import Counter
 from collections.abc import Sequence
 
@@ -11,7 +10,7 @@ from typing_extensions import TypedDict
 from radharm.data.columns import AUGMENTATION, DRAWN, NOTES, ROI_ORIGIN
 from radharm.data.feature_names import volume_columns
 from radharm.data.labels import unify_labels
-from radharm.plugin.fitting.frames import FeatureFrame
+from radharm.plugin.fitting.blurring import blurred_quantiles
 from radharm.plugin.fitting.rows import Rows, refused_rows
 
 _FEWEST_SCANS = 3
@@ -19,22 +18,6 @@ _FEWEST_SCANS = 3
 _IQR_IN_SDS = 1.349
 
 _MOST_CLASSES = 10
-
-
-def row_fingerprints(table: pd.DataFrame, features: list[str]) -> np.ndarray:
-    """Digest each row's raw features to 64 bits, in single precision, which a trip through CSV keeps."""
-    present = table.loc[:, ~table.columns.duplicated()]
-    values = FeatureFrame(present.reindex(columns=features), features).values()
-    with np.errstate(over="ignore"):
-        # Adding zero turns -0.0 into 0.0.
-        rounded = np.nan_to_num(values + 0.0).astype("<f4")
-    digests = b"".join(hashlib.blake2b(row.tobytes(), digest_size=8).digest() for row in rounded)
-    return np.frombuffer(digests, "<u8")
-
-
-def with_rows(digests: np.ndarray | None, rows: pd.DataFrame, features: list[str]) -> np.ndarray | None:
-    """Add rows to the digests, if the model keeps any."""
-    return None if digests is None else np.union1d(digests, row_fingerprints(rows, features))
 
 
 def _origin_of_rows(table: pd.DataFrame) -> pd.Series:
@@ -61,7 +44,8 @@ def typical_values(harmonized: pd.DataFrame, features: list[str]) -> dict[str, l
     sample = rows[:: len(rows) // 1000 + 1]
     names = harmonized.columns.intersection(features)
     values = pd.DataFrame(harmonized.iloc[sample][names].to_numpy(dtype=float))
-    lower, median, upper = values.quantile([0.25, 0.5, 0.75]).to_numpy()
+    lower, upper = values.quantile([0.25, 0.75]).to_numpy()
+    median = blurred_quantiles(values.to_numpy(), 0.5)
     robust_sd = (upper - lower) / _IQR_IN_SDS
     return dict(zip(names, np.column_stack([median, robust_sd]).tolist(), strict=True))
 
@@ -69,7 +53,7 @@ def typical_values(harmonized: pd.DataFrame, features: list[str]) -> dict[str, l
 def typical_volumes(table: pd.DataFrame, features: list[str]) -> dict[str, float]:
     """The median of each volume column, which `adopt` compares a new batch with."""
     names = dict.fromkeys(volume_columns(features, table.columns).values())
-    medians = {name: float(pd.Series(Rows(table).numbers(name)).dropna().median()) for name in names}
+    medians = {name: float(blurred_quantiles(Rows(table).numbers(name), 0.5)) for name in names}
     return {name: median for name, median in medians.items() if 0 < median < np.inf}
 
 
@@ -120,7 +104,7 @@ def outcome_mix(table: pd.DataFrame, target: str | None) -> dict[str, OutcomeMix
         return {}
     cut, counts = None, count_outcomes(table, target, None)
     if len(counts) > _MOST_CLASSES:
-        cut = float(pd.Series(Rows(table).numbers(target)).dropna().median())
+        cut = float(blurred_quantiles(Rows(table).numbers(target), 0.5))
         counts = count_outcomes(table, target, cut)
     return {target: OutcomeMix(cut=cut, counts=counts)} if counts else {}
 
