@@ -6,7 +6,9 @@ from typing import Any, ClassVar
 
 from pydantic import ValidationError
 
+from radharm.data.columns import patient_columns
 from radharm.errors import InputError, PluginError
+from radharm.options.roles import Role
 from radharm.plugin.base import Plugin
 from radharm.plugin.fitting.rows import Rows, refusal_counts
 from radharm.plugin.registry import package_of
@@ -126,6 +128,13 @@ class FittedStep(Plugin):
     def _start_fit(self) -> None:
         self._check_options()  # The caller may have changed a list since passing it.
         self._require_valid_options()
+        labelled = self.role_columns(Role.BATCH, Role.COVARIATES, Role.PREDICTORS, Role.PROTOCOL)
+        for name in [*patient_columns(labelled), *(name for name in labelled if name.endswith("_uid"))]:
+            advice = "name it in `subject`" if "subject" in self.options() else "leave it out"
+            raise InputError(
+                f"{self.name} would store the IDs in {name!r} as labels. If they name patients or scans, "
+                f"{advice}. If they name scanners, give the column another name."
+            )
 
     def _require_valid_options(self) -> None:
         if self._wrong_options:

@@ -1,6 +1,7 @@
 """The rules for correctors."""
 
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +17,9 @@ from radharm.options.roles import Role, role_values
 from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector
 from radharm.plugin.correctors.corrector import Corrector
 from radharm.plugin.correctors.covariate_corrector import CovariateCorrector
+from radharm.plugin.fitting.blurring import FEWEST_ROWS
 from radharm.plugin.fitting.rows import Rows, refused_rows
-from radharm.plugin.state import restore_state
+from radharm.plugin.state import restore_state, stored_state
 from radharm.plugin.step import checked_options
 from radharm.testing.declaration import expect, expect_same, fresh
 
@@ -102,6 +104,28 @@ def _saved_and_loaded(corrector: Corrector) -> Corrector:
     restored = fresh(corrector)
     restore_state(restored, saved["state"], saved["state_versions"])
     return restored
+
+
+def stores_no_patients_value(corrector: Corrector, table: pd.DataFrame) -> None:
+    """A model is passed on, so its state holds no minimum, median or other value of under five rows."""
+    covariates = set(corrector.role_columns(Role.COVARIATES)) - set(corrector.role_columns(Role.CATEGORICAL))
+    table, rare = table.copy(), {}
+    for name in table[[*corrector.fit(table).features_, *sorted(covariates)]].select_dtypes("number"):
+        is_rare = table[name].map(table[name].value_counts()) < FEWEST_ROWS
+        # With these many digits, no mean and no rounded number equals a value by chance.
+        table[name] = table[name] + is_rare * 1e-4 * table[name].std() * np.sin(1e3 * table[name].rank())
+        rare[name] = table.loc[is_rare, name]
+    stored = np.concatenate([[], *_numbers_in(stored_state(corrector.fit(table)))])
+    found = [name for name, values in rare.items() if np.isin(values, stored).any()]
+    expect(not found, f"it holds a value of {found[:3]}. Use `blurred_quantiles` or `rounded_range`.")
+
+
+def _numbers_in(state: object) -> Iterator[np.ndarray]:
+    if isinstance(state, dict | list | tuple):
+        for part in state.values() if isinstance(state, dict) else state:
+            yield from _numbers_in(part)
+    elif np.asarray(state).dtype.kind == "f":
+        yield np.ravel(np.asarray(state))
 
 
 def declares_the_columns_it_reads(corrector: Corrector, table: pd.DataFrame) -> None:
@@ -207,6 +231,7 @@ RULES = [
     fit_is_repeatable,
     transform_changes_no_state,
     survives_saving,
+    stores_no_patients_value,
     declares_the_columns_it_reads,
     a_nan_stays_one_nan,
     a_constant_feature_passes_through,

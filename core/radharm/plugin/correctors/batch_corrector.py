@@ -1,5 +1,6 @@
 """The base class for correctors that work batch by batch."""
 
+import re
 from dataclasses import field
 from typing import Annotated, ClassVar
 
@@ -7,7 +8,7 @@ import numpy as np
 from pydantic import Field
 
 from radharm.data.columns import patient_columns
-from radharm.data.labels import cell_in_status, label_key, label_positions, unify_labels
+from radharm.data.labels import SEPARATOR, cell_in_status, label_key, label_positions, unify_labels
 from radharm.errors import InputError
 from radharm.options.roles import BatchOption, Role
 from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector
@@ -98,6 +99,10 @@ class BatchCorrector(AdoptingCorrector):
         sizes = batch_sizes(rows, labels, self.seen_["inserts"], named)
         self.small_batches_ = {label: size for label, size in sizes.items() if size < self.min_batch_size}
         self.batching = found.without(self.small_batches_)
+        alone = [label for label in sizes if sizes[label] == 1 and _may_be_personal(found.name, label)]
+        rows.refuse(np.isin(labels, alone), f"its {found.name} is that of a single subject")
+        for label in alone:
+            del self.small_batches_[label]
         is_a_start = self.starts_from_one_batch and len(self.batches_) == 1
         if len(self.batches_) < 2 and not (is_a_start and self.options().get("reference") is not None):
             message = (
@@ -152,6 +157,12 @@ class BatchCorrector(AdoptingCorrector):
 
     def _counted_by(self, rows: Rows) -> str:
         return " and ".join(counted_columns(rows, inserts_of(self)))
+
+
+def _may_be_personal(column: str, label: str) -> bool:
+    """Whether a label is a measurement, a date, an ID or a path, and so no scanner's name."""
+    is_number = any(re.fullmatch(r"[\d.:/ -]{3,}", part) for part in label.split(SEPARATOR))
+    return is_number or repr(label) not in cell_in_status(column, label)
 
 
 def inserts_of(corrector: BatchCorrector) -> list[str] | None:

@@ -87,7 +87,10 @@ class MapFit:
         self.no_effect, self.no_gain, separate, linear = np.zeros((4, len(self.wanted)), dtype=bool)
         values, batch = self.values, self.batch
         is_paired = count_travellers(batch, self.subject) > 0
-        if not is_paired:
+        if not batch.any():
+            # One batch is its own reference. Nothing is moved until others are adopted.
+            self.wanted = np.zeros_like(self.wanted)
+        elif not is_paired:
             self.subject = np.unique(np.column_stack([self.subject, batch]), axis=0, return_inverse=True)[1]
             separate = self._choose_forms()
         else:

@@ -8,7 +8,7 @@ import pandas as pd
 from pydantic import Field
 
 from radharm import Rows
-from radharm.toolkit import SubjectCorrector, is_constant, term_matrix
+from radharm.toolkit import SubjectCorrector, blurred_quantiles, is_constant, term_matrix
 from radharm_plugins.correctors.adaptive import new_batches
 from radharm_plugins.correctors.adaptive.batch_maps import (
     FEWEST_TRAVELLERS,
@@ -27,6 +27,7 @@ from radharm_plugins.correctors.adaptive.normal_scores import NormalScores, fit_
 from radharm_plugins.correctors.adaptive.separate_maps import SeparateMaps
 from radharm_plugins.correctors.adaptive.size_gaps import GroupMaps, fit_across_gaps
 from radharm_plugins.correctors.statistics.batch_design import filled, group_means, without_outliers
+from radharm_plugins.correctors.statistics.scales import padded_range
 from radharm_plugins.correctors.statistics.sizes import (
     WIDE_GAP,
     KeepSize,
@@ -66,6 +67,7 @@ class Adaptive(SubjectCorrector):
         "shrunk with the features' covariance and reduced as far as held-out rows do not support them, and "
         "are converted back. Features with a very large batch effect are matched by quantiles instead."
     )
+    starts_from_one_batch = True
 
     fdr: Annotated[float, Field(gt=0, le=1)] = 0.25
     keep_size: KeepSize = None
@@ -287,6 +289,6 @@ class Adaptive(SubjectCorrector):
 
 def _limits(values: np.ndarray) -> np.ndarray:
     """Each feature's range, widened by itself at both ends. A feature that is never negative stays so."""
-    low, high = np.fmin.reduce(values), np.fmax.reduce(values)
-    floor = np.where(low >= 0, low / 100, -np.inf)
+    (low, high), lowest = padded_range(values), np.fmin.reduce(values)
+    floor = np.select([lowest > 0, lowest == 0], [blurred_quantiles(values, 0) / 100, 0], -np.inf)
     return np.array([np.fmax(2 * low - high, floor), 2 * high - low])

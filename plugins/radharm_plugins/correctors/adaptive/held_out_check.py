@@ -63,7 +63,7 @@ def check_on_held_out_rows(
     partners = _partners(values, batch)
     differences = []
     for held_out in (second, ~second):
-        normal, known = fit_normal_scores(values[~held_out]), mix[~held_out].for_scores()
+        normal, known = fit_normal_scores(values[~held_out], stored=False), mix[~held_out].for_scores()
         moved = after_joint_maps(values, normal, batch, known, subject[~held_out], held_out, mix.size_terms)
         versions = [values[held_out], moved]
         if try_separate:

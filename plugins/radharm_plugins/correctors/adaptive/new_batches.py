@@ -5,6 +5,7 @@ make would. How far it lies from there has a normal prior, which is tried in man
 and size gives a posterior mean, and these are averaged by how likely they make the data.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import product
 
@@ -242,9 +243,12 @@ def shrink_new(
     error = noise * within + biology.T @ biology
 
     starts = np.vstack([np.zeros(dimensions), known])
-    deviance, means = np.empty((len(sizes), len(starts))), np.empty((len(sizes), *starts.shape))
-    for number, size in enumerate(sizes):
-        deviance[number], means[number] = _normal_update(along, error, starts, np.tensordot(size, parts, 1))
+
+    def updates() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        # Kept for all sizes at once, the means would take gigabytes for a few hundred batches.
+        return (_normal_update(along, error, starts, np.tensordot(size, parts, 1)) for size in sizes)
+
+    deviance = np.array([of_size for of_size, _ in updates()])
     prior_across = sizes @ [other, 1, 0]
     total = prior_across + noise * other
     square = across @ across / max(count - dimensions, 1)
@@ -257,13 +261,18 @@ def shrink_new(
     weights = belief * np.where(is_average, _CAUTION, 1)
     weights /= weights.sum()
     kept = weights.sum(axis=1) @ (prior_across / total)
-    mean_along = np.tensordot(weights, means)
+    mean_along, believed, scatter = np.zeros(dimensions), np.zeros(dimensions), np.zeros((dimensions,) * 2)
+    for (_, means), weight, share in zip(updates(), weights, belief, strict=True):
+        mean_along += weight @ means
+        believed += share @ means
+        scatter += (share * means.T) @ means
     mean = basis @ mean_along + kept * across
 
     # The error left is what a typical prior leaves, and how far the priors' means lie from the chosen one.
     prior = np.tensordot(belief.sum(axis=1) @ sizes, parts, 1)
-    disagreement = (np.sqrt(belief)[:, :, None] * (means - mean_along)).reshape(-1, dimensions)
-    left = prior @ np.linalg.solve(prior + error, error) + disagreement.T @ disagreement
+    offset = believed - mean_along
+    disagreement = scatter - np.outer(believed, believed) + np.outer(offset, offset)
+    left = prior @ np.linalg.solve(prior + error, error) + disagreement
     variance = ((basis @ left) * basis).sum(axis=1) + kept * noise * other * (1 - (basis**2).sum(axis=1))
     return mean * covariance.units, np.maximum(variance, 0) * covariance.units**2
 
@@ -294,7 +303,7 @@ def _priors(effect: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, np.ndarr
 
     # A batch may also be average along the main axes, where a few rows mislead most.
     average = np.outer(like_identity, [0, 1, 0])
-    first_start = np.eye(len(known) + 1)[0]
+    first_start = np.eye(1, len(known) + 1)[0]
     odds = [
         np.tile(either_start * (1 - _AVERAGE_BATCHES) / len(differing), (len(differing), 1)),
         np.tile(first_start * _AVERAGE_BATCHES / len(average), (len(average), 1)),

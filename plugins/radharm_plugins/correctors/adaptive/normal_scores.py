@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from radharm.toolkit import column_blocks, is_constant, missing_patterns
+from radharm.toolkit import FEWEST_ROWS, column_blocks, is_constant, missing_patterns
 from radharm_plugins.correctors.adaptive.rank_tests import correlations, ranks_within
 from radharm_plugins.correctors.adaptive.tied_maps import (
     TiedMap,
@@ -18,6 +18,7 @@ from radharm_plugins.correctors.adaptive.tied_maps import (
     tied_levels,
     tied_values,
 )
+from radharm_plugins.correctors.statistics.quantile_maps import means_of_fives
 from radharm_plugins.correctors.statistics.scales import best_knee, from_scale, to_scale
 
 _KNOTS = 33
@@ -65,11 +66,12 @@ class NormalScores:
 
 
 def fit_normal_scores(
-    values: np.ndarray, smooth: bool = False, knees: np.ndarray | None = None
+    values: np.ndarray, smooth: bool = False, knees: np.ndarray | None = None, stored: bool = True
 ) -> NormalScores:
     """Fit the map on all rows. `smooth` gives one straight line on each feature's scale, not quantiles.
 
-    `knees` gives the features' scales, with NaN for those that are to be chosen.
+    `knees` gives the features' scales, with NaN for those that are to be chosen. A map that is not
+    `stored` in a model has the rows' own values as its knots.
     """
     count = values.shape[1]
     # The outermost rows are no knots, so that no value is moved towards an outlier.
@@ -86,18 +88,34 @@ def fit_normal_scores(
         if len(ordered) > 3:
             on_bound = ordered[[0, -1]] == ordered[[3, -4]]
             bounds[:, features] = np.where(on_bound, ordered[[0, -1]], bounds[:, features])
-        quantiles = ordered[(scipy.special.ndtr(grid) * len(ordered)).astype(int)]
         # A few hundred evenly spaced values choose the scale as well as all would.
         some = np.linspace(0, len(ordered) - 1, min(len(ordered), 200)).astype(int)
         knee[features] = best_knee(ordered[some], one_batch[some])
         if knees is not None:
             knee[features] = np.where(np.isnan(knees), knee, knees)[features]
-        if smooth:
-            scaled = to_scale(ordered, knee[features])
+        scaled = to_scale(ordered, knee[features])
+        if smooth or (stored and len(ordered) < 2 * FEWEST_ROWS):
             knots[:, features] = scaled.mean(axis=0) + np.outer(grid, scaled.std(axis=0))
+        elif stored:
+            knots[:, features] = _quantiles_at(grid, scaled)
         else:
-            knots[:, features] = to_scale(quantiles, knee[features])
+            knots[:, features] = scaled[(scipy.special.ndtr(grid) * len(scaled)).astype(int)]
     return NormalScores(knee, grid, knots, bounds, _pooled_tied_maps(values, is_tied))
+
+
+def _quantiles_at(grid: np.ndarray, ordered: np.ndarray) -> np.ndarray:
+    """Knots by features, on straight lines through the means of five rows, so that none is a row's value."""
+    first, last = (scipy.special.ndtr(grid[[0, -1]]) * len(ordered)).astype(int)
+    ranks = np.clip(np.arange(len(ordered)), first, last)
+    scores, means = (
+        means_of_fives(scipy.special.ndtri((ranks + 0.5) / len(ranks))),
+        means_of_fives(ordered[ranks]),
+    )
+    scores, distinct = np.unique(scores, return_index=True)
+    step = np.clip(np.searchsorted(scores, grid) - 1, 0, len(scores) - 2)
+    share = (grid - scores[step]) / (scores[step + 1] - scores[step])
+    start, end = means[distinct[step]], means[distinct[step + 1]]
+    return start + share[:, None] * (end - start)
 
 
 def _pooled_tied_maps(values: np.ndarray, is_tied: np.ndarray) -> list[TiedMap]:

@@ -10,7 +10,8 @@ from dataclasses import dataclass
 import numpy as np
 import scipy
 
-from radharm_plugins.correctors.statistics.quantile_maps import subtract_batch_means
+from radharm.toolkit import FEWEST_ROWS, blurred_quantiles
+from radharm_plugins.correctors.statistics.quantile_maps import means_of_fives, subtract_batch_means
 
 _LEVELS = (np.arange(100) + 0.5) / 100
 # A feature is tied where two rows of a batch agree at least this often.
@@ -80,12 +81,17 @@ def fit_tied(
     sources, centres, widths = np.full(shape, np.nan), np.zeros(shape), np.full(shape, np.inf)
     codes, sizes = np.unique(batch, return_counts=True)
     for code in codes:
-        sources[code] = np.quantile(values[batch == code], _LEVELS, method="inverted_cdf")
+        sources[code] = np.quantile(
+            _without_lone_values(values[batch == code]), _LEVELS, method="inverted_cdf"
+        )
         distinct, counts = np.unique(values[batch == code], return_counts=True)
         for value in np.intersect1d(sources[code], distinct[counts > 2]):
             companions = companion[(batch == code) & (values == value) & ~np.isnan(companion)]
             if len(companions) > 2:
-                low, middle, high = np.quantile(companions, [0.25, 0.5, 0.75])
+                (low, high), middle = (
+                    np.quantile(companions, [0.25, 0.75]),
+                    blurred_quantiles(companions, 0.5),
+                )
                 run = sources[code] == value
                 # The logistic distribution with these quartiles.
                 centres[code, run], widths[code, run] = middle, (high - low) / np.log(9) or np.inf
@@ -97,6 +103,20 @@ def fit_tied(
     if all_integers:
         target = np.round(target)
     return TiedMap(feature, closest, sign, sources, centres, widths, offsets, target)
+
+
+def _without_lone_values(values: np.ndarray) -> np.ndarray:
+    """Replace each value that only one row has: by means of five such rows, or else by the nearest tie."""
+    distinct, counts = np.unique(values, return_counts=True)
+    ties, lone = distinct[counts > 1], distinct[counts == 1]
+    parts, gap = [ties.repeat(counts[counts > 1])], np.searchsorted(ties, lone)
+    for run in (lone[gap == number] for number in np.unique(gap)):
+        if len(run) < FEWEST_ROWS and len(ties):
+            parts.append(ties[np.abs(run[:, None] - ties).argmin(axis=1)])
+        else:
+            ranks = np.arange(len(run), dtype=float)
+            parts.append(np.interp(ranks, means_of_fives(ranks), means_of_fives(run)))
+    return np.concatenate(parts)
 
 
 def mix_offsets(ranks: np.ndarray, batch: np.ndarray, covariates: np.ndarray, batches: int) -> np.ndarray:

@@ -17,6 +17,7 @@ from radharm.toolkit import (
     AdoptingCorrector,
     Names,
     Role,
+    blurred_quantiles,
     calibration_parameters,
     cell_in_status,
     check_range,
@@ -27,6 +28,7 @@ from radharm.toolkit import (
     label_positions,
     listed,
     matching,
+    rounded_range,
     unify_labels,
 )
 from radharm_plugins.correctors.exposure.forms import (
@@ -129,14 +131,15 @@ class Exposure(AdoptingCorrector):
                 "Calibrate on a phantom or on simulated exposures."
             )
         rows.refuse(~varied, f"its {listed(self.subject)} has one exposure only")
-        self.reference_ = self.reference or float(np.median(exposure[varied]))
-        spans = pd.Series(exposure[varied]).groupby(protocol[varied]).agg(["min", "max"])
+        self.reference_ = self.reference or _median_setting(exposure[varied])
+        labels = sorted(set(protocol[varied]))
+        self.ranges_ = {label: rounded_range(exposure[varied & (protocol == label)]) for label in labels}
+        spans = pd.DataFrame(self.ranges_.values(), columns=["min", "max"])
         if not self.reference and AUGMENTATION in rows:
             # Simulated rows pull the median below every real scan. Raise it, as far as all protocols reach.
             real = exposure[varied & (rows.labels(AUGMENTATION) == "")]
             if len(real):
-                self.reference_ = max(self.reference_, float(min(np.median(real), spans["max"].min())))
-        self.ranges_ = {label: [float(low), float(high)] for label, low, high in spans.itertuples()}
+                self.reference_ = max(self.reference_, float(min(_median_setting(real), spans["max"].min())))
         self.seen_["ranges"] = {self.exposure: [float(spans["min"].min()), float(spans["max"].max())]}
         if self.protocol_:
             self.seen_["batches"] = {SEPARATOR.join(self.protocol_): dict(Counter(protocol[varied]))}
@@ -161,7 +164,7 @@ class Exposure(AdoptingCorrector):
         rows.refuse(~varied, f"its {listed(self.subject)} has one exposure only, where a phantom has several")
         for label in sorted(set(protocol[varied])):
             members = varied & (protocol == label)
-            low, high = float(exposure[members].min()), float(exposure[members].max())
+            low, high = rounded_range(exposure[members])
             if not low / _REACH <= self.reference_ <= high * _REACH:
                 rows.refuse(members, f"{low:g} to {high:g} is far from the reference, {self.reference_:g}")
                 continue
@@ -299,6 +302,12 @@ def _is_seldom_stated(column: str) -> bool:
     """Whether a column is of a setting that many files lack, such as the iterative level or the keV."""
     parameter = find_parameter(column)
     return parameter is not None and parameter.modality is not None and not parameter.expected
+
+
+def _median_setting(exposure: np.ndarray) -> float:
+    """The median, blurred where it is the exposure of a single scan."""
+    median = np.median(exposure)
+    return float(blurred_quantiles(exposure, 0.5) if (exposure == median).sum() == 1 else median)
 
 
 def _degree(exposure: np.ndarray) -> int:

@@ -19,7 +19,7 @@ import numpy as np
 import scipy
 
 from radharm.toolkit import predict
-from radharm_plugins.correctors.statistics.scales import from_scale, to_scale
+from radharm_plugins.correctors.statistics.scales import from_scale, padded_range, to_scale
 
 _ROUNDS = 3
 _TINY = 1e-300
@@ -113,7 +113,7 @@ def fit_curve(sums: SubjectSums, value_dependent: bool) -> Curve:
             slope = slope / spread
         else:
             shift = _solve(normal, right)
-    low, high = (seen * distance).min(axis=0), (seen * distance).max(axis=0)
+    low, high = np.nan_to_num(padded_range(np.where(seen, distance, np.nan)))
     return Curve(shift, slope, centre, low, high)
 
 
@@ -124,8 +124,7 @@ def fit_measured(sums: SubjectSums, values: np.ndarray, used: np.ndarray) -> Cur
         weight = _weights(sums, np.broadcast_to(coefficients[:, None], sums.xy.shape))
         coefficients = _solve(_pooled(sums.xx, weight), _pooled(sums.xy, weight))
     (shift, slope), (centre, spread) = np.split(coefficients, 2), _moments(values)
-    low = np.nan_to_num(np.fmin.reduce(values[used]) - centre)
-    high = np.nan_to_num(np.fmax.reduce(values[used]) - centre)
+    low, high = np.nan_to_num(padded_range(values[used]) - centre)
     return Curve(shift, slope / spread, centre, low, high)
 
 

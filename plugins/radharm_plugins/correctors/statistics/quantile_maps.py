@@ -5,6 +5,8 @@ from functools import lru_cache
 import numpy as np
 import scipy
 
+from radharm.toolkit import FEWEST_ROWS
+
 KNOTS = 9
 _LEVELS = (np.arange(KNOTS) + 0.5) / KNOTS
 # At this size, a batch's own shape and the common shape get equal weight.
@@ -29,6 +31,14 @@ def _kernel_weights(rows: int) -> np.ndarray:
     """Knots by sorted rows."""
     shape = 2 * KNOTS * _LEVELS[:, None] + 0.5
     return np.diff(scipy.special.betainc(shape, shape[::-1], np.linspace(0, 1, rows + 1)), axis=1)
+
+
+def means_of_fives(ordered: np.ndarray) -> np.ndarray:
+    """Cut sorted rows into runs of at least five, and give each run's mean. No row can be read from these."""
+    edges = np.linspace(0, len(ordered), max(len(ordered) // FEWEST_ROWS, 1) + 1).round().astype(int)
+    firsts, sizes = ordered[edges[:-1]], np.diff(edges)
+    # Measured from its first row, a run of equal values has exactly that mean.
+    return firsts + (np.add.reduceat(ordered - firsts.repeat(sizes, axis=0), edges[:-1]).T / sizes).T
 
 
 def with_common_mix(scaled: np.ndarray, batch: np.ndarray, covariates: np.ndarray) -> list[np.ndarray]:

@@ -6,6 +6,8 @@ any value that a new patient may bring. An infinite knee stands for the linear s
 
 import numpy as np
 
+from radharm.toolkit import blurred_quantiles
+
 # How much worse the logarithm may fit a feature of one sign, in log-likelihood for each row.
 _LEEWAY = 0.25
 # Ninety orders of magnitude above the knee: beyond any feature, and short of overflow.
@@ -30,8 +32,8 @@ def from_scale(scaled: np.ndarray, knee: np.ndarray) -> np.ndarray:
 
 def log_knee(values: np.ndarray) -> np.ndarray:
     """In effect the logarithm, for a feature of one sign. Others stay linear over their smallest tenth."""
-    sizes = _sizes(values)
-    return np.where(one_sign(values), sizes.min(axis=0) / 100, np.quantile(sizes, 0.1, axis=0))
+    smallest, tenth = np.exp(blurred_quantiles(np.log(_sizes(values)), (0, 0.1)))
+    return np.where(one_sign(values), smallest / 100, tenth)
 
 
 def best_knee(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
@@ -40,7 +42,8 @@ def best_knee(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
     A scanner mostly multiplies a feature that keeps its sign, so there the logarithm is taken unless
     it fits clearly worse.
     """
-    knees = np.array([np.full(values.shape[1], np.inf), np.median(_sizes(values), axis=0), log_knee(values)])
+    middle = blurred_quantiles(_sizes(values), 0.5)
+    knees = np.array([np.full(values.shape[1], np.inf), middle, log_knee(values)])
     likelihood = np.zeros(knees.shape)
     likelihood[1:] = [-np.log(np.hypot(values, knee)).sum(axis=0) for knee in knees[1:]]
     for candidate, knee in enumerate(knees):
@@ -50,6 +53,16 @@ def best_knee(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
     likelihood[0] += 1
     likelihood[2] += one_sign(values) * (2 + _LEEWAY * len(values))
     return np.choose(likelihood.argmax(axis=0), knees)
+
+
+def padded_range(values: np.ndarray) -> np.ndarray:
+    """Each feature's lowest and highest value, moved outwards to whole quarter SDs from the mean."""
+    count = np.maximum((~np.isnan(values)).sum(axis=0), 1)
+    mean = np.nansum(values, axis=0) / count
+    step = np.sqrt(np.nansum((values - mean) ** 2, axis=0) / count) / 4
+    distances = np.array([mean - np.fmin.reduce(values), np.fmax.reduce(values) - mean])
+    steps = np.floor(distances / np.where(step > 0, step, 1) + 1e-6) + 1
+    return mean + [[-1], [1]] * steps * step
 
 
 def _sizes(values: np.ndarray) -> np.ndarray:

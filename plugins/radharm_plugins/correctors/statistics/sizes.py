@@ -7,7 +7,7 @@ from itertools import compress
 import numpy as np
 
 from radharm import Corrector, InputError, Rows
-from radharm.toolkit import is_size, listed, volume_columns
+from radharm.toolkit import blurred_quantiles, is_size, listed, volume_columns
 from radharm_plugins.correctors.statistics.batch_design import group_means
 from radharm_plugins.correctors.statistics.volume_checks import (
     Proxies,
@@ -134,7 +134,10 @@ def keep_size(
     groups = size_groups(logs, rows.batch)
     named = [np.array(batches)[groups == group].tolist() for group in np.unique(groups)]
     curved = len(rows) >= _ROWS_FOR_A_CURVE * len(columns)
-    quantiles = {name: _quantiles(logarithms(rows, [name])) for name in _volumes(corrector, rows, option)}
+    quantiles = {
+        name: blurred_quantiles(logarithms(rows, [name])[:, 0], _LEVELS)
+        for name in _volumes(corrector, rows, option)
+    }
     means, sds = np.nanmean(logs, axis=0), np.nanstd(logs, axis=0)
     term = SizeTerm(columns, means, sds, curved, named if groups.any() else [], quantiles, [])
     term.never_negative = np.flatnonzero(np.fmin.reduce(values) >= 0).tolist()
