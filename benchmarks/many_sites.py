@@ -7,6 +7,9 @@ inside the other half. The figure is the AUC of each site against the rest, aver
 other rows keep: the RMS over features of their mean normal score in the harmonized training table, less its
 sampling variance, averaged over sites.
 
+`passing`: `forest`, and the shift between the sites' held-out rows, for a model that is fitted at the largest
+site and adopted by each other one, beside the pooled fit.
+
 `subjects`: the median ES on the travelling heads with one person left out at a time, and the error of the
 change in simulated patients whose second visit is on another scanner.
 
@@ -21,6 +24,8 @@ scanner effect of 1 SD on top; and `forest` for what size does not explain.
 
 import argparse
 from collections.abc import Iterator
+from functools import partial
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -93,6 +98,22 @@ def adoption() -> None:
         *adoption_rows("ABIDE", many_sites.abide(data)),
     ]
     print_table(["Table", "Rows", "None", "combat", "adaptive", "It expects", "Sites made worse"], rows)
+
+
+def passing() -> None:
+    data, rows = data_folder(), []
+    tables = {"Six lung cohorts": many_sites.six_lung_cohorts(data, 50), "ABIDE": many_sites.abide(data)}
+    ways = [(None, many_sites.pooled)]
+    for method in ("combat", "adaptive"):
+        ways += [
+            (lookup("corrector", method)(batch="site"), fit)
+            for fit in (many_sites.pooled, many_sites.passed_on)
+        ]
+    scores = {"shift": many_sites.shift_between_sites, "AUC": partial(site_auc, trees=30)}
+    for (name, table), (what, score) in product(tables.items(), scores.items()):
+        means = [np.mean([score(step, table, seed, fit=fit) for seed in SPLITS]) for step, fit in ways]
+        rows.append([f"{name}: {what}", *(f"{mean:.2f}" for mean in means)])
+    print_table(["Table", "None", "combat, pooled", "passed on", "adaptive, pooled", "passed on"], rows)
 
 
 def subjects() -> None:
@@ -196,7 +217,7 @@ def doses() -> None:
 
 
 if __name__ == "__main__":
-    parts = {"forest": forest, "adoption": adoption, "subjects": subjects}
+    parts = {"forest": forest, "adoption": adoption, "passing": passing, "subjects": subjects}
     parts |= {"calibration": calibration, "sizes": size, "doses": doses}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=list(parts))

@@ -66,22 +66,43 @@ def weakened(table, rows, shuffled, seed=0):
     return table.assign(site=site)
 
 
+def passed_on(corrector, table):
+    """Fit at the largest site alone, and let each other site adopt itself from its own rows."""
+    start, *sites = table["site"].value_counts().index
+    fitted = clone(corrector).set_params(reference=start).fit(table[table["site"] == start])
+    for site in sites:
+        fitted = fitted.adopt(table[table["site"] == site])
+    return fitted
+
+
+def pooled(corrector, table):
+    return clone(corrector).fit(table)
+
+
 def _folds(table, count, seed):
     folds = StratifiedGroupKFold(count, shuffle=True, random_state=seed)
     return folds.split(table, table["site"], table["subject"])
 
 
-def site_auc(corrector, table, seed, trees=100):
+def site_auc(corrector, table, seed, trees=100, fit=pooled):
     """Fit on half of the subjects, and cross-validate a forest for the site inside the other half."""
     training, held_out = (table.iloc[rows] for rows in next(_folds(table, 2, seed)))
     if corrector:
-        held_out = clone(corrector).fit(training).transform(held_out)
+        held_out = fit(corrector, training).transform(held_out)
     values, site = features(held_out).to_numpy(), pd.factorize(held_out["site"])[0]
     votes = np.zeros((len(site), site.max() + 1))
     for train, test in _folds(held_out, 3, seed):
         forest = RandomForestClassifier(trees, random_state=seed).fit(values[train], site[train])
         votes[np.ix_(test, forest.classes_)] = forest.predict_proba(values[test])
     return np.mean([roc_auc_score(site == code, column) for code, column in enumerate(votes.T)])
+
+
+def shift_between_sites(corrector, table, seed, fit=pooled):
+    """Fit on half of the subjects. In the other half, each site's RMS shift from all sites, averaged."""
+    training, held_out = (table.iloc[rows] for rows in next(_folds(table, 2, seed)))
+    if corrector:
+        held_out = fit(corrector, training).transform(held_out)
+    return np.mean([max(squared_shift(held_out, rows), 0) ** 0.5 for _, rows in held_out.groupby("site")])
 
 
 def squared_shift(harmonized, rows):
