@@ -215,7 +215,7 @@ class Adaptive(SubjectCorrector):
             separate |= group.maps.separate.has_map(count)
             joint |= group.maps.joint.moved.any(axis=0)
         matched = f"matched: {(joint & ~separate).sum()} features jointly, {separate.sum()} one by one"
-        lines = [*super().findings(), matched]
+        lines = [*super().findings(), matched] if fitted > 1 else super().findings()
         lines += self.size_.findings("only what can be told from size is corrected between them")
         if self.travellers_:
             lines.append(f"estimated within the {self.travellers_} subjects who are in several batches")
