@@ -58,13 +58,12 @@ def pair_effects(evidence: ImageEvidence) -> Iterator[pd.DataFrame]:
     for agreement in evidence.agreement:
         parameter = f"pairs: {agreement.batch} against {agreement.reference}"
         part = pd.DataFrame({"feature": agreement.features, "parameter": parameter, "method": evidence.chain})
-        complete = np.isfinite(agreement.before + agreement.after + agreement.target)
-        enough = complete.sum(axis=0) >= MIN_PAIRS_FOR_CCC
-        for stage, values in (("before", agreement.before), ("after", agreement.after)):
-            ratings = np.stack([np.where(complete, values, np.nan), agreement.target], axis=1)
+        for stage in ("before", "after"):
+            ratings = np.stack(agreement.sides(stage), axis=1)
+            enough = np.isfinite(ratings[:, 0]).sum(axis=0) >= MIN_PAIRS_FOR_CCC
             part[f"icc_{stage}"] = np.where(enough, icc(ratings), np.nan)
-            part[f"ccc_{stage}"] = agreement.ccc(values)
-            part[f"error_{stage}"] = agreement.error(values)
+            part[f"ccc_{stage}"] = agreement.ccc(stage)
+            part[f"error_{stage}"] = agreement.error(stage)
         part["left_out"] = agreement.left_out
         yield part
 

@@ -62,7 +62,7 @@ def _add_views(
     """View one ROI of each batch, those with pairs first."""
     paired = set()
     for (batch, _), pairs in pairs_by_batch.items():
-        paired.add(labels[pairs[0].changed])
+        paired |= {labels[pairs[0].changed], labels[pairs[0].reference]}
         if len(evidence.views) < _MAX_VIEWS:
             with _failure_as_remark(evidence, f"No ROI of {batch} could be drawn"):
                 evidence.views.append(_paired_view(chain, scans, batch, pairs[0]))
@@ -76,7 +76,7 @@ def _add_views(
 def _paired_view(chain: ImageChain, scans: Scans, batch: str, pair: Pair) -> RoiView:
     one = scans.open(pair.changed)
     largest = max((one.rois[position] for position, _ in pair.rois), key=lambda roi: roi.voxel_count)
-    return view_roi(chain, batch, one, largest, scans.open(pair.reference).scan)
+    return view_roi(chain, batch, one, largest, match(chain, scans.open(pair.reference)).scan)
 
 
 def _unpaired_views(chain: ImageChain, scans: Scans, batch: str, positions: list[int]) -> list[RoiView]:

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from radharm.data.columns import SEQUENCE
+from radharm.data.columns import NOISE_HU, SEQUENCE
 from radharm.data.labels import SEPARATOR
 from radharm.data.planes import standard_turn
 from radharm.data.scan import Grid, Roi, Scan
@@ -16,6 +16,7 @@ from radharm.errors import CaseError
 from radharm.model.images import CorrectedScan, ImageChain
 from radharm.plugin.fitting.rows import Rows
 from radharm.plugin.image_correctors.batch_image_corrector import BatchImageCorrector
+from radharm.plugin.image_correctors.image_corrector import acquisition_after
 from radharm.plugin.image_correctors.scans import Matched, OpenScan, Scans
 
 #: Only so many patients with several scans are searched, and only so many pairs of a batch are kept.
@@ -67,6 +68,18 @@ def _stated_labels(rows: Rows, name: str) -> list[str]:
 def match(chain: ImageChain, one: OpenScan, rois: list[Roi] | None = None) -> Matched:
     """Apply image correctors to one of a run's scans, and to some of its ROIs."""
     return chain.transform(one.scan, columns_of_scan(one), rois or [])
+
+
+def protocol_steps(chain: ImageChain, one: OpenScan) -> ImageChain:
+    """The chain without the steps that set the noise. Those change a reference too."""
+    columns = columns_of_scan(one)
+    steps = []
+    for step in chain.steps:
+        changed = acquisition_after(step, columns)
+        columns |= changed
+        if NOISE_HU not in changed:
+            steps.append(step)
+    return ImageChain(steps)
 
 
 def corrected_like(chain: ImageChain, one: OpenScan, reference: Scan) -> CorrectedScan:
@@ -128,7 +141,7 @@ def _candidates(chain: ImageChain, scans: Scans, positions: list[int]) -> Iterat
     for position in positions:
         try:
             one = scans.open(position)
-            matched = match(chain, one)
+            matched = match(protocol_steps(chain, one), one)
         except CaseError:
             continue
         if matched.scan is one.scan:

@@ -1,8 +1,8 @@
 """What a run found out about its image correctors.
 
 In summary.json, `image_correction` has the `curves` and the RMS differences of the `views`, both from the
-fit that `fitted_on` names, and `remarks` on what could not be shown. Its `agreement` has an entry for each
-batch with pairs:
+fit that `fitted_on` names, and `remarks` on what could not be shown. Its `noise` has each CT's level and
+mean frequency, before and after. Its `agreement` has an entry for each batch with pairs:
 
 - `batch`, `reference`, `pairs`, `patients`: what was compared.
 - `left_out`: `patients`, `rois`, `nothing`, or `unknown` for a model that was fitted beforehand.
@@ -17,6 +17,7 @@ from typing import Any, Literal
 import numpy as np
 
 from radharm.evidence.finding import Finding
+from radharm.evidence.images.noise import ScanNoise
 from radharm.plugin.fitting.agreement import ccc
 from radharm.plugin.image_correctors.image_corrector import TransferCurve
 
@@ -51,6 +52,7 @@ class PairAgreement:
         before: The raw features, with a row for each pair.
         after: The features of the matched images.
         target: The features of the reference scans.
+        matched_target: Their features after the image correctors, if these change their noise.
     """
 
     batch: str
@@ -62,40 +64,48 @@ class PairAgreement:
     before: np.ndarray
     after: np.ndarray
     target: np.ndarray
+    matched_target: np.ndarray | None = None
 
     @property
     def pairs(self) -> int:
         return len(self.target)
 
-    def error(self, values: np.ndarray) -> np.ndarray:
+    def sides(self, stage: str) -> tuple[np.ndarray, np.ndarray]:
+        """The batch's features and the reference's, `before` or `after`. Incomplete pairs are NaN."""
+        matched_target = self.target if self.matched_target is None else self.matched_target
+        complete = np.isfinite([self.before, self.after, self.target, matched_target]).all(axis=0)
+        values, target = (self.before, self.target) if stage == "before" else (self.after, matched_target)
+        return np.where(complete, values, np.nan), np.where(complete, target, np.nan)
+
+    def error(self, stage: str) -> np.ndarray:
         """Compute each feature's mean absolute difference from the reference. Rounding error counts as 0."""
-        complete = self._complete()
+        values, target = self.sides(stage)
+        complete = ~np.isnan(values)
         with np.errstate(invalid="ignore"):
-            error = np.abs(values - self.target).sum(axis=0, where=complete) / complete.sum(axis=0)
-        size = np.abs(self.target).max(axis=0, where=complete, initial=0)
+            error = np.abs(values - target).sum(axis=0, where=complete) / complete.sum(axis=0)
+        size = np.abs(target).max(axis=0, where=complete, initial=0)
         return np.where(error <= _ROUNDING * size, 0, error)
 
     def fall_in_error(self) -> np.ndarray:
         """Divide each feature's error before by that after. It is NaN for a feature that never had one."""
         with np.errstate(invalid="ignore", divide="ignore"):
-            return self.error(self.before) / self.error(self.after)
+            return self.error("before") / self.error("after")
 
-    def ccc(self, values: np.ndarray) -> np.ndarray:
+    def ccc(self, stage: str) -> np.ndarray:
         """Compute each feature's concordance with the reference. It is NaN if there are too few pairs."""
-        complete = self._complete()
-        concordance = ccc(np.where(complete, values, np.nan), self.target)
-        return np.where(complete.sum(axis=0) >= MIN_PAIRS_FOR_CCC, concordance, np.nan)
+        values, target = self.sides(stage)
+        return np.where(np.isfinite(values).sum(axis=0) >= MIN_PAIRS_FOR_CCC, ccc(values, target), np.nan)
 
     def summary(self) -> dict[str, Any]:
         """Return the figures for summary.json. Counts leave out the features that never had an error."""
         fall = self.fall_in_error()
         differ = ~np.isnan(fall)
         by_feature = {
-            "error_before": self.error(self.before),
-            "error_after": self.error(self.after),
+            "error_before": self.error("before"),
+            "error_after": self.error("after"),
             "fall_in_error": fall,
-            "ccc_before": self.ccc(self.before),
-            "ccc_after": self.ccc(self.after),
+            "ccc_before": self.ccc("before"),
+            "ccc_after": self.ccc("after"),
         }
         high_ccc = None
         if self.pairs >= MIN_PAIRS_FOR_CCC:
@@ -120,9 +130,6 @@ class PairAgreement:
             "high_ccc": high_ccc,
             "features": features,
         }
-
-    def _complete(self) -> np.ndarray:
-        return np.isfinite(self.before) & np.isfinite(self.after) & np.isfinite(self.target)
 
 
 @dataclass(frozen=True)
@@ -170,6 +177,7 @@ class ImageEvidence:
         views: An ROI of each batch that was changed.
         agreement: The scores of each batch that has pairs.
         remarks: What could not be shown or scored, and why.
+        noise: The noise of each CT scan.
     """
 
     names: list[str]
@@ -178,6 +186,7 @@ class ImageEvidence:
     views: list[RoiView] = field(default_factory=list)
     agreement: list[PairAgreement] = field(default_factory=list)
     remarks: list[str] = field(default_factory=list)
+    noise: list[ScanNoise] = field(default_factory=list)
 
     @property
     def chain(self) -> str:
@@ -218,5 +227,6 @@ class ImageEvidence:
             "curves": [{"corrector": name, **vars(curve)} for name, curve in self.curves],
             "views": [view.summary() for view in self.views],
             "agreement": [agreement.summary() for agreement in self.agreement],
+            "noise": list(map(vars, self.noise)),
             "remarks": self.remarks,
         }

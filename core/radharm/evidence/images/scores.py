@@ -21,7 +21,7 @@ from radharm.data.planes import cropped
 from radharm.data.scan import Box, Grid, Roi, Scan
 from radharm.errors import CaseError, RadharmError
 from radharm.evidence.cohort.heldout import describe_failure
-from radharm.evidence.images.pairs import Pair, corrected_like
+from radharm.evidence.images.pairs import Pair, columns_of_scan, corrected_like, protocol_steps
 from radharm.evidence.images.results import LeftOut, PairAgreement
 from radharm.model.images import ImageChain
 from radharm.plugin.image_correctors.scans import Scans
@@ -185,15 +185,15 @@ class PairScorer:
         measured, patients = [], set()
         for chain, pairs in folds:
             for pair in pairs:
-                for stages in self._measure_pair(chain, pair):
-                    measured.append(stages)
+                for features_by_stage in self._measure_pair(chain, pair):
+                    measured.append(features_by_stage)
                     patients.add(pair.patient)
         if not measured:
             raise CaseError("no paired ROI could be measured after matching")
         tables = [pd.DataFrame(stage) for stage in zip(*measured, strict=True)]
         features = self._chosen_features(list(tables[0]))
-        before, after, target = (table.reindex(columns=features).to_numpy(float) for table in tables)
-        return PairAgreement(*names, left_out, "", len(patients), features, before, after, target)
+        stages = (table.reindex(columns=features).to_numpy(float) for table in tables)
+        return PairAgreement(*names, left_out, "", len(patients), features, *stages)
 
     def _chosen_features(self, extracted: list[str]) -> list[str]:
         """Apply the config's choice. One that names the columns of a wide table fits none of these."""
@@ -201,21 +201,31 @@ class PairScorer:
             return feature_columns(extracted, self.config.features or ["*"], self.config.exclude) or extracted
         return extracted
 
-    def _measure_pair(self, chain: ImageChain, pair: Pair) -> Iterator[tuple[Features, Features, Features]]:
-        """Give each ROI's features before, after and in the reference, unless it cannot be measured."""
+    def _measure_pair(self, chain: ImageChain, pair: Pair) -> Iterator[tuple[Features, ...]]:
+        """Give each ROI's features before and after, and then the reference's, unless it cannot be measured."""
         one, reference = self.scans.open(pair.changed), self.scans.open(pair.reference)
         sequence = one.row.labels(SEQUENCE)[0] if SEQUENCE in one.row else ""
         extractor = self._extraction.sequence_extractors.get(sequence, self._extraction.extractor)
-        corrected = corrected_like(chain, one, reference.scan)
+        try:
+            corrected = corrected_like(chain, one, reference.scan)
+            matched_reference = chain.correct(reference.scan, columns_of_scan(reference))
+        except CaseError:
+            if len(protocol_steps(chain, one).steps) == len(chain.steps):
+                raise
+            return  # A scan's noise may be beyond the level that a fit on other patients learned.
         for position, reference_position in pair.rois:
             with suppress(CaseError):
                 roi, key = one.rois[position], (pair.reference, reference_position)
                 moved = corrected.follow(roi)
+                reference_roi = reference.rois[reference_position]
                 if key not in self._reference_features:
-                    reference_roi = reference.rois[reference_position]
                     self._reference_features[key] = measure(extractor, reference.scan, reference_roi)
-                before = measure(extractor, one.scan, roi)
-                yield before, measure(extractor, corrected.scan, moved), self._reference_features[key]
+                target = matched_target = self._reference_features[key]
+                if matched_reference.scan is not reference.scan:
+                    reference_roi = matched_reference.follow(reference_roi)
+                    matched_target = measure(extractor, matched_reference.scan, reference_roi)
+                before, after = measure(extractor, one.scan, roi), measure(extractor, corrected.scan, moved)
+                yield before, after, target, matched_target
 
 
 def _cropped(scans: Scans, patient: str, slab: Slab) -> Scans:

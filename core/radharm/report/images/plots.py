@@ -1,15 +1,16 @@
 """Plots of what image correctors learned and did."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
+import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter
 
 from radharm.evidence.images.results import HIGH_CCC, MIN_PAIRS_FOR_CCC, PairAgreement, RoiView
 from radharm.plugin.image_correctors.image_corrector import TransferCurve
-from radharm.report.canvas import GREY, STAGE_COLOURS, as_svg, label, legend, line_style, panels
+from radharm.report.canvas import GREY, STAGE_COLOURS, as_svg, label, legend, line_style, name_rows, panels
 
 _FALL_TICKS = (0.1, 0.3, 1, 3, 10, 30, 100)
 
@@ -26,6 +27,31 @@ def transfer_curves(curves: Sequence[TransferCurve]) -> Figure:
     axes.set_ylim(bottom=min(0, axes.get_ylim()[0]))
     axes.grid(color=GREY, alpha=0.2)
     legend(figure, lines, names)
+    return figure
+
+
+@as_svg
+def noise_levels(protocols: Mapping[str, pd.DataFrame]) -> Figure:
+    """Draw each scan's noise before and after, joined by a line, in one row for each protocol."""
+    figure, axes = panels(2, 2.2, sharey=True)
+    for ax, quantity in zip(axes, ("hu", "frequency"), strict=True):
+        for row, scans in enumerate(protocols.values()):
+            before, after = scans[f"{quantity}_before"], scans[f"{quantity}_after"]
+            heights = np.array([row - 0.22, row + 0.22])
+            lines = np.column_stack([before, after, np.full(len(scans), np.nan)]).ravel()
+            ax.plot(lines, np.tile([*heights, np.nan], len(scans)), color=GREY, linewidth=0.6, alpha=0.6)
+            dots = [
+                ax.plot(
+                    values, np.full(len(scans), height), "o", ms=4, alpha=0.7, color=STAGE_COLOURS[stage]
+                )[0]
+                for stage, values, height in zip(("before", "after"), (before, after), heights, strict=True)
+            ]
+        ax.set_xlim(left=0)
+        ax.grid(axis="x", color=GREY, alpha=0.2)
+    axes[0].set(title="Level", xlabel="SD in HU")
+    axes[1].set(title="Texture", xlabel="Mean frequency in cycles/mm")
+    name_rows(figure, protocols)
+    legend(figure, dots, ["before", "after"])
     return figure
 
 
@@ -87,8 +113,8 @@ def agreement_profile(agreement: PairAgreement) -> Figure:
     axes[0].set_yticks(_FALL_TICKS, [f"{tick:g}\N{MULTIPLICATION SIGN}" for tick in _FALL_TICKS])
     axes[0].yaxis.set_minor_formatter(NullFormatter())
     if with_ccc:
-        for stage, values in (("before", agreement.before), ("after", agreement.after)):
-            concordance = np.sort(agreement.ccc(values)[differ])
+        for stage in ("before", "after"):
+            concordance = np.sort(agreement.ccc(stage)[differ])
             axes[1].plot(rank, concordance, ".", color=STAGE_COLOURS[stage], label=stage)
         axes[1].axhline(HIGH_CCC, color=GREY, linewidth=1)
         axes[1].set_title("Concordance (CCC)")

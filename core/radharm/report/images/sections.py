@@ -5,12 +5,17 @@ from collections import defaultdict
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
+import pandas as pd
+
+from radharm.evidence.images.noise import by_protocol
 from radharm.evidence.images.results import HIGH_CCC, MIN_PAIRS_FOR_CCC, ImageEvidence, PairAgreement
 from radharm.report.findings import LEFT_OUT, fold, headline, tone
 from radharm.report.page import Paragraph, Plot, Table, Verdict
 from radharm.report.wording import ARROW, NO_VALUE, count, number
 
 _MAX_SHOWN = 6
+_MAX_PROTOCOLS = 12
 
 
 def with_image_verdict(verdict: Verdict, evidence: ImageEvidence, judges_scanner: bool) -> Verdict:
@@ -79,7 +84,7 @@ def _limits(scores: list[dict[str, Any]]) -> list[str]:
 
 
 def image_plots(evidence: ImageEvidence) -> list[Plot]:
-    """Plot the curves, an ROI of each batch, and each feature's agreement."""
+    """Plot the curves, the noise, an ROI of each batch, and each feature's agreement."""
     from radharm.report.images import plots as draw
 
     fit = "From the model, which was fitted beforehand." if evidence.frozen else "From the fit on all scans."
@@ -89,6 +94,13 @@ def image_plots(evidence: ImageEvidence) -> list[Plot]:
     plots = []
     for (name, _, _), curves in curves_by_plot.items():
         plots.append(Plot(f"Transfer curves of {name}", fit, draw.transfer_curves(curves)))
+    if evidence.noise:
+        protocols = list(by_protocol(evidence.noise).items())
+        caption = "Each dot is a scan, measured in flat soft tissue on a slice of its ROIs."
+        if len(protocols) > _MAX_PROTOCOLS:
+            caption += f" These are the {_MAX_PROTOCOLS} most frequent of {len(protocols):,} protocols."
+        drawing = draw.noise_levels(dict(protocols[:_MAX_PROTOCOLS]))
+        plots.append(Plot("Noise before and after", caption, drawing))
     for view in evidence.views:
         caption = f"{view.roi}. {fit}"
         if view.reference is None:
@@ -127,7 +139,34 @@ def image_tables(evidence: ImageEvidence) -> list[Table]:
     header = ["Batch", "Reference", "Paired ROIs", "Scored on", "Median fall in error", "Features worse"]
     note = f"After {evidence.chain}, before any feature corrector. A CCC needs {MIN_PAIRS_FOR_CCC} pairs."
     overview = Table("Agreement with the reference", [*header, f"CCC over {HIGH_CCC}"], rows, note)
-    return [overview, *map(_feature_table, evidence.agreement[:_MAX_SHOWN])]
+    return [overview, *_noise_tables(evidence), *map(_feature_table, evidence.agreement[:_MAX_SHOWN])]
+
+
+def _noise_tables(evidence: ImageEvidence) -> list[Table]:
+    if not evidence.noise:
+        return []
+    header = ["Before (HU)", "After (HU)", "Mean frequency (cycles/mm)"]
+    protocol_rows, scan_rows = [], []
+    for protocol, scans in by_protocol(evidence.noise).items():
+        protocol_rows.append([protocol, len(scans), *_noise_cells(scans)])
+    for scan in evidence.noise:
+        levels = [number(hu, ".1f") for hu in (scan.hu_before, scan.hu_after)]
+        frequencies = ARROW.join(map(number, (scan.frequency_before, scan.frequency_after)))
+        scan_rows.append([scan.patient, scan.protocol, *levels, frequencies])
+    note = f"Median and range. A scan that {evidence.chain} refused has no value after."
+    return [
+        Table("Noise of each protocol", ["Protocol", "Scans", *header], protocol_rows, note),
+        Table("Noise of each scan", ["Patient", "Protocol", *header], scan_rows, folded=True),
+    ]
+
+
+def _noise_cells(scans: pd.DataFrame) -> list[str]:
+    cells = []
+    for levels in (scans["hu_before"], scans["hu_after"]):
+        low, median, high = (number(hu, ".1f") for hu in levels.quantile([0, 0.5, 1]))
+        cells.append(median if low == high else f"{median} ({low} to {high})")
+    medians = scans[["frequency_before", "frequency_after"]].median()
+    return [*cells, ARROW.join(map(number, medians))]
 
 
 def _feature_table(agreement: PairAgreement) -> Table:
@@ -155,6 +194,10 @@ def image_methods(evidence: ImageEvidence) -> list[Paragraph]:
         "and leave the other. A feature's error is its mean absolute difference within pairs, and it counts "
         "as worse if the error before is under 0.95 of that after. Concordance is Lin's CCC."
     )
+    if any(
+        not np.array_equal(one.sides("before")[1], one.sides("after")[1], True) for one in evidence.agreement
+    ):
+        text += " Noise was matched in both scans, and the error after is that between the two matched scans."
     if "patients" in kinds:
         text += (
             " To score a group of patients, the image correctors were fitted on other patients with pairs."
