@@ -40,8 +40,10 @@ def noise_by_scan(matched: pd.DataFrame) -> list[ScanNoise]:
         protocols = [
             _protocol(row) for row in table.astype(object).where(table.notna(), None).to_dict("records")
         ]
-        identity = real.reindex(columns=["patient_id", f"{prefix}series_uid", f"{prefix}source"])
-        keys = [*identity.map(label_text).to_numpy().T, pd.Series(protocols)]
+        identity = real.reindex(columns=["patient_id", f"{prefix}series_uid", "roi_name"])
+        *keys, rois = identity.map(label_text).to_numpy().T
+        # An image file has no UID, but each further scan of a patient repeats the ROIs' names.
+        keys += [numbers.groupby([*keys, rois]).cumcount(), pd.Series(protocols)]
         medians = numbers.groupby(keys, sort=False).median().dropna(subset=NOISE_HU)
         for key, values in zip(medians.index.tolist(), medians.to_numpy().tolist(), strict=True):
             scans.append(ScanNoise(key[0], key[-1], *values))

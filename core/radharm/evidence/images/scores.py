@@ -202,7 +202,7 @@ class PairScorer:
         return extracted
 
     def _measure_pair(self, chain: ImageChain, pair: Pair) -> Iterator[tuple[Features, ...]]:
-        """Give each ROI's features before and after, and then the reference's, unless it cannot be measured."""
+        """Give each ROI's features before and after, and then the reference's, if it can be measured."""
         one, reference = self.scans.open(pair.changed), self.scans.open(pair.reference)
         sequence = one.row.labels(SEQUENCE)[0] if SEQUENCE in one.row else ""
         extractor = self._extraction.sequence_extractors.get(sequence, self._extraction.extractor)
