@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -12,6 +13,7 @@ from radharm.data.scan import Scan
 _AIR_HU = -1000.0
 _LOWEST_TISSUE_HU = -800.0
 _SOFT_TISSUE_HU = (-200, 250)
+_FURTHEST_CENTRE_HU = 500
 _STORED_OFFSET_HU = 1024
 _MOST_BONE_SHARE = 0.1
 _LEAST_RANGE_HU = 20
@@ -20,12 +22,14 @@ _PATCH_PIXELS = (16, 48)
 _MOST_FILLED_SHARE = 0.3
 _FLATTEST_SHARE = 0.35
 #: A patch with this many times the power of the quiet ones holds texture. Noise varies less in a slice.
-_TEXTURE_FACTOR = 2.5
+_TEXTURE_FACTOR = 2.0
 #: Where little is flat, the flattest share includes anatomy, with this many times their coarse power.
 _ANATOMY_FACTOR = 3.0
 _QUIET_SHARE = 0.2
 _FEWEST_PATCHES = 5
 _SLICES = 6
+#: More patches of a slice would slow extraction down, and hardly change the level.
+_ENOUGH_PATCHES = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,31 +79,35 @@ def measure_noise(scan: Scan, slices: Iterable[int] | None = None) -> Noise | No
     """
     if slices is None:
         slices = sorted({int((step + 0.5) * scan.grid.shape[0] / _SLICES) for step in range(_SLICES)})
-    patches = [slice_patches(scan, index) for index in slices]
-    return pooled_noise(patches, scan.grid.spacing[1:])
+    patches = [_slice_patches(scan, index) for index in slices]
+    return _pooled_noise(patches, scan.grid.spacing[1:])
 
 
-def slice_patches(scan: Scan, index: int) -> FlatPatches:
+def _slice_patches(scan: Scan, index: int) -> FlatPatches:
     """The flat patches of one of a scan's slices. One that is not in HU has none."""
     box, modality = np.s_[index : index + 1, :, :], find_modality(scan.modality)
+    side = _patch_side(scan.grid.spacing[1:])
     if modality in (CT, None):
         voxels = scan.read(box)
-        plane = np.where(scan.padding(box, voxels), np.nan, voxels.astype(np.float32))[0]
+        plane, padding = voxels[0].astype(np.float32), scan.padding(box, voxels)[0]
+        plane[padding] = np.nan
         # Only air shows that an image of unknown modality is a CT.
         if (modality is CT or (plane < _LOWEST_TISSUE_HU).any()) and not is_rescaled(plane):
-            return flat_patches(plane, scan.grid.spacing[1:])
-    return _no_patches(_patch_side(scan.grid.spacing[1:]))
+            plane[padding] = _AIR_HU
+            return _flattest(*_soft_tissue(plane, side, _ENOUGH_PATCHES))
+    return _no_patches(side)
 
 
-def pooled_noise(slices: Sequence[FlatPatches], pixel_mm: Sequence[float]) -> Noise | None:
+def _pooled_noise(slices: Sequence[FlatPatches], pixel_mm: Sequence[float]) -> Noise | None:
     """The noise in the flat patches of some slices, or None if they are too few."""
     if sum(len(patches.power) for patches in slices) < _FEWEST_PATCHES:
         return None
     spectrum = np.concatenate([patches.power for patches in slices]).mean(axis=0, dtype=float)
-    radial = np.hypot(*np.ix_(*(np.fft.fftfreq(len(spectrum), mm) for mm in pixel_mm)))
+    cycles = np.fft.fftfreq(len(spectrum))
+    radial = np.hypot(cycles[:, None] / pixel_mm[0], cycles / pixel_mm[1])
     held = (radial > 0) & (radial <= 0.5 / max(pixel_mm))
     # A ring has cells in proportion to its frequency, so this weighs each ring by its mean power.
-    frequency = np.average(radial[held], weights=spectrum[held] / radial[held])
+    frequency = spectrum[held].sum() / (spectrum[held] / radial[held]).sum()
     return Noise(float(np.sqrt(spectrum.mean())), float(frequency), spectrum)
 
 
@@ -120,19 +128,20 @@ def flat_patches(plane: np.ndarray, pixel_mm: Sequence[float], side: int | None 
         >>> flat_patches(plane, (0.7, 0.7)).power.shape[1:]
         (16, 16)
     """
-    side = side or _patch_side(pixel_mm)
-    corners, patches = _soft_tissue(np.where(np.isfinite(plane), plane, _AIR_HU).astype(np.float32), side)
-    if not len(patches):
+    filled = np.where(np.isfinite(plane), plane, _AIR_HU).astype(np.float32)
+    return _flattest(*_soft_tissue(filled, side or _patch_side(pixel_mm), plane.size))
+
+
+def _flattest(corners: np.ndarray, patches: np.ndarray) -> FlatPatches:
+    side, count = patches.shape[1], round(_FLATTEST_SHARE * len(patches))
+    if not count:
         return _no_patches(side)
-    sine = np.sin(np.pi * (np.arange(side) + 0.5) / side)
-    window = (np.outer(sine, sine) / (sine @ sine)).astype(np.float32)
+    window, waves = _window_and_waves(side)
     patches -= (np.einsum("pij,ij->p", patches, window) / window.sum())[:, None, None]
     patches *= window
 
-    coarse = _coarse_power(patches)
-    flattest = np.argsort(coarse, kind="stable")[: round(_FLATTEST_SHARE * len(patches))]
-    if not len(flattest):
-        return _no_patches(side)
+    coarse = np.square(patches.reshape(len(patches), -1) @ waves).sum(axis=1)
+    flattest = np.argsort(coarse, kind="stable")[:count]
     flattest = flattest[_near_the_lowest(coarse[flattest], _ANATOMY_FACTOR)]
     chosen = flattest[_near_the_lowest(np.square(patches[flattest]).sum(axis=(1, 2)), _TEXTURE_FACTOR)]
     return FlatPatches(corners[chosen] + (side - 1) / 2, np.abs(np.fft.fft2(patches[chosen])) ** 2)
@@ -163,15 +172,22 @@ def _no_patches(side: int) -> FlatPatches:
     return FlatPatches(np.empty((0, 2)), np.empty((0, side, side), np.float32))
 
 
-def _soft_tissue(plane: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
+def _soft_tissue(plane: np.ndarray, side: int, enough: int) -> tuple[np.ndarray, np.ndarray]:
     """The first pixels and the values of the patches of soft tissue that are not clipped or filled in."""
     step, (low, high) = side // 2, _SOFT_TISSUE_HU
     # The patches are aligned to the brightest pixel, so that padding does not move them.
-    top, left = np.array(np.unravel_index(plane.argmax(), plane.shape)) % step
+    row, column = divmod(int(plane.argmax()), plane.shape[1])
+    top, left = row % step, column % step
     if min(plane[top:, left:].shape) < side:
         return np.empty((0, 2)), np.empty((0, side, side))
     windows = sliding_window_view(plane[top:, left:], (side, side))[::step, ::step]
-    places = np.argwhere(windows[:, :, step, step] > _LOWEST_TISSUE_HU)
+    centres = windows[:, :, step, step]
+    is_filled = (centres == windows[:, :, step, step - 1]) & (centres == windows[:, :, step - 1, step])
+    places = np.argwhere((np.abs(centres) < _FURTHEST_CENTRE_HU) & ~is_filled)
+    # With patches to spare, take a checkerboard of them, and then those that do not overlap.
+    for weights in ((1, 1), (1, 0)):
+        if len(places) > enough:
+            places = places[(places - (row // step, column // step)) @ weights % 2 == 0]
     patches = windows[places[:, 0], places[:, 1]]
     pixels = patches.reshape(len(patches), side * side)
     means, inner = pixels.mean(axis=1), pixels[:, :-side]
@@ -181,8 +197,9 @@ def _soft_tissue(plane: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray]:
     return places[usable] * step + (top, left), patches[usable]
 
 
-def _coarse_power(patches: np.ndarray) -> np.ndarray:
-    """Each patch's power at up to one cycle along each side, where anatomy outweighs noise most."""
-    angles = 2 * np.pi * np.arange(patches.shape[1]) / patches.shape[1]
-    waves = np.array([np.full_like(angles, np.sqrt(0.5)), np.cos(angles), np.sin(angles)], np.float32)
-    return np.square(waves @ patches @ waves.T).sum(axis=(1, 2))
+@cache
+def _window_and_waves(side: int) -> tuple[np.ndarray, np.ndarray]:
+    """A patch's window, and the waves of up to one cycle along each side, in which anatomy shows most."""
+    sine, angles = np.sin(np.pi * (np.arange(side) + 0.5) / side), 2 * np.pi * np.arange(side) / side
+    waves = np.column_stack([np.full(side, np.sqrt(0.5)), np.cos(angles), np.sin(angles)])
+    return (np.outer(sine, sine) / (sine @ sine)).astype(np.float32), np.kron(waves, waves).astype(np.float32)
