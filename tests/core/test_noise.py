@@ -105,7 +105,9 @@ def test_real_doses_and_kernels_are_told_apart():
         image = pydicom.dcmread(path)
         voxels = image.pixel_array[None] * float(image.RescaleSlope) + float(image.RescaleIntercept)
         scan = ct(voxels)
-        noise = measure_noise(replace(scan, grid=replace(scan.grid, spacing=(3.0, *image.PixelSpacing))))
+        noise = measure_noise(
+            replace(scan, grid=replace(scan.grid, spacing=(3.0, *image.PixelSpacing))), quick=True
+        )
         found.setdefault((path.parts[-3][-4:], path.parts[-2]), []).append((noise.hu, noise.frequency))
     for kernel in ("B30f", "D45f"):
         full, quarter = (np.array(found[kernel, dose])[:, 0] for dose in ("full", "quarter"))

@@ -119,3 +119,36 @@ def test_a_node_measures_on_the_scale_of_nyul_as_the_command_line_does(bench, tm
     assert result.harmonized["status"].tolist() == ["ok", "ok"]
     assert_same_rows(bench.export(), result.harmonized)
     assert_same_rows(bench.export(raw=True), result.raw)
+
+
+def test_kernel_thickness_and_noise_give_the_same_numbers_in_run_match_adopt_and_a_node(bench, tmp_path):
+    soft, sharp = SCANNERS
+    protocols = [soft, sharp, replace(soft, exposure_mas=50), replace(sharp, kernel="BONE", blur_pixels=0.3)]
+    cohort = [Patient(number, shape=(12, 96, 96), protocol=one) for number, one in enumerate(protocols)]
+    folders = [patient.write(tmp_path / patient.patient_id)[0].parent for patient in cohort]
+    correctors = [
+        {"use": "kernel_match", "batch": "acq_kernel", "reference": "SOFT"},
+        {"use": "thickness_match", "reference": 5},
+        "noise_match",
+    ]
+    first = radharm.run(folders[:3], {"correctors": correctors}, output=tmp_path / "fit", jobs=1)
+    model = tmp_path / "adopted.rhm"
+    radharm.adopt(first.model, [folders[0], folders[3]], jobs=1).save(model)
+    expected = radharm.extract(folders, model=model, jobs=1)
+    features = expected.filter(like="original_").columns
+    assert expected[features].notna().all(axis=None)
+    np.testing.assert_array_equal(expected[features][:3], first.harmonized[features])
+    assert first.raw["acq_noise_hu"].max() > 2 * first.raw["acq_noise_hu"].min()
+    level = first.model.images.steps[-1].noise_
+    assert expected["matched_acq_noise_hu"].tolist() == pytest.approx([level] * 4, rel=0.2)
+
+    radharm.match(folders, model=model, output=tmp_path / "images", jobs=1)
+    from_images = radharm.extract(tmp_path / "images" / "manifest.csv", jobs=1)
+    np.testing.assert_allclose(from_images[features], expected[features], rtol=1e-6)
+    assert from_images["acq_noise_hu"].tolist() == expected["matched_acq_noise_hu"].tolist()
+
+    bench.start(routes=[{"name": "ct", "model": str(model)}])
+    bench.receive([dataset for patient in cohort for dataset in patient.datasets()])
+    bench.outwait()
+    compared = [*features, "acq_noise_hu", "acq_noise_frequency"]
+    np.testing.assert_array_equal(bench.export().sort_values("patient_id")[compared], expected[compared])

@@ -22,7 +22,7 @@ _PATCH_PIXELS = (16, 48)
 _MOST_FILLED_SHARE = 0.3
 _FLATTEST_SHARE = 0.35
 #: A patch with this many times the power of the quiet ones holds texture. Noise varies less in a slice.
-_TEXTURE_FACTOR = 2.0
+_TEXTURE_FACTOR = 2.5
 #: Where little is flat, the flattest share includes anatomy, with this many times their coarse power.
 _ANATOMY_FACTOR = 3.0
 _QUIET_SHARE = 0.2
@@ -60,12 +60,13 @@ class Noise:
     spectrum: np.ndarray = field(repr=False)
 
 
-def measure_noise(scan: Scan, slices: Iterable[int] | None = None) -> Noise | None:
+def measure_noise(scan: Scan, slices: Iterable[int] | None = None, quick: bool = False) -> Noise | None:
     """Measure a CT's noise in the image.
 
     Args:
         scan: The scan, with its slices along the first axis, as image correctors and augmenters get it.
         slices: The positions of the slices to measure. By default, six that are spread over the scan.
+        quick: Whether to use as few as a quarter of the patches of a slice that has plenty.
 
     Returns:
         The noise, or None if the scan is not in HU or has too little flat soft tissue.
@@ -79,11 +80,11 @@ def measure_noise(scan: Scan, slices: Iterable[int] | None = None) -> Noise | No
     """
     if slices is None:
         slices = sorted({int((step + 0.5) * scan.grid.shape[0] / _SLICES) for step in range(_SLICES)})
-    patches = [_slice_patches(scan, index) for index in slices]
+    patches = [_slice_patches(scan, index, quick) for index in slices]
     return _pooled_noise(patches, scan.grid.spacing[1:])
 
 
-def _slice_patches(scan: Scan, index: int) -> FlatPatches:
+def _slice_patches(scan: Scan, index: int, quick: bool) -> FlatPatches:
     """The flat patches of one of a scan's slices. One that is not in HU has none."""
     box, modality = np.s_[index : index + 1, :, :], find_modality(scan.modality)
     side = _patch_side(scan.grid.spacing[1:])
@@ -94,7 +95,7 @@ def _slice_patches(scan: Scan, index: int) -> FlatPatches:
         # Only air shows that an image of unknown modality is a CT.
         if (modality is CT or (plane < _LOWEST_TISSUE_HU).any()) and not is_rescaled(plane):
             plane[padding] = _AIR_HU
-            return _flattest(*_soft_tissue(plane, side, _ENOUGH_PATCHES))
+            return _flattest(*_soft_tissue(plane, side, quick))
     return _no_patches(side)
 
 
@@ -129,7 +130,7 @@ def flat_patches(plane: np.ndarray, pixel_mm: Sequence[float], side: int | None 
         (16, 16)
     """
     filled = np.where(np.isfinite(plane), plane, _AIR_HU).astype(np.float32)
-    return _flattest(*_soft_tissue(filled, side or _patch_side(pixel_mm), plane.size))
+    return _flattest(*_soft_tissue(filled, side or _patch_side(pixel_mm), quick=False))
 
 
 def _flattest(corners: np.ndarray, patches: np.ndarray) -> FlatPatches:
@@ -172,7 +173,7 @@ def _no_patches(side: int) -> FlatPatches:
     return FlatPatches(np.empty((0, 2)), np.empty((0, side, side), np.float32))
 
 
-def _soft_tissue(plane: np.ndarray, side: int, enough: int) -> tuple[np.ndarray, np.ndarray]:
+def _soft_tissue(plane: np.ndarray, side: int, quick: bool) -> tuple[np.ndarray, np.ndarray]:
     """The first pixels and the values of the patches of soft tissue that are not clipped or filled in."""
     step, (low, high) = side // 2, _SOFT_TISSUE_HU
     # The patches are aligned to the brightest pixel, so that padding does not move them.
@@ -186,7 +187,7 @@ def _soft_tissue(plane: np.ndarray, side: int, enough: int) -> tuple[np.ndarray,
     places = np.argwhere((np.abs(centres) < _FURTHEST_CENTRE_HU) & ~is_filled)
     # With patches to spare, take a checkerboard of them, and then those that do not overlap.
     for weights in ((1, 1), (1, 0)):
-        if len(places) > enough:
+        if quick and len(places) > _ENOUGH_PATCHES:
             places = places[(places - (row // step, column // step)) @ weights % 2 == 0]
     patches = windows[places[:, 0], places[:, 1]]
     pixels = patches.reshape(len(patches), side * side)

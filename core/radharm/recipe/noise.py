@@ -38,7 +38,7 @@ class NoiseColumns:
     def _of_slice(self, index: int) -> Noise | None:
         if index not in self._by_slice:
             try:
-                self._by_slice[index] = measure_noise(self._turn.scan(self._scan), [index])
+                self._by_slice[index] = measure_noise(self._turn.scan(self._scan), [index], quick=True)
             except CaseError:  # The fault may lie beside the ROI. If not, the extractor reports it.
                 self._by_slice[index] = None
         return self._by_slice[index]
