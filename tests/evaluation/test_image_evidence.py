@@ -14,6 +14,7 @@ from radharm import BatchImageCorrector, CaseError, ImageCorrector, InputError, 
 from radharm.config import Config
 from radharm.data.scan import Grid
 from radharm.evidence.images.gathering import evaluate_images
+from radharm.evidence.images.noise import noise_by_scan
 from radharm.evidence.images.results import ImageEvidence, PairAgreement
 from radharm.evidence.images.scores import split_rois
 from radharm.model.images import ImageChain
@@ -265,3 +266,11 @@ def test_the_scanners_effect_is_said_to_come_from_a_fit_on_all_scans(tmp_path, l
     again = radharm.run(study, config, output=tmp_path / "out", model=run.model, jobs=1).summary
     assert again["scanner_effect"]["after"] is None
     assert "it was fitted on these very rows" in again["verdict"]
+
+
+@pytest.mark.parametrize("prefix", ["", "CT_"], ids=["long", "wide"])
+def test_each_image_file_of_a_patient_has_its_own_noise(prefix):
+    levels = {"acq_noise_hu": [10, 12, 20, 24, np.nan], "matched_acq_noise_hu": [15, 15, 14, 16, np.nan]}
+    table = pd.DataFrame(levels).assign(acq_noise_frequency=0.2, matched_acq_noise_frequency=0.3)
+    scans = noise_by_scan(table.add_prefix(prefix).assign(patient_id="p", roi_name=list("ababa")))
+    assert [(scan.hu_before, scan.hu_after) for scan in scans] == [(11, 15), (22, 15)]

@@ -41,6 +41,16 @@ def test_it_leads_with_kernel_matching_scored_on_patients_left_out(demo):
     assert done.stdout.index(f"{score['high_ccc']['after']} of 93") < done.stdout.index("AUC for telling")
 
 
+def test_its_doses_are_matched_and_the_report_shows_each_scans_noise(demo):
+    noise = pd.DataFrame(
+        json.loads((demo[0] / "matching/summary.json").read_text())["image_correction"]["noise"]
+    )
+    assert noise["protocol"].value_counts().tolist() == [5, 5]
+    assert noise["hu_before"].max() > 3 * noise["hu_before"].min()
+    assert noise["hu_after"].max() < 1.3 * noise["hu_after"].min()
+    assert "Noise of each scan" in (demo[0] / "matching/report.html").read_text(encoding="utf-8")
+
+
 def test_the_filter_serves_a_patient_of_the_study(demo, tmp_path):
     model = demo[0] / "matching/model.rhm"
     run = radharm.run(demo[0] / "study/SIM-002", output=tmp_path, model=model, jobs=1)

@@ -18,6 +18,7 @@ from radharm.evidence.cohort.parameters import MIN_ROWS
 from radharm.evidence.cohort.preparation import prepare_cohort
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.images.gathering import evaluate_images
+from radharm.evidence.images.noise import noise_by_scan
 from radharm.evidence.images.results import ImageEvidence
 from radharm.evidence.scanner.effect import Measurement, measure, measure_raw_only
 from radharm.evidence.scanner.repeats import relative_shift, repeats_by_parameter
@@ -138,6 +139,8 @@ def evaluate_run(
     images = None
     if model is not None and model.images and scans is not None:
         images = evaluate_images(model.images, scans, config, frozen)
+        if matched is not None and not matched.empty:
+            images.noise.extend(noise_by_scan(matched))
     return RunEvidence(
         raw=raw,
         config=config,

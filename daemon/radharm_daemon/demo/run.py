@@ -1,4 +1,4 @@
-"""Two CT kernels are matched. Then a simulated study is pushed to a node, harmonized and reported."""
+"""CT kernels and doses are matched. Then a simulated study is pushed to a node, harmonized and reported."""
 
 from collections.abc import Iterable
 from pathlib import Path
@@ -26,7 +26,7 @@ from radharm_daemon.core import (
     write_table,
 )
 from radharm_daemon.demo.folder import refuse_to_overwrite, staged
-from radharm_daemon.demo.matching import MATCHING, PAIRED_PATIENTS, match_kernels, show_matching
+from radharm_daemon.demo.matching import EXPOSURES_MAS, MATCHING, match_kernels, show_matching
 from radharm_daemon.launch import launch
 from radharm_daemon.network import associate
 from radharm_daemon.outputs.export import export
@@ -60,8 +60,8 @@ def run_demo(output: Path) -> dict[str, Any]:
         node_config.write_text(_NODE_CONFIG, encoding="utf-8")
         with log.open("wb") as stream, launch(node_config, stream) as node:
             # The node starts meanwhile.
-            say(f"1. Learning a filter from {PAIRED_PATIENTS} CT scans, each reconstructed with two kernels.")
-            agreement = match_kernels(output, NOTE)
+            say(f"1. Matching CT scans at {len(EXPOSURES_MAS)} doses, each reconstructed with two kernels.")
+            on_images = match_kernels(output, NOTE)
             say(f"2. Simulating scans of {PATIENTS} other patients on two scanners: {scanners}.")
             patients, files = _write_inputs(output)
             try:
@@ -86,7 +86,7 @@ def run_demo(output: Path) -> dict[str, Any]:
     recipe = Recipe.from_config(load_config(output / "config.yaml"))
     with staged(output) as stage:
         run = RunJob(recipe, stage, NOTE).finish(raw, cohort)
-    show_matching(agreement)
+    show_matching(on_images)
     _show(run.summary, output)
     return run.summary
 
