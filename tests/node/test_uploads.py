@@ -136,10 +136,10 @@ def test_a_series_whose_upload_broke_off_waits_until_it_is_sent_again(bench, end
             lines = "".join(f"{name}: {value}\r\n" for name, value in headers.items())
             with socket.create_connection(("127.0.0.1", client.base_url.port)) as sender:
                 sender.sendall(f"POST {STUDIES} HTTP/1.1\r\n{lines}\r\n".encode() + body[:-500])
-                eventually(lambda: bench.spool.backlog() == len(images))
                 if ending == "silence":
                     assert sender.recv(12) == b"HTTP/1.1 202"
-        eventually(lambda: set(unfinished(bench).values()) == {Unfinished.BROKEN})
+        eventually(lambda: list(unfinished(bench).values()) == [Unfinished.BROKEN] * 2)
+        assert bench.spool.backlog() == len(images)
         bench.outwait()
         assert (bench.status()["cases"]["done"], list(bench.spool.partial.iterdir())) == (0, [])
         assert client.post(STUDIES, content=body, headers=MULTIPART).status_code == 200

@@ -2,7 +2,7 @@
 
 import secrets
 from collections import OrderedDict
-from collections.abc import AsyncIterator, Callable, Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
 from importlib.resources import files
@@ -29,6 +29,35 @@ from radharm_daemon.web.stow_response import stow_response
 
 RECEIPTS_KEPT = 100
 SCRIPT = files("radharm_daemon.web") / "templates" / "drop.js"
+
+
+class _Body:
+    """A request's body for a worker thread, fetched by the megabyte since each hand-over costs a wait."""
+
+    def __init__(self, request: Request, timeout: float) -> None:
+        self._stream, self._timeout = request.stream(), timeout
+        self._fetched: list[bytes] = []
+        self._has_ended = self._is_broken = False
+
+    async def fetch(self) -> None:
+        self._fetched, size = [], 0
+        while size < MEGABYTE and not self._has_ended:
+            chunk = b""
+            try:
+                with anyio.fail_after(self._timeout):
+                    chunk = await anext(self._stream, b"")
+            except (TimeoutError, ClientDisconnect):
+                self._is_broken = True
+            self._fetched.append(chunk)
+            self._has_ended, size = not chunk, size + len(chunk)
+
+    def chunks(self) -> Iterator[bytes]:
+        yield from filter(None, self._fetched)
+        while not self._has_ended:
+            anyio.from_thread.run(self.fetch)
+            yield from filter(None, self._fetched)
+        if self._is_broken:
+            raise BrokenUploadError("its sender fell silent or went away")
 
 
 class Uploads:
@@ -60,10 +89,12 @@ class Uploads:
         ]
 
     async def store(self, request: Request) -> Response:
+        body = _Body(request, self._timeout)
         try:
-            parts = parts_of(request.headers, self._chunks(request.stream()))
+            parts = parts_of(request.headers, body.chunks())
         except UnsupportedMediaError as error:
             raise HTTPException(415, str(error)) from error
+        await body.fetch()
         storer = self._storer(
             request.client.host if request.client else "", request.path_params.get("study", "")
         )
@@ -73,19 +104,6 @@ class Uploads:
         # Only browsers name an origin. An archive's many requests must not push their receipts out.
         headers = {"Location": self._keep(receipt)} if "origin" in request.headers else {}
         return stow_response(receipt, request.headers.get("accept", ""), headers)
-
-    def _chunks(self, body: AsyncIterator[bytes]) -> Iterator[bytes]:
-        """Read the body from a worker thread."""
-
-        async def read() -> bytes:
-            try:
-                with anyio.fail_after(self._timeout):
-                    return await anext(body, b"")
-            except (TimeoutError, ClientDisconnect) as error:
-                raise BrokenUploadError("its sender fell silent or went away") from error
-
-        while chunk := anyio.from_thread.run(read):
-            yield chunk
 
     def _keep(self, receipt: Receipt) -> str:
         """Remember an upload, and return the address of its page."""
