@@ -51,7 +51,7 @@ def noise_levels(protocols: Mapping[str, pd.DataFrame]) -> Figure:
     axes[0].set(title="Level", xlabel="SD in HU")
     axes[1].set(title="Texture", xlabel="Mean frequency in cycles/mm")
     name_rows(figure, protocols)
-    legend(figure, dots, ["before", "after"])
+    legend(figure, dots, ["Before", "After"])
     return figure
 
 
