@@ -22,6 +22,7 @@ def demo(tmp_path_factory):
 def test_it_says_that_it_is_simulated_and_prints_the_effect_that_it_measured(demo):
     folder, done = demo
     assert "is simulated" in done.stdout
+    assert [line.split()[1] for line in done.stdout.splitlines()[-2:]] == ["plan", "run"]
     assert "is simulated" in (folder / "report.html").read_text(encoding="utf-8")
     assert [line for line in done.stderr.splitlines() if not line.startswith("Compiling")] == []
     effect = json.loads((folder / "summary.json").read_text())["scanner_effect"]

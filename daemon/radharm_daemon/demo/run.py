@@ -142,6 +142,7 @@ def _show(summary: dict[str, Any], output: Path) -> None:
     say(
         "Each patient's `after` comes from a model that was fitted without that patient.\n\n"
         f"Open {matching / 'report.html'} for the images, and {output / 'report.html'} for the table.\n"
-        "To see whether the planted tumour grade survives, and to rank the methods:\n"
-        f"  radharm compare {output / 'features.csv'} -c {output / 'config.yaml'} -o {output / 'compare'}"
+        "\nNext, with these scans or a folder of your own:\n"
+        f"  radharm plan {output / 'study'} -o study.yaml\n"
+        f"  radharm run {output / 'study'} -c study.yaml -o results"
     )
