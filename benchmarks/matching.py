@@ -34,6 +34,10 @@ CONFIG = Path(__file__).parents[1] / "configs" / "kernel-match.yaml"
 CHEST = [("B50", "B30"), ("B70", "B30"), ("B70", "B50"), ("B50", "B10"), ("B30", "B10"), ("B30", "B50")]
 
 
+def _cell(gains: pd.Series) -> str:
+    return f"{gains.median():.1f} ({sum(gains < 1)})"
+
+
 def errors() -> None:
     data = data_folder()
     scores = {"Phantom, YA to UB": pairs.phantom_score(data)}
@@ -43,10 +47,17 @@ def errors() -> None:
     rows = []
     for task, score in scores.items():
         columns = (score.combat, score.paired, score.unpaired)
-        rows.append([task, *(f"{gains.median():.1f} ({sum(gains < 1)})" for gains in columns)])
+        rows.append([task, *map(_cell, columns)])
     print_table(["Task", "ComBat", "With a pair", "With no pair"], rows)
-    slabs = [f"{gains.median():.1f} ({sum(gains < 1)})" for gains in pairs.unpaired_phantom_gains(data)]
-    print("Phantom with no pair, for each choice of slabs:", ", ".join(slabs))
+    cells = map(_cell, pairs.unpaired_phantom_gains(data))
+    print("Phantom with no pair, for each choice of slabs:", ", ".join(cells))
+    phantom = [pairs.read_scan(data / "kernel_pairs" / "phantom" / name) for name in ("ya_1mm", "ub_1mm")]
+    slabs = [[pairs.slab(scan, *part) for scan in phantom] for part in ((0, 22), (48, 70))]
+    tasks = {"Phantom": pairs.edge_gains(*slabs), "Simulated": pairs.simulated_iterative_gains(data)}
+    rows = [[task, *map(_cell, columns)] for task, columns in tasks.items()]
+    print_table(["Task", "Linear filter alone", "Adapting to edges"], rows)
+    for doses in (("full", "full"), ("quarter", "quarter"), ("quarter", "full")):
+        print(f"No pair, {doses}: {pairs.unpaired_curve_share(data, *doses):.2f} of the true curve")
     for paired in (True, False):
         kept = pairs.effect_kept(paired)
         print(

@@ -17,6 +17,7 @@ from radharm.toolkit import Grid
 from radharm_plugins.correctors.combat import ComBat
 from radharm_plugins.extractors.native import Native
 from radharm_plugins.image_correctors.kernel_match import KernelMatch
+from radharm_plugins.image_correctors.kernel_match.transfer import Transfer, radial_frequencies
 from radharm_plugins.image_correctors.thickness_match import ThicknessMatch
 
 CLASSES = ["firstorder", "glcm", "glrlm", "glszm", "gldm", "ngtdm"]
@@ -147,6 +148,48 @@ def thickness_score(data, count=60, seed=100):
     return score(training, held_out, matched, count, seed, lowest=-500)
 
 
+def abdomen(series, dose):
+    """The slices of one of the real dose pairs, which lie far apart."""
+    images = [sitk.ReadImage(path) for path in sorted((series / dose).glob("*.dcm"))]
+    voxels = np.concatenate([sitk.GetArrayFromImage(image) for image in images])
+    return Scan.from_array(voxels, (20.0, *images[0].GetSpacing()[:2]), "CT")
+
+
+def edge_gains(training, held_out, count=60, seed=101):
+    """Each feature's fall in error with the linear filter alone, and with the one that adapts to edges."""
+    step = fit_kernel(*training, paired=True, reference="target")
+    rois = balls(held_out[1], count, seed, lowest=-500)
+    wanted = features(held_out[1], rois)
+    errors = []
+    for transfer in (Transfer(), replace(step.transfers_[0], edges=None), step.transfers_[0]):
+        step.transfers_[0] = transfer
+        matched = step.transform(held_out[0], {"kernel": "source"}).scan
+        errors.append((features(matched, rois) - wanted).abs().mean())
+    return errors[0] / errors[1], errors[0] / errors[2]
+
+
+def simulated_iterative_gains(data):
+    """`edge_gains` at quarter dose, fitted on one patient and scored on another, who has smaller pixels."""
+    scans = [abdomen(data / "dose_pairs" / name, "quarter") for name in ("L143_D45f", "L096_D45f")]
+    return edge_gains(*([scan, edge_preserved(scan, 60)] for scan in scans))
+
+
+def unpaired_curve_share(data, source_dose, target_dose):
+    """D45f to B30f with no pair: the curve from 0.15 to 0.45 cycles/mm, over that of pure noise."""
+    folders = [data / "dose_pairs" / name for name in ("L143_D45f", "L143_B30f")]
+    frequencies, amplitudes = np.arange(1, 10) * 0.05, []
+    for folder in folders:
+        full, quarter = abdomen(folder, "full"), abdomen(folder, "quarter")
+        noise = (quarter.read() - full.read())[:, 128:384, 128:384].astype(float)
+        noise /= np.sqrt(ndimage.gaussian_filter(noise**2, (0, 25, 25)))
+        power = np.mean(np.abs(np.fft.fft2(noise * np.outer(*[np.hanning(256) ** 0.5] * 2))) ** 2, axis=0)
+        radial = radial_frequencies(power.shape, full.grid.spacing[1:])
+        amplitudes.append(np.sqrt([power[np.abs(radial - each) < 0.025].mean() for each in frequencies]))
+    ratio = amplitudes[1] / amplitudes[0]
+    step = fit_kernel(abdomen(folders[0], source_dose), abdomen(folders[1], target_dose), paired=False)
+    return np.mean((step.transfers_[0].in_plane.at(frequencies) * ratio[0] / ratio)[2:])
+
+
 def simulated_patient(seed, texture, pixel_mm=0.7, size=96):
     """Soft tissue with a texture of this SD in HU, reconstructed sharp and smooth from the same noise."""
     random = np.random.default_rng(seed)
@@ -179,3 +222,13 @@ def effect_kept(paired, patients=20):
 
     wanted = effect(reference)
     return (effect(matched) / wanted)[wanted.abs() > 1]
+
+
+def edge_preserved(scan, noise_hu):
+    """A simulated iterative reconstruction: Perona-Malik diffusion, which smooths steps below this size."""
+    voxels = scan.read().astype(np.float32)
+    for _ in range(4):
+        for axis in (1, 2):
+            steps = np.diff(voxels, axis=axis, prepend=voxels.take([0], axis), append=voxels.take([-1], axis))
+            voxels = voxels + 0.15 * np.diff(steps / (1 + (steps / noise_hu) ** 2), axis=axis)
+    return replace(scan, source=voxels.round().__getitem__)

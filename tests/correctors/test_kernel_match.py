@@ -40,6 +40,7 @@ def test_real_scans_gain_four_times_as_much_as_with_combat_and_twice_with_no_pai
     assert len(score.paired) == 93
     assert score.paired.median() >= 4 * score.combat.median()
     assert score.unpaired.median() >= 2 * score.combat.median()
+    assert task != "phantom" or score.paired.median() > 12.5
     assert sum(score.paired < 1) <= 3
     assert sum(score.unpaired < 1) <= 3
 

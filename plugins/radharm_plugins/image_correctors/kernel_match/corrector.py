@@ -1,15 +1,16 @@
-"""Match reconstruction kernels in the image, with one linear filter for each batch."""
+"""Match reconstruction kernels in the image, with one filter for each batch."""
 
 from collections.abc import Mapping
-from dataclasses import field
+from dataclasses import field, replace
 from typing import Any
 
 import numpy as np
-import scipy
 from pydantic import PositiveFloat
 
 from radharm import BatchImageCorrector, CaseError, InputError, Rows, Scan, Scans
-from radharm.toolkit import ReferenceOption, TransferCurve, filtered_scan, find_modality, listed
+from radharm.toolkit import ReferenceOption, TransferCurve, find_modality, listed
+from radharm_plugins.image_correctors.kernel_match.edge_fit import fit_edges
+from radharm_plugins.image_correctors.kernel_match.filtering import apply_transfer, wave_gain
 from radharm_plugins.image_correctors.kernel_match.pair_fit import PairFit, fit_pair
 from radharm_plugins.image_correctors.kernel_match.resolution import edge_resolution, gaussian_transfer
 from radharm_plugins.image_correctors.kernel_match.spectra import (
@@ -20,9 +21,9 @@ from radharm_plugins.image_correctors.kernel_match.spectra import (
     smoothest,
     spread_members,
 )
-from radharm_plugins.image_correctors.kernel_match.transfer import Transfer, mean_transfer, plane_kernel
+from radharm_plugins.image_correctors.kernel_match.transfer import Transfer, mean_transfer
 from radharm_plugins.image_correctors.pairs import MOST_PAIRS, learned_from, of_one_patient, same_acquisition
-from radharm_plugins.image_correctors.values import Storage, may_be_rounded
+from radharm_plugins.image_correctors.values import Storage
 
 _PET = "PT"
 _AXIAL_REACH_MM = 1.6
@@ -31,6 +32,8 @@ _PET_AXIAL_REACH_MM = 12.0
 _MOST_MISSING_DETAIL = 1 / 3
 _LARGEST_GAIN = 20.0
 _RESOLUTION_TOLERANCE = 1.05
+#: The amplitudes in HU at which the report shows a filter that adapts to edges.
+_SHOWN_AMPLITUDES_HU = (10, 300)
 _MAY_BE_THICKNESS = (
     "radharm 0.2.0 learned this filter with no pair, perhaps from slice thickness alone; fit it again"
 )
@@ -42,6 +45,9 @@ class KernelMatch(BatchImageCorrector):
     Each batch gets one filter, in cycles/mm and with unit gain at zero frequency. It is learned from
     acquisitions that were reconstructed in both that batch and the reference, and without such a pair from
     the batches' noise spectra. PET is filtered in three dimensions, and without a pair by a Gaussian.
+
+    For CT, a second filter follows if it does better on held-out slices of the pairs. It adapts to edges, as
+    iterative and learned reconstructions do, and may shift a tissue's HU as the pairs show.
 
     A filter is never fitted to the scan that it corrects, which would erase that scan's texture. Up to six
     pairs are used for each batch. They also show whether the reference is smoother across slices, and how far
@@ -76,7 +82,8 @@ class KernelMatch(BatchImageCorrector):
     methods_summary = (
         "Each batch's images are convolved with one linear filter that keeps the mean intensity. The filter "
         "is fitted to acquisitions that were reconstructed in both that batch and the reference. Without "
-        "such a pair, it is derived from the batches' noise spectra, or for PET from their resolutions."
+        "such a pair, it is derived from the batches' noise spectra, or for PET from their resolutions. "
+        "Where held-out slices of a CT pair favour it, a filter that adapts to edges is added."
     )
 
     needs_acquired_plane = True
@@ -162,7 +169,7 @@ class KernelMatch(BatchImageCorrector):
         return apply_transfer(scan, transfer, self.storage_)
 
     def slice_reach_mm(self) -> float:
-        return max(transfer.axial_reach_mm for transfer in self.transfers_)
+        return max(transfer.slice_reach_mm for transfer in self.transfers_)
 
     def curves(self) -> list[TransferCurve]:
         ends = [transfer.in_plane.frequencies[-1] for transfer in self.transfers_]
@@ -170,7 +177,14 @@ class KernelMatch(BatchImageCorrector):
         frequencies = np.linspace(0, min(max(ends) or highest, highest), 101)
         curves = []
         for label, transfer in zip(self.batches_, self.transfers_, strict=True):
-            if label != self.reference_:
+            if transfer.edges is not None:
+                pixel_mm = transfer.edges.scale.pixel_mm
+                shown = np.linspace(0.02, 0.49, 25) / pixel_mm
+                for amplitude in _SHOWN_AMPLITUDES_HU:
+                    gains = np.array([wave_gain(transfer, each, amplitude, pixel_mm) for each in shown])
+                    note = f"adapts to edges; detail of {amplitude} HU"
+                    curves.append(TransferCurve(label, shown, gains, note=note))
+            elif label != self.reference_:
                 gains = transfer.in_plane.at(frequencies)
                 curves.append(TransferCurve(label, frequencies, gains, note=self._origin(label, transfer)))
         return curves
@@ -186,7 +200,8 @@ class KernelMatch(BatchImageCorrector):
         if label == self.reference_:
             return "the reference"
         if self.pair_counts_[label]:
-            return learned_from(self.pair_counts_[label])
+            adapts = "; adapts to edges, which did better on held-out slices" if transfer.edges else ""
+            return learned_from(self.pair_counts_[label]) + adapts
         if label in self.resolutions_:
             target_mm = self.resolution or self.resolutions_[str(self.reference_)]
             return f"from {self.resolutions_[label]:.1f} mm to {target_mm:.1f} mm FWHM"
@@ -212,8 +227,8 @@ class KernelMatch(BatchImageCorrector):
         label, fits = self.batches_[batch], self._fit_pairs(scans, batch)
         self.pair_counts_[label] = len(fits)
         if fits:
-            transfer = mean_transfer([fit.transfer for fit in fits])
-            missing = float(np.median([fit.missing_detail for fit in fits]))
+            transfer = mean_transfer([fit.transfer for fit in fits.values()])
+            missing = float(np.median([fit.missing_detail for fit in fits.values()]))
         elif self.modality_ == _PET:
             return self._to_resolution(scans, batch, self._own_resolution(scans, self._reference_batch))
         else:
@@ -231,7 +246,8 @@ class KernelMatch(BatchImageCorrector):
                 f"kernel_match cannot sharpen {label!r} to {self.reference_!r}: its scans do not hold that "
                 f"much detail. Use a smoother `reference`, such as {label!r}."
             )
-        return transfer
+        pairs = ((scans.open(first).scan, scans.open(second).scan) for first, second in fits)
+        return replace(transfer, edges=fit_edges(pairs, len(fits), transfer))
 
     def _comparable_spectra(
         self, scans: Scans, batch: int, spectra: BatchSpectra
@@ -257,16 +273,16 @@ class KernelMatch(BatchImageCorrector):
         self.doubtful_batches_.append(label)
         return spectra.pooled(batch, own_mm)[0], self.reference_spectrum_
 
-    def _fit_pairs(self, scans: Scans, batch: int) -> list[PairFit]:
+    def _fit_pairs(self, scans: Scans, batch: int) -> dict[tuple[int, int], PairFit]:
         reference = self._reference_batch
         reach_mm = _PET_AXIAL_REACH_MM if self.modality_ == _PET else _AXIAL_REACH_MM
-        fits: list[PairFit] = []
+        fits = {}
         for first, second in of_one_patient(scans, scans.rows.batch == batch, scans.rows.batch == reference):
             source, target = scans.open(first).scan, scans.open(second).scan
             if same_acquisition(source, target):
                 fit = fit_pair(source, target, reach_mm)
                 if fit is not None:
-                    fits.append(fit)
+                    fits[first, second] = fit
             if len(fits) == MOST_PAIRS:
                 break
         return fits
@@ -304,31 +320,6 @@ class KernelMatch(BatchImageCorrector):
             widths = [width for width in measured if width is not None]
             if widths:
                 self.resolutions_[self.batches_[batch]] = float(np.median(widths))
-
-
-def apply_transfer(scan: Scan, transfer: Transfer, storage: Storage) -> Scan:
-    """The filtered scan, which reads only each box and its margin."""
-    from radharm_plugins.image_correctors.kernel_match.convolution import convolve
-
-    kernel = plane_kernel(transfer.in_plane, scan.grid.spacing[1:])
-    axial = transfer.axial_weights(scan.grid.spacing[0])
-    margin = (len(axial) // 2, kernel.shape[0] // 2, kernel.shape[1] // 2)
-    quadrant = kernel[margin[1] :, margin[2] :].copy()
-
-    def run_filter(voxels: np.ndarray) -> np.ndarray:
-        voxels = np.ascontiguousarray(voxels)
-        whole = (voxels == np.rint(voxels)) if storage.whole_numbers and may_be_rounded(scan) else np.False_
-        if whole.any() and not whole.all():
-            whole = scipy.ndimage.minimum_filter(whole, 2 * np.array(margin) + 1)
-        if transfer.clipped_depth:
-            voxels[voxels == transfer.floor] -= transfer.clipped_depth
-        result = np.zeros(voxels.shape)
-        convolve(voxels, quadrant, axial, result)
-        # Rounding and clipping move voxels to other grey levels, as they did in the reference.
-        np.rint(result, out=result, where=whole)
-        return result if storage.floor is None else np.maximum(result, storage.floor, out=result)
-
-    return filtered_scan(scan, run_filter, margin)
 
 
 def _modality_name(name: str) -> str:

@@ -141,7 +141,9 @@ def _sample_blocks(
     filtered, wanted = [], []
     for index in indices:
         slab, goal = read_slices(source, index, axial_radius), read_slices(target, index)[0]
-        corners = np.argwhere(_usable_corners(target, slab[axial_radius], goal, kernels.shape[1:]))
+        corners = np.argwhere(
+            usable_corners(target, slab[axial_radius], goal, kernels.shape[1:], _BLOCK_SIDE)
+        )
         corners = corners[random.permutation(len(corners))[: _BLOCKS // len(indices)]]
         slab = np.pad(with_air(slab), [(0, 0), *margins], mode="edge")
         planes = [slab[axial_radius]]
@@ -156,14 +158,16 @@ def _sample_blocks(
     return np.concatenate(filtered, axis=1), np.concatenate(wanted)
 
 
-def _usable_corners(scan: Scan, source: np.ndarray, target: np.ndarray, size: tuple[int, ...]) -> np.ndarray:
+def usable_corners(
+    scan: Scan, source: np.ndarray, target: np.ndarray, size: tuple[int, ...], side: int
+) -> np.ndarray:
     """Where a block may start: in the body, and away from clipped values, padding and the image's edge."""
     near_clipped = scipy.ndimage.maximum_filter(unreliable(source) | unreliable(target), 5)
     reach = np.minimum(size, np.array(source.shape) // 4 + 1)
     outside = is_padding(source) | ~np.isfinite(source)
     near_edge = scipy.ndimage.maximum_filter(outside, reach, mode="constant", cval=True)
     usable = body_mask(scan, target) & ~near_clipped & ~near_edge
-    return scipy.ndimage.minimum_filter(usable, _BLOCK_SIDE, mode="constant", origin=-(_BLOCK_SIDE // 2))
+    return scipy.ndimage.minimum_filter(usable, side, mode="constant", origin=-(side // 2))
 
 
 def _solve(filtered: np.ndarray, wanted: np.ndarray) -> _Solution:

@@ -135,7 +135,7 @@ def curve_between(source: Spectrum, target: Spectrum) -> tuple[Curve, float] | N
     design = np.column_stack(
         [_kernel_terms(measured, highest, flat), np.ones(len(measured)), np.log(measured)]
     )
-    penalties = np.diag([0, _BEND_PENALTY, 0, _ANATOMY_PENALTY / (anatomy**2 + 0.02)])
+    penalties = np.diag([0, _BEND_PENALTY, 0, _ANATOMY_PENALTY / (anatomy**2 + 0.002)])
     fitted = np.linalg.solve(design.T @ (design * weights[:, None]) + penalties, design.T @ (weights * ratio))
 
     frequencies = np.linspace(0, 3 * highest, 300)
@@ -187,7 +187,9 @@ def _noise_power(scan: Scan, planes: list[np.ndarray], storage: Storage) -> tupl
     power = power[(power > 0).all(axis=1)]
     if not len(power) or power.shape[1] <= _LOWEST_RING + 2:
         return np.zeros(0), np.zeros(0)
-    structure = np.log(power[:, 1:5]).mean(axis=1)
+    # Choosing by the rings that are measured would lower them. Fine noise counts in a patch's favour, since
+    # anatomy shows most where there is least of it.
+    structure = np.log(power[:, 1:_LOWEST_RING]).mean(axis=1) - 0.5 * np.log(power[:, 5:10]).mean(axis=1)
     flattest = np.argsort(structure)[: max(int(_FLATTEST_SHARE * len(power)), _LEAST_PATCHES)]
     # Where little is flat, as in a phantom, even those include edges.
     nearly_flattest = structure[flattest[:_LEAST_PATCHES]].max() + _FLATNESS_RANGE

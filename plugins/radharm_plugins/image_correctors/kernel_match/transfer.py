@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from radharm_plugins.image_correctors.kernel_match.edge_filter import EdgeFilter
+
 _RADIUS_MM = 10.0
 _RADIUS_PIXELS = (8, 18)
 _SAMPLES = 128
@@ -29,6 +31,7 @@ class Transfer:
     """A radially symmetric filter within slices, followed by one across slices. The default does nothing.
 
     Before it, voxels that were clipped at `floor` are lowered by `clipped_depth`, their mean true depth.
+    After it, `edges` adds what no linear filter can make.
     """
 
     in_plane: Curve = field(default_factory=Curve)
@@ -36,11 +39,22 @@ class Transfer:
     axial_reach_mm: float = 0.0
     floor: float | None = None
     clipped_depth: float = 0.0
+    edges: EdgeFilter | None = None
 
     @property
     def is_identity(self) -> bool:
         """Whether the filter changes nothing."""
-        return bool((self.in_plane.gains == 1).all() and (self.axial.gains == 1).all())
+        return bool((self.in_plane.gains == 1).all() and (self.axial.gains == 1).all() and not self.edges)
+
+    @property
+    def slice_reach_mm(self) -> float:
+        """How far across slices the filter reads."""
+        return max(self.axial_reach_mm, self.edges.scale.slice_reach_mm if self.edges else 0.0)
+
+    def unclip(self, voxels: np.ndarray) -> None:
+        """Lower the clipped voxels, in place."""
+        if self.clipped_depth:
+            voxels[voxels == self.floor] -= self.clipped_depth
 
     def axial_weights(self, slice_mm: float) -> np.ndarray:
         """The weights of a slice's neighbours and itself, which sum to one."""
