@@ -141,7 +141,7 @@ def test_a_model_is_tested_only_on_rows_that_it_has_not_seen(tmp_path):
     assert mixed["scanner_effect"]["rows"] == 60
 
     unknown = run(tmp_path, table, {}, replace(model, training_tables=None))
-    assert "not fitted on" not in unknown["verdict"]
+    assert unknown["scanner_effect"]["after"] is None
 
 
 @pytest.mark.parametrize("scan_is_named", [True, False])
