@@ -28,6 +28,7 @@ from radharm.plugin.output import Output as Output
 from radharm.plugin.output import Result as Result
 from radharm.plugin.segmenter import Segmenter as Segmenter
 from radharm.recipe.augment import augment as augment
+from radharm.summaries.summary import Summary as Summary
 from radharm.version import __version__ as __version__
 from radharm.workflows.adopt import adopt as adopt
 from radharm.workflows.audit import audit as audit
@@ -38,3 +39,4 @@ from radharm.workflows.fit import fit as fit
 from radharm.workflows.match import match as match
 from radharm.workflows.plan import plan as plan
 from radharm.workflows.run import run as run
+from radharm.workflows.summarize import summarize as summarize

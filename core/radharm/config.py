@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Self
 
-from pydantic import Field, ValidationError, field_validator
+from pydantic import Field, PositiveInt, ValidationError, field_validator
 from pydantic_core import ErrorDetails
 
 from radharm.errors import InputError
@@ -40,6 +40,7 @@ class Config(TableOptions, ImagingOptions):
         correctors: The steps that harmonize them, in order.
         augmenters: The steps that simulate scans or rows.
         evaluate: The batch, subject and outcome for `audit` and `compare`.
+        min_subjects: The fewest subjects that `summarize` sums as a group.
 
     Example:
         >>> Config(rois="GTV*").rois
@@ -53,6 +54,7 @@ class Config(TableOptions, ImagingOptions):
     correctors: Annotated[Sequence[CorrectorStep], OneOrMore] = ()
     augmenters: Annotated[Sequence[AugmenterStep], OneOrMore] = ()
     evaluate: Evaluate = Field(default_factory=Evaluate)
+    min_subjects: PositiveInt = 5
 
     @field_validator("correctors")
     @classmethod

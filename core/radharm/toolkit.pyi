@@ -68,12 +68,15 @@ from radharm.plugin.fitting.design import term_values as term_values
 from radharm.plugin.fitting.frames import FeatureFrame as FeatureFrame
 from radharm.plugin.fitting.regression import Regression as Regression
 from radharm.plugin.fitting.regression import column_blocks as column_blocks
+from radharm.plugin.fitting.regression import f_test as f_test
 from radharm.plugin.fitting.regression import false_discovery_rates as false_discovery_rates
 from radharm.plugin.fitting.regression import is_constant as is_constant
 from radharm.plugin.fitting.regression import missing_patterns as missing_patterns
 from radharm.plugin.fitting.regression import predict as predict
 from radharm.plugin.fitting.regression import regress as regress
 from radharm.plugin.fitting.subjects import count_subjects as count_subjects
+from radharm.plugin.fitting.sums import LinearMap as LinearMap
+from radharm.plugin.fitting.sums import Sums as Sums
 from radharm.plugin.image_correctors.image_corrector import TransferCurve as TransferCurve
 from radharm.plugin.image_correctors.scans import Matched as Matched
 from radharm.plugin.image_correctors.scans import OpenScan as OpenScan

@@ -89,7 +89,7 @@ def build_app() -> typer.Typer:
     )
     built_in: list[Callable[..., None]] = [plan.plan, images.run]
     built_in += [images.extract, images.match, images.inspect]
-    built_in += [tables.fit, tables.apply, adopt.adopt, tables.describe]
+    built_in += [tables.fit, tables.apply, adopt.adopt, tables.describe, tables.summarize]
     built_in += [tables.augment, tables.audit, tables.compare]
     for command in built_in:
         app.command(cls=PlainCommand)(command)

@@ -17,7 +17,9 @@ def adopt(
     ],
     inputs: Annotated[
         list[Path],
-        typer.Argument(metavar="INPUT...", help="Tables of raw features, or images as for `extract`."),
+        typer.Argument(
+            metavar="INPUT...", help="Tables of raw features, summaries, or images as for `extract`."
+        ),
     ],
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The new model file.")],
     config: OptionalConfigFile = None,

@@ -32,7 +32,7 @@ def fit(
     config: ConfigFile,
     output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The model file (.rhm).")],
 ) -> None:
-    """Fit the config's correctors on a table and save them."""
+    """Fit the config's correctors on tables or summaries, and save them."""
     model = radharm.fit(tables, guarded_config(config, output, *tables))
     model.save(output)
     say(f"{model.describe()}\nWrote model {model.id} to {output}.")
@@ -76,11 +76,23 @@ def _by_name(tables: list[Path], names: list[str]) -> dict[str, Path]:
     return dict(zip(names, tables, strict=True))
 
 
-def describe(model: Annotated[Path, typer.Argument(metavar="MODEL", help="A model file.")]) -> None:
-    """Show what a model does, and what it needs."""
+def describe(model: Annotated[Path, typer.Argument(metavar="FILE", help="A model or a summary.")]) -> None:
+    """Show what a model does and needs, or what a summary holds."""
     from radharm.model.description import full_description
+    from radharm.summaries.summary import is_summary, load_summary
 
-    say(full_description(radharm.load_model(model)))
+    say(load_summary(model).describe() if is_summary(model) else full_description(radharm.load_model(model)))
+
+
+def summarize(
+    tables: TableFiles,
+    config: ConfigFile,
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="FILE", help="The summary (.json).")],
+) -> None:
+    """Write a table's sums, to share in place of its rows."""
+    summary = radharm.summarize(tables, guarded_config(config, output, *tables))
+    summary.save(output)
+    say(f"{summary.describe()}\nWrote {output}.")
 
 
 def augment(table: TableFile, config: ConfigFile, output: OutputTable) -> None:

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 
@@ -16,11 +17,13 @@ from radharm.model.reading import load_for
 from radharm.recipe.calibration import scans_to_correct
 from radharm.recipe.cohort import CohortRunner, Inputs, OnProblem, PathArgument, input_paths, log_problem
 from radharm.recipe.recipe import Params, Patterns, Recipe, config_for, model_for
+from radharm.summaries.fitting import adopt_summaries
+from radharm.summaries.pool import Summaries, summaries_in
 
 
 def adopt(
     model: Model | PathArgument,
-    inputs: Inputs,
+    inputs: Inputs | Summaries,
     config: ConfigSource = None,
     *,
     mask: PathArgument | None = None,
@@ -33,7 +36,7 @@ def adopt(
 
     Args:
         model: A fitted model, or its file.
-        inputs: One or more tables of raw features; or folders, image files and manifests.
+        inputs: One or more tables of raw features; or summaries; or folders, image files and manifests.
         config: Says how to extract the images and which tables to join, where that is not to be as in
             the fit. Its correctors are not used. If it names an outcome, a new batch that is confounded
             with it is logged as a warning, as is a chain that removes a difference in size.
@@ -57,7 +60,9 @@ def adopt(
         >>> radharm.adopt(model, "bone.csv").steps[0].batches_
         ['SHARP', 'SOFT', 'BONE']
     """
-    paths = input_paths(inputs)
+    if summaries := summaries_in(inputs):
+        return adopt_summaries(model_for(model, []), summaries)
+    paths = input_paths(cast(Inputs, inputs))
     model = model_for(model, paths)
     tables = [path for path in paths if _is_feature_table(path, model)]
     if tables == paths:

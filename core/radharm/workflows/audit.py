@@ -1,9 +1,10 @@
 """`radharm audit`: how strong the scanner's effect is, before and after correction."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import partial
 from os import PathLike
 from pathlib import Path
+from typing import cast
 
 import pandas as pd
 
@@ -20,17 +21,23 @@ from radharm.report.audit import audit_page, audit_verdict
 from radharm.report.joining import joint_verdict, with_sequences
 from radharm.report.methods.corrections import packages_of
 from radharm.report.page import Page, Result, Verdict, summarize
-from radharm.report.writing import write_report
+from radharm.report.summaries import sites_figures, sites_page, sites_verdict
+from radharm.report.writing import protect_inputs, write_report
+from radharm.summaries.pool import Summaries, summaries_in
+from radharm.summaries.sites import audit_summaries
 from radharm.workflows.opening import table_to_evaluate
 
 
-def audit(table: Tables, config: ConfigSource = None, output: str | PathLike[str] | None = None) -> Result:
+def audit(
+    table: Tables | Summaries, config: ConfigSource = None, output: str | PathLike[str] | None = None
+) -> Result:
     """Measure each scan parameter's effect on the features, before and after the config's correctors.
 
     The correctors are scored on rows that they were not fitted on.
 
     Args:
         table: Raw features, as a path or a DataFrame, or several in a list or in a dict by name.
+            Or summaries from `summarize`, which allow fewer checks.
         config: A config, as a path, a dict or a `Config`. Its `evaluate` section names the batch, the subject
             and the outcome.
         output: A folder for report.html, summary.json, feature_effects.csv and the figures. By default
@@ -51,6 +58,13 @@ def audit(table: Tables, config: ConfigSource = None, output: str | PathLike[str
         True
     """
     config = load_config(config)
+    if summaries := summaries_in(table):
+        if output is not None:
+            protect_inputs(Path(output), *(name for name, _ in summaries))
+        sites = audit_summaries(summaries, config)
+        page = partial(sites_page, sites, wording.settings(config))
+        return _result(sites_verdict(sites), sites_figures(sites), page, config, output)
+    table = cast(Tables, table)
     loaded = table_to_evaluate(table, config, output)
     with naming(table):
         groups = split_table(loaded, config)
@@ -58,8 +72,17 @@ def audit(table: Tables, config: ConfigSource = None, output: str | PathLike[str
             return _audit_sequences(groups, config, output)
         evidence = _audit_table(loaded, config)
     verdict = audit_verdict(evidence)
-    summary = summarize("audit", verdict, evidence.summary(), _packages(config))
-    page = partial(audit_page, evidence, verdict)
+    return _result(verdict, evidence.summary(), partial(audit_page, evidence, verdict), config, output)
+
+
+def _result(
+    verdict: Verdict,
+    figures: Mapping[str, object],
+    page: Callable[[], Page],
+    config: Config,
+    output: str | PathLike[str] | None,
+) -> Result:
+    summary = summarize("audit", verdict, figures, _packages(config))
     if output is not None:
         write_report(Path(output), page(), summary)
     return Result(summary, str(verdict), page)
@@ -90,11 +113,8 @@ def _audit_sequences(groups: Sequence[Group], config: Config, output: str | Path
         raise InputError("\n".join(f"{name}: {one.headline}" for name, one in verdicts.items()))
     verdict = joint_verdict(verdicts)
     figures = {name: {"verdict": str(verdicts[name]), **one.summary()} for name, one in evidence.items()}
-    summary = summarize("audit", verdict, {"scanner_effect": None, "sequences": figures}, _packages(config))
     page = partial(_sequences_page, evidence, verdicts, config)
-    if output is not None:
-        write_report(Path(output), page(), summary)
-    return Result(summary, str(verdict), page)
+    return _result(verdict, {"scanner_effect": None, "sequences": figures}, page, config, output)
 
 
 def _sequences_page(

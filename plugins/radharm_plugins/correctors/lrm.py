@@ -15,18 +15,20 @@ from radharm.toolkit import (
     RANGE_MARGIN,
     Bins,
     CategoricalOption,
+    LinearMap,
     PredictorsOption,
+    Sums,
     Term,
     check_term,
     column_of,
     count_subjects,
     design_matrix,
+    f_test,
     false_discovery_rates,
     learn_terms,
     listed,
     missing_patterns,
     predict,
-    regress,
     rename_keys,
     rounded_range,
     term_matrix,
@@ -50,21 +52,19 @@ def _with_intercept(design: np.ndarray) -> np.ndarray:
     return np.column_stack([np.ones(len(design)), design])
 
 
-def relations(design: np.ndarray) -> np.ndarray:
-    """Find the columns of a design that are linear functions of earlier ones.
+def relations(root: np.ndarray) -> np.ndarray:
+    """Find the columns of a design that are linear functions of earlier ones, from its sums' `root`.
 
     Returns:
         Weights, with a row for the intercept and for each column. For a dependent column they give its
         value less what the earlier columns predict for it. For an independent column they are zero.
     """
-    # R of the QR decomposition has the same dependencies between its columns, and is much smaller.
-    triangle = np.asarray(np.linalg.qr(_with_intercept(design), mode="r"))
-    weights, free = np.zeros((triangle.shape[1],) * 2), [0]
-    for column in range(1, triangle.shape[1]):
-        if np.linalg.matrix_rank(triangle[:, [*free, column]], rtol=1e-9) > len(free):
+    weights, free = np.zeros((root.shape[1],) * 2), [0]
+    for column in range(1, root.shape[1]):
+        if np.linalg.matrix_rank(root[:, [*free, column]], rtol=1e-9) > len(free):
             free.append(column)
         else:
-            weights[free, column] = -np.linalg.lstsq(triangle[:, free], triangle[:, column], rcond=None)[0]
+            weights[free, column] = -np.linalg.lstsq(root[:, free], root[:, column], rcond=None)[0]
             weights[column, column] = 1
     return weights[:, 1:]
 
@@ -80,9 +80,18 @@ def gaps(values: np.ndarray, design: np.ndarray) -> Iterator[Gap]:
         if present.any() and not present.all():
             covered = design[present]
             low, high = np.reshape([rounded_range(column) for column in covered.T], (-1, 2)).T
-            gap = Gap(features, relations(covered), low, high)
+            gap = Gap(features, relations(Sums.of(covered[:, :0], design=covered).design.root()), low, high)
             if falls_in(design[~present], gap).any():
                 yield gap
+
+
+def gaps_in_sums(sums: Sums) -> Iterator[Gap]:
+    """The same from summaries, whose ranges are known for whole sites only."""
+    for pattern in sums.patterns:
+        has_values, root = pattern.counts > 0, pattern.root()
+        if has_values.any() and (len(root) < len(sums.design.root()) or not has_values.all()):
+            low, high = sums.ranges[has_values].transpose(2, 0, 1)
+            yield Gap(pattern.features, relations(root), low.min(axis=0), high.max(axis=0))
 
 
 def falls_in(design: np.ndarray, gap: Gap) -> np.ndarray:
@@ -167,27 +176,80 @@ class Lrm(Corrector):
         self._learn_terms(values, rows)
         values, rows = values[~rows.refused], rows.usable()
 
-        p_values = np.ones(values.shape[1])
+        fitted = []
         for group, present in self._groups_with_rows(values):
-            group.used = self._independent(group.terms, rows.where(present))
-            design = design_matrix(rows.where(present), group.used)
-            if group.used and design.shape[1] >= len(design) - 2:
-                names = _listed_columns(group.used, 20)
-                raise InputError(f"{self.name}: {len(design)} rows are too few for the predictors {names}.")
-            group_values = values[np.ix_(present, group.positions)]
-            fit = regress(group_values, design)
-            group.slopes, p_values[group.positions] = fit.slopes, fit.p_value
-            group.relations = relations(design_matrix(rows.where(present), _varying_terms(group)))
-            group.gaps = list(gaps(group_values, design))
+            own, own_rows = values[np.ix_(present, group.positions)], rows.where(present)
+            sums = Sums.of(own, design=design_matrix(own_rows, group.terms))
+            fitted.append(self._choose_terms(group, sums))
+            group.gaps = list(gaps(own, design_matrix(own_rows, group.used)))
+        self._regress(fitted)
 
-        self.significant_ = np.zeros(values.shape[1], dtype=bool)
+    def learn_from_sums(self, sums: Sums) -> None:
+        terms = list(sums.terms)
+        group = Group(np.arange(len(self.features_)), [term.variable for term in terms], terms)
+        self.unused_, self.groups_ = {}, [group]
+        totals = sums.design.counts @ sums.design.means
+        for term, own in zip(terms, _columns(terms), strict=True):
+            if term.is_numeric:
+                self.seen_.setdefault("ranges", {})[term.column] = [term.low, term.high]
+                continue
+            sizes = np.r_[sums.design.counts.sum() - totals[own].sum(), totals[own]].round().astype(int)
+            term.min_rows = self.min_batch_size
+            self.seen_.setdefault("batches", {})[term.column] = dict(
+                zip(term.levels, sizes.tolist(), strict=True)
+            )
+            if sizes.min() < self.min_batch_size:
+                raise InputError(
+                    f"{self.name}: {term.column} {term.levels[sizes.argmin()]!r} has fewer than "
+                    f"{self.min_batch_size} rows. Summarize the tables without them."
+                )
+        used = self._choose_terms(group, sums)
+        group.gaps = list(gaps_in_sums(used))
+        self._regress([used.pooled()])
+
+    def design_terms(self) -> Sequence[Term]:
+        return self.groups_[0].terms
+
+    def linear_map(self) -> LinearMap:
+        [group] = self.groups_
+        slopes = _selection(group.terms, group.used) @ group.slopes
+        return LinearMap(1 / self.sd_, -self.mean_ / self.sd_, -slopes / self.sd_)
+
+    def _choose_terms(self, group: Group, sums: Sums) -> Sums:
+        """Drop the terms that earlier ones determine, and give the sums with the others as the design."""
+        group.used, rank = [], 1
+        for term in group.terms:
+            wider = len(sums.design.transformed(_selection(group.terms, [*group.used, term])).root())
+            if wider > rank:
+                group.used.append(term)
+                rank = wider
+            else:
+                varies = len(sums.design.transformed(_selection(group.terms, [term])).root()) > 1
+                self.unused_[term.column] = "determined by those before" if varies else "constant"
+        selection, rows = _selection(group.terms, group.used), sums.design.counts.sum()
+        if group.used and selection.shape[1] >= rows - 2:
+            names = _listed_columns(group.used, 20)
+            raise InputError(f"{self.name}: {rows} rows are too few for the predictors {names}.")
+        varying = _selection(group.terms, _varying_terms(group))
+        group.relations = relations(sums.design.transformed(varying).root())
+        return sums.with_design(selection)
+
+    def _regress(self, sums_of_groups: Sequence[Sums]) -> None:
+        """Fit each group's slopes, keep the significant ones, and standardize what they leave."""
+        p_values, self.mean_, self.sd_ = np.ones((3, len(self.features_)))
+        for group, sums in zip(self.groups_, sums_of_groups, strict=True):
+            group.slopes, left = sums.regression()
+            r2 = (sums.squares - left.squares)[0].clip(0) / np.where(sums.squares > 0, sums.squares, 1)[0]
+            ranks = sums.ranks()
+            p_values[group.positions] = f_test(r2, ranks, sums.counts[0] - ranks - 1)
+        self.significant_ = np.zeros(len(p_values), dtype=bool)
         self.significant_[~self.untouched] = false_discovery_rates(p_values[~self.untouched]) <= self.fdr
-        for group in self.groups_:
+        for group, sums in zip(self.groups_, sums_of_groups, strict=True):
             group.slopes = group.slopes * self.significant_[group.positions]
-        before = mean_and_sd(values)[1]
-        self.mean_, self.sd_ = mean_and_sd(self._residuals(values, rows))
-        # Where the predictors leave nothing but rounding error, a z-score would blow that up.
-        self.sd_ = np.where(self.sd_ < 1e-10 * before, before, self.sd_)
+            left = sums.mapped(LinearMap(slopes=-group.slopes))
+            self.mean_[group.positions] = left.means[0]
+            # Where the predictors leave nothing but rounding error, a z-score would blow that up.
+            self.sd_[group.positions] = np.where(left.sds[0] > 0, left.sds[0], mean_and_sd(sums)[1])
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
         for group, present in self._groups_with_rows(values):
@@ -269,18 +331,6 @@ class Lrm(Corrector):
     def _is_categorical(self, column: str) -> bool:
         return any(column == name or column.endswith(f"_{name}") for name in self.categorical)
 
-    def _independent(self, terms: Sequence[Term], rows: Rows) -> list[Term]:
-        used, known = [], np.ones((len(rows), 1))
-        for term in terms:
-            matrix = term_matrix(rows, term)
-            wider = np.hstack([known, matrix])
-            if np.linalg.matrix_rank(wider, rtol=1e-9) > np.linalg.matrix_rank(known, rtol=1e-9):
-                used.append(term)
-                known = wider
-            else:
-                self.unused_[term.column] = "determined by those before" if matrix.any() else "constant"
-        return used
-
     def _groups_with_rows(self, values: np.ndarray) -> Iterator[tuple[Group, np.ndarray]]:
         """Each group, with the rows that have it: a patient without a sequence needs no parameter of it."""
         return ((group, ~np.isnan(values[:, group.positions]).all(axis=1)) for group in self.groups_)
@@ -293,6 +343,18 @@ class Lrm(Corrector):
                 predicted[np.ix_(falls_in(design, gap), gap.features)] = np.nan
             values[np.ix_(present, group.positions)] -= predicted
         return values
+
+
+def _columns(terms: Sequence[Term]) -> list[np.ndarray]:
+    """Where each term stands in their design matrix."""
+    ends = np.cumsum([term.width for term in terms], dtype=int)
+    return [np.arange(end - term.width, end) for term, end in zip(terms, ends, strict=True)]
+
+
+def _selection(terms: Sequence[Term], chosen: Sequence[Term]) -> np.ndarray:
+    """The matrix that takes the chosen terms' columns out of the design of all."""
+    is_chosen = np.repeat([term in chosen for term in terms], [term.width for term in terms] or 0)
+    return np.eye(len(is_chosen))[:, is_chosen.astype(bool)]
 
 
 def _listed_columns(terms: Sequence[Term], limit: int) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from radharm import Corrector, Rows
-from radharm.toolkit import rename_keys
+from radharm.toolkit import LinearMap, Sums, rename_keys
 
 
 class ZScore(Corrector):
@@ -32,7 +32,13 @@ class ZScore(Corrector):
         return state
 
     def learn(self, values: np.ndarray, rows: Rows) -> None:
-        self.mean_, self.sd_ = mean_and_sd(values)
+        self.learn_from_sums(Sums.of(values))
+
+    def learn_from_sums(self, sums: Sums) -> None:
+        self.mean_, self.sd_ = mean_and_sd(sums)
+
+    def linear_map(self) -> LinearMap:
+        return LinearMap(1 / self.sd_, -self.mean_ / self.sd_)
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
         values -= self.mean_
@@ -40,9 +46,7 @@ class ZScore(Corrector):
         return values
 
 
-def mean_and_sd(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def mean_and_sd(values: np.ndarray | Sums) -> tuple[np.ndarray, np.ndarray]:
     """Each feature's mean and sample SD, over the rows that have it. They are 0 and 1 where undefined."""
-    counts = (~np.isnan(values)).sum(axis=0)
-    mean = np.nansum(values, axis=0) / np.maximum(counts, 1)
-    sd = np.sqrt(np.nansum((values - mean) ** 2, axis=0) / np.maximum(counts - 1, 1))
-    return mean, np.where(sd > 0, sd, 1)
+    whole = values.pooled() if isinstance(values, Sums) else Sums.of(values)
+    return whole.means[0], np.where(whole.sds[0] > 0, whole.sds[0], 1)

@@ -19,8 +19,6 @@ _NOT_STORED = "(an ID that the model file does not hold)"
 
 def step_content(step: Any) -> dict[str, Any]:
     """A fitted step's name, options and state, which are all that its results depend on."""
-    checked = options_schema(type(step)).model_validate(step.options())
-    options = checked.model_copy(update=_options_to_store(step, dict(checked))).model_dump(mode="json")
     try:
         _refuse_unstored_attributes(step)
         state = stored_state(step)
@@ -30,7 +28,13 @@ def step_content(step: Any) -> dict[str, Any]:
             f"The {step.kind} {step.name!r} of the package {package_of(type(step))} keeps state that a model "
             f"file cannot hold: {error}."
         ) from error
-    return {"use": step.name, "options": options, "state": state}
+    return {"use": step.name, "options": stored_options(step), "state": state}
+
+
+def stored_options(step: Any) -> dict[str, Any]:
+    """A step's options as JSON values, without folders or IDs."""
+    checked = options_schema(type(step)).model_validate(step.options())
+    return checked.model_copy(update=_options_to_store(step, dict(checked))).model_dump(mode="json")
 
 
 def store_step(step: Any) -> dict[str, Any]:

@@ -17,6 +17,7 @@ from radharm.options.roles import Role
 from radharm.plugin.correctors.corrector import Corrector
 from radharm.plugin.fitting.frames import FeatureFrame
 from radharm.plugin.fitting.rows import Rows, refusal_counts, take_rows
+from radharm.plugin.fitting.sums import Sums
 from radharm.plugin.state import StoredState
 
 
@@ -102,13 +103,20 @@ class AdoptingCorrector(Corrector):
 
     def adoption_obstacle(self) -> str | None:
         """Say why this fitted corrector cannot adopt, such as an old model file; None if it can."""
-        # A subclass that changes `learn` learns more than an inherited `learn_new_batches` knows of.
-        for base in type(self).__mro__:
-            if "learn_new_batches" in vars(base) and base is not AdoptingCorrector:
-                return None
-            if "learn" in vars(base):
-                break
-        return "the method has no way to add a batch"
+        return (
+            None if self._keeps_up_with_learn("learn_new_batches") else "the method has no way to add a batch"
+        )
+
+    def learn_new_batches_from_sums(self, sums: Sums) -> Sequence[float] | None:
+        """Do what `learn_new_batches` does, from the sums of the new batches alone."""
+        raise InputError(f"{self.name} cannot adopt from summaries.")
+
+    def adopt_sums(self, sums: Sums) -> None:
+        """Learn the last of `known_batches()` from their sums, in place. `adopt` calls this for summaries."""
+        obstacle = self.adoption_obstacle()
+        if obstacle:
+            raise InputError(f"{self.name} cannot adopt: {obstacle}. Fit again, on all summaries.")
+        self._note_adopted(sums.design.counts.tolist(), self.learn_new_batches_from_sums(sums))
 
     def adopt(self, X: pd.DataFrame) -> Self:
         """Add a table's new batches to a copy of this corrector. Known batches keep their corrections.
@@ -161,9 +169,15 @@ class AdoptingCorrector(Corrector):
             lines.append(line)
         return "\n  ".join(lines)
 
-    def _fit(self, table: pd.DataFrame, outcome: object) -> None:
+    def _reset(self, features: Sequence[str], own_status: bool) -> None:
+        super()._reset(features, own_status)
         self.adopted_ = {}
-        super()._fit(table, outcome)
+
+    def _note_adopted(self, sizes: Sequence[int], shifts: Sequence[float] | None) -> None:
+        for number, label in enumerate(self.known_batches()[-len(sizes) :]):
+            self.adopted_[label] = AdoptedBatch(
+                sizes[number], None if shifts is None else float(shifts[number])
+            )
 
     def _adopt(self, table: pd.DataFrame) -> None:
         values = FeatureFrame(table, self.features_).values()
@@ -172,7 +186,7 @@ class AdoptingCorrector(Corrector):
         old = self.known_batches()
         unknown = self._rows_of_unknown_batches(all_rows)
 
-        self._select_training_rows(all_rows)
+        self.select_training_rows(all_rows)
         all_rows.refuse(np.isnan(values).all(axis=1), "no feature has a value")
         if len(unknown.usable()):
             self.prepare_adoption(unknown.usable())
@@ -187,9 +201,7 @@ class AdoptingCorrector(Corrector):
         rows = all_rows.usable()
         sizes = Counter(rows.batch.tolist())
         shifts = self.learn_new_batches(take_rows(values, rows), rows, new)
-        for number, batch in enumerate(new):
-            shift_left = None if shifts is None else float(shifts[number])
-            self.adopted_[self.known_batches()[batch]] = AdoptedBatch(sizes[batch], shift_left)
+        self._note_adopted([sizes[batch] for batch in new], shifts)
         for reason, count in refusal_counts(unknown).items():
             self.left_out_[reason] = self.left_out_.get(reason, 0) + count
 

@@ -1,6 +1,7 @@
 """The base class for correctors that work batch by batch."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import field
 from typing import Annotated, ClassVar
 
@@ -97,22 +98,29 @@ class BatchCorrector(AdoptingCorrector):
 
         self.seen_["inserts"] = insert_columns(rows, labels, named, self.min_batch_size)
         sizes = batch_sizes(rows, labels, self.seen_["inserts"], named)
-        self.small_batches_ = {label: size for label, size in sizes.items() if size < self.min_batch_size}
-        self.batching = found.without(self.small_batches_)
+        hint = f" Rows with the same {self._counted_by(rows)} count as one subject."
+        if "subject" in self.options() and not named:
+            hint += " For a phantom or travelling subjects, name their column in `subject`."
+        self.keep_large_batches(found, sizes, hint if sizes != found.sizes else "")
         alone = [label for label in sizes if sizes[label] == 1 and _may_be_personal(found.name, label)]
         rows.refuse(np.isin(labels, alone), f"its {found.name} is that of a single subject")
         for label in alone:
             del self.small_batches_[label]
+
+    def start_fit_from_sums(self, features: Sequence[str]) -> None:
+        super().start_fit_from_sums(features)
+        self.spellings_, self.seen_["inserts"] = {}, None
+
+    def keep_large_batches(self, found: Batches, sizes: dict[str, int], hint: str = "") -> None:
+        """Keep the batches whose `sizes`, in subjects, are enough. `hint` is for the error if too few are."""
+        self.small_batches_ = {label: size for label, size in sizes.items() if size < self.min_batch_size}
+        self.batching = found.without(self.small_batches_)
         is_a_start = self.starts_from_one_batch and len(self.batches_) == 1
         if len(self.batches_) < 2 and not (is_a_start and self.options().get("reference") is not None):
             message = (
                 f"{self.name} needs two batches of at least {self.min_batch_size} subjects. "
-                f"The batches of {found.name} are: {listed_with_sizes(sizes, 6) or 'none'}."
+                f"The batches of {found.name} are: {listed_with_sizes(sizes, 6) or 'none'}.{hint}"
             )
-            if sizes != found.sizes:
-                message += f" Rows with the same {self._counted_by(rows)} count as one subject."
-                if "subject" in self.options() and not named:
-                    message += " For a phantom or travelling subjects, name their column in `subject`."
             if len(sizes) > 6:
                 message += " Bin a number with `{column: NAME, edges: [...]}`."
             if is_a_start:

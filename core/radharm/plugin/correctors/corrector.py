@@ -17,6 +17,7 @@ from radharm.errors import InputError, listed
 from radharm.options.roles import Role
 from radharm.options.section import Names
 from radharm.plugin.fitted_step import FittedStep
+from radharm.plugin.fitting.design import Term
 from radharm.plugin.fitting.frames import FeatureFrame, note_features, result_columns
 from radharm.plugin.fitting.magnitudes import Magnitudes, learn_magnitudes, mark_other_units
 from radharm.plugin.fitting.regression import is_constant
@@ -28,6 +29,7 @@ from radharm.plugin.fitting.rows import (
     refusal_counts,
     take_rows,
 )
+from radharm.plugin.fitting.sums import LinearMap, Sums
 from radharm.plugin.state import StoredState
 from radharm.plugin.step import options_by_role
 
@@ -145,6 +147,54 @@ class Corrector(FittedStep):
             ...         return values - self.mean_
         """
         raise NotImplementedError
+
+    def learn_from_sums(self, sums: Sums) -> None:
+        """Learn what `learn` does from sums alone. With `linear_map`, this allows a fit from summaries.
+
+        Args:
+            sums: Of `features_`, by `batches_`. Without batches, call `sums.pooled()`. The design is that of
+                `sums.terms`, which stand for the options with the role of covariates or predictors.
+
+        Example:
+            >>> from radharm import Corrector
+            >>> from radharm.toolkit import LinearMap, Sums
+            >>> class Mine(Corrector):
+            ...     def learn(self, values, rows):
+            ...         self.learn_from_sums(Sums.of(values))
+            ...     def learn_from_sums(self, sums):
+            ...         self.mean_ = sums.pooled().means[0]
+            ...     def linear_map(self):
+            ...         return LinearMap(shift=-self.mean_)
+        """
+        raise NotImplementedError
+
+    def linear_map(self) -> LinearMap:
+        """Give what `correct` does, so that it can be done to sums. Its design is that of `design_terms`."""
+        raise NotImplementedError
+
+    def design_terms(self) -> Sequence[Term]:
+        """Give the fitted terms that `correct` reads."""
+        return []
+
+    def summary_obstacle(self) -> str | None:
+        """Say why this corrector, with its options, cannot be fitted from summaries; None if it can."""
+        if self._keeps_up_with_learn("learn_from_sums") and self._keeps_up_with_learn("linear_map"):
+            return None
+        return "the method needs the rows"
+
+    def start_fit_from_sums(self, features: Sequence[str]) -> None:
+        """Begin a fit of these features. A fit from summaries calls this, and then `fit_sums`."""
+        self._start_fit()
+        self._reset(features, own_status=False)
+
+    def fit_sums(self, sums: Sums) -> None:
+        """Finish a fit from summaries."""
+        whole = sums.pooled()
+        self.leave_alone(whole.counts[0] == 0, "no values")
+        self.leave_alone(whole.sds[0] <= 1e-13 * np.abs(whole.means[0]), "constant")
+        self.learn_from_sums(sums)
+        self.left_out_ = {}
+        self.rows_ = int(sums.design.counts.sum())
 
     def columns_fitted(self) -> list[str]:
         """Name the columns, other than features, that a table must have to be fitted on."""
@@ -306,17 +356,12 @@ class Corrector(FittedStep):
         exclude = [*self.exclude, *self._excluded_by_chain]
         candidates = feature_columns(table.columns, self.features, exclude)
         parameters = {*self.columns_fitted(), INPUT_STATUS}
-        self.features_ = [name for name in candidates if name not in parameters]
+        self._reset([name for name in candidates if name not in parameters], has_own_status(table))
         values = FeatureFrame(table, self.features_).values()
-        self.left_alone_ = {}
-        self.dropped_ = {}
-        self.seen_ = {}
-        self.own_status_ = has_own_status(table)
-        self.keeps_codes_ = True
         self._training_columns = table.columns
 
         all_rows = Rows(table, self.own_status_)
-        self._select_training_rows(all_rows)
+        self.select_training_rows(all_rows)
         self._require_rows(all_rows)
         self.prepare_fit(all_rows.usable())
         self.check_rows(all_rows.usable())
@@ -330,6 +375,21 @@ class Corrector(FittedStep):
         self.learn(values, rows)
         self.left_out_ = refusal_counts(all_rows)
         self.rows_ = len(all_rows.usable())
+
+    def _reset(self, features: Sequence[str], own_status: bool) -> None:
+        self.features_ = list(features)
+        self.left_alone_ = {}
+        self.dropped_ = {}
+        self.seen_ = {}
+        self.own_status_ = own_status
+        self.keeps_codes_ = True
+
+    def _keeps_up_with_learn(self, method: str) -> bool:
+        """Whether a method is written. A subclass that changes `learn` outgrows an inherited one."""
+        for base in type(self).__mro__:
+            if "learn" in vars(base) or method in vars(base):
+                return method in vars(base) and not base.__module__.startswith(__package__)
+        return False
 
     def _check_outcome(self, table: pd.DataFrame, outcome: Any) -> None:
         """Raise `InputError` if the correction would write the outcome into the features."""
@@ -353,7 +413,8 @@ class Corrector(FittedStep):
             return not Rows(table).refused.any()
         return has_own_status(table)
 
-    def _select_training_rows(self, rows: Rows) -> None:
+    def select_training_rows(self, rows: Rows) -> None:
+        """Refuse the simulated rows, and those that `fit_on` does not choose."""
         if AUGMENTATION in rows and not self.learns_from_simulated_rows:
             rows.refuse(rows.labels(AUGMENTATION) != "", "simulated")
         for name, wanted in (self.fit_on or {}).items():

@@ -1,24 +1,34 @@
 """The base classes for batch correctors that allow for who is in each batch: covariates, and subjects."""
 
+from collections.abc import Mapping, Sequence
 from dataclasses import field
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from pydantic import AfterValidator, Field, FiniteFloat
 
 from radharm.data.labels import label_keys
 from radharm.errors import InputError, listed
-from radharm.options.roles import CategoricalOption, CovariatesOption, ReferenceOption, SubjectOption
+from radharm.options.roles import CategoricalOption, CovariatesOption, ReferenceOption, Role, SubjectOption
 from radharm.options.section import Names
 from radharm.plugin.correctors.batch_corrector import BatchCorrector
 from radharm.plugin.fitting.batches import columns_of
-from radharm.plugin.fitting.design import Term, choose_knots, learn_terms, term_matrix, term_values
+from radharm.plugin.fitting.design import Term, choose_knots, design_matrix, learn_terms, term_values
 from radharm.plugin.fitting.rows import Rows
 from radharm.plugin.fitting.subjects import number_subjects
+from radharm.plugin.fitting.sums import DesignSums, Sums, sum_design
 from radharm.plugin.state import StoredState, rename_keys
 
 # A covariate's range reaches so many SDs from its mean.
 _RANGE_IN_SDS = 2.5
+
+_Knots = Annotated[list[FiniteFloat], AfterValidator(lambda knots: sorted(set(knots))), Field(min_length=3)]
+
+
+def covariate_range(mean: float, sd: float) -> tuple[float, float]:
+    """The range that a model notes of a covariate, which is no patient's value."""
+    return float(mean - _RANGE_IN_SDS * sd), float(mean + _RANGE_IN_SDS * sd)
 
 
 class CovariateCorrector(BatchCorrector):
@@ -31,6 +41,7 @@ class CovariateCorrector(BatchCorrector):
         covariates: Columns whose effect is biology and is kept.
         categorical: The covariates whose numbers are labels.
         smooth: The covariates whose effect is a curve and not a line, such as age over a lifetime.
+        knots: Three or more knots for a curve, such as `{age: [20, 45, 70]}`. By default, quantiles.
         reference: The batch that stays as it is and that the others are moved to. A method that
             `starts_from_one_batch` then needs no other.
 
@@ -60,6 +71,7 @@ class CovariateCorrector(BatchCorrector):
     covariates: CovariatesOption = ()
     categorical: CategoricalOption = ()
     smooth: Names = ()
+    knots: Mapping[str, _Knots] = field(default_factory=dict)
     reference: ReferenceOption = None
 
     state_version = 2
@@ -79,13 +91,25 @@ class CovariateCorrector(BatchCorrector):
     def columns_fitted(self) -> list[str]:
         return [*super().columns_fitted(), *self.covariates]
 
+    def design_terms(self) -> Sequence[Term]:
+        return self.terms_
+
+    def summary_obstacle(self) -> str | None:
+        self._check_covariate_options()
+        obstacle, without_knots = super().summary_obstacle(), set(self.smooth).difference(self.knots)
+        if not obstacle and self.role_columns(Role.SUBJECT):
+            return "`subject` compares rows of different batches, so it needs the rows"
+        if not obstacle and without_knots:
+            return f"all sites need the same curve, so set `knots: {{{min(without_knots)}: [A, B, C]}}`"
+        return obstacle
+
+    def fit_sums(self, sums: Sums) -> None:
+        self.terms_ = list(sums.terms)
+        self._require_estimable(sums.design)
+        super().fit_sums(sums)
+
     def prepare_fit(self, rows: Rows) -> None:
-        for option, names in (("categorical", self.categorical), ("smooth", self.smooth)):
-            others = [name for name in names if name not in self.covariates]
-            if others:
-                raise InputError(
-                    f"{self.name}: `{option}` names {listed(others)}, which `covariates` does not."
-                )
+        self._check_covariate_options()
         # The first call refuses rows without their covariates, so that they do not count for their batch.
         # The second sees no rows of small batches, so that their labels do not count for the covariates.
         learn_terms(rows, self.covariates, self.categorical)
@@ -95,13 +119,12 @@ class CovariateCorrector(BatchCorrector):
         for term in self.terms_:
             if term.low < term.high:
                 numbers = rows.usable().numbers(term.column)
-                mean, reach = float(numbers.mean()), _RANGE_IN_SDS * float(numbers.std())
-                term.low, term.high = mean - reach, mean + reach
-            if term.column not in self.smooth:
+                term.low, term.high = covariate_range(numbers.mean(), numbers.std())
+            if term.column not in (*self.smooth, *self.knots):
                 continue
             if not term.is_numeric:
                 raise InputError(f"{self.name}: `smooth` needs numbers, and {term.column!r} holds labels.")
-            term.knots = choose_knots(rows.usable().numbers(term.column))
+            term.knots = self.knots.get(term.column) or choose_knots(rows.usable().numbers(term.column))
 
     def prepare_adoption(self, rows: Rows) -> None:
         if self.corrects_with_covariates:
@@ -179,24 +202,35 @@ class CovariateCorrector(BatchCorrector):
             >>> mine = Mine(batch="acq_kernel", covariates=["age", "grade"]).fit(example_table())
             (80, 2)
         """
-        batches = len(self.batches_)
-        indicators = np.eye(batches)[rows.batch]
-        matrix = np.empty((len(rows), 0))
-        for term in self.terms_:
-            matrix = np.hstack([matrix, term_matrix(rows, term)])
-            rank = np.linalg.matrix_rank(np.column_stack([np.ones(len(rows)), matrix])) - 1
-            if batches + rank >= len(rows) - 1:
+        matrix = design_matrix(rows, self.terms_)
+        self._require_estimable(sum_design(matrix, rows.batch))
+        return matrix
+
+    def _check_covariate_options(self) -> None:
+        for option in ("categorical", "smooth", "knots"):
+            others = [name for name in getattr(self, option) if name not in self.covariates]
+            if others:
                 raise InputError(
-                    f"{len(rows)} rows are too few for {batches} batches and the covariate "
+                    f"{self.name}: `{option}` names {listed(others)}, which `covariates` does not."
+                )
+
+    def _require_estimable(self, design: DesignSums) -> None:
+        batches, rows, columns = len(self.batches_), design.counts.sum(), 0
+        for term in self.terms_:
+            columns += term.width
+            so_far = design.transformed(np.eye(design.means.shape[1], columns))
+            rank = len(so_far.root()) - 1
+            if batches + rank >= rows - 1:
+                raise InputError(
+                    f"{rows} rows are too few for {batches} batches and the covariate "
                     f"{term.column!r} ({_kind_of(term)})."
                 )
-            if np.linalg.matrix_rank(np.hstack([indicators, matrix])) < batches + rank:
+            if so_far.rank() < rank:
                 raise InputError(
                     f"The covariate {term.column!r} is confounded with the batch "
                     f"{listed(map(repr, columns_of(self.batch)))}: these rows cannot tell the effect of "
                     "one from that of the other."
                 )
-        return matrix
 
     def _check_outcome(self, table: pd.DataFrame, outcome: Any) -> None:
         if not self.corrects_with_covariates or outcome is None or np.ndim(outcome) != 1:

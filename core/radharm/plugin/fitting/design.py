@@ -96,6 +96,11 @@ class Term:
         """Whether the term is a number and not a label."""
         return not self.levels
 
+    @property
+    def width(self) -> int:
+        """How many columns of a design matrix it has."""
+        return max(len(self.knots) - 1, 1) if self.is_numeric else len(self.levels) - 1
+
 
 def learn_terms(rows: Rows, variables: Sequence[str | Bins], categorical: Collection[str] = ()) -> list[Term]:
     """Note each variable's range or labels, and refuse the rows that lack one.

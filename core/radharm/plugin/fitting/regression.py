@@ -69,8 +69,6 @@ def regress(values: np.ndarray, design: np.ndarray) -> Regression:
         >>> fit.intercept.round(6).tolist(), fit.slopes.round(6).tolist()
         ([1.0], [[2.0]])
     """
-    from scipy.special import fdtrc  # Slow to import, and applying a model never needs it.
-
     count = values.shape[1]
     fit = Regression(np.zeros(count), np.zeros((design.shape[1], count)), np.zeros(count), np.ones(count))
     for present, features in missing_patterns(values):
@@ -90,12 +88,17 @@ def regress(values: np.ndarray, design: np.ndarray) -> Regression:
         spare = len(y) - rank - 1
         if rank and spare > 0:
             r2 = np.minimum((projected**2).sum(axis=0) / np.where(varies, (y**2).sum(axis=0), 1), 1)
-            with np.errstate(divide="ignore"):
-                fit.r2[features], fit.p_value[features] = (
-                    r2,
-                    fdtrc(rank, spare, r2 / rank / ((1 - r2) / spare)),
-                )
+            fit.r2[features], fit.p_value[features] = r2, f_test(r2, rank, spare)
     return fit
+
+
+def f_test(r2: np.ndarray, columns: np.ndarray | int, spare_rows: np.ndarray | int) -> np.ndarray:
+    """The p-value of the share of variance that so many columns explain; 1 where nothing can be tested."""
+    from scipy.special import fdtrc  # Slow to import, and applying a model never needs it.
+
+    with np.errstate(divide="ignore", invalid="ignore"):
+        p_values = fdtrc(columns, spare_rows, r2 / columns / ((1 - r2) / spare_rows))
+    return np.where((columns > 0) & (spare_rows > 0), p_values, 1)
 
 
 def predict(design: np.ndarray, slopes: np.ndarray) -> np.ndarray:

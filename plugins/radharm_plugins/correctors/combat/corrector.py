@@ -8,7 +8,9 @@ import numpy as np
 
 from radharm import InputError, Rows
 from radharm.toolkit import (
+    LinearMap,
     SubjectCorrector,
+    Sums,
     column_blocks,
     design_matrix,
     is_constant,
@@ -24,6 +26,7 @@ from radharm_plugins.correctors.combat.empirical_bayes import (
     Prior,
     estimate_batch_effects,
     estimate_new_batch,
+    moments_of,
 )
 from radharm_plugins.correctors.combat.within_subjects import new_batch_moments, subject_moments
 from radharm_plugins.correctors.statistics.quantile_maps import subtract_batch_means
@@ -131,19 +134,34 @@ class ComBat(SubjectCorrector):
             )
 
     def learn(self, values: np.ndarray, rows: Rows) -> None:
-        reference = self.reference_position()
         self.size_ = keep_size(self, values, rows, self.batches_, self.keep_size)
         sizes = self.size_.of(rows)
         if sizes.size and not subtract_batch_means(sizes, rows.batch).round(9).any():
             raise InputError(_ONE_SIZE)
         design = np.hstack([self.covariate_matrix(rows), self.size_.design(sizes)])
-        moments = subject_moments(values, rows.batch, design, self.subject_codes(rows))
+        self._estimate(subject_moments(values, rows.batch, design, self.subject_codes(rows)))
+
+    def summary_obstacle(self) -> str | None:
+        obstacle = super().summary_obstacle()
+        if self.keep_size and not obstacle:
+            return "`keep_size` needs the rows. Name a column with the log of the volume in `covariates`"
+        return obstacle
+
+    def learn_from_sums(self, sums: Sums) -> None:
+        self.size_ = no_size()
+        self._estimate(moments_of(sums))
+
+    def linear_map(self) -> LinearMap:
+        return LinearMap(self.scale_, self.shift_, (1 - self.scale_)[:, None] * self.beta_)
+
+    def _estimate(self, moments: Moments) -> None:
         has_values = moments.counts > 0
         self.leave_unlearnable(has_values, moments.constant)
-        if design.size:
+        if moments.beta.size:
             explained = moments.residual_ss <= 1e-24 * moments.counts * (moments.beta**2).sum(axis=0)
             self.leave_alone((explained & has_values).any(axis=0), "determined by the covariates")
 
+        reference = self.reference_position()
         effects = estimate_batch_effects(moments, ~self.untouched, self._prior, self.mean_only, reference)
         self.beta_ = moments.beta
         self._keep(effects)
@@ -159,11 +177,11 @@ class ComBat(SubjectCorrector):
         return super().adoption_obstacle()
 
     def learn_new_batches(self, values: np.ndarray, rows: Rows, new: range) -> Sequence[float]:
-        old, corrected = rows.batch < new.start, ~self.untouched
+        old = rows.batch < new.start
         comparable = values.copy()
         comparable[old] = ComBat._adjusted(self, values[old], rows.where(old))
         residuals = self._without_covariates(comparable, rows)
-        effects, shifts_left = self._effects(), []
+        shifts_left = []
         for batch in new:
             own = rows.where(rows.batch == batch)
             self.size_.check(self.features_, values, rows, {batch: self.batches_[batch]}, new=True)
@@ -171,16 +189,28 @@ class ComBat(SubjectCorrector):
                 if not self.size_.columns:
                     raise InputError(_ONE_SIZE)
                 self.size_.adopted_apart.append(self.batches_[batch])
-            moments = self._moments_of_new(residuals, rows, batch, old, effects)
+            moments = self._moments_of_new(residuals, rows, batch, old, self._effects())
             moments.constant[0] = is_constant(values[rows.batch == batch])
-            effects = effects.extended(
-                estimate_new_batch(moments, effects, corrected, self._prior, self.mean_only)
-            )
-            # The standard error of a mean. The priors lower it little, since features move together.
-            weights = moments.weights[0, corrected & (moments.counts[0] > 0)]
-            shifts_left.append(np.sqrt(np.sum(1 / weights) / max(len(weights), 1)))
-        self._keep(effects)
+            shifts_left.append(self._add_batch(moments))
         return shifts_left
+
+    def learn_new_batches_from_sums(self, sums: Sums) -> Sequence[float]:
+        left, no_beta = sums.mapped(LinearMap(slopes=-self.beta_)), self.beta_[:0]
+        parts = (sums.counts, left.means, left.squares, sums.constant | left.constant)
+        return [
+            self._add_batch(Moments(counts[None], means[None], squares[None], constant[None], no_beta))
+            for counts, means, squares, constant in zip(*parts, strict=True)
+        ]
+
+    def _add_batch(self, moments: Moments) -> float:
+        """Estimate one more batch, and give the shift that is likely left in it."""
+        effects, corrected = self._effects(), ~self.untouched
+        self._keep(
+            effects.extended(estimate_new_batch(moments, effects, corrected, self._prior, self.mean_only))
+        )
+        # The standard error of a mean. The priors lower it little, since features move together.
+        weights = moments.weights[0, corrected & (moments.counts[0] > 0)]
+        return np.sqrt(np.sum(1 / weights) / max(len(weights), 1))
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
         values = self._adjusted(values, rows)

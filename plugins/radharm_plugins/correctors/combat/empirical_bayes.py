@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from radharm.toolkit import column_blocks, missing_patterns
+from radharm.toolkit import Sums
 
 Prior = Literal["parametric", "nonparametric", "none"]
 
@@ -37,44 +37,13 @@ class Moments:
 
 def batch_moments(values: np.ndarray, batch: np.ndarray, covariates: np.ndarray) -> Moments:
     """Regress each feature on the batches and covariates, over the rows that have it."""
-    shape = (batch.max() + 1, values.shape[1])
-    moments = Moments(
-        np.zeros(shape),
-        np.zeros(shape),
-        np.zeros(shape),
-        np.zeros(shape, bool),
-        np.zeros((covariates.shape[1], shape[1])),
-    )
-    order = np.argsort(batch, kind="stable")
-    for present, features in missing_patterns(values):
-        rows = order[present[order]]
-        if not len(rows):
-            continue
-        batches, starts, counts = np.unique(batch[rows], return_index=True, return_counts=True)
-        x_means = np.add.reduceat(covariates[rows], starts) / counts[:, None]
-        x = covariates[rows] - np.repeat(x_means, counts, axis=0)
-        basis, singular, axes = np.linalg.svd(x, full_matrices=False)
-        rank = int((singular > 1e-9).sum())
-        solver = (basis[:, :rank] / singular[:rank]) @ axes[:rank]
-        for block in column_blocks(values):
-            chosen = features[block]
-            if not len(chosen):
-                break
-            cells = np.ix_(batches, chosen)
-            y = values.T[chosen].take(rows, axis=1)
-            moments.constant[cells] = (
-                np.minimum.reduceat(y, starts, 1) == np.maximum.reduceat(y, starts, 1)
-            ).T
-            means = np.add.reduceat(y, starts, axis=1) / counts
-            y -= np.repeat(means, counts, axis=1)
-            beta = y @ solver
-            if rank:
-                y -= beta @ x.T
-            moments.counts[cells] = counts[:, None]
-            moments.intercepts[cells] = (means - beta @ x_means.T).T
-            moments.residual_ss[cells] = np.add.reduceat(np.square(y, out=y), starts, axis=1).T
-            moments.beta[:, chosen] = beta.T
-    return moments
+    return moments_of(Sums.of(values, batch, covariates))
+
+
+def moments_of(sums: Sums) -> Moments:
+    """The same from the rows' sums."""
+    beta, residuals = sums.regression()
+    return Moments(sums.counts, residuals.means, residuals.squares, sums.constant, beta)
 
 
 @dataclass(frozen=True)
