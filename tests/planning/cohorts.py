@@ -3,6 +3,7 @@
 import copy
 from dataclasses import dataclass, replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import scipy
@@ -41,7 +42,7 @@ class Subject(Patient):
     def grid(self):
         pixel_mm = round(WIDTH_MM / self.columns, 4)
         spacing = (self.thickness_mm, pixel_mm, pixel_mm)
-        return Grid(self.shape, spacing, (pixel_mm / 2, pixel_mm / 2, self.thickness_mm / 2))
+        return Grid(self.shape, spacing)
 
     @property
     def scanner(self):
@@ -56,17 +57,20 @@ class Subject(Patient):
 
     def body(self):
         lesion = Lesion.draw(FINEST, self._rng(0))
-        fine = tissue(FINEST, lesion, self.grade, self._rng(1))
-        centres = (np.arange(self.shape[0]) + 0.5) * self.thickness_mm
-        weights = np.exp(
-            -np.log(16) * ((np.arange(LENGTH_MM) + 0.5 - centres[:, None]) / self.thickness_mm) ** 2
-        )
-        slices = np.tensordot(weights / weights.sum(axis=1, keepdims=True), fine, 1)
-        zoom = self.columns / FINEST[1]
-        return np.array([scipy.ndimage.zoom(one, zoom, mode="nearest", grid_mode=True) for one in slices])
+        return self._sampled(tissue(FINEST, lesion, self.grade, self._rng(1)))
 
     def voxels(self):
-        return self.scanner.image(self.body(), self._rng(2, self.repeat))
+        # All reconstructions of a patient share the noise of one acquisition.
+        noise = self._sampled(self._rng(2).standard_normal(FINEST))
+        return self.scanner.image(self.body(), SimpleNamespace(standard_normal=lambda _: noise / noise.std()))
+
+    def _sampled(self, fine):
+        """The finest voxels through a Gaussian slice profile, without the detail that the pixels lack."""
+        offsets = np.arange(LENGTH_MM) + 0.5 - (np.arange(self.shape[0])[:, None] + 0.5) * self.thickness_mm
+        weights = np.exp(-np.log(16) * (offsets / self.thickness_mm) ** 2)
+        slices = np.tensordot(weights / weights.sum(axis=1, keepdims=True), fine, 1)
+        waves = scipy.fft.dctn(slices, axes=(1, 2), norm="forward")
+        return scipy.fft.idctn(waves, s=self.shape[1:], axes=(1, 2), norm="forward")
 
     def datasets(self):
         *images, structures = super().datasets()

@@ -1,0 +1,141 @@
+"""`plan` and then `run` on simulated cohorts whose truth is known; and the time and memory of `plan`."""
+
+import argparse
+import logging
+import tempfile
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+import radharm
+from benchmarks.support import command, print_table
+from radharm.simulation import write_study
+from radharm_plugins.extractors.native import Native
+from tests.planning.cohorts import WIDTH_MM, Subject, write_cohort
+
+RIVALS = ("combat", "covbat", "adaptive")
+
+
+def truth(subjects: Sequence[Subject], run: Any) -> pd.DataFrame:
+    """The features of the same acquisitions, had they all been made with the protocol that the plan aims at."""
+    steps = {}
+    for step in run.model.images.steps if run.model else ():
+        steps.setdefault(step.name, step)
+    first, extractor = subjects[0], Native()
+    columns = [subject.columns for subject in subjects]
+    target = replace(
+        first,
+        kernel=steps["kernel_match"].reference or first.kernel if "kernel_match" in steps else first.kernel,
+        thickness_mm=steps["thickness_match"].reference if "thickness_match" in steps else first.thickness_mm,
+        columns=sorted(columns)[len(columns) // 10],
+    )
+    noise_hu = np.median(
+        [replace(target, exposure_mas=one.exposure_mas).scanner.noise_hu for one in subjects]
+    )
+    if "noise_match" in steps:
+        noise_hu = steps["noise_match"].noise_
+    exposure_mas = target.exposure_mas * (target.scanner.noise_hu / noise_hu) ** 2
+    rows = {}
+    for subject in subjects:
+        again = replace(target, number=subject.number, exposure_mas=exposure_mas)
+        scan = radharm.Scan.from_array(again.voxels(), again.grid.spacing, modality="CT")
+        rows[subject.patient_id] = extractor.extract(scan, radharm.Roi.from_mask("GTV", again.mask()))
+    table = pd.DataFrame(rows).T
+    return table.loc[:, ~table.columns.str.contains("_shape_") & (table.std() > 0)]
+
+
+def error(table: pd.DataFrame, true: pd.DataFrame) -> float:
+    """The median feature's error, in SDs between patients. An offset that all patients share is no error."""
+    return float(((table.loc[true.index, true.columns] - true).std() / true.std()).median())
+
+
+def ct_rows(table: pd.DataFrame) -> pd.DataFrame:
+    """The CT's columns of a long or wide table, by patient."""
+    if "CT_acq_kernel" in table:
+        return table.set_index("patient_id").filter(regex="^CT_").rename(columns=lambda name: name[3:])
+    return table[table["modality"] == "CT"].set_index("patient_id")
+
+
+def rival_errors(raw: pd.DataFrame, true: pd.DataFrame) -> list[float]:
+    """Correct the raw features by site and by kernel. A row that a corrector refuses stays raw."""
+    errors = []
+    table = raw[[*true.columns, "acq_model", "acq_kernel", "original_shape_VoxelVolume"]]
+    for use in RIVALS:
+        for batch in ("acq_model", "acq_kernel"):
+            try:
+                config = {"correctors": [{"use": use, "batch": batch, "min_batch_size": 3}]}
+                corrected = radharm.apply(radharm.fit(table.reset_index(), config), table.reset_index())
+            except radharm.InputError:
+                continue
+            errors.append(error(corrected.set_index("patient_id")[true.columns].fillna(raw), true))
+    return errors
+
+
+def cohort(seed: int, folder: Path) -> dict[str, Any]:
+    """Plan and run one cohort."""
+    subjects = write_cohort(folder / "scans", seed)
+    plan = radharm.plan(folder / "scans", output=folder / "study.yaml", jobs=1)
+    run = radharm.run(folder / "scans", folder / "study.yaml", output=folder / "results", jobs=1)
+    result = run.raw if run.harmonized is None else run.harmonized
+    done = set(result.loc[~result["status"].str.startswith("not corrected"), "patient_id"])
+    raw, harmonized = ct_rows(run.raw), ct_rows(result)
+    subjects = [subject for subject in subjects if subject.patient_id in done]
+    true = truth(subjects, run)
+    # The other structures have a tenth of the tumour's volume.
+    is_tumour = raw["original_shape_VoxelVolume"] > 0.0002 * WIDTH_MM**4 / 2
+    return {
+        "seed": seed,
+        "lost": len(plan.lost),
+        "lost unforeseen": len(set(raw.index) - done - set(plan.lost)) + 20 - len({*raw.index, *plan.lost}),
+        "wrongly named lost": len(done & set(plan.lost)),
+        "other structures": int((~is_tumour).sum()),
+        "none": error(raw, true),
+        "best feature corrector": min(
+            rival_errors(raw.loc[true.index].rename_axis("patient_id"), true), default=error(raw, true)
+        ),
+        "plan": error(harmonized, true),
+        "steps": " ".join(step["use"] for step in plan.config.get("correctors", [])),
+    }
+
+
+def accuracy(seeds: range) -> None:
+    rows = []
+    for seed in seeds:
+        with tempfile.TemporaryDirectory() as folder:
+            rows.append(cohort(seed, Path(folder)))
+        print(*(f"{cell:.3f}" if isinstance(cell, float) else cell for cell in rows[-1].values()), flush=True)
+    table = pd.DataFrame(rows)
+    print(table.loc[:, "lost":"other structures"].sum().to_string())
+    ratios = {name: table["plan"] / table[name] for name in ("none", "best feature corrector")}
+    print_table(
+        ["Planned error over that of", "Median", "Largest", "Cohorts up to 0.5", "Cohorts above 1"],
+        [
+            [name, one.median(), one.max(), (one <= 0.5).sum(), (one > 1).sum()]
+            for name, one in ratios.items()
+        ],
+    )
+
+
+def speed() -> None:
+    rows = []
+    for patients in (65, 260):
+        with tempfile.TemporaryDirectory() as folder:
+            scans = Path(folder, "scans")
+            write_study(scans, patients, shape=(24, 256, 256))
+            rows.append(
+                [patients, *command("inspect", scans), *command("plan", scans, "-o", f"{scans}.yaml")]
+            )
+    print_table(["Patients", "inspect, s", "MB", "plan, s", "MB"], rows)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("what", choices=["accuracy", "speed"])
+    parser.add_argument("--seeds", nargs=2, type=int, default=[100, 150], metavar=("FIRST", "STOP"))
+    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
+    accuracy(range(*arguments.seeds)) if arguments.what == "accuracy" else speed()
