@@ -15,13 +15,16 @@ import radharm
 from benchmarks.support import command, print_table
 from radharm.simulation import write_study
 from radharm_plugins.extractors.native import Native
-from tests.planning.cohorts import WIDTH_MM, Subject, write_cohort
+from tests.planning.cohorts import Subject, write_cohort
 
 RIVALS = ("combat", "covbat", "adaptive")
+PATIENTS = 20
+#: The other structures have a tenth of a tumour's volume.
+_SMALLEST_TUMOUR_MM3 = 2000
 
 
 def truth(subjects: Sequence[Subject], run: Any) -> pd.DataFrame:
-    """The features of the same acquisitions, had they all been made with the protocol that the plan aims at."""
+    """The features of the same acquisitions, had they all been made with the target protocol."""
     steps = {}
     for step in run.model.images.steps if run.model else ():
         steps.setdefault(step.name, step)
@@ -77,20 +80,18 @@ def rival_errors(raw: pd.DataFrame, true: pd.DataFrame) -> list[float]:
 
 def cohort(seed: int, folder: Path) -> dict[str, Any]:
     """Plan and run one cohort."""
-    subjects = write_cohort(folder / "scans", seed)
+    subjects = write_cohort(folder / "scans", seed, PATIENTS)
     plan = radharm.plan(folder / "scans", output=folder / "study.yaml", jobs=1)
     run = radharm.run(folder / "scans", folder / "study.yaml", output=folder / "results", jobs=1)
     result = run.raw if run.harmonized is None else run.harmonized
     done = set(result.loc[~result["status"].str.startswith("not corrected"), "patient_id"])
     raw, harmonized = ct_rows(run.raw), ct_rows(result)
-    subjects = [subject for subject in subjects if subject.patient_id in done]
-    true = truth(subjects, run)
-    # The other structures have a tenth of the tumour's volume.
-    is_tumour = raw["original_shape_VoxelVolume"] > 0.0002 * WIDTH_MM**4 / 2
+    true = truth([subject for subject in subjects if subject.patient_id in done], run)
+    is_tumour = raw["original_shape_VoxelVolume"] > _SMALLEST_TUMOUR_MM3
     return {
         "seed": seed,
         "lost": len(plan.lost),
-        "lost unforeseen": len(set(raw.index) - done - set(plan.lost)) + 20 - len({*raw.index, *plan.lost}),
+        "lost unforeseen": len({subject.patient_id for subject in subjects} - done - set(plan.lost)),
         "wrongly named lost": len(done & set(plan.lost)),
         "other structures": int((~is_tumour).sum()),
         "none": error(raw, true),

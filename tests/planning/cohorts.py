@@ -77,7 +77,7 @@ class Subject(Patient):
         return [*images, named(structures, self.names)]
 
     def write_mr(self, folder, description="t2_tse", mask=True):
-        """An MR in the CT's study and frame of reference, with its own gain and bias."""
+        """An MR in the CT's study, with its own gain and bias."""
         rng = self._rng(3, len(description))
         bias = np.exp(rng.normal(0, 0.2) * np.linspace(-1, 1, self.columns))
         signal = (
@@ -94,7 +94,7 @@ class Subject(Patient):
         if mask:
             files.append(named(dicom.structure_set(series, images, self.lesion().outlines()), self.names[:1]))
         for number, dataset in enumerate(files):
-            dataset.FrameOfReferenceUID = self.series().uid("frame")
+            dataset.FrameOfReferenceUID = self.series().uid("MR frame")
             for item in dataset.get("ReferencedFrameOfReferenceSequence", []):
                 item.FrameOfReferenceUID = dataset.FrameOfReferenceUID
             for item in dataset.get("StructureSetROISequence", []):

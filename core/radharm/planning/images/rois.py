@@ -125,7 +125,10 @@ def plan_rois(scans: Sequence[Surveyed]) -> tuple[list[str], list[Choice]]:
     for scan in scans:
         own = [usual[name.casefold()] for name in scan.rois if name.casefold() in usual]
         if not own:
-            lose([scan], f"no usable ROI is named like a tumour. Add one of {listed(scan.rois)} to `rois`.")
+            unnamed = (
+                f"no ROI is named like the tumour. To keep it, add one of {listed(scan.rois)} to `rois`."
+            )
+            lose([scan], "; ".join(scan.faults) or unnamed)
         scan.rois = own
     return found, choices
 

@@ -45,10 +45,13 @@ def plan_series(catalog: Catalog) -> tuple[Catalog, list[Choice]]:
     of_modality = Counter(modality for modality, _ in {(_modality(case), kinds[case]) for case in kinds})
     in_study = Counter((_patient(case), case.identity["study_uid"], kinds[case]) for case in _series(kinds))
     of_patient = Counter((patient, kind) for patient, _, kind in in_study)
-    repeated = {kind for (_, _, kind), count in in_study.items() if count > 1}
+    repeated = Counter(kind for (_, _, kind), count in in_study.items() if count > 1)
     shares_rows = len(of_patient) > len({patient for patient, _ in of_patient}) and not repeated
     if not shares_rows:
-        names = {kinds[case] for case in kinds if of_modality[_modality(case)] > 1} - repeated
+        # No rule can single out a series that most studies have twice.
+        having = Counter(kind for *_, kind in in_study)
+        names = {kinds[case] for case in kinds if of_modality[_modality(case)] > 1}
+        names = {name for name in names if 2 * repeated[name] <= having[name]}
     if not names:
         return catalog, []
 
@@ -77,8 +80,7 @@ def plan_series(catalog: Catalog) -> tuple[Catalog, list[Choice]]:
 
 def _kinds(catalog: Catalog) -> dict[Case, str]:
     """Name the scans with masks, and those that most patients have beside them in one frame of reference."""
-    drawn = {(_modality(case), _frame(case)) for case in catalog.cases if _frame(case)}
-    beside = [case for case in catalog.unmasked if (_modality(case), _frame(case)) in drawn]
+    beside = _beside_one_mask(catalog)
     by_description: dict[tuple[str, str], str] = {}
     kinds = {}
     for case in [*catalog.cases, *beside]:
@@ -103,6 +105,15 @@ def _kinds(catalog: Catalog) -> dict[Case, str]:
         kinds = {case: kind for case, kind in kinds.items() if case in masked or _modality(case) != CT.name}
         kinds |= {case: CT.name for case in kinds if _modality(case) == CT.name}
     return kinds
+
+
+def _beside_one_mask(catalog: Catalog) -> list[Case]:
+    """The unmasked scans in whose frame of reference just one series has masks, and is of their modality."""
+    drawn_on: dict[str, dict[str, str]] = defaultdict(dict)
+    for case in catalog.cases:
+        if _frame(case) and not case.masks[0].drawn_on:
+            drawn_on[_frame(case)][case.identity["series_uid"]] = _modality(case)
+    return [case for case in catalog.unmasked if list(drawn_on[_frame(case)].values()) == [_modality(case)]]
 
 
 def _kind(case: Case) -> str:

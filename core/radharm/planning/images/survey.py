@@ -34,6 +34,7 @@ class Surveyed:
         spacing: Its voxel size in mm, with the slices first.
         rois: The names of its ROIs, without those that were found to be unusable.
         drawn: Those of them that were drawn on it, and not carried from another series.
+        faults: Why masks or ROIs are unusable.
         height_mm: How far its tallest checked ROI reaches across the slices.
         plane_fault: Why no image corrector that works in the plane of acquisition can take it.
         loss: Why it will give no harmonized row.
@@ -44,6 +45,7 @@ class Surveyed:
     spacing: tuple[float, float, float] = (0.0, 0.0, 0.0)
     rois: list[str] = field(default_factory=list)
     drawn: list[str] = field(default_factory=list)
+    faults: list[str] = field(default_factory=list)
     height_mm: float = 0.0
     plane_fault: str = ""
     loss: str = ""
@@ -97,7 +99,7 @@ def survey(case: Case, is_wanted: Callable[[str], bool]) -> Surveyed:
         require_acquired_plane(scan)
     except CaseError as error:
         surveyed.plane_fault = str(error)
-    entries, faults = list_rois(case)
+    entries, surveyed.faults = list_rois(case)
     for entry in sorted(entries, key=lambda entry: not is_wanted(entry.name)):
         try:
             if is_wanted(entry.name) or not surveyed.rois:
@@ -107,9 +109,9 @@ def survey(case: Case, is_wanted: Callable[[str], bool]) -> Surveyed:
             if not entry.mask.drawn_on:
                 surveyed.drawn.append(entry.name)
         except CaseError as error:
-            faults.append(f"ROI {entry.name!r}: {error}")
-    if faults and not surveyed.rois:
-        surveyed.loss = faults[0]
+            surveyed.faults.append(f"ROI {entry.name!r}: {error}")
+    if surveyed.faults and not surveyed.rois:
+        surveyed.loss = surveyed.faults[0]
     return surveyed
 
 

@@ -1,0 +1,141 @@
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+import SimpleITK as sitk
+
+import radharm
+from benchmarks.plan import cohort
+from radharm.data.columns import EXTRACTION
+from radharm.planning.images.features import plan_feature_corrector
+from radharm.planning.images.rois import plan_rois
+from radharm.planning.images.survey import Surveyed
+from radharm.planning.plan import Plan
+from radharm.simulation.pet import PET_SCANNERS, PetScan
+from tests.planning.cohorts import Subject
+from tests.support import data_folder
+
+
+def planned(folder, protocols):
+    for number, protocol in enumerate(protocols):
+        Subject(number, **{"thickness_mm": 5, "columns": 72, **protocol}).write(folder / str(number))
+    return radharm.plan(folder, jobs=1)
+
+
+def steps(plan):
+    return {step["use"]: step for step in plan.config.get("correctors", [])}
+
+
+def rois_planned(*names_of_patients):
+    scans = [
+        Surveyed(None, {"patient_id": f"p{number}"}, rois=list(names), drawn=list(names))
+        for number, names in enumerate(names_of_patients)
+    ]
+    return Plan(*plan_rois(scans)).config, [scan.rois for scan in scans]
+
+
+@pytest.mark.parametrize(
+    "other",
+    ["GTVn", "GTV_N1", "GTV nodes", "GTV-2", "GTV+5", "GTV_3mm", "PTV", "Lung-GTV", "Tumor bed", "GTV_Edema"],
+)
+def test_spellings_of_the_tumour_are_merged_and_nothing_else(other):
+    spellings = ["GTV-1", "gtv1", "GTVp", "GTV_primary", "Tumour", "Neoplasm, Primary", "GTV_Mass_CT"]
+    config, chosen = rois_planned(["GTV", other, "Cord"], *([name] for name in spellings), [other])
+    assert set(config["roi_names"]["GTV"]) == {"GTV", *spellings}
+    assert config["rois"] == ["GTV"]
+    assert chosen == [["GTV"]] * 8 + [[]]
+
+
+def test_names_that_one_patient_has_both_of_stay_apart():
+    config, chosen = rois_planned(["GTV", "GTVp"], ["GTVp"], ["GTVp"], ["Tumor"], ["GTV"], ["GTV_lung"])
+    assert config["roi_names"] == {"GTVp": ["GTVp", "Tumor"]}
+    assert chosen == [["GTV", "GTVp"], ["GTVp"], ["GTVp"], ["GTVp"], ["GTV"], ["GTV_lung"]]
+
+
+def test_without_a_tumour_all_rois_are_kept_and_their_spellings_merged():
+    config, _ = rois_planned(["Lung_L", "Lung_R", "L1"], ["Lung_L", "L2"], ["LungLeft", "lung-right"])
+    assert config == {"roi_names": {"Lung_L": ["Lung_L", "LungLeft"], "Lung_R": ["Lung_R", "lung-right"]}}
+
+
+def test_one_protocol_gets_no_correction(tmp_path):
+    plan = planned(tmp_path, [{}] * 3)
+    assert (plan.config, plan.lost) == ({}, {})
+    assert radharm.plan(tmp_path, jobs=1).to_yaml() == plan.to_yaml()
+
+
+def test_odd_scans_are_named_and_do_not_set_the_target(tmp_path):
+    usual = [{"kernel": kernel, "thickness_mm": 3} for kernel in ["B40", "B50"] * 4]
+    plan = planned(tmp_path, [{"kernel": "B08", "thickness_mm": 3}, {"kernel": "B40"}, *usual, usual[0]])
+    assert steps(plan)["kernel_match"]["reference"] == "B40"
+    assert steps(plan)["thickness_match"]["reference"] == 3
+    assert list(plan.lost) == ["SIM-001", "SIM-002"]
+
+
+def test_a_patient_whose_tumour_lacks_a_slice_is_named(tmp_path):
+    planned(tmp_path, [{"thickness_mm": 3}] * 2)
+    (tmp_path / "1" / "ct-005.dcm").unlink()
+    assert list(radharm.plan(tmp_path, jobs=1).lost) == ["SIM-002"]
+
+
+def test_sequences_and_modalities_share_a_row_at_their_own_voxel_sizes(tmp_path):
+    for subject in (Subject(0, thickness_mm=5, columns=36), Subject(1, thickness_mm=5, columns=48)):
+        folder = tmp_path / subject.patient_id
+        subject.write(folder)
+        subject.write_mr(folder, "t2_tse [ax]")
+        subject.write_mr(folder, "ep2d_diff_ADC", mask=False)
+        PetScan(subject, PET_SCANNERS[0]).write(folder, mask=False)
+    plan = radharm.plan(tmp_path, jobs=1)
+    assert steps(plan)["nyul"]["only"] == {"sequence": ["T2"]}
+    table = radharm.extract(tmp_path, {**plan.config, "correctors": []}, jobs=1)
+    assert len(table) == 2
+    assert (
+        table[[f"{name}_original_glcm_Contrast" for name in ("CT", "T2", "ADC", "PET")]].notna().all().all()
+    )
+    assert table[f"CT_{EXTRACTION}"].str.contains(r'"resampledPixelSpacing":\[2').all()
+    assert not table[f"PET_{EXTRACTION}"].str.contains("resampled").any()
+
+
+def test_image_files_are_matched_by_a_manifests_site(tmp_path):
+    rows = []
+    for number, kernel in enumerate(["B20", "B50"] * 2):
+        subject = Subject(number, kernel=kernel)
+        for name, voxels in (("image", subject.voxels()), ("mask", subject.mask().astype(np.uint8))):
+            image = sitk.GetImageFromArray(voxels)
+            image.SetSpacing(subject.grid.spacing[::-1])
+            sitk.WriteImage(image, tmp_path / f"{name}{number}.nii")
+        rows.append({"Image": f"image{number}.nii", "Mask": f"mask{number}.nii", "site": "AB"[number % 2]})
+    pd.DataFrame(rows).to_csv(tmp_path / "scans.csv", index=False)
+    plan = radharm.plan(tmp_path / "scans.csv", jobs=1)
+    assert steps(plan)["kernel_match"] == {"use": "kernel_match", "batch": ["site"], "reference": "A"}
+
+
+@pytest.mark.parametrize("prefix", ["", "CT_"])
+def test_a_rare_protocol_keeps_its_row_in_the_feature_corrector(prefix):
+    voltages = [120] * 20 + [100] * 16 + [140] * 2
+    columns = [{"patient_id": f"p{number}", "acq_kvp": kvp} for number, kvp in enumerate(voltages)]
+    scans = [Surveyed(SimpleNamespace(identity={}), own, rois=["GTV"]) for own in columns]
+    table = pd.DataFrame(columns).rename(columns={"acq_kvp": f"{prefix}acq_kvp"})
+    features = [f"{prefix}original_glcm_{name}" for name in "ABCD"]
+    values = np.random.default_rng(0).normal(size=(38, 4))
+    table[features] = values + 5 * (np.array(voltages)[:, None] == 100)
+    if prefix:
+        table["PET_acq_model"], table["PET_original_glcm_A"] = "one", values[:, 0]
+    config = Plan([], plan_feature_corrector(scans, [], prefix)).config
+    corrected = radharm.apply(radharm.fit(table, config), table)
+    assert set(corrected["status"]) == {"ok"}
+    assert corrected[features][20:36].mean().abs().max() < 1
+    assert Plan([], plan_feature_corrector(scans[:25], [], prefix)).config == {}
+
+
+def test_a_mixed_cohort_runs_without_an_edit_and_with_less_error(tmp_path):
+    result = cohort(2, tmp_path)
+    assert (result["lost unforeseen"], result["wrongly named lost"], result["other structures"]) == (0, 0, 0)
+    assert result["plan"] < min(result["best feature corrector"], result["none"] / 2)
+
+
+def test_the_sarcoma_patients_get_one_row_and_one_name():
+    plan = radharm.plan(data_folder() / "sarcoma", jobs=1)
+    assert plan.config["roi_names"] == {"GTV": ["GTV_Mass_CT", "GTV_Mass_MR_T1", "GTV_Mass_PET"]}
+    assert (plan.config["wide"], plan.lost) == (True, {})
+    assert steps(plan)["kernel_match"]["reference"] == "SOFT"
