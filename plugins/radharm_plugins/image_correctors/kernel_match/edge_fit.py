@@ -84,7 +84,8 @@ class _Tiles:
 
 def fit_edges(pairs: Iterable[tuple[Scan, Scan]], count: int, transfer: Transfer) -> EdgeFilter | None:
     """Choose the best form for `count` pairs of CT scans, or give None if a linear filter does as well."""
-    scale, sampled = None, []
+    scale: Scale | None = None
+    sampled: list[tuple[np.ndarray, ...]] = []
     for source, target in pairs:
         if not in_hounsfield_units(source, read_slices(source, source.grid.shape[0] // 2)):
             return None

@@ -1,7 +1,7 @@
 """The compiled parts of the filter that adapts to edges. A voxel's sums have one order in any box."""
 
 import numpy as np
-from numba import uintp
+from numpy import uintp
 
 from radharm_plugins.extractors.kernels import kernel
 
@@ -10,22 +10,22 @@ from radharm_plugins.extractors.kernels import kernel
 def blur(image: np.ndarray, down: np.ndarray, across: np.ndarray, result: np.ndarray) -> None:
     """Filter along both axes with symmetric weights, given from the centre on. The image's edge repeats."""
     rows, columns = image.shape
-    start = uintp(len(across) - 1)
+    start, width = uintp(len(across) - 1), uintp(columns)
     line = np.empty(columns + 2 * (len(across) - 1))
     for y in range(rows):
-        for x in range(uintp(columns)):
+        for x in range(width):
             line[start + x] = down[0] * image[y, x]
         for step in range(1, len(down)):
             weight, above, below = down[step], uintp(max(y - step, 0)), uintp(min(y + step, rows - 1))
-            for x in range(uintp(columns)):
+            for x in range(width):
                 line[start + x] += weight * (image[above, x] + image[below, x])
         for step in range(1, len(across)):
             line[step - 1], line[-step] = line[start], line[-len(across)]
-        for x in range(uintp(columns)):
+        for x in range(width):
             result[y, x] = across[0] * line[start + x]
         for step in range(1, len(across)):
             weight, left, right = across[step], start - uintp(step), start + uintp(step)
-            for x in range(uintp(columns)):
+            for x in range(width):
                 result[y, x] += weight * (line[left + x] + line[right + x])
 
 
@@ -38,8 +38,9 @@ def edge_shape(
     The unit of length is `tall` rows or `wide` columns. The two outermost pixels are left as they are.
     """
     one, two, three, four = uintp(1), uintp(2), uintp(3), uintp(4)
+    width = uintp(max(smooth.shape[1] - 4, 0))
     for y in range(2, smooth.shape[0] - 2):
-        for x in range(uintp(max(smooth.shape[1] - 4, 0))):
+        for x in range(width):
             down = (smooth[y + 1, x + two] - smooth[y - 1, x + two]) * (tall / 2)
             across = (smooth[y, x + three] - smooth[y, x + one]) * (wide / 2)
             centre = 2 * fine[y, x + two]
