@@ -1,8 +1,8 @@
 """Every route from one CT dose to another, on the real pairs of `dose_pairs`, and what `noise_match` costs.
 
-`routes`: 40 discs in each slice, 93 features. Feature correctors are fitted on every other slice and scored on
-the rest, in turn. `noise_match` takes its level from the same slice at the other dose. The AUC is that of the
-better of a logistic model and a random forest at telling the doses apart, on slices left out.
+`routes`: 40 discs in each slice, 93 features. Feature correctors are fitted on every other slice and scored
+on the rest, in turn. `noise_match` takes its level from the same slice at the other dose. The AUC is that of
+the better of a logistic model and a random forest at telling the doses apart, on slices left out.
 
 `levels`: how much of a planted texture is kept at each common level, and how far a scan can be quieted.
 

@@ -7,14 +7,15 @@ import numpy as np
 
 from radharm import Scan
 from radharm_plugins.ct_noise.patches import Patches, synthesise
-from radharm_plugins.ct_noise.spectra import local_spectra
+from radharm_plugins.ct_noise.spectra import coarseness, local_spectra
 
 #: A coefficient counts as noise alone up to this many times the noise's power, since its own power varies.
-_NOISE_UP_TO = 2.6
+#: At coarse frequencies, where a faint texture lies, any excess is kept.
+_NOISE_UP_TO = 3.6
 #: The weight of each neighbouring patch and frequency in a coefficient's power.
 _NEIGHBOUR = 0.15
-#: The patches' means are not changed, so this share of the lowest frequencies' power stays.
-_OUT_OF_REACH = 0.4
+#: This share of the lowest frequencies' power stays in the patches' means or passes for texture.
+_OUT_OF_REACH = 0.8
 _PHASORS = np.exp(2j * np.pi * np.arange(256) / 256).astype(np.complex64)
 
 #: The seeds of one slice's random numbers, and their weight.
@@ -28,11 +29,12 @@ def less_noise(
     patches = Patches.covering(len(usual), rows, columns)
     outer = patches.grown(1, 1, scan.grid.shape[1:])
     local, inner = local_spectra(scan, index, outer, usual), patches.within(outer)
-    excess = _smoothed(local.power / (local.noise + 1e-6))[inner]
+    excess = _smoothed(local.power / (local.noise_to_remove() + 1e-6))[inner]
     lowest = np.ix_([-1, 0, 1], [-1, 0, 1])
     kept = float(_OUT_OF_REACH * usual[lowest].sum() / usual.sum())
     ratio = max((ratio - kept) / (1 - kept), ratio / 2)
-    gain = np.sqrt(1 - (1 - ratio) * _NOISE_UP_TO / np.maximum(excess, _NOISE_UP_TO))
+    limit = _NOISE_UP_TO + (1 - _NOISE_UP_TO) * coarseness(len(usual))
+    gain = np.sqrt(1 - (1 - ratio) * limit / np.maximum(excess, limit))
     return patches.crop(synthesise(local.coefficients[inner] * (gain - 1)), rows, columns)
 
 

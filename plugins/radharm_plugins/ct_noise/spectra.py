@@ -26,6 +26,9 @@ _FAINT_SHARE = 0.05
 _COARSE_DOUBT = 0.9
 #: Of patches of noise alone, this share passes as flat.
 _ALL_FLAT = 0.75
+#: Up to this frequency, noise that is removed has at most `_COARSER` times its usual share of the power.
+_TEXTURE_CYCLES = 3.5
+_COARSER = 1.2
 _LOST_BESIDE_MEAN = 2 / 7
 
 
@@ -38,12 +41,21 @@ class LocalSpectra:
         power: Their periodograms.
         noise: The part of that power which noise is expected to have.
         flat_share: The share of the patches around each that hold noise alone.
+        level: The noise's fine power, as a multiple of the usual one.
+        usual: The usual spectrum.
     """
 
     coefficients: np.ndarray
     power: np.ndarray
     noise: np.ndarray
     flat_share: np.ndarray
+    level: np.ndarray
+    usual: np.ndarray
+
+    def noise_to_remove(self) -> np.ndarray:
+        """The noise, hardly coarser than the usual one, so that a faint texture is not removed with it."""
+        most = np.where(_cycles(len(self.usual)) < _TEXTURE_CYCLES, _COARSER * self.usual, np.float32(1e20))
+        return np.asarray(np.minimum(self.noise, self.level[..., None, None] * most))
 
     def noise_to_draw(self) -> np.ndarray:
         """The noise, made finer near anatomy, since some of that passes for coarse noise."""
@@ -53,7 +65,7 @@ class LocalSpectra:
         beside = whole[..., [1, -1, 0], [0, 0, 1]] * (1 + _LOST_BESIDE_MEAN * trust[..., None])
         whole[..., [1, -1, 0], [0, 0, 1]] = beside
         whole[..., 0, 0] = trust * (beside[..., 0] + beside[..., 2]) / 2
-        shaped = whole * (1 - _COARSE_DOUBT * (1 - trust[..., None, None]) * _coarseness(whole.shape[2]))
+        shaped = whole * (1 - _COARSE_DOUBT * (1 - trust[..., None, None]) * coarseness(whole.shape[2]))
         shaped *= (variances(whole) / (variances(shaped) + 1e-9))[..., None, None]
         return np.asarray(shaped)
 
@@ -77,9 +89,10 @@ def local_spectra(scan: Scan, index: int, patches: Patches, usual: np.ndarray) -
 
     seen = _mean_of_nine(fine) / np.maximum(_mean_of_nine(share), 1e-6)
     expected = np.einsum("abij,ij->ab", noise, _bands(usual)[1])
-    noise *= np.minimum(_HEADROOM * seen[inner] / expected, 1)[..., None, None]
+    level = np.minimum(_HEADROOM * seen[inner], expected)
+    noise *= (level / expected)[..., None, None]
     flat_share = _sums_around(is_flat.astype(np.float32), *blocks) / (_sums_around(share, *blocks) + 1e-6)
-    return LocalSpectra(coefficients[inner], power[inner], noise, flat_share)
+    return LocalSpectra(coefficients[inner], power[inner], noise, flat_share, level, usual)
 
 
 def half_spectrum(spectrum: np.ndarray) -> np.ndarray:
@@ -100,9 +113,9 @@ def _cycles(side: int) -> np.ndarray:
     return np.hypot(*np.ix_(np.fft.fftfreq(side, 1 / side), np.arange(side // 2 + 1))).astype(np.float32)
 
 
-def _coarseness(side: int) -> np.ndarray:
-    """1 at up to one cycle along a patch's side, falling to 0 at four."""
-    return np.clip((4 - _cycles(side)) / 3, 0, 1)
+def coarseness(side: int) -> np.ndarray:
+    """1 at up to one cycle along a patch's side, falling to 0 at five."""
+    return np.clip((5 - _cycles(side)) / 4, 0, 1)
 
 
 def _bands(usual: np.ndarray) -> list[np.ndarray]:
