@@ -38,7 +38,15 @@ from radharm_plugins.correctors.adaptive import Adaptive
 from radharm_plugins.correctors.combat import ComBat
 from radharm_plugins.correctors.exposure import Exposure
 from radharm_plugins.image_correctors import noise_match
-from tests.correctors.noise_pairs import Pair, agreement, features, matched, read_pairs, texture_kept
+from tests.correctors.noise_pairs import (
+    Pair,
+    agreement,
+    features,
+    matched,
+    planted_features,
+    read_pairs,
+    texture_kept,
+)
 
 KERNELS = ("B30f", "D45f")
 DISCS = 40
@@ -117,7 +125,7 @@ def route_rows(kernel: str) -> Iterator[list[object]]:
     results = {name: (correct(quarter), correct(planted)) for name, correct in routes.items()}
     results["`noise_match`"] = (
         measure(lambda pair: matched(pair.quarter, pair.full)),
-        measure(lambda pair: matched(pair.planted(pair.quarter), pair.full)),
+        planted_features(pairs, lambda pair: matched(pair.planted(pair.quarter), pair.full)),
     )
     for name, (plain, textured) in results.items():
         kept = texture_kept(textured - plain, shifts)
@@ -144,13 +152,14 @@ def at_level(pair: Pair, dose: str, position: float, planted: bool) -> radharm.S
 
 
 def level_rows(kernel: str) -> Iterator[list[object]]:
-    measure = partial(features, read_pairs(data_folder(), kernel, DISCS, step=2))
+    pairs = read_pairs(data_folder(), kernel, DISCS, step=2)
+    measure = partial(features, pairs)
     at_full = measure(lambda pair: pair.planted(pair.full)) - measure(lambda pair: pair.full)
-    for position in (0, 0.25, 0.5, 1):
+    for position in (0, 0.5, 1):
         tables = {
-            (dose, planted): measure(partial(at_level, dose=dose, position=position, planted=planted))
+            (dose, planted): function(pairs, partial(at_level, dose=dose, position=position, planted=planted))
             for dose in ("full", "quarter")
-            for planted in (False, True)
+            for planted, function in ((False, features), (True, planted_features))
         }
         kept = [
             texture_kept(tables[dose, True] - tables[dose, False], at_full) for dose in ("full", "quarter")
@@ -159,13 +168,16 @@ def level_rows(kernel: str) -> Iterator[list[object]]:
 
 
 def limit_rows(kernel: str) -> Iterator[list[object]]:
-    measure = partial(features, read_pairs(data_folder(), kernel, DISCS, step=2))
+    pairs = read_pairs(data_folder(), kernel, DISCS, step=2)
+    measure = partial(features, pairs)
     full = measure(lambda pair: pair.full)
     at_full = measure(lambda pair: pair.planted(pair.full)) - full
-    for part in (2, 4, 6, 8, 16):
+    for part in (2, 5, 8, 16):
         raw = measure(lambda pair, part=part: pair.at_dose(1 / part))
         plain = measure(lambda pair, part=part: matched(pair.at_dose(1 / part), pair.full))
-        textured = measure(lambda pair, part=part: matched(pair.planted(pair.at_dose(1 / part)), pair.full))
+        textured = planted_features(
+            pairs, lambda pair, part=part: matched(pair.planted(pair.at_dose(1 / part)), pair.full)
+        )
         yield [kernel, f"1/{part}", *agreement(raw, plain, full), texture_kept(textured - plain, at_full)]
 
 
@@ -188,7 +200,7 @@ def chain_rows(work: Path) -> Iterator[list[object]]:
     # lung1's kernel is matched to that of a sarcoma scan.
     scans = [lung, data_folder() / "sarcoma/ct/STS_002"]
     steps = [{"use": "thickness_match", "reference": 5}, {"use": "kernel_match", "batch": "acq_kernel"}]
-    for level in (5, 20):
+    for level in (13, 30):
         chain = [*steps, {"use": "noise_match", "noise": level}]
         model = radharm.load_model(fitted(work / str(level), scans, chain, rois=["GTV-1", "GTV_Mass*"]))
         extract = partial(radharm.extract, lung, model=model, jobs=1)

@@ -1,5 +1,6 @@
 """Scores of `noise_match` on real CT slices, each at full and at a quarter of the dose."""
 
+from copy import copy
 from dataclasses import replace
 
 import numpy as np
@@ -12,6 +13,9 @@ from radharm_plugins.image_correctors.noise_match import NoiseMatch
 from tests.correctors.dose_pairs import DISC
 from tests.correctors.kernel_pairs import CLASSES, read_scan
 
+#: A texture is planted in this many discs of a slice at a time.
+LESIONS = 5
+
 
 class Pair:
     """One slice at both doses, with discs anywhere in its tissue."""
@@ -23,12 +27,12 @@ class Pair:
         tissue = np.argwhere(self.full.read()[:, 14:-110, 14:-15] > -200)
         self.rois = [Roi.from_mask("disc", DISC, tuple(at.tolist())) for at in random.choice(tissue, discs)]
         pattern = ndimage.gaussian_filter(random.normal(size=self.full.grid.shape), (0, 1.5, 1.5))
-        inside = np.any([roi.full_mask(self.full.grid) for roi in self.rois], axis=0)
-        self.texture = np.rint(15 * inside * pattern / pattern.std())
+        self.texture = np.rint(15 * pattern / pattern.std())
 
     def planted(self, scan):
         """The scan with a faint texture, of SD 15 HU, in the discs."""
-        return replace(scan, source=(scan.read() + self.texture).__getitem__)
+        inside = np.any([roi.full_mask(scan.grid) for roi in self.rois], axis=0)
+        return replace(scan, source=(scan.read() + inside * self.texture).__getitem__)
 
     def at_dose(self, fraction):
         """The slice at any lower dose: the noise that the quarter dose adds is scaled."""
@@ -53,9 +57,20 @@ def features(pairs, scan_of):
     rows = []
     for pair in pairs:
         scan = scan_of(pair)
-        scan = replace(scan, source=scan.read().__getitem__)
+        if len(pair.rois) > LESIONS:
+            scan = replace(scan, source=scan.read().__getitem__)
         rows += [extractor.extract(scan, roi) for roi in pair.rois]
     return pd.DataFrame(rows)
+
+
+def planted_features(pairs, scan_of):
+    """As `features`, with a few discs at a time, so that `planted` leaves most of the tissue as it is."""
+    parts = []
+    for pair in pairs:
+        for start in range(0, len(pair.rois), LESIONS):
+            parts.append(copy(pair))
+            parts[-1].rois = pair.rois[start : start + LESIONS]
+    return features(parts, scan_of)
 
 
 def agreement(raw, corrected, wanted):

@@ -113,7 +113,7 @@ def test_the_content_seeds_the_noise():
 
 @pytest.mark.parametrize(("kernel", "step", "down", "up"), [("B30f", 2, 3.0, 3.0), ("D45f", 3, 4.7, 3.7)])
 def test_real_doses_are_matched_in_both_directions(data, kernel, step, down, up):
-    slices = pairs.read_pairs(data, kernel, 50, step)
+    slices = pairs.read_pairs(data, kernel, 40, step)
     full, quarter = (
         pairs.features(slices, lambda one: one.full),
         pairs.features(slices, lambda one: one.quarter),
@@ -123,5 +123,8 @@ def test_real_doses_are_matched_in_both_directions(data, kernel, step, down, up)
     assert fall >= down
     assert concordant >= 73
     assert worse <= 3
+    planted = pairs.planted_features(slices, lambda one: pairs.matched(one.planted(one.quarter), one.full))
+    shifts = pairs.features(slices, lambda one: one.planted(one.full)) - full
+    assert pairs.texture_kept(planted - quieted, shifts) >= 0.5
     raised = pairs.features(slices, lambda one: pairs.matched(one.full, one.quarter))
     assert pairs.agreement(full, raised, quarter)[0] >= up
