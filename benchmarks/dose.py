@@ -16,12 +16,14 @@ import logging
 import sys
 import tempfile
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import SimpleITK as sitk
+from scipy import ndimage
 from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -32,12 +34,14 @@ from sklearn.preprocessing import StandardScaler
 import radharm
 from benchmarks.extraction import cpu_time
 from benchmarks.support import command, data_folder, print_table
+from radharm.model.images import ImageChain
 from radharm.toolkit import measure_noise
 from radharm_plugins.augmenters.poisson import Poisson
 from radharm_plugins.correctors.adaptive import Adaptive
 from radharm_plugins.correctors.combat import ComBat
 from radharm_plugins.correctors.exposure import Exposure
 from radharm_plugins.image_correctors import noise_match
+from tests.correctors.kernel_pairs import read_scan, slab
 from tests.correctors.noise_pairs import (
     Pair,
     agreement,
@@ -189,23 +193,28 @@ def levels() -> None:
     print_table(header, (row for kernel in KERNELS for row in limit_rows(kernel)))
 
 
-def fitted(folder: Path, scans: object, correctors: list[dict[str, object]], **config: object) -> Path:
-    radharm.run(scans, {"correctors": correctors, **config}, output=folder, jobs=1)
-    return folder / "model.rhm"
+def chain_model(level: float) -> radharm.Model:
+    """The three image correctors. The reference kernel is a blurred copy of some of lung1's slices."""
+    steps = [
+        {"use": "kernel_match", "batch": "acq_kernel", "reference": "soft"},
+        {"use": "thickness_match", "reference": 5},
+        {"use": "noise_match", "noise": level},
+    ]
+    config, lung = radharm.load_config({"correctors": steps, "rois": ["GTV-1"]}), data_folder() / "lung1"
+    scan = slab(read_scan(lung / "image"), 60, 66)
+    soft = replace(scan, source=ndimage.gaussian_filter(scan.read(), (0, 0.7, 0.7)).__getitem__)
+    scans = radharm.Scans.from_scans([scan, soft], {"patient_id": ["a", "a"], "acq_kernel": ["B19f", "soft"]})
+    images = ImageChain.fit(config.image_correctors, scans)
+    return radharm.Model.fit(radharm.extract(lung, {"rois": ["GTV-1"]}, jobs=1)[:0], config, images)
 
 
-def chain_rows(work: Path) -> Iterator[list[object]]:
-    lung, config = data_folder() / "lung1", {"rois": ["GTV-1"]}
-    yield ["Raw alone", cpu_time(partial(radharm.extract, lung, config, jobs=1), 7)]
-    # lung1's kernel is matched to that of a sarcoma scan.
-    scans = [lung, data_folder() / "sarcoma/ct/STS_002"]
-    steps = [{"use": "thickness_match", "reference": 5}, {"use": "kernel_match", "batch": "acq_kernel"}]
-    for level in (13, 30):
-        chain = [*steps, {"use": "noise_match", "noise": level}]
-        model = radharm.load_model(fitted(work / str(level), scans, chain, rois=["GTV-1", "GTV_Mass*"]))
-        extract = partial(radharm.extract, lung, model=model, jobs=1)
-        (factor,) = extract()["matched_acq_noise_factor"]
-        yield [f"Raw and matched, noise times {factor:.2g}", cpu_time(extract, 7)]
+def chain_rows() -> Iterator[list[object]]:
+    extract = partial(radharm.extract, data_folder() / "lung1", jobs=1)
+    yield ["Raw alone", cpu_time(partial(extract, {"rois": ["GTV-1"]}), 7)]
+    for level in (10, 30):
+        through_chain = partial(extract, model=chain_model(level))
+        (factor,) = through_chain()["matched_acq_noise_factor"]
+        yield [f"Raw and matched, noise times {factor:.2g}", cpu_time(through_chain, 7)]
 
 
 def match_rows(work: Path) -> Iterator[list[object]]:
@@ -224,13 +233,13 @@ def match_rows(work: Path) -> Iterator[list[object]]:
         "Raised": {"use": "noise_match", "noise": 30},
     }
     for name, step in steps.items():
-        model = fitted(work / name, scans, [step])
-        yield [name, *command("match", scans, "--model", model, "-o", work / "matched")]
+        radharm.run(scans, {"correctors": [step]}, output=work / name, jobs=1)
+        yield [name, *command("match", scans, "--model", work / name / "model.rhm", "-o", work / "matched")]
 
 
 def cost() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        print_table(["lung1, GTV-1", "CPU s"], chain_rows(Path(folder)))
+        print_table(["lung1, GTV-1", "CPU s"], chain_rows())
         print_table(["`match`, 600 slices", "s", "MB"], match_rows(Path(folder)))
 
 

@@ -43,11 +43,16 @@ class Patches:
         top, left = self.rows.start - outer.rows.start, self.columns.start - outer.columns.start
         return np.s_[top : top + len(self.rows), left : left + len(self.columns)]
 
+    def pixels(self) -> tuple[slice, slice]:
+        """The rows and columns of the image that these cover."""
+        step = self.side // 2
+        rows, columns = (slice(max(span.start - 1, 0) * step, span.stop * step) for span in self._spans)
+        return rows, columns
+
     def read(self, scan: Scan, index: int) -> np.ndarray:
         """The pixels of one slice that these cover, with NaN for padding and beyond the image."""
         step = self.side // 2
-        rows, columns = (slice(max(span.start - 1, 0) * step, span.stop * step) for span in self._spans)
-        box = (slice(index, index + 1), rows, columns)
+        box = (slice(index, index + 1), *self.pixels())
         voxels = scan.read(box)
         pixels = np.full([(len(span) + 1) * step for span in self._spans], np.nan, np.float32)
         top, left = (step * (span.start == 0) for span in self._spans)

@@ -72,7 +72,7 @@ class LocalSpectra:
 
 def local_spectra(scan: Scan, index: int, patches: Patches, usual: np.ndarray) -> LocalSpectra:
     """Measure some patches of a slice. `usual` is the `spectrum` that `measure_noise` gave."""
-    outer = patches.grown(_BLOCK * (len(_NEIGHBOURS) // 2), _BLOCK, scan.grid.shape[1:])
+    outer = surroundings(patches, scan)
     coefficients, means, share = analyse(outer.read(scan, index), patches.side)
     power = np.square(coefficients.real)
     power += np.square(coefficients.imag)
@@ -93,6 +93,11 @@ def local_spectra(scan: Scan, index: int, patches: Patches, usual: np.ndarray) -
     noise *= (level / expected)[..., None, None]
     flat_share = _sums_around(is_flat.astype(np.float32), *blocks) / (_sums_around(share, *blocks) + 1e-6)
     return LocalSpectra(coefficients[inner], power[inner], noise, flat_share, level, usual)
+
+
+def surroundings(patches: Patches, scan: Scan) -> Patches:
+    """The patches that `local_spectra` reads."""
+    return patches.grown(_BLOCK * (len(_NEIGHBOURS) // 2), _BLOCK, scan.grid.shape[1:])
 
 
 def half_spectrum(spectrum: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from radharm import CaseError, ImageCorrector, InputError, Rows, Scan, Scans
 from radharm.toolkit import Acquisition, Box, Matched, flat_patches, measure_noise
 from radharm_plugins.ct_noise.changes import drawn_noise, less_noise
 from radharm_plugins.ct_noise.patches import Patches
-from radharm_plugins.ct_noise.spectra import local_spectra
+from radharm_plugins.ct_noise.spectra import local_spectra, surroundings
 from radharm_plugins.image_correctors.values import (
     Storage,
     common_storage,
@@ -28,13 +28,14 @@ _TOLERANCE = 0.02
 #: The noise's SD is lowered by at most this factor, which is an eighth of the dose.
 MOST_QUIETING = 8**0.5
 _SLICES = 6
+_SLAB = 16
 _LEAST_CORRELATION = 0.1
 _FURTHEST_SLICE = 8
 _FEWEST_PATCHES = 4
 _NOT_MEASURED = "its noise cannot be measured: it is no CT in HU, or has too little flat soft tissue"
 
 #: Gives what to add to some rows and columns of a slice.
-Change = Callable[[int, slice, slice], np.ndarray]
+Change = Callable[[Scan, int, slice, slice], np.ndarray]
 
 
 class NoiseMatch(ImageCorrector):
@@ -96,12 +97,14 @@ class NoiseMatch(ImageCorrector):
             )
         change: Change
         if factor < 1:
-            change = partial(less_noise, scan, usual=noise.spectrum, ratio=factor**2)
+            change = partial(less_noise, usual=noise.spectrum, ratio=factor**2)
         else:
             across = _weights_across_slices(_slice_correlations(scan, sample))
-            change = partial(_more_noise, scan, noise.spectrum, factor**2, sample.seed(), across)
+            change = partial(
+                _more_noise, usual=noise.spectrum, ratio=factor**2, seed=sample.seed(), across=across
+            )
         storage = common_storage([storage_of(plane[::3, ::3]) for plane in sample.voxels])
-        changed = replace(scan, source=partial(_read_changed, scan, change, storage))
+        changed = replace(scan, source=partial(_read_changed, scan, len(noise.spectrum), change, storage))
         return Matched(changed, acquisition={"acq_noise_factor": round(factor, 3)})
 
     def changed_acquisition(self, row: Rows) -> Acquisition:
@@ -142,31 +145,50 @@ def _plane(scan: Scan, index: int) -> np.ndarray:
     return np.where(scan.padding(box, voxels), np.nan, voxels.astype(np.float32))[0]
 
 
-def _read_changed(scan: Scan, change: Change, storage: Storage, box: Box) -> np.ndarray:
-    """Read a box slice by slice, and round and clip it as the scan was."""
+def _read_changed(scan: Scan, side: int, change: Change, storage: Storage, box: Box) -> np.ndarray:
+    """Read a box slab by slab, and round and clip it as the scan was."""
     slices, rows, columns = box
     result = np.empty([max(part.stop - part.start, 0) for part in box], np.float32)
-    for plane, index in zip(result if result.size else (), range(slices.start, slices.stop), strict=False):
-        part = (slice(index, index + 1), rows, columns)
-        voxels = scan.read(part)
-        changed = voxels[0] + change(index, rows, columns)
-        if storage.whole_numbers:
-            np.rint(changed, out=changed)
-        if storage.floor is not None:
-            np.maximum(changed, np.minimum(voxels[0], storage.floor), out=changed)
-        plane[:] = np.where(scan.padding(part, voxels)[0], voxels[0], changed)
+    if not result.size:
+        return result
+    around = surroundings(Patches.covering(side, rows, columns).grown(1, 1, scan.grid.shape[1:]), scan)
+    for start in range(slices.start, slices.stop, _SLAB):
+        slab = slice(start, min(start + _SLAB, slices.stop))
+        held = _in_memory(scan, (slab, *around.pixels()))
+        for index in range(slab.start, slab.stop):
+            part = (slice(index, index + 1), rows, columns)
+            voxels = held.read(part)
+            changed = voxels + change(held, index, rows, columns)
+            if storage.whole_numbers:
+                np.rint(changed, out=changed)
+            if storage.floor is not None:
+                np.maximum(changed, np.minimum(voxels, storage.floor), out=changed)
+            result[index - slices.start] = np.where(held.padding(part, voxels), voxels, changed)[0]
     return result
+
+
+def _in_memory(scan: Scan, box: Box) -> Scan:
+    """A scan that can be read within a box only, which earlier steps thus compute once."""
+    voxels = scan.read(box)
+
+    def source(inner: Box) -> np.ndarray:
+        shifted = (
+            slice(part.start - at.start, part.stop - at.start) for part, at in zip(inner, box, strict=True)
+        )
+        return np.asarray(voxels[tuple(shifted)])
+
+    return replace(scan, source=source)
 
 
 def _more_noise(
     scan: Scan,
+    index: int,
+    rows: slice,
+    columns: slice,
     usual: np.ndarray,
     ratio: float,
     seed: int,
     across: list[float],
-    index: int,
-    rows: slice,
-    columns: slice,
 ) -> np.ndarray:
     patches = Patches.covering(len(usual), rows, columns)
     power = (ratio - 1) * local_spectra(scan, index, patches, usual).noise_to_draw()
