@@ -18,6 +18,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -193,28 +194,31 @@ def levels() -> None:
     print_table(header, (row for kernel in KERNELS for row in limit_rows(kernel)))
 
 
-def chain_model(level: float) -> radharm.Model:
+def chain_model(level: float, thickness_first: bool) -> radharm.Model:
     """The three image correctors. The reference kernel is a blurred copy of some of lung1's slices."""
     steps = [
         {"use": "kernel_match", "batch": "acq_kernel", "reference": "soft"},
         {"use": "thickness_match", "reference": 5},
         {"use": "noise_match", "noise": level},
     ]
+    if thickness_first:
+        steps[:2] = steps[1::-1]
     config, lung = radharm.load_config({"correctors": steps, "rois": ["GTV-1"]}), data_folder() / "lung1"
     scan = slab(read_scan(lung / "image"), 60, 66)
-    soft = replace(scan, source=ndimage.gaussian_filter(scan.read(), (0, 0.7, 0.7)).__getitem__)
+    soft = replace(scan, source=ndimage.gaussian_filter(scan.read().astype(float), (0, 0.7, 0.7)).__getitem__)
     scans = radharm.Scans.from_scans([scan, soft], {"patient_id": ["a", "a"], "acq_kernel": ["B19f", "soft"]})
     images = ImageChain.fit(config.image_correctors, scans)
     return radharm.Model.fit(radharm.extract(lung, {"rois": ["GTV-1"]}, jobs=1)[:0], config, images)
 
 
 def chain_rows() -> Iterator[list[object]]:
-    extract = partial(radharm.extract, data_folder() / "lung1", jobs=1)
-    yield ["Raw alone", cpu_time(partial(extract, {"rois": ["GTV-1"]}), 7)]
-    for level in (10, 30):
-        through_chain = partial(extract, model=chain_model(level))
+    extract = partial(radharm.extract, data_folder() / "lung1", {"rois": ["GTV-1"]}, jobs=1)
+    yield ["Raw alone", cpu_time(extract, 7)]
+    for level, thickness_first in product((10, 30), (True, False)):
+        through_chain = partial(extract, model=chain_model(level, thickness_first))
         (factor,) = through_chain()["matched_acq_noise_factor"]
-        yield [f"Raw and matched, noise times {factor:.2g}", cpu_time(through_chain, 7)]
+        first = "thickness" if thickness_first else "kernel"
+        yield [f"Raw and matched, {first} first, noise times {factor:.2g}", cpu_time(through_chain, 2)]
 
 
 def match_rows(work: Path) -> Iterator[list[object]]:

@@ -170,14 +170,15 @@ def _read_changed(scan: Scan, side: int, change: Change, storage: Storage, box: 
 def _in_memory(scan: Scan, box: Box) -> Scan:
     """A scan that can be read within a box only, which earlier steps thus compute once."""
     voxels = scan.read(box)
+    padding = scan.padding(box, voxels)
 
-    def source(inner: Box) -> np.ndarray:
+    def cut(values: np.ndarray, inner: Box) -> np.ndarray:
         shifted = (
             slice(part.start - at.start, part.stop - at.start) for part, at in zip(inner, box, strict=True)
         )
-        return np.asarray(voxels[tuple(shifted)])
+        return np.asarray(values[tuple(shifted)])
 
-    return replace(scan, source=source)
+    return replace(scan, source=partial(cut, voxels), padded=(scan.grid, partial(cut, padding)))
 
 
 def _more_noise(

@@ -26,6 +26,8 @@ _LEAST_PIXELS = 200
 _REACH = 1.3
 #: A thick voxel is padding if less than this share of its weight lies on measured voxels.
 _LEAST_MEASURED = 0.1
+#: This many thick slices are made from one read of the thin ones, which neighbours share.
+_SLAB = 8
 #: Rounded positions are off by less than this share of a slice, and real ones hardly ever lie just there.
 _POSITION_ERROR = 0.0437
 
@@ -85,38 +87,54 @@ def thickened(scan: Scan, grid: Grid, profile: Profile) -> Scan:
     """
     centres, spacing = _centres(scan.grid, grid), scan.grid.spacing[0]
 
-    def thick_slice(centre: float, box: Box) -> tuple[np.ndarray, np.ndarray]:
+    #: The box that was last read, and its padding, which is usually asked for next.
+    latest: list[tuple[Box, np.ndarray]] = []
+
+    def thin_slices(centre: float) -> tuple[np.ndarray, np.ndarray]:
         first = math.floor(centre + profile.offsets[0] / spacing + 1e-6) + 1
         indices = np.arange(first, math.ceil(centre + profile.offsets[-1] / spacing - 1e-6))
-        weights = profile.at((indices - centre) * spacing)
-        indices = indices.clip(0, scan.grid.shape[0] - 1)
-        thin_box = (slice(indices[0], indices[-1] + 1), box[1], box[2])
-        slab = scan.read(thin_box)
-        padding = scan.padding(thin_box, slab)
-        measured = np.where(padding, 0, slab)
-        total, share = np.zeros((2, *slab.shape[1:]))
-        for weight, index in zip(weights, indices - indices[0], strict=True):
-            total += weight * measured[index]
-            share += weight * ~padding[index]
-        mean = total / np.maximum(share, _LEAST_MEASURED)
-        if may_be_rounded(scan):
-            whole = measured.dtype.kind != "f" or (measured == np.rint(measured)).all(axis=0)
-            # A half must go the same way whatever the last digits of the positions are.
-            np.copyto(mean, np.rint(mean.round(6)), where=whole)
-        unmeasured = share < _LEAST_MEASURED
-        np.copyto(mean, slab[indices[weights.argmax()] - indices[0]], where=unmeasured)
-        return mean, unmeasured
+        return indices.clip(0, scan.grid.shape[0] - 1), profile.at((indices - centre) * spacing)
 
-    def read(box: Box, part: int) -> np.ndarray:
+    def read(box: Box) -> tuple[np.ndarray, np.ndarray]:
         result = np.zeros([max(one.stop - one.start, 0) for one in box])
-        if result.size:
-            for plane, centre in zip(result, centres[box[0]], strict=True):
-                plane[:] = thick_slice(centre, box)[part]
-        return result
+        unmeasured = np.zeros(result.shape, dtype=bool)
+        sources = [thin_slices(centre) for centre in centres[box[0]]] if result.size else []
+        for start in range(0, len(sources), _SLAB):
+            group = sources[start : start + _SLAB]
+            first = group[0][0][0]
+            thin_box = (slice(first, group[-1][0][-1] + 1), box[1], box[2])
+            slab = scan.read(thin_box)
+            padding = scan.padding(thin_box, slab)
+            for place, (indices, weights) in enumerate(group, start):
+                own = indices - first
+                result[place], unmeasured[place] = _thick_slice(scan, slab[own], padding[own], weights)
+        latest[:] = [(box, unmeasured)]
+        return result, unmeasured
 
-    return replace(
-        scan, grid=grid, source=lambda box: read(box, 0), padded=(grid, lambda box: read(box, 1) > 0)
-    )
+    def padding(box: Box) -> np.ndarray:
+        known = [mask for last, mask in latest if last == box]
+        return known[0] if known else read(box)[1]
+
+    return replace(scan, grid=grid, source=lambda box: read(box)[0], padded=(grid, padding))
+
+
+def _thick_slice(
+    scan: Scan, slab: np.ndarray, padding: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """The weighted mean of some thin slices, and where too little of them is measured."""
+    measured = np.where(padding, 0, slab)
+    total, share = np.zeros((2, *slab.shape[1:]))
+    for weight, plane, is_padding in zip(weights, measured, padding, strict=True):
+        total += weight * plane
+        share += weight * ~is_padding
+    mean = total / np.maximum(share, _LEAST_MEASURED)
+    if may_be_rounded(scan):
+        whole = measured.dtype.kind != "f" or (measured == np.rint(measured)).all(axis=0)
+        # A half must go the same way whatever the last digits of the positions are.
+        np.copyto(mean, np.rint(mean.round(6)), where=whole)
+    unmeasured = share < _LEAST_MEASURED
+    np.copyto(mean, slab[weights.argmax()], where=unmeasured)
+    return mean, unmeasured
 
 
 def covered_part(thin: Grid, thick: Scan) -> Scan | None:
