@@ -227,7 +227,9 @@ def load_summary(path: str | PathLike[str]) -> Summary:
     if not isinstance(stored, dict) or stored.pop("kind", None) != _KIND:
         raise InputError(f"{path} is not a summary from `radharm summarize`.")
     version, checksum = stored.pop("format", None), stored.pop("checksum", None)
-    if version != FORMAT:
+    if not isinstance(version, int) or version < 1:
+        raise InputError(f"{damaged}. Its `format` is {version!r:.20}.")
+    if version > FORMAT:
         raise InputError(f"{path} has format {version!r:.20}, and this radharm reads {FORMAT}. Upgrade it.")
     stored.pop("holds", None)
     try:

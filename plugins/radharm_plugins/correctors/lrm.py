@@ -35,7 +35,6 @@ from radharm.toolkit import (
     term_values,
 )
 from radharm_plugins.citations import LRM
-from radharm_plugins.correctors.zscore import mean_and_sd
 
 
 @dataclass
@@ -53,7 +52,7 @@ def _with_intercept(design: np.ndarray) -> np.ndarray:
 
 
 def relations(root: np.ndarray) -> np.ndarray:
-    """Find the columns of a design that are linear functions of earlier ones, from its sums' `root`.
+    """Find the columns of a design that are linear functions of earlier ones, from a matrix with its X'X.
 
     Returns:
         Weights, with a row for the intercept and for each column. For a dependent column they give its
@@ -80,7 +79,8 @@ def gaps(values: np.ndarray, design: np.ndarray) -> Iterator[Gap]:
         if present.any() and not present.all():
             covered = design[present]
             low, high = np.reshape([rounded_range(column) for column in covered.T], (-1, 2)).T
-            gap = Gap(features, relations(Sums.of(covered[:, :0], design=covered).design.root()), low, high)
+            root = np.asarray(np.linalg.qr(_with_intercept(covered), mode="r"))
+            gap = Gap(features, relations(root), low, high)
             if falls_in(design[~present], gap).any():
                 yield gap
 
@@ -249,7 +249,7 @@ class Lrm(Corrector):
             left = sums.mapped(LinearMap(slopes=-group.slopes))
             self.mean_[group.positions] = left.means[0]
             # Where the predictors leave nothing but rounding error, a z-score would blow that up.
-            self.sd_[group.positions] = np.where(left.sds[0] > 0, left.sds[0], mean_and_sd(sums)[1])
+            self.sd_[group.positions] = np.select([left.sds > 0, sums.sds > 0], [left.sds, sums.sds], 1)[0]
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
         for group, present in self._groups_with_rows(values):

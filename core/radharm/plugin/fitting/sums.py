@@ -103,27 +103,24 @@ class Sums:
         shape = (batch.max(initial=0) + 1, values.shape[1])
         counts, means, squares = np.zeros((3, *shape))
         products = np.zeros((shape[0], design.shape[1], shape[1]))
-        order, patterns = np.argsort(batch, kind="stable"), []
+        order = np.argsort(batch, kind="stable")
+        batch, design = batch[order], design[order]
+        everyone, x = _sum_design(design.copy(), batch, shape[0], np.empty(0, dtype=int))
+        batches = np.flatnonzero(everyone.counts)
+        sizes = everyone.counts[batches]
+        edges = [0, *sizes.cumsum().tolist()]
+        for block in column_blocks(values) if len(values) else ():
+            y = values.T[block].take(order, axis=1)
+            counts[batches, block], means[batches, block] = _centre(y, sizes)
+            if x.size:
+                # A centred feature adds up to zero, so it does not matter which rows `x` is centred on.
+                parts = [y[:, start:stop] @ x[start:stop] for start, stop in pairwise(edges)]
+                products[batches, :, block] = np.transpose(parts, (0, 2, 1))
+            squares[batches, block] = np.add.reduceat(np.square(y, out=y), edges[:-1], axis=1).T
+        patterns = []
         for present, features in missing_patterns(values):
-            rows = order[present[order]]
-            if not len(rows):
-                continue
-            pattern, x = _sum_design(design[rows], batch[rows], shape[0], features)
-            patterns.append(pattern)
-            batches = np.flatnonzero(pattern.counts)
-            sizes = pattern.counts[batches]
-            edges = np.r_[0, sizes.cumsum()]
-            for block in column_blocks(values):
-                chosen = features[block]
-                if not len(chosen):
-                    break
-                cells, y = np.ix_(batches, chosen), values.T[chosen].take(rows, axis=1)
-                counts[cells], means[cells] = sizes[:, None], _centre(y, sizes).T
-                if x.size:
-                    parts = [y[:, start:stop] @ x[start:stop] for start, stop in pairwise(edges.tolist())]
-                    products.transpose(0, 2, 1)[cells] = parts
-                squares[cells] = np.add.reduceat(np.square(y, out=y), edges[:-1], axis=1).T
-        everyone = _sum_design(design[order], batch[order], shape[0], np.empty(0, dtype=int))[0]
+            own = present[order]
+            patterns.append(_sum_design(design[own], batch[own], shape[0], features)[0])
         return cls(counts, means, squares, products, patterns, everyone)
 
     @property
@@ -228,14 +225,23 @@ def sum_design(design: np.ndarray, batch: np.ndarray | None = None) -> DesignSum
     return Sums.of(design[:, :0], batch, design).design
 
 
-def _centre(lines: np.ndarray, sizes: np.ndarray) -> np.ndarray:
-    """Subtract from each line the means of its runs, and return those. A constant run becomes exactly 0."""
-    starts = sizes.cumsum() - sizes
-    lowest = np.minimum.reduceat(lines, starts, axis=1)
-    means = np.add.reduceat(lines, starts, axis=1) / sizes
-    means = np.where(lowest == np.maximum.reduceat(lines, starts, axis=1), lowest, means)
+def _centre(lines: np.ndarray, sizes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Subtract from each line the means of its runs, and give runs by lines of counts and of means.
+
+    Missing values and constant runs become exactly zero.
+    """
+    starts, missing = sizes.cumsum() - sizes, np.isnan(lines)
+    lowest, highest = np.fmin.reduceat(lines, starts, axis=1), np.fmax.reduceat(lines, starts, axis=1)
+    counts, has_gaps = sizes[None], missing.any()
+    if has_gaps:
+        counts, lines[missing] = sizes - np.add.reduceat(missing, starts, axis=1), 0
+    means = np.where(
+        lowest == highest, lowest, np.add.reduceat(lines, starts, axis=1) / np.maximum(counts, 1)
+    )
     lines -= np.repeat(means, sizes, axis=1)
-    return means
+    if has_gaps:
+        lines[missing] = 0
+    return counts.T, means.T
 
 
 def _sum_design(
@@ -245,9 +251,12 @@ def _sum_design(
     counts, width = np.bincount(batch, minlength=batches), design.shape[1]
     means, products = np.zeros((batches, width)), np.zeros((batches, width, width))
     if design.size:
-        means[counts > 0] = _centre(design.T, counts[counts > 0]).T
-        for position, (start, stop) in enumerate(pairwise([0, *counts.cumsum().tolist()])):
-            products[position] = design[start:stop].T @ design[start:stop]
+        sizes = counts[counts > 0]
+        means[counts > 0] = _centre(design.T, sizes)[1]
+        for column in range(width):
+            products[counts > 0, column] = np.add.reduceat(
+                design * design[:, [column]], sizes.cumsum() - sizes
+            )
     return DesignSums(features, counts, means, products), design
 
 
