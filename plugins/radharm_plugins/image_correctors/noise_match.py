@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import Field
 
 from radharm import CaseError, ImageCorrector, InputError, Rows, Scan, Scans
-from radharm.toolkit import Acquisition, Box, Matched, flat_patches, measure_noise
+from radharm.toolkit import Acquisition, Box, Matched, blurred_quantiles, flat_patches, measure_noise
 from radharm_plugins.ct_noise.changes import drawn_noise, less_noise
 from radharm_plugins.ct_noise.patches import Patches
 from radharm_plugins.ct_noise.spectra import local_spectra, surroundings
@@ -80,7 +80,7 @@ class NoiseMatch(ImageCorrector):
         levels = [noise.hu for one in scans if (noise := measure_noise(one.scan, _sample(one.scan)))]
         if not levels:
             raise InputError(f"noise_match has no scan to learn its level from. For each, {_NOT_MEASURED}.")
-        self.noise_ = float(np.quantile(levels, _QUANTILE))
+        self.noise_ = float(blurred_quantiles(np.array(levels), _QUANTILE))
 
     def correct(self, scan: Scan, row: Rows) -> Matched:
         sample = _Sample.of(scan)
