@@ -136,7 +136,7 @@ def speed() -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["accuracy", "speed"])
-    parser.add_argument("--seeds", nargs=2, type=int, default=[100, 150], metavar=("FIRST", "STOP"))
+    parser.add_argument("--seeds", nargs=2, type=int, default=[200, 250], metavar=("FIRST", "STOP"))
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     accuracy(range(*arguments.seeds)) if arguments.what == "accuracy" else speed()

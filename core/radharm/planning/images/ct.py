@@ -186,23 +186,39 @@ class CtTarget:
     def _noise(self) -> list[Choice]:
         scans = kept(self._scans)
         levels = sorted(self.noise[scan].hu * self._noise_factors[scan] for scan in kept(self.noise))
-        if not levels or levels[-1] <= _SAME_NOISE * levels[0]:
+        differs = bool(levels) and levels[-1] > _SAME_NOISE * levels[0]
+        # How a filter changes the noise is known only roughly, so filtered scans may differ unseen.
+        is_filtered = any(self._noise_factors[scan] != 1 for scan in scans)
+        if not (differs or is_filtered):
             return []
         level_of = {}
         for scan in scans:
             if noise := self.noise.get(scan) or _measured_noise(scan, slices=1):
                 level_of[scan] = noise.hu * self._noise_factors[scan]
         unmeasured = [scan for scan in scans if scan not in level_of]
+        if unmeasured and not differs:
+            return []
         if patients(unmeasured) > few(scans):
             return [Choice("The CT noise differs, but too many scans have no flat tissue to measure it in.")]
         levels = sorted(level_of.values())
+        lose(unmeasured, "its noise cannot be measured. To keep it, take out `noise_match`.")
+        if is_filtered and levels[-1] <= _SAFE_QUIETING * median(levels):
+            reason = (
+                "Bring the noise of all CT scans to one level, since dose and patient size change it. `run` "
+                "measures it after the steps above, and takes the median."
+            )
+            return [self._step(reason, "noise_match")]
+        return [self._stated_noise(level_of)]
+
+    def _stated_noise(self, level_of: Mapping[Surveyed, float]) -> Choice:
+        """A step with the lowest level that nearly all scans can reach, but at least their median."""
+        scans, levels = list(level_of), sorted(level_of.values())
         target = max(median(levels), levels[max(len(levels) - 1 - few(scans), 0)] / _SAFE_QUIETING)
         for level in levels:
             # The levels are estimates, so no scan is left near the limit.
             if _SAFE_QUIETING * target < level < _REFUSED_QUIETING * target:
                 target = level / _SAFE_QUIETING
         target = float(f"{target:.2g}")
-        lose(unmeasured, "its noise cannot be measured. To keep it, take out `noise_match`.")
         for scan, level in level_of.items():
             if level >= _REFUSED_QUIETING * target:
                 needed = f"{level / _SAFE_QUIETING:.0f}"
@@ -215,7 +231,7 @@ class CtTarget:
             f"Bring the noise of all CT scans to {target:g} HU. Without this step, dose and patient size "
             f"would leave about {levels[0]:.0f} to {levels[-1]:.0f} HU."
         )
-        return [self._step(reason, "noise_match", noise=target)]
+        return self._step(reason, "noise_match", noise=target)
 
 
 def _kernel_columns(scans: Sequence[Surveyed]) -> list[str]:
