@@ -17,7 +17,7 @@ from radharm.planning.plan import Choice
 ADC = "ADC"
 _CONTRAST = r"\+ ?c\b|\b(c\+|ce|gd|gad\w*|post\w*|km|contrast|t1c|t1ce|dce)(?![a-z])"
 #: Patterns of series descriptions. The first that fits names the series.
-_KINDS = {
+_KINDS: dict[str, dict[str, str]] = {
     MR.name: {
         ADC: r"adc\b|apparent",
         "DWI": r"dwi|diff|trace",
