@@ -158,11 +158,15 @@ def _read_changed(scan: Scan, side: int, change: Change, storage: Storage, box: 
         for index in range(slab.start, slab.stop):
             part = (slice(index, index + 1), rows, columns)
             voxels = held.read(part)
+            if index == slices.start and voxels.dtype == np.int16 and storage.whole_numbers:
+                result = np.empty_like(result, np.int16)  # half the memory
             changed = voxels + change(held, index, rows, columns)
             if storage.whole_numbers:
                 np.rint(changed, out=changed)
             if storage.floor is not None:
                 np.maximum(changed, np.minimum(voxels, storage.floor), out=changed)
+            if result.dtype == np.int16:
+                np.clip(changed, -(2**15), 2**15 - 1, out=changed)
             result[index - slices.start] = np.where(held.padding(part, voxels), voxels, changed)[0]
     return result
 
