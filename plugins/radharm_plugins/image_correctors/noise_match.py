@@ -21,8 +21,8 @@ from radharm_plugins.image_correctors.values import (
     storage_of,
 )
 
-#: The share of the fit's scans that are quieter than the learned level.
-_QUANTILE = 0.5
+#: The learned level leaves the fit's noisy scans at most this many times as noisy, if the median allows.
+_USUAL_QUIETING = 2.3
 #: Levels that differ by less than this share are the same.
 _TOLERANCE = 0.02
 #: The noise's SD is lowered by at most this factor, which is an eighth of the dose.
@@ -47,7 +47,8 @@ class NoiseMatch(ImageCorrector):
     at an eighth of the dose, or too little flat soft tissue. Put this step after other image correctors.
 
     Args:
-        noise: The level, as the SD in HU that `acq_noise_hu` states. By default, the fit's scans' median.
+        noise: The level, as the SD in HU that `acq_noise_hu` states. By default, the lower quartile of the
+            fit's scans, or up to their median if the noisiest would be near the limit.
 
     Attributes:
         noise_: The level in HU.
@@ -80,7 +81,9 @@ class NoiseMatch(ImageCorrector):
         levels = [noise.hu for one in scans if (noise := measure_noise(one.scan, _sample(one.scan)))]
         if not levels:
             raise InputError(f"noise_match has no scan to learn its level from. For each, {_NOT_MEASURED}.")
-        self.noise_ = float(blurred_quantiles(np.array(levels), _QUANTILE))
+        # Quieting keeps more faint texture than adding noise does, so the level is low.
+        low, median, high = (float(blurred_quantiles(np.array(levels), at)) for at in (0.25, 0.5, 0.95))
+        self.noise_ = min(max(high / _USUAL_QUIETING, low), median)
 
     def correct(self, scan: Scan, row: Rows) -> Matched:
         sample = _Sample.of(scan)
@@ -111,7 +114,7 @@ class NoiseMatch(ImageCorrector):
         return {"acq_noise_hu": self.noise_}
 
     def findings(self) -> list[str]:
-        origin = "" if self.noise else ", the median of the fit's scans"
+        origin = "" if self.noise else ", learned from the fit's scans"
         return [f"brings the noise to {self.noise_:.3g} HU{origin}"]
 
 

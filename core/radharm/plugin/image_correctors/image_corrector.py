@@ -240,7 +240,8 @@ class ImageCorrector(FittedStep):
         _raise_if_refused(row)
         acquisition = dict(self.changed_acquisition(row))
         if isinstance(corrected, Matched):
-            corrected, acquisition = corrected.scan, {**acquisition, **corrected.acquisition}
+            acquisition.update(corrected.acquisition)
+            corrected = corrected.scan
         if not isinstance(corrected, Scan):
             raise self._wrong_result(type(corrected).__name__, "a Scan")
         corrected = scan if corrected is standard else _turned_back(corrected, turn, scan)
