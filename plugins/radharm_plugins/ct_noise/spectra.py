@@ -16,7 +16,7 @@ _NEIGHBOURS = np.array([0.14, 0.41, 0.8, 1, 0.8, 0.41, 0.14]) / 3.7
 #: The weight of the usual spectrum, which takes over where no patch nearby is flat.
 _USUAL_WEIGHT = 0.005
 #: A patch holds anatomy if, against the usual spectrum, its coarse power is this many times its fine power.
-_MOST_COARSE = 2.8
+_MOST_COARSE = 2.5
 #: A patch with more than this many times the usual power counts less, so that quieter neighbours prevail.
 _LOUD = 2.0
 #: A place has at most this many times the fine power that is seen there as noise.
