@@ -64,6 +64,7 @@ from radharm.io.dicom.traits import TRAIT_KEYWORDS as TRAIT_KEYWORDS
 from radharm.io.dicom.traits import Traits as Traits
 from radharm.io.dicom.traits import traits_from as traits_from
 from radharm.io.images.reading import is_image_file as is_image_file
+from radharm.io.masks.files import list_rois as list_rois
 from radharm.io.picture import roi_picture as roi_picture
 from radharm.io.storage import Location as Location
 from radharm.io.storage import close_archives as close_archives

@@ -4,8 +4,10 @@ import dataclasses
 import html
 import re
 import shlex
+import shutil
 from itertools import accumulate
 
+import pytest
 from typer.testing import CliRunner
 
 import radharm
@@ -15,7 +17,7 @@ from radharm.testing import example_table
 from radharm_daemon.monitor.attention import shell_word
 from radharm_daemon.monitor.unseen import adoption_notices
 from tests.node.page import page_of
-from tests.node.studies import renamed, under_a_new_uid
+from tests.node.studies import MEAN, extracted, renamed, under_a_new_uid
 from tests.node.support import model_route, patients
 
 BONE = dataclasses.replace(SCANNERS[1], kernel="BONE")
@@ -28,17 +30,19 @@ def commands_in(notice):
 
 
 def test_the_page_counts_unseen_rows_and_its_commands_adopt_them(bench, cohort, monkeypatch):
-    bench.start(routes=[model_route(cohort)])
+    shutil.copy(cohort / "model.rhm", bench.folder)
+    bench.start(routes=[model_route(bench.folder)])
     bench.receive(patients(30, 31, 32, 33, 34, protocol=BONE) + patients(35, protocol=SCANNERS[0]))
     with page_of(bench) as client:
         page = html.unescape(client.get("/").text.replace("<wbr>", ""))
     [notice] = re.findall(r"The route 'lung' has gathered .*", page)
     export, adopt, retry = commands_in(notice)
 
-    monkeypatch.chdir(bench.folder)
+    (bench.folder / "elsewhere").mkdir()
+    monkeypatch.chdir(bench.folder / "elsewhere")
     assert CliRunner().invoke(build_app(), export).exit_code == 0
     assert CliRunner().invoke(build_app(), adopt).exit_code == 0
-    model = radharm.load_model("model-adopted-1.rhm")
+    model = radharm.load_model(bench.folder / "model-adopted-1.rhm")
     rows = model.steps[0].adopted_["BONE"].rows
     assert f"gathered {rows} rows whose acq_kernel 'BONE' was not seen" in notice
     assert set(model.apply("raw.csv")["status"]) == {"ok"}
@@ -47,11 +51,46 @@ def test_the_page_counts_unseen_rows_and_its_commands_adopt_them(bench, cohort, 
     with page_of(bench) as client:
         assert "has gathered" not in client.get("/").text
     assert "Queued 6 cases" in CliRunner().invoke(build_app(), retry).stdout
+    bench.run(3)
+    # The result of the known protocol has the same values as before, so it is not delivered again.
+    versions = bench.database.execute("SELECT count(*) FROM results GROUP BY case_id ORDER BY patient_id")
+    assert ([row[0] for row in versions], bench.status()["notices"]) == ([2, 2, 2, 2, 2, 1], [])
 
     # A second adoption must not write over the model that the route uses.
     bench.receive(patients(40, 41, 42, 43, 44, protocol=dataclasses.replace(BONE, kernel="EDGE")))
     [second] = adoption_notices(bench.database)
-    assert "model-adopted-1.rhm raw.csv -o model-adopted-2.rhm`" in second
+    assert f"raw.csv -o {shell_word(bench.folder / 'model-adopted-2.rhm')}`" in second
+
+
+@pytest.mark.parametrize("in_config", [True, False], ids=["the node's join", "the model's join"])
+def test_the_commands_adopt_with_pseudonyms_and_a_joined_covariate(bench, cohort, monkeypatch, in_config):
+    ages = [f"SIM-{number:03},{40 + number * 7 % 31}" for number in range(1, 40)]
+    (bench.folder / "ages.csv").write_text("patient_id,age\n" + "\n".join(ages))
+    (bench.folder / "key").write_text("0123456789abcdef")
+    join = {"join": {"table": str(bench.folder / "ages.csv")}}
+    combat = {"use": "combat", "batch": "acq_kernel", "covariates": ["age"]}
+    model = radharm.fit(cohort / "raw.csv", {"correctors": combat, **join})
+    model.save(bench.folder / "model.rhm")
+    bench.start(
+        {"pseudonym_key_file": "key"}, routes=[model_route(bench.folder)], **join if in_config else {}
+    )
+    datasets = patients(30, 31, 32, 33, 34, protocol=BONE)
+    bench.receive(datasets)
+    monkeypatch.chdir(bench.folder)
+    with page_of(bench) as client:
+        page = html.unescape(client.get("/").text.replace("<wbr>", ""))
+    for command in commands_in(re.search(r"The route 'lung' has gathered .*", page)[0])[:2]:
+        assert CliRunner().invoke(build_app(), command).exit_code == 0
+    assert "SIM-" not in (bench.folder / "raw.csv").read_text()
+    raw = extracted(bench.folder, datasets)
+    expected = model.adopt(raw).apply(raw)[MEAN].tolist()
+    assert radharm.apply("model-adopted-1.rhm", raw)[MEAN].tolist() == pytest.approx(expected, rel=1e-9)
+
+
+def test_an_roi_with_a_comma_in_its_name_counts_once(bench, cohort):
+    *images, mask = patients(30, protocol=BONE)
+    bench.start(routes=[model_route(cohort, rois="GTV*")]).receive([*images, renamed(mask, "GTV, primary")])
+    assert "gathered 1 row " in adoption_notices(bench.database)[0]
 
 
 def test_no_command_is_offered_until_the_model_has_enough_patients(bench, cohort, tmp_path):

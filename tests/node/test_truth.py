@@ -375,7 +375,7 @@ def test_a_faulty_mask_is_named_and_can_be_dismissed_once_it_is_mended(bench, tm
     assert f'mask "Simulated" ({faulty.SOPInstanceUID})' in bench.reasons("failed")[0]
     bench.receive([mask])
     bench.outwait()
-    assert "radharm dismiss --mask" in bench.reasons("failed")[0]
+    assert f"`radharm dismiss --mask {faulty.SOPInstanceUID}`" in bench.status()["attention"][0]["next_step"]
     assert str(bench.state) not in bench.reasons("failed")[0] + caplog.text
 
     said = run_cli("dismiss", "--mask", faulty.SOPInstanceUID, "-c", bench.folder / "node.yaml")

@@ -21,6 +21,7 @@ from radharm.data.scan import Acquisition, Roi, Scan
 from radharm.data.status import NOT_CORRECTED, OK, is_extrapolated
 from radharm.errors import CaseError, PluginError, Problem, RadharmError
 from radharm.io.cases import Case
+from radharm.io.cases.opening import OpenCase
 from radharm.plugin.augmenter import ImageAugmenter, Variant
 from radharm.plugin.extractor import Extractor
 from radharm.plugin.registry import explain, package_of
@@ -96,7 +97,17 @@ def extract_case(case: Case, extraction: Extraction) -> CaseResult:
                 acquisition = _with_noise(opened.acquisition(roi), noise, roi)
                 target = _RoiOnScan(case, scan, roi, acquisition, number, matcher)
                 _extract_roi(target, standard, extraction, result)
+        if isinstance(opened, OpenCase):
+            _rename_namesakes_of_failed(result, opened)
     return result
+
+
+def _rename_namesakes_of_failed(result: CaseResult, opened: OpenCase) -> None:
+    """Name the rows as if the ROIs that the extractor refused were absent."""
+    failed = {problem.roi_name for problem in result.problems} - {row["roi_name"] for row in result.rows}
+    names = opened.names_without(failed)
+    for row in (*result.rows, *result.matched):
+        row["roi_name"] = names.get(row["roi_name"], row["roi_name"])
 
 
 def _with_noise(stated: Acquisition, noise: NoiseColumns, roi: Roi) -> Acquisition:

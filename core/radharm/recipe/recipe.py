@@ -151,6 +151,16 @@ class Recipe:
         with explaining_absent_features(self.model, table):
             return self.model.apply(table, reading)
 
+    def with_covariates(self, table: pd.DataFrame) -> pd.DataFrame:
+        """Add the joined columns that the model reads, so that the table can be used without its IDs."""
+        if self.model is None or table.empty:
+            return table
+        from radharm.model.reading import load_for
+
+        joined = load_for(self.model, table, self.config if self.config.join else None)
+        added = [name for name in joined.columns if name in self.model.columns_read and name not in table]
+        return pd.concat([table, joined[added].set_axis(table.index)], axis=1)
+
     def features_in(self, table: pd.DataFrame, roles: ColumnRoles) -> list[str]:
         """Name the features that the config chooses, or else all that were extracted."""
         try:

@@ -7,17 +7,19 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from radharm_daemon.core import WINDOWS, lacks_value
+from radharm_daemon.state.cases import DISMISSED, SPARE
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.fetches import FETCHING, NOT_FETCHED
 from radharm_daemon.state.lists import Item, needing_attention
 from radharm_daemon.state.names import with_named_objects
+from radharm_daemon.state.results import current_result
 from radharm_daemon.state.spool import IMAGES_DELETED
 
 SHOWN = 50
 
 _CHECK_THE_PACS = (
     "Check that the PACS runs, has the series, and knows this node's AE title, address and port. "
-    "The node keeps asking; `radharm retry` asks now."
+    "The node keeps asking. To ask now, run `radharm retry`."
 )
 _THEN_RESEND = "Exports follow at once. For new reports, restart the node and run `radharm retry --outdated`."
 
@@ -33,8 +35,7 @@ class Kind:
 KINDS = {
     "failed": Kind(
         "Failed cases",
-        "Send the missing or mended objects. If the cause lay in the node, run `radharm retry {case}`. "
-        "To give it up, run `radharm dismiss {case}`.",
+        "Send the missing or mended objects. If the cause lay in the node, run `radharm retry {case}`.",
     ),
     "files": Kind(
         "Watched files that cannot be taken",
@@ -67,9 +68,28 @@ KINDS = {
 }
 
 
+_MASK = r'mask (?:"[^"]*" \()?(\d+(?:\.\d+)+)\)?'
+
+
+def _for_masks(pattern: str, reason: str, options: str = "") -> str:
+    """Give the `dismiss` command for each mask that a pattern finds in a reason."""
+    uids = dict.fromkeys(re.findall(pattern, reason))
+    return " and ".join(f"`radharm dismiss --mask {uid}{options}`" for uid in uids)
+
+
+def undo_step(case: Item) -> str:
+    """Say how to take back the dismissal for which a case is skipped; empty for other cases."""
+    if case["reason"] == DISMISSED:
+        return f"To take it up again, run `radharm dismiss {case['case']} --undo`."
+    masks = _for_masks(f"{_MASK} was {DISMISSED}", case["reason"], " --undo")
+    return masks and f"To use it again, run {masks}."
+
+
 def _next_step(kind: str, reason: str) -> str:
+    if spare := _for_masks(f"{_MASK} {SPARE}", reason):
+        return f"Another mask has taken the faulty one's place. To set that one aside, run {spare}."
     if kind == "waiting" and "It starts once nothing has come" in reason:
-        return "Wait, or start it now with `radharm retry {case}`."
+        return "Wait. To start it now, run `radharm retry {case}`."
     if kind == "waiting" and "still connected" in reason:
         return "Wait for the sender to finish."
     if reason.startswith(FETCHING):
@@ -82,15 +102,10 @@ def _next_step(kind: str, reason: str) -> str:
         return "Send the series with a StudyInstanceUID. Its features are in exports all the same."
     if kind == "failed" and "no ROI matched" in reason:
         return "Change the route's `rois`, restart the node and run `radharm retry {case}`."
-    if kind == "failed" and "ROI " in reason:
-        # Dismissing the whole case would also take its sound ROIs out of exports.
-        masks = set(re.findall(r'mask (?:".*?" \()?(\d+(?:\.\d+)+)', reason))
-        uid = masks.pop() if len(masks) == 1 else "UID"
-        return (
-            "Send the missing slices or the mended mask. If the mask has a new UID, set the faulty one aside "
-            f"with `radharm dismiss --mask {uid}`. "
-            "To give up the whole case, run `radharm dismiss {case}`."
-        )
+    if kind == "failed" and (masks := _for_masks(_MASK, reason)):
+        return f"Send the missing slices or the mended mask. To do without this mask, run {masks}."
+    if kind == "failed" and reason.startswith("ROI "):
+        return "Send the missing slices or the mended mask."
     if kind == "uncorrected" and lacks_value(reason):
         if "acq_" in reason:
             return "Send images whose headers hold this setting, or give the route a model that needs none."
@@ -109,7 +124,11 @@ def listed(
         # Reasons that were stored under format 1 hold paths.
         item["reason"] = with_named_objects(database, state, item["reason"])
         item["kind"] = kind
-        item["next_step"] = _next_step(kind, item["reason"]).format(**item)
+        step = _next_step(kind, item["reason"])
+        # Dismissing a case that has a result would take its sound ROIs out of exports.
+        if kind == "failed" and not current_result(database, item["case"]):
+            step += " To give the case up, run `radharm dismiss {case}`."
+        item["next_step"] = step.format(**item)
     return items
 
 

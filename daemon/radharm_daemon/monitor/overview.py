@@ -57,12 +57,12 @@ def _notices_of_outdated_results(database: Database) -> list[str]:
     for route, count in of_removed_routes.items():
         notices.append(
             f"The route {route!r} is no longer in the config, so exports give its {counted(count, 'result')} "
-            "raw. `radharm retry --outdated` moves those that a present route matches."
+            "raw. To move those that a present route matches, run `radharm retry --outdated`."
         )
     if outdated:
         notices.append(
             f"{counted(outdated, 'result was', 'results were')} made with another config or model. "
-            "`radharm export` applies the present model; `radharm retry --outdated` makes and delivers anew."
+            "Exports apply the present model. To make and deliver anew, run `radharm retry --outdated`."
         )
     return notices
 

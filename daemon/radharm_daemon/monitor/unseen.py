@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from functools import lru_cache
+from itertools import count
 from pathlib import Path
 
 import yaml
@@ -50,7 +51,7 @@ def adoption_notices(database: Database) -> list[str]:
 
 def _how_to_adopt(route: str, model: Path, source: str, subjects: dict[str, int]) -> str:
     """`source` is what the status says that the batch is adopted from; empty if its rows are enough."""
-    old, new = shell_word(model), shell_word(_next_name(model))
+    old, new = shell_word(model), shell_word(next_file(model, model.parent))
     if source:
         return (
             f"To adopt it {source}, put the scans in a folder and run "
@@ -59,18 +60,20 @@ def _how_to_adopt(route: str, model: Path, source: str, subjects: dict[str, int]
     for kind, needed in _subjects_needed(model):
         if subjects[kind] < needed:
             return f"It can be adopted once it has {needed} {kind}; it has {subjects[kind]}."
-    return (
-        f"To adopt it, run `radharm export --raw --route {shell_word(route)} -o raw.csv` "
-        f"and `radharm adopt {old} raw.csv -o {new}`. {_THEN}"
-    )
+    return f"To adopt it, run `{export_command(route)}` and `radharm adopt {old} raw.csv -o {new}`. {_THEN}"
 
 
-def _next_name(model: Path) -> str:
-    """Name the adopting model: `lung.rhm` is followed by `lung-adopted-1.rhm`, and that by `-2`."""
+def export_command(route: str) -> str:
+    """The command that writes the table from which a route's model adopts."""
+    return f"radharm export --raw --route {shell_word(route)} -o raw.csv"
+
+
+def next_file(model: Path, folder: Path) -> Path:
+    """Find a free name in a folder: `lung.rhm` is followed by `lung-adopted-1.rhm`, and that by `-2`."""
     earlier = re.fullmatch(r"(.*)-adopted-(\d+)", model.stem)
-    if earlier:
-        return f"{earlier[1]}-adopted-{int(earlier[2]) + 1}.rhm"
-    return f"{model.stem}-adopted-1.rhm"
+    stem, first = (earlier[1], int(earlier[2]) + 1) if earlier else (model.stem, 1)
+    files = (folder / f"{stem}-adopted-{number}.rhm" for number in count(first))
+    return next(file for file in files if not file.exists())
 
 
 def _subjects_needed(model: Path) -> list[tuple[str, int]]:

@@ -172,7 +172,7 @@ def export(
     Args:
         config: The node's config.
         raw: Leave the features as they were extracted.
-        route: Export only this route's results.
+        route: Export only this route's results. Raw ones then have the joined columns that its model reads.
         history: Give raw features, and include the superseded results.
         result: Export only the result with this number. If it is superseded, its status says so.
         routes: The config's routes, if they are already loaded.
@@ -193,6 +193,11 @@ def export(
     if result is not None and not stored:
         raise InputError(f"There is no result {result}.")
     table = _together(_finished(stored, routes))
+    # `adopt` could not join these later: it knows neither the node's config nor the real IDs.
+    if raw and (key or config.join):
+        for options in config.routes or ():
+            if options.name == route:
+                table = Route.load(options, config).recipe.with_covariates(table)
     if result is not None and "ended" in table and table["ended"].notna().all():
         table[STATUS] = table[STATUS].map(_marked_superseded)
     return pseudonymised(table, key) if key else table

@@ -7,6 +7,7 @@ from typing import TypedDict, Unpack
 from radharm_daemon.state.database import Database, column, insert, one_row, rows, update, value
 
 DISMISSED = "dismissed by the administrator"
+SPARE = "adds no ROI to those of the other masks"
 
 
 class CaseRow(TypedDict, total=False):

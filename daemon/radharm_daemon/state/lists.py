@@ -72,14 +72,27 @@ def _of_patient(database: Database, part: str) -> str:
     return "is_sought(patient_id)"
 
 
+def exactness(patient_id: str, sought: str) -> int:
+    """Rank an ID in a search: 2 for the sought one, 1 for that in another letter case, and else 0."""
+    return (patient_id == sought) + (patient_id.casefold() == sought.casefold())
+
+
+def _exact_first(database: Database, sought: str, query: str) -> str:
+    """Put the sought ID's rows first in a sorted query, which otherwise keeps its order."""
+    if not sought:
+        return query
+    database.create_function("exactness", 1, lambda patient_id: exactness(patient_id, sought))
+    return f"SELECT * FROM ({query} LIMIT -1) ORDER BY exactness(patient_id) DESC"
+
+
 def count_attention(database: Database, kind: str) -> int:
     return int(value(database, f"SELECT count(*) FROM ({_ATTENTION[kind]})"))
 
 
 def needing_attention(database: Database, kind: str, limit: int, skip: int, patient: str) -> list[Item]:
     """List the items of a kind, the latest first. `patient` is a part of an ID, or empty for all."""
-    query = f"SELECT * FROM ({_ATTENTION[kind]}) WHERE {_of_patient(database, patient)} LIMIT ? OFFSET ?"
-    return rows(Item, database, query, limit, skip)
+    query = f"SELECT * FROM ({_ATTENTION[kind]}) WHERE {_of_patient(database, patient)}"
+    return rows(Item, database, f"{_exact_first(database, patient, query)} LIMIT ? OFFSET ?", limit, skip)
 
 
 def count_cases(database: Database, state: str) -> int:
@@ -92,9 +105,8 @@ def cases_in(
     """List the cases that are shown in one of some states, the latest first."""
     shown = " OR ".join(_SHOWN_AS[state] for state in states)
     chosen = f"({shown}) AND {_of_patient(database, patient)}"
-    return rows(
-        Item, database, f"{_CASES} WHERE {chosen} ORDER BY updated DESC LIMIT ? OFFSET ?", limit, skip
-    )
+    query = _exact_first(database, patient, f"{_CASES} WHERE {chosen} ORDER BY updated DESC")
+    return rows(Item, database, f"{query} LIMIT ? OFFSET ?", limit, skip)
 
 
 def cases_using(database: Database, series_uids: Iterable[str]) -> list[Item]:
@@ -127,10 +139,14 @@ def has_planned_work(database: Database) -> bool:
 
 
 def latest_results(database: Database, before: int, limit: int, patient: str) -> list[ResultRow]:
-    """List the current results with a number below `before`, the latest first."""
-    chosen = f"ended IS NULL AND id < ? AND {_of_patient(database, patient)}"
-    query = f"SELECT * FROM results WHERE {chosen} ORDER BY id DESC LIMIT ?"
-    return rows(ResultRow, database, query, before, limit)
+    """List the current results that follow the one numbered `before`: a sought ID's, then the latest."""
+    follows = "id < ?1"
+    if patient:
+        rank = "coalesce((SELECT exactness(patient_id) FROM results WHERE id = ?1), 2)"
+        follows = f"(exactness(patient_id), id) < ({rank}, ?1)"
+    chosen = f"ended IS NULL AND {_of_patient(database, patient)} AND {follows}"
+    query = _exact_first(database, patient, f"SELECT * FROM results WHERE {chosen} ORDER BY id DESC")
+    return rows(ResultRow, database, f"{query} LIMIT ?2", before, limit)
 
 
 def count_current_results(database: Database) -> int:
@@ -187,8 +203,12 @@ class Refused(NamedTuple):
     corrects_images: bool
 
 
-# `rois` lists a result's rows, separated by commas. A result without a patient's ID is another patient's.
-_ROWS = "1 + (length(rois) - length(replace(rois, ', ', ''))) / 2"
+# Each row has a picture and a name in `rois`. But a name may hold a comma, and a wide table's simulated
+# rows have pictures too. A result without a patient's ID is another patient's.
+_ROWS = """min(
+    1 + (length(rois) - length(replace(rois, ', ', ''))) / 2,
+    (SELECT count(*) FROM pictures WHERE result_id = results.id)
+)"""
 _UNSEEN = f"""
     SELECT route, status, sum({_ROWS}), max({_ROWS}), count(DISTINCT coalesce(nullif(patient_id, ''), id)),
         max((SELECT matched IS NOT NULL FROM contents WHERE result_id = results.id)) AS corrects_images

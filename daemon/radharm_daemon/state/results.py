@@ -12,7 +12,7 @@ from typing import Any, TypedDict
 
 from pydantic_core import from_json
 
-from radharm_daemon.core import AUGMENTATION, ColumnRoles, Predecessor
+from radharm_daemon.core import AUGMENTATION, HARMONIZED_BY, ColumnRoles, Predecessor
 from radharm_daemon.state.cases import CaseRow
 from radharm_daemon.state.database import (
     Database,
@@ -230,13 +230,14 @@ def _same_cell(old: Any, new: Any) -> bool:
 
 
 def _same_rows(old: Sequence[Row], new: Sequence[Row]) -> bool:
-    """Tell whether rows differ by rounding at most, as they do when a slice far from the ROI changes."""
+    """Tell whether rows differ at most by rounding, or by the ID of a model that gives the same values."""
     if len(old) != len(new):
         return False
     for before, after in zip(old, new, strict=True):
         if before.keys() != after.keys():
             return False
-        if not all(_same_cell(before[name], after[name]) for name in before):
+        compared = (name for name in before if not name.endswith(HARMONIZED_BY))
+        if not all(_same_cell(before[name], after[name]) for name in compared):
             return False
     return True
 

@@ -246,6 +246,6 @@ def unused_correctors_notice(config: NodeConfig) -> str | None:
         return None
     return (
         "The config has `correctors`, but a node only applies fitted models, so these routes give RAW "
-        f"features: {', '.join(raw_routes)}. Run `radharm export --raw` and `radharm fit`, then name the "
-        "model file in the route's `model`."
+        f"features: {', '.join(raw_routes)}. Run `radharm export --raw -o raw.csv` and fit a model on "
+        "that table, then name the model file in the route's `model`."
     )

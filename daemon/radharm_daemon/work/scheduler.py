@@ -20,7 +20,6 @@ from radharm_daemon.state.cases import (
 )
 from radharm_daemon.state.database import DISK_ERRORS, Database, write_transaction
 from radharm_daemon.state.fetches import find_fetch, has_all_objects
-from radharm_daemon.state.names import mask_names
 from radharm_daemon.state.results import Outcome, current_result, end_result, load_outcome, store_result
 from radharm_daemon.state.series import (
     dirty_series,
@@ -198,18 +197,10 @@ class Scheduler:
         elif result and result["extraction"] != route.fingerprints.extraction:
             end_result(self._database, case["id"], "its route's settings changed, and gave no result")
         update_case(self._database, case["id"], extraction=route.fingerprints.extraction)
-        advice = self._advice_on_masks(outcome) if outcome.failures else ""
-        self._set(case["id"], state, reason + advice)
+        self._set(case["id"], state, reason)
         level = logging.WARNING if outcome.failures else logging.INFO
         ending = f"{state} ({reason})" if reason else state
         log.log(level, "Case %d, series %s: %s", case["id"], case["series_uid"], ending)
-
-    def _advice_on_masks(self, outcome: Outcome) -> str:
-        """Explain how to set a mask aside. A mended mask with a new UID does not replace the faulty one."""
-        masks = mask_names(self._database, outcome.objects)
-        if len(masks) < 2:
-            return ""
-        return f". It has {' and '.join(masks)}; `radharm dismiss --mask UID` sets one aside"
 
     def _task_for(self, case: CaseRow, entry: PlannedCase) -> CaseTask | None:
         """Make a case's task, or return None if it cannot run.

@@ -1,6 +1,6 @@
 """What the worker processes do: make a case's result, and deliver one."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from pathlib import Path
@@ -15,7 +15,6 @@ from radharm_daemon.core import (
     CaseError,
     InputError,
     Predecessor,
-    Problem,
     Result,
     build,
     protocol_name,
@@ -25,6 +24,7 @@ from radharm_daemon.core import (
 )
 from radharm_daemon.processes import silence_core_log
 from radharm_daemon.state.results import Outcome, Row, Summary, is_augmented
+from radharm_daemon.work.problems import failures_and_skips
 from radharm_daemon.work.routes import Route
 
 
@@ -56,21 +56,12 @@ class DeliveryTask:
     files: Sequence[Path]
 
 
-def _describe(problems: Iterable[Problem]) -> list[str]:
-    """State each reason once, together with the ROIs that it applies to."""
-    rois_by_reason: dict[str, list[str]] = {}
-    for problem in problems:
-        rois = rois_by_reason.setdefault(problem.reason, [])
-        if problem.roi_name:
-            rois.append(repr(problem.roi_name))
-    return [f"ROI {', '.join(rois)}: {reason}" if rois else reason for reason, rois in rois_by_reason.items()]
-
-
 def _extract(task: CaseTask, route: Route) -> Outcome:
     result = route.recipe.extract(task.cases)
     if task.note:
         for row in (*result.rows, *result.matched):
             row[NOTES] = "; ".join(filter(None, dict.fromkeys([row[NOTES], task.note])))
+    failures, skips = failures_and_skips(result, task.cases, route.config.rois)
     result = route.recipe.widened(result)
     return Outcome(
         raw=result.rows,
@@ -78,8 +69,8 @@ def _extract(task: CaseTask, route: Route) -> Outcome:
         roles=result.roles,
         pictures=result.pictures,
         objects=list(task.objects),
-        failures=_describe(problem for problem in result.problems if problem.failed),
-        skips=_describe(problem for problem in result.problems if not problem.failed),
+        failures=failures,
+        skips=skips,
     )
 
 

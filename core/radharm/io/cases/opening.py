@@ -1,6 +1,6 @@
 """Opening a case: its scan, ready to be read, and the chosen ROIs as voxels of that scan."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
 
@@ -22,7 +22,7 @@ from radharm.io.dicom.volume import UNSURE_ENDS, Volume
 from radharm.io.dicom.voxels import Voxels
 from radharm.io.grids import is_sheared, upright
 from radharm.io.images.reading import FileVoxels, ImageFile
-from radharm.io.masks.files import RoiEntry, list_rois, roi_patterns
+from radharm.io.masks.files import RoiEntry, list_rois, names_without, roi_patterns
 from radharm.io.masks.labels import LabelMap, LabelShape, OrganMask
 from radharm.io.masks.placement import (
     check_frame_of_reference,
@@ -51,6 +51,11 @@ class OpenCase:
     _mask_errors: Sequence[str]
     #: A problem for each requested ROI that the masks lack, with the pattern as its ROI's name.
     lacking: Sequence[Problem] = ()
+    _namesakes: Sequence[RoiEntry] = ()
+
+    def names_without(self, failed: Collection[str]) -> dict[str, str]:
+        """Give the new names of ROIs that share their name with some that could not be measured."""
+        return names_without(self._namesakes, failed)
 
     @property
     def rois(self) -> Sequence[Roi]:
@@ -185,7 +190,28 @@ def open_case(case: Case, rois: Sequence[str] | None = None, label: int | None =
                 "the two are swapped"
             )
     lacking = lacking_rois(case, rois, [entry.names for entry in entries])
-    return OpenCase(case, scan, chosen, partial(_roi, case, image, scan), errors, lacking)
+    make_roi = partial(_roi, case, image, scan)
+    # An ROI that is asked for by its mask's title keeps that title.
+    by_own_name = [entry for entry in chosen if _chosen([entry._replace(row_name=entry.name)], rois)]
+    namesakes = [entry for entry in by_own_name if entry.row_name != entry.name]
+    faulty = {entry.row_name for entry in namesakes if _is_faulty(entry, make_roi)}
+    names = names_without(namesakes, faulty)
+
+    def named(entry: RoiEntry) -> RoiEntry:
+        return entry._replace(row_name=names.get(entry.row_name, entry.row_name))
+
+    sound = [named(entry) for entry in namesakes if entry.row_name not in faulty]
+    return OpenCase(case, scan, list(map(named, chosen)), make_roi, errors, lacking, sound)
+
+
+def _is_faulty(entry: RoiEntry, make_roi: Callable[[RoiEntry], Roi]) -> bool:
+    try:
+        make_roi(entry)
+    except _InAnotherRunError:
+        return False
+    except CaseError:
+        return True
+    return False
 
 
 def lacking_rois(case: Case, patterns: Sequence[str] | None, rois: Sequence[Sequence[str]]) -> list[Problem]:

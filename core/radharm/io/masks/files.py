@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import lru_cache
 from pathlib import Path
 from typing import NamedTuple
@@ -75,11 +75,30 @@ def list_rois(case: Case, label: int | None = None) -> tuple[list[RoiEntry], lis
     # An ROI drawn on this series takes the place of one with the same name from another series.
     drawn_here = {entry.name.casefold() for entry in entries if not entry.mask.drawn_on}
     kept = [entry for entry in entries if not entry.mask.drawn_on or entry.name.casefold() not in drawn_here]
-    repeated, titles = _repeated([entry.row_name for entry in kept]), _titles(case.masks)
-    for index, entry in enumerate(kept):
-        if entry.row_name.casefold() in repeated:
-            kept[index] = entry._replace(row_name=f"{entry.row_name} [{titles[entry.mask]}]")
-    return kept, errors
+    return _uniquely_named(kept, case.masks), errors
+
+
+def _uniquely_named(entries: Sequence[RoiEntry], masks: Sequence[Mask]) -> list[RoiEntry]:
+    """Add its number to a name that a file repeats, and the mask's title to one that several masks have."""
+    uses = Counter((entry.mask, entry.name.casefold()) for entry in entries)
+    names = [
+        f"{entry.name} #{entry.number}" if uses[entry.mask, entry.name.casefold()] > 1 else entry.name
+        for entry in entries
+    ]
+    repeated, titles = _repeated(names), _titles(masks)
+    return [
+        entry._replace(row_name=f"{name} [{titles[entry.mask]}]" if name.casefold() in repeated else name)
+        for entry, name in zip(entries, names, strict=True)
+    ]
+
+
+def names_without(entries: Sequence[RoiEntry], faulty: Collection[str]) -> dict[str, str]:
+    """Map the other ROIs' row names to those that they would have if the faulty ones were absent."""
+    sound = [entry for entry in entries if entry.row_name not in faulty]
+    lost = {entry.name.casefold() for entry in entries if entry.row_name in faulty}
+    anew = _uniquely_named(sound, list(dict.fromkeys(entry.mask for entry in sound)))
+    pairs = zip(sound, anew, strict=True)
+    return {old.row_name: new.row_name for old, new in pairs if old.name.casefold() in lost}
 
 
 def _open_mask(
@@ -95,19 +114,17 @@ def _open_mask(
 
 
 def _entries_of(mask: Mask, file: MaskFile, roi_names: Mapping[str, Sequence[str]]) -> list[RoiEntry]:
-    """List one file's ROIs. Those that share a name get their number added."""
+    """List one file's ROIs, whose names may repeat."""
     names = [name or f"ROI {number}" for number, name in file.rois]
     if mask.name and len(names) == 1:
         names = [mask.name]
     aliases = file.aliases if isinstance(file, LabelMap) else {}
     others = [(aliases[number],) if number in aliases else () for number, _ in file.rois]
     names = [renamed(name, roi_names, other) for name, other in zip(names, others, strict=True)]
-    repeated = _repeated(names)
-    entries = []
-    for (number, _), name, other in zip(file.rois, names, others, strict=True):
-        row_name = f"{name} #{number}" if name.casefold() in repeated else name
-        entries.append(RoiEntry(mask, file, number, name, row_name, other))
-    return entries
+    return [
+        RoiEntry(mask, file, number, name, name, other)
+        for (number, _), name, other in zip(file.rois, names, others, strict=True)
+    ]
 
 
 def roi_patterns(patterns: Sequence[str]) -> list[str]:
