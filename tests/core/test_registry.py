@@ -80,6 +80,15 @@ def test_the_list_names_each_faulty_package():
         assert f"{name} 1.0" in result.stderr
 
 
+def test_show_gives_a_plugins_options_and_defaults():
+    shown = run_cli("plugins", "show", "SVD").stdout
+    assert "batch (required):" in shown
+    assert "alpha: 0.001\n" in shown
+    misspelled = run_cli("plugins", "show", "conbat")
+    assert misspelled.returncode == 2
+    assert "combat" in misspelled.stderr
+
+
 @pytest.fixture
 def table(tmp_path):
     table = pd.DataFrame(np.random.default_rng(0).normal(size=(12, 3))).add_prefix("original_glcm_F")

@@ -1,5 +1,7 @@
 """`radharm plugins`."""
 
+import inspect
+import json
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -7,9 +9,10 @@ from typing import Annotated
 import typer
 
 from radharm.cli.terminal import PlainCommand, say, show_table
+from radharm.errors import PluginError, nearest
 from radharm.plugin.registry import KINDS, corrects_images, offers
 
-app = typer.Typer(help="List the installed plugins, or start a new one.", no_args_is_help=True)
+app = typer.Typer(help="List or explain the installed plugins, or start a new one.", no_args_is_help=True)
 
 
 class Kind(StrEnum):
@@ -43,6 +46,24 @@ def list_plugins() -> None:
     for fault in faults:
         say(f"Error: {fault}", err=True)
     raise typer.Exit(bool(faults))
+
+
+@app.command(cls=PlainCommand)
+def show(name: Annotated[str, typer.Argument(help="The plugin's name, as configs `use` it.")]) -> None:
+    """Show what a plugin does, its options and their defaults."""
+    from radharm.plugin.step import options_schema
+
+    installed = [item for kind in KINDS for item in offers(kind).items.items()]
+    plugins = [plugin for known, plugin in installed if known == name.casefold()]
+    if not plugins:
+        raise PluginError(f"No plugin named {name!r} is installed. {nearest(name, dict(installed))}")
+    for plugin in plugins:
+        say(f"{plugin.name} ({plugin.kind})\n\n{inspect.getdoc(plugin)}\n")
+        defaults = options_schema(plugin).model_construct().model_dump(mode="json", warnings=False)
+        if defaults:
+            say("Defaults:")
+        for option, value in defaults.items():
+            say(f"    {option}: {json.dumps(value)}")
 
 
 @app.command(cls=PlainCommand)
