@@ -45,8 +45,8 @@ def test_any_scan_reaches_the_level(sd, pixel_mm, slices):
 
 def test_the_level_is_learned_and_a_single_scan_stays_as_it_is():
     scans = [ct(noise(sd)) for sd in (30, 10, 14)] + [ct(np.zeros((1, 64, 64)))]
-    # The level is the mean of two scans: the quietest, or the middle ones if one is very noisy.
-    for cohort, level in ((scans, 12), ([*scans, ct(noise(90))], 22)):
+    # The level is a weighted mean of quiet scans, or of the middle ones if one is very noisy.
+    for cohort, level in ((scans, 14), ([*scans, ct(noise(90))], 22)):
         assert NoiseMatch().fit(Scans.from_scans(cohort)).noise_ == pytest.approx(level, rel=0.04)
     assert NoiseMatch().fit(Scans.from_scans(scans[:1])).transform(scans[0]).scan is scans[0]
     with pytest.raises(InputError, match="flat soft tissue"):

@@ -47,7 +47,7 @@ class NoiseMatch(ImageCorrector):
     at an eighth of the dose, or too little flat soft tissue. Put this step after other image correctors.
 
     Args:
-        noise: The level, as the SD in HU that `acq_noise_hu` states. By default, the lower tercile of the
+        noise: The level, as the SD in HU that `acq_noise_hu` states. By default, the 40th percentile of the
             fit's scans, or up to their median if the noisiest would be near the limit.
 
     Attributes:
@@ -82,7 +82,7 @@ class NoiseMatch(ImageCorrector):
         if not levels:
             raise InputError(f"noise_match has no scan to learn its level from. For each, {_NOT_MEASURED}.")
         # Quieting keeps more faint texture than adding noise does, so the level is low.
-        low, median, high = (float(blurred_quantiles(np.array(levels), at)) for at in (1 / 3, 0.5, 0.95))
+        low, median, high = (float(blurred_quantiles(np.array(levels), at)) for at in (0.4, 0.5, 0.95))
         self.noise_ = min(max(high / _USUAL_QUIETING, low), median)
 
     def correct(self, scan: Scan, row: Rows) -> Matched:
