@@ -2,24 +2,29 @@
 
 `forest`: a corrector is fitted on half of the subjects, and a random forest is cross-validated for the site
 inside the other half. The figure is the AUC of each site against the rest, averaged over sites and splits.
+`zscore` changes no forest's result and `stability_filter` only drops features, so both are left out.
 
 `adoption`: each site is left out in turn and adopted from a few of its rows. The figure is the shift that its
 other rows keep: the RMS over features of their mean normal score in the harmonized training table, less its
-sampling variance, averaged over sites.
+sampling variance, averaged over sites and 30 draws. A site is made worse if `adaptive` leaves 0.02 more than
+no correction does.
 
 `passing`: `forest`, and the shift between the sites' held-out rows, for a model that is fitted at the largest
-site and adopted by each other one, beside the pooled fit.
+site and adopted by each other one, beside the pooled fit. It uses three splits and 30 trees.
 
 `subjects`: the median ES on the travelling heads with one person left out at a time, and the error of the
-change in simulated patients whose second visit is on another scanner.
+change in simulated patients whose second visit is on another scanner, a quarter of 120. Worse is ES < 0.95.
 
 `calibration`: each lung cohort is left out in turn and adopted from 20 rows. A logistic model of two-year
-survival, fitted on the other five, is scored on its other rows.
+survival, fitted on the other five, is scored on its other rows, over five draws. It takes all features,
+standardized, with C = 0.01; or the volume and 100 drawn features.
 
 `sizes`: how far cohorts are moved whose two batches differ in ROI size alone, and the share that is left of a
-scanner effect of 1 SD on top; and `forest` for what size does not explain.
+scanner effect of 1 SD on top; and `forest` for what size does not explain. A move is the mean over features,
+and a share left is the median feature's.
 
-`doses`: discs in real slices at two doses, with one patient left out.
+`doses`: discs in real slices at two doses, with one patient left out. The kernel is D45f, the doses are full
+and quarter, and a feature is worse if its error rises by over 5%.
 """
 
 import argparse

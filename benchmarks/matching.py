@@ -2,7 +2,8 @@
 
 `errors`: on real scans that were reconstructed twice, each feature's mean absolute difference from the
 reference before, over that after. The median of 93 features, and in brackets how many got worse. Every fit,
-ComBat's too, uses another part of the scan than the scored ROIs.
+ComBat's too, uses another part of the scan than the scored ROIs, which are 60 balls or 150 discs of 5 to 8 mm
+radius. With no pair, the two kernels are seen in different parts.
 
 `sarcoma`: the scanner effect left in a cohort with two kernels and no pair. Each patient is corrected by a
 fit on the other eleven.

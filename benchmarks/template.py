@@ -1,5 +1,8 @@
 """How closely `template` carries ROIs: on the real head phantom, and on simulated cylinders.
 
+The head's ROIs are drawn on UB 1 mm, and carried to YA 1 mm and UB 5 mm. The cylinders have 2.5 or 5 mm
+slices or less coverage. Seed 1 was used in the method's design, and seed 2 was not.
+
 Run it as `python -m benchmarks.template [head|cylinders] [SEED]`.
 """
 
