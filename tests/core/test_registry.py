@@ -84,9 +84,9 @@ def test_show_gives_a_plugins_options_and_defaults():
     shown = run_cli("plugins", "show", "SVD").stdout
     assert "batch (required):" in shown
     assert "alpha: 0.001\n" in shown
-    misspelled = run_cli("plugins", "show", "conbat")
+    misspelled = run_cli("plugins", "show", "combatt")
     assert misspelled.returncode == 2
-    assert "combat" in misspelled.stderr
+    assert "nearest is 'combat'" in misspelled.stderr
 
 
 @pytest.fixture
