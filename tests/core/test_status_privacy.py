@@ -52,7 +52,7 @@ def test_an_error_about_the_joined_table_keeps_its_details_in_the_cause(table, c
 @pytest.mark.parametrize(
     ("column", "label", "named"),
     [
-        ("SubjectID", "SECRET", "its SubjectID"),
+        ("scanner_id", "SECRET", "its scanner_id"),
         ("folder", "/data/SECRET", "its folder"),
         ("folder", "C:\\SECRET", "its folder"),
         ("kernel", "Br40d\\3", "kernel 'Br40d\\\\3'"),
