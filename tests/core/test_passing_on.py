@@ -11,6 +11,8 @@ import pytest
 
 import radharm
 from radharm import InputError
+from radharm.config import load_config
+from radharm.model.chain import Chain
 from radharm.model.file import archive
 from radharm.model.scope.training_tables import rows_of_known_tables
 from radharm.simulation import SCANNERS, Patient
@@ -192,3 +194,11 @@ def test_a_hospital_adopts_its_kernel_to_a_target_made_from_one_kernel(later_ste
         table["original_glcm_Correlation"].mean() for table in (north.harmonized, south.raw, south.harmonized)
     )
     assert abs(after - target) < abs(before - target) / 3
+
+
+@pytest.mark.parametrize(("patients", "is_noted"), [(1, False), (4, False), (5, True)])
+def test_image_correctors_note_no_typical_values_of_few_patients(patients, is_noted):
+    table = hospital("A", 0, rows=10).assign(patient_id=np.arange(10) % patients, status="ok")
+    table.loc[1:, FEATURES[0]] = np.nan
+    chain = Chain.fit(table, load_config({}), FEATURES, True)
+    assert list(chain.typical) == (FEATURES[1:] if is_noted else [])

@@ -98,11 +98,13 @@ class Chain:
         )
         if not take_notes:
             return chain
+        # Image correctors can be fitted on one patient, whose features would then be the typical ones.
+        described = chain.features if steps or not training_rows.has_few_patients(harmonized) else []
         return replace(
             chain,
             protocols=_protocols_seen(steps, used_rows),
             training_tables=with_tables({}, table, chain.features),
-            typical=training_rows.typical_values(harmonized, chain.features),
+            typical=training_rows.typical_values(harmonized, described),
             typical_by_roi=training_rows.typical_by_roi(harmonized, chain.features),
             typical_volumes=training_rows.typical_volumes(used_rows, chain.features),
             outcomes=training_rows.outcome_mix(used_rows, config.evaluate.target),

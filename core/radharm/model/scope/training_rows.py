@@ -10,8 +10,9 @@ from typing_extensions import TypedDict
 from radharm.data.columns import AUGMENTATION, DRAWN, NOTES, ROI_ORIGIN
 from radharm.data.feature_names import volume_columns
 from radharm.data.labels import unify_labels
-from radharm.plugin.fitting.blurring import blurred_quantiles
+from radharm.plugin.fitting.blurring import FEWEST_ROWS, blurred_quantiles
 from radharm.plugin.fitting.rows import Rows, refused_rows
+from radharm.plugin.fitting.subjects import number_subjects, patient_column
 
 _FEWEST_SCANS = 3
 # The interquartile range of a normal distribution, in SDs.
@@ -33,8 +34,16 @@ def roi_origins(table: pd.DataFrame) -> list[str]:
     return sorted(set(_origin_of_rows(table))) or [DRAWN]
 
 
-def typical_values(harmonized: pd.DataFrame, features: list[str]) -> dict[str, list[float]]:
-    """Each feature's median and robust SD, over up to 1,000 real rows that were corrected."""
+def has_few_patients(table: pd.DataFrame) -> bool:
+    """Whether the rows are of so few patients that their typical values would give them away."""
+    rows = Rows(table).usable()
+    return len(np.unique(number_subjects(rows, patient_column(rows)))) < FEWEST_ROWS
+
+
+def typical_values(
+    harmonized: pd.DataFrame, features: list[str], fewest: int = FEWEST_ROWS
+) -> dict[str, list[float]]:
+    """Each feature's median and robust SD, over `fewest` to 1,000 real rows that were corrected."""
     usable = ~refused_rows(harmonized)
     if AUGMENTATION in harmonized.columns:
         usable &= (harmonized[AUGMENTATION].astype(object).fillna("") == "").to_numpy()
@@ -47,13 +56,19 @@ def typical_values(harmonized: pd.DataFrame, features: list[str]) -> dict[str, l
     lower, upper = values.quantile([0.25, 0.75]).to_numpy()
     median = blurred_quantiles(values.to_numpy(), 0.5)
     robust_sd = (upper - lower) / _IQR_IN_SDS
-    return dict(zip(names, np.column_stack([median, robust_sd]).tolist(), strict=True))
+    enough = (values.count() >= fewest).to_numpy()
+    return dict(zip(names[enough], np.column_stack([median, robust_sd])[enough].tolist(), strict=True))
 
 
 def typical_volumes(table: pd.DataFrame, features: list[str]) -> dict[str, float]:
     """The median of each volume column, which `adopt` compares a new batch with."""
     names = dict.fromkeys(volume_columns(features, table.columns).values())
-    medians = {name: float(blurred_quantiles(Rows(table).numbers(name), 0.5)) for name in names}
+    volumes = {name: Rows(table).numbers(name) for name in names}
+    medians = {
+        name: float(blurred_quantiles(numbers, 0.5))
+        for name, numbers in volumes.items()
+        if np.isfinite(numbers).sum() >= FEWEST_ROWS
+    }
     return {name: median for name, median in medians.items() if 0 < median < np.inf}
 
 
@@ -68,7 +83,7 @@ def typical_by_roi(harmonized: pd.DataFrame, features: list[str]) -> dict[str, d
     typical = {}
     for name, rows in harmonized.groupby("roi_name"):
         if name in segmented and len(rows) >= _FEWEST_SCANS:
-            typical[str(name)] = typical_values(rows, features)
+            typical[str(name)] = typical_values(rows, features, _FEWEST_SCANS)
     return typical
 
 
@@ -106,7 +121,11 @@ def outcome_mix(table: pd.DataFrame, target: str | None) -> dict[str, OutcomeMix
     if len(counts) > _MOST_CLASSES:
         cut = float(blurred_quantiles(Rows(table).numbers(target), 0.5))
         counts = count_outcomes(table, target, cut)
-    return {target: OutcomeMix(cut=cut, counts=counts)} if counts else {}
+    # A rare class could point to a patient, so such classes are counted together, without a name.
+    named: Counter[str] = Counter()
+    for label, count in counts.items():
+        named[label if count >= FEWEST_ROWS else ""] += count
+    return {target: OutcomeMix(cut=cut, counts=dict(named))} if counts else {}
 
 
 def count_outcomes(table: pd.DataFrame, target: str, cut: float | None) -> dict[str, int]:

@@ -112,7 +112,8 @@ class CovariateCorrector(BatchCorrector):
         self._check_covariate_options()
         # The first call refuses rows without their covariates, so that they do not count for their batch.
         # The second sees no rows of small batches, so that their labels do not count for the covariates.
-        learn_terms(rows, self.covariates, self.categorical)
+        for term in learn_terms(rows, self.covariates, self.categorical):
+            _refuse_lone_labels(rows.usable(), term)
         super().prepare_fit(rows.usable())
         super().check_rows(rows)
         self.terms_ = learn_terms(rows.usable(), self.covariates, self.categorical)
@@ -230,6 +231,11 @@ class CovariateCorrector(BatchCorrector):
                     f"The covariate {term.column!r} is confounded with the batch "
                     f"{listed(map(repr, columns_of(self.batch)))}: these rows cannot tell the effect of "
                     "one from that of the other."
+                    + (
+                        f" Do all batches spell its labels alike? {listed(term.levels)}."
+                        if term.levels
+                        else ""
+                    )
                 )
 
     def _check_outcome(self, table: pd.DataFrame, outcome: Any) -> None:
@@ -283,6 +289,15 @@ class SubjectCorrector(CovariateCorrector):
         if is_adopting and not all(name in rows for name in names):
             names = ()
         return number_subjects(rows, names)
+
+
+def _refuse_lone_labels(rows: Rows, term: Term) -> None:
+    """Refuse each row that alone has its label, since the label's stored effect would be that row."""
+    if not term.is_numeric:
+        codes = term_values(rows, term)
+        lone = ~pd.Series(codes).duplicated(keep=False).to_numpy()
+        if not lone.all():  # Such a column is no covariate at all, which a later check says.
+            rows.refuse(lone, f"no other row has its {term.column}")
 
 
 def _same_grouping(first: np.ndarray, second: np.ndarray) -> bool:
