@@ -320,3 +320,52 @@ def test_stored_summaries_of_format_1_still_give_the_pooled_fit():
     model = radharm.fit(sorted(STORED.glob("*.json")), STORED / "config.yaml")
     assert model.steps[0].batches_ == ["A", "B"]
     assert_same_values(model, radharm.fit(STORED / "table.csv", STORED / "config.yaml"), STORED / "table.csv")
+
+
+@pytest.mark.parametrize("factor", [1e3, 1e-3])
+def test_a_model_from_summaries_marks_another_unit(factor):
+    table, config = cohort(), {"correctors": [COMBAT, "zscore"]}
+    parts = summaries(table[:60][table.columns[::-1]], config) + summaries(table[60:120], config)
+    model, rows = radharm.fit(parts, config), table[:60]
+    assert set(model.apply(rows)["status"]) == {"ok"}
+    scaled = model.apply(rows.assign(**(rows[FEATURES[:4]] * factor)))
+    assert scaled["status"].str.contains("another unit").all()
+
+
+def test_features_match_whatever_their_case():
+    table, config = cohort(), {**CONFIG, "features": ["original_*"]}
+    shouting = radharm.summarize(table[180:].rename(columns=str.upper), config)
+    parts, pooled = summaries(table[:180], config), radharm.fit(table[:180], config)
+    assert_same_values(radharm.fit([*parts, shouting], config), radharm.fit(table, config), table)
+    assert_same_values(radharm.adopt(pooled, shouting), pooled.adopt(table[180:]), table)
+
+
+def test_labels_in_other_words_are_listed():
+    table = cohort()
+    table.loc[180:, "sex"] = table["sex"].map({"F": "female", "M": "male"})
+    with pytest.raises(InputError, match="female, male"):
+        radharm.fit(summaries(table, CONFIG), CONFIG)
+
+
+def test_a_summary_names_no_folder(tmp_path):
+    radharm.write_table(cohort()[:60], tmp_path / "smith" / "features.csv")
+    config = {"correctors": {"use": "combat", "batch": "source_table"}}
+    with pytest.raises(InputError, match="no folder"):
+        radharm.summarize(tmp_path / "smith" / "features.csv", config)
+    assert "north" in radharm.summarize({"north": tmp_path / "smith" / "features.csv"}, config).describe()
+
+
+@pytest.mark.parametrize("date", ["2020-03-04", "20200304", "4.3.2020"])
+@pytest.mark.parametrize("column", ["site", "sex"])
+def test_a_summary_names_no_date(column, date):
+    with pytest.raises(InputError, match=f"{column} holds dates"):
+        radharm.summarize(cohort().assign(**{column: date}), {"correctors": {**COMBAT, "categorical": "sex"}})
+
+
+def test_a_model_holds_no_label_of_one_patient():
+    table = cohort().assign(outcome=["unheard-of", *["common"] * 239])
+    table.loc[0, "sex"] = "unheard-of"
+    model = radharm.fit(table, {**CONFIG, "evaluate": {"target": "outcome"}})
+    assert_same_values(model, radharm.fit(table[1:], CONFIG), table)
+    model = radharm.fit(table.assign(sex="F"), {**CONFIG, "evaluate": {"target": "outcome"}})
+    assert model.chains[""].outcomes["outcome"]["counts"] == {"common": 239, "": 1}

@@ -27,6 +27,7 @@ from radharm.plugin.correctors.corrector import Corrector
 from radharm.plugin.correctors.covariate_corrector import covariate_range
 from radharm.plugin.fitting.batches import Batches, Manufacturers, column_of
 from radharm.plugin.fitting.design import Term
+from radharm.plugin.fitting.magnitudes import magnitudes_within
 from radharm.summaries.needs import correctors_of
 from radharm.summaries.pool import Pool
 from radharm.summaries.summary import Summary
@@ -38,6 +39,7 @@ def fit_summaries(summaries: Sequence[tuple[str, Summary]], config: Config) -> M
     steps = correctors_of(config)
     pool = Pool.of(summaries, steps)
     fit_in_order(steps, pool, config)
+    _note_magnitudes(steps, pool)
     features = list(dict.fromkeys(name for step in steps for name in step.features_))
     sources = sorted({source for _, summary in summaries for source in summary.exposure_sources})
     chain = Chain(steps, features, pool.first.extraction, sources, _scanners(pool))
@@ -68,6 +70,16 @@ def fit_in_order(steps: Sequence[Corrector], pool: Pool, config: Config) -> Pool
             step.left_out_["their batch has too few subjects"] = int(pool.rows[batch < 0].sum())
         pool = pool.corrected(step, terms, batch)
     return pool
+
+
+def _note_magnitudes(steps: Sequence[Corrector], pool: Pool) -> None:
+    """Give each feature's limits to the first step that reads it, which sees it raw."""
+    corrected: set[str] = set()
+    for step in steps:
+        limits = pool.unit_limits(step.features_)
+        limits[..., [name in corrected for name in step.features_]] = np.nan
+        step.seen_["magnitudes"] = magnitudes_within(limits, step.features_)
+        corrected.update(step.features_)
 
 
 def adopt_summaries(model: Model, summaries: Sequence[tuple[str, Summary]]) -> Model:

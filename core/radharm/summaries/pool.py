@@ -61,6 +61,9 @@ class Pool:
     ) -> Self:
         """Check that the summaries go together and serve the steps. `known` are a model's manufacturers."""
         needed = sums_needed(steps) if steps else summaries[0][1].summed
+        fitted = [name for step in steps for name in getattr(step, "features_", ())]
+        spellings = {name.casefold(): name for name in [*summaries[0][1].features, *fitted]}
+        summaries = [(name, _respelled(summary, spellings)) for name, summary in summaries]
         for name, summary in summaries:
             _require_same(name, summary.summed, "these correctors", needed, "another config")
             _require_alike(name, summary, *summaries[0])
@@ -106,6 +109,14 @@ class Pool:
         position = [one.column for one in self.variables].index(variable)
         start = sum(one.width for one in self.variables[:position])
         return self.variables[position], start + np.arange(self.variables[position].width)
+
+    def unit_limits(self, features: Sequence[str]) -> np.ndarray:
+        """Cells by low and high by features: the limits of their summaries, or NaN."""
+        limits = np.zeros((len(self.cells), 2, len(self.features)))
+        for own, (_, summary, _) in zip(limits, self.cells, strict=True):
+            if summary.unit_limits is not None:
+                own[:, self._positions(summary.features)] = summary.unit_limits
+        return np.where(limits > 0, limits, np.nan)[..., self._positions(features)]
 
     def design_of(self, terms: Sequence[Term]) -> tuple[np.ndarray, np.ndarray]:
         """The matrix and offset that turn the pool's design into the terms' `design_matrix`."""
@@ -158,6 +169,14 @@ class Pool:
         return np.array([position[name] for name in features], dtype=int)
 
 
+def _respelled(summary: Summary, spellings: Mapping[str, str]) -> Summary:
+    """Match a summary's features whatever their case, as the columns of tables are."""
+    features = [spellings.get(name.casefold(), name) for name in summary.features]
+    return (
+        summary.model_copy(update={"features": features}) if len(set(features)) == len(features) else summary
+    )
+
+
 def _require_same(
     name: str, own: Mapping[str, Any], other: str, wanted: Mapping[str, Any], cause: str
 ) -> None:
@@ -178,7 +197,8 @@ def _require_alike(name: str, summary: Summary, first_name: str, first: Summary)
     different = sorted(set(summary.features) ^ set(first.features))
     if different:
         raise InputError(
-            f"{name} has other features than {first_name}: only one of them has {listed(different, 3)}."
+            f"{name} has other features than {first_name}: only one of them has {listed(different, 3)}. "
+            "Name them alike, or `exclude` them in the config of all sites, and summarize again."
         )
     for step, wanted in zip([*summary.correctors, {}], [*first.correctors, {}], strict=False):
         # An option that only one release of radharm knows is no difference.
@@ -188,7 +208,7 @@ def _require_alike(name: str, summary: Summary, first_name: str, first: Summary)
         if bool(variable.labels) != bool(wanted_variable.labels):
             raise InputError(
                 f"{variable.name} holds labels in only one of {name} and {first_name}, and numbers in the "
-                "other. Code it alike everywhere, or name it in `categorical`."
+                "other. Code it alike everywhere. If it is, name it in `categorical` at all sites."
             )
 
 

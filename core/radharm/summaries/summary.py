@@ -125,10 +125,14 @@ class Summary(_Part):
     features: Annotated[list[str], Field(min_length=1)]
     variables: list[Variable]
     batches: Annotated[list[Batch], Field(min_length=1)]
+    #: For each feature, sizes under and over which a value seems to be in another unit; 0 if unknown.
+    unit_limits: Matrix | None = None
 
     @model_validator(mode="after")
     def _parts_fit_together(self) -> Self:
         width = sum(variable.width for variable in self.variables)
+        if self.unit_limits is not None and np.shape(self.unit_limits) != (2, len(self.features)):
+            raise ValueError("its `unit_limits` do not fit its features")
         for batch in self.batches:
             positions = [position for block in batch.blocks for position in block.features]
             fits = len(set(positions)) == len(positions) and max(positions, default=0) < len(self.features)
@@ -187,6 +191,10 @@ class Summary(_Part):
             ("the values that occur in", self.scanners),
         ):
             lines += [f"It holds {words} {listed(columns, 30)}."] if columns else []
+        if self.unit_limits is not None:
+            lines.append(
+                "It holds wide limits for each feature's unit, from the mean and SD of its logarithm."
+            )
         lines.append("It names the features, the correctors' options and any extraction settings.")
         if self.min_subjects < 3:
             lines.append(f"With `min_subjects: {self.min_subjects}`, a sum may give away a patient's values.")
@@ -199,7 +207,8 @@ class Summary(_Part):
 
     def _checksum(self) -> str:
         """A digest of the content, whatever the file's layout and its way of writing numbers."""
-        text = json.dumps(self.model_dump(), sort_keys=True, default=_digest_of_array)
+        content = {key: part for key, part in self.model_dump().items() if part is not None}
+        text = json.dumps(content, sort_keys=True, default=_digest_of_array)
         return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 

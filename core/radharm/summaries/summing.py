@@ -1,6 +1,7 @@
 """Summing one hospital's table, unless a sum would be over too few subjects."""
 
 import logging
+import re
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -25,6 +26,7 @@ from radharm.plugin.fitting.batches import batch_name, combined_labels, learn_ma
 from radharm.plugin.fitting.blurring import rounded_range
 from radharm.plugin.fitting.design import learn_terms, spline_basis, term_values
 from radharm.plugin.fitting.frames import FeatureFrame
+from radharm.plugin.fitting.magnitudes import feature_limits
 from radharm.plugin.fitting.regression import missing_patterns
 from radharm.plugin.fitting.rows import INPUT_STATUS, Rows, refusal_counts, take_rows
 from radharm.plugin.fitting.subjects import number_subjects, patient_column
@@ -33,6 +35,10 @@ from radharm.summaries.needs import correctors_of, sums_needed, values_of
 from radharm.summaries.summary import Summary, Variable
 
 log = logging.getLogger(__name__)
+
+_DATE = re.compile(
+    r"(19|20)\d\d([-/.]\d\d?[-/.]\d\d?|(0[1-9]|1[0-2])[0-3]\d(?!\d))|\d\d?[-/.]\d\d?[-/.](19|20)\d\d"
+)
 
 
 def features_of(
@@ -88,6 +94,15 @@ def summary_of(table: pd.DataFrame, config: Config) -> Summary:
     labels = {label: position for position, label in enumerate(sorted(set(by_row)))}
     rows.batch = np.array([labels[label] for label in by_row])
 
+    for variable, own_labels in [
+        *zip(needed["batch"], parts, strict=True),
+        *((term.variable, term.levels) for term in terms),
+    ]:
+        if any(map(_DATE.match, set(own_labels))):
+            raise InputError(
+                f"{batch_name([variable])} holds dates, which a summary must not. Use years or periods."
+            )
+
     subjects, small = _subjects(rows, config), []
     for label, position in labels.items():
         own = rows.batch == position
@@ -134,6 +149,7 @@ def summary_of(table: pd.DataFrame, config: Config) -> Summary:
             "features": features,
             "variables": variables,
             "batches": batches,
+            "unit_limits": _unit_limits(values, config.min_subjects),
         }
     )
 
@@ -238,6 +254,12 @@ def _blocks(sums: Sums, batch: int, values: np.ndarray) -> list[dict[str, Any]]:
         for present, features in missing_patterns(values)
         if present.any()
     ]
+
+
+def _unit_limits(values: np.ndarray, fewest: int) -> list[list[float]]:
+    limits = feature_limits(values)
+    known = (limits[1] < 1e149) & ((np.abs(values) > 0).sum(axis=0) >= fewest)
+    return [[float(f"{limit:.2g}") for limit in side] for side in np.where(known, limits, 0)]
 
 
 def _log_volumes(rows: Rows, names: Sequence[str]) -> Iterator[tuple[str, tuple[float, float]]]:

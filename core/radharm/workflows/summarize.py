@@ -1,7 +1,12 @@
 """`radharm summarize`: the sums that a hospital can share in place of its rows."""
 
+from collections.abc import Mapping
+from pathlib import Path
+
 from radharm.config import ConfigSource, load_config
+from radharm.errors import InputError
 from radharm.io.tables import Tables, load_table, naming
+from radharm.io.tables.sources import name_sources
 from radharm.summaries.summary import Summary
 from radharm.summaries.summing import summary_of
 
@@ -30,4 +35,11 @@ def summarize(table: Tables, config: ConfigSource) -> Summary:
     config = load_config(config)
     loaded = load_table(table, config)
     with naming(table):
-        return summary_of(loaded, config)
+        summary = summary_of(loaded, config)
+    for source in () if isinstance(table, Mapping) else name_sources(table):
+        if source.name in summary.named_tables and not Path(str(source)).name.startswith(source.name):
+            raise InputError(
+                f"{source}: many tables have this name, so its batch would be {source.name!r}, and a summary "
+                "must name no folder. Name the file after your hospital."
+            )
+    return summary

@@ -55,6 +55,18 @@ def learn_magnitudes(values: np.ndarray, rows: Rows, features: Sequence[str]) ->
     return Magnitudes(excluded=excluded, low=low, high=high, volumes=volumes, proxies=proxies)
 
 
+def feature_limits(values: np.ndarray) -> np.ndarray:
+    """The lowest and the highest usual size of each feature, in two rows; NaN with too few values."""
+    return np.array(_limits(_logarithms(np.abs(values))))
+
+
+def magnitudes_within(limits: np.ndarray, features: Sequence[str]) -> Magnitudes:
+    """Allow what any of several tables does, given the `feature_limits` of each."""
+    volumes = [position for position, name in enumerate(features) if _is_volume(name)]
+    low, high = np.fmin.reduce(limits[:, 0]), np.fmax.reduce(limits[:, 1])
+    return Magnitudes(excluded=[], low=low, high=high, volumes=volumes, proxies=[])
+
+
 def mark_other_units(
     values: np.ndarray, rows: Rows, features: Sequence[str], usual: Magnitudes, tolerated_share: float
 ) -> None:
