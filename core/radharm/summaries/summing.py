@@ -94,11 +94,9 @@ def summary_of(table: pd.DataFrame, config: Config) -> Summary:
     labels = {label: position for position, label in enumerate(sorted(set(by_row)))}
     rows.batch = np.array([labels[label] for label in by_row])
 
-    for variable, own_labels in [
-        *zip(needed["batch"], parts, strict=True),
-        *((term.variable, term.levels) for term in terms),
-    ]:
-        if any(map(_DATE.match, set(own_labels))):
+    stated = [*map(set, parts), *(set(term.levels) for term in terms)]
+    for variable, own_labels in zip([*needed["batch"], *named], stated, strict=True):
+        if any(map(_DATE.match, own_labels)):
             raise InputError(
                 f"{batch_name([variable])} holds dates, which a summary must not. Use years or periods."
             )
