@@ -35,6 +35,43 @@ def audit(
 
     The correctors are scored on rows that they were not fitted on.
 
+    In summary.json, what could not be computed is `null`. An estimate is `{"mean", "low", "high"}`.
+    `audit`, `run` and `compare` write:
+
+    - `format`, `command`, `verdict`, `versions`: The file's version (1), the verdict as text, and package
+      versions.
+    - `rows`, `subject`, `subjects`, `features`, `batch`, `batches`, `outcome`, `outcome_by_batch`: What was
+      analysed; `rows_simulated`, `rows_without_batch` and `rows_without_outcome` count the rest.
+    - `confounding`: `measure`, `strength`, `p`, `confounded`.
+
+    `audit` and `run` add:
+
+    - `scanner_effect`: `before` and `after`, each with `auc`, `auc_within_subjects`, `features_affected`,
+      `features_tested`, `median_r2` and `variance_share`; `change` is `removed`, `reduced`, `inconclusive`
+      (nothing found, by a test that could have missed it), `means_only` (the AUC did not fall), `unchanged`
+      or `raised`.
+    - `outcome_shift`, `do_not_use`: The shift's `size` and `batch`; and an objection or `null`.
+    - `findings`, `moved`: Each finding's `code`, `severity` and `numbers`; and how many of the `features`
+      were `moved`, and their `typical_sd`.
+    - `parameters`, `all_parameters`: The same for each scan parameter (the AUC for the leading few) with
+      its `repeats` and the names of its `affected_features`, and one regression on all.
+    - `ranking`: The batch and the parameters, by the variance that they explain.
+    - `held_out_not_corrected`, `resample_first`: Refused rows by reason; the voxel-size parameters that a
+      fifth of the features depend on, unless the table's settings resample them.
+
+    `audit` alone adds:
+
+    - `clusters`: `purity` and `parameter_q` before and after, `share_changed`, `sensitivity`.
+
+    `run` alone adds:
+
+    - `image_correction`: The image correctors' `curves` and `views`, each CT's `noise`, and the `agreement`
+      of pairs. `radharm.evidence.images.results` describes the fields.
+    - `patients_without_rows`, `failure`: The patients who gave no row, and why a fit failed.
+    - `model`, `status`, `problems`, `relative_shift`: The model's ID, rows by status, what gave no row, and
+      the shift in simulated scans. Without two batches, `scanner_effect` is `null` and the fields that rest
+      on it are absent.
+
     Args:
         table: Raw features, as a path or a DataFrame, or several in a list or in a dict by name.
             Or summaries from `summarize`, which allow fewer checks.

@@ -39,6 +39,25 @@ def compare(
 ) -> Result:
     """Score no correction, the config's chain and every corrector that applies, and recommend one.
 
+    Beside the shared fields that `audit` describes, summary.json has:
+
+    - `recommended`, `reason`: `none` or the chain's name, such as `adaptive` or `exposure+adaptive`; and
+      `helps`, `confounded`, `shifts_outcome`, `no_scanner_effect`, `costs_signal`, `miscalibrates`,
+      `removes_size`, `no_method_helps` or `not_compared`. Take the chain's options from `recommended.yaml`.
+    - `methods`: By label (`recommended_method` is the chosen one): `correctors`, `objections`, `findings`,
+      `moved_sd`, `lost_because`, `not_corrected`, `scanner_auc`, `scanner_auc_change`, `variance_share`,
+      `order_kept`, `outcome`, `outcome_neutral`, `outcome_change` (of the score that `outcome_change_of`
+      names), `outcome_shift`, `outcome_by_model`, `transfer`, `time_dependent_auc`, `log_rank_p`.
+    - `split`: `subject` or `batch`. With `batch`, each method also has `site_shift`, `forecast_error`,
+      `error_of_mean`, and each site's figures under `sites`.
+    - `failed`, `not_tried`: Why each other method has no score.
+
+    With `split: batch`, `forecast_error` is the Brier score for a class, the mean absolute error for a
+    number, and for survival the Brier score at the median event time, weighted for censoring.
+    `error_of_mean` compares the mean prediction with the observed share, the observed mean, or
+    Kaplan-Meier's risk by that time. `site_shift` is how far a site's feature means lie from those of the
+    other sites, in SDs.
+
     Args:
         table: Raw features, as a path or a DataFrame, or several in a list or in a dict by name.
         config: A config, as a path, a dict or a `Config`. Its `evaluate` section names the batch, the subject

@@ -1,6 +1,25 @@
 """The `.rhm` file: its archive, and the fitted steps in it.
 
-docs/reference.md describes the main keys of `model.json`. These are the others, which format 1 lacks:
+The main keys of `model.json`:
+
+- `format`, `format_version`, `radharm_version`: `radharm-model`, `3`, and the release that wrote it.
+- `id`: The model's ID, as in `harmonized_by`. A file that was edited is refused. Format 1 has no checksum,
+  so only its features and its arrays' shapes are checked.
+- `steps`: For each corrector: `use`, `package`, `version`, `options`, and its `state`, where `seen_` has
+  the batches and parameter ranges.
+- `features`: The columns that it corrects.
+- `extraction`: The training rows' `extraction_settings`, or pyradiomics'
+  `diagnostics_Configuration_Settings`. Rows that state other settings are refused.
+- `builds_on`: The training rows' `harmonized_by`. A table with another is refused, so nothing is harmonized
+  twice by accident.
+- `reading`: The config's `features`, `exclude`, `missing` and `join`. A file is given by its name alone.
+- `typical`: Each harmonized feature's median and robust SD, for the node's drift plots.
+
+A value that JSON lacks is written `{"$": KIND, "value": ...}`, where the kind is `array` (the name of a
+`.npy` member), `float` (NaN or infinity), `tuple`, `dict` (keys that are not text), `objects`, `series` or
+`frame`.
+
+The other keys, which format 1 lacks:
 
 - `checksum`: a digest of the rest of the file. If it does not fit, the file is refused.
 - `state_versions`, in each step: the versions of its `state`. An older state is upgraded on opening.

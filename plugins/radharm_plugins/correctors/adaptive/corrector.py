@@ -44,6 +44,31 @@ class Adaptive(SubjectCorrector):
     Each batch gets one increasing map for each feature, learned as if all batches had the same mix of
     covariates. Applying it reads no covariate and no subject, so the outcome may be a covariate.
 
+    The fit has four steps:
+
+    1. Select the features. Rank tests of location and spread find those that differ between batches, at a
+       false discovery rate of `fdr` (default 0.25; 1 selects all). Features with a rank correlation of 0.7
+       or more with one of those are corrected too. If no feature differs at the stricter rate of `fdr`
+       squared, nothing is corrected.
+    2. Move the batches jointly. Each batch's normal scores are shifted and stretched. The amounts are
+       shrunk for all features together, by the features' covariance.
+    3. Check on held-out rows. The correction is fitted on each half of the rows and tried on the other. It
+       is scaled down, as far as none, unless it makes the batches there more alike. Batches of fewer than 8
+       rows take no part in this check.
+    4. Match quantiles where the effect is large. A feature with over half of its variance between batches
+       gets a map of its own, which moves nine smoothed quantiles of each batch to the batches' average. All
+       features get such maps if a quarter of them are that far apart, or if the effect is large and these
+       maps do better in the check.
+
+    If two rows have the same value at least 4% of the time, all batches are mapped onto the same set of
+    values. If at least two subjects were scanned in several batches, step 2 compares each `subject` with
+    itself. Step 3 then holds out subjects: a feature whose scans come little closer is mapped on a linear
+    scale if that does better, and is left alone if nothing helps. No value is moved further beyond the
+    training range than that range is wide.
+
+    With `keep_size`, a batch with hardly any volumes, or with volumes in another unit, is an error. A batch
+    that is adopted from only its smallest or largest ROIs counts as hardly overlapping the others in size.
+
     Args:
         subject: The columns that name the patient or phantom insert. Where subjects were scanned in
             several batches, the batch effects are estimated within subjects.
