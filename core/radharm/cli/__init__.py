@@ -14,7 +14,7 @@ from radharm.cli import adopt, images, plan, plugins, tables
 from radharm.cli.terminal import PlainCommand, say
 from radharm.errors import RadharmError
 from radharm.plugin.registry import available, explain, third_party_origin
-from radharm.runtime.parallel import collect_garbage_rarely
+from radharm.runtime.parallel import collect_garbage_rarely, let_idle_threads_sleep
 from radharm.version import __version__
 
 _SECTIONS = {
@@ -114,6 +114,7 @@ def _show_error(error: Exception) -> None:
 def main() -> None:
     """Run the `radharm` command."""
     collect_garbage_rarely()
+    let_idle_threads_sleep()
     if isinstance(sys.stdout, TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -54,7 +54,8 @@ def roi_picture(scan: Scan, roi: Roi) -> bytes:
     picture, info, png = Image.fromarray(pixels), PngInfo(), io.BytesIO()
     picture.putpalette(_PALETTE)
     info.add_text(_PARTS_KEY, json.dumps(Parts(number, float(1 - sizes[first] / sizes.sum()))))
-    picture.save(png, "PNG", pnginfo=info)
+    # The default level takes three times as long, for a file that is 2% smaller.
+    picture.save(png, "PNG", pnginfo=info, compress_level=2)
     return png.getvalue()
 
 
@@ -91,7 +92,7 @@ def _slice_view(
     )
     shape = _fitted(extent * spacing, side)
     pixels = np.array(Image.fromarray(grey).resize(shape, Image.Resampling.BILINEAR)) // 2
-    for colour in (_LARGEST, _STRAY):
+    for colour in np.unique(colours[colours > 0]):
         filled = np.pad(_resized(colours == colour, shape), 2)
         interior = filled[:-4, 2:-2] & filled[4:, 2:-2] & filled[2:-2, :-4] & filled[2:-2, 4:]
         pixels[filled[2:-2, 2:-2] & ~interior] = colour

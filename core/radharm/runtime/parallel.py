@@ -44,6 +44,12 @@ def collect_garbage_rarely() -> None:
     atexit.register(gc.freeze)
 
 
+def let_idle_threads_sleep() -> None:
+    """Keep the threads of BLAS and OpenMP from spinning between tasks. Call it before NumPy is imported."""
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
+
+
 @dataclass(frozen=True)
 class _Workers:
     """A pool of workers: how to give it a task, how many tasks to queue, and the error of a dead worker."""

@@ -89,8 +89,8 @@ def _skewed_outcome(chain: Chain, batch: str, rows: pd.DataFrame, target: str | 
         if fit:
             fit_count, fit_total = fit["counts"].get(value, 0), sum(fit["counts"].values())
             fit_share = fit_count / fit_total
-            p = scipy.stats.fisher_exact([[count, total - count], [fit_count, fit_total - fit_count]]).pvalue
-            skewed = count / total - fit_share >= _OTHER_MIX and p < 0.01
+            both = [[count, total - count], [fit_count, fit_total - fit_count]]
+            skewed = count / total - fit_share >= _OTHER_MIX and scipy.stats.fisher_exact(both).pvalue < 0.01
         if skewed:
             numbers = {"value": value, "count": count, "rows": total, "fit_share": fit_share}
             yield Finding("one_outcome", "warning", {"batch": batch, "outcome": target, **numbers})

@@ -74,6 +74,9 @@ def _labels_or_blanks(rows: Rows, column: str) -> np.ndarray:
 def _linked_groups(subjects: np.ndarray, sources: np.ndarray) -> np.ndarray:
     """Find the connected components of a graph that joins each row to its subject and to its source."""
     row_count = len(subjects)
+    if (subjects != "").all() and (sources == "").all():
+        # The usual table needs no graph, whose library is slow to import.
+        return pd.factorize(subjects)[0].astype(np.int32)
     subject_keys = np.where(subjects == "", None, "subject " + subjects)
     source_keys = np.where(sources == "", None, "source " + sources)
     key_codes = pd.factorize(np.concatenate([subject_keys, source_keys]))[0]

@@ -144,11 +144,6 @@ def size_loss_in_adoption(
         rows = ~np.isnan(volumes)
         if name not in medians or rows.sum() < _FEWEST_ROWS:
             continue
-        if (
-            not scipy.stats.wilcoxon(np.log(volumes[rows] / medians[name]), zero_method="zsplit").pvalue
-            < 0.05
-        ):
-            continue
         # The fit's medians are ranked as one more row, which says how far from this batch they lie.
         size = _normal_scores(np.r_[medians[name], volumes[rows]][:, None])
         if not size[0, 0]:
@@ -160,7 +155,9 @@ def size_loss_in_adoption(
         slopes = [(_slope(scores[1:], size[1:]), scores[0] / size[0]) for scores in (before, after)]
         follows = _follows_size(before[1:], size[1:]) & after.any(axis=0) & (before != after).any(axis=0)
         loss = _loss(np.array(slopes)[..., follows], abs(size[0, 0]))
-        if loss:
+        # The test comes last, because `scipy.stats` takes longer to import than an adoption to run.
+        log_ratios = np.log(volumes[rows] / medians[name])
+        if loss and scipy.stats.wilcoxon(log_ratios, zero_method="zsplit").pvalue < 0.05:
             sizes = pd.Series([np.median(volumes[rows]), medians[name]], [batch, "the fit"])
             return {"volume": name, **_extremes(sizes), **loss}
     return None

@@ -113,6 +113,11 @@ def false_discovery_rates(p_values: np.ndarray) -> np.ndarray:
     """Adjust p-values by the method of Benjamini and Hochberg."""
     if len(p_values) < 2:
         return p_values
-    from scipy.stats import false_discovery_control
-
-    return false_discovery_control(p_values)
+    # SciPy's function is in `scipy.stats`, which takes longer to import than a fit to run.
+    p, count = np.asarray(p_values, dtype=float).T, len(p_values)
+    if not ((p >= 0) & (p <= 1)).all():
+        raise ValueError("p-values must lie between 0 and 1")
+    scaled = np.sort(p) * (count / np.arange(1, count + 1))
+    rates = np.empty(p.shape)
+    np.put_along_axis(rates, p.argsort(), np.minimum.accumulate(scaled[..., ::-1], axis=-1)[..., ::-1], -1)
+    return rates.T

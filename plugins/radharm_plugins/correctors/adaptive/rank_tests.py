@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from radharm.toolkit import false_discovery_rates, predict, regress
+from radharm.toolkit import column_blocks, false_discovery_rates, predict, regress
 
 # Features whose ranks within batches correlate this much are corrected together.
 _RELATED = 0.7
@@ -13,11 +13,31 @@ _ALIKE = 0.9
 
 def centred_ranks(values: np.ndarray) -> np.ndarray:
     """Each value's rank in its feature, from -0.5 to 0.5. Ties share their mean rank, and NaN stays NaN."""
-    missing = np.isnan(values)
-    # Missing values are ranked last, so that they leave the others' ranks as they are.
-    ranks = scipy.stats.rankdata(np.where(missing, np.inf, values).T, axis=1).T
-    ranks[missing] = np.nan
-    return np.asfortranarray((ranks - 0.5) / np.maximum((~missing).sum(axis=0), 1) - 0.5)
+    ranks = np.empty(values.shape, order="F")
+    for block in column_blocks(values):
+        missing = np.isnan(values[:, block])
+        # Missing values are ranked last, so that they leave the others' ranks as they are.
+        own = _mean_ranks(np.ascontiguousarray(np.where(missing, np.inf, values[:, block]).T)).T
+        own[missing] = np.nan
+        ranks[:, block] = (own - 0.5) / np.maximum((~missing).sum(axis=0), 1) - 0.5
+    return ranks
+
+
+def _mean_ranks(rows: np.ndarray) -> np.ndarray:
+    """Rank within each row as `scipy.stats.rankdata` does, without its slower stable sort and its import."""
+    count = rows.shape[1]
+    order = rows.argsort(axis=1) + count * np.arange(len(rows))[:, None]
+    ordered = rows.take(order)
+    is_new = np.ones(rows.shape, dtype=bool)
+    is_new[:, 1:] = ordered[:, 1:] != ordered[:, :-1]
+    ranks = np.empty(rows.size)
+    if is_new.all():
+        ranks[order] = np.arange(1, count + 1)
+    else:
+        starts = np.flatnonzero(is_new)
+        lengths = np.diff(starts, append=rows.size)
+        ranks[order.ravel()] = np.repeat(starts % count + (lengths + 1) / 2, lengths)
+    return ranks.reshape(rows.shape)
 
 
 def ranks_within(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
