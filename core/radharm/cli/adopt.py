@@ -32,7 +32,7 @@ def adopt(
 
     The training data are not needed, and the batches that the model knows keep their values.
     """
-    from radharm.recipe.cohort import log_problem
+    from radharm.recipe.arguments import log_problem
 
     problems = []
 

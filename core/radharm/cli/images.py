@@ -189,7 +189,7 @@ def match(
 
 
 def _log_and_keep(problem: Problem, problems: list[Problem]) -> None:
-    from radharm.recipe.cohort import log_problem
+    from radharm.recipe.arguments import log_problem
 
     log_problem(problem)
     problems.append(problem)

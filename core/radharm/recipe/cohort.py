@@ -6,12 +6,11 @@ import base64
 import hashlib
 import json
 import logging
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from functools import partial
 from operator import methodcaller
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -20,6 +19,7 @@ from radharm.data.columns import STATUS, ColumnRoles
 from radharm.data.status import is_refused
 from radharm.errors import InputError, Problem
 from radharm.io.cases import Case, Catalog, index
+from radharm.recipe.arguments import Inputs, OnProblem, PathArgument, input_paths, log_problem
 from radharm.recipe.case import CaseResult, extract_case
 from radharm.recipe.extraction import Extraction
 from radharm.recipe.segmenting import build_segmenters, with_segmented_cases
@@ -31,23 +31,8 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
-PathArgument = str | PathLike[str]
-Inputs = PathArgument | Iterable[PathArgument]
-OnProblem = Callable[[Problem], object]
 
 _NEEDS_SEGMENTERS = "Scans without masks need a config with `segmenters`, also when a model is applied."
-
-
-def log_problem(problem: Problem) -> None:
-    """Log why a file, series or ROI gave no row."""
-    log.warning("%s: %s", "Failed" if problem.failed else "Skipped", problem)
-
-
-def input_paths(inputs: Inputs) -> list[Path]:
-    """Make the inputs' paths absolute, since workers on a cluster have their own working folders."""
-    if isinstance(inputs, str | PathLike):
-        inputs = [inputs]
-    return [Path(path).absolute() for path in inputs]
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import logging
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import product
-from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
@@ -19,6 +18,7 @@ from radharm.errors import InputError
 from radharm.io.cases import Case, Catalog
 from radharm.options.imaging import ImagingOptions
 from radharm.options.section import paths_in
+from radharm.recipe.arguments import Params, Patterns
 from radharm.recipe.augment import augment_table, refuse_table_augmenters, table_augmenters
 from radharm.recipe.case import CaseResult, Row, extract_case
 from radharm.recipe.extraction import Extraction, fingerprint
@@ -32,9 +32,6 @@ if TYPE_CHECKING:
     from radharm.model.images import ImageChain
 
 log = logging.getLogger(__name__)
-
-Patterns = str | Sequence[str] | None
-Params = str | PathLike[str] | Mapping[str, Any] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -263,14 +260,6 @@ def to_rows(table: pd.DataFrame) -> list[Row]:
         values = [None if cell is pd.NA else cell for cell in row]
         records.append(dict(zip(names, values, strict=True)))
     return records
-
-
-def model_for(model: Model | str | PathLike[str], inputs: Sequence[Path]) -> Model:
-    """Open a model if its file is given, and let it look for its joined tables beside the inputs."""
-    from radharm.model import Model, load_model
-    from radharm.model.reading import near_inputs
-
-    return near_inputs(model if isinstance(model, Model) else load_model(model), inputs)
 
 
 def config_for(

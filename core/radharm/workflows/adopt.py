@@ -1,24 +1,38 @@
 """Adding the batches in tables or images to a saved model."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from pathlib import Path
-from typing import cast
+from typing import TYPE_CHECKING, cast
 
 import pandas as pd
 
 from radharm.config import Config, ConfigSource, load_config
 from radharm.data.feature_names import is_feature_name
 from radharm.errors import InputError, NothingToAdoptError
-from radharm.io.cases import Catalog
 from radharm.io.tables import Tables, naming
 from radharm.io.tables.read import is_table_file, read_table
 from radharm.model import Model
 from radharm.model.reading import load_for
-from radharm.recipe.calibration import scans_to_correct
-from radharm.recipe.cohort import CohortRunner, Inputs, OnProblem, PathArgument, input_paths, log_problem
-from radharm.recipe.recipe import Params, Patterns, Recipe, config_for, model_for
+from radharm.recipe.arguments import (
+    Inputs,
+    OnProblem,
+    Params,
+    PathArgument,
+    Patterns,
+    input_paths,
+    log_problem,
+    model_for,
+)
 from radharm.summaries.fitting import adopt_summaries
 from radharm.summaries.pool import Summaries, summaries_in
+
+# What reads images is imported late, because tables do not need it.
+if TYPE_CHECKING:
+    from radharm.io.cases import Catalog
+    from radharm.recipe.cohort import CohortRunner
+    from radharm.recipe.recipe import Recipe
 
 
 def adopt(
@@ -70,6 +84,9 @@ def adopt(
     if tables:
         raise InputError(f"{tables[0]} is a table of features. Adopt from tables or from images, not both.")
 
+    from radharm.recipe.cohort import CohortRunner
+    from radharm.recipe.recipe import Recipe, config_for
+
     recipe = Recipe.from_config(config_for(config, model, rois, params), model)
     runner = CohortRunner(jobs, on_problem=on_problem)
     if model.images:
@@ -97,6 +114,8 @@ def _adopt_table(model: Model, table: Tables, reading: ConfigSource, config: Con
 
 def _adopt_scans(model: Model, catalog: Catalog, recipe: Recipe, runner: CohortRunner) -> Model:
     """Let the image correctors adopt from the scans, and then the feature correctors from their output."""
+    from radharm.recipe.calibration import scans_to_correct
+
     if not (catalog.cases or catalog.unmasked):
         raise InputError("No image was found.")
     scans = scans_to_correct(catalog, recipe)

@@ -9,8 +9,18 @@ import pandas as pd
 
 from radharm.config import ConfigSource, load_config
 from radharm.errors import InputError
-from radharm.recipe.cohort import CohortRunner, Inputs, OnProblem, PathArgument, input_paths, log_problem
-from radharm.recipe.recipe import Params, Patterns, Recipe, config_for, model_for
+from radharm.recipe.arguments import (
+    Inputs,
+    OnProblem,
+    Params,
+    PathArgument,
+    Patterns,
+    input_paths,
+    log_problem,
+    model_for,
+)
+from radharm.recipe.cohort import CohortRunner
+from radharm.recipe.recipe import Recipe, config_for
 
 if TYPE_CHECKING:
     from radharm.model import Model

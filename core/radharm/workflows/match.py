@@ -21,10 +21,11 @@ from radharm.io.tables import write_table
 from radharm.model import Model
 from radharm.model.images import MATCHED, ImageChain
 from radharm.plugin.registry import explain
+from radharm.recipe.arguments import Inputs, OnProblem, PathArgument, input_paths, log_problem, model_for
 from radharm.recipe.case import Matcher
-from radharm.recipe.cohort import CohortRunner, Inputs, OnProblem, PathArgument, input_paths, log_problem
+from radharm.recipe.cohort import CohortRunner
 from radharm.recipe.extraction import Extraction
-from radharm.recipe.recipe import Recipe, config_for, model_for
+from radharm.recipe.recipe import Recipe, config_for
 from radharm.recipe.scans import distinct_scans, open_with_rois
 from radharm.runtime.files import refuse_to_overwrite, sole_writer
 from radharm.runtime.parallel import run_tasks

@@ -5,7 +5,7 @@ from pathlib import Path
 from radharm.planning.images import plan_images
 from radharm.planning.plan import Plan, refuse_edited
 from radharm.planning.tables import find_tables, plan_tables
-from radharm.recipe.cohort import Inputs, PathArgument, input_paths
+from radharm.recipe.arguments import Inputs, PathArgument, input_paths
 
 
 def plan(

@@ -19,11 +19,12 @@ from radharm.model.images import ImageChain
 from radharm.model.reading import possible_tables
 from radharm.model.rules import rules_of
 from radharm.plugin.image_correctors.scans import Scans
+from radharm.recipe.arguments import Inputs, Params, PathArgument, Patterns, input_paths, model_for
 from radharm.recipe.augment import table_augmenters
 from radharm.recipe.calibration import scans_to_correct
 from radharm.recipe.case import CaseResult
-from radharm.recipe.cohort import CohortRunner, Inputs, PathArgument, input_paths
-from radharm.recipe.recipe import Params, Patterns, Recipe, config_for, model_for
+from radharm.recipe.cohort import CohortRunner
+from radharm.recipe.recipe import Recipe, config_for
 from radharm.recipe.table import to_table
 from radharm.report.images.gallery import make_gallery
 from radharm.report.methods.extraction import MeasuredRows
