@@ -12,7 +12,9 @@ from scipy.spatial.distance import cdist
 
 from radharm.evidence.scanner.repeats import two_proportion_p
 from radharm.evidence.statistics import clusters, splits, survival
+from radharm.evidence.statistics.association import FDR, Association
 from radharm.plugin.fitting.agreement import ccc, icc
+from radharm.plugin.fitting.regression import false_discovery_rates
 from tests.support import need_module
 
 # Shrout and Fleiss (1979), table 2: six targets, four judges. They give ICC(2,1) = .29.
@@ -109,6 +111,23 @@ def test_backward_selection_keeps_the_real_predictors_and_one_of_two_twins(cohor
     assert np.count_nonzero(beta) <= 5
     assert np.count_nonzero(beta[[0, 4]]) == 1
     assert beta[0] + beta[4] > 0 > beta[1]
+
+
+def test_false_discovery_rates_are_scipys():
+    p_values = np.random.default_rng(0).uniform(size=(50, 3)).round(2) ** 3
+    for given_values in (p_values, p_values[:, 0]):
+        assert (false_discovery_rates(given_values) == stats.false_discovery_control(given_values)).all()
+    with pytest.raises(ValueError, match="between 0 and 1"):
+        false_discovery_rates(np.array([0.1, np.nan]))
+
+
+@pytest.mark.parametrize("model_df", [1, 2, 10, 1000])
+@pytest.mark.parametrize("residual_df", [2, 50, 10**6])
+def test_a_feature_is_affected_from_the_f_tests_critical_value_on(model_df, residual_df):
+    one = np.ones(1)
+    for factor, affected in ((0.999, 0), (1.001, 1)):
+        f = one * factor * stats.f.isf(FDR, model_df, residual_df)
+        assert Association(one, f, model_df, one * residual_df, one, one > 0, False).affected == affected
 
 
 def test_two_medoids_finds_the_best_pair():

@@ -5,6 +5,7 @@ A batch counts as no longer detectable only if neither forest detects it, the AU
 """
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -26,7 +27,7 @@ from radharm.evidence.patients.harms import (
 )
 from radharm.evidence.scanner.effect import Measurement, measure
 from radharm.evidence.scanner.repeats import Repeats, repeats_by_parameter
-from radharm.evidence.scanner.structure import Sample, cluster, draw_sample
+from radharm.evidence.scanner.structure import Sample, cluster, cluster_sensitivity, draw_sample
 from radharm.evidence.statistics.association import FDR, Association, associate
 from radharm.plugin.step import Step
 
@@ -249,14 +250,19 @@ def audit_cohort(cohort: Cohort, corrected: np.ndarray | None) -> EffectEvidence
     if corrected is not None:
         stages["after"] = corrected
         chain = partial(correct, cohort, cohort.config)
-    measurement = measure(cohort, _parameters_to_classify(cohort), chain)
     sample = draw_sample(cohort, stages)
+    with ThreadPoolExecutor(1) as second_core:
+        sensitivity = sample and second_core.submit(cluster_sensitivity, sample, cohort.config.evaluate.seed)
+        measurement = measure(cohort, _parameters_to_classify(cohort), chain)
+    clusters = None
+    if sample and sensitivity:
+        clusters = {**cluster(cohort, sample), "sensitivity": sensitivity.result()}
     evidence = EffectEvidence(
         cohort,
         measurement,
         repeats=repeats_by_parameter(cohort, measurement.values),
         sample=sample,
-        clusters=cluster(cohort, sample) if sample else None,
+        clusters=clusters,
     )
     return evidence if corrected is None else evidence.with_output(corrected, cohort.config.correctors)
 

@@ -51,7 +51,7 @@ def draw_sample(cohort: Cohort, stages: dict[str, np.ndarray]) -> Sample | None:
 
 
 def cluster(cohort: Cohort, sample: Sample) -> dict[str, Any]:
-    """Cluster the sample at each stage, and return the `clusters` part of summary.json."""
+    """Cluster the sample at each stage, for the `clusters` part of summary.json."""
     seed, outcome = cohort.config.evaluate.seed, cohort.outcome
     groupings = {"batch": cohort.batch.labels[sample.rows]}
     if isinstance(outcome, ClassOutcome) and (outcome.labels[sample.rows] >= 0).any():
@@ -75,12 +75,15 @@ def cluster(cohort: Cohort, sample: Sample) -> dict[str, Any]:
             summary[stage]["log_rank_p"] = log_rank_p(outcome.events[sample.rows[known]], membership[known])
     if "after" in memberships:
         summary["share_changed"] = clusters.share_changed(memberships["before"], memberships["after"])
+    return summary
 
+
+def cluster_sensitivity(sample: Sample, seed: int) -> dict[str, Any]:
+    """Summarize how many rows change cluster as features are dropped. This is safe to run in a thread."""
     curves = {}
     for name, changed in clusters.sensitivity(sample.z["before"], sample.z.get("after"), seed).items():
         curves[name] = {"mean": changed.mean(axis=1), "sd": changed.std(axis=1)}
-    summary["sensitivity"] = {"dropped": clusters.DROPPED_SHARES, "changed": curves}
-    return summary
+    return {"dropped": clusters.DROPPED_SHARES, "changed": curves}
 
 
 def _chance_purity(labels: np.ndarray) -> float:

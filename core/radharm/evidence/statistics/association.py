@@ -1,12 +1,13 @@
 """How much of each feature the scan parameters explain."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 import scipy
 
-from radharm.plugin.fitting.regression import false_discovery_rates, regress
+from radharm.plugin.fitting.regression import false_discovery_rates, r_squared
 
 FDR = 0.05
 # Tukey's outer fences lie this many interquartile ranges beyond the quartiles.
@@ -19,21 +20,36 @@ class Association:
 
     Attributes:
         r2: The coefficient of determination.
-        q: The F-test's p-value with outliers cut back, adjusted for the false discovery rate.
+        f: The F statistic, with outliers cut back.
+        model_df: Its numerator's degrees of freedom.
+        residual_df: Its denominator's.
         share: The share of the feature's total variance that is explained, beyond what chance would explain.
         tested: Whether the feature varies and has enough rows for the test.
         within_subjects: Whether each subject's mean was subtracted first.
     """
 
     r2: np.ndarray
-    q: np.ndarray
+    f: np.ndarray
+    model_df: int
+    residual_df: np.ndarray
     share: np.ndarray
     tested: np.ndarray
     within_subjects: bool
 
+    @cached_property
+    def q(self) -> np.ndarray:
+        """The F-test's p-values, adjusted for the false discovery rate."""
+        q, tested = np.ones(len(self.f)), self.tested
+        p_values = scipy.special.fdtrc(self.model_df, self.residual_df[tested], self.f[tested])
+        q[tested] = false_discovery_rates(p_values)
+        return q
+
     @property
     def affected(self) -> int:
         """The number of features that depend on the parameter."""
+        # With any number of rows, the test's 5% point lies higher. This spares most fits SciPy's slow import.
+        if (self.f[self.tested] < 1 + np.sqrt(5 / max(self.model_df, 1))).all():
+            return 0
         return int((self.q < FDR).sum())
 
     @property
@@ -85,18 +101,17 @@ def associate(values: np.ndarray, design: np.ndarray, subjects: np.ndarray) -> A
         y = y * (y.var(ddof=0) > 1e-20 * total_variance)
         variance = y.var(ddof=0).to_numpy()
 
-    r2, tested_r2 = regress(y.to_numpy(), x).r2, regress(_within_fences(y.to_numpy()), x).r2
+    r2, tested_r2 = r_squared(y.to_numpy(), x), r_squared(_within_fences(y.to_numpy()), x)
     x = x[:, _varies(x)]
     model_df = np.linalg.matrix_rank((x - x.mean(axis=0)) / x.std(axis=0)) if x.size else 0
     residual_df = (~np.isnan(y.to_numpy())).sum(axis=0) - intercepts - model_df
     tested = varies & (residual_df > 0) & (model_df > 0)
-    q = np.ones(len(r2))
     with np.errstate(divide="ignore", invalid="ignore"):
         f_statistic = tested_r2 / model_df / ((1 - tested_r2) / residual_df)
-        q[tested] = false_discovery_rates(scipy.special.fdtrc(model_df, residual_df, f_statistic)[tested])
         adjusted_r2 = r2 - (1 - r2) * model_df / residual_df
         share = adjusted_r2 * variance / total_variance
-    return Association(np.where(tested, r2, np.nan), q, np.where(tested, share, np.nan), tested, within)
+    r2, share = np.where(tested, r2, np.nan), np.where(tested, share, np.nan)
+    return Association(r2, f_statistic, int(model_df), residual_df, share, tested, within)
 
 
 def _within_fences(values: np.ndarray) -> np.ndarray:

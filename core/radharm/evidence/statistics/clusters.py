@@ -29,11 +29,19 @@ def k_means_purity(z: np.ndarray, labels: np.ndarray, seed: int) -> float:
     return purity(KMeans(len(np.unique(labels)), n_init=10, random_state=seed).fit_predict(z), labels)
 
 
+def _distances(z: np.ndarray) -> np.ndarray:
+    """Give the rows' Euclidean distances by NumPy alone, since scikit-learn's checks are not thread-safe."""
+    squares, lengths = z @ z.T, np.einsum("ij,ij->i", z, z)
+    squares *= -2
+    squares += lengths[:, None]
+    squares += lengths
+    np.fill_diagonal(squares, 0)
+    return np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
+
+
 def two_medoids(z: np.ndarray) -> np.ndarray:
     """Assign each row to cluster 0 or 1 by Kaufman and Rousseeuw's PAM, with Euclidean distances."""
-    from sklearn.metrics import euclidean_distances
-
-    distance = euclidean_distances(z)
+    distance = _distances(z)
     medoids = np.full(2, distance.sum(axis=1).argmin())
     nearer = np.empty_like(distance)
     # Only the medoid that stayed in the last swap is worth replacing: the other is already its best partner.
@@ -65,6 +73,8 @@ def sensitivity(before: np.ndarray, after: np.ndarray | None, seed: int) -> dict
     if after is not None:
         stages["after"] = after
         changed |= {"after": np.zeros(shape), "between": np.zeros(shape)}
+    # Whole columns are then copied at once.
+    stages = {stage: np.asfortranarray(z) for stage, z in stages.items()}
     on_all_features = {stage: two_medoids(z) for stage, z in stages.items()}
     for step, repeat in np.ndindex(shape):
         kept_count = max(1, round(before.shape[1] * (1 - DROPPED_SHARES[step])))

@@ -69,8 +69,22 @@ def regress(values: np.ndarray, design: np.ndarray) -> Regression:
         >>> fit.intercept.round(6).tolist(), fit.slopes.round(6).tolist()
         ([1.0], [[2.0]])
     """
+    fit, ranks, spare_rows = _least_squares(values, design)
+    if (tested := ranks > 0).any():
+        fit.p_value[tested] = f_test(fit.r2[tested], ranks[tested], spare_rows[tested])
+    return fit
+
+
+def r_squared(values: np.ndarray, design: np.ndarray) -> np.ndarray:
+    """The R2 of `regress`, without its test."""
+    return _least_squares(values, design)[0].r2
+
+
+def _least_squares(values: np.ndarray, design: np.ndarray) -> tuple[Regression, np.ndarray, np.ndarray]:
+    """The fit without p-values, and the F-test's two degrees of freedom, which are 0 where there is none."""
     count = values.shape[1]
     fit = Regression(np.zeros(count), np.zeros((design.shape[1], count)), np.zeros(count), np.ones(count))
+    ranks, spare_rows = np.zeros((2, count), dtype=int)
     for present, features in missing_patterns(values):
         if present.sum() < 2:
             continue
@@ -88,8 +102,8 @@ def regress(values: np.ndarray, design: np.ndarray) -> Regression:
         spare = len(y) - rank - 1
         if rank and spare > 0:
             r2 = np.minimum((projected**2).sum(axis=0) / np.where(varies, (y**2).sum(axis=0), 1), 1)
-            fit.r2[features], fit.p_value[features] = r2, f_test(r2, rank, spare)
-    return fit
+            fit.r2[features], ranks[features], spare_rows[features] = r2, rank, spare
+    return fit, ranks, spare_rows
 
 
 def f_test(r2: np.ndarray, columns: np.ndarray | int, spare_rows: np.ndarray | int) -> np.ndarray:

@@ -140,13 +140,19 @@ def _scores_between_knots(scaled: np.ndarray, knots: np.ndarray, grid: np.ndarra
     inside = np.clip(scaled, knots[0], knots[-1])
     reached = _knots_reached(inside, knots)
     step = np.clip(reached - 1, 0, len(grid) - 2)
-    start, end = np.take_along_axis(knots, step, 0), np.take_along_axis(knots, step + 1, 0)
+    start, end = _knots_around(step, knots)
     position = step + (inside - start) / np.where(end > start, end - start, 1)
     # A value that several knots share gets the middle of their scores.
     shared = (knots[1:] == knots[:-1]).any(axis=0)
     last, first = reached[:, shared] - 1, len(grid) - _knots_reached(-inside[:, shared], -knots[:, shared])
     position[:, shared] = np.where(last >= first, (first + last) / 2, position[:, shared])
     return grid[0] + position * (grid[1] - grid[0]) + (scaled - inside) / _outer_slope(knots, grid)
+
+
+def _knots_around(step: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each value's knot number `step` and the next, among its own feature's knots."""
+    flat, places = knots.ravel("F"), step.T + len(knots) * np.arange(knots.shape[1])[:, None]
+    return flat.take(places).T, flat[1:].take(places).T
 
 
 def _knots_reached(scaled: np.ndarray, knots: np.ndarray) -> np.ndarray:
@@ -161,5 +167,5 @@ def _values_between_knots(scores: np.ndarray, knots: np.ndarray, grid: np.ndarra
     inside = np.clip(np.nan_to_num(scores), grid[0], grid[-1])
     position = (inside - grid[0]) / (grid[1] - grid[0])
     step = np.minimum(position.astype(int), len(grid) - 2)
-    start, end = np.take_along_axis(knots, step, 0), np.take_along_axis(knots, step + 1, 0)
+    start, end = _knots_around(step, knots)
     return start + (position - step) * (end - start) + (scores - inside) * _outer_slope(knots, grid)
