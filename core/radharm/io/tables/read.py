@@ -107,6 +107,27 @@ def read_table(
 ) -> pd.DataFrame:
     """Read a table as people save it: delimited text (also gzipped), a workbook or a Parquet file.
 
+    What a file may hold, and how it is read:
+
+    - Commas, semicolons, tabs, bars or spaces; a byte-order mark; stray spaces: read as the clean file.
+    - Titles above the header, empty rows, a repeated header, a row of units, `Total` or `Mean` rows at the
+      end: left out.
+    - Decimal commas, thousands separators: numbers. If the other columns do not show what `1,234` means, an
+      error.
+    - `NA`, `NaN`, `n/a`, `NULL`, Excel's error cells; among numbers also `-`, `.`, `?`, `None`: missing.
+    - IDs (`patient_id`, `SubjectID`, `MRN`), numbers with leading zeros, and batch labels such as `5.10`:
+      text, as written.
+    - A column that the config names in another case, or with `_` for a space: found, and renamed to the
+      config's spelling.
+    - pyradiomics' `(17.47+0j)`; a spreadsheet's `(1.5)` or `1.5-`: 17.47; -1.5.
+    - A workbook's cell that is merged over several rows: the value of each row that has values of its own;
+      in `.ods`, of the first only.
+    - Columns named `0`, `1`, `2` and so on, as embeddings are: features, with `features: "[0-9]*"`.
+    - A header without a name, or R's row names: `column_1`, by its position.
+    - 3D Slicer's table, with a row for each feature: a row for each segment, named in `roi_name`.
+    - Two columns of one name; two header rows; other transposed tables; a row with too few or too many
+      cells: an error.
+
     Args:
         path: The file. Its suffix gives the format.
         sheet: The worksheet. By default, the first visible one that holds a table.

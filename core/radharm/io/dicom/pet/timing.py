@@ -9,6 +9,13 @@ That moment depends on DecayCorrection:
 - `NONE`: AcquisitionTime plus the average count time.
 
 Enhanced PET states DecayCorrectionDateTime or, if it is not corrected, each frame's own time.
+
+Where the standard times do not bear out a private one, they are used, with a note: an anonymiser may have
+shifted only them.
+
+A scan up to 5 hours after the injection is accepted, but at least 2 half-lives and at most 8. If injection
+and scan have dates that agree, so are 6 half-lives. For an injection without a date, or with a shifted one,
+the times of day decide. From a half-life of 11.5 hours, the date is needed.
 """
 
 import math
