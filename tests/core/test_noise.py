@@ -72,6 +72,13 @@ def test_storage_order_padding_and_other_slices_do_not_matter():
         assert NoiseColumns(padded).at(Roi.from_mask("a", np.pad(mask, margins))) == expected
 
 
+@pytest.mark.parametrize(("sd", "padding"), [(5, -3024), (60, np.nan)])
+def test_the_body_s_diameter_is_that_of_as_much_water_whatever_the_noise(sd, padding):
+    voxels = np.pad(body(sd), [(0, 0), (3, 9), (5, 2)], constant_values=padding)
+    measured = NoiseColumns(ct(voxels)).body_at(Roi.from_mask("a", voxels > 30))
+    assert measured == {"acq_body_diameter_mm": round(140 * 0.7 * 1.04**0.5)}
+
+
 def test_dicom_and_image_files_agree_and_simulated_rows_state_their_own(tmp_path):
     patient = Patient(1, shape=(6, 96, 96))
     patient.write(tmp_path / "dicom")

@@ -32,9 +32,10 @@ def test_the_registry_has_exactly_the_columns_that_are_read():
         modality: set(dicom_columns([{"Modality": modality}], build.GRID, (), ()))
         for modality in ("CT", "MR", "PT")
     }
+    measured = {"acq_noise_hu", "acq_noise_frequency", "acq_body_diameter_mm"}
     for modality, columns in read.items():
         own = [one for one in PARAMETERS.values() if one.modality is None or one.modality.name == modality]
-        assert columns == {one.column for one in own} - {"acq_noise_hu", "acq_noise_frequency"}  # Measured.
+        assert columns == {one.column for one in own} - measured
 
 
 @pytest.mark.parametrize(

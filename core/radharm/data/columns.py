@@ -32,6 +32,9 @@ DRAWN = "drawn"
 
 #: The scan parameters that are measured in the image.
 NOISE_HU, NOISE_FREQUENCY = "acq_noise_hu", "acq_noise_frequency"
+BODY_DIAMETER = "acq_body_diameter_mm"
+#: In a node's export, the label of the change of its machine that a scan came after.
+MACHINE_CHANGE = "machine_change"
 # Two of the rules that `acq_exposure_source` names.
 EXPOSURE_PER_TIME = "mA x time"
 EXPOSURE_PER_REVOLUTION = "mA x revolution time / pitch"
@@ -43,7 +46,7 @@ BOOKKEEPING = frozenset(
 )
 BOOKKEEPING |= {ROI_ORIGIN}
 # What a node's export adds.
-BOOKKEEPING |= {"route", "result_id", "config_id", "ended", "why_ended"}
+BOOKKEEPING |= {"route", "result_id", "config_id", "ended", "why_ended", MACHINE_CHANGE}
 
 _ACQUISITION_NAME = re.compile(r"(^|_)acq_")
 _PERSON = "patient|patienten|pat|pt|subject|subj|sub|participant|person|individual|animal|mouse"

@@ -167,6 +167,7 @@ _ALL = [
     ScanParameter("acq_anisotropy", "anisotropy", Kind.DETAIL),
     ScanParameter("acq_fov_mm3", "field of view", Kind.NO_SETTING, unit="mm³",
                   vague_names="fov|fieldofview|reconstructiondiameter"),
+    ScanParameter("acq_body_diameter_mm", "body diameter", Kind.NO_SETTING, CT, "mm"),
     ScanParameter("acq_rows", "rows", Kind.NO_SETTING),
     ScanParameter("acq_columns", "columns", Kind.NO_SETTING),
     ScanParameter("acq_slices", "slices", Kind.NO_SETTING),

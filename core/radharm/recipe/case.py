@@ -111,8 +111,8 @@ def _rename_namesakes_of_failed(result: CaseResult, opened: OpenCase) -> None:
 
 
 def _with_noise(stated: Acquisition, noise: NoiseColumns, roi: Roi) -> Acquisition:
-    """Add the noise that is measured in the image, unless a manifest states it."""
-    measured = noise.at(roi)
+    """Add the noise and body size that are measured in the image, unless a manifest states them."""
+    measured = {**noise.at(roi), **noise.body_at(roi)}
     if stated.get("acq_units") not in ("HU", None):
         measured = dict.fromkeys(measured)
     return {**stated, **{name: value for name, value in measured.items() if name not in stated}}

@@ -1,8 +1,8 @@
-"""The columns that say how noisy a CT is where an ROI lies."""
+"""The columns that say how noisy a CT is where an ROI lies, and how large the body is there."""
 
 import numpy as np
 
-from radharm.data.columns import NOISE_FREQUENCY, NOISE_HU
+from radharm.data.columns import BODY_DIAMETER, NOISE_FREQUENCY, NOISE_HU
 from radharm.data.modality import CT, find_modality
 from radharm.data.noise import Noise, measure_noise
 from radharm.data.planes import standard_turn
@@ -11,6 +11,8 @@ from radharm.errors import CaseError
 
 #: The slices of an ROI that are tried in turn, as shares of its height.
 _HEIGHTS = (0.5, 0.25, 0.75, 0.0, 0.999)
+#: The body is what lies above this, so that the noise of the air adds nothing to it.
+_LOWEST_BODY_HU = -500
 
 
 class NoiseColumns:
@@ -20,20 +22,40 @@ class NoiseColumns:
         self._scan, self._turn = scan, standard_turn(scan)
         self._in_hounsfield_units = in_hounsfield_units
         self._by_slice: dict[int, Noise | None] = {}
+        self._diameters: dict[int, int] = {}
 
     def at(self, roi: Roi) -> Acquisition:
         """Give both columns, which are None if they cannot be measured. MR and PET do not have them."""
         if find_modality(self._scan.modality) not in (CT, None):
             return {}
-        noise = self._first_measurable(roi) if self._in_hounsfield_units else None
+        index = self._first_measurable(roi)
+        noise = None if index is None else self._of_slice(index)
         if noise is None:
             return {NOISE_HU: None, NOISE_FREQUENCY: None}
         return {NOISE_HU: round(noise.hu, 2), NOISE_FREQUENCY: round(noise.frequency, 4)}
 
-    def _first_measurable(self, roi: Roi) -> Noise | None:
+    def body_at(self, roi: Roi) -> Acquisition:
+        """Give the diameter of a disc of water that attenuates as the body does in the noise's slice."""
+        if find_modality(self._scan.modality) not in (CT, None):
+            return {}
+        index = self._first_measurable(roi)
+        if index is None:
+            return {BODY_DIAMETER: None}
+        if index not in self._diameters:
+            scan, box = self._turn.scan(self._scan), np.s_[index : index + 1, :, :]
+            voxels = scan.read(box)
+            body = voxels[(voxels > _LOWEST_BODY_HU) & ~scan.padding(box, voxels)]
+            area = (body.size + body.sum(dtype=float) / 1000) * np.prod(scan.grid.spacing[1:])
+            self._diameters[index] = round(2 * np.sqrt(area / np.pi))
+        return {BODY_DIAMETER: float(self._diameters[index])}
+
+    def _first_measurable(self, roi: Roi) -> int | None:
+        if not self._in_hounsfield_units:
+            return None
         turned = self._turn.roi(roi, self._scan.grid)
         slices = np.flatnonzero(turned.mask.any(axis=(1, 2))) + turned.box[0].start
-        return next(filter(None, (self._of_slice(int(slices[int(h * len(slices))])) for h in _HEIGHTS)), None)
+        tried = (int(slices[int(height * len(slices))]) for height in _HEIGHTS)
+        return next((index for index in tried if self._of_slice(index)), None)
 
     def _of_slice(self, index: int) -> Noise | None:
         if index not in self._by_slice:
