@@ -45,6 +45,7 @@ def status(
     import radharm_daemon.monitor.overview
     from radharm_daemon.config import load_node_config
     from radharm_daemon.monitor.attention import with_config
+    from radharm_daemon.monitor.drift import describe_change
     from radharm_daemon.web.token import sign_in_link
 
     now = radharm_daemon.monitor.overview.status(config)
@@ -69,6 +70,9 @@ def status(
     for machine in now["drift"]:
         name = machine["machine"] or machine["scanner"]
         say(f"Check {name} under route {machine['route']}. {'. '.join(machine['warnings'])}.")
+    for change in now["changes"]:
+        name = change["machine"] or change["scanner"]
+        say(f"{name} under route {change['route']}: {describe_change(change)}")
     listed = now["attention"] + now["skipped"]
     if listed:
         say("")
@@ -92,12 +96,18 @@ def export(
     config names now.
     """
     import radharm_daemon.outputs.export
+    from radharm_daemon.config import load_node_config
     from radharm_daemon.core import check_writable, write_table
     from radharm_daemon.monitor.overview import counted, status
+    from radharm_daemon.web.live_config import LiveConfig
+    from radharm_daemon.work.routes import load_routes
 
     check_writable(output)
-    loaded = guarded_config(config, output)
-    table = radharm_daemon.outputs.export.export(loaded, raw=raw, route=route, history=history)
+    loaded = load_node_config(guarded_config(config, output))
+    routes = None if raw or history else load_routes(loaded)
+    if routes:  # A stopped node has not judged its machines' changes by the model that the config names now.
+        LiveConfig(loaded, routes).refresh()
+    table = radharm_daemon.outputs.export.export(loaded, raw=raw, route=route, history=history, routes=routes)
     write_table(table, output)
     failed = say_statuses(table)
     cases = status(loaded)["cases"]

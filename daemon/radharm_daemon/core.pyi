@@ -10,11 +10,15 @@ from radharm.config import Config as Config
 from radharm.config import ConfigSource as ConfigSource
 from radharm.config import load_config as load_config
 from radharm.data.columns import AUGMENTATION as AUGMENTATION
+from radharm.data.columns import BODY_DIAMETER as BODY_DIAMETER
 from radharm.data.columns import BOOKKEEPING as BOOKKEEPING
 from radharm.data.columns import DESCRIPTIVE as DESCRIPTIVE
 from radharm.data.columns import EXTRACTION as EXTRACTION
 from radharm.data.columns import HARMONIZED_BY as HARMONIZED_BY
 from radharm.data.columns import IDENTITY as IDENTITY
+from radharm.data.columns import MACHINE_CHANGE as MACHINE_CHANGE
+from radharm.data.columns import NOISE_FREQUENCY as NOISE_FREQUENCY
+from radharm.data.columns import NOISE_HU as NOISE_HU
 from radharm.data.columns import NOTES as NOTES
 from radharm.data.columns import SOURCE_ROW as SOURCE_ROW
 from radharm.data.columns import STATUS as STATUS
@@ -32,6 +36,7 @@ from radharm.data.parameters import scanner_name as scanner_name
 from radharm.data.scan import Roi as Roi
 from radharm.data.scan import Scan as Scan
 from radharm.data.status import ADOPTABLE as ADOPTABLE
+from radharm.data.status import EXTRAPOLATED as EXTRAPOLATED
 from radharm.data.status import NOT_CORRECTED as NOT_CORRECTED
 from radharm.data.status import OK as OK
 from radharm.data.status import adoption_advice as adoption_advice

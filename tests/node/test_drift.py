@@ -74,6 +74,8 @@ def test_a_lasting_fault_stays_flagged_and_old_scans_sent_late_do_not_clear_it(a
     (mended,) = add(515, 10, 0.7)
     assert mended.warnings == []
     assert mended.history == ["Drifted earlier: 400 scans from 2024-04-25 to 2025-05-29"]
+    (again,) = add(525, 10, 3.0)
+    assert (again.warnings, again.history) == (flag, mended.history)
 
 
 def test_other_scans_hide_no_flag(add):

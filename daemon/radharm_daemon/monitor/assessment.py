@@ -14,7 +14,7 @@ import pandas as pd
 from radharm_daemon.core import AUGMENTATION, STATUS, CaseError, Header, read_header, text, worst
 from radharm_daemon.outputs.export import RESULTS_PER_BATCH, measured_rows
 from radharm_daemon.state.database import Database
-from radharm_daemon.state.names import stored_header
+from radharm_daemon.state.names import machine_name, stored_header
 from radharm_daemon.state.results import ResultRow, objects_of_result, results_to_assess, update_result
 from radharm_daemon.state.spool import Spool
 from radharm_daemon.work.routes import Route
@@ -87,11 +87,9 @@ def _scan_details(header: Header | None) -> dict[str, object]:
     """Which machine made a scan, and when."""
     if header is None:
         return {"machine": ""}
-    serial = text(header.tags, "DeviceSerialNumber")
-    names = [text(header.tags, "StationName"), serial and f"serial {serial}"]
     digits = text(header.tags, "StudyTime").replace(":", "").partition(".")[0].ljust(6, "0")
     return {
-        "machine": ", ".join(filter(None, names)),
+        "machine": machine_name(header),
         "study_date": header.study_date,
         "study_time": f"{digits[:2]}:{digits[2:4]}:{digits[4:6]}",
         "series_description": header.series_description,

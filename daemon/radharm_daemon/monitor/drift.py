@@ -1,4 +1,4 @@
-"""Which machines' latest results lie far from their model's calibration."""
+"""Which machines' latest results lie far from their model's calibration, and the words for a change."""
 
 import math
 import statistics
@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from radharm_daemon.state.changes import ABSORBED, ADOPTED, OPEN, Change
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.lists import ScanRow, scans_by_date
 
@@ -67,3 +68,19 @@ def drifting_machines(database: Database) -> list[dict[str, Any]]:
         if warnings:
             drifting.append({"scanner": scanner, "machine": machine, "route": route, "warnings": warnings})
     return drifting
+
+
+_CONSEQUENCES = {
+    OPEN: "Their features differ from the earlier ones.",
+    ABSORBED: "This does their features no harm.",
+    ADOPTED: "The model has adopted them.",
+}
+
+
+def describe_change(change: Change) -> str:
+    """Say when a protocol changed, how, and what follows for its scans."""
+    scans = "1 scan" if change["scans"] == 1 else f"{change['scans']:,} scans"
+    return (
+        f"{change['protocol'] or 'Its protocol'} changed on {change['day']}: {change['what_changed']}. "
+        f"{scans} came after. {_CONSEQUENCES[change['verdict']]}"
+    )

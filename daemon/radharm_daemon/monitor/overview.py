@@ -9,6 +9,7 @@ from radharm_daemon.core import ConfigSource
 from radharm_daemon.monitor import attention
 from radharm_daemon.monitor.drift import drifting_machines
 from radharm_daemon.monitor.unseen import adoption_notices
+from radharm_daemon.state.changes import changes_found
 from radharm_daemon.state.database import Database, open_database, read_transaction
 from radharm_daemon.state.deliveries import count_deliveries
 from radharm_daemon.state.folder import RunningNode, running_node
@@ -102,7 +103,11 @@ def overview(database: Database, options: Node) -> dict[str, Any]:
 
 
 def status(config: ConfigSource = None) -> dict[str, Any]:
-    """The overview of the config's node, whether or not it runs, with the machines that `drift`."""
+    """The overview of the config's node, whether or not it runs, with the machines' `drift` and `changes`."""
     options = load_node_config(config, only=["node"]).node
     with open_database(options.state) as database:
-        return {**overview(database, options), "drift": drifting_machines(database)}
+        return {
+            **overview(database, options),
+            "drift": drifting_machines(database),
+            "changes": changes_found(database),
+        }

@@ -14,12 +14,12 @@ from radharm_daemon.monitor.drift import (
     LIMIT,
     WINDOW,
     distances,
-    drift_of,
     measured_by_protocol,
     present_drift,
     results_by_machine,
 )
 from radharm_daemon.monitor.overview import counted
+from radharm_daemon.state.changes import OPEN, Change, changes_found, source_of
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.lists import ScanRow
 
@@ -41,7 +41,7 @@ class Trend:
     """The results of one machine under one route.
 
     `warnings` describe the present, and `history` describes drift that is over. The plot's vertical axis
-    ends at `top` standard deviations.
+    ends at `top` standard deviations. `marks` are the first points after the `changes`.
     """
 
     scanner: str
@@ -54,6 +54,13 @@ class Trend:
     warnings: Sequence[str]
     history: Sequence[str]
     drifting: bool
+    changes: Sequence[Change]
+    marks: Sequence[Point]
+
+    @property
+    def changed(self) -> bool:
+        """Whether the scans that come now are after a change that is not absorbed or adopted."""
+        return any(change["present"] and change["verdict"] == OPEN for change in self.changes)
 
     @property
     def drifted(self) -> bool:
@@ -69,14 +76,14 @@ def _outside_calibration(results: Sequence[ScanRow]) -> list[str]:
 
 
 def _earlier_drift(measured: Sequence[ScanRow]) -> list[str]:
-    """Report the dates of the last period of drift, since its results are still in exports."""
+    """Report the dates of the last period of drift that is over, since its results are still in exports."""
     if len(measured) <= WINDOW:
         return []
-    windows = sliding_window_view(distances(measured), WINDOW)
-    drifting = np.median(windows, axis=1) > LIMIT
-    if not drifting.any():
+    drifting = np.median(sliding_window_view(distances(measured), WINDOW), axis=1) > LIMIT
+    ends = np.flatnonzero(drifting[:-1] & ~drifting[1:])
+    if not len(ends):
         return []
-    first = last = int(np.flatnonzero(drifting)[-1])
+    first = last = int(ends[-1])
     while first > 0 and drifting[first - 1]:
         first -= 1
     far = [row for row in measured[first : last + WINDOW] if (row["drift"] or 0) > LIMIT]
@@ -85,12 +92,7 @@ def _earlier_drift(measured: Sequence[ScanRow]) -> list[str]:
 
 def _history(results: Sequence[ScanRow]) -> list[str]:
     """Describe the drift that is over, for each protocol."""
-    history = []
-    if not drift_of([row for row in results if row["drift"] is not None]):
-        for rows in measured_by_protocol(results).values():
-            if not drift_of(rows):
-                history += _earlier_drift(rows)
-    return history
+    return [note for rows in measured_by_protocol(results).values() for note in _earlier_drift(rows)]
 
 
 def _positions(results: Sequence[ScanRow]) -> list[float]:
@@ -105,7 +107,9 @@ def _positions(results: Sequence[ScanRow]) -> list[float]:
     return [(day - days[0]) / span if span else 0.5 for day in days]
 
 
-def _trend(scanner: str, machine: str, route: str, results: Sequence[ScanRow]) -> Trend:
+def _trend(
+    scanner: str, machine: str, route: str, results: Sequence[ScanRow], changes: Sequence[Change]
+) -> Trend:
     shown = results[-MOST_POINTS:]
     latest_first = list(dict.fromkeys(row["protocol"] for row in reversed(shown)))
     protocols = sorted(latest_first[:MOST_PROTOCOLS])
@@ -121,10 +125,16 @@ def _trend(scanner: str, machine: str, route: str, results: Sequence[ScanRow]) -
         points.append(Point(row, x, lane, height))
     drift, history = present_drift(results), _history(results)
     warnings = [*drift, *_outside_calibration(results)]
-    return Trend(scanner, machine, route, len(results), labels, points, top, warnings, history, bool(drift))
+    own = [change for change in changes if source_of(change)[:3] == (route, scanner, machine)]
+    first_after = {row["change"]: row["id"] for row in reversed(results) if row["change"]}
+    marks = [point for point in points if point.result["id"] in first_after.values()]
+    return Trend(
+        scanner, machine, route, len(results), labels, points, top, warnings, history, bool(drift), own, marks
+    )
 
 
 def trends(database: Database) -> list[Trend]:
     """Judge every machine's current results, under each route. Those with warnings come first."""
-    found = [_trend(*source, results) for source, results in results_by_machine(database).items()]
-    return sorted(found, key=lambda trend: (not trend.warnings, not trend.history))
+    changes = changes_found(database)
+    found = [_trend(*source, results, changes) for source, results in results_by_machine(database).items()]
+    return sorted(found, key=lambda trend: (not (trend.warnings or trend.changed), not trend.history))

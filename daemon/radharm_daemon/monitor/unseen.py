@@ -17,7 +17,7 @@ from radharm_daemon.core import (
 )
 from radharm_daemon.monitor.attention import shell_word
 from radharm_daemon.state.database import Database
-from radharm_daemon.state.lists import refused_rows
+from radharm_daemon.state.lists import refused_rows, rows_after_open_changes
 from radharm_daemon.state.routes import config_of_route
 
 MOST_NOTICES = 10
@@ -41,12 +41,31 @@ def adoption_notices(database: Database) -> list[str]:
             source = "from its images"
         # The page shows text between backticks as a command, which a label from a header must not become.
         reason = reason.replace("`", "'")
-        counted = "1 row" if rows == 1 else f"{rows:,} rows"
         how = _how_to_adopt(route, _model_of(database, route), source, subjects[route, status])
         notices.append(
-            f"The route {route!r} has gathered {counted} whose {reason.removeprefix('its ')}. {how}"
+            f"The route {route!r} has gathered {_rows(rows)} whose {reason.removeprefix('its ')}. {how}"
+        )
+    return notices + _notices_of_changes(database)
+
+
+def _notices_of_changes(database: Database) -> list[str]:
+    notices = []
+    for route, _, rows, inserts, patients, corrects_images in rows_after_open_changes(database)[
+        :MOST_NOTICES
+    ]:
+        # Images do not show that they came after a change, and such a model takes no raw features.
+        how = "Undo the change at the machine, or fit the model again with such scans."
+        if not corrects_images:
+            subjects = {"patients": patients, "ROIs in a scan": inserts}
+            how = _how_to_adopt(route, _model_of(database, route), "", subjects)
+        notices.append(
+            f"The route {route!r} has a batch of {_rows(rows)} from after a change of their machine. {how}"
         )
     return notices
+
+
+def _rows(number: int) -> str:
+    return "1 row" if number == 1 else f"{number:,} rows"
 
 
 def _how_to_adopt(route: str, model: Path, source: str, subjects: dict[str, int]) -> str:

@@ -15,6 +15,7 @@ from radharm_daemon.core import (
     DESCRIPTIVE,
     HARMONIZED_BY,
     IDENTITY,
+    MACHINE_CHANGE,
     OK,
     SOURCE_ROW,
     STATUS,
@@ -25,6 +26,7 @@ from radharm_daemon.core import (
     to_table,
 )
 from radharm_daemon.outputs.pseudonyms import pseudonym_key, pseudonymised
+from radharm_daemon.state.changes import label_for_model
 from radharm_daemon.state.database import open_database
 from radharm_daemon.state.results import (
     FullResult,
@@ -57,6 +59,8 @@ def _leading_columns(result: FullResult, history: bool) -> Row:
     if history or result["ended"]:
         ended = result["ended"] and f"{datetime.fromtimestamp(result['ended'], UTC):%Y-%m-%dT%H:%M:%SZ}"
         cells |= {"ended": ended, "why_ended": result["why_ended"]}
+    if label := label_for_model(result["change"], result["verdict"]):
+        cells[MACHINE_CHANGE] = label
     # Rows stored under format 1 lack these columns, which the node has since looked up in their headers.
     for name in DESCRIPTIVE:
         cells[name] = result.get(name) or None

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable
 from typing import Any, NamedTuple, TypedDict
 
+from radharm_daemon.state.changes import DAY, OPEN
 from radharm_daemon.state.database import Database, column, rows, value
 from radharm_daemon.state.results import ResultRow
 
@@ -177,13 +178,12 @@ class ScanRow(TypedDict):
     status: str
     drift: float | None
     day: str
+    change: str
 
 
-# A scan without a date counts for the day on which its result was made.
-_SCANS = """
-    SELECT id, scanner, coalesce(machine, '') AS machine, route, protocol, status, drift,
-        coalesce(nullif(study_date, ''), date(created, 'unixepoch', 'localtime')) AS day
-    FROM results WHERE ended IS NULL AND (drift IS NOT NULL OR NOT ?) ORDER BY day, study_time, id
+_SCANS = f"""
+    SELECT id, scanner, coalesce(machine, '') AS machine, route, protocol, status, drift, change, {DAY} AS day
+    FROM results WHERE ended IS NULL AND (drift IS NOT NULL OR NOT ?) ORDER BY day, study_time, case_id
 """
 
 
@@ -209,13 +209,25 @@ _ROWS = """min(
     1 + (length(rois) - length(replace(rois, ', ', ''))) / 2,
     (SELECT count(*) FROM pictures WHERE result_id = results.id)
 )"""
+_SUMS = f"""
+    sum({_ROWS}), max({_ROWS}), count(DISTINCT coalesce(nullif(patient_id, ''), id)),
+    max((SELECT matched IS NOT NULL FROM contents WHERE result_id = results.id)) AS corrects_images
+"""
 _UNSEEN = f"""
-    SELECT route, status, sum({_ROWS}), max({_ROWS}), count(DISTINCT coalesce(nullif(patient_id, ''), id)),
-        max((SELECT matched IS NOT NULL FROM contents WHERE result_id = results.id)) AS corrects_images
-    FROM results INDEXED BY uncorrected_results
+    SELECT route, status, {_SUMS} FROM results INDEXED BY uncorrected_results
     WHERE ended IS NULL AND status GLOB 'not corrected*' AND (instr(status, ?) OR instr(status, ?))
     GROUP BY route, status
 """
+
+
+def rows_after_open_changes(database: Database) -> list[Refused]:
+    """Sum up the results after each change that a model has not absorbed. `status` is the change's label."""
+    query = f"""
+        SELECT route, change, {_SUMS} FROM results INDEXED BY results_after_changes
+        WHERE ended IS NULL AND change != '' AND verdict = ? AND status GLOB 'extrapolated*'
+        GROUP BY route, change
+    """
+    return [Refused(*row) for row in database.execute(query, [OPEN])]
 
 
 def refused_rows(database: Database, hint: str, other_hint: str) -> list[Refused]:

@@ -41,6 +41,14 @@ def stored_header(database: Database, digest: str) -> Header | None:
     return Header.from_json(row["header"])
 
 
+def machine_name(header: Header) -> str:
+    """Name the machine that made an image, by its station and serial number."""
+    from radharm_daemon.core import text
+
+    serial = text(header.tags, "DeviceSerialNumber")
+    return ", ".join(filter(None, [text(header.tags, "StationName"), serial and f"serial {serial}"]))
+
+
 def mask_names(database: Database, digests: list[str]) -> list[str]:
     """Return the names of those objects that are masks."""
     headers = (stored_header(database, mask["digest"]) for mask in masks_among(database, digests))

@@ -56,6 +56,11 @@ class ResultRow(TypedDict):
     study_date: str
     study_time: str
     series_description: str
+    watched: bool
+    change: str
+    what_changed: str
+    verdict: str
+    judged: str
     supersedes: int | None
     merged_into: int | None
     ended: float | None
@@ -113,6 +118,16 @@ class Outcome:
     matched: list[Row] = field(default_factory=list)
 
 
+# What the monitor has found out about a scan holds for its next result too.
+_OF_THE_SCAN = (
+    "machine",
+    "study_date",
+    "study_time",
+    "series_description",
+    "change",
+    "what_changed",
+    "verdict",
+)
 _RECORD = ("objects", "features", "harmonized", "failures", "skips")
 
 
@@ -386,6 +401,8 @@ def store_result(
             "created": time.time(),
             "supersedes": superseded[0] if superseded else None,
         }
+        if old and old["inputs"] == case["inputs"]:
+            result |= {name: cell for name, cell in old.items() if name in _OF_THE_SCAN}
         result_id = insert(database, "results", result | made_from | vars(outcome.summary))
         for merged in superseded[1:]:
             update_result(database, merged, {"merged_into": result_id})

@@ -9,7 +9,7 @@ from pathlib import Path
 from radharm_daemon.config import NodeConfig, load_node_config
 from radharm_daemon.core import file_state
 from radharm_daemon.monitor.assessment import assess
-from radharm_daemon.outputs.export import RESULTS_PER_BATCH
+from radharm_daemon.monitor.changes import watch
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.results import routes_with_results
 from radharm_daemon.state.spool import Spool
@@ -120,14 +120,19 @@ class LiveConfig:
             return "raw"
         return digest(route.fingerprints.finishing, [self._loaded[file] for file in _files_of(route)])
 
+    def _assess_batch(self, database: Database, route: str) -> bool:
+        """Assess some results, or watch their machines once all are assessed. Return whether any changed."""
+        basis = self._basis(route)
+        count = assess(database, self._spool, route, self.routes, basis)
+        if not count:
+            count = watch(database, route, self.routes.get(route), basis)
+        self.assessed += count
+        return count > 0
+
     def _assess(self, database: Database, deadline: float) -> bool:
         """Return whether all results were reached."""
         for route in routes_with_results(database):
-            while True:
-                count = assess(database, self._spool, route, self.routes, self._basis(route))
-                self.assessed += count
-                if count < RESULTS_PER_BATCH:
-                    break
+            while self._assess_batch(database, route):
                 if time.monotonic() > deadline or self._closing.is_set():
                     return False
         return True

@@ -2,6 +2,8 @@
 
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from datetime import UTC, datetime
+from operator import itemgetter
 
 from prometheus_client import CollectorRegistry, ProcessCollector
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
@@ -10,6 +12,7 @@ from prometheus_client.registry import Collector
 from radharm_daemon.config import Node
 from radharm_daemon.monitor.overview import overview
 from radharm_daemon.monitor.trends import Trend
+from radharm_daemon.state.changes import OPEN, Change, changes_found
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.lists import time_of_last_result
 
@@ -23,6 +26,22 @@ def _by_state(name: str, meaning: str, counts: Mapping[str, int]) -> Metric:
     return gauge
 
 
+def _changes(changes: Sequence[Change]) -> Iterator[Metric]:
+    present = [change for change in changes if change["present"]]
+    changed = {(change["scanner"], change["machine"]) for change in present if change["verdict"] == OPEN}
+    yield GaugeMetricFamily(
+        "radharm_machines_changed", "Machines with a change that is not absorbed or adopted.", len(changed)
+    )
+    names = ("route", "scanner", "machine", "protocol", "what_changed", "verdict")
+    gauge = GaugeMetricFamily(
+        "radharm_machine_change_timestamp_seconds", "The day of each protocol's last change.", labels=names
+    )
+    for change in present:
+        day = datetime.fromisoformat(change["day"]).replace(tzinfo=UTC)
+        gauge.add_metric(itemgetter(*names)(change), day.timestamp())
+    yield gauge
+
+
 class _NodeCollector(Collector):
     def __init__(self, options: Node, received: Sequence[Sequence[int]], trends: Trends) -> None:
         self._options, self._received, self._trends = options, received, trends
@@ -30,7 +49,7 @@ class _NodeCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         with open_database(self._options.state) as database:
             now = overview(database, self._options)
-            latest = time_of_last_result(database)
+            latest, changes = time_of_last_result(database), changes_found(database)
             drifting = {(trend.scanner, trend.machine) for trend in self._trends(database) if trend.drifting}
         stored, refused = map(sum, zip(*self._received, strict=True))
         free = shutil.disk_usage(self._options.state).free
@@ -50,6 +69,7 @@ class _NodeCollector(Collector):
         yield GaugeMetricFamily(
             "radharm_machines_drifting", "Machines whose latest results drift.", len(drifting)
         )
+        yield from _changes(changes)
         yield _by_state("radharm_deliveries", "Deliveries in each state.", now["deliveries"])
         yield GaugeMetricFamily("radharm_disk_free_bytes", "Free space for the state folder.", free)
         if latest:

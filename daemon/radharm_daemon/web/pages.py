@@ -19,12 +19,13 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, HTMLResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
-from radharm_daemon.core import STATUS, RadharmError, gravity, write_table
+from radharm_daemon.core import MACHINE_CHANGE, STATUS, RadharmError, gravity, write_table
 from radharm_daemon.monitor import attention, trends
 from radharm_daemon.monitor.attention import KINDS, SHOWN, with_config
-from radharm_daemon.monitor.drift import LIMIT, USUAL
+from radharm_daemon.monitor.drift import LIMIT, USUAL, describe_change
 from radharm_daemon.monitor.overview import overview
 from radharm_daemon.outputs.export import export, measured_rows
+from radharm_daemon.state.changes import changes_found
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.deliveries import deliveries_of
 from radharm_daemon.state.lists import (
@@ -64,7 +65,8 @@ def _number(text: object, default: int) -> int:
 
 def _differs(made: Row, present: Mapping[Any, Any], features: Sequence[str]) -> bool:
     """Whether a row's status or values have changed since it was made, beyond rounding."""
-    if gravity(made[STATUS]) != gravity(present[STATUS]):
+    change_was_found_later = MACHINE_CHANGE in present and MACHINE_CHANGE not in made
+    if gravity(made[STATUS]) != gravity(present[STATUS]) and not change_was_found_later:
         return True
     before = pd.Series([made.get(name) for name in features], dtype=float)
     after = pd.Series([present.get(name) for name in features], dtype=float)
@@ -108,6 +110,7 @@ class Pages:
         )
         self._templates.filters["number"] = lambda value: f"{value:.6g}" if pd.notna(value) else ""
         self._templates.filters["words"] = _words
+        self._templates.filters["described"] = describe_change
         self._templates.filters["plain"] = _without_backticks
         config_file = live.config_file.absolute() if live.config_file else None
         self._templates.filters["with_config"] = lambda advice: with_config(advice, config_file)
@@ -228,6 +231,11 @@ class Pages:
                 harmonized=set(route.model.features if route and route.model else ()),
                 changed=any(_differs(made, present, outcome.features) for made, present in pairs),
                 failures=[with_named_objects(database, self._state, one) for one in outcome.failures],
+                machine_changes=[
+                    one
+                    for one in changes_found(database)
+                    if (one["route"], one["change"]) == (result["route"], result["change"])
+                ],
                 versions=results_of_case(database, result["case_id"]),
                 deliveries=deliveries_of(database, result["id"]),
             )
@@ -255,6 +263,7 @@ class Pages:
             result = self._chosen_result(request.query_params["result"])
             only = result["id"]
             name += f"-{only}-superseded" if result["ended"] else f"-{only}"
+        self._live.refresh()
         folder = tempfile.TemporaryDirectory(dir=self._state / "partial")
         path = Path(folder.name, f"{name}-raw.csv" if raw else f"{name}.csv")
         try:

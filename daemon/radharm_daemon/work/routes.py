@@ -17,9 +17,12 @@ import pandas as pd
 
 from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, RouteOptions
 from radharm_daemon.core import (
+    EXTRAPOLATED,
     HARMONIZED_BY,
+    MACHINE_CHANGE,
     MODALITIES,
     NOT_CORRECTED,
+    OK,
     STATUS,
     ColumnRoles,
     InputError,
@@ -28,6 +31,7 @@ from radharm_daemon.core import (
     Step,
     Tags,
     build,
+    is_refused,
     matches,
     matching,
     package_of,
@@ -42,6 +46,7 @@ NOT_MATCHED = (
     f"{NOT_CORRECTED}the scan has not been through this model's image correctors. "
     "`radharm retry --outdated` does that, if the node still has the images"
 )
+AFTER_A_CHANGE = "scanned after a change of its machine that the model does not absorb"
 
 
 def digest(*parts: Any) -> str:
@@ -178,12 +183,27 @@ class Route:
             return raw
         raw = self.recipe.as_in_cohort(raw)
         try:
-            return self.recipe.harmonize(raw)
+            return self._with_changes_marked(self.recipe.harmonize(raw))
         except InputError as error:
             status = NOT_CORRECTED + self.without_paths(str(error))
             refused = raw.assign(**{STATUS: status, HARMONIZED_BY: self.model.id})
             refused[list(roles.features)] = np.nan
             return refused
+
+    def has_adopted(self, change: str) -> bool:
+        """Whether its model has a batch for the scans after a change of their machine."""
+        chains = self.model.chains.values() if self.model else ()
+        gained = (labels for chain in chains for adoption in chain.adoptions for labels in adoption.batches)
+        return any(label.endswith(change) for labels in gained for label in labels)
+
+    def _with_changes_marked(self, table: pd.DataFrame) -> pd.DataFrame:
+        if MACHINE_CHANGE not in table:
+            return table
+        changes = [
+            change for change in table[MACHINE_CHANGE].dropna().unique() if not self.has_adopted(change)
+        ]
+        marked = table[STATUS].map(_marked_after_a_change)
+        return table.assign(**{STATUS: table[STATUS].mask(table[MACHINE_CHANGE].isin(changes), marked)})
 
     def check(self) -> None:
         """Refuse outputs that cannot be set up, and a model that would refuse all of the route's rows."""
@@ -207,6 +227,12 @@ class Route:
             self.recipe.check_settings(modalities)
         except InputError as error:
             raise InputError(f"{where}: {error}") from error
+
+
+def _marked_after_a_change(status: str) -> str:
+    if is_refused(status):
+        return status
+    return EXTRAPOLATED + AFTER_A_CHANGE if status == OK else f"{status}; {AFTER_A_CHANGE}"
 
 
 def third_party_hint(plugins: Iterable[type]) -> str:

@@ -18,6 +18,7 @@ from radharm_daemon.state.cases import (
     set_state,
     update_case,
 )
+from radharm_daemon.state.changes import label_for_model, labels_for_new_scan
 from radharm_daemon.state.database import DISK_ERRORS, Database, write_transaction
 from radharm_daemon.state.fetches import find_fetch, has_all_objects
 from radharm_daemon.state.results import Outcome, current_result, end_result, load_outcome, store_result
@@ -209,16 +210,22 @@ class Scheduler:
         """
         result = current_result(self._database, case["id"])
         fingerprints, has_files = self._routes[entry.route].fingerprints, entry.quiet_from is not None
+        if result and (result["watched"] or result["change"]):
+            changes = {
+                (result["scanner"], result["protocol"]): label_for_model(result["change"], result["verdict"])
+            }
+        else:
+            changes = labels_for_new_scan(self._database, entry.route, entry.objects)
         if result and result["inputs"] == entry.inputs:
             earlier = load_outcome(self._database, result["id"])
             earlier.extraction = result["extraction"]
             as_if_extracted = earlier.extraction == fingerprints.extraction and not earlier.failures
             if as_if_extracted or (not has_files and result["finishing"] != fingerprints.finishing):
-                return CaseTask(entry.route, earlier=earlier)
+                return CaseTask(entry.route, earlier=earlier, changes=changes)
         if not has_files:
             return None
         note = _note_on_transfer(self._database, case, entry)
-        return CaseTask(entry.route, entry.cases, entry.objects, note=note)
+        return CaseTask(entry.route, entry.cases, entry.objects, note=note, changes=changes)
 
     def _set(self, case_id: int, state: str, reason: str = "", due: float | None = None) -> None:
         set_state(self._database, case_id, state, reason, due)

@@ -1,13 +1,14 @@
 """What the worker processes do: make a case's result, and deliver one."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from datetime import datetime
 from pathlib import Path
 
 import pandas as pd
 
 from radharm_daemon.core import (
+    MACHINE_CHANGE,
     NOTES,
     OK,
     STATUS,
@@ -32,7 +33,8 @@ from radharm_daemon.work.routes import Route
 class CaseTask:
     """Extract `cases`, or take the raw rows of `earlier`; then run the rest of the route's recipe.
 
-    `note` is added to the notes of each extracted row.
+    `note` is added to the notes of each extracted row. `changes` has, by scanner and protocol, the label
+    of the change of its machine that the scan came after.
     """
 
     route: str
@@ -40,6 +42,7 @@ class CaseTask:
     objects: Sequence[str] = ()
     earlier: Outcome | None = None
     note: str = ""
+    changes: Mapping[tuple[str, str], str] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -84,9 +87,12 @@ def _summary(finished: Sequence[Row]) -> Summary:
     )
 
 
-def _finish(outcome: Outcome, route: Route) -> Outcome:
+def _finish(outcome: Outcome, route: Route, changes: Mapping[tuple[str, str], str]) -> Outcome:
     """Run the raw rows through the route's table augmenters and model."""
     raw = to_table(route.rows_for_model(outcome.raw, outcome.matched, outcome.roles), outcome.roles)
+    scan = _summary(outcome.raw)
+    if route.model and (change := changes.get((scan.scanner, scan.protocol))):
+        raw = raw.assign(**{MACHINE_CHANGE: change})
     try:
         table, failures = route.finish(raw, outcome.roles), []
     except InputError as error:  # an augmenter refused the rows
@@ -122,7 +128,7 @@ def start_case_worker(routes: Mapping[str, Route]) -> Callable[[CaseTask], Outco
         outcome = task.earlier or _extract(task, routes[task.route])
         if not outcome.raw:
             return outcome
-        return _finish(outcome, routes[task.route])
+        return _finish(outcome, routes[task.route], task.changes)
 
     return work
 

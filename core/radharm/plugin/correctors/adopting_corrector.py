@@ -205,9 +205,12 @@ class AdoptingCorrector(Corrector):
         for reason, count in refusal_counts(unknown).items():
             self.left_out_[reason] = self.left_out_.get(reason, 0) + count
 
+    def _labels_to_adopt(self, rows: Rows) -> np.ndarray:
+        return self.batch_labels(rows)
+
     def _rows_of_unknown_batches(self, all_rows: Rows) -> Rows:
         """The rows that have a batch which is not known. Raises if there are none, or none can be adopted."""
-        labels, known = self.batch_labels(all_rows), self.known_batches()
+        labels, known = self._labels_to_adopt(all_rows), self.known_batches()
         unknown = (label_positions(labels, known) < 0) & ~all_rows.refused
         if not unknown.any():
             message = f"{self.name} finds no new batch; it knows {listed(map(repr, known), 8)}."

@@ -163,6 +163,9 @@ class BatchCorrector(AdoptingCorrector):
         """Find the position in `batches_` of a batch that a user names, or raise `InputError`."""
         return self.batching.position(reference, self.keeps_codes_)
 
+    def _labels_to_adopt(self, rows: Rows) -> np.ndarray:
+        return self.batching.read_for_adoption(rows)
+
     def _counted_by(self, rows: Rows) -> str:
         return " and ".join(counted_columns(rows, inserts_of(self)))
 

@@ -9,6 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
+from radharm.data.columns import MACHINE_CHANGE
 from radharm.data.labels import (
     SEPARATOR,
     cell_in_status,
@@ -82,7 +83,8 @@ class Batches:
 
     def extended(self, rows: Rows) -> Self:
         """Add the rows' new batches at the end. A row of a known batch keeps its label and position."""
-        return self._with_batches_of(rows.where(label_positions(self.read(rows), self.sizes) < 0))
+        is_new = label_positions(self.read_for_adoption(rows), self.sizes) < 0
+        return self._with_batches_of(rows.where(is_new), by_change=True)
 
     def without(self, labels: Collection[str]) -> Self:
         """Leave these batches out."""
@@ -92,7 +94,16 @@ class Batches:
         """Give each row's label, known or not, and refuse the rows that have none."""
         labels = combined_labels(rows, self.variables, self.manufacturers)
         refuse_ambiguous_numbers(rows, self.variables, [*self.sizes, *self.small])
-        return labels
+        if MACHINE_CHANGE not in rows:
+            return labels
+        # A row from after a change of its machine stays in its former batch until the change is adopted.
+        changed = _after_changes(labels, rows)
+        return np.where(label_positions(changed, self.sizes) >= 0, changed, labels)
+
+    def read_for_adoption(self, rows: Rows) -> np.ndarray:
+        """Give each row's label as `read` does, but set the rows from after any change of a machine apart."""
+        self.read(rows)
+        return _after_changes(combined_labels(rows, self.variables, self.manufacturers), rows)
 
     def assign(self, rows: Rows, hint: str = "") -> None:
         """Set `rows.batch`, and refuse the rows of other batches. `hint` follows the reason."""
@@ -129,12 +140,23 @@ class Batches:
             lines.append(f"labels in `groups` that no row of the first fit had: {unused}")
         return lines
 
-    def _with_batches_of(self, rows: Rows) -> Self:
+    def _with_batches_of(self, rows: Rows, by_change: bool = False) -> Self:
         seen = learn_manufacturers(rows, self.variables)
         manufacturers = _with_new_kernels(self.manufacturers, seen, self.sizes)
-        labels = combined_labels(rows, self.variables, manufacturers)[~rows.refused]
+        labels = combined_labels(rows, self.variables, manufacturers)
+        labels = (_after_changes(labels, rows) if by_change else labels)[~rows.refused]
         new = Counter(unify_labels(labels[label_positions(labels, self.sizes) < 0]))
         return replace(self, sizes=self.sizes | dict(sorted(new.items())), manufacturers=manufacturers)
+
+
+def _after_changes(labels: np.ndarray, rows: Rows) -> np.ndarray:
+    """Add to each label the change of its machine that a node has found, as in `SOFT after change-1f3a`."""
+    if MACHINE_CHANGE not in rows:
+        return labels
+    pairs = zip(labels, rows.labels(MACHINE_CHANGE), strict=True)
+    return np.array(
+        [f"{label} after {change}" if label and change else label for label, change in pairs], object
+    )
 
 
 def column_of(variable: str | Bins) -> str:

@@ -9,7 +9,7 @@ import sqlite3
 from collections.abc import Iterator
 from importlib.resources import files
 
-FORMAT = 3
+FORMAT = 4
 
 
 def format_of(database: sqlite3.Connection) -> int:
