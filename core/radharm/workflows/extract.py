@@ -41,6 +41,27 @@ def extract(
 ) -> pd.DataFrame:
     """Compute raw features from images and their masks.
 
+    Unusual images and masks are handled as follows:
+
+    - Missing or damaged slice: refused for any ROI whose features read it. MR normalisation reads every
+      slice.
+    - Slice spacing changes: each even run is a stack. An ROI that crosses a change is refused.
+    - Slabs that share up to five slices: one volume, unless they are in different contrast phases.
+    - No rescale: the real world value mapping is applied, or else Philips' private rescale.
+    - MONOCHROME1: inverted, as in ITK and pyradiomics.
+    - Gantry tilt: each slice is shifted onto an upright grid: in DICOM by linear interpolation, in an image
+      file by whole voxels.
+    - Contours on only every second or third slice: refused: they are not interpolated. A skipped slice
+      stays empty.
+    - A mask that may be in the wrong place, such as one that was saved from a plain array: refused. The
+      reason says what to change.
+    - Binary SEG with padding after each frame, segment or row: read as written. If its length also fits the
+      standard, it is read by the standard, or refused if its frames then slide sideways.
+    - ROI partly outside the image: cut, or refused above `max_outside`.
+    - `PixelPaddingValue` in the ROI: those voxels are left out.
+    - NaN in the ROI; a Siemens mosaic: refused.
+    - Lossy compression, CT values that are not HU: extracted as stored.
+
     Args:
         inputs: One or more DICOM folders, files or zip archives, image files or manifests.
         config: A YAML file or a mapping. By default, every ROI gets the built-in extractor's features.
@@ -79,6 +100,23 @@ def inspect(
     inputs: Inputs, config: ConfigSource = None, *, on_problem: OnProblem = log_problem
 ) -> pd.DataFrame:
     """List a cohort's series with their scan parameters, masks and problems, from headers alone.
+
+    `acq_exposure_mas` depends on the scanner:
+
+    - GE, helical: mA x revolution time / pitch (effective mAs), from the standard tags or GE's private
+      ones.
+    - GE, axial or without those tags: mA x time, since its Exposure tag holds other quantities.
+    - Siemens, Philips: The Exposure tag (effective mAs), or mA x time without it.
+    - Others: The same, but empty if the tag is more than 10% from both mA x time and mA x time / pitch.
+    - Values are not HU: Empty, so that no exposure correction is applied.
+
+    `acq_contrast` is about contrast in the blood, so it is `no` for oral contrast alone. `acq_iterative` is
+    the level of iterative reconstruction for Canon, GE, Philips and Siemens, such as `SS40` or `AIDR 3D
+    STD`. b-values come from the standard tag, or else from Siemens', GE's or Philips' private one.
+
+    `acq_spectral` is `none` for conventional CT, and otherwise ImageType's term: `VMI` (monoenergetic, at
+    `acq_kev`), `MAT_REMOVED` (such as virtual non-contrast), `MAT_SPECIFIC` and so on. Without such a term,
+    `70 keV` or `VNC` in the series' description counts.
 
     Args:
         inputs: One or more DICOM folders, files or zip archives, image files or manifests.
