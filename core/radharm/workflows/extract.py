@@ -118,6 +118,17 @@ def inspect(
     `acq_kev`), `MAT_REMOVED` (such as virtual non-contrast), `MAT_SPECIFIC` and so on. Without such a term,
     `70 keV` or `VNC` in the series' description counts.
 
+    PET's columns:
+
+    - `acq_tracer`, `acq_radionuclide`: As the file names them. Every spelling of FDG becomes `FDG`.
+    - `acq_dose_mbq`, `acq_weight_kg`: The injected activity and the patient's weight.
+    - `acq_uptake_time_min`: From the injection to the start of the acquisition of the ROI's slices.
+    - `acq_frame_duration_s`: For how long those slices were acquired.
+    - `acq_reconstruction`: The vendor's name for the method, such as `PSF+TOF 2i21s`.
+    - `acq_iterations`, `acq_subsets`, `acq_time_of_flight`, `acq_psf`: Mostly read from that name, and
+      empty if the file does not tell.
+    - `acq_filter`: The smoothing after the reconstruction, such as `XYZ Gauss5.50`.
+
     Args:
         inputs: One or more DICOM folders, files or zip archives, image files or manifests.
         config: A YAML file or a mapping. Its keys on how images are read count.
