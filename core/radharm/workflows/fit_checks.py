@@ -87,7 +87,8 @@ def _skewed_outcome(chain: Chain, batch: str, rows: pd.DataFrame, target: str | 
     for value, count in counts.items() if total >= MIN_ROWS else ():
         skewed, fit_share = count >= _NEARLY_ALL * total, None
         if fit:
-            fit_count, fit_total = fit["counts"].get(value, 0), sum(fit["counts"].values())
+            fit_count = fit["counts"].get(value, fit["counts"].get("", 0))  # Rare classes have no name.
+            fit_total = sum(fit["counts"].values())
             fit_share = fit_count / fit_total
             both = [[count, total - count], [fit_count, fit_total - fit_count]]
             skewed = count / total - fit_share >= _OTHER_MIX and scipy.stats.fisher_exact(both).pvalue < 0.01
