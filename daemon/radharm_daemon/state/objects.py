@@ -115,6 +115,17 @@ def people_under(database: Database, written_id: str) -> list[PersonRow]:
     return rows(PersonRow, database, "SELECT * FROM people WHERE written_id = ? ORDER BY id", written_id)
 
 
+def marked_ids(database: Database) -> dict[str, str]:
+    """Give each bare PatientID that others share the mark of the person who keeps it, as in `001 (NORTH)`."""
+    query = """
+        SELECT first.patient_id, iif(first.issuer = '' OR max(other.issuer = first.issuer), '1', first.issuer)
+        FROM people other JOIN people first ON first.patient_id = other.written_id
+        WHERE other.patient_id != other.written_id AND first.patient_id = first.written_id
+        GROUP BY first.id ORDER BY first.id
+    """
+    return {patient_id: f"{patient_id} ({mark})" for patient_id, mark in database.execute(query)}
+
+
 def is_id_taken(database: Database, patient_id: str) -> bool:
     return exists(database, "SELECT 1 FROM people WHERE patient_id = ?", patient_id)
 

@@ -25,6 +25,9 @@ _MOST_KEYS_SHOWN = 50
 _NO_MATCH = -1
 # What tells apart the people who share a PatientID, as in `001 (NORTH)`.
 _PERSON_MARK = re.compile(r" \(.+\)$")
+_NAMES_A_STUDY = re.compile("uid|date|accession", re.IGNORECASE)
+#: A column with the ID and mark of each person who keeps a bare PatientID that others share.
+MARKED_ID = "_marked_patient_id"
 
 
 @dataclass
@@ -56,11 +59,14 @@ def join_table(
         shared_ids: Whether an ID means the same subject under every `source_table`.
     """
     other, key_columns = _read_other_table(join, wanted, labels)
-    by_person = _has_person_marks(table, join)
+    has_shared_ids = MARKED_ID in table and "patient_id" in join.key
+    by_person = has_shared_ids or _has_person_marks(table, join)
     keys = _row_keys(table, join.key, join, "the feature table", by_person)
     if SOURCE_TABLE in table.columns and not shared_ids:
         _refuse_restarting_ids(table, keys, join)
     other_keys = _row_keys(other, key_columns, join, "this table", by_person)
+    if has_shared_ids and not any(map(_NAMES_A_STUDY.search, join.key)):
+        keys = _keys_of_shared_ids(table, other, key_columns, join)
     to_add = _columns_to_add(other, key_columns, join)
 
     needed = set(keys)
@@ -160,6 +166,28 @@ def _has_person_marks(table: pd.DataFrame, join: Join) -> bool:
         return False
     from_dicom = table.filter(regex="(study|series)_uid").fillna("").ne("").any(axis=1)
     return any(_PERSON_MARK.search(str(cell)) for cell in table["patient_id"][from_dicom.to_numpy()])
+
+
+def _keys_of_shared_ids(
+    table: pd.DataFrame, other: pd.DataFrame, key_columns: Sequence[str], join: Join
+) -> list[Key]:
+    """Give the rows' keys with their marks. A bare ID counts only if the other table marks a namesake."""
+
+    def keys_of(rows: pd.DataFrame, columns: Sequence[str]) -> list[Key]:
+        return _row_keys(rows, columns, join, "this table", by_person=True)
+
+    at = join.key.index("patient_id")
+    ids = other[key_columns[at]].fillna("").astype(str)
+    stems = ids.str.replace(_PERSON_MARK, "", regex=True)
+    told_apart = {
+        key[at] for key in keys_of(other.assign(**{key_columns[at]: stems})[stems != ids], key_columns)
+    }
+    listed_keys = set(keys_of(other, key_columns))
+    with_marks = table.assign(patient_id=table[MARKED_ID].fillna(table["patient_id"]))
+    pairs = zip(keys_of(table, join.key), keys_of(with_marks, join.key), strict=True)
+    return [
+        bare if bare[at] in told_apart and marked not in listed_keys else marked for bare, marked in pairs
+    ]
 
 
 def _row_keys(
