@@ -77,6 +77,7 @@ from radharm.io.storage import walk as walk
 from radharm.io.tables import check_writable as check_writable
 from radharm.io.tables import read_table as read_table
 from radharm.io.tables import write_table as write_table
+from radharm.io.tables.join import MARKED_ID as MARKED_ID
 from radharm.model import Model as Model
 from radharm.model import load_model as load_model
 from radharm.model.chain import Chain as Chain

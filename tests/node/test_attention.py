@@ -9,6 +9,7 @@ from radharm_daemon.state.database import insert
 from radharm_daemon.state.names import with_named_objects
 from tests.browser import browser
 from tests.node.page import page_of
+from tests.node.studies import of_patient
 from tests.node.support import model_route, patients
 
 # The cells, figures and notices that end beyond the window, or that hold more than they show.
@@ -81,6 +82,20 @@ def test_search_finds_part_of_an_id_in_any_case_and_state(troubled):
             set(),
         )
         assert "no mask was found" in client.get("/?patient=sim-003").text
+
+
+def test_search_puts_the_exact_id_first_and_pages_through_the_rest(bench, monkeypatch):
+    monkeypatch.setattr("radharm_daemon.web.pages.RESULTS_A_PAGE", 2)
+    bench.start()
+    for number, name in enumerate(["P17", "P1", "P12", "P13"]):
+        bench.receive(of_patient(patients(number), name))
+    for number, name in enumerate(["P14", "P140"], start=4):
+        bench.receive(of_patient(patients(number)[:-1], name))
+    with page_of(bench) as client:
+        first = client.get("/?patient=p1").text
+        second = client.get(re.search(r'href="(/\?before.*?)#', first)[1].replace("&amp;", "&")).text
+        found = [re.findall(r">(P\d+)<", page) for page in (first, second, client.get("/?patient=P14").text)]
+    assert found == [["P1", "P13", "P140", "P14"], ["P140", "P14", "P12", "P17"], ["P14", "P140"]]
 
 
 def test_a_long_list_gives_its_count_and_leads_to_every_item(bench):

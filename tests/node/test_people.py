@@ -3,7 +3,7 @@
 import pytest
 
 from tests.node.studies import NORTH, SOUTH, brighter, extracted, of_person, study
-from tests.node.support import assert_same_rows, pacs, patients, sr_output
+from tests.node.support import assert_same_rows, model_route, pacs, patients, sr_output
 
 YOUNGER = NORTH | {"PatientBirthDate": "19800505"}
 
@@ -60,6 +60,24 @@ def test_a_mask_that_tells_nothing_goes_to_the_series_that_it_names(bench):
     bench.start().receive(of_person(patients(0), NORTH))
     bench.receive(of_person([mask], {}) + of_person(images, SOUTH))
     assert exported_ids(bench) == ["SIM-001", "SIM-001 (SOUTH)"]
+
+
+@pytest.mark.parametrize(
+    ("rows", "ages"),
+    [
+        ("SIM-001,50", [0, 0]),
+        ("SIM-001 (NORTH),50", [50, 0]),
+        ("SIM-001,50\nSIM-001 (SOUTH),60", [50, 60]),
+        ("SIM-001,40\nSIM-001 (NORTH),50\nSIM-001 (SOUTH),60", [50, 60]),
+    ],
+)
+def test_a_joined_row_goes_to_neither_unless_the_table_tells_them_apart(bench, cohort, rows, ages):
+    (bench.folder / "ages.csv").write_text(f"patient_id,age\n{rows}\n")
+    bench.start(routes=[model_route(cohort)], join={"table": "ages.csv"})
+    bench.receive(of_person(patients(0), NORTH) + of_person(patients(1), SOUTH))
+    table = bench.export()
+    assert table["patient_id"].tolist() == ["SIM-001", "SIM-001 (SOUTH)"]
+    assert (table["age"].fillna(0).tolist(), table.filter(like="marked").size) == (ages, 0)
 
 
 def test_ids_can_be_trusted(bench):

@@ -201,7 +201,7 @@ def export(
     if raw and (key or config.join):
         for options in config.routes or ():
             if options.name == route:
-                table = Route.load(options, config).recipe.with_covariates(table)
+                table = Route.load(options, config).with_covariates(table)
     if result is not None and "ended" in table and table["ended"].notna().all():
         table[STATUS] = table[STATUS].map(_marked_superseded)
     return pseudonymised(table, key) if key else table

@@ -7,10 +7,11 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
 from radharm_daemon.state.database import Database
-from radharm_daemon.state.objects import find_object, masks_among
+from radharm_daemon.state.objects import current_objects, find_object, masks_among
+from radharm_daemon.state.series import related_series
 
 if TYPE_CHECKING:
     from radharm_daemon.core import Header
@@ -49,10 +50,28 @@ def machine_name(header: Header) -> str:
     return ", ".join(filter(None, [text(header.tags, "StationName"), serial and f"serial {serial}"]))
 
 
-def mask_names(database: Database, digests: list[str]) -> list[str]:
-    """Return the names of those objects that are masks."""
-    headers = (stored_header(database, mask["digest"]) for mask in masks_among(database, digests))
-    return [name_of(header) for header in headers if header]
+class NamedMask(NamedTuple):
+    """A mask as a result's page lists it. `uid` is empty if it is not a valid one."""
+
+    name: str
+    uid: str
+    dismissed: bool
+
+
+def masks_of_result(database: Database, digests: list[str]) -> list[NamedMask]:
+    """List the masks among a result's objects, and those of the patient's study that are set aside."""
+    masks = {mask["digest"]: mask for mask in masks_among(database, digests)}
+    if image := find_object(database, digests[0]):
+        for uid in sorted(related_series(database, image["series_uid"])):
+            for one in current_objects(database, uid):
+                if one["dismissed"] and one["patient_id"] == image["patient_id"]:
+                    masks[one["digest"]] = one
+    named = []
+    for digest, mask in masks.items():
+        if header := stored_header(database, digest):
+            uid = mask["sop_uid"] if re.fullmatch("[0-9.]+", mask["sop_uid"]) else ""
+            named.append(NamedMask(name_of(header), uid, bool(mask["dismissed"])))
+    return named
 
 
 def with_named_objects(database: Database, state: Path, message: str) -> str:

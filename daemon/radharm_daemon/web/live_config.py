@@ -118,7 +118,8 @@ class LiveConfig:
         route = self.routes.get(name)
         if route is None or route.model is None:
             return "raw"
-        return digest(route.fingerprints.finishing, [self._loaded[file] for file in _files_of(route)])
+        files = [self._loaded[file] for file in _files_of(route)]
+        return digest(route.fingerprints.finishing, files, route.shared_ids())
 
     def _assess_batch(self, database: Database, route: str) -> bool:
         """Assess some results, or watch their machines once all are assessed. Return whether any changed."""

@@ -25,6 +25,7 @@ from radharm_daemon.monitor.attention import KINDS, SHOWN, with_config
 from radharm_daemon.monitor.drift import LIMIT, USUAL, describe_change
 from radharm_daemon.monitor.overview import overview
 from radharm_daemon.outputs.export import export, measured_rows
+from radharm_daemon.state.cases import find_case
 from radharm_daemon.state.changes import changes_found
 from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.deliveries import deliveries_of
@@ -33,10 +34,11 @@ from radharm_daemon.state.lists import (
     Item,
     cases_in,
     count_current_results,
+    exactness,
     ids_listed_instead,
     latest_results,
 )
-from radharm_daemon.state.names import mask_names, with_named_objects
+from radharm_daemon.state.names import masks_of_result, with_named_objects
 from radharm_daemon.state.results import (
     ResultRow,
     Row,
@@ -47,6 +49,7 @@ from radharm_daemon.state.results import (
 )
 from radharm_daemon.state.routes import stored_config
 from radharm_daemon.web import metrics
+from radharm_daemon.web.buttons import Buttons, with_buttons
 from radharm_daemon.web.live_config import LiveConfig
 
 RESULTS_A_PAGE = 20
@@ -114,6 +117,8 @@ class Pages:
         self._templates.filters["plain"] = _without_backticks
         config_file = live.config_file.absolute() if live.config_file else None
         self._templates.filters["with_config"] = lambda advice: with_config(advice, config_file)
+        self._templates.filters["with_buttons"] = lambda advice, case: with_buttons(advice, live.routes, case)
+        self._templates.filters["undo_step"] = attention.undo_step
         self._templates.globals.update(
             writable=self._options.web.writable, kinds=KINDS, usual=USUAL, limit=LIMIT
         )
@@ -130,7 +135,8 @@ class Pages:
             "/healthz": self.health,
             "/metrics": self.metrics,
         }
-        return Starlette(routes=[*(Route(path, page) for path, page in routes.items()), *more_routes])
+        pages = [Route(path, page) for path, page in routes.items()]
+        return Starlette(routes=[*pages, *Buttons(self._live, self.render).routes(), *more_routes])
 
     def render(self, template: str, **values: Any) -> Response:
         page = self._templates.get_template(template).render(
@@ -150,7 +156,8 @@ class Pages:
         listed = {item["case"] for item in found}
         others = cases_in(database, ["queued", "running", "skipped"], SHOWN + 1, patient=patient)
         others = [case for case in others if case["case"] not in listed]
-        return found + self._with_names(database, others)
+        found += self._with_names(database, others)
+        return sorted(found, key=lambda item: -exactness(item["patient_id"], patient))
 
     def _with_names(self, database: Database, cases: list[Item]) -> list[Item]:
         for case in cases:
@@ -180,6 +187,9 @@ class Pages:
                 cases = self._search_cases(database, patient)
                 if not cases and not results:
                     found["other_ids"] = ids_listed_instead(database, patient, SHOWN)
+                best_result = max((exactness(one["patient_id"], patient) for one in results), default=0)
+                best_case = max((exactness(one["patient_id"], patient) for one in cases), default=0)
+                found["results_first"] = best_result > best_case
                 return self.render("search.html", cases=cases[:SHOWN], too_many=len(cases) > SHOWN, **found)
             now = overview(database, self._options)
             return self.render(
@@ -227,7 +237,8 @@ class Pages:
                 result={**result, "yaml": stored_config(database, result["config_id"])},
                 outcome=outcome,
                 rows=rows,
-                masks=mask_names(database, outcome.objects),
+                masks=masks_of_result(database, outcome.objects),
+                case=find_case(database, result["case_id"]),
                 harmonized=set(route.model.features if route and route.model else ()),
                 changed=any(_differs(made, present, outcome.features) for made, present in pairs),
                 failures=[with_named_objects(database, self._state, one) for one in outcome.failures],

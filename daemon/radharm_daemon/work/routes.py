@@ -6,7 +6,7 @@ import hashlib
 import json
 import logging
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,6 +20,7 @@ from radharm_daemon.core import (
     EXTRAPOLATED,
     HARMONIZED_BY,
     MACHINE_CHANGE,
+    MARKED_ID,
     MODALITIES,
     NOT_CORRECTED,
     OK,
@@ -37,6 +38,8 @@ from radharm_daemon.core import (
     package_of,
     text,
 )
+from radharm_daemon.state.database import open_database
+from radharm_daemon.state.objects import marked_ids
 from radharm_daemon.state.results import Row
 from radharm_daemon.state.routes import Fingerprints
 
@@ -183,7 +186,7 @@ class Route:
             return raw
         raw = self.recipe.as_in_cohort(raw)
         try:
-            return self._with_changes_marked(self.recipe.harmonize(raw))
+            return self._with_changes_marked(self._with_people_apart(self.recipe.harmonize, raw))
         except InputError as error:
             status = NOT_CORRECTED + self.without_paths(str(error))
             refused = raw.assign(**{STATUS: status, HARMONIZED_BY: self.model.id})
@@ -204,6 +207,26 @@ class Route:
         ]
         marked = table[STATUS].map(_marked_after_a_change)
         return table.assign(**{STATUS: table[STATUS].mask(table[MACHINE_CHANGE].isin(changes), marked)})
+
+    def with_covariates(self, raw: pd.DataFrame) -> pd.DataFrame:
+        """Add the joined columns that the model reads."""
+        return self._with_people_apart(self.recipe.with_covariates, raw)
+
+    def shared_ids(self) -> dict[str, str]:
+        """The PatientIDs that several people share, with the first one's mark. Empty if nothing is joined."""
+        if not self.recipe.possible_tables():
+            return {}
+        with open_database(self.config.node.state) as database:
+            return marked_ids(database)
+
+    def _with_people_apart(
+        self, step: Callable[[pd.DataFrame], pd.DataFrame], raw: pd.DataFrame
+    ) -> pd.DataFrame:
+        """Run a step that joins tables, and tell it which bare IDs are shared."""
+        if shared := self.shared_ids():
+            marked = raw.assign(**{MARKED_ID: raw["patient_id"].map(shared).astype(object)})
+            return step(marked).drop(columns=MARKED_ID)
+        return step(raw)
 
     def check(self) -> None:
         """Refuse outputs that cannot be set up, and a model that would refuse all of the route's rows."""
