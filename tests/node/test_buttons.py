@@ -34,8 +34,8 @@ def test_someone_with_the_link_drops_a_study_mends_its_mask_and_downloads_the_ta
     with page_of(bench.start(WRITABLE)) as client, browser() as page:
         page.goto(client.link)
         for file, advice in (
-            ("study.zip", "the mended mask"),
-            ("mended.dcm", "taken the faulty one's place"),
+            ("study.zip", "mended objects"),
+            ("mended.dcm", "has taken its place"),
         ):
             with page.expect_navigation():
                 page.set_input_files("#drop-files", bench.folder / file)
@@ -78,11 +78,11 @@ def test_only_a_writable_page_has_buttons_and_retry_runs_the_case_again(bench):
     bench.start(WRITABLE).receive([*images, mask])
     with page_of(bench) as client:
         offered = buttons(client.get("/"))
-        assert set(offered) == {"Set mask aside", "Dismiss case"}
+        assert set(offered) == {"Retry", "Set mask aside", "Dismiss case"}
         assert client.get(offered["Dismiss case"]).status_code == 405
         for query in ("dismiss?case=9", "dismiss?case=x", "dismiss?case=1&undo", "dismiss", "adopt?route=ct"):
             assert client.post(f"/press/{query}").status_code == 409
-        assert "1 case and 0 deliveries" in client.post("/press/retry?case=1").text
+        assert "1 case and 0 deliveries" in client.post(offered["Retry"]).text
         assert bench.status()["cases"]["queued"] == 1
     bench.start().run(2)
     with page_of(bench) as client:

@@ -68,7 +68,7 @@ KINDS = {
 }
 
 
-_MASK = r'mask (?:"[^"]*" \()?(\d+(?:\.\d+)+)\)?'
+_MASK = r'mask (?:".*?" \()?(\d+(?:\.\d+)+)\)?'
 
 
 def _for_masks(pattern: str, reason: str, options: str = "") -> str:
@@ -87,7 +87,7 @@ def undo_step(case: Item) -> str:
 
 def _next_step(kind: str, reason: str) -> str:
     if spare := _for_masks(f"{_MASK} {SPARE}", reason):
-        return f"Another mask has taken the faulty one's place. To set that one aside, run {spare}."
+        return f"Another mask has taken its place. To set the faulty one aside, run {spare}."
     if kind == "waiting" and "It starts once nothing has come" in reason:
         return "Wait. To start it now, run `radharm retry {case}`."
     if kind == "waiting" and "still connected" in reason:
@@ -103,9 +103,7 @@ def _next_step(kind: str, reason: str) -> str:
     if kind == "failed" and "no ROI matched" in reason:
         return "Change the route's `rois`, restart the node and run `radharm retry {case}`."
     if kind == "failed" and (masks := _for_masks(_MASK, reason)):
-        return f"Send the missing slices or the mended mask. To do without this mask, run {masks}."
-    if kind == "failed" and reason.startswith("ROI "):
-        return "Send the missing slices or the mended mask."
+        return f"{KINDS[kind].next_step} To do without the mask, run {masks}."
     if kind == "uncorrected" and lacks_value(reason):
         if "acq_" in reason:
             return "Send images whose headers hold this setting, or give the route a model that needs none."
