@@ -47,6 +47,14 @@ def command(*arguments: object) -> tuple[float, int]:
     return float(seconds), int(kilobytes) // 1024
 
 
+def command_cpu(*arguments: object) -> float:
+    """The CPU seconds of one `radharm` process, with those of its threads and workers."""
+    before = os.times()
+    command(*arguments)
+    after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system
+
+
 def peer_python(name: str, requirements: Sequence[str], python: str = sys.executable) -> Path:
     """The interpreter of a peer's own environment, which is made with `python` on first use."""
     digest = hashlib.sha256(" ".join(requirements).encode()).hexdigest()[:8]
