@@ -54,8 +54,8 @@ def roi_picture(scan: Scan, roi: Roi) -> bytes:
     picture, info, png = Image.fromarray(pixels), PngInfo(), io.BytesIO()
     picture.putpalette(_PALETTE)
     info.add_text(_PARTS_KEY, json.dumps(Parts(number, float(1 - sizes[first] / sizes.sum()))))
-    # The default level takes three times as long, for a file that is 2% smaller.
-    picture.save(png, "PNG", pnginfo=info, compress_level=2)
+    # The default level takes over three times as long, for a file that is 5% smaller.
+    picture.save(png, "PNG", pnginfo=info, compress_level=1)
     return png.getvalue()
 
 
@@ -126,10 +126,10 @@ def _centred(pixels: np.ndarray, side: int) -> np.ndarray:
 
 def _window(values: np.ndarray, inside: np.ndarray, modality: str) -> tuple[float, float]:
     """Choose the modality's first usual window that holds the ROI's quartiles, or else one that fits."""
-    finite = values[np.isfinite(values)]
+    finite, own = values[np.isfinite(values)], values[inside & np.isfinite(values)]
     record = find_modality(modality)
-    if record and record.display_windows and (inside & np.isfinite(values)).any():
-        low, high = np.nanpercentile(values[inside], [25, 75])
+    if record and record.display_windows and own.size:
+        low, high = np.percentile(own, [25, 75])
         for window in record.display_windows:
             if window[0] < low and high < window[1]:
                 return window
