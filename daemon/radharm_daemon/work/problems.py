@@ -24,9 +24,9 @@ def _traced_to_masks(result: CaseResult, cases: Sequence[Case], rois: Sequence[s
     entries = [entry for entry in listed if not rois or matching(entry.names, rois)]
     faulty = {problem.roi_name for problem in result.problems} - {row["roi_name"] for row in result.rows}
     sound: dict[str, set[str]] = defaultdict(set)
-    for entry in entries:
-        if entry.row_name not in faulty:
-            sound[entry.mask.path].add(entry.name.casefold())
+    for one in entries:
+        if one.row_name not in faulty:
+            sound[one.mask.path].add(one.name.casefold())
 
     problems, spare = [], []
     for problem in result.problems:
