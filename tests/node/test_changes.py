@@ -14,7 +14,7 @@ from radharm.cli import build_app
 from radharm.simulation import SCANNERS, Patient
 from radharm_daemon.commands.retry import retry
 from radharm_daemon.monitor import changes
-from radharm_daemon.monitor.shifts import Readings, starts_of_changes, what_changed
+from radharm_daemon.monitor.shifts import Readings, may_differ, starts_of_changes, what_changed
 from radharm_daemon.state.results import load_outcome
 from radharm_daemon.work.routes import AFTER_A_CHANGE
 from tests.node.page import page_of
@@ -63,6 +63,12 @@ def test_a_step_is_dated_and_named_within_ten_scans(columns, factor, words):
     later[columns] *= factor
     [(start, what)] = found(drawn(40), later)
     assert (start, what[: len(words)]) == (40, words)
+
+
+def test_a_known_change_is_not_taken_for_harmless_because_few_scans_show_it_weakly():
+    table = pd.DataFrame({"acq_noise_hu": [12, 11.6, 11.7, 12.1, 13.3, 10.6, 9.2, 6.9, 9.3, 12, 8.1, 11.6]})
+    assert may_differ(Readings.of(table, []), 6)
+    assert not may_differ(Readings.of(drawn(60), FEATURES), 30)
 
 
 def test_a_new_software_version_is_a_change_at_once_and_a_missing_one_is_none():

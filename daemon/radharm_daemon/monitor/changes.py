@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from radharm_daemon.core import AUGMENTATION, NOISE_FREQUENCY, NOISE_HU, ColumnRoles, to_table
+from radharm_daemon.monitor.drift import LIMIT
 from radharm_daemon.monitor.shifts import (
     FEWEST_BEFORE,
     WINDOW,
     Readings,
-    differences,
     feature_shift,
+    may_differ,
     starts_of_changes,
     what_changed,
 )
@@ -39,10 +40,8 @@ from radharm_daemon.work.routes import Route, digest
 SCANS_PER_BATCH = 500
 #: A change is judged on this many scans from each side of it.
 SCANS_COMPARED = 40
-#: A model absorbs a change if it leaves less than this share of the features' shift.
+#: A model absorbs a change if it leaves less than this share of the features' shift, and under one SD.
 MOST_SHIFT_LEFT = 0.5
-#: A model was fitted on the later scans if they lie this much nearer to its calibration.
-NEARER = 0.7
 
 Scans = Sequence[WatchedScan]
 
@@ -125,14 +124,15 @@ def _verdict(database: Database, label: str, first: Scans, later: Scans, route: 
     results = _results(database, scans)
     raw = _raw_readings(results, scans)
     if route is None or route.model is None:
-        return OPEN if differences(raw, len(first)) else ABSORBED
+        return OPEN if may_differ(raw, len(first)) else ABSORBED
     harmonized = _harmonized_readings(results, scans, route)
     left, whole = (feature_shift(readings, len(first)) for readings in (harmonized, raw))
     if np.isnan(left):  # The model refuses these scans.
         harmonized = replace(harmonized, noise=raw.noise, features=raw.features)
-    if not differences(harmonized, len(first)) or left < MOST_SHIFT_LEFT * whole:
+    if not may_differ(harmonized, len(first)) or left < min(MOST_SHIFT_LEFT * whole, 1):
         return ABSORBED
-    return ABSORBED if _distance(later) < NEARER * _distance(first) else OPEN
+    was_fitted_on_later_scans = _distance(first) > LIMIT and _distance(later) < 1
+    return ABSORBED if was_fitted_on_later_scans else OPEN
 
 
 def _note(database: Database, label: str, periods: Sequence[Scans], route: Route | None, basis: str) -> Note:

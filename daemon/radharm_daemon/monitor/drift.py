@@ -71,8 +71,8 @@ def drifting_machines(database: Database) -> list[dict[str, Any]]:
 
 
 _CONSEQUENCES = {
-    OPEN: "Their features differ from the earlier ones.",
-    ABSORBED: "This does their features no harm.",
+    OPEN: "Their features are not comparable with the earlier ones.",
+    ABSORBED: "Their features are comparable with this machine's first ones.",
     ADOPTED: "The model has adopted them.",
 }
 

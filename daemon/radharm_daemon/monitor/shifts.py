@@ -23,6 +23,8 @@ _NOISE_WORDS = {NOISE_HU: "noise", NOISE_FREQUENCY: "noise frequency"}
 _SHARE_OF_FEATURES = 0.2
 #: The p-value for describing a step that is known.
 _CHANCE = 0.01
+#: A change is not called harmless while a step of this p-value is left.
+_CHANCE_TO_DOUBT = 0.1
 #: A new step among n scans needs a p-value of this over n cubed, since every scan is another test.
 _CHANCE_TO_FIND = 0.1
 
@@ -71,11 +73,15 @@ class Readings:
 
 @dataclass(frozen=True)
 class Step:
-    """A difference between the scans from position `start` on and those before, and its p-value."""
+    """A difference between the scans from position `start` on and those before, and its p-value.
+
+    It is `lasting` if most of those scans show it, and not just a few with metal or another anatomy.
+    """
 
     start: int
     chance: float
     words: str
+    lasting: bool = True
 
 
 def _design(sizes: np.ndarray) -> np.ndarray:
@@ -124,13 +130,11 @@ def _noise_step(readings: Readings, column: int, starts: Sequence[int]) -> Step 
     place, step, least = places[best], steps[best, 0], _LEAST_NOISE_STEP[name]
     if abs(step) < least:
         return None
-    # Most of the later scans must show it, so that a few with metal or another anatomy make no step.
     level = values - step * (np.arange(len(values)) >= place)
     beyond = np.sign(step) * (values - design @ (design.T @ level))[place:]
-    if np.quantile(beyond, 0.25, method="lower") < least / 2:
-        return None
+    lasting = bool(np.quantile(beyond, 0.25, method="lower") >= least / 2)
     words = f"{_NOISE_WORDS[name]} {np.expm1(step):+.0%}"
-    return Step(int(positions[place]), _chance(t[best, 0], design), words)
+    return Step(int(positions[place]), _chance(t[best, 0], design), words, lasting)
 
 
 def _varying(features: np.ndarray) -> np.ndarray:
@@ -172,7 +176,8 @@ def _latest_start(readings: Readings) -> int | None:
         return count - 1
     measured = np.isfinite(readings.features).any(axis=1) | np.isfinite(readings.noise).any(axis=1)
     for step in sorted(_steps(readings, range(count)[-RECENT:]), key=lambda step: step.chance):
-        if step.chance < _CHANCE_TO_FIND / count**3 and measured[step.start :].sum() >= FEWEST_AFTER:
+        is_certain = step.lasting and step.chance < _CHANCE_TO_FIND / count**3
+        if is_certain and measured[step.start :].sum() >= FEWEST_AFTER:
             return step.start
     return None
 
@@ -188,11 +193,17 @@ def starts_of_changes(readings: Readings, watched: int = 0) -> Iterator[int]:
             yield since
 
 
-def differences(readings: Readings, start: int) -> list[str]:
+def _differences(readings: Readings, start: int, chance: float = _CHANCE) -> list[str]:
     """Say how the noise and features of the scans from `start` on differ from those before."""
     if len(readings) - start < 2:
         return []
-    return [step.words for step in _steps(readings, [start]) if step.chance < _CHANCE]
+    return [step.words for step in _steps(readings, [start]) if step.chance < chance]
+
+
+def may_differ(readings: Readings, start: int) -> bool:
+    """Whether the scans from `start` on may differ from those before. Of enough scans, a doubt will do."""
+    is_few = len(readings) - start < FEWEST_AFTER
+    return bool(_differences(readings, start, _CHANCE if is_few else _CHANCE_TO_DOUBT))
 
 
 def what_changed(readings: Readings, start: int) -> str:
@@ -200,7 +211,7 @@ def what_changed(readings: Readings, start: int) -> str:
     before = list(filter(None, readings.software[:start]))
     version = readings.software[start]
     upgrade = [f"software {before[-1]} to {version}"] if before and version not in ("", before[-1]) else []
-    return ", ".join(upgrade + differences(readings, start))
+    return ", ".join(upgrade + _differences(readings, start))
 
 
 def feature_shift(readings: Readings, start: int) -> float:

@@ -49,18 +49,17 @@ def adoption_notices(database: Database) -> list[str]:
 
 
 def _notices_of_changes(database: Database) -> list[str]:
+    """A notice for each route, about its largest batch. One adoption takes all that are large enough."""
+    batches = sorted(rows_after_open_changes(database), key=lambda batch: batch.patients)
     notices = []
-    for route, _, rows, inserts, patients, corrects_images in rows_after_open_changes(database)[
-        :MOST_NOTICES
-    ]:
+    for route, batch in {batch.route: batch for batch in batches}.items():
         # Images do not show that they came after a change, and such a model takes no raw features.
         how = "Undo the change at the machine, or fit the model again with such scans."
-        if not corrects_images:
-            subjects = {"patients": patients, "ROIs in a scan": inserts}
+        if not batch.corrects_images:
+            subjects = {"patients": batch.patients, "ROIs in a scan": batch.most_rows_in_a_result}
             how = _how_to_adopt(route, _model_of(database, route), "", subjects)
-        notices.append(
-            f"The route {route!r} has a batch of {_rows(rows)} from after a change of their machine. {how}"
-        )
+        rows = _rows(batch.row_count)
+        notices.append(f"The route {route!r} has a batch of {rows} from after a change of a machine. {how}")
     return notices
 
 
