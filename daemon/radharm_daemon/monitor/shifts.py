@@ -23,7 +23,7 @@ _NOISE_WORDS = {NOISE_HU: "noise", NOISE_FREQUENCY: "noise frequency"}
 _SHARE_OF_FEATURES = 0.2
 #: The p-value for describing a step that is known.
 _CHANCE = 0.01
-#: A change is not called harmless while a step of this p-value is left.
+#: A change is not called harmless while a step in the noise of this p-value is left.
 _CHANCE_TO_DOUBT = 0.1
 #: A new step among n scans needs a p-value of this over n cubed, since every scan is another test.
 _CHANCE_TO_FIND = 0.1
@@ -193,17 +193,19 @@ def starts_of_changes(readings: Readings, watched: int = 0) -> Iterator[int]:
             yield since
 
 
-def _differences(readings: Readings, start: int, chance: float = _CHANCE) -> list[str]:
+def _differences(readings: Readings, start: int) -> list[str]:
     """Say how the noise and features of the scans from `start` on differ from those before."""
     if len(readings) - start < 2:
         return []
-    return [step.words for step in _steps(readings, [start]) if step.chance < chance]
+    return [step.words for step in _steps(readings, [start]) if step.chance < _CHANCE]
 
 
 def may_differ(readings: Readings, start: int) -> bool:
-    """Whether the scans from `start` on may differ from those before. Of enough scans, a doubt will do."""
-    is_few = len(readings) - start < FEWEST_AFTER
-    return bool(_differences(readings, start, _CHANCE if is_few else _CHANCE_TO_DOUBT))
+    """Whether the scans from `start` on may differ from those before. For the noise, a doubt will do."""
+    if _differences(readings, start):
+        return True
+    steps = filter(None, (_noise_step(readings, column, [start]) for column in range(len(_LEAST_NOISE_STEP))))
+    return len(readings) - start >= FEWEST_AFTER and any(step.chance < _CHANCE_TO_DOUBT for step in steps)
 
 
 def what_changed(readings: Readings, start: int) -> str:
