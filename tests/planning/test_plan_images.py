@@ -4,6 +4,8 @@ import numpy as np
 import pandas as pd
 import pytest
 import SimpleITK as sitk
+from radharm.cli import build_app
+from typer.testing import CliRunner
 
 import radharm
 from benchmarks.plan import cohort
@@ -132,6 +134,29 @@ def test_a_mixed_cohort_runs_without_an_edit_and_with_less_error(tmp_path):
     result = cohort(2, tmp_path)
     assert (result["lost unforeseen"], result["wrongly named lost"], result["other structures"]) == (0, 0, 0)
     assert result["plan"] < min(result["best feature corrector"], result["none"] / 2)
+
+
+def test_a_run_with_one_pet_among_cts_leads_with_the_ct_and_is_brief(tmp_path, caplog):
+    planned(tmp_path / "in", [{"thickness_mm": 1, "columns": 48}, {"columns": 48}] * 6)
+    PetScan(Subject(1, thickness_mm=5, columns=48), PET_SCANNERS[0]).write(tmp_path / "in/1", mask=False)
+    config = {
+        "sequences": {"CT": {"match": {"Modality": "CT"}}, "PET": {"match": {"Modality": "PT"}}},
+        "wide": True,
+        "correctors": [{"use": "thickness_match", "reference": 5, "only": {"modality": "CT"}}],
+    }
+    result = radharm.run(tmp_path / "in", config, output=tmp_path / "out", jobs=1)
+    verdict = result.summary["verdict"]
+    assert verdict.startswith("CT: ")
+    assert "After correction" in verdict
+    assert "Resample first" not in verdict
+    assert (len(result.problems), caplog.text.count("fits sequence PET")) == (11, 4)
+
+
+def test_without_masks_no_run_is_suggested(tmp_path):
+    PetScan(Subject(0), PET_SCANNERS[0]).write(tmp_path / "in", mask=False)
+    output = CliRunner().invoke(build_app(), ["plan", str(tmp_path / "in"), "-o", str(tmp_path / "c.yaml")])
+    assert output.exit_code == 0
+    assert "radharm run" not in output.stdout
 
 
 def test_the_sarcoma_patients_get_one_row_and_one_name():

@@ -23,9 +23,9 @@ def plan(
     """Look at the data, and write a config that harmonizes it."""
     proposed = radharm.plan(inputs, output=output, mask=mask, jobs=jobs)
     tables, commands = proposed.tables, []
-    if not tables:
+    if not tables and not proposed.lacks_masks:
         commands.append(["run", *inputs, *(["--mask", mask] if mask else []), "-c", output, "-o", "results"])
-    elif "correctors" in proposed.config:
+    elif tables and "correctors" in proposed.config:
         commands.append(["fit", *tables, "-c", output, "-o", "results/model.rhm"])
         commands.append(["apply", "results/model.rhm", *tables, "-o", "results/harmonized.csv"])
     if tables and "evaluate" in proposed.config:

@@ -44,12 +44,14 @@ class Plan:
         choices: What is proposed, each with its `reason`, `key` and `value`.
         lost: The patients who will get no harmonized row, each with the reason.
         tables: The feature tables that the config is for. A plan for images has none.
+        lacks_masks: Whether no scan has a mask, so that `run` could measure nothing.
     """
 
     found: Sequence[str]
     choices: Sequence[Choice]
     lost: Mapping[str, str] = field(default_factory=dict)
     tables: Sequence[Path] = ()
+    lacks_masks: bool = False
 
     @property
     def config(self) -> dict[str, Any]:

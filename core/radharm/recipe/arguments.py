@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import logging
+from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from os import PathLike
 from pathlib import Path
@@ -21,10 +22,26 @@ OnProblem = Callable[[Problem], object]
 Patterns = str | Sequence[str] | None
 Params = str | PathLike[str] | Mapping[str, Any] | None
 
+_MOST_LOGGED_ALIKE = 3
+
 
 def log_problem(problem: Problem) -> None:
     """Log why a file, series or ROI gave no row."""
     log.warning("%s: %s", "Failed" if problem.failed else "Skipped", problem)
+
+
+def brief_log(see: Path) -> OnProblem:
+    """Log every failure, but only the first few that are skipped for one reason, since a file lists all."""
+    skipped: Counter[str] = Counter()
+
+    def on_problem(problem: Problem) -> None:
+        skipped[problem.reason] += not problem.failed
+        if problem.failed or skipped[problem.reason] <= _MOST_LOGGED_ALIKE:
+            log_problem(problem)
+        elif skipped[problem.reason] == _MOST_LOGGED_ALIKE + 1:
+            log.warning("More like this will be listed in %s: %s", see, problem.reason)
+
+    return on_problem
 
 
 def input_paths(inputs: Inputs) -> list[Path]:

@@ -1,5 +1,6 @@
 """The report of `radharm run` and `radharm demo`."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -24,6 +25,7 @@ from radharm.report.page import Page, Plot, Table, Verdict
 from radharm.report.wording import count
 
 _MAX_LISTED = 2000
+_NOT_MEASURED = "The scanner's effect was not measured."
 _IMAGE_LIBRARIES = ("pydicom", "SimpleITK", "numba", "PyWavelets")
 
 
@@ -32,10 +34,10 @@ def run_verdict(run: RunEvidence) -> Verdict:
 
     work_done = _work_done(run)
     if run.sequences:
-        verdict = joint_verdict({name: _sequence_verdict(run, one) for name, one in run.sequences.items()})
+        verdict = _verdict_on_sequences(run)
         verdict = replace(verdict, points=[*verdict.points, *work_done])
     elif run.scanner_effect is None:
-        not_measured = f"The scanner's effect was not measured. {run.why_not_measured}"
+        not_measured = f"{_NOT_MEASURED} {run.why_not_measured}"
         verdict = Verdict(
             work_done[0], "warning" if run.raw.empty else "neutral", [*work_done[1:], not_measured]
         )
@@ -133,9 +135,29 @@ def run_packages(run: RunEvidence) -> Iterator[tuple[str, str]]:
             yield name, metadata.version(name)
 
 
+def _verdict_on_sequences(run: RunEvidence) -> Verdict:
+    """Join the verdicts of the sequences that could be judged, and say why the others could not."""
+    verdicts, unjudged = {}, defaultdict(list)
+    for name, sequence in run.sequences.items():
+        if sequence.scanner_effect is None:
+            unjudged[sequence.why_not_measured].append(name)
+        else:
+            verdicts[name] = _sequence_verdict(run, sequence)
+    points = [f"{', '.join(names)}: {_NOT_MEASURED} {why}" for why, names in unjudged.items()]
+    if not verdicts:
+        return Verdict(_NOT_MEASURED, "neutral", points)
+    if len(verdicts) == 1:
+        ((name, verdict),) = verdicts.items()
+        verdict = replace(verdict, headline=f"{name}: {verdict.headline}")
+    else:
+        verdict = joint_verdict(verdicts)
+    tone = "neutral" if unjudged and verdict.tone == "good" else verdict.tone
+    return Verdict(verdict.headline, tone, [*verdict.points, *points])
+
+
 def _sequence_verdict(run: RunEvidence, sequence: SequenceEvidence) -> Verdict:
     if sequence.scanner_effect is None:
-        return Verdict("The scanner's effect was not measured.", "neutral", [sequence.why_not_measured])
+        return Verdict(_NOT_MEASURED, "neutral", [sequence.why_not_measured])
     chain = _chain_name(replace(run, model=sequence.model))
     return effect_verdict(sequence.scanner_effect, chain, _scored_on(run))
 

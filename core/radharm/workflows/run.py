@@ -19,7 +19,7 @@ from radharm.model.images import ImageChain
 from radharm.model.reading import possible_tables
 from radharm.model.rules import rules_of
 from radharm.plugin.image_correctors.scans import Scans
-from radharm.recipe.arguments import Inputs, Params, PathArgument, Patterns, input_paths, model_for
+from radharm.recipe.arguments import Inputs, Params, PathArgument, Patterns, brief_log, input_paths, model_for
 from radharm.recipe.augment import table_augmenters
 from radharm.recipe.calibration import scans_to_correct
 from radharm.recipe.case import CaseResult
@@ -116,7 +116,7 @@ def run(
         refuse_to_overwrite(output / name, *inputs, *config.tables_named(), *joined_tables)
     protect_inputs(output, *inputs, *config.tables_named(), *joined_tables)
     job = RunJob(Recipe.from_config(config, model, pictures=True), output, note)
-    runner = CohortRunner(jobs, scheduler, cache=output / ".cache")
+    runner = CohortRunner(jobs, scheduler, output / ".cache", brief_log(output / "problems.csv"))
     with sole_writer(output):
         return job.run(runner.find(inputs, config, mask, then=job.recipe.extraction), runner)
 

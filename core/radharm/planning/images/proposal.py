@@ -23,7 +23,7 @@ from radharm.runtime.progress import track
 
 _RANGES = ("acq_pixel_spacing_mm", "acq_exposure_mas")
 _NO_MASKS = (
-    "No scan has a mask, so no features can be measured. Add RTSTRUCT or SEG files, give --mask, "
+    "No usable scan has a mask, so `run` can extract nothing yet. Add RTSTRUCT or SEG files, give --mask, "
     "list images and masks in a manifest, or add `segmenters`."
 )
 _UNKNOWN_MODALITY = (
@@ -43,7 +43,8 @@ def plan_images(inputs: Sequence[Path], mask: Path | None, jobs: int | None) -> 
         catalog, series = plan_series(catalog)
     scans = [survey(case, may_be_tumour) for case in track(catalog.cases, "Reading masks")]
     unmasked = kept(survey(case, may_be_tumour) for case in catalog.unmasked)
-    found = [f"{_count(len(scans), 'scan')} with a mask, of {_count(patients(scans), 'patient')}."]
+    masked = f"{_count(len(scans), 'scan')} with a mask, of {_count(patients(scans), 'patient')}."
+    found = [masked if scans else "No usable scan with a mask."]
     if unmasked:
         found.append(f"{_count(len(unmasked), 'scan')} without a mask.")
     found += _protocols(scans or unmasked)
@@ -62,7 +63,7 @@ def plan_images(inputs: Sequence[Path], mask: Path | None, jobs: int | None) -> 
         # Scans without masks can still calibrate a model.
         noise, steps = _image_correctors([scan for scan in unmasked if scan.modality == CT.name], [])
         choices, wide = [Choice(_NO_MASKS), *steps], False
-    return Plan([*found, *noise, *names], choices, _lost(first, scans, wide))
+    return Plan([*found, *noise, *names], choices, _lost(first, scans, wide), lacks_masks=not scans)
 
 
 def _count(number: int, noun: str) -> str:

@@ -53,17 +53,20 @@ def effect_verdict(evidence: EffectEvidence, chain: str, scored_on: str = HELD_O
             f"{count(refused.total(), 'row')} could not be corrected when held out, and count neither before "
             f"nor after: {wording.reasons(refused)}."
         )
-    others = []
+    others, removed = [], set()
     for parameter in evidence.ranked_parameters:
         other, stages = parameter.name, measurement.effects[parameter.name]
-        if other != name and stages.get("after", stages["before"]).present:
+        if not stages.get("after", stages["before"]).present:
+            removed.update([other, *cohort.aliases.get(other, ())] if after else ())
+        elif other != name:
             others.append(other)
     if others:
         points.append(f"The features {'still' if after else 'also'} depend on {listed(others, 4)}.")
     confounding = cohort.confounding(cohort.batch)
     if confounding:
         points.append(wording.confounding_point(cohort, confounding))
-    points += wording.resample_points(cohort.voxel_size_drivers) + wording.caveats(cohort)
+    drivers = [driver for driver in cohort.voxel_size_drivers if driver not in removed]
+    points += wording.resample_points(drivers) + wording.caveats(cohort)
 
     lead = headline(evidence.conclusion, chain)
     if evidence.moved:

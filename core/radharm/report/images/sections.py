@@ -26,8 +26,8 @@ def with_image_verdict(verdict: Verdict, evidence: ImageEvidence, judges_scanner
     on_pairs = _verdict_on_pairs(evidence)
     if on_pairs is None:
         no_pairs = (
-            f"No ROI could be compared between a scan that {evidence.chain} changes and the same scan in the "
-            "reference protocol, so the error that is left in a feature is not known."
+            "No ROI could be compared between two reconstructions of one scan, one of them in the reference "
+            "protocol, so the error that is left in a feature is not known."
         )
         if not evidence.frozen:
             no_pairs += " To score a pair, give both scans the same mask, as in a manifest."
