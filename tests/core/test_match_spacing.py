@@ -1,5 +1,7 @@
 """`match --spacing`, and `match` without masks."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import SimpleITK as sitk
@@ -8,6 +10,8 @@ from typer.testing import CliRunner
 import radharm
 from radharm.cli import build_app
 from radharm.data.scan import Grid, Scan
+from radharm.errors import CaseError
+from radharm.io.images.nifti import write_slabs
 from radharm.io.resampling import cubic_grid, resampled_voxels
 from radharm.testing import example_dicom
 from radharm.toolkit import write_image
@@ -76,3 +80,26 @@ def test_scans_without_masks_are_matched_and_then_resampled(tmp_path):
 def test_match_needs_a_model_or_a_usable_spacing(tmp_path, spacing):
     with pytest.raises(radharm.InputError, match="spacing"):
         radharm.match(tmp_path, output=tmp_path / "out", spacing=spacing)
+
+
+def test_slabs_are_written_in_a_type_that_holds_them_all(tmp_path):
+    grid, path = replace(TILTED, shape=(40, 4, 3)), tmp_path / "scan.nii.gz"
+    voxels = np.arange(480.0).reshape(grid.shape)
+    voxels[20] += 0.5
+    write_slabs(lambda box: voxels[box].astype(float if box[0].start == 16 else np.int16), grid, path)
+    write_image(voxels, grid, tmp_path / "whole.nrrd")
+    image = sitk.ReadImage(path)
+    assert image.GetPixelID() == sitk.sitkFloat32
+    np.testing.assert_array_equal(sitk.GetArrayFromImage(image), voxels)
+    assert places(image) == pytest.approx(places(sitk.ReadImage(tmp_path / "whole.nrrd")), abs=1e-4)
+
+
+def test_a_damaged_slice_leaves_no_file(tmp_path):
+    def read(box):
+        if box[0].start:
+            raise CaseError("damaged")
+        return np.zeros((16, 4, 3))
+
+    with pytest.raises(CaseError, match="damaged"):
+        write_slabs(read, replace(TILTED, shape=(40, 4, 3)), tmp_path / "scan.nii.gz")
+    assert not list(tmp_path.iterdir())

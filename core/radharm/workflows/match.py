@@ -16,6 +16,7 @@ from radharm.data.status import NOT_CORRECTED
 from radharm.errors import InputError, RadharmError, listed
 from radharm.io.cases import Case
 from radharm.io.images.itk import write_image
+from radharm.io.images.nifti import UnwritableError, write_slabs
 from radharm.io.resampling import cubic_grid, resampled_roi, resampled_voxels
 from radharm.io.tables import write_table
 from radharm.model import Model
@@ -158,21 +159,21 @@ def _write_case(
         matcher = Matcher(images, scan, task.case.columns)
         corrected = matcher.corrected
         grid = cubic_grid(corrected.scan.grid, spacing) if spacing else corrected.scan.grid
-        voxels = resampled_voxels(corrected.scan, grid) if spacing else corrected.scan.read()
+        read = resampled_voxels(corrected.scan, grid).__getitem__ if spacing else corrected.scan.read
+        write_slabs(read, grid, folder / f"{task.name}.nii.gz")
     except MemoryError:
         return [{**row, STATUS: f"{NOT_CORRECTED}out of memory"}]
+    except UnwritableError:
+        raise
     except Exception as error:
         reason = str(error) if isinstance(error, RadharmError) else explain(error)
         return [{**row, STATUS: NOT_CORRECTED + reason}]
-    if voxels.dtype.kind == "f":
-        voxels = voxels.astype(np.float32)
     row |= {"Image": f"{task.name}.nii.gz", STATUS: corrected.status}
     row |= {MATCHED + name: value for name, value in corrected.acquisition.items()}
     if spacing:
         row |= {f"{MATCHED}acq_{name}_spacing_mm": spacing for name in ("pixel", "slice")}
     if matcher.common_scale is not None:
         row[MATCHED_SCALE] = matcher.common_scale
-    write_image(voxels, grid, folder / row["Image"])
 
     rows = []
     for number, roi in enumerate(rois, 1):

@@ -1,18 +1,19 @@
-"""NIfTI-1, NIfTI-2 and Analyze files, single or as a .hdr/.img pair, read by nibabel."""
+"""NIfTI-1, NIfTI-2 and Analyze files, single or as a .hdr/.img pair, read and written with nibabel."""
 
 import gzip
 import logging
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+import zlib
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from radharm.data.scan import Grid
-from radharm.errors import CaseError
+from radharm.data.scan import Box, Grid
+from radharm.errors import CaseError, InputError
 from radharm.io.grids import same_box, skew
 from radharm.io.images.integrity import data_file
 from radharm.io.storage import READ_ERRORS
@@ -22,6 +23,7 @@ SUFFIXES = (".nii", ".nii.gz", ".hdr", ".hdr.gz")
 _LONGEST_HEADER = 540
 _LONGEST_EXTENSIONS = 1 << 22
 _RAS_TO_LPS = np.array([-1.0, -1.0, 1.0])
+_SLAB = 16
 _UNIT_BITS = 0b111
 _MM_PER_UNIT = {1: 1000.0, 3: 0.001}  # By code: metres and microns. Anything else is read as millimetres.
 # nibabel reports each harmless repair of a header, by default on the terminal.
@@ -113,6 +115,59 @@ class Nifti:
         for plane in np.ndindex(voxels.shape[:2]):
             scaled[plane] = voxels[plane] * np.float64(slope) + (intercept or 0)
         return scaled
+
+
+class UnwritableError(InputError):
+    """A file cannot be written, as on a full disk."""
+
+
+def write_slabs(
+    read: Callable[[Box], np.ndarray], grid: Grid, path: Path, dtype: np.dtype | None = None
+) -> None:
+    """Write a .nii.gz file with only a few slices in memory. Floats get 32 bits. An error leaves no file."""
+    # The fastest level packs noisy voxels almost as well as any. The `wbits` ask for gzip's framing.
+    packer = zlib.compressobj(level=1, wbits=31)
+    try:
+        for start in range(0, grid.shape[0], _SLAB):
+            slab = read(np.s_[start : start + _SLAB, :, :])
+            needed = np.result_type(slab, slab if dtype is None else dtype)
+            needed = np.dtype(np.float32) if needed.kind == "f" else needed
+            if not start:
+                dtype = needed
+                _put(packer.compress(_header_bytes(grid, dtype)), path, "wb")
+            elif needed != dtype:  # Each slice of a DICOM series has its own scaling.
+                write_slabs(read, grid, path, needed)
+                return
+            _put(packer.compress(np.ascontiguousarray(slab, dtype).data), path, "ab")
+        _put(packer.flush(), path, "ab")
+    except BaseException:
+        with suppress(OSError):
+            path.unlink()
+        raise
+
+
+def _put(content: bytes, path: Path, mode: str) -> None:
+    try:
+        with path.open(mode) as file:
+            file.write(content)
+    except OSError as error:
+        raise UnwritableError(f"{path} cannot be written.") from error
+
+
+def _header_bytes(grid: Grid, dtype: np.dtype) -> bytes:
+    import nibabel
+
+    affine = np.eye(4)
+    affine[:3, :3], affine[:3, 3] = (grid.axes.T * grid.spacing)[:, ::-1], grid.origin
+    affine[:3] *= _RAS_TO_LPS[:, None]
+    header: Any = nibabel.Nifti1Header()
+    header.set_data_shape(grid.shape[::-1])
+    header.set_data_dtype(dtype)
+    header.set_qform(affine, "scanner")
+    header.set_sform(affine, "scanner")
+    header.set_xyzt_units("mm")
+    header.set_data_offset(header.single_vox_offset)
+    return bytes(header.binaryblock.ljust(header.single_vox_offset, b"\0"))
 
 
 def _is_single(path: Path) -> bool:
