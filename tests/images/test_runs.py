@@ -185,7 +185,7 @@ def test_a_second_match_replaces_its_own_scans_and_refuses_to_mix_with_others(tm
         match("A")
     assert files() == ["1_p0.nii.gz", "2_p1.nii.gz", "manifest.csv"]
 
-    monkeypatch.setattr(sitk, "WriteImage", lambda *_, **__: sys.exit())
+    monkeypatch.setattr("radharm.io.images.nifti._put", lambda *_: sys.exit())
     with pytest.raises(SystemExit):
         radharm.match(tmp_path / "first.csv", model=model, output=tmp_path / "m", jobs=1)
     assert files() == []

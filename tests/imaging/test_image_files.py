@@ -253,3 +253,15 @@ def test_an_unknown_space_unit_is_refused(tmp_path):
     image = saved_in_units(tmp_path / "image.nrrd", build.noise(), 'space units: "ft" "ft" "ft"', [1] * 3)
     with pytest.raises(CaseError, match="no known lengths"):
         open_one(image, image)
+
+
+@pytest.mark.parametrize("suffix", [".nii.gz", ".nrrd"])
+def test_a_2d_mask_lies_on_a_single_slice_at_any_height(tmp_path, suffix):
+    voxels = np.arange(400.0).reshape(1, 20, 20)
+    image = sitk.GetImageFromArray(voxels)
+    image.SetOrigin((-30, 12, -250))
+    image.SetSpacing((0.7, 0.7, 3))
+    sitk.WriteImage(image, tmp_path / "slice.nrrd")
+    sitk.WriteImage((image < 100)[:, :, 0], tmp_path / f"mask{suffix}")
+    table = radharm.extract(tmp_path / "slice.nrrd", mask=tmp_path / f"mask{suffix}", jobs=1)
+    assert table[["roi_voxels", "original_firstorder_Mean"]].to_numpy().tolist() == [[100, 49.5]]

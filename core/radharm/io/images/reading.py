@@ -61,6 +61,7 @@ class ImageFile:
         has_position: Whether the header names a place at all.
         step: The distance between two values that scaled integers can hold; 0 for any other voxels.
         extensions: Reads what a NIfTI file holds between its header and its voxels.
+        is_2d: Whether the header has only two axes, and so need not say where its slice lies.
     """
 
     path: Path
@@ -72,6 +73,7 @@ class ImageFile:
     has_position: bool = True
     step: float = 0
     extensions: Callable[[], bytes] = bytes
+    is_2d: bool = False
 
     @classmethod
     def open(cls, path: Path) -> "ImageFile":
@@ -171,6 +173,7 @@ def _open_nifti(path: Path) -> ImageFile:
         has_position=file.has_position,
         step=file.step,
         extensions=file.extensions,
+        is_2d=len(file.header.get_data_shape()) == 2,
     )
 
 
@@ -199,7 +202,7 @@ def _open_with_itk(path: Path) -> ImageFile:
     # ITK drops the units, so a mask that it made from this image has the same numbers without them.
     scale = _mm_per_unit(path, spatial)
     grids = (grid,) if (scale == 1).all() else (_scaled(grid, scale), grid)
-    return ImageFile(path, grids, layers, partial(_read_with_itk, path), metadata)
+    return ImageFile(path, grids, layers, partial(_read_with_itk, path), metadata, is_2d=dimensions == 2)
 
 
 def _mm_per_unit(path: Path, spatial: int) -> np.ndarray:
@@ -227,6 +230,14 @@ def _scaled(grid: Grid, scale: np.ndarray) -> Grid:
     return Grid(grid.shape, (slice_mm, row_mm, column_mm), (x, y, z), steps / stretch[:, None])
 
 
+class _Buffer:
+    """Lends an ITK image's memory to a writable array, and keeps it alive. A copy would double the peak."""
+
+    def __init__(self, image: object, view: np.ndarray) -> None:
+        self._owners = image, view
+        self.__array_interface__ = {**view.__array_interface__, "data": (view.ctypes.data, False)}
+
+
 def _read_with_itk(path: Path) -> np.ndarray:
     import SimpleITK as sitk
 
@@ -236,7 +247,7 @@ def _read_with_itk(path: Path) -> np.ndarray:
             image = sitk.ReadImage(name)
     except (RuntimeError, OSError) as error:
         raise _unreadable(path, error) from error
-    voxels = sitk.GetArrayFromImage(image)
+    voxels = np.asarray(_Buffer(image, sitk.GetArrayViewFromImage(image)))
     if image.GetNumberOfComponentsPerPixel() > 1:
         return np.moveaxis(voxels, -1, 0)  # The channels become layers.
     return voxels

@@ -26,6 +26,8 @@ def place_label_map(shape: LabelShape, mask: ImageFile, image: Volume | ImageFil
     """
     image_grids = (image.grid,) if isinstance(image, Volume) else image.grids
     readings = list(itertools.product(image_grids, mask.grids))
+    if mask.is_2d and image.grid.shape[0] == 1:
+        readings += [(own, _on_slice_of(own, flat)) for own, flat in readings if not flat.origin[2]]
     both_have_position = mask.has_position and (isinstance(image, Volume) or image.has_position)
     same_space, cropped = [], []
     for image_grid, mask_grid in readings:
@@ -51,6 +53,12 @@ def place_label_map(shape: LabelShape, mask: ImageFile, image: Volume | ImageFil
     if image_grid is image.grid:
         return LabelShape(region, mask_grid)
     return LabelShape(moved(region, mask_grid, image_grid), image.grid)
+
+
+def _on_slice_of(image: Grid, flat: Grid) -> Grid:
+    """A 2D file's grid with the height and thickness of a single slice, which such a file does not keep."""
+    spacing, origin = (image.spacing[0], *flat.spacing[1:]), (*flat.origin[:2], image.origin[2])
+    return replace(flat, spacing=spacing, origin=origin)
 
 
 def check_unambiguous(file: Volume | ImageFile) -> None:
