@@ -137,7 +137,8 @@ def test_kernel_thickness_and_noise_give_the_same_numbers_in_run_match_adopt_and
     expected = radharm.extract(folders, model=model, jobs=1)
     features = expected.filter(like="original_").columns
     assert expected[features].notna().all(axis=None)
-    np.testing.assert_array_equal(expected[features][:3], first.harmonized[features])
+    harmonized = [*features, "matched_acq_noise_factor"]
+    np.testing.assert_array_equal(expected[harmonized][:3], first.harmonized[harmonized])
     assert first.raw["acq_noise_hu"].max() > 2 * first.raw["acq_noise_hu"].min()
     level = first.model.images.steps[-1].noise_
     assert expected["matched_acq_noise_hu"].tolist() == pytest.approx([level] * 4, rel=0.2)
@@ -150,5 +151,5 @@ def test_kernel_thickness_and_noise_give_the_same_numbers_in_run_match_adopt_and
     bench.start(routes=[{"name": "ct", "model": str(model)}])
     bench.receive([dataset for patient in cohort for dataset in patient.datasets()])
     bench.outwait()
-    compared = [*features, "acq_noise_hu", "acq_noise_frequency"]
+    compared = [*harmonized, "acq_noise_hu", "acq_noise_frequency"]
     np.testing.assert_array_equal(bench.export().sort_values("patient_id")[compared], expected[compared])

@@ -223,7 +223,9 @@ class Model:
         )
         marks = {HARMONIZED_BY: "+".join(filter(None, [self.builds_on, self.id]))}
         if self.images:
-            result = result.drop(columns=matched_columns(result))
+            # The noise's factor stays, since it is chosen for each scan and the model does not tell it.
+            known = [name for name in matched_columns(result) if not name.endswith("acq_noise_factor")]
+            result = result.drop(columns=known)
             marks[HARMONIZED_BY] = self.id
         left_raw = self._unknown_features(rows) if self.steps else ""
         if left_raw:
