@@ -254,6 +254,7 @@ def caveats(cohort: Cohort) -> list[str]:
         )
     if "modality" in cohort.table:
         kinds = cohort.table["modality"][cohort.batch.labels >= 0].dropna().astype(str).unique()
+        kinds = kinds[kinds != ""]
         # A wide row, such as `CT+MR`, keeps its modalities in separate columns.
         if len(kinds) > 1 and not any("+" in kind for kind in kinds):
             points.append(

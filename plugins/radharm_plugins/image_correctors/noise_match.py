@@ -95,8 +95,8 @@ class NoiseMatch(ImageCorrector):
             return Matched(scan, acquisition={"acq_noise_factor": 1.0})
         if factor < 1 / MOST_QUIETING:
             raise CaseError(
-                f"its noise of {noise.hu:.3g} HU is over {MOST_QUIETING:.2g} times the level of "
-                f"{self.noise_:.3g} HU, too much to remove"
+                f"its noise is over {MOST_QUIETING:.2g} times the level of {self.noise_:.3g} HU, "
+                "too much to remove"
             )
         change: Change
         if factor < 1:
