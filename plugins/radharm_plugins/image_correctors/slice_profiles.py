@@ -122,8 +122,11 @@ def _thick_slice(
     scan: Scan, slab: np.ndarray, padding: np.ndarray, weights: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """The weighted mean of some thin slices, and where too little of them is measured."""
-    measured = np.where(padding, 0, slab)
-    total, share = np.zeros((2, *slab.shape[1:]))
+    if padding.any():
+        measured = np.where(padding, 0, slab)
+    else:  # One share then stands for all pixels.
+        measured, padding = slab, padding[:, :1, :1]
+    total, share = np.zeros(slab.shape[1:]), np.zeros(padding.shape[1:])
     for weight, plane, is_padding in zip(weights, measured, padding, strict=True):
         total += weight * plane
         share += weight * ~is_padding

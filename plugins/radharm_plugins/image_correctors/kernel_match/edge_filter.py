@@ -16,6 +16,8 @@ Spacing = tuple[float, float, float]
 #: The SDs of the Gaussians that part the bands, in the pair's pixels.
 _SIGMAS = (0.45, 0.7, 1.0, 1.6, 2.6)
 _TERMS = 11
+#: The height of a strip of rows, as a multiple of its margin. A whole slice's terms overflow the CPU's cache.
+_STRIP_REACHES = 16
 
 
 @dataclass(frozen=True)
@@ -88,18 +90,17 @@ class EdgeFilter:
         from radharm_plugins.image_correctors.kernel_match.edge_loops import blend
 
         radius, *reach = self.scale.margin(spacing)
-        rows, columns = (
-            slice(outer - inner, size - outer + inner)
-            for outer, inner, size in zip(skipped[1:], reach, voxels.shape[1:], strict=True)
-        )
+        columns = slice(skipped[2] - reach[1], voxels.shape[2] - skipped[2] + reach[1])
         knots, weights = np.array(self.knots, order="C"), np.array(self.weights, order="C")
+        end, height = voxels.shape[1] - skipped[1], _STRIP_REACHES * reach[0]
         for index in range(skipped[0], len(voxels) - skipped[0]):
-            slab, result = (
-                voxels[index - radius : index + radius + 1, rows, columns],
-                linear[index, rows, columns].copy(),
-            )
-            blend(*self.scale.describe(slab, result, spacing), knots, weights, result)
-            linear[index, rows, columns] = result
+            for top in range(skipped[1], end, height):
+                bottom = min(top + height, end)
+                rows = slice(top - reach[0], bottom + reach[0])
+                slab = voxels[index - radius : index + radius + 1, rows, columns]
+                result = linear[index, rows, columns].copy()
+                blend(*self.scale.describe(slab, result, spacing), knots, weights, result)
+                linear[index, top:bottom, columns] = result[reach[0] : -reach[0]]
 
 
 def _radius(sigma: float) -> int:
