@@ -7,9 +7,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import rankdata
+from sklearn.utils.extmath import randomized_svd
 
 import radharm
 from radharm_plugins.correctors.adaptive import Adaptive
+from radharm_plugins.correctors.adaptive.joint_maps import fit_covariance
 from radharm_plugins.correctors.adaptive.rank_tests import centred_ranks
 from radharm_plugins.correctors.combat import ComBat
 from tests.correctors import many_sites
@@ -55,6 +57,15 @@ def test_no_value_is_moved_towards_an_outlier_or_below_a_floor():
     result = features(Adaptive(batch="site").fit_transform(table))
     assert result[1:].max(axis=None) < 20
     assert result[names(2)[1]].min() >= floor
+
+
+def test_the_principal_axes_of_a_large_table_are_scikit_learns():
+    residuals = np.random.default_rng(0).normal(size=(201, 300))
+    found = fit_covariance(residuals, 200)
+    standard = residuals / (found.units * np.sqrt(200))
+    _, lengths, axes = randomized_svd(standard, 50, n_iter=2, transpose=False, random_state=0)
+    assert_allclose(found.variances, lengths**2)
+    assert_allclose(np.abs(found.axes @ axes.T), np.eye(50), atol=1e-9)
 
 
 def test_ranks_are_scipys():

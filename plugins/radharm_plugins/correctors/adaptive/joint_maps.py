@@ -207,11 +207,12 @@ def fit_covariance(residuals: np.ndarray, degrees_of_freedom: float) -> Covarian
 
 def _principal_axes(standard: np.ndarray, kept: int) -> tuple[np.ndarray, np.ndarray]:
     if kept and min(standard.shape) > 3 * _MOST_AXES:
-        from sklearn.utils.extmath import randomized_svd  # Applying a model never needs it.
-
-        _, lengths, axes = randomized_svd(standard, kept, n_iter=2, transpose=False, random_state=0)
-    else:
-        _, lengths, axes = np.linalg.svd(standard, full_matrices=False)
+        # Halko et al.'s randomized SVD (2011). Importing scikit-learn's would double a command's time.
+        sketch = standard @ np.random.RandomState(0).normal(size=(standard.shape[1], kept + 10))
+        for _ in range(2):
+            sketch = standard @ (standard.T @ sketch)
+        standard = np.linalg.qr(sketch).Q.T @ standard
+    _, lengths, axes = np.linalg.svd(standard, full_matrices=False)
     return lengths[:kept] ** 2, axes[:kept]
 
 
