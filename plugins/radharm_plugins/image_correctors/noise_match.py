@@ -21,8 +21,10 @@ from radharm_plugins.image_correctors.values import (
     storage_of,
 )
 
-#: The learned level leaves the fit's noisy scans at most this many times as noisy, if the median allows.
-_USUAL_QUIETING = 2.3
+#: The learned level leaves the fit's noisiest scan at most this many times as noisy, if the median allows.
+_USUAL_QUIETING = 2.5
+#: Among fewer scans, a low decile would be the quietest one's level, which smooth noise may not reach.
+_FEWEST_FOR_DECILES = 10
 #: Levels that differ by less than this share are the same.
 _TOLERANCE = 0.02
 #: The noise's SD is lowered by at most this factor, which is an eighth of the dose.
@@ -47,8 +49,8 @@ class NoiseMatch(ImageCorrector):
     at an eighth of the dose, or too little flat soft tissue. Put this step after other image correctors.
 
     Args:
-        noise: The level, as the SD in HU that `acq_noise_hu` states. By default, the 40th percentile of the
-            fit's scans, or up to their median if the noisiest would be near the limit.
+        noise: The level, as the SD in HU that `acq_noise_hu` states. By default, the lowest decile of the
+            fit's scans that the noisiest can safely reach, and at most their median.
 
     Attributes:
         noise_: The level in HU.
@@ -82,8 +84,9 @@ class NoiseMatch(ImageCorrector):
         if not levels:
             raise InputError(f"noise_match has no scan to learn its level from. For each, {_NOT_MEASURED}.")
         # Quieting keeps more faint texture than adding noise does, so the level is low.
-        low, median, high = (float(blurred_quantiles(np.array(levels), at)) for at in (0.4, 0.5, 0.95))
-        self.noise_ = min(max(high / _USUAL_QUIETING, low), median)
+        lowest = 1 if len(levels) >= _FEWEST_FOR_DECILES else 4
+        deciles = blurred_quantiles(np.array(levels), np.arange(lowest, 6) / 10)
+        self.noise_ = float(min(deciles[_USUAL_QUIETING * deciles >= max(levels)], default=deciles[-1]))
 
     def correct(self, scan: Scan, row: Rows) -> Matched:
         sample = _Sample.of(scan)
