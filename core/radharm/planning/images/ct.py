@@ -205,7 +205,7 @@ class CtTarget:
         if is_filtered and levels[-1] <= _SAFE_QUIETING * median(levels):
             reason = (
                 "Bring the noise of all CT scans to one level, since dose and patient size change it. `run` "
-                "measures it after the steps above, and takes the median."
+                "measures it after the steps above, and takes a low level that all can reach."
             )
             return [self._step(reason, "noise_match")]
         return [self._stated_noise(level_of)]
