@@ -53,7 +53,8 @@ def effect_verdict(evidence: EffectEvidence, chain: str, scored_on: str = HELD_O
             f"{count(refused.total(), 'row')} could not be corrected when held out, and count neither before "
             f"nor after: {wording.reasons(refused)}."
         )
-    others, removed = [], set()
+    others = []
+    removed: set[str] = set()
     for parameter in evidence.ranked_parameters:
         other, stages = parameter.name, measurement.effects[parameter.name]
         if not stages.get("after", stages["before"]).present:
