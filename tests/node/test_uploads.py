@@ -4,6 +4,7 @@ import copy
 import io
 import shutil
 import socket
+import tracemalloc
 import zipfile
 from xml.etree import ElementTree
 
@@ -11,6 +12,7 @@ import pytest
 from pydicom import Dataset, dcmwrite, uid
 
 from radharm.io import limits
+from radharm.io.storage import Location
 from radharm_daemon.intake.associations import Associations, Unfinished
 from radharm_daemon.intake.identity import identify_file
 from tests.node.bench import encoded
@@ -160,6 +162,28 @@ def test_a_zip_past_a_limit_is_refused_and_a_damaged_member_is_named(bench, monk
         monkeypatch.setattr(limits, "MAX_ARCHIVE_BYTES", 1000)
         answer = client.post(STUDIES, content=zipped(files), headers=ZIP)
     assert (summary(answer), "the limit is 1,000" in answer.text) == ((409, [], [(None, 0xC000)]), True)
+
+
+@pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_zip_that_cannot_be_unpacked_in_bounded_memory_is_refused(bench, method):
+    archive = zipped({"image": encoded(study()[0][0])}, method)
+    with page_of(bench.start(WRITABLE)) as client:
+        answer = client.post(STUDIES, content=archive, headers=ZIP)
+    assert (summary(answer), "Deflate" in answer.text) == ((409, [], [(None, 0xC000)]), True)
+
+
+def test_a_member_is_not_unpacked_beyond_the_size_that_it_declares(tmp_path):
+    path = tmp_path / "understated.zip"
+    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("image", bytes(2**24))
+        archive.getinfo("image").file_size = 1000
+    tracemalloc.start()
+    try:
+        with pytest.raises(zipfile.BadZipFile):
+            Location(str(path), "image").open_whole()
+        assert tracemalloc.get_traced_memory()[1] < 2**22
+    finally:
+        tracemalloc.stop()
 
 
 def test_a_sender_of_one_object_a_request_resumes_a_series_after_a_refusal(bench):

@@ -15,6 +15,8 @@ from radharm.runtime.system import UNPACKING_ERRORS, file_identity
 
 # zipfile raises RuntimeError for encrypted members and for compression methods that it lacks.
 READ_ERRORS = (OSError, EOFError, RuntimeError, *UNPACKING_ERRORS)
+# With any other method, zipfile unpacks at once all that it has read, whatever size the member declares.
+BOUNDED_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
 class Location(NamedTuple):
@@ -35,9 +37,9 @@ class Location(NamedTuple):
         """Whether the file is taken for a zip archive."""
         return not self.member and self.path.lower().endswith(".zip")
 
-    def contents(self) -> list["Location"]:
+    def contents(self, *, bounded: bool = False) -> list["Location"]:
         """The members of a zip archive, or else the file itself."""
-        return members(self.path) if self.is_zip else [self]
+        return members(self.path, bounded=bounded) if self.is_zip else [self]
 
     def chunks(self, size: int) -> Iterator[bytes]:
         """Read it all. Raises `CaseError` for a damaged member, and `OSError` for a cause that may pass."""
@@ -65,7 +67,7 @@ class Location(NamedTuple):
         if not self.member:
             return stream, size
         with stream:
-            return io.BytesIO(stream.read()), size
+            return io.BytesIO(stream.read(size)), size
 
 
 def _archive(path: str) -> zipfile.ZipFile:
@@ -84,8 +86,8 @@ def close_archives() -> None:
     _open_archive.cache_clear()
 
 
-def members(path: str) -> list[Location]:
-    """The files in a zip archive."""
+def members(path: str, *, bounded: bool = False) -> list[Location]:
+    """The files in a zip archive. `bounded` refuses one that cannot be unpacked in bounded memory."""
     try:
         entries = [entry for entry in _archive(path).infolist() if not entry.is_dir()]
     except READ_ERRORS as error:
@@ -100,6 +102,8 @@ def members(path: str) -> list[Location]:
             raise CaseError(f"the zip archive holds {amount:,} {what}; the limit is {limit:,}")
     if any(entry.flag_bits & 1 for entry in entries):
         raise CaseError("the zip archive is encrypted: unpack it first")
+    if bounded and any(entry.compress_type not in BOUNDED_METHODS for entry in entries):
+        raise CaseError("the zip archive uses a compression other than Deflate: unpack it first")
     return [Location(path, name) for name in sorted({entry.filename for entry in entries})]
 
 
