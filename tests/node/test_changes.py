@@ -171,3 +171,14 @@ def test_a_route_without_a_model_follows_the_scans_dates_through_a_change_and_ba
     bench.receive(scans(range(18, 24)))
     assert refreshed(bench) == [("2024-01-11", 8, "open"), ("2024-01-19", 6, "absorbed")]
     assert bench.export()["machine_change"].notna().tolist() == [False] * 10 + [True] * 8 + [False] * 6
+
+
+def test_a_change_is_described_without_the_scans_of_the_next_one(bench):
+    bench.start().receive(scans(range(10)) + scans(range(10, 18), LOW_DOSE))
+    refreshed(bench)
+    described = bench.status()["changes"][0]["what_changed"]
+    for numbers in (range(18, 20), range(20, 26)):
+        bench.receive(scans(numbers))
+        periods = refreshed(bench)
+    assert [(day, count) for day, count, _ in periods] == [("2024-01-11", 8), ("2024-01-19", 8)]
+    assert bench.status()["changes"][0]["what_changed"] == described

@@ -154,7 +154,8 @@ def _watch_source(database: Database, source: Source, route: Route | None, basis
     stale: list[tuple[list[int], Note]] = []
     for start, end in pairwise([*starts, len(scans)]):
         periods.append(scans[start:end])
-        if end < settled and all(scan["judged"] == basis for scan in periods[-1] if scan["change"]):
+        ends_as_before = end < settled and scans[end]["change"] == starts[end]
+        if ends_as_before and all(scan["judged"] == basis for scan in periods[-1] if scan["change"]):
             continue
         note = _note(database, starts[start], periods, route, basis) if starts[start] else Note()
         stale.append(([scan["id"] for scan in periods[-1] if itemgetter(*Note._fields)(scan) != note], note))
