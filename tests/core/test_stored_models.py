@@ -14,8 +14,8 @@ import radharm
 
 SCANS = Path(__file__).with_name("models-v2-images") / "scans.csv"
 MODELS = sorted(Path(__file__).parent.glob("models-v*/*.rhm"))
-TABLE_MODELS = [path for path in MODELS if path.parent != SCANS.parent]
-IMAGE_MODELS = [path for path in MODELS if path.parent == SCANS.parent]
+IMAGE_MODELS = [path for path in MODELS if path.parent.name.endswith("-images")]
+TABLE_MODELS = [path for path in MODELS if path not in IMAGE_MODELS]
 
 
 def expected_of(path):
@@ -30,11 +30,11 @@ def test_a_stored_model_gives_what_it_gave(path):
     pd.testing.assert_frame_equal(result, expected, rtol=1e-9, atol=0, check_like=True, check_dtype=False)
 
 
-@pytest.mark.parametrize("path", IMAGE_MODELS, ids=lambda path: path.stem)
+@pytest.mark.parametrize("path", IMAGE_MODELS, ids=lambda path: f"{path.parent.name}/{path.stem}")
 def test_a_stored_model_corrects_images_as_it_did(path):
     expected, model = expected_of(path), radharm.load_model(path)
     result = model.apply(radharm.extract(SCANS, model=model, jobs=1))
-    if path.stem in ("n4", "nyul"):
+    if path.parent == SCANS.parent and path.stem in ("n4", "nyul"):
         # These two do not find the body. The MR's row keeps its values, and says that they can be wrong.
         assert result["status"][2].startswith(f"extrapolated: this {path.stem} model")
         expected.loc[2, "status"] = result["status"][2]
