@@ -4,11 +4,11 @@ import numpy as np
 import pandas as pd
 import pytest
 import SimpleITK as sitk
-from radharm.cli import build_app
 from typer.testing import CliRunner
 
 import radharm
 from benchmarks.plan import cohort
+from radharm.cli import build_app
 from radharm.data.columns import EXTRACTION
 from radharm.planning.images.features import plan_feature_corrector
 from radharm.planning.images.rois import plan_rois
