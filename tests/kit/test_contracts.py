@@ -245,6 +245,9 @@ BROKEN = {
     ),
     "transform_changes_no_state": Drifts,
     "survives_saving": like(ForgetsUnderscore, name="forgets"),
+    "stores_no_patients_value": like(
+        Centre, learn=lambda self, values, rows: setattr(self, "means_", values[:2])
+    ),
     "declares_the_columns_it_reads": like(
         Centre, correct=lambda self, x, rows: x - rows.numbers("age")[:, None]
     ),

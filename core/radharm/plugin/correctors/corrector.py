@@ -388,7 +388,8 @@ class Corrector(FittedStep):
         """Whether a method is written. A subclass that changes `learn` outgrows an inherited one."""
         for base in type(self).__mro__:
             if "learn" in vars(base) or method in vars(base):
-                return method in vars(base) and not base.__module__.startswith(__package__)
+                overrides_the_placeholder = any(method in vars(parent) for parent in base.__mro__[1:])
+                return method in vars(base) and overrides_the_placeholder
         return False
 
     def _check_outcome(self, table: pd.DataFrame, outcome: Any) -> None:
