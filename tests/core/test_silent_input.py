@@ -4,7 +4,7 @@ import pandas as pd
 import pytest
 
 import radharm
-from radharm.model.model import to_document
+from radharm.model.document import to_document
 from radharm.testing import example_scans, example_table
 from radharm_plugins.image_correctors.kernel_match import KernelMatch
 

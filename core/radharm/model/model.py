@@ -19,9 +19,10 @@ from radharm.io.tables import Tables, naming
 from radharm.io.tables.sources import source_names
 from radharm.model.adoption import Adoption
 from radharm.model.chain import Chain, fit_each
+from radharm.model.document import read_model, stored_groups, to_document
 from radharm.model.file import archive
-from radharm.model.file.steps import file_name, restore_step, step_content, store_step
-from radharm.model.groups import WHOLE, Group, Layout, Long, Wide, split_table, whole_table
+from radharm.model.file.steps import step_content
+from radharm.model.groups import WHOLE, Group, Layout, split_table, whole_table
 from radharm.model.images import (
     ImageChain,
     matched_columns,
@@ -30,7 +31,6 @@ from radharm.model.images import (
     require_matched,
     with_matched_acquisition,
 )
-from radharm.model.migrations import migrated
 from radharm.model.reading import load_for, reading_of
 from radharm.model.scope import provenance
 from radharm.model.scope.protocols import note_unseen_versions
@@ -41,19 +41,8 @@ from radharm.options.roles import LABEL_ROLES
 from radharm.plugin.correctors.corrector import Corrector
 from radharm.plugin.fitting.rows import INPUT_STATUS
 from radharm.runtime.notebook import summary_html, summary_repr
-from radharm.version import __version__
 
 log = logging.getLogger(__name__)
-
-_STORED_AS_THEY_ARE = (
-    "features",
-    "builds_on",
-    "parent",
-    "rules",
-    "roi_origins",
-    "training_tables",
-    "named_tables",
-)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -373,7 +362,7 @@ class Model:
         """A digest of what was learned, kept by saving. Harmonized rows have it in `harmonized_by`."""
         if WHOLE in self.chains:
             return self.chains[WHOLE].digest(self.images)
-        groups = _stored_groups(self, {name: chain.digest() for name, chain in self._fitted_chains.items()})
+        groups = stored_groups(self, {name: chain.digest() for name, chain in self._fitted_chains.items()})
         extraction = {} if self.layout.column else self.extraction
         steps = [step_content(step) for step in (*self.images.steps, *self.steps)]
         return archive.model_id(steps, extraction, groups)
@@ -523,80 +512,12 @@ def load_model(path: str | PathLike[str]) -> Model:
         >>> len(radharm.load_model("zscore.rhm").features)
         8
     """
-    stored = archive.read(Path(path))
-    try:
-        return _from_document(migrated(stored), Path(path))
-    except InputError:
-        raise
-    except (LookupError, TypeError, AttributeError, ValueError) as error:
-        raise InputError(
-            f"{path}: the model file is damaged, or its plugins have changed: {error!r}"
-        ) from error
-
-
-def to_document(model: Model) -> dict[str, Any]:
-    """Give what the model's file holds."""
-    # Named groups are stored under `parts`, and the keys of a plain table's chain are then empty.
-    chain = model.chains.get(WHOLE, Chain([], []))
-    document = {
-        "radharm_version": __version__,
-        "id": model.id,
-        **chain.stored(),
-        **{key: getattr(model, key) for key in _STORED_AS_THEY_ARE},
-        "reading": _without_folders(model.reading),
-    }
-    if model.images:
-        document["image_steps"] = list(map(store_step, model.images.steps))
-        document["images_id"] = model.images.id
-        document["images_extend"] = list(model.images.extends)
-    if WHOLE not in model.chains:
-        fitted = {name: own for name in model.chains if (own := model.of_group(name))}
-        document["parts"] = _stored_groups(model, {name: to_document(own) for name, own in fitted.items()})
-    return document
+    return read_model(Model, Path(path))
 
 
 def titled(name: str, mark: str = ",") -> str:
     """Start a line about a group with its name, if it has one."""
     return f"{name}{mark} " if name else ""
-
-
-def _from_document(saved: dict[str, Any], path: Path) -> Model:
-    whole_paths = saved["whole_paths"]
-    images = ImageChain()
-    if saved.get("image_steps"):
-        steps = [restore_step("corrector", step, path, whole_paths) for step in saved["image_steps"]]
-        images = ImageChain(steps, saved["images_id"], saved["images_extend"])
-    if "parts" in saved:
-        groups, chains = saved["parts"], {}
-        layout: Layout = Long(groups["column"]) if groups["column"] else Wide()
-        for name, features in groups["features"].items():
-            if name in groups["unfitted"]:
-                chains[name] = Chain([], features, failure=groups["unfitted"][name])
-            else:
-                chains[name] = Chain.restore(groups["models"][name], path, whole_paths)
-    else:
-        layout, chains = Layout(), {WHOLE: Chain.restore(saved, path, whole_paths)}
-    model = Model(
-        chains,
-        layout=layout,
-        images=images,
-        reading=saved["reading"] if whole_paths else _without_folders(saved["reading"]),
-        folder=path.absolute().parent,
-        **{key: saved[key] for key in _STORED_AS_THEY_ARE},
-    )
-    # This fills the cache of `Model.id`. An upgraded state would give another digest.
-    vars(model)["id"] = saved["id"]
-    return model
-
-
-def _stored_groups(model: Model, chains: dict[str, Any]) -> dict[str, Any]:
-    features = {name: chain.features for name, chain in model.chains.items()}
-    return {"column": model.layout.column, "features": features, "models": chains, "unfitted": model.unfitted}
-
-
-def _without_folders(reading: dict[str, Any]) -> dict[str, Any]:
-    joins = [{**join, "table": file_name(join["table"])} for join in reading.get("join", ())]
-    return {**reading, "join": joins}
 
 
 def _measured_features(table: pd.DataFrame, config: Config) -> list[str]:
