@@ -2,6 +2,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
+import pydicom
 import pytest
 import SimpleITK as sitk
 from typer.testing import CliRunner
@@ -72,6 +73,20 @@ def test_odd_scans_are_named_and_do_not_set_the_target(tmp_path):
     assert steps(plan)["kernel_match"]["reference"] == "B40"
     assert steps(plan)["thickness_match"]["reference"] == 3
     assert list(plan.lost) == ["SIM-001", "SIM-002"]
+
+
+def test_a_ct_that_states_no_kernel_is_matched_by_its_noise(tmp_path):
+    planned(tmp_path / "in", [{"kernel": "B20"}] * 3 + [{"kernel": "B50"}] * 2)
+    for path in (tmp_path / "in/4").glob("ct-*"):
+        dataset = pydicom.dcmread(path)
+        del dataset.ConvolutionKernel
+        dataset.save_as(path)
+    plan = radharm.plan(tmp_path / "in", output=tmp_path / "study.yaml", jobs=1)
+    result = radharm.run(tmp_path / "in", tmp_path / "study.yaml", output=tmp_path / "out", jobs=1)
+    assert (plan.lost, set(result.harmonized["status"])) == ({}, {"ok"})
+    gains = {curve.batch: curve.y[50] for curve in result.model.images.steps[0].curves()}
+    assert gains["not stated"] == pytest.approx(gains["B50"], abs=0.1)
+    assert gains["B50"] < 0.5
 
 
 def test_a_patient_whose_tumour_lacks_a_slice_is_named(tmp_path):

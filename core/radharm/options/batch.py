@@ -29,7 +29,8 @@ class Bins(TypedDict):
     Args:
         column: The column's name.
         edges: The values between the ranges, in ascending order. Each range includes its upper edge.
-        groups: The labels of each group, by its name. A label in no group stays as it is.
+        groups: The labels of each group, by its name. A label in no group stays as it is. The label `''`
+            stands for an empty cell, whose row is otherwise refused.
 
     Example:
         >>> from radharm.toolkit import Bins

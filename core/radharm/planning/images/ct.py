@@ -21,6 +21,7 @@ from radharm.planning.images.survey import (
     patients,
     site_columns,
     spread_over,
+    with_unstated,
 )
 from radharm.planning.plan import Choice
 
@@ -47,7 +48,8 @@ class CtTarget:
         self, scans: Sequence[Surveyed], unmasked: Sequence[Surveyed], only: Mapping[str, Any]
     ) -> None:
         self._scans, self._unmasked, self._only = scans, unmasked, only
-        self._batch = _kernel_columns(scans)
+        self._columns = _kernel_columns(scans)
+        self._batch = with_unstated(scans, self._columns)
         self._kernels = batches(scans, self._batch) if self._batch else {"": list(scans)}
         self.noise = _sampled_noise(list(self._kernels.values()))
         #: By what factor the steps so far change each scan's noise.
@@ -69,27 +71,26 @@ class CtTarget:
         return Choice(reason, "correctors", [{"use": use, **options, **self._only}])
 
     def _kernel(self) -> list[Choice]:
-        if len(self._kernels.keys() - {""}) < 2:
+        if len(self._kernels) < 2:
             return []
         frequencies = {}
         for label, scans in self._kernels.items():
             measured = [self.noise[scan].frequency for scan in scans if scan in self.noise]
-            if label and measured and not all(scan.plane_fault for scan in scans):
+            if measured and not all(scan.plane_fault for scan in scans):
                 frequencies[label] = median(measured)
         unmatchable = [scan for scan in self._scans if scan.plane_fault]
         unmatchable += [scan for label in self._kernels.keys() - frequencies for scan in self._kernels[label]]
         if len(frequencies) < 2 or patients(unmatchable) > patients(self._scans) / 4:
             reason = (
                 f"The CT kernels differ but are not matched: {patients(unmatchable)} patients' scans "
-                "state no kernel, are not axial, or have too little flat tissue to measure it in."
+                "are not axial, or have too little flat tissue to measure it in."
             )
             return [Choice(reason)]
 
         reference, too_smooth = self._reference(frequencies)
         without = "To keep it, take out `kernel_match`, which leaves all kernels as they are."
         for scan in unmatchable:
-            cause = "its kernel cannot be measured" if scan.label(self._batch[0]) else "it states no kernel"
-            lose([scan], f"{scan.plane_fault or cause}. {without}")
+            lose([scan], f"{scan.plane_fault or 'its kernel cannot be measured'}. {without}")
         for label in too_smooth:
             lose(
                 self._kernels[label],
@@ -99,8 +100,8 @@ class CtTarget:
             )
         options: dict[str, Any] = {"batch": self._batch, "reference": reference}
         staying = [scan for label in frequencies.keys() - too_smooth for scan in self._kernels[label]]
-        column = self._batch[0]
-        known = {scan.label(column) for scan in staying} | {""}
+        column = self._columns[0]
+        known = {scan.label(column) for scan in staying}
         leaving = [scan for scan in [*self._scans, *self._unmasked] if scan.label(column) not in known]
         if leaving and (fit_on := fit_on_without(staying, leaving, [column])):
             options["fit_on"] = fit_on
@@ -128,7 +129,7 @@ class CtTarget:
             ]
             leaving = [scan for label in too_smooth for scan in self._kernels[label]]
             staying = [scan for scan in self._scans if scan not in leaving]
-            if patients(leaving) <= few(self._scans) and fit_on_without(staying, leaving, self._batch[:1]):
+            if patients(leaving) <= few(self._scans) and fit_on_without(staying, leaving, self._columns[:1]):
                 return reference, too_smooth
         return smoothest_first[0], []
 
@@ -148,7 +149,8 @@ class CtTarget:
             advice.append(f"For {listed(with_pair)}, a patient has both reconstructions to learn from.")
         for label in labels:
             first = self._kernels[label][0]
-            if label not in {*paired, reference} and first.label("acq_manufacturer") in makers:
+            is_named = first.label(self._columns[0]) and self._kernels[reference][0].label(self._columns[0])
+            if is_named and label not in {*paired, reference} and first.label("acq_manufacturer") in makers:
                 advice.append(
                     f"It would help most to ask the physicist for one scan, of a phantom or a patient, from "
                     f"{first.label('acq_model') or 'its scanner'}, reconstructed with both {label} and "
@@ -239,7 +241,9 @@ def _kernel_columns(scans: Sequence[Surveyed]) -> list[str]:
     stated = [scan for scan in scans if scan.label(_KERNEL)]
     if not stated:
         return differing(scans, [*site_columns(scans), "acq_model"])
-    return list(dict.fromkeys([_KERNEL, *differing(stated, [_KERNEL, "acq_iterative"])]))
+    # Scans of two scanners that state no kernel are unlikely to have the same.
+    models = differing([scan for scan in scans if not scan.label(_KERNEL)], ["acq_model"])
+    return list(dict.fromkeys([_KERNEL, *differing(stated, [_KERNEL, "acq_iterative"]), *models]))
 
 
 def _sampled_noise(kernels: Sequence[Sequence[Surveyed]]) -> dict[Surveyed, Noise]:

@@ -7,6 +7,7 @@ from radharm.data.parameters import PARAMETERS, PROTOCOL, Kind, scan_parameters
 from radharm.errors import listed
 from radharm.planning.images.survey import Surveyed, batches, differing, few, grouped, patients, site_columns
 from radharm.planning.plan import Choice
+from radharm.plugin.fitting.batches import columns_of
 
 #: Voxel sizes within this factor count as the same.
 _SAME_SIZE = 1.05
@@ -51,7 +52,7 @@ def plan_feature_corrector(
     """
     covered = set(_NEVER_CORRECTED)
     for step in steps:
-        covered.update(_COVERED.get(step["use"], ()), step.get("batch", ()))
+        covered.update(_COVERED.get(step["use"], ()), columns_of(step.get("batch", ())))
     parameters = scan_parameters(Kind.SCANNER, *PROTOCOL)
     columns = [*site_columns(scans), *(one.column for one in parameters)]
     left = [name for name in dict.fromkeys(columns) if name not in covered and _differs(scans, name)]

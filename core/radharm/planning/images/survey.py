@@ -23,6 +23,7 @@ Key = TypeVar("Key", bound=Hashable)
 
 #: A target protocol may leave out this share of the patients.
 _ODD_SHARE = 0.1
+NOT_STATED = "not stated"
 
 
 @dataclass(eq=False)
@@ -156,12 +157,20 @@ def batches(scans: Sequence[Surveyed], batch: Sequence[Any]) -> dict[str, list[S
     return grouped(scans, [label or "" for label in labels])
 
 
+def with_unstated(scans: Sequence[Surveyed], columns: Iterable[str]) -> list[Any]:
+    """A `batch` option in which the scans that lack one of these columns form a batch of their own."""
+    return [
+        name if all(scan.label(name) for scan in scans) else {"column": name, "groups": {NOT_STATED: [""]}}
+        for name in columns
+    ]
+
+
 def differing(scans: Sequence[Surveyed], columns: Iterable[str]) -> list[str]:
     """Choose the columns that all scans have, and that each split the scans further than those before."""
     chosen: list[str] = []
     count = 1
     for column in columns:
-        if all(scan.label(column) for scan in scans):
+        if scans and all(scan.label(column) for scan in scans):
             finer = len(batches(scans, [*chosen, column]))
             if finer > count:
                 chosen, count = [*chosen, column], finer
@@ -189,4 +198,4 @@ def fit_on_without(
 def counted(labels: Iterable[str], limit: int = 12) -> str:
     """Such as `B30f (12), B50f (3)`, with the commonest first."""
     counts = sorted(Counter(labels).items(), key=lambda item: (-item[1], item[0]))
-    return listed([f"{label or 'not stated'} ({count})" for label, count in counts], limit)
+    return listed([f"{label or NOT_STATED} ({count})" for label, count in counts], limit)

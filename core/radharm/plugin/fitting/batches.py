@@ -306,10 +306,13 @@ def refuse_ambiguous_numbers(rows: Rows, variables: Sequence[str | Bins], known:
 
 def _variable_labels(rows: Rows, variable: str | Bins, manufacturers: Manufacturers) -> np.ndarray:
     if isinstance(variable, str):
-        return _column_labels(rows, variable, manufacturers)
-    if "groups" in variable:
-        return _group_labels(rows, variable["column"], variable["groups"], manufacturers)
-    return _bin_labels(rows.required_numbers(variable["column"]), variable["edges"])
+        labels = _column_labels(rows, variable, manufacturers)
+    elif "groups" in variable:
+        labels = _group_labels(rows, variable["column"], variable["groups"], manufacturers)
+    else:
+        return _bin_labels(rows.required_numbers(variable["column"]), variable["edges"])
+    rows.refuse(labels == "", f"{column_of(variable)} {Cause.MISSING}")
+    return labels
 
 
 def _group_labels(
@@ -343,7 +346,6 @@ def _key_in_group(column: str, label: str) -> str:
 
 def _column_labels(rows: Rows, variable: str, manufacturers: Manufacturers) -> np.ndarray:
     labels = rows.labels(variable)
-    rows.refuse(labels == "", f"{variable} {Cause.MISSING}")
     if manufacturers.get(variable):
         by_row = _kernel_manufacturers(rows, variable) or [""] * len(rows)
         for row, (kernel, manufacturer) in enumerate(zip(labels, by_row, strict=True)):
