@@ -1,54 +1,15 @@
 """Which ROIs to measure, and which names are spellings of one name."""
 
 import glob
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
 from radharm.errors import listed
+from radharm.planning.images.roi_words import is_primary, may_be_tumour, says_nothing, spelling
 from radharm.planning.images.survey import Surveyed, counted, kept, lose, patients
 from radharm.planning.plan import Choice
 
-_TUMOUR = re.compile(
-    r"(gtv|tumou?r|tumeur|tumore|lesion|läsion|mass|neoplasm|cancer|carcinoma|nodule)(p|t|prim|primary|tumou?r)?"
-    r"|primary(tumou?r|gtv)?|primärtumor"
-)
-_SAYS_NO_MORE = {"p", "t", "prim", "primary", "main", "gross", "volume", "1"}
-#: Beside a word for the tumour, these name nodes, a margin, a part of it, or what it was taken out of.
-_OTHER_STRUCTURE = re.compile(
-    r"n|nd|ln|lk|nodes?|nodal|lymph\w*|m|mets?|metasta\w*|[cpi]tv|mm|cm|margin|ring|shell|exp\w*|peri\w*"
-    r"|bed|cavity|o?edema|necro\w*|core|boost|minus|sub|without|excl\w*|no|non|not|old|body|muscle|fat"
-)
-_SUBTRACTED = re.compile(r"\+|^(lungs?|liver|brain|breast|body)\w*\s*-", re.IGNORECASE)
-_IMAGE_WORDS = re.compile(r"(?<![^\W_])(ct|pet|pt|mri?|t[12]w?|adc|dwi|flair)(?![^\W_])", re.IGNORECASE)
-_NAMELESS = re.compile(r"(roi|voi|label|region|mask|seg|segment|segmentation|contour)? ?\d*")
-_SAME_WORD = {"tumour": "tumor", "l": "left", "lt": "left", "r": "right", "rt": "right"}
 _NEW_NAME = "GTV"
-
-
-def _words(name: str) -> list[str]:
-    """A name's words and numbers, without those that only say which image it was drawn on."""
-    spaced = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", _IMAGE_WORDS.sub(" ", name)).casefold()
-    words = re.findall(r"[^\W\d_]+|\d+(?:\.\d+)?|[+<>%]", spaced)
-    return [word.lstrip("0") or "0" if word.isdecimal() else _SAME_WORD.get(word, word) for word in words]
-
-
-def may_be_tumour(name: str) -> bool:
-    """Whether a name has a word for a tumour, and none for nodes, a margin or a part."""
-    words = _words(name)
-    is_other = _SUBTRACTED.search(name) or any(map(_OTHER_STRUCTURE.fullmatch, words))
-    return any(map(_TUMOUR.fullmatch, words)) and not is_other
-
-
-def _is_primary(name: str) -> bool:
-    return may_be_tumour(name) and all(
-        word in _SAYS_NO_MORE or _TUMOUR.fullmatch(word) for word in _words(name)
-    )
-
-
-def _spelling(name: str) -> str:
-    """The form that all spellings of one name share. Numbers stay apart, so that `1_2` is not `12`."""
-    return re.sub(r"(?<!\d) | (?!\d)", "", " ".join(_words(name))) or name.casefold()
 
 
 class _Names:
@@ -79,7 +40,7 @@ class _Names:
     def _are_distinct(self, first: str, second: str) -> bool:
         ones, others = self.scans_with([first]), self.scans_with([second])
         # GTV_CT on a patient's CT and GTV_PET on the PET are one structure.
-        if _spelling(first) == _spelling(second):
+        if spelling(first) == spelling(second):
             images = {(scan.patient, scan.kind) for scan in ones}
             return any((scan.patient, scan.kind) in images for scan in others)
         return not {scan.patient for scan in ones}.isdisjoint(scan.patient for scan in others)
@@ -116,7 +77,7 @@ def plan_rois(scans: Sequence[Surveyed]) -> tuple[list[str], list[Choice]]:
         selected = list(dict.fromkeys(new_names.get(name.casefold(), name) for name in chosen))
         reason = f"Measure the tumour: {listed(selected)}. Left out: {names.counted(left_out)}."
         choices.append(Choice(reason, "rois", [glob.escape(name) for name in selected]))
-    elif len(names.all) > 1 and not merged.keys() & {_NEW_NAME} and not _is_primary(names.all[0]):
+    elif len(names.all) > 1 and not merged.keys() & {_NEW_NAME} and not is_primary(names.all[0]):
         reason = (
             "The names show no tumour in most patients, so all ROIs are measured. `rois` can choose some."
         )
@@ -136,18 +97,18 @@ def plan_rois(scans: Sequence[Surveyed]) -> tuple[list[str], list[Choice]]:
 def _is_nameless(name: str, names: _Names) -> bool:
     """Whether a name such as `label_1` says nothing, and is the only one of each scan that has it."""
     is_alone = all(len(scan.rois) == 1 for scan in names.scans_with([name]))
-    return is_alone and bool(_NAMELESS.fullmatch(" ".join(_words(name))))
+    return is_alone and says_nothing(name)
 
 
 def _tumour(names: _Names, nameless: Sequence[str]) -> tuple[dict[str, list[str]], list[str]]:
     """Merge the primary tumour's names, and choose those and whatever stands in for them in other scans."""
-    primary = names.mergeable(filter(_is_primary, names.all))
+    primary = names.mergeable(filter(is_primary, names.all))
     chosen = list(primary)
     covered = names.scans_with(primary)
     for name in names.all:
         own = names.scans_with([name])
         # `GTV_lung` may stand in, but not `GTV-2` if that is elsewhere a lesion beside the primary.
-        stands_in = own - covered if _is_primary(name) else may_be_tumour(name) and own.isdisjoint(covered)
+        stands_in = own - covered if is_primary(name) else may_be_tumour(name) and own.isdisjoint(covered)
         if stands_in or name in nameless:
             chosen.append(name)
     merged = _spellings(names, [name for name in chosen if name not in primary])
@@ -161,6 +122,6 @@ def _spellings(names: _Names, among: Sequence[str] | None = None) -> dict[str, l
     """Merge the names that differ only in spelling, under the commonest."""
     alike = defaultdict(list)
     for name in names.all if among is None else among:
-        alike[_spelling(name)].append(name)
+        alike[spelling(name)].append(name)
     groups = map(names.mergeable, alike.values())
     return {group[0]: group for group in groups if len(group) > 1}
