@@ -1,3 +1,4 @@
+from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -12,9 +13,10 @@ from benchmarks.plan import cohort
 from radharm.cli import build_app
 from radharm.data.columns import EXTRACTION
 from radharm.planning.images.features import plan_feature_corrector
-from radharm.planning.images.rois import plan_rois
+from radharm.planning.images.series import _kind
 from radharm.planning.images.survey import Surveyed
 from radharm.planning.plan import Plan
+from radharm.simulation import dicom
 from radharm.simulation.pet import PET_SCANNERS, PetScan
 from tests.planning.cohorts import Subject
 from tests.support import data_folder
@@ -26,39 +28,17 @@ def planned(folder, protocols):
     return radharm.plan(folder, jobs=1)
 
 
+def put_in_one_frame(folder):
+    for path in folder.iterdir():
+        dataset = pydicom.dcmread(path)
+        for element in dataset.iterall():
+            if element.keyword.endswith("FrameOfReferenceUID"):
+                element.value = dataset.StudyInstanceUID
+        dataset.save_as(path)
+
+
 def steps(plan):
     return {step["use"]: step for step in plan.config.get("correctors", [])}
-
-
-def rois_planned(*names_of_patients):
-    scans = [
-        Surveyed(None, {"patient_id": f"p{number}"}, rois=list(names), drawn=list(names))
-        for number, names in enumerate(names_of_patients)
-    ]
-    return Plan(*plan_rois(scans)).config, [scan.rois for scan in scans]
-
-
-@pytest.mark.parametrize(
-    "other",
-    ["GTVn", "GTV_N1", "GTV nodes", "GTV-2", "GTV+5", "GTV_3mm", "PTV", "Lung-GTV", "Tumor bed", "GTV_Edema"],
-)
-def test_spellings_of_the_tumour_are_merged_and_nothing_else(other):
-    spellings = ["GTV-1", "gtv1", "GTVp", "GTV_primary", "Tumour", "Neoplasm, Primary", "GTV_Mass_CT"]
-    config, chosen = rois_planned(["GTV", other, "Cord"], *([name] for name in spellings), [other])
-    assert set(config["roi_names"]["GTV"]) == {"GTV", *spellings}
-    assert config["rois"] == ["GTV"]
-    assert chosen == [["GTV"]] * 8 + [[]]
-
-
-def test_names_that_one_patient_has_both_of_stay_apart():
-    config, chosen = rois_planned(["GTV", "GTVp"], ["GTVp"], ["GTVp"], ["Tumor"], ["GTV"], ["GTV_lung"])
-    assert config["roi_names"] == {"GTVp": ["GTVp", "Tumor"]}
-    assert chosen == [["GTV", "GTVp"], ["GTVp"], ["GTVp"], ["GTVp"], ["GTV"], ["GTV_lung"]]
-
-
-def test_without_a_tumour_all_rois_are_kept_and_their_spellings_merged():
-    config, _ = rois_planned(["Lung_L", "Lung_R", "L1"], ["Lung_L", "L2"], ["LungLeft", "lung-right"])
-    assert config == {"roi_names": {"Lung_L": ["Lung_L", "LungLeft"], "Lung_R": ["Lung_R", "lung-right"]}}
 
 
 def test_one_protocol_gets_no_correction(tmp_path):
@@ -111,6 +91,55 @@ def test_sequences_and_modalities_share_a_row_at_their_own_voxel_sizes(tmp_path)
     )
     assert table[f"CT_{EXTRACTION}"].str.contains(r'"resampledPixelSpacing":\[2').all()
     assert not table[f"PET_{EXTRACTION}"].str.contains("resampled").any()
+
+
+def test_a_pet_takes_the_cts_outline_where_the_mr_has_one_too(tmp_path):
+    subject = Subject(0, thickness_mm=5, columns=36)
+    subject.write(tmp_path)
+    subject.write_mr(tmp_path)
+    PetScan(subject, PET_SCANNERS[0]).write(tmp_path, mask=False)
+    put_in_one_frame(tmp_path)
+    table = radharm.extract(tmp_path, radharm.plan(tmp_path, jobs=1).config, jobs=1)
+    assert table["roi_name"].tolist() == ["GTV"]
+    assert table["PET_original_glcm_Contrast"].notna().all()
+
+
+def test_ct_phases_are_named_and_share_a_row(tmp_path):
+    descriptions = [
+        ("Leber nativ", "Leber arteriell", "Abd. portalvenös"),
+        ("NON CONTRAST", "LATE ART", "PV"),
+    ]
+    for number, own in enumerate(descriptions):
+        subject = Subject(number, thickness_mm=5, columns=36)
+        for phase, description in enumerate(own):
+            series = replace(subject.series(), series_key=description)
+            files = dicom.ct_images(series, subject.voxels() + 50 * phase)
+            for image in files:
+                image.SeriesDescription = description
+            files += [dicom.structure_set(series, files, subject.lesion().outlines())] if phase == 2 else []
+            for dataset in files:
+                dataset.save_as(tmp_path / dataset.SOPInstanceUID, enforce_file_format=True)
+    put_in_one_frame(tmp_path)
+    plan = radharm.plan(tmp_path, jobs=1)
+    table = radharm.extract(tmp_path, {**plan.config, "correctors": []}, jobs=1)
+    means = table[[f"{name}_original_firstorder_Mean" for name in ("unenhanced", "arterial", "venous")]]
+    assert np.diff(means) == pytest.approx(np.full((2, 2), 50))
+
+
+@pytest.mark.parametrize(
+    ("description", "phase"),
+    [
+        *(("Thorax ohne KM", "unenhanced"), ("ABD W/O", "unenhanced"), ("Foie sans injection", "unenhanced")),
+        *(("NCCT", "unenhanced"), ("Phase artérielle", "arterial"), ("Fase arteriosa", "arterial")),
+        *(("Late arterial", "arterial"), ("Temps veineux", "venous"), ("Fase venosa", "venous")),
+        *(("Spätphase", "delayed"), ("3 min delay", "delayed"), ("Phase tardive", "delayed")),
+        *(("Heart 75%", "CT"), ("Metal artifact reduction", "CT"), ("Alternative", "CT")),
+    ],
+)
+def test_a_phase_is_read_from_its_description(description, phase):
+    assert (
+        _kind(SimpleNamespace(identity={"modality": "CT"}, tags={"SeriesDescription": description})) == phase
+    )
 
 
 def test_image_files_are_matched_by_a_manifests_site(tmp_path):

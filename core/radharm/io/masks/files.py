@@ -10,9 +10,10 @@ from typing import NamedTuple
 import numpy as np
 
 from radharm.data.columns import matching
+from radharm.data.modality import CT
 from radharm.errors import CaseError
 from radharm.io.case import Case, Mask
-from radharm.io.dicom.header import Header, text
+from radharm.io.dicom.header import Header, is_pet, text
 from radharm.io.images.reading import ImageFile, stem
 from radharm.io.masks.labels import LabelMap, OrganMask, whole_labels
 from radharm.io.masks.region import MaskFile, NoVolumeError
@@ -72,10 +73,18 @@ def list_rois(case: Case, label: int | None = None) -> tuple[list[RoiEntry], lis
         if not file.rois:
             errors.append(f"{mask.path}: the mask holds no ROI")
         entries += _entries_of(mask, file, case.options.roi_names)
-    # An ROI drawn on this series takes the place of one with the same name from another series.
-    drawn_here = {entry.name.casefold() for entry in entries if not entry.mask.drawn_on}
-    kept = [entry for entry in entries if not entry.mask.drawn_on or entry.name.casefold() not in drawn_here]
+    nearest: dict[str, int] = {}
+    for entry in sorted(entries, key=lambda entry: _distance(entry.mask, case)):
+        nearest.setdefault(entry.name.casefold(), _distance(entry.mask, case))
+    kept = [entry for entry in entries if _distance(entry.mask, case) == nearest[entry.name.casefold()]]
     return _uniquely_named(kept, case.masks), errors
+
+
+def _distance(mask: Mask, case: Case) -> int:
+    """Of ROIs with one name, those drawn on the series itself count, and else for a PET those of a CT."""
+    if not mask.drawn_on:
+        return 0
+    return 1 if is_pet(case.tags) and text(mask.drawn_on[0].tags, "Modality") == CT.name else 2
 
 
 def _uniquely_named(entries: Sequence[RoiEntry], masks: Sequence[Mask]) -> list[RoiEntry]:

@@ -28,10 +28,11 @@ _KINDS: dict[str, dict[str, str]] = {
         "T1": r"t1|mprage|vibe|lava|thrive|spgr",
     },
     CT.name: {
-        "unenhanced": r"nativ|plain|unenhanced|\b(non?|pre|without|w/o).?(contrast|con\b|enh)",
-        "arterial": r"\bart(erial|eriell)?\b",
-        "venous": r"portal|\bven(ous|ös|oes)?\b|\bpvp?\b",
-        "delayed": r"delay|\blate\b|equilibrium",
+        "unenhanced": r"\bnati[vf]|plain|unenhanced|\b(ncct|nect|basale?)\b|\bw/o\b"
+        r"|\b(non?|pre|without|ohne|sans|sin|senza).?(contrast|con\b|enh|km|inj|iv\b|mdc)",
+        "arterial": r"\bart([eé]ri(al|el|os)\w*)?\b",
+        "venous": r"portal|\bven(ous|[oö]e?s\w*)?\b|veineu|\bpvp?\b",
+        "delayed": r"delay|\blate\b|equilibrium|\bsp(ä|ae)t|tardi",
     },
 }
 _LONGEST_T1_REPETITION_MS = 1000
