@@ -7,6 +7,7 @@ import pytest
 from scipy import ndimage
 
 from radharm import CaseError, InputError, Scan, Scans
+from radharm_plugins.image_correctors.kernel_match import KernelMatch
 from radharm_plugins.image_correctors.kernel_match.resolution import FWHM_PER_SIGMA, edge_resolution
 from radharm_plugins.image_correctors.pairs import same_acquisition
 from tests.correctors import kernel_pairs as pairs
@@ -111,6 +112,14 @@ def test_only_one_acquisition_is_a_pair():
 def test_anatomy_does_not_become_a_filter(name):
     front, back = crop(chest(name), np.s_[:, :260, :]), crop(chest(name), np.s_[:, 260:, :])
     assert fit_kernel(front, back, paired=False, reference="target").transform(front, SOURCE).scan is front
+
+
+@pytest.mark.parametrize(("blur", "reference"), [(0.6, "usual"), (2.5, "rare")])
+def test_a_rare_smooth_kernel_is_the_reference_only_if_it_cannot_be_sharpened(blur, reference):
+    usual = [simulated_patient(seed, 20)[0] for seed in range(10)]
+    rare = like(usual[0], ndimage.gaussian_filter(usual[0].read(), (0, blur, blur)).round())
+    columns = {"kernel": ["usual"] * 10 + ["rare"], "patient_id": [*"abcdefghij", "a"]}
+    assert KernelMatch(batch="kernel").fit(Scans.from_scans([*usual, rare], columns)).reference_ == reference
 
 
 @pytest.mark.parametrize("paired", [True, False])

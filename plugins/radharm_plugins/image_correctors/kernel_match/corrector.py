@@ -1,5 +1,6 @@
 """Match reconstruction kernels in the image, with one filter for each batch."""
 
+import logging
 from collections.abc import Mapping
 from dataclasses import field, replace
 from typing import Any
@@ -25,7 +26,15 @@ from radharm_plugins.image_correctors.kernel_match.transfer import Transfer, mea
 from radharm_plugins.image_correctors.pairs import MOST_PAIRS, learned_from, of_one_patient, same_acquisition
 from radharm_plugins.image_correctors.values import Storage
 
+log = logging.getLogger(__name__)
+
 _PET = "PT"
+#: A batch with no more than this share of the scans is the default reference only if it has to be.
+_RARE_SHARE = 0.1
+_RARE_REFERENCE = (
+    "kernel_match blurs all scans to the rare %r, which cannot be sharpened to %r. `radharm plan` proposes a "
+    "config that leaves such scans out instead."
+)
 _AXIAL_REACH_MM = 1.6
 _PET_AXIAL_REACH_MM = 12.0
 #: A batch is refused if sharpening cannot make this share of the reference's fine detail.
@@ -58,7 +67,8 @@ class KernelMatch(BatchImageCorrector):
     stays as it is. A PET batch that is more than 5% coarser than the target is refused.
 
     Args:
-        reference: The batch that the others are matched to. By default, the smoothest.
+        reference: The batch that the others are matched to. By default, the smoothest of those with over
+            a tenth of the scans, unless a rarer one cannot be sharpened to it.
         resolution: For PET, in place of `reference`: the FWHM in mm that every batch is blurred to.
         batch_resolutions: For PET, each batch's own FWHM in mm. By default it is measured at
             the edges in the batch's scans, which should be of a phantom.
@@ -133,16 +143,29 @@ class KernelMatch(BatchImageCorrector):
                 self._find_resolution(scans, batch)
         spectra = BatchSpectra(scans)
         if self.reference is not None:
-            reference = self.batch_position(self.reference)
-        elif len(self.resolutions_) == len(batches):
-            reference = int(np.argmax([self.resolutions_[label] for label in self.batches_]))
-        else:
-            thickest_mm = max(map(spectra.thickness_mm, batches))
-            reference = smoothest([spectra.pooled(batch, thickest_mm)[0] for batch in batches])
-        self.reference_ = self.batches_[reference]
+            self._match_to(self.batch_position(self.reference), scans, spectra)
+            return
+        enough = min(_RARE_SHARE * sum(self.batch_sizes_), max(self.batch_sizes_) - 1)
+        common = self._smoothest([batch for batch in batches if self.batch_sizes_[batch] > enough], spectra)
+        try:
+            self._match_to(common, scans, spectra)
+        except InputError:
+            if (rare := self._smoothest(batches, spectra)) == common:
+                raise
+            self._match_to(rare, scans, spectra)
+            log.warning(_RARE_REFERENCE, self.reference_, self.batches_[common])
+
+    def _smoothest(self, batches: list[int], spectra: BatchSpectra) -> int:
+        if len(self.resolutions_) == len(self.batches_):
+            return max(batches, key=lambda batch: self.resolutions_[self.batches_[batch]])
+        thickest_mm = max(map(spectra.thickness_mm, batches))
+        return batches[smoothest([spectra.pooled(batch, thickest_mm)[0] for batch in batches])]
+
+    def _match_to(self, reference: int, scans: Scans, spectra: BatchSpectra) -> None:
+        self.reference_, self.transfers_, self.pair_counts_ = self.batches_[reference], [], {}
         self.spectrum_thickness_mm_ = spectra.thickness_mm(reference)
         self.reference_spectrum_, self.storage_ = spectra.pooled(reference, self.spectrum_thickness_mm_)
-        for batch in batches:
+        for batch in range(len(self.batches_)):
             if batch == reference:
                 self.transfers_.append(Transfer())
                 self.pair_counts_[self.reference_] = 0
