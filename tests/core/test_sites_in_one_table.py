@@ -64,3 +64,10 @@ def test_a_correctors_subject_does_not_pair_strangers():
 def test_real_tables_have_their_number_of_subjects(data, file, batch, patterns, expected):
     table = pd.read_csv(data / "tables/multi_site" / file)
     assert subjects(table, batch, features=patterns) == expected
+
+
+def test_fit_warns_of_restarting_ids_once(caplog):
+    table = three_sites(False).assign(grade=[0, 1] * 30)
+    step = {"use": "combat", "batch": "site", "subject": "patient_id"}
+    radharm.fit(table, {"correctors": step, "evaluate": {"target": "grade"}})
+    assert caplog.text.count("different subjects") == 1

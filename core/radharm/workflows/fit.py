@@ -7,6 +7,7 @@ from typing import cast
 from radharm.config import Config, ConfigSource, load_config
 from radharm.data.feature_names import grows_with_size, volume_columns
 from radharm.io.tables import Tables, load_table, naming
+from radharm.io.tables.ids import warning_once
 from radharm.model import Model
 from radharm.model.images import refuse_image_correctors
 from radharm.model.rules import rules_of
@@ -16,6 +17,7 @@ from radharm.summaries.pool import Summaries, summaries_in
 log = logging.getLogger(__name__)
 
 
+@warning_once()
 def fit(table: Tables | Summaries, config: ConfigSource) -> Model:
     """Fit a config's correctors on a table.
 

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 
 import numpy as np
 import pandas as pd
@@ -31,6 +32,23 @@ _FEWEST_RECURRING = 5
 _MOST_FEATURES = 200
 # Rows are one subject's if their features correlate this much, or by this many standard errors.
 _ALIKE, _STANDARD_ERRORS = 0.3, 4
+
+
+@contextmanager
+def warning_once() -> Iterator[None]:
+    """Give each warning on IDs once, though a fit and its checks both separate them."""
+    given: set[str] = set()
+
+    def is_new(record: logging.LogRecord) -> bool:
+        was_given = record.getMessage() in given
+        given.add(record.getMessage())
+        return not was_given
+
+    log.addFilter(is_new)
+    try:
+        yield
+    finally:
+        log.removeFilter(is_new)
 
 
 def in_several_tables(table: pd.DataFrame, keys: Sequence[str] | np.ndarray) -> np.ndarray:
