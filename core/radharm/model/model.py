@@ -38,9 +38,11 @@ from radharm.model.scope.training_rows import note_other_origins, roi_origins
 from radharm.model.scope.training_tables import TableDigests, digest_by_name, with_tables
 from radharm.options.batch import label_columns_of
 from radharm.options.roles import LABEL_ROLES
+from radharm.plugin.correctors.batch_corrector import BatchCorrector
 from radharm.plugin.correctors.corrector import Corrector
 from radharm.plugin.fitting.rows import INPUT_STATUS
-from radharm.runtime.notebook import summary_html, summary_repr
+from radharm.plugin.image_correctors.batch_image_corrector import BatchImageCorrector
+from radharm.runtime.notebook import shares_svg, summary_html, summary_repr
 
 log = logging.getLogger(__name__)
 
@@ -331,7 +333,14 @@ class Model:
         return summary_repr(f"radharm model {self.id}", self.describe())
 
     def _repr_html_(self) -> str:
-        return summary_html(f"radharm model {self.id}", self.describe())
+        titled_steps = [(titled(name), step) for name, chain in self.chains.items() for step in chain.steps]
+        bars = {
+            f"{title}{step.name}: {step.batching.name}": step.batching.sizes
+            for title, step in [*(("", step) for step in self.images.steps), *titled_steps]
+            if isinstance(step, BatchCorrector | BatchImageCorrector)
+        }
+        caption = "The batches that the model can correct, with the scans or rows that it learned them from."
+        return summary_html(f"radharm model {self.id}", self.describe(), shares_svg(bars), caption)
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write the model to a file that `radharm.load_model` opens.

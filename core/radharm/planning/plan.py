@@ -11,7 +11,7 @@ from typing import Any
 from radharm.errors import InputError
 from radharm.options.yaml_file import to_yaml_line
 from radharm.runtime.files import atomic
-from radharm.runtime.notebook import summary_html
+from radharm.runtime.notebook import shares_svg, summary_html
 
 _WIDTH = 100
 _HEADING = "Written by `radharm plan`. You may edit it."
@@ -45,6 +45,7 @@ class Plan:
         lost: The patients who will get no harmonized row, each with the reason.
         tables: The feature tables that the config is for. A plan for images has none.
         lacks_masks: Whether no scan has a mask, so that `run` could measure nothing.
+        counts: For each thing that differs, how many scans or rows have each value. A notebook draws them.
     """
 
     found: Sequence[str]
@@ -52,6 +53,7 @@ class Plan:
     lost: Mapping[str, str] = field(default_factory=dict)
     tables: Sequence[Path] = ()
     lacks_masks: bool = False
+    counts: Mapping[str, Mapping[str, int]] = field(default_factory=dict)
 
     @property
     def config(self) -> dict[str, Any]:
@@ -82,7 +84,8 @@ class Plan:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        return summary_html("radharm plan", repr(self), shown=40)
+        caption = f"What differs, with the number of {'rows' if self.tables else 'scans'}."
+        return summary_html("radharm plan", repr(self), shares_svg(self.counts), caption, shown=12)
 
     def to_yaml(self) -> str:
         """The config as YAML, with the reason above each choice."""

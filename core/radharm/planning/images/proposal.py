@@ -17,7 +17,7 @@ from radharm.planning.images.mr import plan_mr
 from radharm.planning.images.pet import plan_pet
 from radharm.planning.images.rois import may_be_tumour, plan_rois
 from radharm.planning.images.series import plan_series
-from radharm.planning.images.survey import Surveyed, counted, grouped, kept, lose, patients, survey
+from radharm.planning.images.survey import Surveyed, counted, grouped, kept, lose, patients, survey, tally
 from radharm.planning.plan import Choice, Plan
 from radharm.runtime.progress import track
 
@@ -47,7 +47,8 @@ def plan_images(inputs: Sequence[Path], mask: Path | None, jobs: int | None) -> 
     found = [masked if scans else "No usable scan with a mask."]
     if unmasked:
         found.append(f"{_count(len(unmasked), 'scan')} without a mask.")
-    found += _protocols(scans or unmasked)
+    protocols, counts = _protocols(scans or unmasked)
+    found += protocols
     names, choices = plan_rois(scans)
 
     if scans:
@@ -63,17 +64,19 @@ def plan_images(inputs: Sequence[Path], mask: Path | None, jobs: int | None) -> 
         # Scans without masks can still calibrate a model.
         noise, steps = _image_correctors([scan for scan in unmasked if scan.modality == CT.name], [])
         choices, wide = [Choice(_NO_MASKS), *steps], False
-    return Plan([*found, *noise, *names], choices, _lost(first, scans, wide), lacks_masks=not scans)
+    lost = _lost(first, scans, wide)
+    return Plan([*found, *noise, *names], choices, lost, lacks_masks=not scans, counts=counts)
 
 
 def _count(number: int, noun: str) -> str:
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
-def _protocols(scans: Sequence[Surveyed]) -> list[str]:
-    """A line for each kind of scan, and one for each parameter in which its scans differ."""
-    lines = []
-    for kind, members in grouped(scans, [scan.kind or "Image" for scan in scans]).items():
+def _protocols(scans: Sequence[Surveyed]) -> tuple[list[str], dict[str, dict[str, int]]]:
+    """A line for each kind of scan or each parameter in which its scans differ, and the values' counts."""
+    kinds = grouped(scans, [scan.kind or "Image" for scan in scans])
+    lines, counts = [], {"Scans": {kind: len(members) for kind, members in kinds.items()}}
+    for kind, members in kinds.items():
         own = []
         for parameter in scan_parameters(Kind.SCANNER, *PROTOCOL, Kind.PER_SCAN):
             stated = [scan for scan in members if scan.label(parameter.column)]
@@ -91,9 +94,11 @@ def _protocols(scans: Sequence[Surveyed]) -> list[str]:
             if parameter.column in _RANGES:
                 numbers = [scan.number(parameter.column) for scan in stated]
                 values = f"{min(numbers):.3g} to {max(numbers):.3g} {parameter.unit}"
+            else:
+                counts[f"{kind} {parameter.label}"] = tally(labels)
             own.append(f"{kind} {parameter.label}: {values}.")
         lines += own or [f"{kind}: one protocol, as far as the headers tell."]
-    return lines
+    return lines, counts
 
 
 def _image_correctors(

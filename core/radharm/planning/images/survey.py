@@ -13,11 +13,11 @@ from radharm.data.modality import find_modality
 from radharm.data.parameters import find_parameter, may_describe_scan
 from radharm.data.planes import require_acquired_plane, standard_turn
 from radharm.data.scan import Scan
-from radharm.errors import CaseError, listed
+from radharm.errors import CaseError
 from radharm.io.cases import Case
 from radharm.io.cases.opening import open_scan, outlined_roi, scan_columns
 from radharm.io.masks.files import list_rois
-from radharm.plugin.fitting.batches import batch_labels
+from radharm.plugin.fitting.batches import batch_labels, listed_with_sizes
 
 Key = TypeVar("Key", bound=Hashable)
 
@@ -104,8 +104,10 @@ def survey(case: Case, is_wanted: Callable[[str], bool]) -> Surveyed:
     for entry in sorted(entries, key=lambda entry: not is_wanted(entry.name)):
         try:
             if is_wanted(entry.name) or not surveyed.rois:
-                slices = outlined_roi(case, scan, entry).mask.shape[turn.order[0]]
-                surveyed.height_mm = max(surveyed.height_mm, slices * surveyed.spacing[0])
+                extent = outlined_roi(case, scan, entry).mask.shape
+                if extent.count(1) > 1:
+                    raise CaseError("the ROI is a single voxel or a line of voxels, which has no texture")
+                surveyed.height_mm = max(surveyed.height_mm, extent[turn.order[0]] * surveyed.spacing[0])
             surveyed.rois.append(entry.name)
             if not entry.mask.drawn_on:
                 surveyed.drawn.append(entry.name)
@@ -195,7 +197,12 @@ def fit_on_without(
     return None
 
 
+def tally(labels: Iterable[str]) -> dict[str, int]:
+    """Count labels, with the commonest first."""
+    counts = sorted(Counter(labels).items(), key=lambda item: (-item[1], item[0]))
+    return {label or NOT_STATED: count for label, count in counts}
+
+
 def counted(labels: Iterable[str], limit: int = 12) -> str:
     """Such as `B30f (12), B50f (3)`, with the commonest first."""
-    counts = sorted(Counter(labels).items(), key=lambda item: (-item[1], item[0]))
-    return listed([f"{label or NOT_STATED} ({count})" for label, count in counts], limit)
+    return listed_with_sizes(tally(labels), limit)

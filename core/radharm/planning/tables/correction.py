@@ -16,7 +16,7 @@ from radharm.data.labels import label_texts
 from radharm.data.parameters import may_describe_scan
 from radharm.data.status import is_refused
 from radharm.errors import InputError, listed
-from radharm.evidence.cohort.parameters import MIN_ROWS, acquisition_columns, read_parameter
+from radharm.evidence.cohort.parameters import MIN_ROWS, acquisition_columns, distinct_by_name, read_parameter
 from radharm.evidence.cohort.preparation import prepare_cohort
 from radharm.evidence.cohort.subjects import MIN_SUBJECTS, default_subject_column
 from radharm.evidence.cohort.table import Cohort
@@ -34,6 +34,7 @@ _COVERED_BY_SITES, _MOST_LOST = 0.8, 0.02
 # The shares of a column's variance that the batch explains if they go together, and if they are one thing.
 _LINKED, _INSEPARABLE = 0.02, 0.8
 _MOST_LABELS = 30
+_MOST_DRAWN = 6
 # The share of a covariate's cells that may be empty.
 _MOST_EMPTY = 0.1
 
@@ -99,7 +100,9 @@ def plan_tables(files: Sequence[TableFile]) -> Plan:
             Choice("No correction: no feature differs between the batches, so it would only add error.")
         )
     choices += _evaluation(cohort, outcomes, linked)
-    return Plan(found, choices, lost, tables=study.paths)
+    shown = distinct_by_name([batch, *cohort.parameters])[:_MOST_DRAWN]
+    counts = {one.name: dict(zip(one.levels, one.sizes.tolist(), strict=True)) for one in shown}
+    return Plan(found, choices, lost, tables=study.paths, counts=counts)
 
 
 def _scanner_columns(study: Study) -> list[str]:
