@@ -1,3 +1,4 @@
+import re
 from dataclasses import replace
 from types import SimpleNamespace
 
@@ -208,3 +209,9 @@ def test_the_sarcoma_patients_get_one_row_and_one_name():
     assert plan.config["roi_names"] == {"GTV": ["GTV_Mass_CT", "GTV_Mass_MR_T1", "GTV_Mass_PET"]}
     assert (plan.config["wide"], plan.lost) == (True, {})
     assert steps(plan)["kernel_match"]["reference"] == "SOFT"
+
+
+def test_rois_that_thicker_slices_swallow_are_named():
+    remark = radharm.plan(data_folder() / "seg", jobs=1).choices[-1].reason
+    named = set(re.findall(r"(\w+) of 99000", remark))
+    assert named == {"GREEN", "ORANGE", "PURPLE", "LIGHT_BLUE", "DARK_BLUE"}

@@ -8,7 +8,7 @@ from typing import Any
 from radharm.data.columns import SEQUENCE
 from radharm.data.modality import CT, MR, PT
 from radharm.data.parameters import PROTOCOL, Kind, scan_parameters
-from radharm.errors import InputError
+from radharm.errors import InputError, listed
 from radharm.io.cases import Catalog, index
 from radharm.io.cases.manifest import is_manifest
 from radharm.planning.images.ct import CtTarget
@@ -59,7 +59,7 @@ def plan_images(inputs: Sequence[Path], mask: Path | None, jobs: int | None) -> 
             *steps,
             *_feature_correctors(kept(scans), steps, wide),
         ]
-        choices += [*series, *(corrections or [Choice(_NOTHING_DIFFERS)])]
+        choices += [*series, *(corrections or [Choice(_NOTHING_DIFFERS)]), *_thin_rois(kept(scans))]
     else:
         # Scans without masks can still calibrate a model.
         noise, steps = _image_correctors([scan for scan in unmasked if scan.modality == CT.name], [])
@@ -163,6 +163,18 @@ def _feature_correctors(scans: Sequence[Surveyed], image_steps: Sequence[Choice]
         features = f"{kind}_" if wide else "" if len(kinds) == 1 else None
         choices += plan_feature_corrector(members, own, features)
     return choices
+
+
+def _thin_rois(scans: Sequence[Surveyed]) -> list[Choice]:
+    """Name the ROIs that may vanish in thicker slices, in scans that have several."""
+    thin = []
+    for scan in scans:
+        if len(scan.chosen) > 1 and scan.thickness_mm < round(scan.spacing[0], 2):
+            heights_mm = survey(scan.case, scan.chosen.__contains__).heights_mm
+            names = [name for name, mm in heights_mm.items() if mm < scan.spacing[0]]
+            thin += [f"{name} of {scan.patient}" for name in names]
+    reason = f"These ROIs are thinner than a matched slice, so their rows may stay empty: {listed(thin, 20)}."
+    return [Choice(reason)] if thin else []
 
 
 def _lost(catalog: Catalog, scans: Sequence[Surveyed], wide: bool) -> dict[str, str]:

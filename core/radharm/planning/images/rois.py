@@ -84,13 +84,13 @@ def plan_rois(scans: Sequence[Surveyed]) -> tuple[list[str], list[Choice]]:
         choices.append(Choice(reason, "rois", [glob.escape(names.all[0])], active=False))
     usual = {name.casefold(): new_names.get(name.casefold(), name) for name in chosen}
     for scan in scans:
-        own = [usual[name.casefold()] for name in scan.rois if name.casefold() in usual]
-        if not own:
+        scan.chosen = [name for name in scan.rois if name.casefold() in usual]
+        if not scan.chosen:
             unnamed = (
                 f"no ROI is named like the tumour. To keep it, add one of {listed(scan.rois)} to `rois`."
             )
             lose([scan], "; ".join(scan.faults) or unnamed)
-        scan.rois = own
+        scan.rois = [usual[name.casefold()] for name in scan.chosen]
     return found, choices
 
 

@@ -36,7 +36,8 @@ class Surveyed:
         rois: The names of its ROIs, without those that were found to be unusable.
         drawn: Those of them that were drawn on it, and not carried from another series.
         faults: Why masks or ROIs are unusable.
-        height_mm: How far its tallest checked ROI reaches across the slices.
+        chosen: Those of them that are to be measured, under their own names.
+        heights_mm: The greatest thickness of each checked ROI, across the slices.
         plane_fault: Why no image corrector that works in the plane of acquisition can take it.
         loss: Why it will give no harmonized row.
     """
@@ -47,7 +48,8 @@ class Surveyed:
     rois: list[str] = field(default_factory=list)
     drawn: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
-    height_mm: float = 0.0
+    chosen: list[str] = field(default_factory=list)
+    heights_mm: dict[str, float] = field(default_factory=dict)
     plane_fault: str = ""
     loss: str = ""
 
@@ -68,6 +70,10 @@ class Surveyed:
     @property
     def thickness_mm(self) -> float:
         return round(self.number("acq_slice_thickness_mm") or self.spacing[0], 2)
+
+    @property
+    def height_mm(self) -> float:
+        return max(self.heights_mm.values(), default=0.0)
 
     def number(self, column: str) -> float:
         """A column's value, or 0 if it holds no number."""
@@ -104,10 +110,10 @@ def survey(case: Case, is_wanted: Callable[[str], bool]) -> Surveyed:
     for entry in sorted(entries, key=lambda entry: not is_wanted(entry.name)):
         try:
             if is_wanted(entry.name) or not surveyed.rois:
-                extent = outlined_roi(case, scan, entry).mask.shape
-                if extent.count(1) > 1:
+                mask = outlined_roi(case, scan, entry).mask
+                if mask.shape.count(1) > 1:
                     raise CaseError("the ROI is a single voxel or a line of voxels, which has no texture")
-                surveyed.height_mm = max(surveyed.height_mm, extent[turn.order[0]] * surveyed.spacing[0])
+                surveyed.heights_mm[entry.name] = int(mask.sum(turn.order[0]).max()) * surveyed.spacing[0]
             surveyed.rois.append(entry.name)
             if not entry.mask.drawn_on:
                 surveyed.drawn.append(entry.name)
