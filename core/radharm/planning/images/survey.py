@@ -5,6 +5,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from radharm.data.columns import SEQUENCE
@@ -37,7 +38,7 @@ class Surveyed:
         drawn: Those of them that were drawn on it, and not carried from another series.
         faults: Why masks or ROIs are unusable.
         chosen: Those of them that are to be measured, under their own names.
-        heights_mm: The greatest thickness of each checked ROI, across the slices.
+        heights_mm: How thick each checked ROI is across the slices, but for a few stray voxels.
         plane_fault: Why no image corrector that works in the plane of acquisition can take it.
         loss: Why it will give no harmonized row.
     """
@@ -113,7 +114,9 @@ def survey(case: Case, is_wanted: Callable[[str], bool]) -> Surveyed:
                 mask = outlined_roi(case, scan, entry).mask
                 if mask.shape.count(1) > 1:
                     raise CaseError("the ROI is a single voxel or a line of voxels, which has no texture")
-                surveyed.heights_mm[entry.name] = int(mask.sum(turn.order[0]).max()) * surveyed.spacing[0]
+                depths = mask.sum(turn.order[0])
+                slices = np.quantile(depths[depths > 0], 0.9, method="higher")
+                surveyed.heights_mm[entry.name] = int(slices) * surveyed.spacing[0]
             surveyed.rois.append(entry.name)
             if not entry.mask.drawn_on:
                 surveyed.drawn.append(entry.name)
