@@ -1,7 +1,7 @@
-"""The errors that radharm shows to users as messages rather than tracebacks."""
+"""The errors that radharm shows to users as messages rather than tracebacks, and phrases for messages."""
 
 import importlib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass
 from difflib import get_close_matches
 from types import ModuleType
@@ -99,6 +99,25 @@ def listed(names: Iterable[object], limit: int = 6) -> str:
     if len(texts) > limit:
         return f"{shown} and {len(texts) - limit} more"
     return shown
+
+
+def joined(phrases: Iterable[str], limit: int = 6, conjunction: str = "and") -> str:
+    """Join phrases as `a, b and c`. Those beyond the limit are counted."""
+    texts = list(phrases)
+    if not 1 < len(texts) <= limit:
+        return listed(texts, limit)
+    return f"{', '.join(texts[:-1])} {conjunction} {texts[-1]}"
+
+
+def counted(amount: int, noun: str, plural: str = "") -> str:
+    """Format an amount with its noun, such as `1 row` or `1,200 rows`."""
+    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+
+
+def from_to(numbers: Collection[float], form: str = ".4g") -> str:
+    """Format the range of some numbers as `2 to 5`, or as `2` if both ends read the same."""
+    ends = (min(numbers), max(numbers)) if len(numbers) else ()
+    return " to ".join(dict.fromkeys(format(end, form) for end in ends))
 
 
 def import_extra(module: str, extra: str) -> ModuleType:

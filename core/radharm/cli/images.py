@@ -23,7 +23,7 @@ from radharm.cli.terminal import (
     show_table,
 )
 from radharm.data.columns import AUGMENTATION, HARMONIZED_BY
-from radharm.errors import Problem, listed
+from radharm.errors import Problem, counted, from_to, listed
 from radharm.runtime.parallel import start_workers_early
 
 if TYPE_CHECKING:
@@ -107,7 +107,7 @@ def _start_workers(inputs: list[Path], jobs: int | None, scheduler: str | None) 
 def _count_rows(raw: "pd.DataFrame") -> str:
     if AUGMENTATION in raw and raw[AUGMENTATION].notna().any():
         return f"{len(raw)} rows, {raw[AUGMENTATION].notna().sum()} of them simulated"
-    return "1 row" if len(raw) == 1 else f"{len(raw)} rows"
+    return counted(len(raw), "row")
 
 
 def extract(
@@ -257,8 +257,7 @@ def _show_protocols(series: "pd.DataFrame") -> None:
 def _range(cells: "pd.Series") -> str:
     import pandas as pd
 
-    numbers = pd.to_numeric(cells, errors="coerce").dropna()
-    return " to ".join(dict.fromkeys(f"{end:.4g}" for end in numbers.agg(["min", "max"]).dropna()))
+    return from_to(pd.to_numeric(cells, errors="coerce").dropna())
 
 
 def _show_roi_names(series: "pd.DataFrame") -> None:

@@ -13,7 +13,7 @@ from typer.core import TyperCommand
 
 from radharm.data.columns import STATUS
 from radharm.data.status import OK, is_refused
-from radharm.errors import listed
+from radharm.errors import counted, listed
 from radharm.runtime.files import refuse_to_overwrite
 
 if TYPE_CHECKING:
@@ -110,7 +110,7 @@ def show_table(header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
 
 def say_written(table: pd.DataFrame, path: Path) -> None:
     """Print how many rows were written, and where."""
-    say(f"Wrote {len(table)} row{'' if len(table) == 1 else 's'} to {path}.")
+    say(f"Wrote {counted(len(table), 'row')} to {path}.")
 
 
 def say_statuses(table: pd.DataFrame) -> bool:

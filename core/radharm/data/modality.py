@@ -97,9 +97,3 @@ def find_modality(name: str | None) -> Modality | None:
         if wanted == modality.name or wanted in modality.other_names:
             return modality
     return None
-
-
-def modality_names(conjunction: str) -> str:
-    """List the modalities for a message, as in "CT, MR or PT"."""
-    *others, last = MODALITIES
-    return f"{', '.join(others)} {conjunction} {last}"

@@ -1,7 +1,7 @@
 """What `radharm describe` says of a model: what it does, and what a user must bring."""
 
 from radharm.data.columns import DRAWN, SOURCE_TABLE
-from radharm.errors import listed
+from radharm.errors import from_to, listed
 from radharm.model.model import Model, titled
 from radharm.model.reading import describe_join
 from radharm.model.scope.protocols import merged_protocols
@@ -53,11 +53,7 @@ def _protocols(model: Model) -> list[str]:
         for adoption in chain.adoptions:
             protocols = merged_protocols(protocols, adoption.protocols)
         for column, seen in protocols.items():
-            if "labels" in seen:
-                values = listed(seen["labels"], 10)
-            else:
-                ends = dict.fromkeys([min(seen["numbers"]), max(seen["numbers"])])
-                values = " to ".join(f"{number:.4g}" for number in ends)
+            values = listed(seen["labels"], 10) if "labels" in seen else from_to(seen["numbers"])
             lines.append(f"{titled(name)}{column}: {values}")
     return lines
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 from typing import Any
 
-from radharm.errors import listed
+from radharm.errors import counted, listed
 from radharm.evidence.audit import EffectEvidence
 from radharm.evidence.feature_effects import feature_effects
 from radharm.evidence.scanner.repeats import ROBUST_ICC
@@ -70,7 +70,7 @@ def _parameter_point(evidence: EffectEvidence, name: str) -> str:
     features = listed(evidence.affected_features(name)["before"], 2)
     text = (
         f"{name} explains {percent(before.summary()['variance_share'])} of the variance and affects "
-        f"{wording.count(before.affected, 'feature')}: {features}."
+        f"{counted(before.affected, 'feature')}: {features}."
     )
     if "after" in stages:
         text += f" After correction it affects {stages['after'].association.affected:,}."

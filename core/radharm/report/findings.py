@@ -5,10 +5,11 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from radharm.errors import counted
 from radharm.evidence.finding import Code, Finding
 from radharm.evidence.patients.harms import Movement
 from radharm.report.page import Tone
-from radharm.report.wording import count, interval, number, p_equals
+from radharm.report.wording import interval, number, p_equals
 
 Numbers = Mapping[str, Any]
 #: A template that is filled with `chain`, `phrase` and the numbers, or a function of numbers and chain.
@@ -85,7 +86,7 @@ def movement_sentence(movement: Movement) -> str:
     if not moved:
         return "No feature was moved."
     if moved == 1:
-        return f"1 of {count(features, 'feature')} was moved, by {in_sds(movement['typical_sd'])}."
+        return f"1 of {counted(features, 'feature')} was moved, by {in_sds(movement['typical_sd'])}."
     share = f"All {features:,}" if moved == features else f"{moved:,} of {features:,}"
     return f"{share} features were moved, the typical one by {in_sds(movement['typical_sd'])}."
 
@@ -147,7 +148,7 @@ def _removes_size(numbers: Numbers, chain: str) -> str:
     return (
         f"{chain} removes a difference in size. {_size_ratio(numbers)}, and "
         f"{numbers['share_removed']:.0%} of what follows from that is gone in "
-        f"{count(numbers['features'], 'feature')}, typically {numbers['removed_sd']:.1f} SD. Unless the "
+        f"{counted(numbers['features'], 'feature')}, typically {numbers['removed_sd']:.1f} SD. Unless the "
         "sites outline differently, that is the patients' own, which `adaptive` keeps."
     )
 

@@ -9,7 +9,7 @@ from importlib import metadata
 import pandas as pd
 
 from radharm.data.status import EXTRAPOLATED, NOT_CORRECTED, count_reasons
-from radharm.errors import Problem, listed
+from radharm.errors import Problem, counted, listed
 from radharm.evidence.feature_effects import feature_effects, pair_effects
 from radharm.evidence.run import RunEvidence
 from radharm.evidence.sequences import SequenceEvidence
@@ -22,7 +22,6 @@ from radharm.report.joining import joint_verdict, with_sequences
 from radharm.report.methods.corrections import model_paragraphs, packages_of
 from radharm.report.methods.extraction import MeasuredRows, extraction_paragraphs
 from radharm.report.page import Page, Plot, Table, Verdict
-from radharm.report.wording import count
 
 _MAX_LISTED = 2000
 _NOT_MEASURED = "The scanner's effect was not measured."
@@ -72,7 +71,7 @@ def _scored_on(run: RunEvidence) -> str:
 
 def run_page(run: RunEvidence, verdict: Verdict, gallery: Gallery, note: str, measured: MeasuredRows) -> Page:
     """Lay out the report of a run. `note` is shown under the verdict."""
-    subtitle, plots, effects = count(len(run.raw), "row"), [], pd.DataFrame()
+    subtitle, plots, effects = counted(len(run.raw), "row"), [], pd.DataFrame()
     methods = [*extraction_paragraphs(measured, run), *model_paragraphs(run)]
     tables = [
         _problem_table(run.problems, run.patients_without_rows),
@@ -167,7 +166,7 @@ def _sequence_page(run: RunEvidence, sequence: SequenceEvidence) -> Page:
     verdict, evidence = _sequence_verdict(run, sequence), sequence.scanner_effect
     tables = [Table("Status", ["Status", "Rows"], sequence.statuses.most_common(_MAX_LISTED))]
     if evidence is None:
-        return Page("run", count(sequence.rows, "row"), verdict, [], tables, [], "")
+        return Page("run", counted(sequence.rows, "row"), verdict, [], tables, [], "")
     tables += [effect.parameter_table(evidence), effect.feature_table(evidence)]
     plots, methods = effect.effect_plots(evidence), [effect.effect_methods(evidence, run.refitted)]
     effects = feature_effects(evidence, _chain_name(replace(run, model=sequence.model)))
@@ -187,7 +186,7 @@ def _with_losses(verdict: Verdict, run: RunEvidence) -> Verdict:
     """Put what the run failed to deliver at the top of the verdict, and make the verdict a warning."""
     missing = run.patients_without_rows
     if missing and not _is_calibration_alone(run):
-        headline = f"{verdict.headline} {count(len(missing), 'patient')} gave no row."
+        headline = f"{verdict.headline} {counted(len(missing), 'patient')} gave no row."
         point = f"Missing from the table: {listed(missing)}. The report lists why."
         verdict = Verdict(headline, "warning", [point, *verdict.points])
     elif any(problem.failed for problem in run.problems):
@@ -222,7 +221,7 @@ def _work_done(run: RunEvidence) -> list[str]:
             left_empty = count_reasons(sequence.statuses, NOT_CORRECTED).total()
             counts.append(f"{name} in {sequence.statuses.total() - left_empty:,}")
         harmonization = f"harmonized {', '.join(counts)}"
-    points = [f"Extracted {count(len(run.raw), 'row')} and {harmonization}."]
+    points = [f"Extracted {counted(len(run.raw), 'row')} and {harmonization}."]
     if run.model and all(step.untouched.all() and not step.dropped_ for step in run.model.steps):
         if not run.model.images:
             points.append(
@@ -236,7 +235,7 @@ def _work_done(run: RunEvidence) -> list[str]:
         points.append(f"Corrected beyond what the model has seen: {wording.reasons(extrapolated)}.")
     failed = sum(problem.failed for problem in run.problems)
     if failed:
-        cases = count(failed, "series or ROI", "series or ROIs")
+        cases = counted(failed, "series or ROI", "series or ROIs")
         points.append(f"{cases} could not be measured; the report lists why.")
     return points
 

@@ -3,10 +3,10 @@
 from typing import Any
 
 from radharm.errors import listed
+from radharm.evidence.statistics.association import FDR
 from radharm.report.page import Page, Paragraph, Table, Verdict
 from radharm.summaries.sites import SiteEvidence
 
-_FDR = 0.05
 # With this share of a covariate's variance, the sites have clearly different patients.
 _OTHER_PATIENTS = 0.1
 NOT_CHECKED = (
@@ -83,7 +83,7 @@ def sites_page(evidence: SiteEvidence, settings: str) -> Page:
     text = (
         "Each site shared counts, means and sums of products. From them, each feature was regressed on the "
         "site and any covariates. The site's effect is its partial R², with an F-test and the false "
-        f"discovery rate (Benjamini-Hochberg) held at {_FDR}."
+        f"discovery rate (Benjamini-Hochberg) held at {FDR}."
     )
     effects = evidence.effects.reset_index().assign(parameter=evidence.batch, method=evidence.method or None)
     subtitle = f"summaries of {sum(evidence.subjects.values())} subjects"
@@ -99,6 +99,6 @@ def _stages(evidence: SiteEvidence) -> list[str]:
 
 def _stage(evidence: SiteEvidence, stage: str) -> dict[str, Any]:
     return {
-        "features_affected": int((evidence.effects[f"q_{stage}"] <= _FDR).sum()),
+        "features_affected": int((evidence.effects[f"q_{stage}"] <= FDR).sum()),
         "median_r2": float(evidence.effects[f"effect_r2_{stage}"].median()),
     }

@@ -2,25 +2,25 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import yaml
 from pydantic import TypeAdapter
 
 from radharm.config import Config
 from radharm.data.columns import HARMONIZED_BY
-from radharm.errors import listed
+from radharm.data.parameters import PARAMETERS, without_sequence
+from radharm.errors import counted, from_to, joined, listed
 from radharm.evidence.cohort.outcome import ClassOutcome, Confounding, ContinuousOutcome
 from radharm.evidence.cohort.parameters import MIN_ROWS, Parameter
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.patients.covariates import Adjustment
 from radharm.options.section import with_changed_paths
+from radharm.options.yaml_file import to_yaml, to_yaml_line
 from radharm.plugin.fitting.batches import columns_of
 from radharm.plugin.step import Step
-from radharm.report.column_words import in_words
 from radharm.report.page import Table
 
 # A methods text names up to this many labels, and counts more.
@@ -59,9 +59,16 @@ def interval(estimate: Mapping[str, Any] | None, form: str = ".2f") -> str:
     return "{} ({} to {})".format(*(format(estimate[key], form) for key in ("mean", "low", "high")))
 
 
-def count(amount: int, noun: str, plural: str = "") -> str:
-    """Format an amount with its noun, such as `1 row` or `1,200 rows`."""
-    return f"{amount:,} {noun if amount == 1 else plural or noun + 's'}"
+def capitalized(text: str) -> str:
+    """Put the first letter in upper case. Unlike `str.capitalize`, this keeps the capitals of `AUC`."""
+    return text[:1].upper() + text[1:]
+
+
+def in_words(columns: Iterable[str]) -> str:
+    """List columns as a sentence would: `CT_acq_model` and `acq_kvp` are `scanner model and tube voltage`."""
+    names = [without_sequence(column).removeprefix("acq_") for column in columns]
+    labels = {column.removeprefix("acq_"): parameter.label for column, parameter in PARAMETERS.items()}
+    return joined(dict.fromkeys(labels.get(name, name.replace("_", " ")) for name in names))
 
 
 def label_counts(sizes: Mapping[str, int], limit: int = 60) -> str:
@@ -78,26 +85,19 @@ def reasons(counts: Mapping[str, int]) -> str:
 
 def chain_in_full(steps: Sequence[Step]) -> str:
     """Write each step with the options that were set, as YAML on one line."""
-    texts = []
-    for step in steps:
-        options = step.model_dump(mode="json")
-        text = yaml.safe_dump(
-            options, default_flow_style=True, sort_keys=False, width=math.inf, allow_unicode=True
-        )
-        texts.append(text.strip())
-    return ", then ".join(texts)
+    return ", then ".join(to_yaml_line(step.model_dump(mode="json")) for step in steps)
 
 
 def settings(config: Config, shown_path: Callable[[Path], Path] = lambda path: Path(path.name)) -> str:
     """The config as YAML, without the node's secrets. A report gets passed on, so it shows no folders."""
     given = config.model_dump(exclude={"node", "routes"}, exclude_unset=True, by_alias=True)
     data = TypeAdapter(dict[str, Any]).dump_python(with_changed_paths(given, shown_path), mode="json")
-    return yaml.safe_dump(data, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    return to_yaml(data)
 
 
 def subtitle(cohort: Cohort) -> str:
-    parts = [count(len(cohort.table), "row"), count(len(cohort.features), "feature")]
-    return " · ".join([*parts, count(len(cohort.batch.levels), "batch", "batches")])
+    parts = [counted(len(cohort.table), "row"), counted(len(cohort.features), "feature")]
+    return " · ".join([*parts, counted(len(cohort.batch.levels), "batch", "batches")])
 
 
 def outcome_name(cohort: Cohort) -> str:
@@ -187,7 +187,7 @@ def _outcome_sentence(cohort: Cohort) -> str:
     if classes:
         return f" The outcome was {name} ({label_counts(classes, len(classes))})."
     labels = cohort.outcome.labels[cohort.real]
-    events, rows = count(np.sum(labels == 1), "event"), count(np.sum(labels >= 0), "row")
+    events, rows = counted(np.sum(labels == 1), "event"), counted(np.sum(labels >= 0), "row")
     return f" The outcome was survival, with {events} in {rows}."
 
 
@@ -224,12 +224,12 @@ def caveats(cohort: Cohort) -> list[str]:
     if facts["rows_without_batch"]:
         rows = facts["rows_without_batch"]
         points.append(
-            f"Left out: {count(rows, 'row')} whose {cohort.batch.name} is missing or shared by fewer than "
+            f"Left out: {counted(rows, 'row')} whose {cohort.batch.name} is missing or shared by fewer than "
             f"{MIN_ROWS}."
         )
     if facts["rows_without_outcome"]:
         rows = facts["rows_without_outcome"]
-        points.append(f"Not scored for the outcome: {count(rows, 'row')} without {outcome_name(cohort)}.")
+        points.append(f"Not scored for the outcome: {counted(rows, 'row')} without {outcome_name(cohort)}.")
     rare = {name: size for name, size in _class_sizes(cohort).items() if size < MIN_ROWS}
     if rare:
         points.append(
@@ -250,7 +250,7 @@ def caveats(cohort: Cohort) -> list[str]:
     simulated = int((cohort.simulated & (cohort.batch.labels >= 0)).sum())
     if simulated:
         points.append(
-            f"The figures for {cohort.batch.name} rest partly on {count(simulated, 'simulated row')}."
+            f"The figures for {cohort.batch.name} rest partly on {counted(simulated, 'simulated row')}."
         )
     if "modality" in cohort.table:
         kinds = cohort.table["modality"][cohort.batch.labels >= 0].dropna().astype(str).unique()
@@ -290,12 +290,12 @@ def cohort_sentence(cohort: Cohort) -> str:
     facts = cohort.summary()
     simulated = f", {facts['rows_simulated']:,} of them simulated" if facts["rows_simulated"] else ""
     sizes = cohort.batch.sizes
-    batches = f"{count(len(sizes), 'batch', 'batches')} by {in_words(columns_of(cohort.batch.variables))}"
-    spread = " to ".join(f"{size:,}" for size in sorted({min(sizes), max(sizes)}))
+    batches = f"{counted(len(sizes), 'batch', 'batches')} by {in_words(columns_of(cohort.batch.variables))}"
+    spread = from_to(sizes, ",")
     rest = len(cohort.table) - sum(sizes)
     return (
-        f"We analysed {count(facts['features'], 'feature')} in {count(facts['rows'], 'row')}{simulated} from "
-        f"{count(facts['subjects'], 'subject')}, in {batches} ({spread} rows each"
+        f"We analysed {counted(facts['features'], 'feature')} in {counted(facts['rows'], 'row')}{simulated} "
+        f"from {counted(facts['subjects'], 'subject')}, in {batches} ({spread} rows each"
         f"{f'; {rest:,} in no batch' if rest else ''}).{_outcome_sentence(cohort)}"
     )
 

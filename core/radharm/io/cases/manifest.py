@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from radharm.data.columns import BOOKKEEPING, HARMONIZED_BY, patient_columns
-from radharm.data.modality import MODALITIES, find_modality, modality_names
-from radharm.errors import InputError, Problem
+from radharm.data.modality import MODALITIES, find_modality
+from radharm.errors import InputError, Problem, joined
 from radharm.io.dicom.reader import no_preset
 from radharm.io.images.reading import default_ids
 
@@ -85,7 +85,7 @@ def _row_problem(
     if modality is not None and modality not in MODALITIES:
         if modality in _OTHER_MODALITIES:
             return Problem(source, no_preset(modality), patient_id, failed=False)
-        reason = f"its modality {modality!r} is not {modality_names('or')}"
+        reason = f"its modality {modality!r} is not {joined(MODALITIES, conjunction='or')}"
         return Problem(source, f"{reason}. Names such as T1 go in a column `sequence`", patient_id)
     for label in labels:
         if label and not label.isdecimal():

@@ -9,8 +9,8 @@ import numpy as np
 from pydicom import uid
 from pydicom.datadict import keyword_dict
 
-from radharm.data.modality import MODALITIES, modality_names
-from radharm.errors import CaseError
+from radharm.data.modality import MODALITIES
+from radharm.errors import CaseError, joined
 from radharm.io.dicom import stream as streams
 from radharm.io.dicom.attributes import Attributes, attributes_with
 from radharm.io.dicom.elements import UNDEFINED_LENGTH, Elements
@@ -168,12 +168,13 @@ def _why_not_read(tags: Tags, parsed: streams.Parsed) -> str:
     modality = text(tags, "Modality")
     if not modality or modality in MODALITIES:
         name = uid.UID_dictionary.get(_sop_class(tags, parsed), ("a private object",))[0]
-        return f"it is no slice of a {modality_names('or')} volume ({name.removesuffix(' Storage')})"
+        known = joined(MODALITIES, conjunction="or")
+        return f"it is no slice of a {known} volume ({name.removesuffix(' Storage')})"
     return no_preset(modality)
 
 
 def no_preset(modality: str) -> str:
-    return f"modality {modality} has no extraction preset: only {modality_names('and')} are read"
+    return f"modality {modality} has no extraction preset: only {joined(MODALITIES)} are read"
 
 
 def _why_no_slice(tags: Tags, frames: Sequence[Frame]) -> str:

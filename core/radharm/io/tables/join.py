@@ -11,7 +11,7 @@ import pandas as pd
 
 from radharm.data.columns import DESCRIPTIVE, SOURCE_TABLE, matching, patient_columns
 from radharm.data.labels import exact_key
-from radharm.errors import InputError, listed, nearest
+from radharm.errors import InputError, counted, listed, nearest
 from radharm.io.tables.ids import SHARED_IDS_ADVICE, in_several_tables
 from radharm.io.tables.names import respell_columns
 from radharm.io.tables.read import read_table
@@ -87,7 +87,7 @@ def join_table(
         _report_unmatched(unmatched, unused, join)
     elif unmatched:
         message = "%s: %s, with no row there or with rows that disagree. Their cells stay empty."
-        log.warning(message, join.table, _count_unmatched(unmatched))
+        log.warning(message, join.table, counted(len(unmatched), "unmatched ID"))
 
     added = other[to_add].reindex(matched_rows).set_axis(table.index)
     _refuse_full_exposures(table, added, join)
@@ -292,13 +292,13 @@ def _report_duplicates(other: pd.DataFrame, key_columns: Sequence[str], index: _
 def _report_unmatched(unmatched: Sequence[str], unused: Sequence[str], join: Join) -> None:
     if unmatched:
         message = "%s: %s of the feature table, whose rows get empty cells: %s"
-        log.warning(message, join.table, _count_unmatched(unmatched), listed(unmatched, _MOST_KEYS_SHOWN))
+        log.warning(
+            message, join.table, counted(len(unmatched), "unmatched ID"), listed(unmatched, _MOST_KEYS_SHOWN)
+        )
     if unused:
         message = "%s: %s without features: %s"
-        log.warning(message, join.table, _count_unmatched(unused), listed(unused, _MOST_KEYS_SHOWN))
+        log.warning(
+            message, join.table, counted(len(unused), "unmatched ID"), listed(unused, _MOST_KEYS_SHOWN)
+        )
     if unmatched and unused and not join.key_pattern:
         log.warning("%s: where IDs differ by a prefix or suffix, `key_pattern` can match them.", join.table)
-
-
-def _count_unmatched(keys: Sequence[str]) -> str:
-    return f"{len(keys)} unmatched ID{'' if len(keys) == 1 else 's'}"

@@ -13,7 +13,7 @@ from radharm.data.columns import patient_columns
 from radharm.data.planes import PLANE_FAULTS, Turn, require_acquired_plane, standard_turn
 from radharm.data.scan import Acquisition, Grid, Roi, Scan, moved_rois
 from radharm.data.status import Cause, reason_of
-from radharm.errors import CaseError, InputError
+from radharm.errors import CaseError, InputError, counted
 from radharm.options.roles import Role
 from radharm.options.section import Names
 from radharm.plugin.fitted_step import FittedStep
@@ -252,7 +252,7 @@ class ImageCorrector(FittedStep):
     def summary(self) -> str:
         """Say what the fit learned, in a few lines."""
         self._require_fit()
-        scans = "1 scan" if self.scans_ == 1 else f"{self.scans_} scans"
+        scans = counted(self.scans_, "scan")
         return self._summary(f"corrects images, fitted on {scans}", "scans", self.left_out_)
 
     def _fit(self, scans: Scans) -> None:

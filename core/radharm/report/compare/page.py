@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from radharm.errors import counted
 from radharm.evidence.cohort.outcome import ContinuousOutcome, Outcome, SurvivalOutcome
 from radharm.evidence.feature_effects import effects_of_method, leading_method
 from radharm.evidence.scoring.method import Method
@@ -22,7 +23,7 @@ from radharm.report.compare import sites
 from radharm.report.findings import phrase, why_it_lost
 from radharm.report.methods.corrections import method_paragraphs, packages_of
 from radharm.report.page import Page, Paragraph, Plot, Table, Verdict
-from radharm.report.wording import count, interval, number, p_value, percent
+from radharm.report.wording import capitalized, interval, number, p_value, percent
 from radharm.report.writing import FEATURE_EFFECTS
 from radharm.runtime.parallel import run_tasks
 
@@ -32,7 +33,7 @@ _CHANGE = "+z.3f"
 def compare_page(comparison: Comparison, verdict: Verdict, jobs: int | None) -> Page:
     """Lay out the report of a comparison. With several `jobs`, a worker scores each feature meanwhile."""
     cohort = comparison.cohort
-    splits = count(len(comparison.raw.scores), "split")
+    splits = counted(len(comparison.raw.scores), "split")
     if comparison.raw.sites:
         splits = f"{len(comparison.raw.sites)} left out in turn"
     subtitle = f"{wording.subtitle(cohort)} · {splits}"
@@ -218,10 +219,7 @@ def _outcome_tables(comparison: Comparison) -> list[Table]:
 
 def _model_table(comparison: Comparison, outcome: Outcome) -> Table:
     """Tabulate each method's score with each outcome model."""
-    titles = {}
-    for model in comparison.models:
-        name = outcome.models[model][0]
-        titles[f"outcome:{model}"] = name[0].upper() + name[1:]
+    titles = {f"outcome:{model}": capitalized(outcome.models[model][0]) for model in comparison.models}
     titles["outcome_neutral"] = "Their mean" if comparison.raw.sites else "Their mean, batch-neutral"
     header, rows = ["Method", *titles.values()], []
     for method in comparison.methods:

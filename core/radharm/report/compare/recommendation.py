@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from radharm.errors import listed
+from radharm.errors import counted, listed
 from radharm.evidence.cohort.outcome import SurvivalOutcome
 from radharm.evidence.finding import Finding, Objection
 from radharm.evidence.patients.case_mix import LARGEST_SHIFT
@@ -18,7 +18,7 @@ from radharm.report import wording
 from radharm.report.compare import sites
 from radharm.report.findings import advice, headline, phrase, shift_phrase, tone, worded
 from radharm.report.page import Verdict
-from radharm.report.wording import count, interval, number
+from radharm.report.wording import interval, number
 
 _FEW_SPLITS = 5
 
@@ -195,7 +195,7 @@ def _method_points(comparison: Comparison) -> Iterator[str]:
     refused = comparison.choice[0].refused
     if refused:
         yield (
-            f"{comparison.choice[0].label} could not always correct {count(refused.total(), 'row')}: "
+            f"{comparison.choice[0].label} could not always correct {counted(refused.total(), 'row')}: "
             f"{wording.reasons(refused)}."
         )
     failed: dict[str, list[str]] = {}

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from radharm.errors import listed
+from radharm.errors import counted, listed
 from radharm.evidence.cohort.outcome import ContinuousOutcome, SurvivalOutcome
 from radharm.evidence.scoring.calibration import horizon
 from radharm.evidence.scoring.left_out_site import MIN_SITE_SUBJECTS, SAMPLES
@@ -12,7 +12,7 @@ from radharm.evidence.scoring.method import Method
 from radharm.evidence.scoring.ranking import Comparison
 from radharm.report.compare import plots as draw
 from radharm.report.page import Plot, Table
-from radharm.report.wording import ARROW, count, interval, number, outcome_name
+from radharm.report.wording import ARROW, capitalized, interval, number, outcome_name
 
 # Smaller changes at one site are not worth naming: of its shift in SDs, and of its outcome's score.
 _NOTABLE_SHIFT = 0.02
@@ -40,7 +40,7 @@ def _shown_method(comparison: Comparison) -> Method:
 def _adopted_rows(comparison: Comparison) -> str:
     sizes = _at_sites(comparison.raw, "adopted_from").round().astype(int)
     if sizes.min() == sizes.max():
-        return count(sizes.max(), "row")
+        return counted(sizes.max(), "row")
     return f"{sizes.min():,} to {sizes.max():,} rows"
 
 
@@ -55,7 +55,8 @@ def site_points(comparison: Comparison) -> Iterator[str]:
     lowered = np.sum(after < before - _NOTABLE_SHIFT)
     text = (
         f"Adopted from {_adopted_rows(comparison)}, {method.label} takes a left-out batch's shift from "
-        f"{means[0]} to {means[1]} SD, and lowers it in {lowered} of {count(len(names), 'batch', 'batches')}."
+        f"{means[0]} to {means[1]} SD, and lowers it in {lowered} of "
+        f"{counted(len(names), 'batch', 'batches')}."
     )
     raised = names[after > before + _NOTABLE_SHIFT]
     if len(raised):
@@ -89,7 +90,7 @@ def calibration_tables(comparison: Comparison) -> Iterator[Table]:
         return
     header, rows = ["Method"], [[method.label] for method in comparison.methods]
     for metric, name in metrics.items():
-        header += [_title(name), "Change"]
+        header += [capitalized(name), "Change"]
         for row, method in zip(rows, comparison.methods, strict=True):
             change = "" if method is raw else interval(method.difference_from(raw, metric, np.inf), "+z.3f")
             row += [number(method.per_split(metric).mean(), ".3f"), change]
@@ -116,18 +117,14 @@ def calibration_text(comparison: Comparison) -> str:
     return f"{text}."
 
 
-def _title(name: str) -> str:
-    return name[0].upper() + name[1:]
-
-
 def limit_points(comparison: Comparison) -> Iterator[str]:
     """Say what leaving out these batches could not have shown."""
     raw, cohort = comparison.raw, comparison.cohort
     if not raw.sites:
         return
     yield (
-        f"The intervals hold for the {count(len(raw.sites), 'batch', 'batches')} that took a turn. A new one "
-        "may differ from them, and a difference in its patients that is no covariate counts as shift too."
+        f"The intervals hold for the {counted(len(raw.sites), 'batch', 'batches')} that took a turn. A new "
+        "one may differ from them, and a difference in its patients that is no covariate counts as shift too."
     )
     unscored = np.array(list(raw.sites))[np.isnan(_at_sites(raw, "outcome"))]
     if cohort.outcome and 0 < len(unscored) < len(raw.sites):
@@ -143,7 +140,7 @@ def _metrics(comparison: Comparison) -> list[tuple[str, str]]:
     metrics = [("site_shift", "Shift, SD"), ("scanner_auc", "Batch AUC")]
     if comparison.cohort.outcome and not np.isnan(_at_sites(comparison.raw, "outcome")).all():
         metrics.append(("outcome", f"Outcome {comparison.cohort.outcome.metric}"))
-    return metrics + [(metric, _title(name)) for metric, name in comparison.calibration_metrics.items()]
+    return metrics + [(metric, capitalized(name)) for metric, name in comparison.calibration_metrics.items()]
 
 
 def site_plots(comparison: Comparison) -> Iterator[Plot]:
@@ -185,7 +182,7 @@ def site_tables(comparison: Comparison) -> Iterator[Table]:
 def design_text(comparison: Comparison) -> str:
     """Describe the validation, for the middle of the methods paragraph."""
     return (
-        f"by leaving out each of {count(len(comparison.raw.sites), 'batch', 'batches')} in turn (seed "
+        f"by leaving out each of {counted(len(comparison.raw.sites), 'batch', 'batches')} in turn (seed "
         f"{comparison.cohort.config.evaluate.seed}). No scored subject had a training row. Each method was "
         f"fitted on the other batches, extended where needed to the left-out batch from "
         f"{_adopted_rows(comparison)} that were drawn at random several times and not scored,"

@@ -1,13 +1,13 @@
 """The verdict on the scanner's effect, for the reports of `run` and `audit`."""
 
-from radharm.errors import listed
+from radharm.errors import counted, listed
 from radharm.evidence.audit import EffectEvidence
 from radharm.evidence.finding import with_code
 from radharm.evidence.scanner.effect import Effect
 from radharm.report import wording
 from radharm.report.findings import headline, movement_sentence, tone, worded
 from radharm.report.page import Verdict
-from radharm.report.wording import count, interval
+from radharm.report.wording import interval
 
 HELD_OUT = "on rows that it was not fitted on"
 
@@ -18,7 +18,7 @@ def _figures(effect: Effect) -> str:
     if effect.auc_within:
         within = f" in new subjects, and of {interval(effect.auc_within)} among a subject's own scans"
     return (
-        f"{association.affected:,} of {count(association.tested.sum(), 'feature')} differ in their mean by "
+        f"{association.affected:,} of {counted(association.tested.sum(), 'feature')} differ in their mean by "
         f"batch, and a classifier finds the batch with an AUC of {interval(effect.auc)}{within}"
     )
 
@@ -50,8 +50,8 @@ def effect_verdict(evidence: EffectEvidence, chain: str, scored_on: str = HELD_O
     refused = measurement.refused
     if refused:
         points.append(
-            f"{count(refused.total(), 'row')} could not be corrected when held out, and count neither before "
-            f"nor after: {wording.reasons(refused)}."
+            f"{counted(refused.total(), 'row')} could not be corrected when held out, and count neither "
+            f"before nor after: {wording.reasons(refused)}."
         )
     others = []
     removed: set[str] = set()

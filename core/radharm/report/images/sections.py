@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from radharm.errors import counted
 from radharm.evidence.images.noise import by_protocol
 from radharm.evidence.images.results import HIGH_CCC, MIN_PAIRS_FOR_CCC, ImageEvidence, PairAgreement
 from radharm.report.findings import LEFT_OUT, fold, headline, tone
 from radharm.report.page import Paragraph, Plot, Table, Verdict
-from radharm.report.wording import ARROW, NO_VALUE, count, number
+from radharm.report.wording import ARROW, NO_VALUE, number
 
 _MAX_SHOWN = 6
 _MAX_PROTOCOLS = 12
@@ -52,9 +53,9 @@ def _score_point(score: dict[str, Any]) -> str:
     fall = score["median_fall_in_error"]
     change = f"falls {fold(fall)}" if fall >= 1 else f"rises to {1 / max(fall, 1e-6):,.1f} times its size"
     text = (
-        f"{score['batch']} against {score['reference']}, in {count(score['pairs'], 'paired ROI')} of "
-        f"{count(score['patients'], 'patient')}, scored on {LEFT_OUT[score['left_out']]}: the median "
-        f"feature's error {change}. Of {count(score['features_compared'], 'feature')} that differ, "
+        f"{score['batch']} against {score['reference']}, in {counted(score['pairs'], 'paired ROI')} of "
+        f"{counted(score['patients'], 'patient')}, scored on {LEFT_OUT[score['left_out']]}: the median "
+        f"feature's error {change}. Of {counted(score['features_compared'], 'feature')} that differ, "
         f"{score['better']:,} get better and {score['worse']:,} worse."
     )
     if score["high_ccc"]:
@@ -109,7 +110,7 @@ def image_plots(evidence: ImageEvidence) -> list[Plot]:
         plots.append(Plot(title, caption, draw.roi_panels(view)))
     for agreement in evidence.agreement[:_MAX_SHOWN]:
         caption = (
-            f"{count(agreement.pairs, 'paired ROI')}, scored on {LEFT_OUT[agreement.left_out]}. The "
+            f"{counted(agreement.pairs, 'paired ROI')}, scored on {LEFT_OUT[agreement.left_out]}. The "
             "error is the mean absolute difference from the reference. Falls over 100 are drawn at 100."
         )
         title = f"Each feature: {agreement.batch} against {agreement.reference}"

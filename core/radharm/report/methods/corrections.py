@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, Any
 from pydantic import BaseModel
 
 from radharm.data.status import EXTRAPOLATED, NOT_CORRECTED, count_reasons
-from radharm.errors import listed
+from radharm.errors import counted, joined, listed
 from radharm.options.roles import Role
 from radharm.plugin.registry import package_of
 from radharm.plugin.step import Step
-from radharm.report.column_words import in_words, joined
 from radharm.report.joining import merged
 from radharm.report.page import Paragraph
-from radharm.report.wording import count
+from radharm.report.wording import in_words
 
 if TYPE_CHECKING:
     # It imports the image readers, which `audit` and `compare` do not need.
@@ -112,13 +111,13 @@ def _delivered(run: RunEvidence) -> str:
         return ""
     assert run.model is not None
     if not (run.model.steps and run.sequences):
-        return f" Of {count(run.statuses.total(), 'row')}, {_fates(run.statuses)}."
+        return f" Of {counted(run.statuses.total(), 'row')}, {_fates(run.statuses)}."
     names_by_fate = defaultdict(list)
     for name, sequence in run.sequences.items():
         fate = _fates(sequence.statuses) if sequence.statuses else "left raw"
         if name in run.model.unfitted:
             fate = "left empty, as no correction could be fitted"
-        names_by_fate[count(sequence.rows, "row"), fate].append(name)
+        names_by_fate[counted(sequence.rows, "row"), fate].append(name)
     return "".join(f" {joined(names)} ({rows}): {fate}." for (rows, fate), names in names_by_fate.items())
 
 
@@ -134,7 +133,7 @@ def _fates(statuses: Counter[str]) -> str:
 
 def _image_step_paragraph(step: Any) -> Paragraph:
     work = f"Images were corrected before extraction with {introduce(type(step))}."
-    fit = f"It was fitted on {count(step.scans_, 'scan')}{_batches(step)}"
+    fit = f"It was fitted on {counted(step.scans_, 'scan')}{_batches(step)}"
     return _step_paragraph("Image correction", step, work, fit)
 
 
@@ -144,10 +143,10 @@ def _feature_step_paragraph(step: Any) -> Paragraph:
     if kept:
         work += f" The effect of {in_words(kept)} was kept."
     corrected = len(set(step.features_).difference(step.left_alone_, step.dropped_))
-    fit = f"It corrected {corrected:,} of the {count(len(step.features_), 'feature')} that it was given"
+    fit = f"It corrected {corrected:,} of the {counted(len(step.features_), 'feature')} that it was given"
     if step.dropped_:
         fit += f", dropped {len(step.dropped_):,}"
-    fit += f" and was fitted on {count(step.rows_, 'row')}{_batches(step)}"
+    fit += f" and was fitted on {counted(step.rows_, 'row')}{_batches(step)}"
     return _step_paragraph("Feature correction", step, work, fit)
 
 
@@ -162,9 +161,9 @@ def _step_paragraph(title: str, step: Any, work: str, fit: str) -> Paragraph:
     sentences = [work, step.methods_summary, f"{fit}."]
     adopted = getattr(step, "adopted_", {})
     if adopted:
-        rows = count(sum(batch.rows for batch in adopted.values()), "row")
+        rows = counted(sum(batch.rows for batch in adopted.values()), "row")
         sentences.append(
-            f"It was later extended to {count(len(adopted), 'new batch', 'new batches')}, from {rows}."
+            f"It was later extended to {counted(len(adopted), 'new batch', 'new batches')}, from {rows}."
         )
     details = plugin_details(type(step), step.options())
     details += [("The fit", line.strip()) for line in step.summary().splitlines()[1:]]

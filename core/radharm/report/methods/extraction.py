@@ -11,6 +11,7 @@ from radharm.data.columns import DRAWN, EXTRACTION, ROI_ORIGIN, SEQUENCE
 from radharm.data.feature_names import is_feature_name
 from radharm.data.modality import find_modality
 from radharm.data.parameters import PARAMETERS, PROTOCOL, Kind, ScanParameter, scan_parameters
+from radharm.errors import counted, joined
 from radharm.evidence.cohort.subjects import simulated_rows
 from radharm.evidence.run import RunEvidence
 from radharm.options.roles import Role
@@ -18,11 +19,10 @@ from radharm.options.section import as_list
 from radharm.plugin.extractor import Extractor
 from radharm.plugin.fitting.rows import Rows
 from radharm.plugin.step import build
-from radharm.report.column_words import joined
 from radharm.report.joining import merged
 from radharm.report.methods.corrections import introduce, plugin_details
 from radharm.report.page import Paragraph
-from radharm.report.wording import MAX_NAMED, count, label_counts
+from radharm.report.wording import MAX_NAMED, capitalized, label_counts
 
 _REPORTED = (*PROTOCOL, Kind.PER_SCAN, Kind.VERSION)
 _NOT_RECORDED = "not recorded"
@@ -89,7 +89,7 @@ def _scans(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _cohort_paragraph(real: pd.DataFrame, kinds: Mapping[str, pd.DataFrame], run: RunEvidence) -> Paragraph:
     """Count the scans, ROIs and rows, and what is missing."""
-    scans = [count(len(_scans(rows)), f"{name} scan".strip()) for name, rows in kinds.items()]
+    scans = [counted(len(_scans(rows)), f"{name} scan".strip()) for name, rows in kinds.items()]
     text, details = f"We measured {joined(scans, len(scans))}", []
     ids = set(_texts(real, "patient_id"))
     if "" not in ids:
@@ -104,19 +104,19 @@ def _cohort_paragraph(real: pd.DataFrame, kinds: Mapping[str, pd.DataFrame], run
     origins = _texts(real, ROI_ORIGIN)
     origins = ("the segmenter " + origins).mask(origins.isin(["", DRAWN]), "supplied masks").value_counts()
     sources = [f"{name} ({size:,})" if len(origins) > 1 else str(name) for name, size in origins.items()]
-    text += f". The scans had {count(len(real), 'ROI')} from {joined(sources)}"
+    text += f". The scans had {counted(len(real), 'ROI')} from {joined(sources)}"
     simulated = int(simulated_rows(Rows(run.raw)).sum())
-    text += f", which gave {count(len(run.raw) - simulated, 'row')}"
+    text += f", which gave {counted(len(run.raw) - simulated, 'row')}"
     if len(run.raw) - simulated < len(real):
         text += " with the sequences side by side"
     if simulated:
         text += f"; simulation added {simulated:,}, for {len(run.raw):,} in all"
     text += "."
     if run.patients_without_rows:
-        text += f" Another {count(len(run.patients_without_rows), 'subject')} gave no row."
+        text += f" Another {counted(len(run.patients_without_rows), 'subject')} gave no row."
     failed_rois = sum(problem.failed and bool(problem.roi_name) for problem in run.problems)
     if failed_rois:
-        text += f" Another {count(failed_rois, 'ROI')} could not be measured."
+        text += f" Another {counted(failed_rois, 'ROI')} could not be measured."
     if (_texts(real, "roi_name") != "").any():
         details.append(("ROI names", _labels(_texts(real, "roi_name"))))
     return Paragraph("Data", text, details=details)
@@ -131,7 +131,7 @@ def _subjects(ids: set[str], config: Config) -> str:
     ]
     others = "subject" if len(ids) == 1 or ["roi_name"] in subjects else "patient"
     sizes = {others: len(ids) - phantoms, "phantom": phantoms}
-    return joined(count(size, noun) for noun, size in sizes.items() if size)
+    return joined(counted(size, noun) for noun, size in sizes.items() if size)
 
 
 def _scan_paragraph(rows: pd.DataFrame, modality: str, briefly: bool) -> Paragraph:
@@ -141,7 +141,7 @@ def _scan_paragraph(rows: pd.DataFrame, modality: str, briefly: bool) -> Paragra
     models, missing, phrases, details = scanners[scanners != ""].nunique(), [], [], []
     if models:
         named = f" ({_labels(scanners)})" if models <= MAX_NAMED and not briefly else ""
-        phrases.append(f"{count(models, 'scanner model')}{named}")
+        phrases.append(f"{counted(models, 'scanner model')}{named}")
         details.append(("Scanners", _labels(scanners)))
     else:
         missing.append("scanner model")
@@ -154,7 +154,7 @@ def _scan_paragraph(rows: pd.DataFrame, modality: str, briefly: bool) -> Paragra
             continue
         name, cells = parameter.label, _texts(scans, parameter.column)
         if (cells != "").any():
-            details.append((name[0].upper() + name[1:], _parameter_values(cells, parameter)))
+            details.append((capitalized(name), _parameter_values(cells, parameter)))
             if parameter in foremost:
                 phrases.append(f"{name} ({_parameter_values(cells, parameter, MAX_NAMED)})")
         elif parameter in expected:
@@ -215,7 +215,7 @@ def _feature_paragraphs(
     stated = sorted(set(_texts(rows, EXTRACTION)) - {""})
     if not stated:
         return
-    amount = f"Each ROI gave {count(total, 'feature')}."
+    amount = f"Each ROI gave {counted(total, 'feature')}."
     expected = json.loads(json.dumps(extractor.settings(modality)))
     if any(json.loads(settings) != expected for settings in stated):
         yield Paragraph(
