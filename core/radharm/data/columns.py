@@ -161,11 +161,16 @@ def is_descriptive(name: str) -> bool:
     return name in DESCRIPTIVE or name.endswith(tuple(f"_{column}" for column in DESCRIPTIVE))
 
 
+def squeezed_name(column: object) -> str:
+    """A column's name in lower case, without spaces and punctuation."""
+    return re.sub(r"[\W_]", "", str(column).casefold())
+
+
 def patient_columns(names: Iterable[Any]) -> list[str]:
     """The columns whose names say that they identify a patient, the most reliable first."""
     ranks = {}
     for name in names:
-        letters = re.sub(r"[\W_]", "", str(name).casefold())
+        letters = squeezed_name(name)
         for rank, pattern in enumerate(_NAMES_OF_A_PATIENT):
             if pattern.fullmatch(letters):
                 ranks[name] = (rank, name != "patient_id")
@@ -180,33 +185,41 @@ def is_identifier(name: str) -> bool:
     return bool(_ENDS_IN_ID.search(name) or patient_columns([name]))
 
 
-def feature_columns(
+def features_if_any(
     columns: Iterable[str], features: Sequence[str] | None = None, exclude: Sequence[str] = ()
 ) -> list[str]:
     """Choose a table's features by patterns, or else by the names that radiomics tools give.
 
     Identity, acquisition and bookkeeping columns are never features. A pattern that starts with `*` does not
-    take patient IDs, a row index or pyradiomics' diagnostics. Raises InputError if no column is left.
+    take patient IDs, a row index or pyradiomics' diagnostics.
     """
     names = [name for name in columns if isinstance(name, str)]
     of_sequences = bookkeeping_of_sequences(names)
     candidates = [name for name in names if _may_be_feature(name) and name not in of_sequences]
     if features is None:
         chosen = list(filter(is_feature_name, candidates))
-        wanted = "is named as pyradiomics, IBSI, LIFEx or CaPTk name features"
     else:
         chosen = _matching_features(candidates, features)
-        wanted = f"fits {list(features)}"
     excluded = set(matching(chosen, exclude))
-    if excluded:
-        chosen = [name for name in chosen if name not in excluded]
+    return [name for name in chosen if name not in excluded]
+
+
+def feature_columns(
+    columns: Iterable[str], features: Sequence[str] | None = None, exclude: Sequence[str] = ()
+) -> list[str]:
+    """Choose features as `features_if_any` does, and raise InputError if there are none."""
+    names = [name for name in columns if isinstance(name, str)]
+    if chosen := features_if_any(names, features, exclude):
+        return chosen
+    wanted = "is named as pyradiomics, IBSI, LIFEx or CaPTk name features"
+    if features is not None:
+        wanted = f"fits {list(features)}"
+    if features_if_any(names, features):
         wanted += " and is not excluded"
-    if not chosen:
-        raise InputError(
-            f"No column {wanted}. Name the feature columns with `features:` in the config. "
-            f"The table's columns start with {names[:8]}."
-        )
-    return chosen
+    raise InputError(
+        f"No column {wanted}. Name the feature columns with `features:` in the config. "
+        f"The table's columns start with {names[:8]}."
+    )
 
 
 def bookkeeping_of_sequences(names: Sequence[str]) -> set[str]:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import is_identifier
+from radharm.data.columns import is_identifier, patient_columns
 
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)")
 # Zeros that a number would lose, and that tell the site 01 from 1, or the version 5.10 from 5.1.
@@ -123,3 +123,13 @@ def cell_in_status(column: str, label: str) -> str:
     if _PATH.search(label) or any(map(is_identifier, column.split(SEPARATOR))):
         return f"its {column}"
     return f"{column} {label!r}"
+
+
+def patient_id_columns(table: pd.DataFrame) -> list[str]:
+    """The columns that hold a patient's ID, the most reliable first."""
+    return [name for name in patient_columns(table.columns) if may_be_ids(table[name].to_numpy())]
+
+
+def may_be_ids(cells: np.ndarray) -> bool:
+    """Whether the cells have no fractions. A column `ID` with fractions is the feature inverse difference."""
+    return cells.dtype.kind != "f" or not (np.floor(cells) < cells).any()

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
 
+from radharm.data.columns import squeezed_name
 from radharm.data.labels import label_key, label_text, maker
 from radharm.data.modality import CT, MR, PT, Modality
 
@@ -235,7 +236,7 @@ def find_parameter(column: str) -> ScanParameter | None:
     own_name = without_sequence(column.casefold())
     if own_name in PARAMETERS:
         return PARAMETERS[own_name]
-    plain = _plain(own_name).removeprefix("acq")
+    plain = squeezed_name(own_name).removeprefix("acq")
     for parameter in PARAMETERS.values():
         if parameter.names and re.fullmatch(parameter.names, plain):
             return parameter
@@ -247,7 +248,7 @@ def may_describe_scan(column: str) -> bool:
     names = [_OTHER_NAMES]
     for parameter in PARAMETERS.values():
         names += filter(None, [parameter.names, parameter.vague_names])
-    return bool(re.fullmatch(f"{_PREFIX}({'|'.join(names)}){_SUFFIX}", _plain(column)))
+    return bool(re.fullmatch(f"{_PREFIX}({'|'.join(names)}){_SUFFIX}", squeezed_name(column)))
 
 
 def is_quantity(column: str) -> bool:
@@ -255,10 +256,6 @@ def is_quantity(column: str) -> bool:
     parameter = PARAMETERS.get(without_sequence(column))
     is_version = parameter is not None and parameter.kind is Kind.VERSION
     return not is_version and bool(_QUANTITY_NAME.search(column.casefold()))
-
-
-def _plain(column: str) -> str:
-    return re.sub(r"[\W_]", "", column.casefold())
 
 
 def scanner_name(row: Mapping[str, object]) -> str:

@@ -2,7 +2,6 @@
 
 import logging
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
@@ -11,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from radharm.config import Config
-from radharm.data.columns import STATUS, feature_columns, matching
+from radharm.data.columns import STATUS, matching
 from radharm.data.status import NOT_CORRECTED
 from radharm.errors import InputError
 from radharm.io.tables.ids import separate_ids, separate_sites
@@ -24,12 +23,11 @@ from radharm.model.scope import provenance, training_rows
 from radharm.model.scope.protocols import Protocols, learn_protocols
 from radharm.model.scope.training_rows import OutcomeMix
 from radharm.model.scope.training_tables import TableDigests, with_tables
-from radharm.options.batch import Bins
 from radharm.options.roles import Role
 from radharm.plugin.correctors.corrector import Corrector, fit_excluding
 from radharm.plugin.fitting.batches import column_of, columns_of
 from radharm.plugin.fitting.rows import refused_rows
-from radharm.plugin.step import Step, build
+from radharm.plugin.step import Step, build, values_in_steps
 
 log = logging.getLogger(__name__)
 
@@ -159,7 +157,9 @@ class Chain:
         subjects, other_uses = _id_roles(self.steps)
         if subjects and not shared_ids:
             table = separate_ids(table, subjects, other_uses)
-            table = separate_sites(table, subjects, other_uses, _batch_variables(self.steps), self.features)
+            table = separate_sites(
+                table, subjects, other_uses, values_in_steps(self.steps, Role.BATCH), self.features
+            )
         exposures = provenance.exposures_as_fitted(table, self.columns_needed(), self.exposure_sources)
         steps, gained, adopted = adopt_in_order(self.steps, table.assign(**exposures))
         extended = replace(
@@ -187,7 +187,7 @@ class Chain:
     def restore(cls, saved: dict[str, Any], path: Path, whole_paths: bool) -> Self:
         """Make a chain from what `stored` gave."""
         return cls(
-            steps=[restore_step("corrector", step, path, whole_paths) for step in saved["steps"]],
+            steps=[restore_step(step, path, whole_paths) for step in saved["steps"]],
             adoptions=[Adoption(**adoption) for adoption in saved["adoptions"]],
             **{key: saved[key] for key in _STORED_AS_THEY_ARE},
         )
@@ -229,13 +229,8 @@ def with_separate_ids(table: pd.DataFrame, config: Config) -> pd.DataFrame:
         subjects.append(config.evaluate.subject)
     evaluated = config.evaluate.batch or []
     other_uses += columns_of(evaluated)
-    features = []
-    for patterns in config.feature_patterns():
-        with suppress(InputError):  # The fit says that there are none.
-            features += feature_columns(
-                table.columns, patterns, [*config.exclude, *evaluated_columns(config)]
-            )
-    batches = [*_batch_variables(config.correctors), *evaluated]
+    features = config.features_among(table.columns, [*config.exclude, *evaluated_columns(config)])
+    batches = [*values_in_steps(config.correctors, Role.BATCH), *evaluated]
     return separate_sites(separate_ids(table, subjects, other_uses), subjects, other_uses, batches, features)
 
 
@@ -273,11 +268,6 @@ def _protocols_seen(steps: list[Corrector], rows: pd.DataFrame) -> Protocols:
             if column_of(variable) in step.columns_needed() and variable not in batch:
                 batch.append(variable)
     return learn_protocols(rows, set(skipped), sorted(batch, key=column_of))
-
-
-def _batch_variables(steps: Sequence[Corrector | Step]) -> list[str | Bins]:
-    """List the columns, binned or not, that the steps read as batches."""
-    return [variable for step in steps for variable in step.role_values(Role.BATCH)]
 
 
 def _id_roles(steps: Sequence[Corrector | Step]) -> tuple[list[str], list[str]]:

@@ -64,7 +64,7 @@ def _from_document(make: Callable[..., _Model], saved: dict[str, Any], path: Pat
     whole_paths = saved["whole_paths"]
     images = ImageChain()
     if saved.get("image_steps"):
-        steps = [restore_step("corrector", step, path, whole_paths) for step in saved["image_steps"]]
+        steps = [restore_step(step, path, whole_paths) for step in saved["image_steps"]]
         images = ImageChain(steps, saved["images_id"], saved["images_extend"])
     if "parts" in saved:
         groups, chains = saved["parts"], {}

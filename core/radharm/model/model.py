@@ -13,7 +13,7 @@ import numpy as np
 import pandas as pd
 
 from radharm.config import Config, ConfigSource, load_config
-from radharm.data.columns import DRAWN, EXTRACTION, HARMONIZED_BY, LEFT_RAW, feature_columns
+from radharm.data.columns import DRAWN, EXTRACTION, HARMONIZED_BY, LEFT_RAW, features_if_any
 from radharm.errors import InputError, NothingToAdoptError, listed
 from radharm.io.tables import Tables, naming
 from radharm.io.tables.sources import source_names
@@ -132,7 +132,7 @@ class Model:
             )
 
         groups = split_table(table, config) if config.feature_correctors else [whole_table(table, config)]
-        matched = _measured_features(table, config) if images else []
+        matched = features_if_any(table.columns, config.features, config.exclude) if images else []
         if groups[0].name == WHOLE:
             chains = {WHOLE: Chain.fit(table, config, matched, cls._takes_notes)}
             features, digests = chains[WHOLE].features, chains[WHOLE].training_tables
@@ -455,10 +455,7 @@ class Model:
     def _unknown_features(self, table: pd.DataFrame) -> str:
         """List the columns that the fit would have taken as features, had the training table held them."""
         others = sorted(set(table.columns.tolist()) - self.columns_read - {INPUT_STATUS}, key=str)
-        try:
-            return listed(feature_columns(others, self.reading["features"], self.reading["exclude"]), 20)
-        except InputError:
-            return ""
+        return listed(features_if_any(others, self.reading["features"], self.reading["exclude"]), 20)
 
     def _with_tables_of(self, table: pd.DataFrame, names: list[str]) -> Self:
         """Note the table's rows of these names in `source_table`, if the model keeps such names."""
@@ -527,14 +524,6 @@ def load_model(path: str | PathLike[str]) -> Model:
 def titled(name: str, mark: str = ",") -> str:
     """Start a line about a group with its name, if it has one."""
     return f"{name}{mark} " if name else ""
-
-
-def _measured_features(table: pd.DataFrame, config: Config) -> list[str]:
-    """The table's features, all of which image correctors change. Empty if their names do not tell."""
-    try:
-        return feature_columns(table.columns, config.features, config.exclude)
-    except InputError:
-        return []
 
 
 def _with_last_columns(table: pd.DataFrame, texts: dict[str, str]) -> pd.DataFrame:

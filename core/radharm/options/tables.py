@@ -1,12 +1,13 @@
 """The config keys that say how a feature table is read, and which tables are joined to it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Self
 
 from pydantic import Field, model_validator
 
+from radharm.data.columns import features_if_any
 from radharm.options.section import Names, OneOrMore, Section
 
 
@@ -50,6 +51,11 @@ class TableOptions(Section):
     def feature_patterns(self) -> list[Sequence[str] | None]:
         """The patterns of each choice of features. None stands for the columns named like features."""
         return [self.features]
+
+    def features_among(self, columns: Collection[str], exclude: Sequence[str] = ()) -> list[str]:
+        """The columns that any of the config's choices takes as features."""
+        choices = (features_if_any(columns, patterns, exclude) for patterns in self.feature_patterns())
+        return list(dict.fromkeys(name for chosen in choices for name in chosen))
 
     def excluded_patterns(self) -> list[str]:
         """The patterns of all columns that some part of the config leaves as they are."""

@@ -12,7 +12,7 @@ from typing import Any
 
 import pluggy
 
-from radharm.errors import PluginError, nearest
+from radharm.errors import PluginError, RadharmError, nearest
 from radharm.plugin import hooks
 
 log = logging.getLogger(__name__)
@@ -80,6 +80,11 @@ def third_party_origin(error: BaseException) -> str | None:
         if module in third_parties:
             return f"the package {third_parties[module]} ({frame.f_code.co_filename}, line {line})"
     return None
+
+
+def describe_failure(error: Exception) -> str:
+    """Describe any error in one line, for a status or a report."""
+    return str(error) if isinstance(error, RadharmError) else explain(error)
 
 
 def explain(error: BaseException, plugin: type | None = None) -> str:

@@ -55,6 +55,11 @@ class Step(BaseModel):
         return column_names(self.role_values(*roles))
 
 
+def values_in_steps(steps: Sequence[Step | Plugin], *roles: Role) -> list[Any]:
+    """The values of all the steps' options with these roles, defaults included, as one flat list."""
+    return [value for step in steps for role in roles for value in step.role_values(role)]
+
+
 def options_schema(plugin: type) -> type[Section]:
     """The schema of a plugin class's options."""
     try:

@@ -24,7 +24,7 @@ from radharm.io.cases import Case
 from radharm.io.cases.opening import OpenCase
 from radharm.plugin.augmenter import ImageAugmenter, Variant
 from radharm.plugin.extractor import Extractor
-from radharm.plugin.registry import explain, package_of
+from radharm.plugin.registry import describe_failure, explain, package_of
 from radharm.recipe.extraction import Extraction
 from radharm.recipe.noise import NoiseColumns
 
@@ -282,8 +282,7 @@ class Matcher:
             raise
         except Exception as error:
             log.debug("An image corrector failed", exc_info=True)
-            reason = str(error) if isinstance(error, RadharmError) else explain(error)
-            return {**marked, STATUS: NOT_CORRECTED + reason, **dict.fromkeys(raw, math.nan)}
+            return {**marked, STATUS: NOT_CORRECTED + describe_failure(error), **dict.fromkeys(raw, math.nan)}
         changed = {MATCHED + name: value for name, value in {**corrected.acquisition, **noise}.items()}
         notes = [description.get(NOTES), *(note for note in moved.notes if note not in roi.notes)]
         if corrected.scan is not self._scan and self._reads_past_an_end(roi):

@@ -81,9 +81,7 @@ class CohortRunner:
         if not cohort.rows:
             cause = f"The first problem: {cohort.problems[0]}" if cohort.problems else "No image was found."
             if cohort.problems and cohort.problems[0] in catalog.lacking_masks:
-                cause += (
-                    ". Scans without masks need a config with `segmenters`, also when a model is applied."
-                )
+                cause += f". {_NEEDS_SEGMENTERS}"
             raise InputError(f"Nothing was extracted. {cause}")
         return cohort
 

@@ -58,9 +58,10 @@ def summary_of(table: pd.DataFrame, config: Config) -> Summary:
     marks = provenance.harmonized_by(table)
     if len(marks) > 1:
         raise InputError(f"The table mixes rows that were harmonized in different ways: {marks}.")
-    groups = [group.name for group in split_table(table, config)]
-    if len(groups) > 1 or (groups != [WHOLE] and len(split_table(table, config)[0].table) < len(table)):
-        raise InputError(f"The table holds {listed(groups)}. Summarize a table of each, for a model of each.")
+    groups = split_table(table, config)
+    if len(groups) > 1 or (groups[0].name != WHOLE and len(groups[0].table) < len(table)):
+        names = listed(group.name for group in groups)
+        raise InputError(f"The table holds {names}. Summarize a table of each, for a model of each.")
     chosen = [features_of(step, table.columns.tolist(), config, steps) for step in steps]
     features = list(dict.fromkeys(name for names in chosen for name in names))
     values, rows = FeatureFrame(table, features).values(), Rows(table)

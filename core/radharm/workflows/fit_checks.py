@@ -11,7 +11,7 @@ import scipy
 from radharm.config import Config
 from radharm.errors import InputError
 from radharm.evidence.cohort.heldout import Corrected
-from radharm.evidence.cohort.parameters import MIN_ROWS, role_values
+from radharm.evidence.cohort.parameters import MIN_ROWS
 from radharm.evidence.cohort.preparation import prepare_cohort
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.finding import Finding
@@ -19,10 +19,12 @@ from radharm.evidence.patients.harms import by_each_batch, find_harms
 from radharm.evidence.patients.sizes import size_is_at_stake, size_is_the_patients, size_loss_in_adoption
 from radharm.model import Model
 from radharm.model.chain import Chain
+from radharm.model.model import titled
 from radharm.model.scope.training_rows import count_outcomes
 from radharm.options.batch import Bins
 from radharm.options.roles import Role
 from radharm.plugin.fitting.batches import batch_labels
+from radharm.plugin.step import values_in_steps
 from radharm.report.findings import worded
 
 log = logging.getLogger(__name__)
@@ -40,7 +42,7 @@ def warn_after_fit(model: Model, table: pd.DataFrame, config: Config) -> None:
         if chain is None or chain.failure:
             continue
         cohorts = _by_each_batch(
-            rows, own, role_values(own.correctors, Role.BATCH, Role.PREDICTORS, Role.EXPOSURE)
+            rows, own, values_in_steps(own.correctors, Role.BATCH, Role.PREDICTORS, Role.EXPOSURE)
         )
         corrected = None
         if any(map(size_is_at_stake, cohorts)):
@@ -130,4 +132,4 @@ def _by_each_batch(table: pd.DataFrame, config: Config, variables: Sequence[str 
 def _warn(findings: Sequence[Finding], chain: Chain, group: str) -> None:
     names = "+".join(step.name for step in chain.steps)
     for finding in findings:
-        log.warning("%s%s", f"{group}: " if group else "", worded(finding, names))
+        log.warning("%s%s", titled(group, ":"), worded(finding, names))

@@ -21,7 +21,7 @@ from radharm.io.resampling import cubic_grid, resampled_roi, resampled_voxels
 from radharm.io.tables import write_table
 from radharm.model import Model
 from radharm.model.images import MATCHED, ImageChain
-from radharm.plugin.registry import explain
+from radharm.plugin.registry import describe_failure
 from radharm.recipe.arguments import Inputs, OnProblem, PathArgument, input_paths, log_problem, model_for
 from radharm.recipe.case import Matcher
 from radharm.recipe.cohort import CohortRunner
@@ -166,8 +166,7 @@ def _write_case(
     except UnwritableError:
         raise
     except Exception as error:
-        reason = str(error) if isinstance(error, RadharmError) else explain(error)
-        return [{**row, STATUS: NOT_CORRECTED + reason}]
+        return [{**row, STATUS: NOT_CORRECTED + describe_failure(error)}]
     row |= {"Image": f"{task.name}.nii.gz", STATUS: corrected.status}
     row |= {MATCHED + name: value for name, value in corrected.acquisition.items()}
     if spacing:

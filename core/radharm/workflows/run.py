@@ -10,7 +10,6 @@ import pandas as pd
 from radharm.config import Config, ConfigSource
 from radharm.data.columns import AUGMENTATION, EXTRACTION
 from radharm.errors import InputError, Problem
-from radharm.evidence.cohort.heldout import describe_failure
 from radharm.evidence.run import RunEvidence, evaluate_run
 from radharm.io.cases import Catalog
 from radharm.io.tables import load_table, write_table
@@ -19,6 +18,7 @@ from radharm.model.images import ImageChain
 from radharm.model.reading import possible_tables
 from radharm.model.rules import rules_of
 from radharm.plugin.image_correctors.scans import Scans
+from radharm.plugin.registry import describe_failure
 from radharm.recipe.arguments import Inputs, Params, PathArgument, Patterns, brief_log, input_paths, model_for
 from radharm.recipe.augment import table_augmenters
 from radharm.recipe.calibration import scans_to_correct

@@ -8,11 +8,9 @@ import pandas as pd
 from radharm.config import Config
 from radharm.data.columns import STATUS
 from radharm.data.status import is_refused, reason_of
-from radharm.errors import RadharmError
 from radharm.evidence.cohort.table import Cohort
 from radharm.model.model import Model, TrialModel
 from radharm.plugin.fitting.frames import FeatureFrame
-from radharm.plugin.registry import explain
 
 
 @dataclass(frozen=True)
@@ -70,8 +68,3 @@ def correct(
 def reads_outcome(model: Model, cohort: Cohort) -> bool:
     """Tell whether a model needs a row's outcome to correct it."""
     return not set(model.columns_needed()).isdisjoint(cohort.outcome_columns)
-
-
-def describe_failure(error: Exception) -> str:
-    """Turn a plugin's exception into one line for a report."""
-    return str(error) if isinstance(error, RadharmError) else explain(error)

@@ -4,7 +4,6 @@ import logging
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -18,7 +17,7 @@ from radharm.options.roles import Role
 from radharm.options.section import as_list
 from radharm.plugin.fitting.batches import SEPARATOR, batch_labels, column_of
 from radharm.plugin.fitting.rows import Rows
-from radharm.plugin.step import Step
+from radharm.plugin.step import Step, values_in_steps
 
 log = logging.getLogger(__name__)
 
@@ -127,15 +126,6 @@ def _batch_priority(column: str) -> int:
     return len(_USUAL_BATCH_COLUMNS)
 
 
-def role_values(steps: Sequence[Step], *roles: Role) -> list[Any]:
-    """Collect the values of the correctors' options that have these roles, defaults included."""
-    values: list[Any] = []
-    for step in steps:
-        for role in roles:
-            values += step.role_values(role)
-    return values
-
-
 def smooth_covariates(steps: Sequence[Step]) -> list[str]:
     """List the covariates whose effect a corrector takes to be a curve."""
     return [name for step in steps for name in as_list(step.options.get("smooth") or ())]
@@ -143,5 +133,7 @@ def smooth_covariates(steps: Sequence[Step]) -> list[str]:
 
 def corrected_variables(steps: Sequence[Step]) -> list[str | Bins]:
     """List the batch and exposure variables that the correctors remove, one for each column."""
-    by_column = {column_of(variable): variable for variable in role_values(steps, Role.BATCH, Role.EXPOSURE)}
+    by_column = {
+        column_of(variable): variable for variable in values_in_steps(steps, Role.BATCH, Role.EXPOSURE)
+    }
     return list(by_column.values())

@@ -16,7 +16,6 @@ from radharm.evidence.cohort.parameters import (
     combine_variables,
     corrected_variables,
     read_parameter,
-    role_values,
 )
 from radharm.evidence.cohort.subjects import (
     MIN_SUBJECTS,
@@ -32,6 +31,7 @@ from radharm.options.roles import Role
 from radharm.plugin.fitting.batches import columns_of
 from radharm.plugin.fitting.frames import FeatureFrame
 from radharm.plugin.fitting.rows import Rows
+from radharm.plugin.step import values_in_steps
 
 # The square of a larger value overflows.
 _LARGEST_VALUE = 1e150
@@ -52,7 +52,7 @@ def prepare_cohort(table: pd.DataFrame, config: Config) -> Cohort:
             raise InputError(f"{name!r} is both the batch and the outcome.")
     subject_column = settings.subject or default_subject_column(table, config)
 
-    covariates = role_values(config.correctors, Role.COVARIATES)
+    covariates = values_in_steps(config.correctors, Role.COVARIATES)
     not_features = {*batch_columns, *settings.parameters, *outcome_columns, subject_column, *covariates}
     config = _excluding(not_features, table, config)
     features = feature_columns(table.columns, config.features, config.exclude)
@@ -114,7 +114,7 @@ def _feature_values(table: pd.DataFrame, features: list[str]) -> np.ndarray:
 def _parameter_columns(table: pd.DataFrame, config: Config) -> list[str]:
     """List `evaluate.parameters`, the correctors' predictors and the `acq_*` columns, each once."""
     predictors = [
-        name for name in columns_of(role_values(config.correctors, Role.PREDICTORS)) if name in table
+        name for name in columns_of(values_in_steps(config.correctors, Role.PREDICTORS)) if name in table
     ]
     return list(dict.fromkeys([*config.evaluate.parameters, *predictors, *acquisition_columns(table)]))
 
@@ -133,7 +133,7 @@ def _read_batch_parameters(
     table: pd.DataFrame, config: Config, variables: Sequence[str | Bins], scored: np.ndarray
 ) -> list[Parameter]:
     # A corrector reads its batch columns as labels even if they hold numbers, so the evaluation does too.
-    label_variables = role_values(config.correctors, Role.BATCH)
+    label_variables = values_in_steps(config.correctors, Role.BATCH)
     parameters = []
     for variable in variables:
         if variable in label_variables:

@@ -5,8 +5,8 @@ import pandas as pd
 from radharm.config import Config
 from radharm.data.columns import feature_columns, is_acquisition
 from radharm.data.parameters import may_describe_scan
-from radharm.evidence.cohort.parameters import role_values
 from radharm.options.roles import Role
+from radharm.plugin.step import values_in_steps
 
 
 def with_scan_columns(table: pd.DataFrame, config: Config) -> Config:
@@ -17,7 +17,7 @@ def with_scan_columns(table: pd.DataFrame, config: Config) -> Config:
     settings = config.evaluate
     taken = {
         *feature_columns(table.columns, config.features, config.exclude),
-        *role_values(config.correctors, Role.COVARIATES),
+        *values_in_steps(config.correctors, Role.COVARIATES),
         *settings.parameters,
         settings.subject,
         settings.target,

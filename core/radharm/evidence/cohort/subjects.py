@@ -5,12 +5,12 @@ import pandas as pd
 import scipy
 
 from radharm.config import Config
-from radharm.data.columns import AUGMENTATION, SOURCE_ROW, patient_columns
-from radharm.data.labels import label_keys
+from radharm.data.columns import AUGMENTATION, SOURCE_ROW
+from radharm.data.labels import label_keys, patient_id_columns
 from radharm.errors import InputError
-from radharm.evidence.cohort.parameters import role_values
 from radharm.options.roles import Role
 from radharm.plugin.fitting.rows import Rows
+from radharm.plugin.step import values_in_steps
 
 MIN_SUBJECTS = 5
 
@@ -22,23 +22,17 @@ def default_subject_column(table: pd.DataFrame, config: Config) -> str | None:
     with enough distinct values to split is chosen.
     """
     candidates = []
-    for name in [*role_values(config.correctors, Role.SUBJECT), "patient_id"]:
+    for name in [*values_in_steps(config.correctors, Role.SUBJECT), "patient_id"]:
         if name in ("series_uid", "study_uid"):
             # One patient may have several of these.
             name = "patient_id"
         if name in table:
             candidates.append(name)
     # pyradiomics' batch output has a row for each Mask of an Image.
-    for name in [*candidates, *_patient_id_columns(table), "Image"]:
+    for name in [*candidates, *patient_id_columns(table), "Image"]:
         if name in table and table[name].nunique() >= MIN_SUBJECTS:
             return name
     return next(iter(candidates), None)
-
-
-def _patient_id_columns(table: pd.DataFrame) -> list[str]:
-    """List the columns named like a patient's ID. Skip those with fractions: `ID` is also a feature."""
-    names = patient_columns(table.columns)
-    return [name for name in names if table[name].dtype.kind != "f" or not (table[name] % 1 > 0).any()]
 
 
 def simulated_rows(rows: Rows) -> np.ndarray:

@@ -8,12 +8,12 @@ import numpy as np
 from radharm.config import Config
 from radharm.data.scan import Box, Grid, Roi, Scan
 from radharm.errors import CaseError
-from radharm.evidence.cohort.heldout import describe_failure
 from radharm.evidence.images.pairs import MAX_PAIRS, MAX_PATIENTS, Pair, batch_labels, find_pairs, match
 from radharm.evidence.images.results import ImageEvidence, RoiView
 from radharm.evidence.images.scores import PairScorer
 from radharm.model.images import ImageChain
 from radharm.plugin.image_correctors.scans import OpenScan, Scans
+from radharm.plugin.registry import describe_failure
 
 _MAX_SCORED_BATCHES = 12
 _MAX_VIEWS = 4

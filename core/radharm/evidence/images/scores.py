@@ -16,15 +16,15 @@ import numpy as np
 import pandas as pd
 
 from radharm.config import Config
-from radharm.data.columns import SEQUENCE, feature_columns
+from radharm.data.columns import SEQUENCE, features_if_any
 from radharm.data.planes import cropped
 from radharm.data.scan import Box, Grid, Roi, Scan
-from radharm.errors import CaseError, RadharmError
-from radharm.evidence.cohort.heldout import describe_failure
+from radharm.errors import CaseError
 from radharm.evidence.images.pairs import Pair, columns_of_scan, corrected_like, protocol_steps
 from radharm.evidence.images.results import LeftOut, PairAgreement
 from radharm.model.images import ImageChain
 from radharm.plugin.image_correctors.scans import Scans
+from radharm.plugin.registry import describe_failure
 from radharm.recipe.case import measure
 from radharm.recipe.extraction import Extraction
 
@@ -197,9 +197,7 @@ class PairScorer:
 
     def _chosen_features(self, extracted: list[str]) -> list[str]:
         """Apply the config's choice. One that names the columns of a wide table fits none of these."""
-        with suppress(RadharmError):
-            return feature_columns(extracted, self.config.features or ["*"], self.config.exclude) or extracted
-        return extracted
+        return features_if_any(extracted, self.config.features or ["*"], self.config.exclude) or extracted
 
     def _measure_pair(self, chain: ImageChain, pair: Pair) -> Iterator[tuple[Features, ...]]:
         """Give each ROI's features before and after, and then the reference's, if it can be measured."""

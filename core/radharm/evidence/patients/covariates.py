@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from radharm.evidence.cohort.parameters import role_values, smooth_covariates
+from radharm.evidence.cohort.parameters import smooth_covariates
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.patients.sizes import differing_sizes, size_is_the_patients
 from radharm.evidence.statistics.association import FDR, associate
@@ -14,6 +14,7 @@ from radharm.options.roles import Role, column_names
 from radharm.plugin.fitting.design import learn_terms, term_matrix
 from radharm.plugin.fitting.regression import false_discovery_rates, regress
 from radharm.plugin.fitting.rows import Rows
+from radharm.plugin.step import values_in_steps
 
 # The effect of a log volume is a polynomial of this degree.
 _SIZE_POWERS = 3
@@ -105,7 +106,7 @@ def adjustment_for(cohort: Cohort) -> Adjustment:
     others = set(cohort.outcome_columns)
     for parameter in cohort.batch_and_parameters:
         others.update(column_names(parameter.variables), cohort.aliases.get(parameter.name, ()))
-    categorical = column_names(role_values(cohort.config.correctors, Role.CATEGORICAL))
+    categorical = column_names(values_in_steps(cohort.config.correctors, Role.CATEGORICAL))
     curved = smooth_covariates(cohort.config.correctors)
     names, designs = [], [np.empty((len(cohort.table), 0))]
     for name, volumes, _ in differing_sizes(cohort) if size_is_the_patients(cohort.config.correctors) else ():
@@ -115,7 +116,7 @@ def adjustment_for(cohort: Cohort) -> Adjustment:
             names.append(name)
             designs.append(np.nan_to_num(design - np.nanmean(design, axis=0)))
     volume_count = len(names)
-    for name in column_names(role_values(cohort.config.correctors, Role.COVARIATES)):
+    for name in column_names(values_in_steps(cohort.config.correctors, Role.COVARIATES)):
         if name in others or name in names or name not in cohort.table:
             continue
         design = _design_of(Rows(cohort.table), name, categorical)

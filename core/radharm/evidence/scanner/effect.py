@@ -8,7 +8,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from radharm.evidence.cohort.heldout import Corrected, describe_failure
+from radharm.evidence.cohort.heldout import Corrected
 from radharm.evidence.cohort.parameters import MIN_ROWS, Parameter
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.patients.covariates import Adjustment, adjustment_for
@@ -16,6 +16,7 @@ from radharm.evidence.scanner.detection import auc_within_subjects, pooled_auc
 from radharm.evidence.statistics import learners
 from radharm.evidence.statistics.association import Association, associate
 from radharm.evidence.statistics.splits import Estimate, folds
+from radharm.plugin.registry import describe_failure
 from radharm.runtime.progress import track
 
 # An AUC must move by this much, and a share of variance reach this much, to be worth a user's notice.

@@ -15,7 +15,7 @@ import scipy
 
 from radharm.data.columns import AUGMENTATION, SOURCE_ROW
 from radharm.data.labels import label_keys, label_positions
-from radharm.evidence.cohort.parameters import Parameter, distinct_by_name, role_values
+from radharm.evidence.cohort.parameters import Parameter, distinct_by_name
 from radharm.evidence.cohort.subjects import simulated_rows
 from radharm.evidence.cohort.table import Cohort
 from radharm.options.roles import Role
@@ -23,6 +23,7 @@ from radharm.plugin.fitting import agreement as scores
 from radharm.plugin.fitting.agreement import ccc, icc
 from radharm.plugin.fitting.frames import FeatureFrame
 from radharm.plugin.fitting.rows import Rows
+from radharm.plugin.step import values_in_steps
 
 ROBUST_ICC = 0.8
 _MIN_UNITS = 3
@@ -143,7 +144,9 @@ def _shared_levels(scanned: np.ndarray, pairs: list[list[int]]) -> list[int]:
 
 def _reference_level(cohort: Cohort, parameter: Parameter, commonest: int) -> int:
     """Return the level that a corrector takes as its reference, or else the commonest."""
-    for position in label_positions(role_values(cohort.config.correctors, Role.REFERENCE), parameter.levels):
+    for position in label_positions(
+        values_in_steps(cohort.config.correctors, Role.REFERENCE), parameter.levels
+    ):
         if position >= 0:
             return int(position)
     return int(commonest)

@@ -10,9 +10,9 @@ import numpy as np
 from radharm.config import Config, load_config
 from radharm.data.feature_names import volume_columns
 from radharm.errors import InputError, import_extra, nearest
-from radharm.evidence.cohort.heldout import correct, describe_failure
+from radharm.evidence.cohort.heldout import correct
 from radharm.evidence.cohort.outcome import ClassOutcome, SurvivalOutcome
-from radharm.evidence.cohort.parameters import role_values, smooth_covariates
+from radharm.evidence.cohort.parameters import smooth_covariates
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.patients.case_mix import same_case_mix
 from radharm.evidence.patients.sizes import named_volume, size_is_the_patients
@@ -21,8 +21,8 @@ from radharm.evidence.statistics.learners import standardize
 from radharm.options.roles import Role, options_with_role
 from radharm.plugin.correctors.corrector import Corrector
 from radharm.plugin.correctors.covariate_corrector import CovariateCorrector
-from radharm.plugin.registry import available, corrects_images
-from radharm.plugin.step import Step, build, options_schema
+from radharm.plugin.registry import available, corrects_images, describe_failure
+from radharm.plugin.step import Step, build, options_schema, values_in_steps
 from radharm.recipe.augment import table_augmenters
 
 NONE = "none"
@@ -96,7 +96,7 @@ def _without_subject(steps: Sequence[Step]) -> list[tuple[str, dict[str, Any]]]:
 def _adds_pairing(cohort: Cohort, candidate: Candidate) -> bool:
     """Whether the candidate learns from rescans of a subject, and the config's chain does not."""
     pairs, config_pairs = (
-        role_values(config.correctors, Role.SUBJECT) for config in (candidate.config, cohort.config)
+        values_in_steps(config.correctors, Role.SUBJECT) for config in (candidate.config, cohort.config)
     )
     return bool(pairs and not config_pairs and has_rescans(cohort, cohort.batch))
 
@@ -160,7 +160,7 @@ def _options(cohort: Cohort, plugin: type[Corrector], covariates: list[str]) -> 
     if options is None or not issubclass(plugin, CovariateCorrector):
         return options
     for option, declared in (
-        ("categorical", role_values(cohort.config.correctors, Role.CATEGORICAL)),
+        ("categorical", values_in_steps(cohort.config.correctors, Role.CATEGORICAL)),
         ("smooth", smooth_covariates(cohort.config.correctors)),
     ):
         names = [name for name in options.get("covariates", ()) if name in declared]
@@ -175,7 +175,7 @@ def _chain(name: str, options: Mapping[str, Any]) -> list[Step]:
 
 def _covariates(cohort: Cohort) -> list[str]:
     """List the covariates of the config's correctors, without the outcome."""
-    names = dict.fromkeys(role_values(cohort.config.correctors, Role.COVARIATES))
+    names = dict.fromkeys(values_in_steps(cohort.config.correctors, Role.COVARIATES))
     return [name for name in names if name not in cohort.outcome_columns]
 
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from radharm.evidence.cohort.heldout import correct, describe_failure
+from radharm.evidence.cohort.heldout import correct
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.finding import Finding
 from radharm.evidence.patients.case_mix import OutcomeShift, same_case_mix
@@ -16,6 +16,7 @@ from radharm.evidence.patients.sizes import size_is_at_stake
 from radharm.evidence.scoring.candidates import Candidate
 from radharm.evidence.scoring.split import Score
 from radharm.evidence.statistics.splits import Estimate, bootstrap_estimate, estimate
+from radharm.plugin.registry import describe_failure
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from radharm.errors import InputError, NothingToAdoptError
-from radharm.evidence.cohort.heldout import Corrected, describe_failure
+from radharm.evidence.cohort.heldout import Corrected
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.patients.covariates import adjustment_for
 from radharm.evidence.scoring.candidates import Candidate
@@ -17,6 +17,7 @@ from radharm.evidence.scoring.method import Method, WholeFit
 from radharm.evidence.scoring.split import MIN_COVERAGE, Score, augment_training_rows
 from radharm.model import Model
 from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector
+from radharm.plugin.registry import describe_failure
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import scipy
 
 from radharm.config import Config
 from radharm.data.columns import SOURCE_ROW
-from radharm.evidence.cohort.heldout import Corrected, correct, describe_failure
+from radharm.evidence.cohort.heldout import Corrected, correct
 from radharm.evidence.cohort.outcome import ClassOutcome, SurvivalOutcome, auc
 from radharm.evidence.cohort.parameters import Parameter
 from radharm.evidence.cohort.table import Cohort
@@ -22,6 +22,7 @@ from radharm.evidence.statistics import survival
 from radharm.evidence.statistics.association import associate
 from radharm.evidence.statistics.learners import SplitData, forest, standardize
 from radharm.evidence.statistics.splits import holdout
+from radharm.plugin.registry import describe_failure
 from radharm.recipe.augment import augment_table, table_augmenters
 
 # A row that one chain cannot correct is left out for all of them. So a chain below this share is not scored.

@@ -2,13 +2,12 @@
 
 import logging
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 
 import pandas as pd
 
-from radharm.data.columns import SOURCE_TABLE, feature_columns, patient_columns
+from radharm.data.columns import SOURCE_TABLE, patient_columns
 from radharm.data.feature_names import is_feature_name
-from radharm.data.labels import label_text
+from radharm.data.labels import label_text, patient_id_columns
 from radharm.errors import InputError, listed
 from radharm.io.tables.names import NEVER_RESPELLED, plain_name, respell_columns
 from radharm.io.tables.sources import Source
@@ -70,12 +69,8 @@ def _may_be_respelled(name: object) -> bool:
 def _with_common_features(parts: Mapping[str, pd.DataFrame], config: TableOptions) -> dict[str, pd.DataFrame]:
     """Leave out the features that some table lacks, since they would tell the tables apart."""
     columns = list(dict.fromkeys(name for table in parts.values() for name in table.columns))
-    features: list[str] = []
-    for patterns in config.feature_patterns():
-        with suppress(InputError):
-            features += feature_columns(columns, patterns, config.exclude)
     named = config.named_columns().difference(*filter(None, config.feature_patterns()))
-    features = [name for name in dict.fromkeys(features) if name not in named]
+    features = [name for name in config.features_among(columns, config.exclude) if name not in named]
     left_out: set[str] = set()
     for source, table in parts.items():
         absent = [name for name in features if name not in table.columns]
@@ -107,9 +102,7 @@ def _with_one_id_column(parts: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataF
     """Where the tables name the patient's ID differently, copy it into one column that all of them have."""
     best = {}
     for source, table in parts.items():
-        # `ID` with fractions is the feature "inverse difference".
-        names = [name for name in patient_columns(table.columns) if table[name].dtype.kind != "f"]
-        if names:
+        if names := patient_id_columns(table):
             best[source] = names[0]
     result = dict(parts)
     for common in patient_columns(best.values())[:1]:

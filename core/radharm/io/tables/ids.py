@@ -15,7 +15,7 @@ from radharm.data.columns import (
     is_acquisition,
     patient_columns,
 )
-from radharm.data.labels import label_keys, label_texts
+from radharm.data.labels import label_keys, label_texts, patient_id_columns
 from radharm.data.parameters import is_quantity
 from radharm.errors import InputError, listed
 from radharm.options.batch import Bins, label_columns_of
@@ -149,11 +149,6 @@ def _are_strangers(table: pd.DataFrame, keys: pd.DataFrame, features: Sequence[s
 
 def _id_columns(table: pd.DataFrame, others: Collection[str]) -> list[str]:
     """The table's columns that name a patient, and those of `others`, whose IDs may recur elsewhere."""
-    # `ID` with fractions is the feature "inverse difference". A DICOM UID is unique in the world.
-    patients = [name for name in patient_columns(table.columns) if not _has_fractions(table[name])]
-    names = dict.fromkeys([*others, *patients])
+    names = dict.fromkeys([*others, *patient_id_columns(table)])
+    # A DICOM UID is unique in the world.
     return [name for name in names if name in table and name not in ("study_uid", "series_uid", SOURCE_TABLE)]
-
-
-def _has_fractions(cells: pd.Series) -> bool:
-    return cells.dtype.kind == "f" and bool((cells % 1 > 0).any())

@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Collection, Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 import pandas as pd
 
@@ -12,7 +12,6 @@ from radharm.data.columns import (
     ColumnRole,
     ColumnRoles,
     bookkeeping_of_sequences,
-    feature_columns,
     is_identifier,
     matching,
 )
@@ -36,10 +35,7 @@ _ADDED_BY_TOOLS = ("diagnostics_*", "label", "label_channel", "column_1", "Unnam
 
 def check_features(table: pd.DataFrame, config: TableOptions, named: Collection[str]) -> None:
     """Refuse features in rows, and warn of each numeric column without a role: it would stay raw."""
-    features: list[str] = []
-    for patterns in config.feature_patterns():
-        with suppress(InputError):
-            features += feature_columns(table.columns, patterns)
+    features = config.features_among(table.columns)
     if not features:
         _refuse_features_in_rows(table)
         return

@@ -48,11 +48,11 @@ def store_step(step: Any) -> dict[str, Any]:
     }
 
 
-def restore_step(kind: str, saved: dict[str, Any], path: Path, whole_paths: bool) -> Any:
+def restore_step(saved: dict[str, Any], path: Path, whole_paths: bool) -> Any:
     """Make a fitted step from what `store_step` gave. `path` names the model file in errors."""
-    needs = f"{path} needs the {kind} {saved['use']!r}"
+    needs = f"{path} needs the corrector {saved['use']!r}"
     try:
-        plugin = lookup(kind, saved["use"])
+        plugin = lookup("corrector", saved["use"])
     except PluginError as error:
         raise PluginError(
             f"{needs}. Install the package {saved['package']} "
@@ -75,7 +75,7 @@ def restore_step(kind: str, saved: dict[str, Any], path: Path, whole_paths: bool
         raise InputError(f"{path}: {error}. Upgrade the package {saved['package']}.") from error
     except StateError as error:
         raise InputError(
-            f"{path}: the model file is damaged, or its {kind} {saved['use']!r} has changed without an "
+            f"{path}: the model file is damaged, or its corrector {saved['use']!r} has changed without an "
             f"`upgrade_state` ({error})."
         ) from error
     return step

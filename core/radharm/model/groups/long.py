@@ -57,7 +57,7 @@ def long_groups(table: pd.DataFrame, config: Config, features: list[str]) -> lis
 def _group_column(table: pd.DataFrame, config: Config) -> str:
     """Name the column that tells the groups apart. Empty if the rows are fitted together."""
     # An image corrector for one modality says nothing about how the features are to be fitted.
-    named = config.model_copy(update={"correctors": config.feature_correctors}).label_columns()
+    named = config.without_image_correctors().label_columns()
     if not {"modality", SEQUENCE, EXTRACTION}.isdisjoint(map(plain_name, named)):
         return ""  # The config deals with the mix itself.
     modality, sequence = _mixed_column(table, "modality"), _mixed_column(table, SEQUENCE)

@@ -11,7 +11,7 @@ import numpy as np
 import pandas as pd
 
 from radharm.config import Config
-from radharm.data.columns import EXTRACTION, HARMONIZED_BY, STATUS, feature_columns
+from radharm.data.columns import EXTRACTION, HARMONIZED_BY, STATUS, features_if_any
 from radharm.data.modality import find_modality
 from radharm.data.status import EXTRAPOLATED, NOT_CORRECTED, OK, is_refused
 from radharm.errors import InputError
@@ -187,10 +187,8 @@ def _calls_for_a_split(
 
 
 def _all_features(table: pd.DataFrame, config: Config) -> list[str]:
-    try:
-        return feature_columns(table.columns, config.features)
-    except InputError:  # Features of other names, which only the steps' own patterns choose.
-        return table.columns.tolist()
+    # Features may have other names, which only the steps' own patterns choose.
+    return features_if_any(table.columns, config.features) or table.columns.tolist()
 
 
 def _first_labels(table: pd.DataFrame, sequences: Iterable[str], column: str) -> set[str]:

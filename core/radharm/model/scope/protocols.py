@@ -9,15 +9,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import NOTES, STATUS
-from radharm.data.labels import SEPARATOR, cell_in_status, label_key, label_keys, label_text
+from radharm.data.columns import STATUS
+from radharm.data.labels import SEPARATOR, cell_in_status, label_key, label_keys
 from radharm.data.modality import find_modality
 from radharm.data.parameters import Kind, ScanParameter, find_parameter, without_sequence
 from radharm.data.status import Cause
 from radharm.options.batch import Bins
 from radharm.plugin.fitting.batches import combined_labels
 from radharm.plugin.fitting.blurring import FEWEST_ROWS
-from radharm.plugin.fitting.rows import Rows
+from radharm.plugin.fitting.rows import Rows, with_notes
 
 # For each column, `labels`, or `numbers` and the `factor` within which another number counts as seen.
 # Where batches differ in the column, `batch` names their columns and `by_batch` has what each of them saw.
@@ -157,12 +157,8 @@ def note_unseen_versions(table: pd.DataFrame, seen_by_model: Iterable[Protocols]
             continue
         labels = Rows(table).labels(column)
         unseen = np.flatnonzero(~np.isin(label_keys(labels), [*versions, ""]))
-        if len(unseen):
-            notes = table[NOTES].tolist() if NOTES in table else [None] * len(table)
-            for row in unseen:
-                note = f"{cell_in_status(column, labels[row])} is new to the model"
-                notes[row] = f"{notes[row]}; {note}" if label_text(notes[row]) else note
-            table = table.assign(**{NOTES: notes})
+        notes = {row: f"{cell_in_status(column, labels[row])} is new to the model" for row in unseen}
+        table = with_notes(table, notes)
     return table
 
 

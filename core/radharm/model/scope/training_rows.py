@@ -11,7 +11,7 @@ from radharm.data.columns import AUGMENTATION, DRAWN, NOTES, ROI_ORIGIN
 from radharm.data.feature_names import volume_columns
 from radharm.data.labels import unify_labels
 from radharm.plugin.fitting.blurring import FEWEST_ROWS, blurred_quantiles
-from radharm.plugin.fitting.rows import Rows, refused_rows
+from radharm.plugin.fitting.rows import Rows, refused_rows, with_notes
 from radharm.plugin.fitting.subjects import number_subjects, patient_column
 
 _FEWEST_SCANS = 3
@@ -92,18 +92,9 @@ def note_other_origins(table: pd.DataFrame, fitted: Sequence[str]) -> pd.DataFra
     if ROI_ORIGIN not in table.columns and NOTES not in table.columns:
         return table  # Another tool's table does not say where its ROIs came from.
     origins = _origin_of_rows(table)
-    is_other = ~origins.isin(fitted).to_numpy()
-    if not is_other.any():
-        return table
-    notes = table[NOTES].tolist() if NOTES in table.columns else [None] * len(table)
-    for row in is_other.nonzero()[0]:
-        note = (
-            f"the model was fitted on ROIs of another origin ({', '.join(fitted)}; here {origins.iloc[row]})"
-        )
-        if isinstance(notes[row], str) and notes[row]:
-            note = f"{notes[row]}; {note}"
-        notes[row] = note
-    return table.assign(**{NOTES: notes})
+    others = np.flatnonzero(~origins.isin(fitted))
+    note = f"the model was fitted on ROIs of another origin ({', '.join(fitted)}"
+    return with_notes(table, {row: f"{note}; here {origins.iloc[row]})" for row in others})
 
 
 class OutcomeMix(TypedDict):

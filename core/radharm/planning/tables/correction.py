@@ -2,7 +2,6 @@
 
 import glob
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -10,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from radharm.config import load_config
-from radharm.data.columns import SOURCE_TABLE, STATUS, feature_columns, patient_columns
+from radharm.data.columns import SOURCE_TABLE, STATUS, features_if_any, patient_columns
 from radharm.data.feature_names import volume_columns
 from radharm.data.labels import label_texts
 from radharm.data.parameters import may_describe_scan
@@ -122,10 +121,8 @@ def _covered(table: pd.DataFrame, name: str) -> float:
 
 
 def _feature_choices(study: Study) -> Iterator[Choice]:
-    table, by_default = study.table, []
-    with suppress(InputError):
-        by_default = feature_columns(table.columns)
-    if by_default != study.features:
+    table = study.table
+    if features_if_any(table.columns) != study.features:
         patterns = columns.patterns_for(study.features, table.columns)
         reason = (
             f"Take {listed(patterns, 8)} as the features. Check that these are all measured in the images."

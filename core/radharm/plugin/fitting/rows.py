@@ -2,14 +2,21 @@
 
 import copy
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import STATUS
-from radharm.data.labels import cell_in_status, label_positions, label_texts, quantity_text, quantity_texts
+from radharm.data.columns import NOTES, STATUS
+from radharm.data.labels import (
+    cell_in_status,
+    label_positions,
+    label_text,
+    label_texts,
+    quantity_text,
+    quantity_texts,
+)
 from radharm.data.parameters import is_quantity
 from radharm.data.status import EXTRAPOLATED, NOT_CORRECTED, OK, Cause, is_refused, is_status, reason_of
 from radharm.errors import InputError, nearest
@@ -34,6 +41,16 @@ def refused_rows(corrected: pd.DataFrame) -> np.ndarray:
     """A mask of the rows of a corrector's result that were not corrected."""
     statuses = column_cells(corrected, STATUS)
     return np.array([is_refused(status) for status in statuses], dtype=bool)
+
+
+def with_notes(table: pd.DataFrame, added: Mapping[Any, str]) -> pd.DataFrame:
+    """Add a note to the rows at these positions, after any that they have."""
+    if not added:
+        return table
+    notes = table[NOTES].tolist() if NOTES in table else [None] * len(table)
+    for row, note in added.items():
+        notes[row] = f"{notes[row]}; {note}" if label_text(notes[row]) else note
+    return table.assign(**{NOTES: notes})
 
 
 def has_own_status(table: pd.DataFrame) -> bool:

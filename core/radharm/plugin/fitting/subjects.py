@@ -6,8 +6,8 @@ from collections.abc import Collection, Sequence
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import patient_columns
-from radharm.data.labels import exact_key
+from radharm.data.columns import patient_columns, squeezed_name
+from radharm.data.labels import exact_key, may_be_ids
 from radharm.plugin.fitting.rows import Rows
 
 # Names in lower case and without punctuation.
@@ -30,8 +30,7 @@ def number_subjects(rows: Rows, columns: Sequence[str]) -> np.ndarray:
 def patient_column(rows: Rows) -> list[str]:
     """The column that names the patient, in a list; empty without one."""
     for name in patient_columns(rows.columns):
-        # `ID` with fractions is the feature "inverse difference".
-        if not (rows.cells(name).dtype.kind == "f" and (rows.numbers(name) % 1 > 0).any()):
+        if may_be_ids(rows.cells(name)):
             return [name]
     # pyradiomics' batch output has a row for each Mask of an Image.
     if "Image" in rows and "Mask" in rows and len(set(rows.labels("Mask"))) > 1:
@@ -52,7 +51,7 @@ def insert_columns(rows: Rows, batches: np.ndarray, named: Sequence[str], enough
     most = max(subject_counts(patients, batches).values(), default=0)
     if most >= enough or (most > 1 and not travelling(patients, batches).any()):
         return None
-    rois = [name for name in rows.columns if _ROI.fullmatch(re.sub(r"[\W_]", "", str(name).casefold()))]
+    rois = [name for name in rows.columns if _ROI.fullmatch(squeezed_name(name))]
     columns = [name for name in named or rois[:1] if not patient_columns([name])]
     if not columns:
         return None if patients.any() else []
