@@ -17,7 +17,7 @@ from pydicom.uid import (
 from radharm.data.scan import Grid, Scan
 from radharm.errors import CaseError
 from radharm.io.cases import Header, assemble, index, open_case, read_header
-from radharm.io.cases.opening import image_notes
+from radharm.io.cases.opening.scan import image_notes
 from radharm.io.dicom.parameters.acquisition import dicom_columns
 from radharm.io.dicom.pet.suv import suv_slope
 from radharm.io.dicom.voxels import Voxels

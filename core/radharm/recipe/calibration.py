@@ -13,7 +13,7 @@ from radharm.data.labels import label_key
 from radharm.data.modality import find_modality
 from radharm.data.scan import Roi, Scan
 from radharm.io.cases import Case, Catalog
-from radharm.io.cases.opening import open_scan
+from radharm.io.cases.opening.scan import open_scan
 from radharm.model.images import columns_fitted
 from radharm.options.section import as_list
 from radharm.plugin.fitting.rows import Rows, has_other_label

@@ -12,7 +12,7 @@ from radharm.config import Config
 from radharm.data.scan import Roi, Scan
 from radharm.errors import CaseError, InputError, Problem, nearest
 from radharm.io.cases import Case
-from radharm.io.cases.opening import open_scan, scan_columns
+from radharm.io.cases.opening.scan import open_scan, scan_columns
 from radharm.io.tables import load_table
 from radharm.recipe.extraction import Extraction
 from radharm.recipe.segmenting import is_segmented

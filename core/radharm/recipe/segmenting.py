@@ -12,7 +12,9 @@ from radharm.data.columns import matching
 from radharm.data.scan import Roi, RoiList, Scan
 from radharm.errors import CaseError, PluginError, Problem, RadharmError, listed
 from radharm.io.cases import Case, Catalog, OpenCase, open_case
-from radharm.io.cases.opening import checked_against_image, lacking_rois, read_scan, roi_columns
+from radharm.io.cases.opening import lacking_rois
+from radharm.io.cases.opening.roi import checked_against_image
+from radharm.io.cases.opening.scan import read_scan, roi_columns
 from radharm.io.cases.unmasked import with_unmasked_cases
 from radharm.io.dicom.parameters.acquisition import Columns
 from radharm.io.masks.files import renamed, roi_patterns

@@ -54,15 +54,7 @@ def ct_images(series: Series, voxels: np.ndarray) -> list[Dataset]:
             Exposure=scanner.exposure_mas,
             XRayTubeCurrent=scanner.exposure_mas * 1000 // _ROTATION_MS,
             ExposureTime=_ROTATION_MS,
-            SliceThickness=grid.spacing[0],
-            PixelSpacing=list(grid.spacing[1:]),
-            ImageOrientationPatient=decimals(grid.axes[[2, 1]]),
-            ImagePositionPatient=decimals(grid.to_patient(np.array([index, 0, 0]))),
-            Rows=grid.shape[1],
-            Columns=grid.shape[2],
-            SamplesPerPixel=1,
-            PhotometricInterpretation="MONOCHROME2",
-            BitsAllocated=16,
+            **slice_geometry(grid, index),
             BitsStored=12,
             HighBit=11,
             PixelRepresentation=0,
@@ -170,6 +162,21 @@ def item(**attributes: Any) -> Dataset:
     for keyword, value in attributes.items():
         setattr(dataset, keyword, value)
     return dataset
+
+
+def slice_geometry(grid: Grid, index: int) -> dict[str, Any]:
+    """The attributes that place a slice of a grid, and lay out its 16-bit pixels."""
+    return {
+        "SliceThickness": grid.spacing[0],
+        "PixelSpacing": list(grid.spacing[1:]),
+        "ImageOrientationPatient": decimals(grid.axes[[2, 1]]),
+        "ImagePositionPatient": decimals(grid.to_patient(np.array([index, 0, 0]))),
+        "Rows": grid.shape[1],
+        "Columns": grid.shape[2],
+        "SamplesPerPixel": 1,
+        "PhotometricInterpretation": "MONOCHROME2",
+        "BitsAllocated": 16,
+    }
 
 
 def decimals(values: np.ndarray) -> list[float]:

@@ -113,7 +113,7 @@ class Group:
     used: list[Term] = field(default_factory=list)
     #: The columns of their design matrix by features. Zero for features without a significant regression.
     slopes: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
-    #: How the terms that vary depended on each other in the fit: see `coverage.relations`.
+    #: How the terms that vary depended on each other in the fit: see the function `relations`.
     relations: np.ndarray = field(default_factory=lambda: np.empty((0, 0)))
     gaps: list[Gap] = field(default_factory=list)
 

@@ -33,8 +33,6 @@ from radharm.plugin.fitting.frames import FeatureFrame
 from radharm.plugin.fitting.rows import Rows
 from radharm.plugin.step import values_in_steps
 
-# The square of a larger value overflows.
-_LARGEST_VALUE = 1e150
 _MEASURED = (NOISE_HU, NOISE_FREQUENCY)
 
 
@@ -56,7 +54,7 @@ def prepare_cohort(table: pd.DataFrame, config: Config) -> Cohort:
     not_features = {*batch_columns, *settings.parameters, *outcome_columns, subject_column, *covariates}
     config = _excluding(not_features, table, config)
     features = feature_columns(table.columns, config.features, config.exclude)
-    values = _feature_values(table, features)
+    values = FeatureFrame(table, features).values()
 
     subjects = subject_codes(rows, subject_column)
     measured, simulated = ~np.isnan(values).all(axis=1), simulated_rows(rows)
@@ -97,18 +95,6 @@ def _excluding(names: Collection[str | None], table: pd.DataFrame, config: Confi
     if not mistaken:
         return config
     return config.model_copy(update={"exclude": [*config.exclude, *mistaken]})
-
-
-def _feature_values(table: pd.DataFrame, features: list[str]) -> np.ndarray:
-    values = FeatureFrame(table, features).values()
-    too_large = np.argwhere(np.abs(values) > _LARGEST_VALUE)
-    if len(too_large):
-        row, column = too_large[0]
-        raise InputError(
-            f"The feature {features[column]!r} holds {values[row, column]:g}, which is no measurement. "
-            "Empty that cell, or leave the column out with `exclude:`."
-        )
-    return values
 
 
 def _parameter_columns(table: pd.DataFrame, config: Config) -> list[str]:

@@ -14,7 +14,8 @@ from radharm.errors import CaseError, InputError, Problem, listed
 from radharm.io.case import Case, Mask
 from radharm.io.cases.catalog import Catalog, assemble, imaging_only
 from radharm.io.cases.manifest import ManifestRow, is_manifest, read_manifest
-from radharm.io.cases.opening import open_case, open_scan
+from radharm.io.cases.opening import open_case
+from radharm.io.cases.opening.scan import open_scan
 from radharm.io.cases.people import TRUST_IDS, told_apart
 from radharm.io.cases.search import Workers, find_headers
 from radharm.io.cases.sequences import competing_reason, lacking_reason

@@ -8,7 +8,7 @@ from typing import Any
 
 from radharm.errors import CaseError, Problem
 from radharm.io.case import Case
-from radharm.io.cases.opening import image_notes
+from radharm.io.cases.opening.scan import image_notes
 from radharm.io.dicom.parameters import acquisition
 from radharm.io.dicom.volume import Volume
 from radharm.io.grids import upright

@@ -152,7 +152,7 @@ def with_segments(header: Header, elements: Elements) -> Header:
     """Add a SEG's segment names and the images that it refers to."""
     references = _by_series(elements.items("ReferencedSeriesSequence"), "ReferencedInstanceSequence")
     if not any(references.values()):
-        path = ("PerFrameFunctionalGroupsSequence", "DerivationImageSequence", "SourceImageSequence")
+        path = ("PerFrameFunctionalGroupsSequence", *_SOURCE_PATH)
         references[""] = _instance_uids(elements.items(*path) or elements.items("SourceImageSequence"))
     references = _with_unlisted(references, (uid for frame in header.frames for uid, _ in images_of(frame)))
     segments = []

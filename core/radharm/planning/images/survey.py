@@ -16,7 +16,8 @@ from radharm.data.planes import require_acquired_plane, standard_turn
 from radharm.data.scan import Scan
 from radharm.errors import CaseError
 from radharm.io.cases import Case
-from radharm.io.cases.opening import open_scan, outlined_roi, scan_columns
+from radharm.io.cases.opening.roi import outlined_roi
+from radharm.io.cases.opening.scan import open_scan, scan_columns
 from radharm.io.masks.files import list_rois
 from radharm.plugin.fitting.batches import batch_labels, listed_with_sizes
 
