@@ -27,6 +27,11 @@ log = logging.getLogger(__name__)
 LONGEST_PAUSE_SECONDS = 300
 
 
+def pause_after(failures: int, longest: float = LONGEST_PAUSE_SECONDS) -> float:
+    """The seconds to wait before the next attempt, which double with each failure."""
+    return float(min(2 ** min(failures, 20), longest))
+
+
 def redirect_deliveries(database: Database, route: Route) -> None:
     """Move deliveries whose output's options have changed to the route's present outputs of that kind."""
     outputs = route.outputs
@@ -75,6 +80,6 @@ def record_delivery(
             log.error("%s: %s", name, failure.reason)
             return
         # What fails for one result is likely to fail for all, so the whole output pauses.
-        pause = min(2 ** min(delivery["attempts"], 20), LONGEST_PAUSE_SECONDS)
+        pause = pause_after(delivery["attempts"])
         pause_output(database, delivery["route"], delivery["output"], time.time() + pause)
         log.warning("%s: %s. Trying again in %d s.", name, failure.reason, pause)

@@ -28,17 +28,13 @@ from radharm_daemon.state.fetches import (
 from radharm_daemon.state.objects import objects_received
 from radharm_daemon.state.routes import pacs_in_use, store_pacs
 from radharm_daemon.state.series import find_series, plan_at_once, plan_masks_of_waiting_cases
-from radharm_daemon.work.deliveries import LONGEST_PAUSE_SECONDS
+from radharm_daemon.work.deliveries import pause_after
 from radharm_daemon.work.pool import Failure, Pool
 
 log = logging.getLogger(__name__)
 
 # Each attempt may have a whole series sent again, so one that keeps failing is asked for ever more rarely.
 LONGEST_PAUSE_OF_A_SERIES_SECONDS = 6 * 3600
-
-
-def _pause(failures: int, longest: float) -> float:
-    return float(min(2 ** min(failures, 20), longest))
 
 
 class Fetcher:
@@ -188,12 +184,12 @@ class Fetcher:
         self._try_later(fetch, FOUND, reason)
 
     def _try_later(self, fetch: FetchRow, state: str, reason: str) -> None:
-        pause = _pause(fetch["attempts"], LONGEST_PAUSE_OF_A_SERIES_SECONDS)
+        pause = pause_after(fetch["attempts"], LONGEST_PAUSE_OF_A_SERIES_SECONDS)
         log.warning("Series %s: %s. Asking again in %d s.", fetch["series_uid"], reason, pause)
         self._set(fetch, state, reason, time.time() + pause)
 
     def _pause_all(self, reason: str) -> None:
-        pause = _pause(self._failed_connections, LONGEST_PAUSE_SECONDS)
+        pause = pause_after(self._failed_connections)
         self._failed_connections += 1
         log.warning("%s. Trying again in %d s.", reason, pause)
         due = time.time() + pause

@@ -212,6 +212,11 @@ class Comparison:
         }
         return [objection for objection, holds in checks.items() if holds]
 
+    @property
+    def chosen_position(self) -> int:
+        """Where the recommended method stands in `methods`."""
+        return [method.label for method in self.methods].index(self.choice[0].label)
+
     @cached_property
     def choice(self) -> tuple[Method, Reason]:
         """The recommended method, which may be no correction, and the reason for it."""

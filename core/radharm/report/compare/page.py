@@ -185,7 +185,7 @@ def _method_table(comparison: Comparison) -> Table:
     note = "Rows that one method could not correct in a split were left out of that split for all."
     if comparison.raw.sites:
         note = "Means over the batches that were left out. " + note
-    return Table("Every method", header, rows, note, highlight=_chosen_row(comparison))
+    return Table("Every method", header, rows, note, highlight=comparison.chosen_position)
 
 
 def _change_table(comparison: Comparison) -> Table:
@@ -199,11 +199,7 @@ def _change_table(comparison: Comparison) -> Table:
     if "outcome_neutral" in metrics:
         note += " The choice rests on the batch-neutral score, which gives no credit for knowing the batch."
     header = ["Method", *titles, "Outcome shift, SD"]
-    return Table("Against no correction", header, rows, note, highlight=_chosen_row(comparison) - 1)
-
-
-def _chosen_row(comparison: Comparison) -> int:
-    return [method.label for method in comparison.methods].index(comparison.choice[0].label)
+    return Table("Against no correction", header, rows, note, highlight=comparison.chosen_position - 1)
 
 
 def _outcome_tables(comparison: Comparison) -> list[Table]:
@@ -232,7 +228,7 @@ def _model_table(comparison: Comparison, outcome: Outcome) -> Table:
     if comparison.raw.sites:
         note = "Each model was trained on the other batches, and scored within the one that was left out."
     title = f"{outcome.metric} for {wording.outcome_name(comparison.cohort)}"
-    return Table(title, header, rows, note, highlight=_chosen_row(comparison))
+    return Table(title, header, rows, note, highlight=comparison.chosen_position)
 
 
 def _transfer_table(comparison: Comparison, outcome: Outcome) -> Table:

@@ -95,8 +95,8 @@ def calibration_tables(comparison: Comparison) -> Iterator[Table]:
             change = "" if method is raw else interval(method.difference_from(raw, metric, np.inf), "+z.3f")
             row += [number(method.per_split(metric).mean(), ".3f"), change]
     note = "Less is better. Means over the models and the batches that were left out."
-    chosen = [method is comparison.choice[0] for method in comparison.methods].index(True)
-    yield Table("Calibration at a batch that was left out", header, rows, note, highlight=chosen)
+    title = "Calibration at a batch that was left out"
+    yield Table(title, header, rows, note, highlight=comparison.chosen_position)
 
 
 def calibration_text(comparison: Comparison) -> str:

@@ -8,11 +8,10 @@ Without it, the many who were scanned in one batch only would outvote the few wh
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy
 
 from radharm.toolkit import missing_patterns
 from radharm_plugins.correctors.combat.empirical_bayes import Moments, batch_moments
-from radharm_plugins.correctors.statistics.batch_design import travelling_rows
+from radharm_plugins.correctors.statistics.batch_design import group_means, travelling_rows
 
 # The SD of a normal distribution over its mean absolute deviation.
 _SD_PER_DEVIATION = np.sqrt(np.pi / 2)
@@ -64,7 +63,7 @@ def _estimate(
 
     # A batch that stretches a feature puts the same subjects further from its centre.
     deviations = np.abs(residuals)
-    plain = _means_by(batch, deviations)
+    plain = group_means(deviations, batch)
     within = _fit_mixed_model(deviations, batch, no_covariates, subject).intercepts
     sd = _SD_PER_DEVIATION * np.clip(within, plain / _MAX_CHANGE_OF_SPREAD, plain * _MAX_CHANGE_OF_SPREAD)
     # The stretch also moves subjects who are far from the centre, so the locations are estimated again.
@@ -88,10 +87,10 @@ def _fit_mixed_model(
     indicators = np.eye(batch.max() + 1)[batch]
     batches, fixed = indicators.shape[1], np.hstack([indicators, covariates])
     # A subject shares in the case mix of each batch as far as it was scanned there.
-    design = np.hstack([fixed, _means_by(subject, indicators)[subject]])
+    design = np.hstack([fixed, group_means(indicators, subject)[subject]])
     centre = values.mean(axis=0)
     values = values - centre
-    value_means, design_means = _means_by(subject, values)[subject], _means_by(subject, design)[subject]
+    value_means, design_means = group_means(values, subject)[subject], group_means(design, subject)[subject]
     ratios = _variance_ratios(
         values, fixed, value_means, design_means[:, : fixed.shape[1]], subject.max() + 1
     )
@@ -129,12 +128,6 @@ def _residual_ss(values: np.ndarray, design: np.ndarray) -> tuple[np.ndarray, in
     basis, singular, _ = np.linalg.svd(design, full_matrices=False)
     basis = basis[:, singular > 1e-9]
     return np.square(values - basis @ (basis.T @ values)).sum(axis=0), basis.shape[1]
-
-
-def _means_by(group: np.ndarray, values: np.ndarray) -> np.ndarray:
-    """Groups by columns."""
-    membership = scipy.sparse.csr_array((np.ones(len(group)), (group, np.arange(len(group)))))
-    return membership @ values / np.bincount(group)[:, None]
 
 
 def new_batch_moments(
