@@ -22,7 +22,7 @@ from radharm.simulation import write_study
 from radharm_daemon.launch import LaunchedNode, launch
 from radharm_daemon.state.database import Database, open_database
 from tests.node.support import SMALL, model_route, patients, send, write_config
-from tests.support import run_cli
+from tests.support import run_cli_process
 
 STUDIES, RESULTS = 1000, 100_000
 
@@ -62,13 +62,16 @@ def multiply_results(database: Database, times: int) -> None:
 
 
 def answer_times(node: LaunchedNode) -> Iterator[list[object]]:
-    yield ["`radharm status`", best_of(lambda: run_cli("status", "-c", node.config).check_returncode())]
+    yield [
+        "`radharm status`",
+        best_of(lambda: run_cli_process("status", "-c", node.config).check_returncode()),
+    ]
     with httpx.Client(
         base_url=node.address.url, auth=("", node.token), trust_env=False, timeout=60
     ) as client:
         for path in ("/", "/?patient=SIM-002", "/results/50", "/cases/done", "/metrics"):
             yield [f"`{path}`", best_of(partial(lambda page: client.get(page).raise_for_status(), path))]
-    export = partial(run_cli, "export", "-c", node.config, "-o", node.config.with_name("all.parquet"))
+    export = partial(run_cli_process, "export", "-c", node.config, "-o", node.config.with_name("all.parquet"))
     yield [
         "`radharm export` to Parquet, once",
         best_of(lambda: export().check_returncode(), 1, warm_up=False),

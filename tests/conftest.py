@@ -1,11 +1,14 @@
-import logging
+import json
 import os
+from types import SimpleNamespace
 
 import pytest
+from filelock import FileLock
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
-from tests.support import data_folder
+from radharm.runtime.parallel import collect_garbage_rarely, let_idle_threads_sleep
+from tests.support import data_folder, reset_loggers, run_cli_process
 
 settings.register_profile(
     "seeded",
@@ -19,6 +22,10 @@ settings.load_profile("seeded")
 # Hypothesis would also draw on the literals of the modules loaded so far, and so on the tests' order.
 providers.is_local_module_file = lambda _: False
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+# pytest-xdist already fills the cores. A call without `jobs` gets one worker, which later calls use again.
+os.environ.setdefault("LOKY_MAX_CPU_COUNT", "1")
+let_idle_threads_sleep()
+collect_garbage_rarely()
 
 
 @pytest.fixture(scope="session")
@@ -27,11 +34,24 @@ def data():
     return data_folder()
 
 
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The folder of `radharm demo`, which held a user's file, and what it printed. All workers share it."""
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
+    folder, printed = shared / "radharm-demo", shared / "demo.json"
+    with FileLock(shared / "demo.lock"):
+        if not printed.exists():
+            folder.mkdir(exist_ok=True)
+            (folder / "notes.txt").write_text("mine")
+            done = run_cli_process("demo", cwd=shared)
+            assert done.returncode == 0, done.stderr
+            printed.write_text(json.dumps({"stdout": done.stdout, "stderr": done.stderr}))
+    return folder, SimpleNamespace(**json.loads(printed.read_text()))
+
+
 @pytest.fixture(autouse=True)
 def _loggers_restored():
     """A command that runs in the tests' process sets up logging, which must not outlast its test."""
     yield
-    for name in ("radharm", "radharm_plugins"):
-        logger = logging.getLogger(name)
-        logger.handlers, logger.propagate = [], True
-        logger.setLevel(logging.NOTSET)
+    reset_loggers()

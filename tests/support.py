@@ -1,14 +1,19 @@
 """What tests need from outside. A missing thing skips the test on a user's machine and fails it in CI."""
 
 import importlib
+import io
+import logging
 import os
 import shutil
 import subprocess
 import sys
-from contextlib import suppress
+import warnings
+from contextlib import chdir, redirect_stderr, redirect_stdout, suppress
 from pathlib import Path
 
 import pytest
+
+from radharm import cli
 
 REPOSITORY = Path(__file__).parent.parent
 
@@ -41,6 +46,34 @@ def need_module(name):
 
 
 def run_cli(*arguments, cwd=None):
+    """Run `radharm` in this process, which spares its imports. Warnings show in `stderr`, as for a user."""
+    command, stdout, stderr = ["radharm", *map(str, arguments)], io.StringIO(), io.StringIO()
+    with (
+        chdir(cwd or "."),
+        redirect_stdout(stdout),
+        redirect_stderr(stderr),
+        pytest.MonkeyPatch.context() as patch,
+        warnings.catch_warnings(record=True) as warned,
+    ):
+        patch.setattr(sys, "argv", command)
+        patch.setattr(cli, "collect_garbage_rarely", lambda: None)  # conftest.py has called it.
+        patch.setattr(logging.root, "handlers", [])
+        with pytest.raises(SystemExit) as ended:
+            cli.main()
+    reset_loggers()
+    stderr.writelines(f"{warning.category.__name__}: {warning.message}\n" for warning in warned)
+    return subprocess.CompletedProcess(command, ended.value.code, stdout.getvalue(), stderr.getvalue())
+
+
+def reset_loggers():
+    """Undo the logging that a command has set up in this process."""
+    for name in ("radharm", "radharm_plugins"):
+        logger = logging.getLogger(name)
+        logger.handlers, logger.propagate = [], True
+        logger.setLevel(logging.NOTSET)
+
+
+def run_cli_process(*arguments, cwd=None):
     """Run `radharm` in a process of its own."""
     command = [sys.executable, "-m", "radharm", *map(str, arguments)]
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, check=False)

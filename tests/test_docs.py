@@ -12,7 +12,6 @@ import sys
 from pathlib import Path
 
 import pytest
-from filelock import FileLock
 
 import radharm
 from radharm.cli import build_app
@@ -26,41 +25,48 @@ MANUAL = "\n".join(page.read_text("utf-8") for page in PAGES)
 pages = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
-@pytest.fixture(scope="session")
-def demo(tmp_path_factory):
-    """One demo for all of pytest-xdist's workers."""
-    shared = tmp_path_factory.getbasetemp()
-    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
-    with FileLock(shared / "demo.lock"):
-        if not (shared / "radharm-demo/report.html").exists():
-            result = run_cli("demo", cwd=shared)
-            assert result.returncode == 0, result.stderr
-    return shared / "radharm-demo"
+def bash(code):
+    path = os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()])
+    environment = {**os.environ, "PATH": path, "LOKY_MAX_CPU_COUNT": "2"}
+    done = subprocess.run(["bash", "-ec", code], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, f"{code}\n{done.stdout}\n{done.stderr}"
+    return done.stdout
+
+
+def run_commands(code):
+    """Run plain `radharm` commands in this process, with the words that bash makes of each line."""
+    lines = list(filter(None, code.replace("\\\n", "").splitlines()))
+    if not all(re.fullmatch(r"(radharm|head|cat) [^|&;<>]*", line) for line in lines):
+        bash(code)
+        return
+    for line in lines:
+        if line.startswith("radharm"):
+            done = run_cli(*bash(f"printf '%s\\n' {line}").splitlines()[1:])
+            assert done.returncode == 0, f"{line}\n{done.stdout}\n{done.stderr}"
+        else:
+            bash(line)
 
 
 @pytest.mark.skipif(os.name != "posix", reason="the examples are written for bash")
 @pages
-def test_examples_run(page, demo, tmp_path):
-    shutil.copytree(demo, tmp_path / demo.name)
+def test_examples_run(page, request, tmp_path, monkeypatch):
+    blocks = BLOCK.findall(page.read_text("utf-8"))
+    if any("radharm-demo" in code for _, _, code in blocks):
+        shutil.copytree(request.getfixturevalue("demo")[0], tmp_path / "radharm-demo")
     shutil.copytree(REPOSITORY / "configs", tmp_path / "configs")
-    environment = {
-        **os.environ,
-        "PATH": os.pathsep.join([str(Path(sys.executable).parent), *os.get_exec_path()]),
-    }
-    session = ""
-    for language, title, code in BLOCK.findall(page.read_text("utf-8")):
+    monkeypatch.chdir(tmp_path)
+    names = {"__name__": "__main__"}  # A Python block may use the names of those before it.
+    for language, title, code in blocks:
         if title:
             (tmp_path / title).parent.mkdir(parents=True, exist_ok=True)
             (tmp_path / title).write_text(code)
         elif language == "yaml":
             (tmp_path / "example.yaml").write_text(code)
             radharm.load_config(tmp_path / "example.yaml")
-        elif language in ("bash", "python"):
-            # A Python block may use the names of those before it.
-            session += code if language == "python" else ""
-            command = ["bash", "-ec", code] if language == "bash" else [sys.executable, "-c", session]
-            result = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
-            assert result.returncode == 0, f"{code}\n{result.stdout}\n{result.stderr}"
+        elif language == "bash":
+            (bash if page.name == "README.md" else run_commands)(code)
+        elif language == "python":
+            exec(code, names)
         elif language == "sh":
             assert page.name == "README.md", "only the install commands, which CI runs, are left out"
         else:

@@ -13,7 +13,7 @@ from radharm import read_table
 from radharm.data.columns import IDENTITY, feature_columns
 from radharm.errors import nearest
 from radharm.simulation import Patient, write_study
-from tests.support import assert_private, run_cli
+from tests.support import assert_private, run_cli, run_cli_process
 
 
 @pytest.fixture(scope="module")
@@ -35,7 +35,7 @@ def assert_same_rows(found, expected):
 
 
 def test_the_command_line_and_the_api_agree(study, features, tmp_path):
-    result = run_cli("extract", study, "-j", 2, "-o", tmp_path / "out.csv")
+    result = run_cli_process("extract", study, "-j", 2, "-o", tmp_path / "out.csv")
     assert result.returncode == 0, result.stderr
     table = read_table(tmp_path / "out.csv")
     assert list(table) == list(features)

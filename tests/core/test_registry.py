@@ -12,7 +12,7 @@ from pydantic import Field
 from radharm.plugin.base import Plugin
 from radharm.plugin.step import options_schema
 from radharm.simulation import write_study
-from tests.support import run_cli
+from tests.support import run_cli_process
 
 CORRECTOR = """
 import radharm
@@ -71,7 +71,7 @@ def installed(tmp_path, monkeypatch):
 
 
 def test_the_list_names_each_faulty_package():
-    result = run_cli("plugins", "list")
+    result = run_cli_process("plugins", "list")
     assert result.returncode == 1
     listed = {tuple(line.split()[1:3]) for line in result.stdout.splitlines()}
     assert {("healthy", "healthy"), ("combat", "radharm"), ("native", "radharm")} <= listed
@@ -81,10 +81,10 @@ def test_the_list_names_each_faulty_package():
 
 
 def test_show_gives_a_plugins_options_and_defaults():
-    shown = run_cli("plugins", "show", "SVD").stdout
+    shown = run_cli_process("plugins", "show", "SVD").stdout
     assert "batch (required):" in shown
     assert "alpha: 0.001\n" in shown
-    misspelled = run_cli("plugins", "show", "combatt")
+    misspelled = run_cli_process("plugins", "show", "combatt")
     assert misspelled.returncode == 2
     assert "nearest is 'combat'" in misspelled.stderr
 
@@ -98,10 +98,10 @@ def table(tmp_path):
 def test_the_others_keep_working(tmp_path, table):
     (tmp_path / "good.yaml").write_text("correctors: [healthy, {use: combat, batch: site}]")
     (tmp_path / "clash.yaml").write_text("correctors: [twin, unresolved]")
-    good = run_cli("fit", "table.csv", "-c", "good.yaml", "-o", "model.rhm")
+    good = run_cli_process("fit", "table.csv", "-c", "good.yaml", "-o", "model.rhm")
     assert good.returncode == 0, good.stderr
     assert "usurper 1.0" in good.stderr
-    clash = run_cli("fit", "table.csv", "-c", "clash.yaml", "-o", "model.rhm")
+    clash = run_cli_process("fit", "table.csv", "-c", "clash.yaml", "-o", "model.rhm")
     assert clash.returncode == 2
     assert "twin_a 1.0" in clash.stderr
     assert "twin_b 1.0" in clash.stderr
@@ -110,7 +110,7 @@ def test_the_others_keep_working(tmp_path, table):
 
 def test_an_exception_is_traced_to_its_package_and_line(tmp_path, table):
     (tmp_path / "config.yaml").write_text("correctors: [raising]")
-    result = run_cli("fit", "table.csv", "-c", "config.yaml", "-o", "model.rhm")
+    result = run_cli_process("fit", "table.csv", "-c", "config.yaml", "-o", "model.rhm")
     assert result.returncode == 2
     assert re.search(r"KeyError in the package raising 1.0 \(.*raising.py, line 7\): 'oops'", result.stderr)
     assert "Traceback" not in result.stderr
@@ -119,7 +119,7 @@ def test_an_exception_is_traced_to_its_package_and_line(tmp_path, table):
 def test_an_extractor_of_the_wrong_shape_is_named(tmp_path):
     write_study(tmp_path / "study", patients=1)
     (tmp_path / "config.yaml").write_text("extractor: listing")
-    result = run_cli("extract", "study", "-c", "config.yaml", "-o", "out.csv")
+    result = run_cli_process("extract", "study", "-c", "config.yaml", "-o", "out.csv")
     assert result.returncode == 2
     assert "package wrong_shape 1.0 must return a mapping" in result.stderr
     assert "it gave [1.0, 2.0]" in result.stderr
@@ -131,7 +131,7 @@ def test_a_rerun_notices_that_a_plugin_was_edited(tmp_path):
     source = (module := tmp_path / "site" / "wrong_shape.py").read_text()
     for value in (1, 200):
         module.write_text(source.replace("[1.0, 2.0]", f"dict(size={value})"))
-        assert run_cli("extract", "study", "-c", "config.yaml", "-o", "out.csv").returncode == 0
+        assert run_cli_process("extract", "study", "-c", "config.yaml", "-o", "out.csv").returncode == 0
         assert pd.read_csv("out.csv")["size"].tolist() == [value]
 
 

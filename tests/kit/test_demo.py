@@ -9,16 +9,6 @@ from radharm_daemon.demo.folder import staged
 from tests.support import run_cli
 
 
-@pytest.fixture(scope="module")
-def demo(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("demo")
-    (folder / "radharm-demo").mkdir()
-    (folder / "radharm-demo" / "notes.txt").write_text("mine")
-    done = run_cli("demo", cwd=folder)
-    assert done.returncode == 0, done.stderr
-    return folder / "radharm-demo", done
-
-
 def test_it_says_that_it_is_simulated_and_prints_the_effect_that_it_measured(demo):
     folder, done = demo
     assert "is simulated" in done.stdout

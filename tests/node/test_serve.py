@@ -22,7 +22,7 @@ from radharm_daemon.launch import launch
 from radharm_daemon.monitor.overview import status
 from radharm_daemon.outputs.export import export
 from tests.node.support import SMALL, assert_same_rows, eventually, patients, send, storescu, write_config
-from tests.support import REPOSITORY, assert_private, need_program, run_cli
+from tests.support import REPOSITORY, assert_private, need_program, run_cli, run_cli_process
 
 
 def health(node):
@@ -51,7 +51,7 @@ def test_pushed_and_watched_patients_give_the_command_lines_numbers(data, tmp_pa
         node.wait_until_idle()
         assert_same_rows(export(config, raw=True), expected)
 
-        second = run_cli("serve", "-c", config)
+        second = run_cli_process("serve", "-c", config)
         assert (second.returncode, "Another node" in second.stderr) == (2, True)
         assert status(config)["notices"] == []
         radharm.fit(ct, combat).save(tmp_path / "ct.rhm")
@@ -141,7 +141,7 @@ def test_a_full_disk_refuses_and_recovers(isolated, tmp_path):
 
 def test_with_no_config_it_listens_on_loopback_and_explains_busy_ports(isolated, tmp_path):
     with socket.create_server(("127.0.0.1", 11112)):
-        refused = run_cli("serve", cwd=tmp_path)
+        refused = run_cli_process("serve", cwd=tmp_path)
     assert refused.returncode == 2
     assert "127.0.0.1:11112: Address already in use" in refused.stderr
     command = [sys.executable, "-m", "radharm", "serve"]
