@@ -14,8 +14,8 @@ from pydicom import uid
 import radharm
 from radharm.errors import CaseError, InputError
 from radharm.io.cases import DamagedFileError, index, open_case, read_header
-from radharm.io.dicom import codec
-from radharm.io.dicom.pixels import read_frames
+from radharm.io.dicom.pixels import codec
+from radharm.io.dicom.pixels.frames import read_frames
 from tests.imaging import build
 from tests.support import need_program
 

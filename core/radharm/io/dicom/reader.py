@@ -17,8 +17,8 @@ from radharm.io.dicom.elements import UNDEFINED_LENGTH, Elements
 from radharm.io.dicom.header import DamagedFileError, Frame, Header, Kind, Tags, is_pet, number, numbers, text
 from radharm.io.dicom.mask_header import source_of, with_segments, with_sources, with_structure_set
 from radharm.io.dicom.pet.suv import why_not_quantitative
-from radharm.io.dicom.pixels import frame_size, length_fault
-from radharm.io.dicom.rescale import is_mapped
+from radharm.io.dicom.pixels.frames import frame_size, length_fault
+from radharm.io.dicom.pixels.rescale import is_mapped
 from radharm.io.dicom.traits import TRAIT_KEYWORDS, traits_from
 from radharm.io.limits import check_voxels
 from radharm.io.storage import READ_ERRORS, Location

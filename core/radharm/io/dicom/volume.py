@@ -10,7 +10,7 @@ import numpy as np
 from radharm.data.scan import Grid
 from radharm.errors import CaseError
 from radharm.io.dicom.header import Header, Tags, number, numbers
-from radharm.io.dicom.pixels import frame_size
+from radharm.io.dicom.pixels.frames import frame_size
 from radharm.io.dicom.stacks import Copies, Stack
 from radharm.io.limits import check_voxels
 

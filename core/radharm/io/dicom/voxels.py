@@ -12,8 +12,8 @@ from radharm.errors import CaseError
 from radharm.io.dicom.header import Slice, Tags, is_pet, number
 from radharm.io.dicom.pet.suv import suv_slope
 from radharm.io.dicom.pet.timing import series_timing
-from radharm.io.dicom.pixels import bits_stored, frame_size, is_signed, read_frames
-from radharm.io.dicom.rescale import Line, rescale
+from radharm.io.dicom.pixels.frames import bits_stored, frame_size, is_signed, read_frames
+from radharm.io.dicom.pixels.rescale import Line, rescale
 from radharm.io.dicom.volume import Volume
 
 _INTEGER_TYPES = (np.uint8, np.int8, np.uint16, np.int16, np.uint32, np.int32)

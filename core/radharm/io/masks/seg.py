@@ -10,7 +10,7 @@ from radharm.data.scan import Grid
 from radharm.errors import CaseError
 from radharm.io.dicom.header import Frame, Header, number, numbers, text
 from radharm.io.dicom.mask_header import Image, images_of, source_of
-from radharm.io.dicom.pixels import is_lossy, read_frames
+from radharm.io.dicom.pixels.frames import is_lossy, read_frames
 from radharm.io.dicom.stacks import plane_axes
 from radharm.io.masks.labels import label_boxes, label_region
 from radharm.io.masks.region import (

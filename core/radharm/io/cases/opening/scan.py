@@ -14,8 +14,8 @@ from radharm.io.dicom.header import Slice, distinct_tags, is_pet, text
 from radharm.io.dicom.parameters import acquisition
 from radharm.io.dicom.parameters.ct import units
 from radharm.io.dicom.pet.plausibility import unusual_values
-from radharm.io.dicom.pixels import is_lossy
-from radharm.io.dicom.rescale import rescale_notes
+from radharm.io.dicom.pixels.frames import is_lossy
+from radharm.io.dicom.pixels.rescale import rescale_notes
 from radharm.io.dicom.volume import UNSURE_ENDS, Volume
 from radharm.io.dicom.voxels import Voxels
 from radharm.io.grids import upright

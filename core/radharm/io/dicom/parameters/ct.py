@@ -5,7 +5,7 @@ import re
 
 from radharm.data.columns import EXPOSURE_PER_REVOLUTION, EXPOSURE_PER_TIME
 from radharm.io.dicom.header import Tags, is_ge, number, positive, text
-from radharm.io.dicom.rescale import is_mapped
+from radharm.io.dicom.pixels.rescale import is_mapped
 
 _TRUSTED_EXPOSURE_TAG = re.compile(r"SIEMENS|PHILIPS")
 _MAPS = {"EFF_ATOMIC_NUM", "ELECTRON_DENSITY", "MAT_SPECIFIC", "MAT_FRACTIONAL", "VALUE_BASED"}

@@ -1,7 +1,7 @@
 """From a slice's stored values to the values that are measured."""
 
 from radharm.io.dicom.header import Tags, is_pet, number, text
-from radharm.io.dicom.pixels import bits_stored, is_signed
+from radharm.io.dicom.pixels.frames import bits_stored, is_signed
 
 Line = tuple[float, float]
 

@@ -9,8 +9,8 @@ from pydicom.encaps import get_frame
 from pydicom.pixels import get_decoder
 
 from radharm.errors import CaseError
-from radharm.io.dicom import codec, one_bit
 from radharm.io.dicom.header import Header, Tags, number, text
+from radharm.io.dicom.pixels import codec, one_bit
 from radharm.io.dicom.stream import open_bulk
 
 _ALWAYS_LOSSY = (uid.JPEGBaseline8Bit, uid.JPEGExtended12Bit, uid.JPEGLSNearLossless)

@@ -1,0 +1,1 @@
+"""Pixel data: decoding its frames, and rescaling their stored values."""
