@@ -49,10 +49,10 @@ def filtered_scan(
             inner.append(slice(extra, extra + part.stop - part.start))
         outer = (wanted[0], wanted[1], wanted[2])
         stored = scan.read(outer)
-        voxels = stored.astype(np.float64)
         unmeasured = scan.padding(outer, stored) if any(margin) else np.zeros(0, dtype=bool)
         if not unmeasured.any():
-            return function(np.pad(voxels, beyond, mode="edge"))[tuple(inner)]
+            return function(np.pad(stored, beyond, mode="edge").astype(np.float64, copy=False))[tuple(inner)]
+        voxels = stored.astype(np.float64)
         _fill_padding(voxels, unmeasured, scan, outer)
         filtered = function(np.pad(voxels, beyond, mode="edge"))
         return np.where(np.pad(unmeasured, beyond), np.pad(stored, beyond), filtered)[tuple(inner)]

@@ -48,6 +48,11 @@ def where(condition: np.ndarray, chosen: np.ndarray, otherwise: np.ndarray) -> n
     return np.where(condition, chosen, otherwise)
 
 
+def multiply_add(first: np.ndarray, second: np.ndarray, added: np.ndarray) -> np.ndarray:
+    """Multiply and add vectors of floats, in one instruction with one rounding if the CPU has it."""
+    return np.asarray(first * second + added)
+
+
 def any_of(condition: np.ndarray) -> bool:
     """Tell whether a comparison holds in any lane."""
     return bool(condition.any())
@@ -138,6 +143,13 @@ def _where(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     return builder.select(*arguments)
 
 
+@_compiled_as(multiply_add, lambda first, second, added: first, _Vector, _Vector, _Vector)
+def _multiply_add(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+    vector, name = arguments[0].type, f"llvm.fmuladd.v{LANES}f{signature.return_type.dtype.bitwidth}"
+    function = builder.module.declare_intrinsic(name, fnty=ir.FunctionType(vector, [vector] * 3))
+    return builder.call(function, arguments)
+
+
 @_compiled_as(any_of, lambda condition: types.boolean, _Vector)
 def _any_of(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
     bits = builder.bitcast(arguments[0], ir.IntType(LANES))
@@ -168,10 +180,10 @@ def _add_operator(function: Any, instruction: str) -> None:
         (left, right), dtype = arguments, signature.args[0].dtype
         if not isinstance(signature.args[1], _Vector):
             right = _in_each_lane(builder, context.cast(builder, right, signature.args[1], dtype))
+        is_float = isinstance(dtype, types.Float)
         if compares:
-            return builder.icmp_unsigned(instruction, left, right)
-        prefix = "f" if isinstance(dtype, types.Float) else ""
-        return getattr(builder, prefix + instruction)(left, right)
+            return (builder.fcmp_ordered if is_float else builder.icmp_unsigned)(instruction, left, right)
+        return getattr(builder, "f" * is_float + instruction)(left, right)
 
 
 _add_operator(operator.add, "add")

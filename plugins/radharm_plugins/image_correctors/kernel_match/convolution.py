@@ -1,9 +1,15 @@
-"""The compiled convolution. Every voxel's sum has the same order, so a voxel is the same in any box."""
+"""The compiled convolution. Every voxel's sum has the same order, so a voxel is the same in any box.
+
+A slice is taken as one line of pixels, in which the pixel below lies a row's length further on.
+"""
 
 import numpy as np
-from numba import uintp
 
 from radharm_plugins.extractors.kernels import kernel
+from radharm_plugins.extractors.kernels.lanes import LANES, filled, load, multiply_add, store
+
+#: So many pixels are filtered at a time, so that their partial sums stay in the CPU's cache.
+_BLOCK = 15 * LANES
 
 
 @kernel("void(f8[:, :, ::1], f8[:, ::1], f8[::1], f8[:, :, ::1])")
@@ -14,53 +20,48 @@ def convolve(voxels: np.ndarray, quadrant: np.ndarray, axial: np.ndarray, result
         voxels: A box with the kernel's radius as its margin.
         quadrant: The weights within a slice, from the centre on.
         axial: The weights of all slices that a voxel reads.
-        result: An array of the same shape. Its margin is left as it is.
+        result: An array for the slices that have all those neighbours. Its margin means nothing afterwards.
     """
-    slices, rows, columns = voxels.shape
-    slice_radius, row_radius, column_radius = len(axial) // 2, len(quadrant) - 1, quadrant.shape[1] - 1
-    width = uintp(columns - 2 * column_radius)
-    # Four rows are summed at a time, for two columns of weights. So the weights are filled up with zeros.
-    weights = np.zeros((column_radius + 2, row_radius + 4))
-    weights[: column_radius + 1, : row_radius + 1] = quadrant.T
+    _, rows, columns = voxels.shape
+    row_radius, column_radius = len(quadrant) - 1, quadrant.shape[1] - 1
     # The centre's row and column are their own mirror images, and will be added twice.
+    weights = quadrant.T.copy()
     weights[0] /= 2
     weights[:, 0] /= 2
-    plane, folded = np.empty((rows, columns)), np.zeros((row_radius + 4, columns))
-    inner, outer, line = np.empty(columns), np.empty(columns), np.empty(width)
-    for z in range(slice_radius, slices - slice_radius):
-        plane[:] = 0.0
+    heights = np.array([np.flatnonzero(column).max() + 1 if column.any() else 0 for column in weights])
+    first, length = row_radius * columns + column_radius, _BLOCK + 2 * column_radius // LANES * LANES + LANES
+    plane, folded = np.zeros(rows * columns + LANES), np.empty((row_radius + 1, LANES))
+    sums = np.zeros((column_radius + 1, length))
+    for z in range(len(result)):
         for neighbour in range(len(axial)):
-            weight = axial[neighbour]
-            for y in range(rows):
-                for x in range(columns):
-                    plane[y, x] += weight * voxels[z - slice_radius + neighbour, y, x]
-        for y in range(row_radius, rows - row_radius):
-            for down in range(row_radius + 1):
-                above, below = uintp(y - down), uintp(y + down)
-                for x in range(columns):
-                    folded[down, x] = plane[above, x] + plane[below, x]
-            for at in range(width):
-                line[at] = 0.0
-            for across in range(0, column_radius + 1, 2):
-                for x in range(columns):
-                    inner[x], outer[x] = 0.0, 0.0
-                for down in range(0, row_radius + 1, 4):
-                    row = uintp(down)
-                    a, b, c, d = weights[across, down : down + 4]
-                    e, f, g, h = weights[across + 1, down : down + 4]
-                    if a == b == c == d == e == f == g == h == 0:
-                        continue
-                    for x in range(columns):
-                        p, q = folded[row, x], folded[row + uintp(1), x]
-                        r, s = folded[row + uintp(2), x], folded[row + uintp(3), x]
-                        inner[x] += (a * p + b * q) + (c * r + d * s)
-                        outer[x] += (e * p + f * q) + (g * r + h * s)
-                left, right = uintp(column_radius - across), uintp(column_radius + across)
-                for at in range(width):
-                    line[at] += inner[left + at] + inner[right + at]
-                if across < column_radius:
-                    left, right = left - uintp(1), right + uintp(1)
-                    for at in range(width):
-                        line[at] += outer[left + at] + outer[right + at]
-            for at in range(width):
-                result[z, y, uintp(column_radius) + at] = line[at]
+            weight, pixels = axial[neighbour], voxels[z + neighbour].ravel()
+            for at in range(len(pixels)):
+                plane[at] = weight * pixels[at] + (plane[at] if neighbour else 0.0)
+        for start in range(first, rows * columns - first, _BLOCK):
+            count = min(_BLOCK, rows * columns - first - start)
+            for at in range(0, count + 2 * column_radius, LANES):
+                centre = start - column_radius + at
+                for down in range(row_radius + 1):
+                    pair = load(plane, centre - down * columns) + load(plane, centre + down * columns)
+                    store(folded, down * LANES, pair)
+                for across in range(column_radius + 1):
+                    total = filled(0.0)
+                    for down in range(heights[across]):
+                        total = multiply_add(load(folded, down * LANES), filled(weights[across, down]), total)
+                    store(sums, across * length + at, total)
+            for at in range(0, count, LANES):
+                total = filled(0.0)
+                for across in range(column_radius + 1):
+                    centre = across * length + column_radius + at
+                    total += load(sums, centre - across) + load(sums, centre + across)
+                # The last vector may end in the margin's rows, which are longer than it.
+                store(result, z * rows * columns + start + at, total)
+
+
+@kernel("b1(f8[::1])")
+def are_whole(values: np.ndarray) -> bool:
+    """Whether all values are whole numbers."""
+    others = 0
+    for at in range(len(values)):
+        others += values[at] != np.rint(values[at])
+    return not others

@@ -7,7 +7,6 @@ the edges nearby. All lengths are multiples of the pair's voxel size, in mm. Mod
 import math
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import pairwise
 
 import numpy as np
 
@@ -15,9 +14,8 @@ Spacing = tuple[float, float, float]
 
 #: The SDs of the Gaussians that part the bands, in the pair's pixels.
 _SIGMAS = (0.45, 0.7, 1.0, 1.6, 2.6)
-_TERMS = 11
-#: The height of a strip of rows, as a multiple of its margin. A whole slice's terms overflow the CPU's cache.
-_STRIP_REACHES = 16
+#: The last terms, which compare a slice with its neighbours.
+_TERMS_BETWEEN = 3
 
 
 @dataclass(frozen=True)
@@ -42,37 +40,22 @@ class Scale:
 
     def describe(self, slab: np.ndarray, linear: np.ndarray, spacing: Spacing) -> tuple[np.ndarray, ...]:
         """The terms and the guides of a slab's middle slice, which the linear filter turns into `linear`."""
-        from radharm_plugins.image_correctors.kernel_match.edge_loops import blur, edge_shape
+        from radharm_plugins.image_correctors.kernel_match.edge_loops import describe, prepare, room_for
 
+        _, rows, columns = self.margin(spacing)
+        beyond = [(0, 0), (rows, rows), (columns, columns)]
+        slab, linear = np.pad(slab, beyond, "edge"), np.pad(linear, beyond[1:])
+        gaussians, *sizes = self.weights(spacing, len(slab) // 2)
+        images = room_for(linear.shape, gaussians)
+        prepare(np.ascontiguousarray(slab), gaussians, *sizes, images)
+        described = describe(images, np.ascontiguousarray(linear), gaussians)
+        return tuple(part.reshape(-1, *linear.shape)[:, rows:-rows, columns:-columns] for part in described)
+
+    def weights(self, spacing: Spacing, radius: int) -> tuple[np.ndarray, float, float, float]:
+        """The Gaussians, the pair's pixel in rows and in columns, and the weight of slices at this radius."""
         tall, wide = (self.pixel_mm / size for size in spacing[1:])
-
-        def blurred(image: np.ndarray, sigma: float, out: np.ndarray | None = None) -> np.ndarray:
-            out = np.empty(image.shape) if out is None else out
-            blur(image, _gaussian(sigma * tall), _gaussian(sigma * wide), out)
-            return out
-
-        plane = np.ascontiguousarray(slab[len(slab) // 2])
-        terms, guides = np.zeros((_TERMS, *plane.shape)), np.zeros((3, *plane.shape))
-        # The terms: an offset, the linear filter's change, five bands, the edge's curvature, and
-        # three bands of the difference from neighbouring slices.
-        terms[0] = 1
-        np.subtract(linear, plane, out=terms[1])
-        levels = [plane, *(blurred(plane, sigma) for sigma in _SIGMAS)]
-        for band, (finer, coarser) in enumerate(pairwise(levels)):
-            np.subtract(finer, coarser, out=terms[2 + band])
-        slope = np.zeros(plane.shape)
-        edge_shape(levels[3], levels[1], tall, wide, slope, terms[7])
-        if len(slab) > 1:
-            distance_mm = max(len(slab) // 2 * spacing[0], self.slice_mm)
-            between = (slab[0] + slab[-1] - 2 * plane) * (self.slice_mm / distance_mm) ** 2
-            np.subtract(between, blurred(between, 0.7, terms[9]), out=terms[8])
-            blurred(between, 1.6, terms[10])
-
-        # The guides: the strength of edges nearby, how far the pixel stands out, and the tissue's HU.
-        blurred(slope, 1.0, guides[0])
-        np.abs(levels[1] - levels[4], out=guides[1])
-        guides[2] = levels[3]
-        return terms, guides
+        between = (self.slice_mm / max(radius * spacing[0], self.slice_mm)) ** 2 if radius else 0.0
+        return _gaussians(tall, wide), tall, wide, between
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,20 +70,16 @@ class EdgeFilter:
         self, linear: np.ndarray, voxels: np.ndarray, spacing: Spacing, skipped: tuple[int, ...]
     ) -> None:
         """Correct the linear filter's result in place. It is right only within the margin `skipped`."""
-        from radharm_plugins.image_correctors.kernel_match.edge_loops import blend
+        from radharm_plugins.image_correctors.kernel_match.edge_loops import blend, prepare, room_for
 
-        radius, *reach = self.scale.margin(spacing)
-        columns = slice(skipped[2] - reach[1], voxels.shape[2] - skipped[2] + reach[1])
-        knots, weights = np.array(self.knots, order="C"), np.array(self.weights, order="C")
-        end, height = voxels.shape[1] - skipped[1], _STRIP_REACHES * reach[0]
+        radius = self.scale.margin(spacing)[0]
+        gaussians, *sizes = self.scale.weights(spacing, radius)
+        weights = self.weights if radius else self.weights[..., :-_TERMS_BETWEEN]
+        knots, weights = np.array(self.knots, order="C"), np.array(weights, order="C")
+        images = room_for(voxels.shape[1:], gaussians)
         for index in range(skipped[0], len(voxels) - skipped[0]):
-            for top in range(skipped[1], end, height):
-                bottom = min(top + height, end)
-                rows = slice(top - reach[0], bottom + reach[0])
-                slab = voxels[index - radius : index + radius + 1, rows, columns]
-                result = linear[index, rows, columns].copy()
-                blend(*self.scale.describe(slab, result, spacing), knots, weights, result)
-                linear[index, top:bottom, columns] = result[reach[0] : -reach[0]]
+            prepare(voxels[index - radius : index + radius + 1], gaussians, *sizes, images)
+            blend(images, linear[index], gaussians, knots, weights, skipped[1])
 
 
 def _radius(sigma: float) -> int:
@@ -108,6 +87,13 @@ def _radius(sigma: float) -> int:
 
 
 @lru_cache
+def _gaussians(tall: float, wide: float) -> np.ndarray:
+    """The weights of each Gaussian down and across, filled up with zeros."""
+    length = _radius(_SIGMAS[-1] * max(tall, wide)) + 1
+    weights = [_gaussian(sigma * pixels) for sigma in _SIGMAS for pixels in (tall, wide)]
+    return np.reshape([np.pad(one, (0, length - len(one))) for one in weights], (len(_SIGMAS), 2, length))
+
+
 def _gaussian(sigma: float) -> np.ndarray:
     """Weights from the centre on, with a Gaussian's gains. A sampled one lacks them if it is narrow."""
     weights = np.fft.irfft(np.exp(-2 * (np.pi * sigma * np.fft.rfftfreq(16 * _radius(sigma))) ** 2))

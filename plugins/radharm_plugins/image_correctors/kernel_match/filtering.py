@@ -11,7 +11,7 @@ from radharm_plugins.image_correctors.values import Storage, may_be_rounded
 
 def apply_transfer(scan: Scan, transfer: Transfer, storage: Storage) -> Scan:
     """The filtered scan, which reads only each box and its margin."""
-    from radharm_plugins.image_correctors.kernel_match.convolution import convolve
+    from radharm_plugins.image_correctors.kernel_match.convolution import are_whole, convolve
 
     spacing, edges = scan.grid.spacing, transfer.edges
     kernel = plane_kernel(transfer.in_plane, spacing[1:])
@@ -23,18 +23,21 @@ def apply_transfer(scan: Scan, transfer: Transfer, storage: Storage) -> Scan:
         margin = (slices, rows, columns)
 
     def run_filter(voxels: np.ndarray) -> np.ndarray:
-        voxels = np.ascontiguousarray(voxels)
-        whole = (voxels == np.rint(voxels)) if storage.whole_numbers and may_be_rounded(scan) else np.False_
-        if whole.any() and not whole.all():
-            whole = scipy.ndimage.minimum_filter(whole, 2 * np.array(margin) + 1)
+        voxels, inner = np.ascontiguousarray(voxels), slice(margin[0], len(voxels) - margin[0])
+        whole: bool | np.ndarray = storage.whole_numbers and may_be_rounded(scan)
+        if whole and not are_whole(voxels.ravel()):
+            whole = voxels == np.rint(voxels)
+            whole = bool(whole.any()) and scipy.ndimage.minimum_filter(whole, 2 * np.array(margin) + 1)[inner]
         transfer.unclip(voxels)
         result = np.zeros(voxels.shape)
-        convolve(voxels, quadrant, axial, result)
+        convolve(voxels[margin[0] - len(axial) // 2 :], quadrant, axial, result[inner])
         if edges is not None:
             edges.add_to(result, voxels, spacing, margin)
         # Rounding and clipping move voxels to other grey levels, as they did in the reference.
-        np.rint(result, out=result, where=whole)
-        return result if storage.floor is None else np.maximum(result, storage.floor, out=result)
+        np.rint(result[inner], out=result[inner], where=whole)
+        if storage.floor is not None:
+            np.maximum(result[inner], storage.floor, out=result[inner])
+        return result
 
     return filtered_scan(scan, run_filter, margin)
 
