@@ -47,10 +47,26 @@ def test_a_textured_tumour_in_half_of_the_body_is_no_noise(grain, error):
     assert noise.hu == pytest.approx(12, rel=error)
 
 
+@pytest.mark.parametrize("number", [10, 14, 26])
+def test_a_tumour_that_fills_a_small_body_is_hardly_noise(number):
+    patient = Patient(number)
+    scan, true_hu = ct(patient.voxels()), patient.scanner.noise_hu
+    assert measure_noise(scan).hu == pytest.approx(true_hu, rel=0.05)
+    column = NoiseColumns(scan).at(Roi.from_mask("a", patient.mask()))["acq_noise_hu"]
+    assert column == pytest.approx(true_hu, rel=0.2)
+
+
 @pytest.mark.parametrize(
     "scan",
-    [ct(body() + 1100), ct(body() / 1000), ct(body(), "MR"), ct(body().clip(0), ""), ct(body(0))],
-    ids=["stored values", "normalised", "MR", "unknown without air", "no noise"],
+    [
+        ct(body() + 1100),
+        ct(body() / 1000),
+        ct(body(), "MR"),
+        ct(body().clip(0), ""),
+        ct(body(0)),
+        ct(body(30).clip(0, 80)),
+    ],
+    ids=["stored values", "normalised", "MR", "unknown without air", "no noise", "narrow window"],
 )
 def test_what_cannot_be_measured_gives_nothing(scan):
     assert measure_noise(scan) is None

@@ -113,6 +113,37 @@ def test_padding_clipping_and_whole_numbers_are_kept_in_any_box(level):
         np.testing.assert_array_equal(scan.read(box), result[box])
 
 
+def anatomy(sd, shape=(3, 160, 160)):
+    return noise(sd, (9, 2.5, 2.5), shape, seed=2)
+
+
+def test_what_all_slices_share_does_not_make_added_noise_correlate():
+    extra = added(noise(10, shape=(16, 96, 96)) + noise(10, shape=(1, 96, 96), seed=1), 28)
+    assert neighbours(extra)[0] == pytest.approx(0, abs=0.06)
+
+
+def test_a_smooth_scan_reaches_the_level_or_is_refused():
+    smooth = noise(5, (0, 1.5, 1.5)) + anatomy(8) * (anatomy(1)[:, ::-1] > 0)
+    assert measure_noise(at_level(ct(smooth), 15).scan).hu == pytest.approx(15, rel=0.03)
+    with pytest.raises(CaseError, match="anatomy"):
+        at_level(ct(noise(2) + noise(40, (0, 5, 5), seed=1)), 20)
+
+
+@pytest.mark.parametrize("level", [10, 30])
+def test_a_wide_window_is_kept_and_a_narrow_one_is_refused(level):
+    voxels = 40 + noise(20)
+    voxels[:, :30], voxels[:, -30:] = -1000, 900
+    whole, clipped = (at_level(ct(each - 40), level) for each in (voxels, voxels.clip(-200, 250)))
+    assert clipped.acquisition == pytest.approx(whole.acquisition, rel=0.03)
+    result = clipped.scan.read()
+    assert (result[:, :30] == -200).all()
+    assert (result[:, -30:] == 250).all()
+    assert result[:, 30:34].std() == pytest.approx(level, rel=0.15)
+    for window in ((0, 80), (-140, 240), (-1000, 100)):
+        with pytest.raises(CaseError, match="clipped"):
+            at_level(ct(voxels.clip(*window) - 40), level)
+
+
 def test_the_content_seeds_the_noise():
     first = added(noise(10), 20)
     np.testing.assert_allclose(added(noise(10) + 1e-7, 20), first, atol=0.01)

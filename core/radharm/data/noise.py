@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
@@ -30,6 +31,14 @@ _FEWEST_PATCHES = 5
 _SLICES = 6
 #: More patches of a slice would slow extraction down, and hardly change the level.
 _ENOUGH_PATCHES = 200
+#: A patch is left out if this share of it lies at the limits of a window, such as 0 to 80 HU.
+_MOST_CLIPPED_SHARE = 0.02
+#: The borders between coarse, middle and fine frequencies, in cycles along a patch's side.
+_BANDS = (0, 1.5, 2.5, 3.5)
+#: Noise falls from the coarse to the middle band by at most this power of its fall to the fine band.
+_STEEPEST_NOISE = 0.6
+#: A slice with fewer flat patches than this may have none that is clear of anatomy or a tumour.
+FEW_PATCHES = 20
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,12 +61,16 @@ class Noise:
     Attributes:
         hu: Its standard deviation.
         frequency: The mean frequency of its radial power spectrum, in cycles/mm. Sharp kernels raise it.
-        spectrum: The mean periodogram of the flat patches, as in `FlatPatches.power`.
+        spectrum: The mean periodogram of the flat patches, as in `FlatPatches.power`, without their anatomy.
+        anatomy: The share of those patches' power that was too coarse for noise.
+        patches: How many patches it was measured in.
     """
 
     hu: float
     frequency: float
     spectrum: np.ndarray = field(repr=False)
+    anatomy: float = 0.0
+    patches: int = 0
 
 
 def measure_noise(scan: Scan, slices: Iterable[int] | None = None, quick: bool = False) -> Noise | None:
@@ -101,15 +114,42 @@ def _slice_patches(scan: Scan, index: int, quick: bool) -> FlatPatches:
 
 def _pooled_noise(slices: Sequence[FlatPatches], pixel_mm: Sequence[float]) -> Noise | None:
     """The noise in the flat patches of some slices, or None if they are too few."""
-    if sum(len(patches.power) for patches in slices) < _FEWEST_PATCHES:
+    count = sum(len(patches.power) for patches in slices)
+    if count < _FEWEST_PATCHES:
         return None
-    spectrum = np.concatenate([patches.power for patches in slices]).mean(axis=0, dtype=float)
+    whole = _mean_spectrum([patches.power for patches in slices if len(patches.power)])
+    spectrum = _without_anatomy(whole)
     cycles = np.fft.fftfreq(len(spectrum))
     radial = np.hypot(cycles[:, None] / pixel_mm[0], cycles / pixel_mm[1])
     held = (radial > 0) & (radial <= 0.5 / max(pixel_mm))
     # A ring has cells in proportion to its frequency, so this weighs each ring by its mean power.
     frequency = spectrum[held].sum() / (spectrum[held] / radial[held]).sum()
-    return Noise(float(np.sqrt(spectrum.mean())), float(frequency), spectrum)
+    anatomy = float(1 - spectrum.sum() / whole.sum())
+    return Noise(float(np.sqrt(spectrum.mean())), float(frequency), spectrum, anatomy, count)
+
+
+def _mean_spectrum(slices: list[np.ndarray]) -> np.ndarray:
+    """The mean periodogram. A loud slice with few flat patches counts less, as those may hold a tumour."""
+    counts = np.array([len(power) for power in slices])
+    spectra = np.array([power.mean(axis=0, dtype=float) for power in slices])
+    levels = spectra.mean(axis=(1, 2))
+    quiet = np.quantile(np.repeat(levels, counts), _QUIET_SHARE)
+    highest = levels[counts >= FEW_PATCHES].max(initial=quiet)
+    return np.asarray(np.average(spectra, axis=0, weights=counts * np.minimum(highest / levels, 1) ** 3))
+
+
+def _without_anatomy(spectrum: np.ndarray) -> np.ndarray:
+    """Lower a spectrum's coarse power to the most that noise with its finer power could have."""
+    bands = _bands(len(spectrum))
+    coarse, middle, fine = (spectrum[band].mean() + 1e-12 for band in bands)
+    most = middle * max(middle / fine, 1) ** _STEEPEST_NOISE
+    return np.where(bands[0], spectrum * min(most / coarse, 1), spectrum)
+
+
+@cache
+def _bands(side: int) -> list[np.ndarray]:
+    cycles = np.hypot(*np.ix_(*[np.fft.fftfreq(side, 1 / side)] * 2))
+    return [(low < cycles) & (cycles < high) for low, high in pairwise(_BANDS)]
 
 
 def flat_patches(plane: np.ndarray, pixel_mm: Sequence[float], side: int | None = None) -> FlatPatches:
@@ -195,6 +235,9 @@ def _soft_tissue(plane: np.ndarray, side: int, quick: bool) -> tuple[np.ndarray,
     filled = (inner == pixels[:, 1 : 1 - side]) & (inner == pixels[:, side:])
     usable = (low < means) & (means < high) & (pixels.min(axis=1) > _LOWEST_TISSUE_HU)
     usable &= np.count_nonzero(filled, axis=1) < _MOST_FILLED_SHARE * inner.shape[1]
+    lowest, highest = plane.min(), plane[row, column]
+    if lowest > _LOWEST_TISSUE_HU or highest < _FURTHEST_CENTRE_HU:
+        usable &= ((pixels == lowest) | (pixels == highest)).mean(axis=1) < _MOST_CLIPPED_SHARE
     return places[usable] * step + (top, left), patches[usable]
 
 

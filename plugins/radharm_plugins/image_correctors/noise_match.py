@@ -1,10 +1,11 @@
 """Match the level of CT noise in the image, whether dose, patient size or reconstruction changed it."""
 
+import math
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from functools import partial
-from typing import Annotated
+from typing import Annotated, Any
 
 import numpy as np
 from pydantic import Field
@@ -16,9 +17,11 @@ from radharm_plugins.ct_noise.patches import Patches
 from radharm_plugins.ct_noise.spectra import local_spectra, surroundings
 from radharm_plugins.image_correctors.values import (
     Storage,
+    Window,
     common_storage,
     spread_evenly,
     storage_of,
+    window_of,
 )
 
 #: The learned level leaves the fit's noisiest scan at most this many times as noisy, if the median allows.
@@ -34,7 +37,19 @@ _SLAB = 16
 _LEAST_CORRELATION = 0.1
 _FURTHEST_SLICE = 8
 _FEWEST_PATCHES = 4
-_NOT_MEASURED = "its noise cannot be measured: it is no CT in HU, or has too little flat soft tissue"
+#: A correlation has levelled off once it falls by less than this share of its steepest fall.
+_LEVELLED_OFF = 0.25
+_MOST_ANATOMY = 1 / 3
+#: Anatomy may pass for noise that has this share of its power in the lowest frequencies, or so few patches.
+_COARSE_SHARE, _SURE_PATCHES = 0.25, 120
+#: A scan is refused if its noise would stay this many times above the level.
+_FURTHEST_MISS = 1.3
+#: A window must hold fat and muscle, which lie within this many HU of water, with so many SDs of noise.
+_SOFT_TISSUE_HU, _ROOM_SDS = 100, 3
+_NOT_MEASURED = (
+    "its noise cannot be measured: it is no CT in HU, is clipped to a narrow window, "
+    "or has too little flat soft tissue"
+)
 
 #: Gives what to add to some rows and columns of a slice.
 Change = Callable[[Scan, int, slice, slice], np.ndarray]
@@ -46,7 +61,8 @@ class NoiseMatch(ImageCorrector):
     The noise is measured in the scan itself, by place and direction, and is scaled by one factor for the
     whole scan. A quieter scan gets more noise of its own texture, seeded by its content. A noisier one is
     quieted where nothing stands out from the noise. A scan is refused if it has over 2.8 times the level, as
-    at an eighth of the dose, or too little flat soft tissue. Put this step after other image correctors.
+    at an eighth of the dose, or too little flat soft tissue, or if a window cuts off that tissue's noise. Put
+    this step after other image correctors.
 
     Args:
         noise: The level, as the SD in HU that `acq_noise_hu` states. By default, the lowest decile of the
@@ -74,9 +90,17 @@ class NoiseMatch(ImageCorrector):
 
     noise: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
 
+    state_version = 2
     noise_: float = field(init=False)
+    #: False in a model of state version 1, whose level and values count faint anatomy as noise.
+    minds_anatomy_: bool = field(init=False)
+
+    @classmethod
+    def upgrade_state(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
+        return {**state, "minds_anatomy_": False}
 
     def learn(self, scans: Scans) -> None:
+        self.minds_anatomy_ = True
         if self.noise is not None:
             self.noise_ = self.noise
             return
@@ -93,25 +117,40 @@ class NoiseMatch(ImageCorrector):
         noise = measure_noise(sample.scan, range(len(sample.voxels)))
         if noise is None:
             raise CaseError(_NOT_MEASURED)
+        if not self.minds_anatomy_:
+            whole = _with_anatomy(sample)
+            if whole.mean() > (_FURTHEST_MISS * noise.hu) ** 2:
+                row.mark(np.array([0]), "this noise_match model counts anatomy as noise: fit it again")
+            noise = replace(noise, hu=float(np.sqrt(whole.mean())), spectrum=whole)
         factor = self.noise_ / noise.hu
         if abs(factor - 1) <= _TOLERANCE:
             return Matched(scan, acquisition={"acq_noise_factor": 1.0})
+        if noise.anatomy > _MOST_ANATOMY:
+            raise CaseError("its noise cannot be told from its anatomy: it is too smooth or too small")
         if factor < 1 / MOST_QUIETING:
             raise CaseError(
                 f"its noise is over {MOST_QUIETING:.2g} times the level of {self.noise_:.3g} HU, "
                 "too much to remove"
             )
-        change: Change
-        if factor < 1:
-            change = partial(less_noise, usual=noise.spectrum, ratio=factor**2)
-        else:
-            across = _weights_across_slices(_slice_correlations(scan, sample))
-            change = partial(
-                _more_noise, usual=noise.spectrum, ratio=factor**2, seed=sample.seed(), across=across
-            )
+        window = window_of(sample.voxels)
+        _require_room(window, max(noise.hu, self.noise_))
         storage = common_storage([storage_of(plane[::3, ::3]) for plane in sample.voxels])
-        changed = replace(scan, source=partial(_read_changed, scan, len(noise.spectrum), change, storage))
-        return Matched(changed, acquisition={"acq_noise_factor": round(factor, 3)})
+
+        def changed(scan: Scan, ratio: float, across: list[float]) -> Scan:
+            change: Change = partial(less_noise, usual=noise.spectrum, ratio=ratio)
+            if ratio > 1:
+                change = partial(
+                    _more_noise, usual=noise.spectrum, ratio=ratio, seed=sample.seed(), across=across
+                )
+            read = partial(_read_changed, window.as_padding(scan), len(noise.spectrum), change, storage)
+            return window.clipped(replace(scan, source=read))
+
+        ratio = factor**2
+        if self.minds_anatomy_ and (noise.patches < _SURE_PATCHES or _is_coarse(noise.spectrum, ratio)):
+            ratio = _tried_ratio(sample.scan, noise.patches, ratio, partial(changed, across=[1.0]))
+        correlations = _slice_correlations(scan, sample, self.minds_anatomy_) if ratio > 1 else [1.0]
+        result = changed(scan, ratio, _weights_across_slices(correlations))
+        return Matched(result, acquisition={"acq_noise_factor": round(factor, 3)})
 
     def changed_acquisition(self, row: Rows) -> Acquisition:
         return {"acq_noise_hu": self.noise_}
@@ -143,6 +182,50 @@ class _Sample:
         """A checksum of the content that is too coarse for the last bits of an earlier filter to change."""
         sums = np.nansum(self.voxels, axis=2, dtype=float)
         return zlib.crc32(np.floor(sums / 256 + 1 / 512).astype("<i8").tobytes())
+
+
+def _with_anatomy(sample: _Sample) -> np.ndarray:
+    """The noise's spectrum as state version 1 measured it."""
+    power = [flat_patches(plane, sample.scan.grid.spacing[1:]).power for plane in sample.voxels]
+    return np.asarray(np.concatenate(power).mean(axis=0, dtype=float))
+
+
+def _require_room(window: Window, noise_hu: float) -> None:
+    room = _SOFT_TISSUE_HU + _ROOM_SDS * noise_hu
+    if window.low > -room or window.high < room:
+        limits = [f"{limit:g} HU" for limit in (window.low, window.high) if math.isfinite(limit)]
+        raise CaseError(
+            f"it is clipped at {' and '.join(limits)}, which cuts off noise: give the scan without a window"
+        )
+
+
+def _is_coarse(spectrum: np.ndarray, ratio: float) -> bool:
+    """Whether so much may be anatomy that the noise will not change by this ratio. Coarse power stays."""
+    coarse = spectrum[np.ix_([-1, 0, 1], [-1, 0, 1])].sum() / spectrum.sum()
+    return bool(coarse > min(_COARSE_SHARE, 0.75 * ratio))
+
+
+def _tried_ratio(sample: Scan, patches: int, ratio: float, changed: Callable[[Scan, float], Scan]) -> float:
+    """Try a ratio of the noise's power on some slices, and correct it by how far they miss."""
+    count = sample.grid.shape[0]
+    slices = spread_evenly(count, math.ceil(count * _SURE_PATCHES / patches))
+    before = measure_noise(sample, slices)
+
+    def reached(tried: float) -> float:
+        after = measure_noise(changed(sample, tried), slices)
+        return (after.hu / before.hu) ** 2 if before and after else tried
+
+    first = reached(ratio)
+    if abs(math.sqrt(first / ratio) - 1) <= _TOLERANCE:
+        return ratio
+    effect = float(np.clip((first - 1) / (ratio - 1), 0.5, 2))
+    corrected = max(1 + (ratio - 1) / effect, ratio / 2)
+    if ratio > 1:
+        return corrected
+    outcomes = {ratio: first / ratio, corrected: reached(corrected) / ratio}
+    if min(outcomes.values()) > _FURTHEST_MISS**2:
+        raise CaseError("its noise is too like its anatomy to be lowered to the level")
+    return min(outcomes, key=lambda tried: abs(math.log(outcomes[tried])))
 
 
 def _plane(scan: Scan, index: int) -> np.ndarray:
@@ -217,7 +300,7 @@ def _weights_across_slices(correlations: list[float]) -> list[float]:
     return list(map(float, weights / np.linalg.norm(weights)))
 
 
-def _slice_correlations(scan: Scan, sample: _Sample) -> list[float]:
+def _slice_correlations(scan: Scan, sample: _Sample, minds_anatomy: bool) -> list[float]:
     """How a slice's noise correlates with itself and the next ones', as in thin or overlapping slices."""
     count, correlations = scan.grid.shape[0], [1.0]
     for position in np.argsort(np.abs(np.array(sample.indices) - count / 2), kind="stable"):
@@ -233,6 +316,11 @@ def _slice_correlations(scan: Scan, sample: _Sample) -> list[float]:
         products = own * _fine_detail(_plane(scan, other), flat.centres, flat.power.shape[1])
         correlation = float(np.median(np.nansum(products, axis=(1, 2))))
         correlations.append(correlation)
+        falls = -np.diff(correlations)
+        if minds_anatomy and correlation >= _LEAST_CORRELATION and falls[-1] < _LEVELLED_OFF * falls.max():
+            # What all slices share is anatomy or an artefact.
+            correlations = [(each - correlation) / (1 - correlation) for each in correlations]
+            break
         if correlation < _LEAST_CORRELATION:
             break
     return correlations if max(correlations[1:], default=0) >= _LEAST_CORRELATION else [1.0]

@@ -1,12 +1,12 @@
 """What a scan's values mean to a filter: body, padding, clipping and rounding."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import scipy
 
 from radharm import Scan
-from radharm.toolkit import find_modality
+from radharm.toolkit import Box, find_modality
 
 AIR_HU = -1000.0
 #: Scanners fill the corners outside the field of view with values such as -2000 and -3024.
@@ -14,6 +14,8 @@ _PADDING_HU = -1500.0
 _USUAL_PADDING_HU = -2000.0
 _LUNG_HU = -930.0
 _LOWEST_STORED_HU = -1024.0
+_DENSE_BONE_HU = 1500.0
+_PILED_SHARE, _FEWEST_PILED = 0.001, 20
 
 
 @dataclass(frozen=True)
@@ -22,6 +24,43 @@ class Storage:
 
     whole_numbers: bool = False
     floor: float | None = None
+
+
+@dataclass(frozen=True)
+class Window:
+    """The HU that a scan was clipped to after its reconstruction, such as -160 and 240."""
+
+    low: float = -np.inf
+    high: float = np.inf
+
+    def as_padding(self, scan: Scan) -> Scan:
+        """The scan with its clipped voxels stated as padding."""
+
+        def padding(box: Box) -> np.ndarray:
+            voxels = scan.read(box)
+            return scan.padding(box, voxels) | (voxels <= self.low) | (voxels >= self.high)
+
+        return scan if self == Window() else replace(scan, padded=(scan.grid, padding))
+
+    def clipped(self, scan: Scan) -> Scan:
+        """The scan, clipped to this window but for its padding."""
+
+        def source(box: Box) -> np.ndarray:
+            voxels = scan.read(box)
+            inside = voxels.clip(self.low, self.high).astype(voxels.dtype)
+            return np.where(scan.padding(box, voxels), voxels, inside)
+
+        return scan if self == Window() else replace(scan, source=source)
+
+
+def window_of(voxels: np.ndarray) -> Window:
+    """Find the window at whose limits some voxels pile up. Padding is NaN."""
+    low, high = float(np.nanmin(voxels)), float(np.nanmax(voxels))
+    least = max(_PILED_SHARE * voxels.size, _FEWEST_PILED)
+    return Window(
+        low if low > AIR_HU and np.count_nonzero(voxels == low) > least else -np.inf,
+        high if high < _DENSE_BONE_HU and np.count_nonzero(voxels == high) > least else np.inf,
+    )
 
 
 def may_be_rounded(scan: Scan) -> bool:
