@@ -56,6 +56,15 @@ def test_a_table_for_each_site_is_stacked(tmp_path):
     assert planned(tmp_path, **parts).config["correctors"][0]["batch"] == ["source_table"]
 
 
+def test_a_subfolder_for_each_site_is_stacked(tmp_path):
+    for site, part in cohort(NAMES).groupby("Centre"):
+        radharm.write_table(part.drop(columns="Centre"), tmp_path / site / "features.csv")
+    plan = radharm.plan(tmp_path)
+    harmonized = radharm.fit(plan.tables, plan.config).apply(plan.tables)
+    assert harmonized["status"].tolist() == ["ok"] * 80
+    assert harmonized.groupby("source_table")["e0"].mean().diff().abs().max() < 1
+
+
 def test_scanners_are_joined_and_patients_of_a_tiny_site_are_named(tmp_path):
     table = cohort(NAMES)
     sites = pd.DataFrame({"case": table["PatientID"] + "L", "site": table.pop("Centre")})

@@ -199,7 +199,7 @@ def _correction(cohort: Cohort, covariates: list[str]) -> Iterator[Choice]:
         reason += f" Keep what follows from {listed(complete, 12)}, in which their patients differ."
     if gappy := [name for name in covariates if name not in complete]:
         reason += f" They differ in {listed(gappy, 12)} too, but too many of those cells are empty."
-    if subject and table[subject].dropna().duplicated().any():
+    if subject and len(set(cohort.subjects)) < len(table):
         step["subject"] = list(dict.fromkeys([subject, *_roi_columns(table)]))
         reason += " A patient has several rows, which are compared with each other."
     yield Choice(f"{reason} `radharm compare` tries the other methods.", "correctors", [step])
@@ -209,7 +209,8 @@ def _lost(table: pd.DataFrame, config: dict[str, Any], subject: str | None) -> d
     """Fit the proposal, and name the patients none of whose rows it corrects."""
     joined = {key: value for key, value in config.items() if key != "join"}
     statuses = Model.fit(table, load_config(joined)).apply(table)[STATUS]
-    names = label_texts(table[subject]) if subject else [f"row {row + 1}" for row in range(len(table))]
+    ids = label_texts(table[subject]) if subject else [""] * len(table)
+    names = [name or f"row {row}" for row, name in enumerate(ids, start=1)]
     corrected = {name for name, status in zip(names, statuses, strict=True) if not is_refused(status)}
     return {name: status for name, status in zip(names, statuses, strict=True) if name not in corrected}
 

@@ -61,9 +61,7 @@ def find_tables(inputs: Sequence[Path]) -> list[TableFile]:
         if is_table_file(path):
             paths.append(path)
         elif path.is_dir() and not any(_may_be_image(file, path) for file in path.rglob("*")):
-            # A folder's .txt is more often a note than a table, and `~$` starts a spreadsheet's lock file.
-            tables = [file for file in sorted(path.glob("[!.~]*")) if is_table_file(file)]
-            paths += [file for file in tables if file.suffix.lower() != ".txt"] or tables
+            paths += _tables_in(path)
         else:
             return []
     files = []
@@ -71,6 +69,15 @@ def find_tables(inputs: Sequence[Path]) -> list[TableFile]:
         table = read_table(path)
         files.append(TableFile(path, table, find_features(table)))
     return [] if any(file.is_manifest for file in files) else files
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    """A folder's own tables. If it has none, those of its subfolders, which may be one for each hospital."""
+    # `~$` starts a spreadsheet's lock file, and a .txt is more often a note than a table.
+    entries = sorted(folder.glob("[!.~]*"))
+    tables = [file for file in entries if is_table_file(file) and file.suffix.lower() != ".txt"]
+    tables = tables or [file for entry in entries if entry.is_dir() for file in _tables_in(entry)]
+    return tables or list(filter(is_table_file, entries))
 
 
 def _may_be_image(file: Path, folder: Path) -> bool:
