@@ -88,7 +88,7 @@ def run(
         if (output / name).exists():
             say(f"{what}: {output / name}")
     if result.model is None:
-        say("Nothing was harmonized. `radharm plan` proposes a config with correctors for these scans.")
+        say("No corrector was given. `radharm plan` says whether these scans need one.")
     else:
         if model is None:
             say(f"{result.model.describe()}\nModel: {output / 'model.rhm'}")

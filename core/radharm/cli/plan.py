@@ -23,9 +23,12 @@ def plan(
     """Look at the data, and write a config that harmonizes it."""
     proposed = radharm.plan(inputs, output=output, mask=mask, jobs=jobs)
     tables, commands = proposed.tables, []
-    if not tables and not proposed.lacks_masks:
+    corrects = "correctors" in proposed.config
+    if not tables and (corrects or not proposed.lacks_masks):
         commands.append(["run", *inputs, *(["--mask", mask] if mask else []), "-c", output, "-o", "results"])
-    elif tables and "correctors" in proposed.config:
+        if proposed.lacks_masks:
+            commands.append(["match", *inputs, "--model", "results/model.rhm", "-o", "matched"])
+    elif tables and corrects:
         commands.append(["fit", *tables, "-c", output, "-o", "results/model.rhm"])
         commands.append(["apply", "results/model.rhm", *tables, "-o", "results/harmonized.csv"])
     if tables and "evaluate" in proposed.config:
