@@ -39,7 +39,7 @@ def open_report(page, folder):
     page.goto(address)
     assert page.errors == []
     assert [url for url in page.requested if not url.startswith("data:")] == [address]
-    assert page.evaluate("[...document.querySelectorAll('section')].map(part => part.id)") == [
+    assert page.evaluate("[...document.querySelectorAll('section:not(#overview)')].map(part => part.id)") == [
         "verdict",
         "plots",
         "tables",

@@ -194,6 +194,11 @@ def test_a_run_with_one_pet_among_cts_leads_with_the_ct_and_is_brief(tmp_path, c
     assert verdict.startswith("CT: ")
     assert "After correction" in verdict
     assert "Resample first" not in verdict
+    assert "acq_" not in verdict
+    top = re.search(r'(?s)id="overview".*?</section>', (tmp_path / "out/report.html").read_text("utf-8"))[0]
+    assert re.findall(r"<li>(\w+): [^<]*<code>(\w+)", top) == [("CT", "thickness_match")]
+    assert "PET: It was left as it is" in top
+    assert "Use <code>harmonized.csv</code>." in top
     assert (len(result.problems), caplog.text.count("fits sequence PET")) == (11, 4)
 
 

@@ -126,6 +126,8 @@ class Page:
     pictures: Sequence[Outline] = field(default_factory=list)
     pictures_note: str = ""
     feature_effects: pd.DataFrame = field(default_factory=pd.DataFrame)
+    #: Lines in everyday words that come before the verdict, by their heading.
+    overview: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     @property
     def methods_table(self) -> Table:

@@ -1,7 +1,7 @@
 """The report of `radharm run` and `radharm demo`."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from importlib import metadata
@@ -13,6 +13,7 @@ from radharm.errors import Problem, counted, listed
 from radharm.evidence.feature_effects import feature_effects, pair_effects
 from radharm.evidence.run import RunEvidence
 from radharm.evidence.sequences import SequenceEvidence
+from radharm.model.groups import WHOLE
 from radharm.report import wording
 from radharm.report.effect import sections as effect
 from radharm.report.effect.verdict import HELD_OUT, effect_verdict
@@ -21,6 +22,7 @@ from radharm.report.images.sections import image_methods, image_plots, image_tab
 from radharm.report.joining import joint_verdict, with_sequences
 from radharm.report.methods.corrections import model_paragraphs, packages_of
 from radharm.report.methods.extraction import MeasuredRows, extraction_paragraphs
+from radharm.report.overview import Part, run_overview
 from radharm.report.page import Page, Plot, Table, Verdict
 
 _MAX_LISTED = 2000
@@ -28,12 +30,12 @@ _NOT_MEASURED = "The scanner's effect was not measured."
 _IMAGE_LIBRARIES = ("pydicom", "SimpleITK", "numba", "PyWavelets")
 
 
-def run_verdict(run: RunEvidence) -> Verdict:
+def run_verdict(run: RunEvidence, parts: Mapping[str, Part]) -> Verdict:
     """Say what the run delivered, and what its model did to the scanner's effect."""
 
     work_done = _work_done(run)
     if run.sequences:
-        verdict = _verdict_on_sequences(run)
+        verdict = _verdict_on_sequences(run, parts)
         verdict = replace(verdict, points=[*verdict.points, *work_done])
     elif run.scanner_effect is None:
         not_measured = f"{_NOT_MEASURED} {run.why_not_measured}"
@@ -41,7 +43,7 @@ def run_verdict(run: RunEvidence) -> Verdict:
             work_done[0], "warning" if run.raw.empty else "neutral", [*work_done[1:], not_measured]
         )
     else:
-        verdict = effect_verdict(run.scanner_effect, _chain_name(run), _scored_on(run))
+        verdict = effect_verdict(run.scanner_effect, parts[WHOLE].chain, _scored_on(run))
         if not run.refitted and "after" in run.scanner_effect.measurement.values:
             work_done.append(
                 "The model recognises its training rows only as a whole table, by their values. If some of "
@@ -55,7 +57,7 @@ def run_verdict(run: RunEvidence) -> Verdict:
         verdict = with_image_verdict(
             verdict, run.images, judges_scanner=bool(run.scanner_effect or run.sequences)
         )
-    return _with_losses(verdict, run)
+    return _in_words(_with_losses(verdict, run))
 
 
 def _scored_on(run: RunEvidence) -> str:
@@ -65,11 +67,18 @@ def _scored_on(run: RunEvidence) -> str:
     if not run.images:
         return HELD_OUT
     if run.config.feature_correctors:
-        return f"with {run.images.chain} fitted on all these scans and the rest on other rows"
+        return "with the image correctors fitted on all these scans and the rest on other rows"
     return "fitted on all these scans"
 
 
-def run_page(run: RunEvidence, verdict: Verdict, gallery: Gallery, note: str, measured: MeasuredRows) -> Page:
+def run_page(
+    run: RunEvidence,
+    parts: Mapping[str, Part],
+    verdict: Verdict,
+    gallery: Gallery,
+    note: str,
+    measured: MeasuredRows,
+) -> Page:
     """Lay out the report of a run. `note` is shown under the verdict."""
     subtitle, plots, effects = counted(len(run.raw), "row"), [], pd.DataFrame()
     methods = [*extraction_paragraphs(measured, run), *model_paragraphs(run)]
@@ -91,7 +100,7 @@ def run_page(run: RunEvidence, verdict: Verdict, gallery: Gallery, note: str, me
             effect.feature_table(evidence),
         ]
         methods.append(effect.effect_methods(evidence, run.refitted))
-        effects = feature_effects(evidence, _chain_name(run))
+        effects = feature_effects(evidence, parts[WHOLE].chain)
     if run.images:
         plots = [*image_plots(run.images), *plots]
         tables = [*image_tables(run.images), *tables]
@@ -118,8 +127,10 @@ def run_page(run: RunEvidence, verdict: Verdict, gallery: Gallery, note: str, me
         gallery.pictures,
         gallery.note,
         effects,
+        run_overview(run, parts, measured.table),
     )
-    return with_sequences(page, {name: _sequence_page(run, one) for name, one in run.sequences.items()})
+    pages = {name: _sequence_page(run, one, parts[name].chain) for name, one in run.sequences.items()}
+    return with_sequences(page, pages)
 
 
 def run_packages(run: RunEvidence) -> Iterator[tuple[str, str]]:
@@ -134,14 +145,14 @@ def run_packages(run: RunEvidence) -> Iterator[tuple[str, str]]:
             yield name, metadata.version(name)
 
 
-def _verdict_on_sequences(run: RunEvidence) -> Verdict:
+def _verdict_on_sequences(run: RunEvidence, parts: Mapping[str, Part]) -> Verdict:
     """Join the verdicts of the sequences that could be judged, and say why the others could not."""
     verdicts, unjudged = {}, defaultdict(list)
     for name, sequence in run.sequences.items():
         if sequence.scanner_effect is None:
             unjudged[sequence.why_not_measured].append(name)
         else:
-            verdicts[name] = _sequence_verdict(run, sequence)
+            verdicts[name] = _sequence_verdict(run, sequence, parts[name].chain)
     points = [f"{', '.join(names)}: {_NOT_MEASURED} {why}" for why, names in unjudged.items()]
     if not verdicts:
         return Verdict(_NOT_MEASURED, "neutral", points)
@@ -154,32 +165,29 @@ def _verdict_on_sequences(run: RunEvidence) -> Verdict:
     return Verdict(verdict.headline, tone, [*verdict.points, *points])
 
 
-def _sequence_verdict(run: RunEvidence, sequence: SequenceEvidence) -> Verdict:
+def _sequence_verdict(run: RunEvidence, sequence: SequenceEvidence, chain: str) -> Verdict:
     if sequence.scanner_effect is None:
         return Verdict(_NOT_MEASURED, "neutral", [sequence.why_not_measured])
-    chain = _chain_name(replace(run, model=sequence.model))
     return effect_verdict(sequence.scanner_effect, chain, _scored_on(run))
 
 
-def _sequence_page(run: RunEvidence, sequence: SequenceEvidence) -> Page:
+def _sequence_page(run: RunEvidence, sequence: SequenceEvidence, chain: str) -> Page:
     """Lay out what the report shows of one sequence or modality."""
-    verdict, evidence = _sequence_verdict(run, sequence), sequence.scanner_effect
+    verdict, evidence = _in_words(_sequence_verdict(run, sequence, chain)), sequence.scanner_effect
     tables = [Table("Status", ["Status", "Rows"], sequence.statuses.most_common(_MAX_LISTED))]
     if evidence is None:
         return Page("run", counted(sequence.rows, "row"), verdict, [], tables, [], "")
     tables += [effect.parameter_table(evidence), effect.feature_table(evidence)]
     plots, methods = effect.effect_plots(evidence), [effect.effect_methods(evidence, run.refitted)]
-    effects = feature_effects(evidence, _chain_name(replace(run, model=sequence.model)))
+    effects = feature_effects(evidence, chain)
     subtitle = wording.subtitle(evidence.cohort)
     return Page("run", subtitle, verdict, plots, tables, methods, "", feature_effects=effects)
 
 
-def _chain_name(run: RunEvidence) -> str:
-    if run.model is None:
-        return ""
-    names = [step.name for step in run.model.images.steps] + [step.name for step in run.model.steps]
-    # Each sequence repeats the chain.
-    return "+".join(dict.fromkeys(names) if len(run.model.chains) > 1 else names)
+def _in_words(verdict: Verdict) -> Verdict:
+    """A run's user has not seen the table's columns, so scan parameters go by their usual names."""
+    headline, *points = map(wording.parameters_in_words, [verdict.headline, *verdict.points])
+    return Verdict(headline, verdict.tone, points)
 
 
 def _with_losses(verdict: Verdict, run: RunEvidence) -> Verdict:
@@ -208,8 +216,9 @@ def _is_calibration_alone(run: RunEvidence) -> bool:
 
 def _work_done(run: RunEvidence) -> list[str]:
     """Say how many rows were extracted, harmonized, refused and lost."""
-    if _is_calibration_alone(run):
-        return [f"Fitted {_chain_name(run)}. The scans have no masks, so no features were extracted."]
+    if run.model and _is_calibration_alone(run):
+        chain = "+".join(step.name for step in run.model.images.steps)
+        return [f"Fitted {chain}. The scans have no masks, so no features were extracted."]
     refused = count_reasons(run.statuses, NOT_CORRECTED)
     extrapolated = count_reasons(run.statuses, EXTRAPOLATED)
     harmonization = "left the features raw"

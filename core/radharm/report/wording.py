@@ -1,6 +1,7 @@
 """Number formats and sentences that several reports use."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -69,6 +70,16 @@ def in_words(columns: Iterable[str]) -> str:
     names = [without_sequence(column).removeprefix("acq_") for column in columns]
     labels = {column.removeprefix("acq_"): parameter.label for column, parameter in PARAMETERS.items()}
     return joined(dict.fromkeys(labels.get(name, name.replace("_", " ")) for name in names))
+
+
+def parameters_in_words(text: str) -> str:
+    """Write `exposure` for `CT_acq_exposure_mas`, and so on. What stands between backticks stays."""
+
+    def words(found: re.Match[str]) -> str:
+        parameter = PARAMETERS.get(without_sequence(found[0]))
+        return parameter.label if parameter else found[0]
+
+    return re.sub(r"`[^`]*`|\b(?:\w+_)?acq_\w+", words, text)
 
 
 def label_counts(sizes: Mapping[str, int], limit: int = 60) -> str:

@@ -28,6 +28,7 @@ from radharm.recipe.recipe import Recipe, config_for
 from radharm.recipe.table import to_table
 from radharm.report.images.gallery import make_gallery
 from radharm.report.methods.extraction import MeasuredRows
+from radharm.report.overview import parts_of
 from radharm.report.page import Plot, summarize, verdict_html
 from radharm.report.run import run_packages, run_page, run_verdict
 from radharm.report.writing import protect_inputs, remove_report, write_report
@@ -272,11 +273,12 @@ def write_run_report(
 
     `pictures` are keyed by the `measured` rows, which are by default the raw table's.
     """
-    verdict = run_verdict(findings)
-    summary = summarize("run", verdict, {**findings.summary(), "note": note}, run_packages(findings))
     measured = measured or MeasuredRows(findings.raw)
+    parts = parts_of(findings, measured.table)
+    verdict = run_verdict(findings, parts)
+    summary = summarize("run", verdict, {**findings.summary(), "note": note}, run_packages(findings))
     gallery = make_gallery(measured.table, pictures, output / "outlines.zip")
-    page = run_page(findings, verdict, gallery, note, measured)
+    page = run_page(findings, parts, verdict, gallery, note, measured)
     write_report(output, page, summary)
     return summary, page.plots
 

@@ -23,6 +23,7 @@ from radharm.report.canvas import (
     name_rows,
     panels,
 )
+from radharm.report.wording import parameters_in_words
 
 _MARKERS = "os^Dv"
 _MAX_IN_LEGEND = len(_MARKERS) * len(GROUP_COLOURS)
@@ -62,7 +63,7 @@ def component_map(
     if len(others):
         handles.append(rest)
         names.append(f"{len(others):,} smaller groups")
-    legend(figure, handles, names, title=label(name, 80), markerscale=(40 / size) ** 0.5)
+    legend(figure, handles, names, title=label(parameters_in_words(name), 80), markerscale=(40 / size) ** 0.5)
     return figure
 
 
@@ -94,7 +95,7 @@ def effect_bars(effects: Mapping[str, Mapping[str, Effect]]) -> Figure:
     share_axes.set(title="Features that depend on it", xlabel="Share of the features (FDR 5%)", xlim=(0, 1.2))
     share_axes.xaxis.set_major_formatter(PercentFormatter(1))
     share_axes.set_xticks([0, 0.5, 1])
-    name_rows(figure, effects)
+    name_rows(figure, map(parameters_in_words, effects))
     if len(handles) > 1:
         legend(figure, handles.values(), map(str.capitalize, handles))
     return figure

@@ -64,7 +64,7 @@ def effect_plots(evidence: EffectEvidence) -> list[Plot]:
     by_stage = _associations(effects[batch.name])
     within = ", within subjects," if by_stage["before"].within_subjects else ""
     caption = f"The share of each feature's variance{within} that {batch.name} explains."
-    plots.append(Plot("Each feature", caption, draw.feature_profile(by_stage)))
+    plots.append(Plot("Each feature", wording.parameters_in_words(caption), draw.feature_profile(by_stage)))
     if sample and isinstance(outcome, ClassOutcome):
         svg = draw.component_map(
             sample.components, outcome.labels[sample.rows], outcome.levels, outcome.columns[0]

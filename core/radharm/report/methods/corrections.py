@@ -38,9 +38,14 @@ def introduce(plugin: Any) -> str:
     return f"`{plugin.name}` ({'; '.join(plugin.citations)})" if plugin.citations else f"`{plugin.name}`"
 
 
+def description(plugin: Any) -> str:
+    """The first line of a plugin's docstring."""
+    return str(plugin.__doc__ or "").strip().partition("\n")[0]
+
+
 def plugin_details(plugin: Any, options: dict[str, Any]) -> list[tuple[str, str]]:
     """List a plugin's description and its options that have a value, defaults included."""
-    details = [(f"`{plugin.name}`", (plugin.__doc__ or "").strip().partition("\n")[0])]
+    details = [(f"`{plugin.name}`", description(plugin))]
     texts = []
     for name, value in options.items():
         values = value if isinstance(value, list | tuple) else [value]

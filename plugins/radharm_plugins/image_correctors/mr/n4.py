@@ -19,7 +19,7 @@ _NOT_POSITIVE = "n4 needs positive intensities in the body. Was the scan normali
 
 
 class N4(MrCorrector):
-    """Divide an MR scan by its smooth bias field, as SimpleITK's N4 filter estimates it.
+    """Evens out an MR scan's drift in brightness, its bias field, with SimpleITK's N4 filter.
 
     The field is estimated from each scan alone, on a shrunk copy of the body without the air. Its
     geometric mean in the body is 1.

@@ -15,7 +15,7 @@ PERCENTILES = np.array([1.0, 10, 20, 30, 40, 50, 60, 70, 80, 90, 99])
 
 
 class Nyul(MrCorrector):
-    """Map each MR scan's percentiles onto a standard scale, linearly between them and beyond them.
+    """Puts MR scans on one scale of brightness. Percentiles are mapped, and what lies between them linearly.
 
     The landmarks are the 1st and 99th percentile and the deciles of the body, without the air. The standard
     scale is their mean over the training scans, each stretched to run from `low` to `high`. Each of the
