@@ -18,7 +18,7 @@ Box = tuple[slice, slice, slice]
 Acquisition = Mapping[str, float | str | None]
 
 #: CT scanners fill the corners outside the field of view with values such as -2000 and -3024.
-_PADDING_HU = -1500
+PADDING_HU = -1500
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,6 +65,7 @@ class Scan:
         modality: DICOM's name of the modality, such as `CT`; empty if it is not known.
         slice_axis: The array axis across the acquired slices, if the file states it, as DICOM does.
         padded: A grid, and a function that gives `stated_padding` on it. It is ignored on any other grid.
+        fill_is_stated: Whether `padded` covers a fill that the file does not declare. radharm sets it.
 
     Example:
         >>> import numpy as np
@@ -79,6 +80,7 @@ class Scan:
     modality: str = ""
     slice_axis: int | None = None
     padded: tuple[Grid, Callable[[Box], np.ndarray | None]] | None = None
+    fill_is_stated: bool = False
 
     @classmethod
     def from_array(
@@ -139,7 +141,7 @@ class Scan:
         voxels = self.read(box) if voxels is None else voxels
         found, modality, stated = ~np.isfinite(voxels), find_modality(self.modality), self.stated_padding(box)
         if modality is None or modality.in_hounsfield_units:
-            found |= voxels <= _PADDING_HU
+            found |= voxels <= PADDING_HU
         return found if stated is None else found | stated
 
     def stated_padding(self, box: Box) -> np.ndarray | None:

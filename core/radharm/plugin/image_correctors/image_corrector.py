@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from radharm.data.columns import patient_columns
+from radharm.data.fill import with_fill_stated
 from radharm.data.planes import PLANE_FAULTS, Turn, require_acquired_plane, standard_turn
 from radharm.data.scan import Acquisition, Grid, Roi, Scan, moved_rois
 from radharm.data.status import Cause, reason_of
@@ -235,7 +236,7 @@ class ImageCorrector(FittedStep):
         turn = standard_turn(scan)
         if self.fitted_as_stored_ and self.needs_acquired_plane and turn.order[0] != 0:
             row.mark(np.array([0]), _FITTED_AS_STORED)
-        standard = turn.scan(scan)
+        standard = with_fill_stated(turn.scan(scan))
         corrected = self.correct(standard, row)
         _raise_if_refused(row)
         acquisition = dict(self.changed_acquisition(row))
@@ -244,7 +245,12 @@ class ImageCorrector(FittedStep):
             corrected = corrected.scan
         if not isinstance(corrected, Scan):
             raise self._wrong_result(type(corrected).__name__, "a Scan")
-        corrected = scan if corrected is standard else _turned_back(corrected, turn, scan)
+        if corrected is standard:
+            corrected = scan
+        else:
+            padded = (scan.grid, turn.back.scan(standard).stated_padding)
+            filled = replace(scan, padded=padded, fill_is_stated=standard.fill_is_stated)
+            corrected = _turned_back(corrected, turn, filled)
         if not same_grid(scan.grid, corrected.grid):
             rois = moved_rois(rois, lambda roi: follow_step(self, roi, scan, corrected.grid))
         return Matched(corrected, rois, acquisition, row.status[0])

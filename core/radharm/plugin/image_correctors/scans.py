@@ -9,6 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
+from radharm.data.fill import with_fill_stated
 from radharm.data.planes import Turn, standard_turn
 from radharm.data.scan import Acquisition, Box, Roi, Scan, moved_rois
 from radharm.data.status import OK
@@ -190,8 +191,9 @@ def with_new_rows(scans: Scans, check: Callable[[Scan], None]) -> Scans:
         scan, rois = scans._opener(int(scans.rows.positions[position]))
         check(scan)
         turn = standard_turn(scan)
+        standard = with_fill_stated(turn.scan(scan))
         if turn == Turn():
-            return scan, rois
-        return turn.scan(scan), moved_rois(rois, lambda roi: turn.roi(roi, scan.grid))
+            return standard, rois
+        return standard, moved_rois(rois, lambda roi: turn.roi(roi, scan.grid))
 
     return Scans(scans.rows.table, opener, scans.masked)
