@@ -74,7 +74,7 @@ def test_a_voxel_is_the_same_in_any_box_and_only_the_margin_is_read():
     noisy = like(sharp, sharp.read() + 0.25)
     step = fit_kernel(noisy, like(sharp, ndimage.gaussian_filter(noisy.read(), (0, 1, 1))), paired=True)
     boxes = []
-    watched = replace(noisy, source=lambda box: boxes.append(box) or noisy.source(box))
+    watched = replace(noisy, source=lambda box: boxes.append(box) or noisy.source(box), fill_is_stated=True)
     matched = step.transform(watched, SOURCE).scan
     part = matched.read(np.s_[1:2, 40:47, 0:13])
     assert boxes == [np.s_[1:2, 25:62, 0:28]]
