@@ -4,6 +4,7 @@ import copy
 import io
 import shutil
 import socket
+import threading
 import tracemalloc
 import zipfile
 from xml.etree import ElementTree
@@ -11,15 +12,18 @@ from xml.etree import ElementTree
 import pytest
 from pydicom import Dataset, dcmwrite, uid
 
+import radharm
 from radharm.io import limits
 from radharm.io.storage import Location
+from radharm.simulation import Patient
 from radharm_daemon.intake.associations import Associations, Unfinished
+from radharm_daemon.intake.cstore.receiver import Receiver
 from radharm_daemon.intake.identity import identify_file
 from tests.node.bench import encoded
 from tests.node.page import page_of
 from tests.node.stow import MULTIPART, STUDIES, WRITABLE, multipart, stow, zipped
 from tests.node.studies import as_mr, extracted, study
-from tests.node.support import assert_same_rows, eventually, patients
+from tests.node.support import PROVENANCE, assert_same_rows, eventually, model_route, patients, send
 
 ZIP = {"Content-Type": "application/zip"}
 
@@ -58,6 +62,25 @@ def test_each_kind_of_body_is_on_disk_when_answered_and_gives_the_command_lines_
     bench.outwait()
     assert set(bench.export()["route"]) == {"uploaded"}
     assert_same_rows(bench.export(), extracted(bench.folder, [*first, *second, *third]))
+
+
+def test_an_upload_gives_the_numbers_that_c_store_gives(bench, cohort):
+    datasets = patients(0, 1)
+    bench.start(
+        WRITABLE, routes=[model_route(cohort, name=name, sender=name) for name in ("UPLOAD", "SCANNER")]
+    )
+    receiver = Receiver(bench.config.node.dicom, bench.spool, lambda status: None)
+    threading.Thread(target=receiver.serve_forever, args=[0.01], daemon=True).start()
+    with page_of(bench) as client:
+        assert stow(client, datasets).status_code == 200
+    bench.outwait()
+    uploaded = bench.export()
+    assert set(send(receiver.server_address[1], datasets)) == {0}
+    receiver.shutdown()
+    eventually(lambda: not unfinished(bench))
+    bench.outwait()
+    assert (set(uploaded["route"]), list(uploaded["status"])) == ({"UPLOAD"}, ["ok", "ok"])
+    assert_same_rows(bench.export(route="SCANNER"), uploaded.drop(columns=PROVENANCE))
 
 
 def test_a_body_may_have_a_preamble_and_come_in_any_pieces(bench):
@@ -165,22 +188,30 @@ def test_a_zip_past_a_limit_is_refused_and_a_damaged_member_is_named(bench, monk
 
 
 @pytest.mark.parametrize("method", [zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
-def test_a_zip_that_cannot_be_unpacked_in_bounded_memory_is_refused(bench, method):
-    archive = zipped({"image": encoded(study()[0][0])}, method)
+def test_a_zip_of_another_compression_is_read_in_any_order_and_stored_whole(bench, method):
+    content = encoded(Patient(shape=(4, 256, 256)).datasets()[0])
+    (bench.folder / "a.zip").write_bytes(archive := zipped({"image": content}, method))
+    with Location(str(bench.folder / "a.zip"), "image").open()[0] as stream:
+        for start in (100_000, 7, len(content) - 5):
+            stream.seek(start)
+            assert stream.read(900) == content[start : start + 900]
     with page_of(bench.start(WRITABLE)) as client:
-        answer = client.post(STUDIES, content=archive, headers=ZIP)
-    assert (summary(answer), "Deflate" in answer.text) == ((409, [], [(None, 0xC000)]), True)
+        assert client.post(STUDIES, content=archive, headers=ZIP).status_code == 200
+    assert [path.read_bytes() for path in bench.spool.arrivals()] == [content]
 
 
-def test_a_member_is_not_unpacked_beyond_the_size_that_it_declares(tmp_path):
+@pytest.mark.parametrize("method", [zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA])
+def test_a_member_is_not_unpacked_beyond_the_size_that_it_declares(tmp_path, method):
     path = tmp_path / "understated.zip"
-    with zipfile.ZipFile(path, "w", zipfile.ZIP_DEFLATED) as archive:
+    with zipfile.ZipFile(path, "w", method) as archive:
         archive.writestr("image", bytes(2**24))
         archive.getinfo("image").file_size = 1000
     tracemalloc.start()
     try:
         with pytest.raises(zipfile.BadZipFile):
             Location(str(path), "image").open_whole()
+        with pytest.raises(radharm.InputError, match="damaged"):
+            radharm.load_model(path)
         assert tracemalloc.get_traced_memory()[1] < 2**22
     finally:
         tracemalloc.stop()

@@ -7,16 +7,15 @@ import zipfile
 from collections.abc import Callable, Iterator
 from functools import lru_cache
 from pathlib import Path
-from typing import BinaryIO, NamedTuple, cast
+from typing import BinaryIO, NamedTuple
 
 from radharm.errors import CaseError
 from radharm.io import limits
-from radharm.runtime.system import UNPACKING_ERRORS, file_identity
+from radharm.runtime.system import file_identity
+from radharm.runtime.zips import UNPACKING_ERRORS, open_member
 
 # zipfile raises RuntimeError for encrypted members and for compression methods that it lacks.
 READ_ERRORS = (OSError, EOFError, RuntimeError, *UNPACKING_ERRORS)
-# With any other method, zipfile unpacks at once all that it has read, whatever size the member declares.
-BOUNDED_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED)
 
 
 class Location(NamedTuple):
@@ -37,9 +36,9 @@ class Location(NamedTuple):
         """Whether the file is taken for a zip archive."""
         return not self.member and self.path.lower().endswith(".zip")
 
-    def contents(self, *, bounded: bool = False) -> list["Location"]:
+    def contents(self) -> list["Location"]:
         """The members of a zip archive, or else the file itself."""
-        return members(self.path, bounded=bounded) if self.is_zip else [self]
+        return members(self.path) if self.is_zip else [self]
 
     def chunks(self, size: int) -> Iterator[bytes]:
         """Read it all. Raises `CaseError` for a damaged member, and `OSError` for a cause that may pass."""
@@ -59,7 +58,7 @@ class Location(NamedTuple):
             stream = open(self.path, "rb")  # noqa: SIM115, PTH123 - a Path costs more than the read
             return stream, os.fstat(stream.fileno()).st_size
         archive = _archive(self.path)
-        return cast(BinaryIO, archive.open(self.member)), archive.getinfo(self.member).file_size
+        return open_member(archive, self.member), archive.getinfo(self.member).file_size
 
     def open_whole(self) -> tuple[BinaryIO, int]:
         """Like `open`, for reading anywhere in the file. An archive's member is checked against its CRC."""
@@ -86,8 +85,8 @@ def close_archives() -> None:
     _open_archive.cache_clear()
 
 
-def members(path: str, *, bounded: bool = False) -> list[Location]:
-    """The files in a zip archive. `bounded` refuses one that cannot be unpacked in bounded memory."""
+def members(path: str) -> list[Location]:
+    """The files in a zip archive."""
     try:
         entries = [entry for entry in _archive(path).infolist() if not entry.is_dir()]
     except READ_ERRORS as error:
@@ -102,8 +101,6 @@ def members(path: str, *, bounded: bool = False) -> list[Location]:
             raise CaseError(f"the zip archive holds {amount:,} {what}; the limit is {limit:,}")
     if any(entry.flag_bits & 1 for entry in entries):
         raise CaseError("the zip archive is encrypted: unpack it first")
-    if bounded and any(entry.compress_type not in BOUNDED_METHODS for entry in entries):
-        raise CaseError("the zip archive uses a compression other than Deflate: unpack it first")
     return [Location(path, name) for name in sorted({entry.filename for entry in entries})]
 
 

@@ -3,12 +3,9 @@
 import os
 import sys
 import time
-import zipfile
-import zlib
 from collections.abc import Callable
 from contextlib import suppress
 from functools import partial
-from importlib import import_module
 from pathlib import Path
 from typing import TypeVar
 
@@ -16,23 +13,6 @@ Result = TypeVar("Result")
 
 WINDOWS = sys.platform == "win32"
 SECONDS_TO_WAIT = 2.0
-
-
-def _error_of(module: str, name: str) -> type[Exception]:
-    """Give a decompressor's error. Where this Python lacks the module, zipfile raises a `RuntimeError`."""
-    try:
-        return getattr(import_module(module), name)
-    except ImportError:
-        return RuntimeError
-
-
-# What a damaged zip archive raises. A Python may be built without LZMA, and has Zstandard from 3.14 on.
-UNPACKING_ERRORS = (
-    zipfile.BadZipFile,
-    zlib.error,
-    _error_of("lzma", "LZMAError"),
-    _error_of("compression.zstd", "ZstdError"),
-)
 
 
 def sync_file(descriptor: int) -> None:

@@ -15,7 +15,7 @@ from radharm.errors import InputError, nearest
 from radharm.io.limits import check_table
 from radharm.io.tables.cells import Column
 from radharm.io.tables.layout import LINES_SEARCHED, find_header, warn_of_upper_header
-from radharm.runtime.system import UNPACKING_ERRORS
+from radharm.runtime.zips import UNPACKING_ERRORS, open_member
 
 log = logging.getLogger(__name__)
 
@@ -91,7 +91,7 @@ def _check_workbook_size(path: Path) -> None:
     with zipfile.ZipFile(path) as archive:
         check_table(size=sum(member.file_size for member in archive.infolist()))
         for name in archive.namelist():
-            with archive.open(name) as part:
+            with open_member(archive, name) as part:
                 last_cell = re.search(rb'<dimension ref="\w+:([A-Z]+)(\d+)"', part.read(4096))
             if last_cell:
                 check_table(rows=int(last_cell[2]), columns=_column_number(last_cell[1]))

@@ -13,7 +13,7 @@ import pandas as pd
 
 from radharm.errors import InputError
 from radharm.runtime.files import atomic
-from radharm.runtime.system import UNPACKING_ERRORS
+from radharm.runtime.zips import UNPACKING_ERRORS, open_member
 
 FORMAT = "radharm-model"
 FORMAT_VERSION = 3
@@ -136,7 +136,10 @@ def read(path: Path) -> dict[str, Any]:
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_BYTES:
                 raise InputError(f"{path}: over the limit of 2 GB for a model.")
-            parts = {name: archive.read(name) for name in archive.namelist()}
+            parts = {}
+            for name in archive.namelist():
+                with open_member(archive, name) as part:
+                    parts[name] = part.read(archive.getinfo(name).file_size)
         plain = json.loads(parts[_DOCUMENT])
         if plain["format"] != FORMAT:
             raise ValueError(f"its format is {plain['format']!r}")

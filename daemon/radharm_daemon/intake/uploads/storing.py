@@ -97,7 +97,7 @@ class Storer:
                 for chunk in part.chunks:
                     self._spool.need_room(len(chunk))
                     file.write(chunk)
-            for member in Location(str(path)).contents(bounded=True):
+            for member in Location(str(path)).contents():
                 self._take_file(Part(f"{part.name}/{member.member}", self._unpacked(member)))
         except CaseError as error:
             self._refuse(Refusal(part.name, Status.NOT_UNDERSTOOD, str(error)))
