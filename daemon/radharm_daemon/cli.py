@@ -121,6 +121,29 @@ def export(
     raise typer.Exit(failed)
 
 
+def extend(
+    route: Annotated[str, typer.Argument(metavar="ROUTE", help="The name of a route with a model.")],
+    output: Annotated[Path, typer.Option("--output", "-o", metavar="MODEL", help="The new model file.")],
+    config: OptionalConfigFile = None,
+) -> None:
+    """Adopt the new batches among a node's scans into a copy of a route's model.
+
+    These are protocols that the model has not seen, and scans from after a change of their machine.
+    """
+    import radharm_daemon.commands.extend
+    from radharm_daemon.config import load_node_config
+    from radharm_daemon.web.live_config import LiveConfig
+    from radharm_daemon.work.routes import load_routes
+
+    loaded = load_node_config(config)
+    routes = load_routes(loaded)
+    guarded_config(config, output, *(file for one in routes.values() for file in one.files))
+    LiveConfig(loaded, routes).refresh()
+    model = radharm_daemon.commands.extend.extend(loaded, routes, route)
+    model.save(output)
+    say(f"{model.describe()}\nWrote model {model.id} to {output}.")
+
+
 def fetch(
     id_list: Annotated[
         Path,

@@ -48,6 +48,7 @@ from radharm.data.status import worst as worst
 from radharm.errors import CaseError as CaseError
 from radharm.errors import InputError as InputError
 from radharm.errors import Problem as Problem
+from radharm.errors import NothingToAdoptError as NothingToAdoptError
 from radharm.errors import RadharmError as RadharmError
 from radharm.errors import listed as listed
 from radharm.errors import nearest as nearest
@@ -116,5 +117,6 @@ from radharm.simulation import SCANNERS as SCANNERS
 from radharm.simulation import Patient as Patient
 from radharm.simulation import write_study as write_study
 from radharm.version import __version__ as __version__
+from radharm.workflows.adopt import adopt_cases as adopt_cases
 from radharm.workflows.run import RunJob as RunJob
 from radharm.workflows.run import run as run

@@ -13,9 +13,9 @@ if TYPE_CHECKING:
 
 @hookimpl
 def radharm_commands() -> list[Callable[..., None]]:
-    from radharm_daemon.cli import backup, demo, dismiss, export, fetch, retry, serve, status
+    from radharm_daemon.cli import backup, demo, dismiss, export, extend, fetch, retry, serve, status
 
-    return [demo, serve, status, export, fetch, retry, dismiss, backup]
+    return [demo, serve, status, export, extend, fetch, retry, dismiss, backup]
 
 
 @hookimpl

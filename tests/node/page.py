@@ -1,5 +1,7 @@
 """The status page of a bench's node."""
 
+import html
+import re
 from contextlib import contextmanager
 
 import httpx
@@ -25,3 +27,9 @@ def page_of(bench, signed_in=True):
     ):
         client.link = sign_in_link(options, url)
         yield client
+
+
+def buttons(response):
+    """The address that each button of a page posts to, by its label."""
+    found = re.findall(r'formaction="(.*?)">(.*?)<', response.text)
+    return {label: html.unescape(address) for address, label in found}

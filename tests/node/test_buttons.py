@@ -11,17 +11,12 @@ import yaml
 
 from tests.browser import browser
 from tests.node.bench import encoded
-from tests.node.page import page_of
+from tests.node.page import buttons, page_of
 from tests.node.stow import WRITABLE, zipped
 from tests.node.studies import MEAN, extracted, of_patient, study, under_a_new_uid
 from tests.node.support import model_route, patients
 from tests.node.test_adoption import BONE
 from tests.node.test_mending import misplace
-
-
-def buttons(response):
-    found = re.findall(r'formaction="(.*?)">(.*?)<', response.text)
-    return {label: html.unescape(address) for address, label in found}
 
 
 def test_someone_with_the_link_drops_a_study_mends_its_mask_and_downloads_the_table(bench):

@@ -2,6 +2,7 @@
 
 import dataclasses
 import html
+import re
 from datetime import date, timedelta
 
 import numpy as np
@@ -16,12 +17,15 @@ from radharm_daemon.commands.retry import retry
 from radharm_daemon.monitor import changes
 from radharm_daemon.monitor.shifts import Readings, may_differ, starts_of_changes, what_changed
 from radharm_daemon.state.results import load_outcome
-from radharm_daemon.work.routes import AFTER_A_CHANGE
-from tests.node.page import page_of
+from radharm_daemon.work.routes import AFTER_A_CHANGE, NOT_MATCHED
+from tests.node.page import buttons, page_of
+from tests.node.stow import WRITABLE
 
 USUAL = SCANNERS[1]
 # The header states the same exposure.
 LOW_DOSE = dataclasses.replace(USUAL, noise_hu_at_100_mas=2 * USUAL.noise_hu_at_100_mas)
+# The wider window also lets less noise through.
+SMOOTHER = dataclasses.replace(USUAL, blur_pixels=0.7, noise_hu_at_100_mas=14.6)
 SHAPE = (4, 72, 72)
 FEATURES = [f"feature_{number}" for number in range(20)]
 
@@ -63,6 +67,16 @@ def test_a_step_is_dated_and_named_within_ten_scans(columns, factor, words):
     later[columns] *= factor
     [(start, what)] = found(drawn(40), later)
     assert (start, what[: len(words)]) == (40, words)
+
+
+def test_four_scans_show_a_quartered_dose_but_not_a_step_that_chance_gives():
+    # Four slices of a real CT, which differ much more than their sizes explain.
+    full = pd.DataFrame(
+        {"acq_noise_hu": [44.0, 23.1, 38.9, 36.3], "acq_body_diameter_mm": [370, 303, 306, 311]}
+    )
+    assert found(full, full.assign(acq_noise_hu=[96.1, 45.8, 84.7, 77.4])) == [(4, "noise +112%")]
+    alike = pd.DataFrame({"acq_noise_hu": [20, 20.1, 20.2, 20.1]})
+    assert found(alike, 1.2 * alike) == []
 
 
 def test_a_known_change_is_not_taken_for_harmless_because_few_scans_show_it_weakly():
@@ -130,7 +144,9 @@ def test_scans_after_a_change_are_extrapolated_until_they_are_adopted(bench, stu
     assert "changed on 2024-01-11: noise +" in command(bench, "status")
     with page_of(bench) as client:
         home, result = (html.unescape(client.get(path).text) for path in ("/", "/results/16"))
-        assert "radharm_machines_changed 1.0" in client.get("/metrics").text
+        metrics = client.get("/metrics").text
+    assert "radharm_machines_changed 1.0" in metrics
+    assert re.findall('verdict="open",what="(.*)"', metrics) == ["noise", "features"]
     assert ("changed on 2024-01-11" in home, "has a batch of 6 rows" in home) == (True, True)
     assert ('waiting">extrapolated' in result, 'id="changed"' in result) == (True, False)
 
@@ -151,6 +167,64 @@ def test_scans_after_a_change_are_extrapolated_until_they_are_adopted(bench, stu
     gap, left = (rows[variance][10:].mean() - rows[variance][:10].mean() for rows in (before, after))
     assert abs(left) < gap / 5
     assert report_row(bench, after)[variance] == after[variance].iloc[-1]
+
+
+def test_a_model_that_corrects_images_adopts_a_change_from_the_stored_scans(bench, study):
+    start_with(bench, study, {"use": "kernel_match", "batch": "acq_kernel"})
+    bench.receive(scans(range(10)) + scans(range(10, 16), SMOOTHER))
+    assert refreshed(bench) == [("2024-01-11", 6, "open")]
+    before = bench.export()
+    assert "`radharm extend ct -o " in bench.status()["notices"][0]
+    assert "Wrote model" not in command(bench, "extend", "ct", "-o", bench.folder / "model.rhm")
+    assert "after change-" in command(bench, "extend", "ct", "-o", bench.folder / "adopted.rhm")
+
+    bench.start(routes=[{"name": "ct", "model": "adopted.rhm"}])
+    assert bench.export()["status"].tolist() == ["ok"] * 10 + [NOT_MATCHED] * 6
+    retry(bench.config, outdated=True)
+    bench.outwait()
+    bench.receive(scans([16], SMOOTHER) + scans([17], SCANNERS[0]))
+    assert refreshed(bench) == [("2024-01-11", 7, "adopted")]
+    after, features = bench.export(), before.filter(like="original_").columns
+    assert set(after["status"]) == {"ok"}
+    np.testing.assert_array_equal(after[features][:10], before[features][:10])
+    contrast = "original_glcm_Contrast"
+    gap, left = (rows[contrast][10:17].mean() - rows[contrast][:10].mean() for rows in (before, after))
+    assert abs(left) < abs(gap) / 3
+    assert report_row(bench, after[:17])[contrast] == after[contrast][16]
+
+    # These are corrected as the adopted batch until the machine is seen to have changed back.
+    bench.receive(scans(range(18, 24)))
+    refreshed(bench)
+    assert bench.export()["status"].tolist()[18:] == [NOT_MATCHED] * 6
+    assert retry(bench.config, outdated=True).cases == 6
+    bench.outwait()
+    assert refreshed(bench)[1] == ("2024-01-19", 6, "absorbed")
+    assert set(bench.export()["status"]) == {"ok"}
+
+
+def test_a_filter_that_cannot_undo_a_change_of_dose_does_not_adopt_it(bench, study):
+    start_with(bench, study, {"use": "kernel_match", "batch": "acq_kernel"})
+    bench.receive(scans(range(6)) + scans(range(6, 11), LOW_DOSE))
+    with page_of(bench.start(WRITABLE, routes=[{"name": "ct", "model": "model.rhm"}])) as client:
+        answer = client.post(buttons(client.get("/"))["Adopt"])
+    assert (answer.status_code, "also has noise_match" in answer.text) == (409, True)
+
+
+def test_scans_from_before_a_flag_are_marked_with_it_and_an_upgrade_is_harmless_only_once_shown(bench, study):
+    start_with(bench, study, {"use": "combat", "batch": "acq_kernel"})
+    bench.receive(scans(range(10), SoftwareVersions="1") + scans([10], SoftwareVersions="2"))
+    assert refreshed(bench) == [("2024-01-11", 1, "open")]
+    assert "too few to tell" in command(bench, "status")
+    assert after_a_change(bench.export()) == [False] * 10 + [True]
+    bench.receive(
+        scans(range(11, 18), SoftwareVersions="2") + scans([18, 19], LOW_DOSE, SoftwareVersions="2")
+    )
+    refreshed(bench)
+    bench.receive(scans(range(20, 24), LOW_DOSE, SoftwareVersions="2"))
+    assert refreshed(bench) == [("2024-01-11", 8, "absorbed"), ("2024-01-19", 6, "open")]
+    assert after_a_change(bench.export()) == [False] * 18 + [True] * 6
+    with page_of(bench) as client:
+        assert 'waiting">extrapolated' in client.get("/results/19").text
 
 
 def test_with_noise_match_a_change_of_dose_is_shown_and_does_no_harm(bench, study):

@@ -13,6 +13,8 @@ from radharm_daemon.config import Tls, load_node_config
 from radharm_daemon.network import tls_context
 from radharm_daemon.pacs.id_list import Request, read_id_list
 from tests.node.archive import Archive
+from tests.node.page import buttons, page_of
+from tests.node.stow import WRITABLE
 from tests.node.studies import NORTH, SOUTH, of_person
 from tests.node.support import certificates, free_port, patients
 
@@ -275,14 +277,16 @@ def test_a_listed_mask_that_the_pacs_refuses_needs_attention(start, archive, fet
 
     uid = archive.datasets[-1].SeriesInstanceUID
     assert f"`radharm dismiss --series {uid}`" in item["next_step"]
-    dismiss(bench.config, series=[uid])
+    with page_of(start(WRITABLE)) as client:
+        undo = buttons(client.post(buttons(client.get("/"))["Stop fetching"]))["Undo"]
     asked = len(archive.moves)
     retry(bench.config)
     start().run(60)
     assert (len(archive.moves), bench.status()["attention"], bench.status()["idle"]) == (asked, [], True)
     with pytest.raises(InputError, match="not asking"):
         dismiss(bench.config, series=["1.2.3"])
-    dismiss(bench.config, series=[uid], undo=True)
+    with page_of(start(WRITABLE)) as client:
+        assert client.post(undo).is_success
     bench.run(3)
     assert len(archive.moves) > asked
 

@@ -13,7 +13,14 @@ import numpy as np
 import pandas as pd
 
 from radharm.config import Config, ConfigSource, load_config
-from radharm.data.columns import IDENTITY, SEQUENCE, ColumnRoles, feature_columns, is_acquisition
+from radharm.data.columns import (
+    IDENTITY,
+    MACHINE_CHANGE,
+    SEQUENCE,
+    ColumnRoles,
+    feature_columns,
+    is_acquisition,
+)
 from radharm.errors import InputError
 from radharm.io.cases import Case, Catalog
 from radharm.options.imaging import ImagingOptions
@@ -103,10 +110,12 @@ class Recipe:
         """Whether a segmenter will search the case's whole scan."""
         return is_segmented(case, self.extraction.segmenters)
 
-    def extract(self, cases: Sequence[Case]) -> CaseResult:
-        """Extract a few cases in this process. IDs and paths stay out of the errors of a join."""
+    def extract(self, cases: Sequence[Case], change: str = "") -> CaseResult:
+        """Extract a few cases in this process, as scans from after this `change` of their machine, if any."""
         result = CaseResult()
         for case in self.with_scan_columns(cases, discreet=True):
+            if change:
+                case = replace(case, columns={**case.columns, MACHINE_CHANGE: change})
             result.extend(extract_case(case, self.extraction))
         return result
 

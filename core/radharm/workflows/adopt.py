@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, cast
@@ -30,7 +31,7 @@ from radharm.summaries.pool import Summaries, summaries_in
 
 # What reads images is imported late, because tables do not need it.
 if TYPE_CHECKING:
-    from radharm.io.cases import Catalog
+    from radharm.io.cases import Case, Catalog
     from radharm.recipe.cohort import CohortRunner
     from radharm.recipe.recipe import Recipe
 
@@ -93,6 +94,14 @@ def adopt(
         return _adopt_scans(model, runner.find(paths, recipe.config, mask), recipe, runner)
     raw = recipe.table(runner.find_and_extract(paths, recipe, mask))
     return _adopt_extracted(model, raw, recipe.config)
+
+
+def adopt_cases(model: Model, cases: Sequence[Case], recipe: Recipe) -> Model:
+    """Adopt in this process from cases that are already paired, such as a node's."""
+    from radharm.io.cases import Catalog
+    from radharm.recipe.cohort import CohortRunner
+
+    return _adopt_scans(model, Catalog(recipe.config, list(cases)), recipe, CohortRunner(jobs=1))
 
 
 def _adopt_extracted(model: Model, table: pd.DataFrame, config: Config) -> Model:

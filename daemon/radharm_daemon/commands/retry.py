@@ -12,6 +12,7 @@ from radharm_daemon.state.database import Database, open_database
 from radharm_daemon.state.deliveries import deliver_again
 from radharm_daemon.state.fetches import ask_again
 from radharm_daemon.state.folder import running_node
+from radharm_daemon.state.lists import cases_refused_as
 from radharm_daemon.state.objects import retry_watched_files
 from radharm_daemon.state.results import current_fingerprints
 from radharm_daemon.state.routes import routes_in_use
@@ -29,7 +30,8 @@ class Queued:
 
 def _outdated(database: Database, config: ConfigSource, running: bool) -> list[int]:
     """Find the cases that last ran with another config or model."""
-    from radharm_daemon.work.routes import load_routes  # loads pandas, which a plain `retry` does without
+    # This loads pandas, which a plain `retry` does without.
+    from radharm_daemon.work.routes import NOT_MATCHED, load_routes
 
     wanted = set()
     for name, route in load_routes(load_node_config(config)).items():
@@ -37,7 +39,7 @@ def _outdated(database: Database, config: ConfigSource, running: bool) -> list[i
     in_use = {(route["name"], route["extraction"], route["finishing"]) for route in routes_in_use(database)}
     if running and wanted != in_use:
         raise InputError("The node still runs with an earlier config or model. Restart it first.")
-    outdated = []
+    outdated = cases_refused_as(database, NOT_MATCHED)
     for number, waits, made_with in current_fingerprints(database):
         # A case waits with unchanged inputs if it was outdated after its images were deleted. When the
         # config is changed back, it must run once more to be done again.
@@ -48,7 +50,7 @@ def _outdated(database: Database, config: ConfigSource, running: bool) -> list[i
     for case in failed_and_skipped_cases(database):
         if (case["route"], case["extraction"]) not in settings:
             outdated.append(case["id"])
-    return outdated
+    return sorted(set(outdated))
 
 
 def retry(config: ConfigSource = None, cases: Sequence[int] = (), *, outdated: bool = False) -> Queued:

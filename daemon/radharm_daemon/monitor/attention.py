@@ -130,7 +130,7 @@ def listed(
     return items
 
 
-_NEEDS_CONFIG = re.compile(r"`(radharm (?:dismiss|export|retry)\b[^`]*)`")
+_NEEDS_CONFIG = re.compile(r"`(radharm (?:dismiss|export|extend|retry)\b[^`]*)`")
 
 
 def shell_word(text: str | Path) -> str:

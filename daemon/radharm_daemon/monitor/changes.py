@@ -1,9 +1,8 @@
 """Watching each machine and protocol for a change, and judging whether the route's model absorbs it."""
 
 import statistics
-from collections.abc import Sequence
-from dataclasses import replace
-from itertools import groupby, pairwise
+from collections.abc import Mapping, Sequence
+from itertools import groupby, pairwise, takewhile
 from operator import itemgetter
 
 import numpy as np
@@ -12,10 +11,11 @@ import pandas as pd
 from radharm_daemon.core import AUGMENTATION, NOISE_FREQUENCY, NOISE_HU, ColumnRoles, to_table
 from radharm_daemon.monitor.drift import LIMIT
 from radharm_daemon.monitor.shifts import (
+    FEWEST_AFTER,
     FEWEST_BEFORE,
     WINDOW,
     Readings,
-    feature_shift,
+    is_absorbed,
     may_differ,
     starts_of_changes,
     what_changed,
@@ -34,14 +34,20 @@ from radharm_daemon.state.changes import (
     store_note,
 )
 from radharm_daemon.state.database import Database
-from radharm_daemon.state.results import FullResult, find_result, unpack, unpack_matched, unpack_roles
+from radharm_daemon.state.results import (
+    FullResult,
+    Row,
+    find_result,
+    pack,
+    unpack,
+    unpack_matched,
+    unpack_roles,
+)
 from radharm_daemon.work.routes import Route, digest
 
 SCANS_PER_BATCH = 500
 #: A change is judged on this many scans from each side of it.
 SCANS_COMPARED = 40
-#: A model absorbs a change if it leaves less than this share of the features' shift, and under one SD.
-MOST_SHIFT_LEFT = 0.5
 
 Scans = Sequence[WatchedScan]
 
@@ -123,16 +129,34 @@ def _verdict(database: Database, label: str, first: Scans, later: Scans, route: 
     scans = [*first, *later]
     results = _results(database, scans)
     raw = _raw_readings(results, scans)
+    if raw.measured[len(first) :].sum() < FEWEST_AFTER:  # A new version is flagged at its first scan.
+        return OPEN
     if route is None or route.model is None:
         return OPEN if may_differ(raw, len(first)) else ABSORBED
-    harmonized = _harmonized_readings(results, scans, route)
-    left, whole = (feature_shift(readings, len(first)) for readings in (harmonized, raw))
-    if np.isnan(left):  # The model refuses these scans.
-        harmonized = replace(harmonized, noise=raw.noise, features=raw.features)
-    if not may_differ(harmonized, len(first)) or left < min(MOST_SHIFT_LEFT * whole, 1):
+    if not first:  # Only the model's calibration shows what the machine's scans should be like.
+        return OPEN if _distance(later) > LIMIT else ABSORBED
+    if is_absorbed(raw, _harmonized_readings(results, scans, route), len(first)):
         return ABSORBED
     was_fitted_on_later_scans = _distance(first) > LIMIT and _distance(later) < 1
     return ABSORBED if was_fitted_on_later_scans else OPEN
+
+
+def is_absorbed_by(
+    database: Database, source: Source, trial: Route, matched: Mapping[int, list[Row]]
+) -> bool:
+    """Judge a change by the rows that a trial's image correctors give for some of the results after it."""
+    periods = [list(scans) for _, scans in groupby(scans_of(database, source), itemgetter("change"))]
+    first = _baseline(list(takewhile(lambda scans: not any(one["id"] in matched for one in scans), periods)))
+    scans = [*first, *(scan for period in periods for scan in period if scan["id"] in matched)]
+    results = _results(database, scans)
+    for result in results[len(first) :]:
+        result["matched"] = pack(matched[result["id"]])
+    return is_absorbed(_raw_readings(results, scans), _harmonized_readings(results, scans, trial), len(first))
+
+
+def _baseline(periods: Sequence[Scans]) -> Scans:
+    """The scans that later ones must be like: the last of a source's first period that has enough."""
+    return next((scans for scans in periods if len(scans) >= FEWEST_BEFORE), [])[-SCANS_COMPARED:]
 
 
 def _note(database: Database, label: str, periods: Sequence[Scans], route: Route | None, basis: str) -> Note:
@@ -141,8 +165,7 @@ def _note(database: Database, label: str, periods: Sequence[Scans], route: Route
     before = earlier[-1][-SCANS_COMPARED:] if earlier else []
     around = [*before, *period[:SCANS_COMPARED]]
     what = what_changed(_raw_readings(_results(database, around), around), len(before))
-    first = next((scans for scans in earlier if len(scans) >= FEWEST_BEFORE), [])
-    verdict = _verdict(database, label, first[-SCANS_COMPARED:], period[-SCANS_COMPARED:], route)
+    verdict = _verdict(database, label, _baseline(earlier), period[-SCANS_COMPARED:], route)
     return Note(label, what or period[0]["what_changed"] or "a slight shift", verdict, basis)
 
 

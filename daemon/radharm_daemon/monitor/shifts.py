@@ -3,6 +3,7 @@
 Each test is a t test of the later scans against the earlier ones, with the sizes as covariates.
 """
 
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from typing import Self
@@ -15,17 +16,28 @@ from radharm_daemon.core import BODY_DIAMETER, NOISE_FREQUENCY, NOISE_HU, label_
 
 #: A test reads this many scans, and looks for a step among the last `RECENT`.
 WINDOW, RECENT = 120, 30
-FEWEST_BEFORE, FEWEST_AFTER = 5, 4
+FEWEST_BEFORE = FEWEST_AFTER = 4
 #: The smallest steps that count, as logarithms. Halving the dose raises the noise by 0.35.
 _LEAST_NOISE_STEP = {NOISE_HU: 0.15, NOISE_FREQUENCY: 0.08}
+#: How much scans of one size usually differ, as SDs of the logarithms. This counts as `_PRIOR_SCANS` scans.
+_USUAL_SPREAD = {NOISE_HU: 0.12, NOISE_FREQUENCY: 0.04}
+_PRIOR_SCANS = 4
 _NOISE_WORDS = {NOISE_HU: "noise", NOISE_FREQUENCY: "noise frequency"}
+_KINDS = {
+    "software": "^software ",
+    "noise": r"noise [+-]\d+%",
+    "noise_frequency": r"noise frequency [+-]\d+%",
+    "features": "features moved by over 1 SD$",
+}
 #: The features have moved if this share of them has, each by one SD.
 _SHARE_OF_FEATURES = 0.2
+#: A model absorbs a change if it leaves less than this share of the features' shift, and under one SD.
+_MOST_SHIFT_LEFT = 0.5
 #: The p-value for describing a step that is known.
 _CHANCE = 0.01
 #: A change is not called harmless while a step in the noise of this p-value is left.
 _CHANCE_TO_DOUBT = 0.1
-#: A new step among n scans needs a p-value of this over n cubed, since every scan is another test.
+#: Every scan is another test. The nth may spend this chance over n squared, shared among the possible starts.
 _CHANCE_TO_FIND = 0.1
 
 
@@ -66,6 +78,11 @@ class Readings:
 
     def __len__(self) -> int:
         return len(self.software)
+
+    @property
+    def measured(self) -> np.ndarray:
+        """A mask of the scans that have a noise or a feature."""
+        return np.asarray(np.isfinite(self.features).any(axis=1) | np.isfinite(self.noise).any(axis=1))
 
     def __getitem__(self, rows: slice | np.ndarray) -> Self:
         return replace(self, **{field.name: getattr(self, field.name)[rows] for field in fields(self)})
@@ -108,8 +125,8 @@ def _freedom(design: np.ndarray) -> int:
     return max(len(design) - design.shape[1] - 1, 1)
 
 
-def _chance(t: float, design: np.ndarray) -> float:
-    return float(2 * scipy.special.stdtr(_freedom(design), -t))
+def _chance(t: float, freedom: int) -> float:
+    return float(2 * scipy.special.stdtr(freedom, -t))
 
 
 def _usable(known: np.ndarray, starts: Sequence[int]) -> tuple[np.ndarray, np.ndarray]:
@@ -125,7 +142,7 @@ def _noise_step(readings: Readings, column: int, starts: Sequence[int]) -> Step 
     if not len(places):
         return None
     values, design = readings.noise[positions, column], _design(readings.sizes[positions, :2])
-    steps, _, t = _fit_steps(values[:, None], design, places)
+    steps, deviations, t = _fit_steps(values[:, None], design, places)
     best = int(t.argmax())
     place, step, least = places[best], steps[best, 0], _LEAST_NOISE_STEP[name]
     if abs(step) < least:
@@ -134,7 +151,10 @@ def _noise_step(readings: Readings, column: int, starts: Sequence[int]) -> Step 
     beyond = np.sign(step) * (values - design @ (design.T @ level))[place:]
     lasting = bool(np.quantile(beyond, 0.25, method="lower") >= least / 2)
     words = f"{_NOISE_WORDS[name]} {np.expm1(step):+.0%}"
-    return Step(int(positions[place]), _chance(t[best, 0], design), words, lasting)
+    # A few scans tell their spread poorly, so it is pooled with the usual one: a moderated t test.
+    own, weights = deviations[best, 0], (_freedom(design), _PRIOR_SCANS)
+    pooled = np.sqrt(np.average(np.square([own, _USUAL_SPREAD[name]]), weights=weights))
+    return Step(int(positions[place]), _chance(t[best, 0] * own / pooled, sum(weights)), words, lasting)
 
 
 def _varying(features: np.ndarray) -> np.ndarray:
@@ -160,7 +180,7 @@ def _feature_step(readings: Readings, starts: Sequence[int]) -> Step | None:
     if moved.mean() < _SHARE_OF_FEATURES:
         return None
     words = f"{moved.sum()} of {len(moved)} features moved by over 1 SD"
-    return Step(int(positions[places[best]]), _chance(t_of_share[best], design), words)
+    return Step(int(positions[places[best]]), _chance(t_of_share[best], _freedom(design)), words)
 
 
 def _steps(readings: Readings, starts: Sequence[int]) -> list[Step]:
@@ -174,10 +194,10 @@ def _latest_start(readings: Readings) -> int | None:
     count, (*earlier, version) = len(readings), readings.software
     if version and any(earlier) and version not in earlier:
         return count - 1
-    measured = np.isfinite(readings.features).any(axis=1) | np.isfinite(readings.noise).any(axis=1)
+    possible_starts = np.clip(count - FEWEST_BEFORE - FEWEST_AFTER + 1, 1, RECENT)
     for step in sorted(_steps(readings, range(count)[-RECENT:]), key=lambda step: step.chance):
-        is_certain = step.lasting and step.chance < _CHANCE_TO_FIND / count**3
-        if is_certain and measured[step.start :].sum() >= FEWEST_AFTER:
+        is_certain = step.lasting and step.chance < _CHANCE_TO_FIND / count**2 / possible_starts
+        if is_certain and readings.measured[step.start :].sum() >= FEWEST_AFTER:
             return step.start
     return None
 
@@ -214,6 +234,19 @@ def what_changed(readings: Readings, start: int) -> str:
     version = readings.software[start]
     upgrade = [f"software {before[-1]} to {version}"] if before and version not in ("", before[-1]) else []
     return ", ".join(upgrade + _differences(readings, start))
+
+
+def kinds_of_change(what: str) -> list[str]:
+    """Name what a description from `what_changed` speaks of, without its figures."""
+    return [kind for kind, pattern in _KINDS.items() if re.search(pattern, what)] or ["other"]
+
+
+def is_absorbed(raw: Readings, harmonized: Readings, start: int) -> bool:
+    """Whether a model makes the scans from `start` on like those before."""
+    left, whole = feature_shift(harmonized, start), feature_shift(raw, start)
+    if np.isnan(left):  # The model refuses these scans.
+        harmonized = replace(harmonized, noise=raw.noise, features=raw.features)
+    return not may_differ(harmonized, start) or left < min(_MOST_SHIFT_LEFT * whole, 1)
 
 
 def feature_shift(readings: Readings, start: int) -> float:

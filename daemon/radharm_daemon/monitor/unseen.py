@@ -1,10 +1,11 @@
 """The batches that a route's model has not seen: how many rows the node holds, and how to adopt them."""
 
 import re
-from collections import Counter
+from collections.abc import Sequence
 from functools import lru_cache
 from itertools import count
 from pathlib import Path
+from typing import NamedTuple
 
 import yaml
 
@@ -17,33 +18,38 @@ from radharm_daemon.core import (
 )
 from radharm_daemon.monitor.attention import shell_word
 from radharm_daemon.state.database import Database
-from radharm_daemon.state.lists import refused_rows, rows_after_open_changes
+from radharm_daemon.state.lists import Refused, refused_rows, rows_after_open_changes
 from radharm_daemon.state.routes import config_of_route
 
 MOST_NOTICES = 10
 _THEN = "Then name the new file as the route's model, restart the node and run `radharm retry --outdated`."
+_FROM_IMAGES = "from its images"
+_WITHOUT_BATCHES = (
+    "Its model has no step that adopts batches. Undo the change at the machine, "
+    "or fit a model with one, such as kernel_match or adaptive."
+)
+
+
+class _Needs(NamedTuple):
+    """What a model adopts from. `subjects` has what each step counts in a batch, and how many it needs."""
+
+    subjects: Sequence[tuple[str, int]] = ()
+    images: bool = False
+    has_batches: bool = True
 
 
 def adoption_notices(database: Database) -> list[str]:
     """A notice for each unseen batch of each route, those with the most rows first."""
-    gathered = Counter[tuple[str, str]]()
-    needs_images, subjects = set(), {}
-    for route, status, rows, inserts, patients, corrects_images in refused_rows(database, *ADOPTABLE):
-        gathered[route, status] = rows
-        subjects[route, status] = {"patients": patients, "ROIs in a scan": inserts}
-        if corrects_images:
-            needs_images.add(route)
     notices = []
-    for (route, status), rows in gathered.most_common(MOST_NOTICES):
-        reason, source = adoption_advice(status)
-        if route in needs_images and not source:
-            # A model with image correctors takes no raw features.
-            source = "from its images"
+    for batch in sorted(refused_rows(database, *ADOPTABLE), key=lambda batch: -batch.row_count)[
+        :MOST_NOTICES
+    ]:
+        reason, source = adoption_advice(batch.status)
         # The page shows text between backticks as a command, which a label from a header must not become.
-        reason = reason.replace("`", "'")
-        how = _how_to_adopt(route, _model_of(database, route), source, subjects[route, status])
+        reason = reason.replace("`", "'").removeprefix("its ")
+        how = _how_to_adopt(batch, _model_of(database, batch.route), source)
         notices.append(
-            f"The route {route!r} has gathered {_rows(rows)} whose {reason.removeprefix('its ')}. {how}"
+            f"The route {batch.route!r} has gathered {_rows(batch.row_count)} whose {reason}. {how}"
         )
     return notices + _notices_of_changes(database)
 
@@ -53,11 +59,8 @@ def _notices_of_changes(database: Database) -> list[str]:
     batches = sorted(rows_after_open_changes(database), key=lambda batch: batch.patients)
     notices = []
     for route, batch in {batch.route: batch for batch in batches}.items():
-        # Images do not show that they came after a change, and such a model takes no raw features.
-        how = "Undo the change at the machine, or fit the model again with such scans."
-        if not batch.corrects_images:
-            subjects = {"patients": batch.patients, "ROIs in a scan": batch.most_rows_in_a_result}
-            how = _how_to_adopt(route, _model_of(database, route), "", subjects)
+        model = _model_of(database, route)
+        how = _how_to_adopt(batch, model, "") if _needs_of(model).has_batches else _WITHOUT_BATCHES
         rows = _rows(batch.row_count)
         notices.append(f"The route {route!r} has a batch of {rows} from after a change of a machine. {how}")
     return notices
@@ -67,23 +70,34 @@ def _rows(number: int) -> str:
     return "1 row" if number == 1 else f"{number:,} rows"
 
 
-def _how_to_adopt(route: str, model: Path, source: str, subjects: dict[str, int]) -> str:
+def _how_to_adopt(batch: Refused, model: Path, source: str) -> str:
     """`source` is what the status says that the batch is adopted from; empty if its rows are enough."""
     old, new = shell_word(model), shell_word(next_file(model, model.parent))
-    if source:
+    needs, subjects = (
+        _needs_of(model),
+        {"patients": batch.patients, "ROIs in a scan": batch.most_rows_in_a_result},
+    )
+    if source not in ("", _FROM_IMAGES):
         return (
             f"To adopt it {source}, put the scans in a folder and run "
             f"`radharm adopt {old} FOLDER -o {new}`. {_THEN}"
         )
-    for kind, needed in _subjects_needed(model):
+    for kind, needed in () if source else needs.subjects:
         if subjects[kind] < needed:
             return f"It can be adopted once it has {needed} {kind}; it has {subjects[kind]}."
-    return f"To adopt it, run `{export_command(route)}` and `radharm adopt {old} raw.csv -o {new}`. {_THEN}"
+    from_table, from_images = adoption_starts(batch.route)
+    if source or needs.images:
+        return f"To adopt it {_FROM_IMAGES}, {from_images}-o {new}`. {_THEN}"
+    return f"To adopt it, {from_table}{old} raw.csv -o {new}`. {_THEN}"
 
 
-def export_command(route: str) -> str:
-    """The command that writes the table from which a route's model adopts."""
-    return f"radharm export --raw --route {shell_word(route)} -o raw.csv"
+def adoption_starts(route: str) -> tuple[str, str]:
+    """How the commands start that adopt from a route's table, and from its images."""
+    name = shell_word(route)
+    return (
+        f"run `radharm export --raw --route {name} -o raw.csv` and `radharm adopt ",
+        f"run `radharm extend {name} ",
+    )
 
 
 def next_file(model: Path, folder: Path) -> Path:
@@ -94,18 +108,20 @@ def next_file(model: Path, folder: Path) -> Path:
     return next(file for file in files if not file.exists())
 
 
-def _subjects_needed(model: Path) -> list[tuple[str, int]]:
-    """What each step counts in a batch, and how many it adopts from; empty if the file cannot be read."""
+def _needs_of(model: Path) -> _Needs:
     try:
-        return _min_batch_sizes(model, file_state(model))
+        return _read_needs(model, file_state(model))
     except (OSError, RadharmError):
-        return []
+        return _Needs()
 
 
 # The page and the metrics ask again and again. `state` makes a changed file be read anew.
 @lru_cache
-def _min_batch_sizes(model: Path, state: tuple[int, ...]) -> list[tuple[str, int]]:
-    return load_model(model).subjects_to_adopt()
+def _read_needs(file: Path, state: tuple[int, ...]) -> _Needs:
+    model = load_model(file)
+    has_batches = any(hasattr(step, "known_batches") for step in model.steps)
+    has_batches |= any(hasattr(step, "batches_") for step in model.images.steps)
+    return _Needs(model.subjects_to_adopt(), bool(model.images), has_batches)
 
 
 def _model_of(database: Database, route: str) -> Path:

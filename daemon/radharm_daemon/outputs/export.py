@@ -78,7 +78,8 @@ def _read_batch(
         stored = unpack(result["raw"])
         if route and route.corrects_images:
             roles = unpack_roles(result["roles"], stored)
-            stored = route.rows_for_model(stored, unpack_matched(result["matched"]), roles)
+            change = leading.get(MACHINE_CHANGE, "")
+            stored = route.rows_for_model(stored, unpack_matched(result["matched"]), roles, change)
         for row in stored:
             rows.append(leading | row)
             rows_by_roles[result["roles"]].append(row)

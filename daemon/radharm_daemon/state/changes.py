@@ -44,17 +44,26 @@ class WatchedScan(TypedDict):
     judged: str
 
 
-class Change(TypedDict):
-    """A change, dated by the first scan after it. It is `present` until its source changes again."""
-
+class _OfPeriod(TypedDict):
     route: str
     scanner: str
     machine: str
     protocol: str
     change: str
+    verdict: str
+
+
+class LatestScan(_OfPeriod):
+    id: int
+    inputs: str
+    series_uid: str
+
+
+class Change(_OfPeriod):
+    """A change, dated by the first scan after it. It is `present` until its source changes again."""
+
     day: str
     what_changed: str
-    verdict: str
     scans: int
     patients: int
     present: bool
@@ -112,6 +121,21 @@ def changes_found(database: Database) -> list[Change]:
     return changes
 
 
+def latest_of_each_period(database: Database, route: str, most: int) -> list[LatestScan]:
+    """List a route's last results from between the changes of each source."""
+    query = f"""
+        SELECT latest.*, series_uid FROM (
+            SELECT id, case_id, inputs, route, scanner, machine, protocol, change, verdict,
+                row_number() OVER (
+                    PARTITION BY scanner, machine, protocol, change
+                    ORDER BY {DAY} DESC, study_time DESC, case_id DESC
+                ) AS place
+            FROM results WHERE ended IS NULL AND route = ?
+        ) AS latest JOIN cases ON cases.id = case_id WHERE place <= ? ORDER BY case_id
+    """
+    return rows(LatestScan, database, query, route, most)
+
+
 def label_for_model(change: str, verdict: str) -> str:
     """The label that sets a scan apart from its batch. After a harmless change, it stays in that batch."""
     return "" if verdict == ABSORBED else change
@@ -131,5 +155,5 @@ def labels_for_new_scan(database: Database, route: str, objects: Sequence[str]) 
     }
 
 
-def source_of(change: Change) -> Source:
+def source_of(change: _OfPeriod) -> Source:
     return Source(change["route"], change["scanner"], change["machine"], change["protocol"])

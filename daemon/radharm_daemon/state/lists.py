@@ -200,7 +200,6 @@ class Refused(NamedTuple):
     row_count: int
     most_rows_in_a_result: int
     patients: int
-    corrects_images: bool
 
 
 # Each row has a picture and a name in `rois`. But a name may hold a comma, and a wide table's simulated
@@ -210,8 +209,7 @@ _ROWS = """min(
     (SELECT count(*) FROM pictures WHERE result_id = results.id)
 )"""
 _SUMS = f"""
-    sum({_ROWS}), max({_ROWS}), count(DISTINCT coalesce(nullif(patient_id, ''), id)),
-    max((SELECT matched IS NOT NULL FROM contents WHERE result_id = results.id)) AS corrects_images
+    sum({_ROWS}), max({_ROWS}), count(DISTINCT coalesce(nullif(patient_id, ''), id))
 """
 _UNSEEN = f"""
     SELECT route, status, {_SUMS} FROM results INDEXED BY uncorrected_results
@@ -228,6 +226,15 @@ def rows_after_open_changes(database: Database) -> list[Refused]:
         GROUP BY route, change
     """
     return [Refused(*row) for row in database.execute(query, [OPEN])]
+
+
+def cases_refused_as(database: Database, status: str) -> list[int]:
+    """List the cases whose current result was not corrected, and has a status with this text."""
+    query = """
+        SELECT case_id FROM results INDEXED BY uncorrected_results
+        WHERE ended IS NULL AND status GLOB 'not corrected*' AND instr(status, ?)
+    """
+    return [row[0] for row in database.execute(query, [status])]
 
 
 def refused_rows(database: Database, hint: str, other_hint: str) -> list[Refused]:

@@ -136,7 +136,7 @@ def is_augmented(row: Row) -> bool:
     return isinstance(row.get(AUGMENTATION), str)
 
 
-def _pack(content: Any) -> bytes:
+def pack(content: Any) -> bytes:
     text = json.dumps(content, separators=(",", ":"), default=str, ensure_ascii=False)
     return zlib.compress(text.encode(errors="replace"), 1)
 
@@ -375,11 +375,11 @@ def store_result(
     If its values equal the current result's, that result stays, so that no second report is sent.
     """
     contents: dict[str, Any] = {
-        "raw": _pack(outcome.raw),
-        "finished": _pack(outcome.finished),
-        "record": _pack({name: getattr(outcome, name) for name in _RECORD}),
-        "roles": _pack(asdict(outcome.roles)),
-        "matched": _pack(outcome.matched) if outcome.matched else None,
+        "raw": pack(outcome.raw),
+        "finished": pack(outcome.finished),
+        "record": pack({name: getattr(outcome, name) for name in _RECORD}),
+        "roles": pack(asdict(outcome.roles)),
+        "matched": pack(outcome.matched) if outcome.matched else None,
     }
     made_from = {"inputs": case["inputs"], **vars(fingerprints)}
     made_from["extraction"] = outcome.extraction or fingerprints.extraction

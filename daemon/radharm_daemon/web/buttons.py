@@ -6,7 +6,8 @@ import os
 import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, cast
 from urllib.parse import urlencode, urlsplit
 
 from starlette.datastructures import QueryParams
@@ -16,11 +17,11 @@ from starlette.responses import Response
 from starlette.routing import Route
 
 from radharm_daemon.commands.dismiss import dismiss
+from radharm_daemon.commands.extend import extend
 from radharm_daemon.commands.retry import retry
 from radharm_daemon.core import InputError, RadharmError
 from radharm_daemon.monitor.overview import counted
-from radharm_daemon.monitor.unseen import export_command, next_file
-from radharm_daemon.outputs.export import export
+from radharm_daemon.monitor.unseen import adoption_starts, next_file
 from radharm_daemon.web.live_config import LiveConfig
 
 log = logging.getLogger(__name__)
@@ -57,11 +58,11 @@ def _button(action: str, **values: object) -> Button:
 def with_buttons(advice: str, routes: Iterable[str], case: int | None) -> Iterator[str | Button]:
     """Cut advice into text and the buttons for its commands. `case` says whose mask is meant."""
     for route in routes:
-        # The button stands for two commands, and its answer gives the steps that follow them.
-        before, found, _ = advice.partition(f"run `{export_command(route)}` and `radharm adopt ")
-        if found:
-            yield from (f"{before}press ", Button("Adopt", f"/press/adopt?{urlencode({'route': route})}"))
-            return
+        # The button's answer gives the steps that follow these commands.
+        for before, found, _ in map(advice.partition, adoption_starts(route)):
+            if found:
+                yield from (f"{before}press ", Button("Adopt", f"/press/adopt?{urlencode({'route': route})}"))
+                return
     end = 0
     for command in _COMMAND.finditer(advice):
         values = command.groupdict()
@@ -137,15 +138,11 @@ class Buttons:
 
     def _adopt(self, query: QueryParams) -> dict[str, Any]:
         config, routes = self._live.on_disk()
-        route = routes.get(query.get("route", ""))
-        if route is None or route.model is None or route.options.model is None:
-            raise InputError("There is no such route with a model.")
-        if route.corrects_images:
-            raise InputError("A model with image correctors adopts from images. Use `radharm adopt`.")
+        name = query.get("route", "")
         with self._adopting:
-            model = route.model.adopt(export(config, raw=True, route=route.name))
+            model, route = extend(config, routes, name), routes[name]
             # A service may write only to its state folder.
-            old = route.options.model.absolute()
+            old = cast(Path, route.options.model).absolute()
             file = next_file(
                 old, old.parent if os.access(old.parent, os.W_OK) else config.node.state.absolute()
             )

@@ -11,6 +11,7 @@ from prometheus_client.registry import Collector
 
 from radharm_daemon.config import Node
 from radharm_daemon.monitor.overview import overview
+from radharm_daemon.monitor.shifts import kinds_of_change
 from radharm_daemon.monitor.trends import Trend
 from radharm_daemon.state.changes import OPEN, Change, changes_found
 from radharm_daemon.state.database import Database, open_database
@@ -32,13 +33,16 @@ def _changes(changes: Sequence[Change]) -> Iterator[Metric]:
     yield GaugeMetricFamily(
         "radharm_machines_changed", "Machines with a change that is not absorbed or adopted.", len(changed)
     )
-    names = ("route", "scanner", "machine", "protocol", "what_changed", "verdict")
+    names = ("route", "scanner", "machine", "protocol", "verdict")
     gauge = GaugeMetricFamily(
-        "radharm_machine_change_timestamp_seconds", "The day of each protocol's last change.", labels=names
+        "radharm_machine_change_timestamp_seconds",
+        "The day of each protocol's last change.",
+        labels=[*names, "what"],
     )
     for change in present:
         day = datetime.fromisoformat(change["day"]).replace(tzinfo=UTC)
-        gauge.add_metric(itemgetter(*names)(change), day.timestamp())
+        for kind in kinds_of_change(change["what_changed"]):
+            gauge.add_metric([*itemgetter(*names)(change), kind], day.timestamp())
     yield gauge
 
 

@@ -20,7 +20,7 @@ from radharm_daemon.work.deliveries import dispatch_delivery, record_delivery, r
 from radharm_daemon.work.fetcher import Fetcher
 from radharm_daemon.work.pool import Pool
 from radharm_daemon.work.retention import DAY, apply_retention
-from radharm_daemon.work.routes import Route, unused_correctors_notice
+from radharm_daemon.work.routes import Route, header_keywords, unused_correctors_notice
 from radharm_daemon.work.scheduler import Scheduler
 from radharm_daemon.work.tasks import start_case_worker, start_delivery_worker
 
@@ -43,8 +43,7 @@ class Engine:
         options = config.node
         self._options, self._routes, self._database = options, routes, database
         self._spool, self._wakeup = spool, wakeup
-        keywords = [keyword for route in routes.values() for keyword in route.config.header_keywords()]
-        self._objects = Objects(config, database, spool, keywords)
+        self._objects = Objects(config, database, spool, header_keywords(routes))
         self._scheduler = Scheduler(config, routes, database, self._objects)
         self._workers = Pool(
             options.workers,

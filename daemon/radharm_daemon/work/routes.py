@@ -6,7 +6,7 @@ import hashlib
 import json
 import logging
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -49,6 +49,8 @@ NOT_MATCHED = (
     f"{NOT_CORRECTED}the scan has not been through this model's image correctors. "
     "`radharm retry --outdated` does that, if the node still has the images"
 )
+#: In the rows after image correctors: the change of the machine whose batch they were corrected as.
+MATCHED_AS_CHANGE = f"matched_as_{MACHINE_CHANGE}"
 AFTER_A_CHANGE = "scanned after a change of its machine that the model does not absorb"
 
 
@@ -163,7 +165,23 @@ class Route:
         local = all(extractor.is_local(modality) for extractor in self.recipe.extraction.extractors)
         return local and not self.recipe.extraction.augmenters
 
-    def rows_for_model(self, raw: list[Row], matched: list[Row], roles: ColumnRoles) -> list[Row]:
+    def change_for_images(self, change: str) -> str:
+        """Give the label of a machine's change if an image corrector has a batch for it, and else nothing."""
+        steps = self.model.images.steps if self.model and change else ()
+        labels = (label for step in steps for label in getattr(step, "batches_", ()))
+        return change if any(label.endswith(change) for label in labels) else ""
+
+    def has_matched(self, matched: list[Row], change: str) -> bool:
+        """Whether these rows are what its image correctors, if any, give for a scan after this change."""
+        images = self.recipe.images
+        if not (images and matched):
+            return not images
+        is_of_its_batch = matched[0].get(MATCHED_AS_CHANGE, "") == self.change_for_images(change)
+        return is_of_its_batch and images.has_made(matched[0][HARMONIZED_BY])
+
+    def rows_for_model(
+        self, raw: list[Row], matched: list[Row], roles: ColumnRoles, change: str
+    ) -> list[Row]:
         """Choose the rows of a result that the model takes: with image correctors, those after them.
 
         A result that was made without these image correctors gets rows without features.
@@ -171,7 +189,7 @@ class Route:
         images = self.recipe.images
         if not images:
             return raw
-        if matched and images.has_made(matched[0][HARMONIZED_BY]):
+        if self.has_matched(matched, change):
             return matched
         refusal = {**dict.fromkeys(roles.features, np.nan), HARMONIZED_BY: images.id, STATUS: NOT_MATCHED}
         return [row | refusal for row in raw]
@@ -195,6 +213,10 @@ class Route:
 
     def has_adopted(self, change: str) -> bool:
         """Whether its model has a batch for the scans after a change of their machine."""
+        return bool(self.change_for_images(change)) or self.has_feature_batch(change)
+
+    def has_feature_batch(self, change: str) -> bool:
+        """Whether a feature corrector has such a batch."""
         chains = self.model.chains.values() if self.model else ()
         gained = (labels for chain in chains for adoption in chain.adoptions for labels in adoption.batches)
         return any(label.endswith(change) for labels in gained for label in labels)
@@ -256,6 +278,11 @@ def _marked_after_a_change(status: str) -> str:
     if is_refused(status):
         return status
     return EXTRAPOLATED + AFTER_A_CHANGE if status == OK else f"{status}; {AFTER_A_CHANGE}"
+
+
+def header_keywords(routes: Mapping[str, Route]) -> list[str]:
+    """The DICOM tags that the routes need, besides those of their `match`."""
+    return [keyword for route in routes.values() for keyword in route.config.header_keywords()]
 
 
 def third_party_hint(plugins: Iterable[type]) -> str:

@@ -209,7 +209,8 @@ class Scheduler:
         Stored raw features are reused if extracting would give the same, or if the files are deleted.
         """
         result = current_result(self._database, case["id"])
-        fingerprints, has_files = self._routes[entry.route].fingerprints, entry.quiet_from is not None
+        route, has_files = self._routes[entry.route], entry.quiet_from is not None
+        fingerprints = route.fingerprints
         if result and (result["watched"] or result["change"]):
             changes = {
                 (result["scanner"], result["protocol"]): label_for_model(result["change"], result["verdict"])
@@ -219,7 +220,9 @@ class Scheduler:
         if result and result["inputs"] == entry.inputs:
             earlier = load_outcome(self._database, result["id"])
             earlier.extraction = result["extraction"]
-            as_if_extracted = earlier.extraction == fingerprints.extraction and not earlier.failures
+            change = changes.get((result["scanner"], result["protocol"]), "")
+            is_sound = not earlier.failures and route.has_matched(earlier.matched, change)
+            as_if_extracted = is_sound and earlier.extraction == fingerprints.extraction
             if as_if_extracted or (not has_files and result["finishing"] != fingerprints.finishing):
                 return CaseTask(entry.route, earlier=earlier, changes=changes)
         if not has_files:

@@ -26,7 +26,7 @@ from radharm_daemon.core import (
 from radharm_daemon.processes import silence_core_log
 from radharm_daemon.state.results import Outcome, Row, Summary, is_augmented
 from radharm_daemon.work.problems import failures_and_skips
-from radharm_daemon.work.routes import Route
+from radharm_daemon.work.routes import MATCHED_AS_CHANGE, Route
 
 
 @dataclass(frozen=True)
@@ -59,8 +59,22 @@ class DeliveryTask:
     files: Sequence[Path]
 
 
+def _change_before(outcome: Outcome, task: CaseTask) -> str:
+    scan = _summary(outcome.raw)
+    return task.changes.get((scan.scanner, scan.protocol), "")
+
+
 def _extract(task: CaseTask, route: Route) -> Outcome:
-    result = route.recipe.extract(task.cases)
+    """Only the rows name the protocol, so a scan is extracted again if its batch was not the likely one."""
+    likely = next(filter(route.change_for_images, task.changes.values()), "")
+    outcome = extract_after(likely, task, route)
+    change = route.change_for_images(_change_before(outcome, task)) if outcome.raw else likely
+    return outcome if change == likely else extract_after(change, task, route)
+
+
+def extract_after(change: str, task: CaseTask, route: Route) -> Outcome:
+    """Extract a task's cases as scans from after this change of their machine, if any."""
+    result = route.recipe.extract(task.cases, change)
     if task.note:
         for row in (*result.rows, *result.matched):
             row[NOTES] = "; ".join(filter(None, dict.fromkeys([row[NOTES], task.note])))
@@ -68,7 +82,7 @@ def _extract(task: CaseTask, route: Route) -> Outcome:
     result = route.recipe.widened(result)
     return Outcome(
         raw=result.rows,
-        matched=result.matched,
+        matched=[row | {MATCHED_AS_CHANGE: change} for row in result.matched] if change else result.matched,
         roles=result.roles,
         pictures=result.pictures,
         objects=list(task.objects),
@@ -87,11 +101,10 @@ def _summary(finished: Sequence[Row]) -> Summary:
     )
 
 
-def _finish(outcome: Outcome, route: Route, changes: Mapping[tuple[str, str], str]) -> Outcome:
+def _finish(outcome: Outcome, route: Route, change: str) -> Outcome:
     """Run the raw rows through the route's table augmenters and model."""
-    raw = to_table(route.rows_for_model(outcome.raw, outcome.matched, outcome.roles), outcome.roles)
-    scan = _summary(outcome.raw)
-    if route.model and (change := changes.get((scan.scanner, scan.protocol))):
+    raw = to_table(route.rows_for_model(outcome.raw, outcome.matched, outcome.roles, change), outcome.roles)
+    if route.model and change:
         raw = raw.assign(**{MACHINE_CHANGE: change})
     try:
         table, failures = route.finish(raw, outcome.roles), []
@@ -128,7 +141,7 @@ def start_case_worker(routes: Mapping[str, Route]) -> Callable[[CaseTask], Outco
         outcome = task.earlier or _extract(task, routes[task.route])
         if not outcome.raw:
             return outcome
-        return _finish(outcome, routes[task.route], task.changes)
+        return _finish(outcome, routes[task.route], _change_before(outcome, task))
 
     return work
 
