@@ -1,7 +1,7 @@
 """The errors that radharm shows to users as messages rather than tracebacks, and phrases for messages."""
 
 import importlib
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from types import ModuleType
@@ -99,6 +99,11 @@ def listed(names: Iterable[object], limit: int = 6) -> str:
     if len(texts) > limit:
         return f"{shown} and {len(texts) - limit} more"
     return shown
+
+
+def listed_with_sizes(sizes: Mapping[str, int], limit: int) -> str:
+    """List the first `limit` names with their sizes, such as `SHARP (40), SOFT (40)`."""
+    return listed([f"{name} ({size})" for name, size in sizes.items()], limit)
 
 
 def joined(phrases: Iterable[str], limit: int = 6, conjunction: str = "and") -> str:

@@ -5,8 +5,7 @@ import pandas as pd
 import pytest
 
 import radharm
-from radharm.evidence.cohort.preparation import prepare_cohort
-from radharm.evidence.cohort.scan_columns import with_scan_columns
+from radharm.evidence.cohort.preparation import prepare_cohort, with_named_parameters
 from radharm.evidence.patients.harms import movement
 from radharm.evidence.scoring.candidates import find_candidates
 from radharm.evidence.statistics.association import associate
@@ -203,7 +202,7 @@ def test_the_lung_cohorts_counts_hardly_depend_on_its_outlying_patient(data):
     config = radharm.load_config(config)
     table, counts = radharm.io.tables.load_table(path, config), []
     for rows in (table, table[table["SubjectID"] != "AMC-002"]):
-        cohort = prepare_cohort(rows, with_scan_columns(rows, config))
+        cohort = prepare_cohort(rows, with_named_parameters(rows, config))
         counts.append([cohort.association(parameter).affected for parameter in cohort.parameters])
     assert np.abs(np.subtract(*counts)).max() <= 4
 

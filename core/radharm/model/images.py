@@ -18,6 +18,7 @@ from radharm.errors import CaseError, InputError
 from radharm.model.file import archive as file
 from radharm.model.file.steps import step_content
 from radharm.model.kept_slices import KeptSlices, SliceFile, without_voxels
+from radharm.model.scope.provenance import marks_in_words
 from radharm.options.roles import Role
 from radharm.plugin.fitting.rows import Rows
 from radharm.plugin.image_correctors.image_corrector import (
@@ -224,7 +225,7 @@ def require_matched(marks: Sequence[str], images: ImageChain) -> None:
     """Raise `InputError` unless a table with these `harmonized_by` marks was extracted through the chain."""
     if all(map(images.has_made, marks)):
         return
-    actual = " and ".join(f"harmonized by {mark}" if mark else "raw" for mark in marks)
+    actual = marks_in_words(marks)
     raise InputError(
         f"The model corrects images with {images.names} before extraction, and this table did not come "
         f"from that step: it is {actual}. Give the scans to `radharm run --model MODEL`, or get a table "

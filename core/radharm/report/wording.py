@@ -13,7 +13,7 @@ from pydantic import TypeAdapter
 from radharm.config import Config
 from radharm.data.columns import HARMONIZED_BY
 from radharm.data.parameters import PARAMETERS, without_sequence
-from radharm.errors import counted, from_to, joined, listed
+from radharm.errors import counted, from_to, joined, listed, listed_with_sizes
 from radharm.evidence.cohort.outcome import ClassOutcome, Confounding, ContinuousOutcome
 from radharm.evidence.cohort.parameters import MIN_ROWS, Parameter
 from radharm.evidence.cohort.table import Cohort
@@ -91,7 +91,7 @@ def label_counts(sizes: Mapping[str, int], limit: int = 60) -> str:
 
 def reasons(counts: Mapping[str, int]) -> str:
     """List the two commonest reasons, each with its count."""
-    return listed([f"{reason} ({times})" for reason, times in Counter(counts).most_common()], 2)
+    return listed_with_sizes(dict(Counter(counts).most_common()), 2)
 
 
 def chain_in_full(steps: Sequence[Step]) -> str:

@@ -12,7 +12,7 @@ from radharm.config import Config
 from radharm.data.columns import SOURCE_TABLE, feature_columns, matching
 from radharm.data.feature_names import volume_columns
 from radharm.data.labels import SEPARATOR, label_keys, unify_labels
-from radharm.errors import InputError, listed
+from radharm.errors import InputError, listed, listed_with_sizes
 from radharm.model.chain import evaluated_columns
 from radharm.model.file.steps import stored_options
 from radharm.model.groups import WHOLE, split_table
@@ -73,12 +73,12 @@ def summary_of(table: pd.DataFrame, config: Config) -> Summary:
     for variable in needed["batch"]:
         combined_labels(rows, [variable], manufacturers)
     terms = learn_terms(rows.usable(), named, needed["categorical"]) if len(rows.usable()) else []
-    left_out = [f"{reason} ({count})" for reason, count in refusal_counts(rows).items()]
+    left_out = refusal_counts(rows)
     rows = rows.usable()
     if not len(rows):
-        raise InputError(f"No row can be summed. Left out: {listed(left_out, 4) or 'none'}.")
+        raise InputError(f"No row can be summed. Left out: {listed_with_sizes(left_out, 4) or 'none'}.")
     if left_out:
-        log.warning("Rows left out of the summary: %s.", listed(left_out, 6))
+        log.warning("Rows left out of the summary: %s.", listed_with_sizes(left_out, 6))
     values = take_rows(values, rows)
 
     variables, columns = [], [np.empty((len(rows), 0))]

@@ -12,8 +12,7 @@ from radharm.config import Config, ConfigSource, load_config
 from radharm.errors import InputError
 from radharm.evidence.audit import EffectEvidence, audit_cohort
 from radharm.evidence.cohort.heldout import correct
-from radharm.evidence.cohort.preparation import prepare_cohort
-from radharm.evidence.cohort.scan_columns import with_scan_columns
+from radharm.evidence.cohort.preparation import prepare_cohort, with_named_parameters
 from radharm.io.tables import Tables, naming
 from radharm.model.groups import WHOLE, Group, split_table
 from radharm.report import wording
@@ -130,7 +129,7 @@ def _packages(config: Config) -> Iterator[tuple[str, str]]:
 
 
 def _audit_table(table: pd.DataFrame, config: Config) -> EffectEvidence:
-    cohort = prepare_cohort(table, with_scan_columns(table, config))
+    cohort = prepare_cohort(table, with_named_parameters(table, config))
     corrected = None
     if config.correctors:
         corrected = correct(cohort, cohort.config, cohort.all_rows).values

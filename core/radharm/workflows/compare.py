@@ -10,8 +10,7 @@ import pandas as pd
 from radharm.config import Config, ConfigSource, load_config
 from radharm.evidence.cohort.heldout import correct
 from radharm.evidence.cohort.parameters import acquisition_columns, corrected_variables
-from radharm.evidence.cohort.preparation import prepare_cohort
-from radharm.evidence.cohort.scan_columns import with_scan_columns
+from radharm.evidence.cohort.preparation import prepare_cohort, with_named_parameters
 from radharm.evidence.scoring.candidates import find_candidates, find_models
 from radharm.evidence.scoring.left_out_site import choose_sites
 from radharm.evidence.scoring.method import collect_methods, fit_on_all_rows
@@ -124,4 +123,4 @@ def _with_possible_batches(table: pd.DataFrame, config: Config) -> Config:
         or acquisition_columns(table)
     ):
         return config
-    return with_scan_columns(table, config)
+    return with_named_parameters(table, config)

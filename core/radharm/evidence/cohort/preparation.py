@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 
 from radharm.config import Config
-from radharm.data.columns import NOISE_FREQUENCY, NOISE_HU, SOURCE_ROW, feature_columns
+from radharm.data.columns import NOISE_FREQUENCY, NOISE_HU, SOURCE_ROW, feature_columns, is_acquisition
+from radharm.data.parameters import may_describe_scan
 from radharm.errors import InputError
 from radharm.evidence.cohort.outcome import read_outcome
 from radharm.evidence.cohort.parameters import (
@@ -206,3 +207,27 @@ def _check_enough_data(batch: Parameter, subjects: np.ndarray, subject_column: s
             f"It takes {MIN_SUBJECTS} subjects, and {subject_column or SOURCE_ROW} has {subject_count}. "
             "Set `evaluate.subject` to the column that names the patients, or a phantom's materials."
         )
+
+
+def with_named_parameters(table: pd.DataFrame, config: Config) -> Config:
+    """Add the columns that are named like scan parameters to the config's `evaluate.parameters`.
+
+    A column that the config gives another meaning, such as the outcome or a feature, is not added.
+    """
+    settings = config.evaluate
+    taken = {
+        *feature_columns(table.columns, config.features, config.exclude),
+        *values_in_steps(config.correctors, Role.COVARIATES),
+        *settings.parameters,
+        settings.subject,
+        settings.target,
+    }
+    if settings.survival:
+        taken |= {settings.survival.time, settings.survival.event}
+    free = [name for name in table.columns if isinstance(name, str) and name not in taken]
+    named = [name for name in free if not is_acquisition(name) and may_describe_scan(name)]
+    found = [name for name in named if table[name].nunique() > 1]
+    if not found:
+        return config
+    settings = settings.model_copy(update={"parameters": (*settings.parameters, *found)})
+    return config.model_copy(update={"evaluate": settings})

@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from pathlib import PureWindowsPath
 from typing import Any
 
@@ -137,8 +137,7 @@ def require_harmonized_by(table: pd.DataFrame, fitted_mark: str) -> None:
     if marks == [fitted_mark]:
         return
     expected = f"the output of model {fitted_mark}" if fitted_mark else "raw features"
-    actual = " and ".join(f"harmonized by {mark}" if mark else "raw" for mark in marks)
-    raise InputError(f"The model was fitted on {expected}, and this table is {actual}.")
+    raise InputError(f"The model was fitted on {expected}, and this table is {marks_in_words(marks)}.")
 
 
 def harmonized_by(table: pd.DataFrame) -> list[str]:
@@ -186,3 +185,8 @@ def exposures_as_fitted(
         product = pd.to_numeric(table[current], errors="coerce") * pd.to_numeric(table[time], errors="coerce")
         replaced[name] = table[name].mask(helical, product / 1000)
     return replaced
+
+
+def marks_in_words(marks: Sequence[str]) -> str:
+    """Say what a table with these `harmonized_by` marks is."""
+    return " and ".join(f"harmonized by {mark}" if mark else "raw" for mark in marks)

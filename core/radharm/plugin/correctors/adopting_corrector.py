@@ -12,7 +12,7 @@ import pandas as pd
 from radharm.data.columns import patient_columns
 from radharm.data.labels import label_positions, unify_labels
 from radharm.data.status import ADOPT_HINT
-from radharm.errors import InputError, NothingToAdoptError, listed
+from radharm.errors import InputError, NothingToAdoptError, listed, listed_with_sizes
 from radharm.options.roles import Role
 from radharm.plugin.correctors.corrector import Corrector
 from radharm.plugin.fitting.frames import FeatureFrame
@@ -192,9 +192,9 @@ class AdoptingCorrector(Corrector):
             self.prepare_adoption(unknown.usable())
         new = range(len(old), len(self.known_batches()))
         if not new:
-            reasons = [f"{reason} ({count})" for reason, count in refusal_counts(unknown).items()]
+            reasons = listed_with_sizes(refusal_counts(unknown), 4)
             raise NothingToAdoptError(
-                f"{self.name} has no new batch with enough usable rows. Rows left out: {listed(reasons, 4)}."
+                f"{self.name} has no new batch with enough usable rows. Rows left out: {reasons}."
             )
 
         self.check_rows(all_rows.usable())

@@ -10,10 +10,10 @@ from pydantic import Field
 
 from radharm.data.columns import patient_columns
 from radharm.data.labels import SEPARATOR, cell_in_status, label_key, label_positions, unify_labels
-from radharm.errors import InputError
+from radharm.errors import InputError, listed_with_sizes
 from radharm.options.roles import BatchOption, Role
 from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector
-from radharm.plugin.fitting.batches import Batches, Manufacturers, batch_name, columns_of, listed_with_sizes
+from radharm.plugin.fitting.batches import Batches, Manufacturers, batch_name, columns_of
 from radharm.plugin.fitting.rows import Rows, whole_table
 from radharm.plugin.fitting.subjects import batch_sizes, counted_columns, insert_columns
 from radharm.plugin.state import StoredState, rename_keys

@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted
 from radharm.data.columns import STATUS, feature_columns, matching
 from radharm.data.labels import label_texts
 from radharm.data.status import NOT_CORRECTED, OK, count_reasons, is_refused
-from radharm.errors import InputError, listed
+from radharm.errors import InputError, listed, listed_with_sizes
 from radharm.options.section import as_list
 from radharm.plugin.fitting.frames import FeatureFrame, noted_features
 
@@ -96,9 +96,9 @@ def _only_other_sequences_refused(table: pd.DataFrame, kept: pd.DataFrame) -> np
 def _raise_for_refused(statuses: np.ndarray) -> None:
     refused = count_reasons(statuses, NOT_CORRECTED)
     if refused:
-        reasons = [f"{text} ({count})" for text, count in refused.most_common()]
+        reasons = listed_with_sizes(dict(refused.most_common()), 3)
         raise InputError(
             f"{refused.total()} of {len(statuses)} rows were not corrected and lack features: "
-            f"{listed(reasons, 3)}. Leave them out, or split so that the training rows hold every batch. "
+            f"{reasons}. Leave them out, or split so that the training rows hold every batch. "
             "`KeepFeatures(allow_nan=True)` passes them on as NaN."
         )

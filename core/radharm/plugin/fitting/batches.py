@@ -22,7 +22,7 @@ from radharm.data.labels import (
 )
 from radharm.data.parameters import is_quantity
 from radharm.data.status import ADOPT_NEEDS, Cause
-from radharm.errors import InputError, listed
+from radharm.errors import InputError, listed, listed_with_sizes
 from radharm.options.batch import Bins, label_column
 from radharm.options.section import as_list
 from radharm.plugin.fitting.rows import INPUT_STATUS, Rows
@@ -174,11 +174,6 @@ def columns_of(batch: Sequence[str | Bins] | str | Bins) -> list[str]:
 def batch_name(batch: Sequence[str | Bins] | str | Bins) -> str:
     """What messages call the columns of a `batch` option, such as `site / acq_kernel`."""
     return SEPARATOR.join(columns_of(batch))
-
-
-def listed_with_sizes(sizes: Mapping[str, int], limit: int) -> str:
-    """The first `limit` batches with their sizes, such as `SHARP (40), SOFT (40)`."""
-    return listed([f"{label} ({size})" for label, size in sizes.items()], limit)
 
 
 def batch_labels(table: pd.DataFrame, batch: Sequence[str | Bins] | str | Bins) -> pd.Series:
