@@ -87,11 +87,13 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", text).lower().replace(" ", "-") for text in headings]
 
 
-def test_every_command_key_option_and_name_is_in_the_manual():
+def test_every_command_key_option_and_name_is_in_the_manual_or_its_plugins_help():
     names = {command.callback.__name__ for command in build_app().registered_commands}
     names |= {*Config.model_fields, *dir(radharm)}
     for kind in KINDS:
         for name, plugin in available(kind).items():
             if plugin.__module__.startswith(("radharm_plugins.", "radharm_daemon.")):
-                names |= {name, *radharm.plugin.step.options_schema(plugin).model_fields}
+                options = radharm.plugin.step.options_schema(plugin).model_fields
+                in_its_help = re.findall(r"^\s+(\w+)(?: \(required\))?: ", plugin.__doc__, re.MULTILINE)
+                names |= {name, *options.keys() - in_its_help}
     assert [name for name in sorted(names) if not re.search(rf"\b{name}\b", MANUAL)] == []
