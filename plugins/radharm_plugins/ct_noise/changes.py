@@ -29,13 +29,20 @@ def less_noise(
     patches = Patches.covering(len(usual), rows, columns)
     outer = patches.grown(1, 1, scan.grid.shape[1:])
     local, inner = local_spectra(scan, index, outer, usual), patches.within(outer)
-    excess = _smoothed(local.power / (local.noise_to_remove() + 1e-6))[inner]
+    noise = local.noise_to_remove()
+    noise += 1e-6
+    excess = _smoothed(np.divide(local.power, noise, out=noise))[inner]
     lowest = np.ix_([-1, 0, 1], [-1, 0, 1])
     kept = float(_OUT_OF_REACH * usual[lowest].sum() / usual.sum())
     ratio = max((ratio - kept) / (1 - kept), ratio / 2)
     limit = _NOISE_UP_TO + (1 - _NOISE_UP_TO) * coarseness(len(usual))
-    gain = np.sqrt(1 - (1 - ratio) * limit / np.maximum(excess, limit))
-    return patches.crop(synthesise(local.coefficients[inner] * (gain - 1)), rows, columns)
+    # The gain is sqrt(1 - (1 - ratio) * limit / max(excess, limit)). It is worked out in place.
+    gain = np.maximum(excess, limit)
+    np.divide((ratio - 1) * limit, gain, out=gain)
+    gain += 1
+    np.sqrt(gain, out=gain)
+    gain -= 1
+    return patches.crop(synthesise(local.coefficients[inner], gain), rows, columns)
 
 
 def drawn_noise(
@@ -45,40 +52,35 @@ def drawn_noise(
 
     Only the phases are random, so the noise's power in an ROI depends little on the seeds.
     """
+    from radharm_plugins.ct_noise.loops import sum_phasors
+
     side = patches.side
     counts = (shape[0] // (side // 2) + 2, shape[1] // (side // 2) + 2)
-    wanted = patches.within(Patches(side, range(counts[0]), range(counts[1])))
-    coefficients = np.zeros((len(patches.rows), len(patches.columns), side, side // 2 + 1), np.complex64)
-    for seeds, weight in draws:
-        coefficients += (weight * _PHASORS).take(_phases(seeds, counts, side)[wanted])
+    rows, columns = patches.within(Patches(side, range(counts[0]), range(counts[1])))
+    phases = np.stack([_phases(seeds, counts, side)[columns, rows] for seeds, _ in draws])
+    coefficients = np.empty((len(patches.rows), len(patches.columns), side, side // 2 + 1), np.complex64)
+    phasors = np.stack([weight * _PHASORS for _, weight in draws])
+    sum_phasors(phases, phasors, coefficients.reshape(*coefficients.shape[:2], -1))
     # A patch has four times the window's energy, and `irfft2` drops half the power of the outer columns.
-    scale = np.full(side // 2 + 1, 2, np.float32)
-    scale[[0, -1]] *= np.sqrt(2)
-    coefficients *= np.sqrt(power, dtype=np.float32) * scale
-    return synthesise(coefficients)
+    scale = np.full((side, side // 2 + 1), 2, np.float32)
+    scale[:, [0, -1]] *= np.sqrt(2)
+    amplitudes = np.sqrt(np.broadcast_to(power, coefficients.shape), dtype=np.float32)
+    amplitudes *= scale
+    return synthesise(coefficients, amplitudes)
 
 
 @lru_cache(maxsize=20)
 def _phases(seeds: tuple[int, ...], counts: tuple[int, int], side: int) -> np.ndarray:
-    """A random byte for each coefficient of a slice. More columns leave the first ones as they are."""
-    shape = (counts[1], counts[0], side, side // 2 + 1)
+    """A random byte by patch column, patch row and cell. More columns leave the first ones as they are."""
+    shape = (counts[1], counts[0], side * (side // 2 + 1))
     words = np.random.PCG64(seeds).random_raw(int(np.prod(shape)) // 4)
-    return words.view(np.uint8)[: np.prod(shape)].reshape(shape).swapaxes(0, 1)
+    return words.view(np.uint8)[: np.prod(shape)].reshape(shape)
 
 
 def _smoothed(values: np.ndarray) -> np.ndarray:
     """Average over the neighbouring patches and frequencies."""
-    side, share = values.shape[2], _NEIGHBOUR / (1 - 2 * _NEIGHBOUR)
-    # The frequencies beside the first and the last column are their inner neighbours, mirrored.
-    mirrored = -np.arange(side)
-    result = np.empty_like(values)
-    np.add(values.ravel()[2:], values.ravel()[:-2], out=result.ravel()[1:-1])
-    result[..., 0] = values[..., 1] + values[:, :, mirrored, 1]
-    result[..., -1] = values[..., -2] + values[:, :, mirrored, -2]
-    values = values + share * result
-    values += share * (np.roll(values, 1, 2) + np.roll(values, -1, 2))
-    for along in (values, values.swapaxes(0, 1)):
-        part = share * along
-        along[1:] += part[:-1]
-        along[:-1] += part[1:]
-    return values * (1 - 2 * _NEIGHBOUR) ** 4
+    from radharm_plugins.ct_noise.loops import add_neighbours
+
+    result: np.ndarray = add_neighbours(values, _NEIGHBOUR / (1 - 2 * _NEIGHBOUR))
+    result *= (1 - 2 * _NEIGHBOUR) ** 4
+    return result

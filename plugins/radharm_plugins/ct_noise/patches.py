@@ -8,8 +8,6 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-import scipy
-from numpy.lib.stride_tricks import sliding_window_view
 
 from radharm import Scan
 
@@ -70,51 +68,37 @@ class Patches:
         return self.rows, self.columns
 
 
-def analyse(pixels: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each patch's Fourier coefficients without its mean, that mean, and the share of it that is measured."""
-    measured, window = np.isfinite(pixels), _window(side)
-    share = _weighted_means(measured.astype(np.float32), side)
-    pixels = np.where(measured, pixels, np.float32(0))
-    means = _weighted_means(pixels, side) / np.maximum(share, 1e-6)
-    patches = _patches_of(pixels, side) - means[..., None, None]
-    partial = share < 1 - 1e-5
-    patches[partial] *= _patches_of(measured, side)[partial]
-    patches *= window / (side // 2)
-    return scipy.fft.rfft2(patches, overwrite_x=True), means, share
+def analyse(pixels: np.ndarray, side: int) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Each patch's Fourier coefficients without its mean, their power, that mean, and its measured share."""
+    from radharm_plugins.ct_noise.loops import analyse_patches
+
+    shape = (*(size // (side // 2) - 1 for size in pixels.shape), side, side // 2 + 1)
+    coefficients, power = np.empty(shape, np.complex64), np.empty(shape, np.float32)
+    means, share = np.empty((2, *shape[:2]), np.float32)
+    analyse_patches(pixels, _waves(side)[0], coefficients, power, means, share)
+    return coefficients, power, means, share
 
 
-def synthesise(coefficients: np.ndarray) -> np.ndarray:
-    """Undo `analyse`, apart from the means. The outer half of the outermost patches is incomplete."""
+def synthesise(coefficients: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Undo `analyse` for the coefficients times the factors. The outermost half patches are incomplete."""
+    from radharm_plugins.ct_noise.loops import add_patches
+
     rows, columns, side, _ = coefficients.shape
-    step = side // 2
-    patches = scipy.fft.irfft2(coefficients, overwrite_x=True)
-    patches *= _window(side) * step
-    quarters = patches.reshape(rows, columns, 2, step, 2, step)
-    blocks = np.zeros((rows + 1, columns + 1, step, step), np.float32)
-    for down, right in np.ndindex(2, 2):
-        blocks[down : down + rows, right : right + columns] += quarters[:, :, down, :, right]
-    return blocks.swapaxes(1, 2).reshape((rows + 1) * step, -1)
-
-
-def _patches_of(pixels: np.ndarray, side: int) -> np.ndarray:
-    return sliding_window_view(pixels, (side, side))[:: side // 2, :: side // 2]
-
-
-def _weighted_means(pixels: np.ndarray, side: int) -> np.ndarray:
-    """Each patch's mean under the window."""
-    step, weights = side // 2, _sine(side) / _sine(side).sum()
-    for _ in range(2):
-        last = len(pixels) - side
-        sums = sum(weight * pixels[start : start + last + 1 : step] for start, weight in enumerate(weights))
-        pixels = np.ascontiguousarray(np.transpose(sums))
+    pixels = np.zeros(((rows + 1) * (side // 2), (columns + 1) * (side // 2)), np.float32)
+    add_patches(coefficients, np.ascontiguousarray(factors, np.float32), _waves(side)[1], pixels)
     return pixels
 
 
 @cache
-def _sine(side: int) -> np.ndarray:
-    return np.sin(np.pi * (np.arange(side) + 0.5) / side).astype(np.float32)
-
-
-@cache
-def _window(side: int) -> np.ndarray:
-    return np.outer(_sine(side), _sine(side))
+def _waves(side: int) -> tuple[np.ndarray, np.ndarray]:
+    """The cosine and the sine of each frequency under a sine window: by wave to analyse, by pixel to undo."""
+    angles = 2 * np.pi / side * np.outer(np.arange(side // 2 + 1), np.arange(side))
+    waves = np.stack([np.cos(angles), np.sin(angles)], axis=1) * np.sin(
+        np.pi * (np.arange(side) + 0.5) / side
+    )
+    forward = waves.reshape(-1, side) / np.sqrt(side // 2)
+    # The lowest and the highest frequency are their own mirror images.
+    waves[[0, -1]] /= 2
+    return forward.astype(np.float32), (waves.reshape(-1, side).T / np.sqrt(side)).astype(
+        np.float32, order="C"
+    )

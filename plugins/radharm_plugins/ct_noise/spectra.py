@@ -1,6 +1,7 @@
 """The noise spectrum at each place of a slice, from the patches around it that look like noise alone."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import scipy
@@ -55,7 +56,8 @@ class LocalSpectra:
     def noise_to_remove(self) -> np.ndarray:
         """The noise, hardly coarser than the usual one, so that a faint texture is not removed with it."""
         most = np.where(_cycles(len(self.usual)) < _TEXTURE_CYCLES, _COARSER * self.usual, np.float32(1e20))
-        return np.asarray(np.minimum(self.noise, self.level[..., None, None] * most))
+        limit = self.level[..., None, None] * most
+        return np.asarray(np.minimum(self.noise, limit, out=limit))
 
     def noise_to_draw(self) -> np.ndarray:
         """The noise, made finer near anatomy, since some of that passes for coarse noise."""
@@ -65,33 +67,36 @@ class LocalSpectra:
         beside = whole[..., [1, -1, 0], [0, 0, 1]] * (1 + _LOST_BESIDE_MEAN * trust[..., None])
         whole[..., [1, -1, 0], [0, 0, 1]] = beside
         whole[..., 0, 0] = trust * (beside[..., 0] + beside[..., 2]) / 2
-        shaped = whole * (1 - _COARSE_DOUBT * (1 - trust[..., None, None]) * coarseness(whole.shape[2]))
-        shaped *= (variances(whole) / (variances(shaped) + 1e-9))[..., None, None]
+        doubt, coarse, total = _COARSE_DOUBT * (1 - trust), coarseness(whole.shape[2]), variances(whole)
+        shaped = -doubt[..., None, None] * coarse
+        shaped += 1
+        shaped *= whole
+        shaped *= (total / (variances(shaped) + 1e-9))[..., None, None]
         return np.asarray(shaped)
 
 
 def local_spectra(scan: Scan, index: int, patches: Patches, usual: np.ndarray) -> LocalSpectra:
     """Measure some patches of a slice. `usual` is the `spectrum` that `measure_noise` gave."""
     outer = surroundings(patches, scan)
-    coefficients, means, share = analyse(outer.read(scan, index), patches.side)
-    power = np.square(coefficients.real)
-    power += np.square(coefficients.imag)
+    coefficients, power, means, share = analyse(outer.read(scan, index), patches.side)
     usual = half_spectrum(usual)
-    coarse, fine = (np.einsum("abij,ij->ab", power, band) for band in _bands(usual))
+    bands = _bands(usual)
+    coarse, fine = (np.einsum("abij,ij->ab", power, band) for band in bands)
 
     is_flat = (_TISSUE_HU[0] < means) & (means < _TISSUE_HU[1]) & (share > 0.999)
     is_flat &= coarse < _MOST_COARSE * fine
     weights = is_flat * (_LOUD / np.maximum(fine, _LOUD)) ** 3
     inner = patches.within(outer)
-    blocks = [np.arange(part.start, part.stop) // _BLOCK for part in inner]
-    total, weight = (_sums_around(values, *blocks) for values in (power * weights[..., None, None], weights))
-    noise = (total + _USUAL_WEIGHT * usual) / (weight + _USUAL_WEIGHT)[..., None, None]
+    rows, columns = (np.arange(part.start, part.stop) // _BLOCK for part in inner)
+    around, of_patches = partial(_sums_around, rows, columns), np.ix_(rows - rows[0], columns - columns[0])
+    spectra = around(weights, power) + _USUAL_WEIGHT * usual
+    spectra /= (around(weights) + _USUAL_WEIGHT)[..., None, None]
 
     seen = _mean_of_nine(fine) / np.maximum(_mean_of_nine(share), 1e-6)
-    expected = np.einsum("abij,ij->ab", noise, _bands(usual)[1])
-    level = np.minimum(_HEADROOM * seen[inner], expected)
+    expected = np.einsum("abij,ij->ab", spectra, bands[1])[of_patches]
+    level, noise = np.minimum(_HEADROOM * seen[inner], expected), spectra[of_patches]
     noise *= (level / expected)[..., None, None]
-    flat_share = _sums_around(is_flat.astype(np.float32), *blocks) / (_sums_around(share, *blocks) + 1e-6)
+    flat_share = (around(is_flat) / (around(share) + 1e-6))[of_patches]
     return LocalSpectra(coefficients[inner], power[inner], noise, flat_share, level, usual)
 
 
@@ -131,18 +136,17 @@ def _bands(usual: np.ndarray) -> list[np.ndarray]:
     return [band / np.sum(band * usual) for band in bands]
 
 
-def _sums_around(values: np.ndarray, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Average the patches of each block, and then the blocks around those in these rows and columns."""
-    reach = len(_NEIGHBOURS) // 2
-    for blocks in (rows, columns):
-        first, count = blocks[0], blocks[-1] - blocks[0] + 1
-        pooled = np.zeros((len(values) // _BLOCK + 2 * reach, *values.shape[1:]), np.float32)
-        np.add(values[::_BLOCK], values[1::_BLOCK], out=pooled[reach:-reach])
-        values = np.zeros((count, *values.shape[1:]), np.float32)
-        for start, weight in enumerate((_NEIGHBOURS / _BLOCK).tolist(), first):
-            values += weight * pooled[start : start + count]
-        values = values.swapaxes(0, 1)
-    return values[np.ix_(rows - rows[0], columns - columns[0])]
+def _sums_around(
+    rows: np.ndarray, columns: np.ndarray, weights: np.ndarray, power: np.ndarray | None = None
+) -> np.ndarray:
+    """Average the patches' weights or weighted power by block, and then around each of these blocks."""
+    from radharm_plugins.ct_noise.loops import sums_around
+
+    values = np.ones(weights.shape, np.float32) if power is None else power
+    wanted, neighbours = (rows[0], rows[-1] + 1, columns[0], columns[-1] + 1), _NEIGHBOURS / _BLOCK
+    cells = values.reshape(*weights.shape, -1)
+    sums = sums_around(cells, weights.astype(np.float32), neighbours.astype(np.float32), wanted)
+    return np.asarray(sums.reshape(sums.shape[:2] + values.shape[2:]))
 
 
 def _mean_of_nine(values: np.ndarray) -> np.ndarray:

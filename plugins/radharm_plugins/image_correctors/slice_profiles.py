@@ -85,7 +85,7 @@ def thickened(scan: Scan, grid: Grid, profile: Profile) -> Scan:
 
     Padding has no weight, and a mean of whole numbers is rounded.
     """
-    centres, spacing = _centres(scan.grid, grid), scan.grid.spacing[0]
+    centres, spacing, may_round = _centres(scan.grid, grid), scan.grid.spacing[0], may_be_rounded(scan)
 
     #: The box that was last read, and its padding, which is usually asked for next.
     latest: list[tuple[Box, np.ndarray]] = []
@@ -96,18 +96,20 @@ def thickened(scan: Scan, grid: Grid, profile: Profile) -> Scan:
         return indices.clip(0, scan.grid.shape[0] - 1), profile.at((indices - centre) * spacing)
 
     def read(box: Box) -> tuple[np.ndarray, np.ndarray]:
-        result = np.zeros([max(one.stop - one.start, 0) for one in box])
+        from radharm_plugins.image_correctors.slice_loops import thick_slice
+
+        result = np.empty([max(one.stop - one.start, 0) for one in box])
         unmeasured = np.zeros(result.shape, dtype=bool)
         sources = [thin_slices(centre) for centre in centres[box[0]]] if result.size else []
         for start in range(0, len(sources), _SLAB):
             group = sources[start : start + _SLAB]
             first = group[0][0][0]
             thin_box = (slice(first, group[-1][0][-1] + 1), box[1], box[2])
-            slab = scan.read(thin_box)
-            padding = scan.padding(thin_box, slab)
+            slab = np.require(scan.read(thin_box), float, ["C", "W"])
+            padding = np.ascontiguousarray(scan.padding(thin_box, slab))
             for place, (indices, weights) in enumerate(group, start):
-                own = indices - first
-                result[place], unmeasured[place] = _thick_slice(scan, slab[own], padding[own], weights)
+                outputs = result[place], unmeasured[place]
+                thick_slice(slab, padding, indices - first, weights, _LEAST_MEASURED, may_round, *outputs)
         latest[:] = [(box, unmeasured)]
         return result, unmeasured
 
@@ -116,28 +118,6 @@ def thickened(scan: Scan, grid: Grid, profile: Profile) -> Scan:
         return known[0] if known else read(box)[1]
 
     return replace(scan, grid=grid, source=lambda box: read(box)[0], padded=(grid, padding))
-
-
-def _thick_slice(
-    scan: Scan, slab: np.ndarray, padding: np.ndarray, weights: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The weighted mean of some thin slices, and where too little of them is measured."""
-    if padding.any():
-        measured = np.where(padding, 0, slab)
-    else:  # One share then stands for all pixels.
-        measured, padding = slab, padding[:, :1, :1]
-    total, share = np.zeros(slab.shape[1:]), np.zeros(padding.shape[1:])
-    for weight, plane, is_padding in zip(weights, measured, padding, strict=True):
-        total += weight * plane
-        share += weight * ~is_padding
-    mean = total / np.maximum(share, _LEAST_MEASURED)
-    if may_be_rounded(scan):
-        whole = measured.dtype.kind != "f" or (measured == np.rint(measured)).all(axis=0)
-        # A half must go the same way whatever the last digits of the positions are.
-        np.copyto(mean, np.rint(mean.round(6)), where=whole)
-    unmeasured = share < _LEAST_MEASURED
-    np.copyto(mean, slab[weights.argmax()], where=unmeasured)
-    return mean, unmeasured
 
 
 def covered_part(thin: Grid, thick: Scan) -> Scan | None:

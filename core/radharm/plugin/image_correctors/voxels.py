@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import lru_cache
 
 import numpy as np
 import scipy
@@ -54,15 +55,18 @@ def filtered_scan(
             return function(np.pad(stored, beyond, mode="edge").astype(np.float64, copy=False))[tuple(inner)]
         voxels = stored.astype(np.float64)
         _fill_padding(voxels, unmeasured, scan, outer)
-        filtered = function(np.pad(voxels, beyond, mode="edge"))
-        return np.where(np.pad(unmeasured, beyond), np.pad(stored, beyond), filtered)[tuple(inner)]
+        filtered = function(np.pad(voxels, beyond, mode="edge"))[tuple(inner)]
+        own = tuple(
+            slice(part.start - at.start, part.stop - at.start) for part, at in zip(box, outer, strict=True)
+        )
+        return np.where(unmeasured[own], stored[own], filtered)
 
     return replace(scan, source=source)
 
 
 def _fill_padding(voxels: np.ndarray, unmeasured: np.ndarray, scan: Scan, box: Box) -> None:
     """Give padding the nearest measured value of its whole slice, so that the box does not matter."""
-    outline, nearest, empty = np.zeros(0), np.zeros(0), np.zeros(len(voxels), dtype=bool)
+    empty = np.zeros(len(voxels), dtype=bool)
     for index in np.flatnonzero(unmeasured.any(axis=(1, 2))).tolist():
         whole = (slice(box[0].start + index, box[0].start + index + 1), slice(None), slice(None))
         plane = scan.read(whole)
@@ -70,10 +74,18 @@ def _fill_padding(voxels: np.ndarray, unmeasured: np.ndarray, scan: Scan, box: B
         empty[index] = padding.all()
         if empty[index]:
             continue
-        if not np.array_equal(padding, outline):
-            outline, nearest = padding, _nearest_false(padding, scan.grid.spacing[1:])[:, box[1], box[2]]
-        voxels[index] = plane[0][tuple(nearest)]
+        nearest = _nearest_measured(
+            np.packbits(padding).tobytes(), padding.shape, tuple(scan.grid.spacing[1:])
+        )
+        voxels[index][unmeasured[index]] = plane.take(nearest[box[1:]][unmeasured[index]])
     voxels[empty] = 0 if empty.all() else voxels[_nearest_false(empty)[0][empty]]
+
+
+@lru_cache(maxsize=4)
+def _nearest_measured(bits: bytes, shape: tuple[int, int], spacing: tuple[float, ...]) -> np.ndarray:
+    """The flat index of each pixel's nearest measured one. Most slices of a scan have the same padding."""
+    padding = np.unpackbits(np.frombuffer(bits, np.uint8), count=shape[0] * shape[1]).reshape(shape)
+    return np.asarray(np.ravel_multi_index(tuple(_nearest_false(padding, spacing)), shape))
 
 
 def _nearest_false(mask: np.ndarray, spacing: tuple[float, ...] | None = None) -> np.ndarray:
