@@ -123,6 +123,17 @@ def test_a_corrector_that_only_remembers_gets_no_credit(patients, left_out):
     assert "fit on all scans" in image_plots(findings)[0].caption
 
 
+@pytest.mark.parametrize(("noisier_hu", "scored"), [(24, 1), (12, 0)])
+def test_scans_that_differ_only_in_dose_are_a_pair(noisier_hu, scored):
+    noise = np.random.default_rng(0).normal(size=(4, *SHAPE)) * np.reshape([12, noisier_hu] * 2, (4, 1, 1, 1))
+    images = [Scan.from_array(40 + voxels, modality="CT") for voxels in noise]
+    scans = Scans.from_scans(images, {"patient_id": list("aabb")}, [[square(*at) for at in CORNERS]] * 4)
+    config = Config(correctors=[{"use": "noise_match", "noise": 12}], extractor=FIRST_ORDER)
+    scores = evaluate_images(ImageChain.fit(config.image_correctors, scans), scans, config, False).scores
+    assert [(score["pairs"], score["left_out"]) for score in scores] == [(16, "patients")] * scored
+    assert all(score["median_fall_in_error"] > 2 for score in scores)
+
+
 def test_the_figures_are_those_of_the_features():
     scans = paired_scans(2)
     findings, verdict = evidence("offset", scans)

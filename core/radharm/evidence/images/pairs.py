@@ -3,13 +3,14 @@
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from itertools import product
+from itertools import permutations, product
 from typing import Any
 
 import numpy as np
 
 from radharm.data.columns import NOISE_HU, SEQUENCE
 from radharm.data.labels import SEPARATOR
+from radharm.data.noise import measure_noise
 from radharm.data.planes import standard_turn
 from radharm.data.scan import Grid, Roi, Scan
 from radharm.errors import CaseError
@@ -22,6 +23,8 @@ from radharm.plugin.image_correctors.scans import Matched, OpenScan, Scans
 #: Only so many patients with several scans are searched, and only so many pairs of a batch are kept.
 MAX_PATIENTS, MAX_PAIRS = 30, 200
 _KERNEL, _THICKNESS, _SPACING = "acq_kernel", "acq_slice_thickness_mm", "acq_slice_spacing_mm"
+#: Two scans of one protocol are a pair of these names if their noise differs by more than this factor.
+_DOSES, _NOISIER = ("Noisier scans", "quieter scans"), 1.15
 #: Two scans that differ in one of these do not show the same thing.
 _SAME_IN_A_PAIR = ("modality", SEQUENCE, "acq_contrast", "acq_tracer", "acq_spectral", "acq_kev")
 
@@ -110,17 +113,20 @@ def find_pairs(chain: ImageChain, scans: Scans, labels: list[str]) -> dict[tuple
     """Find the pairs, by the names of their two batches."""
     pairs: dict[tuple[str, str], list[Pair]] = defaultdict(list)
     for patient, positions in _repeated_scans(chain, scans, labels)[:MAX_PATIENTS]:
-        for changed, reference in _candidates(chain, scans, positions):
+        for changed, reference in _candidates(chain, scans, positions, labels):
             names = _pair_names(chain, changed, reference, labels)
             room = MAX_PAIRS - sum(len(pair.rois) for pair in pairs.get(names, ()))
             rois = _spread_out(_shared_rois(changed, reference), room)
+            if rois and names[0] == names[1] and _is_noisier(chain, changed, reference):
+                first, second = (SEPARATOR.join(filter(None, [names[0], dose])) for dose in _DOSES)
+                names = (first, second)
             if rois and names[0] != names[1]:
                 pairs[names].append(Pair(patient, changed.index, reference.index, rois))
     return dict(sorted(pairs.items()))
 
 
 def _repeated_scans(chain: ImageChain, scans: Scans, labels: list[str]) -> list[tuple[str, list[int]]]:
-    """Group the scans that show the same thing in a patient, and keep the groups with several protocols."""
+    """Group the scans that show the same thing in a patient, those with several protocols first."""
     rows = scans.rows
     same_columns = [*_SAME_IN_A_PAIR, *(name for step in chain.steps for name in step.only or ())]
     subjects = zip(scans.patients, *(_labels(rows, name) for name in same_columns), strict=True)
@@ -128,15 +134,19 @@ def _repeated_scans(chain: ImageChain, scans: Scans, labels: list[str]) -> list[
     groups = defaultdict(list)
     for position, subject in enumerate(subjects):
         groups[subject].append(position)
-    repeated = []
+    repeated, rescanned = [], []
     for (patient, *_), positions in groups.items():
         if patient and len({protocols[position] for position in positions}) > 1:
             repeated.append((patient, positions))
-    return repeated
+        elif patient and len(positions) > 1:
+            rescanned.append((patient, positions))
+    return repeated + rescanned
 
 
-def _candidates(chain: ImageChain, scans: Scans, positions: list[int]) -> Iterator[tuple[OpenScan, OpenScan]]:
-    """Combine each changed scan of a patient with each unchanged one of the protocol that it is given."""
+def _candidates(
+    chain: ImageChain, scans: Scans, positions: list[int], labels: list[str]
+) -> Iterator[tuple[OpenScan, OpenScan]]:
+    """Combine a patient's changed scans with the unchanged ones of their new protocol, then those by dose."""
     changed, unchanged = [], []
     for position in positions:
         try:
@@ -151,6 +161,18 @@ def _candidates(chain: ImageChain, scans: Scans, positions: list[int]) -> Iterat
     for (one, new_thickness), reference in product(changed, unchanged):
         if np.isclose(float(new_thickness or _thickness(one)), _thickness(reference), rtol=0.1):
             yield one, reference
+    for one, reference in permutations(unchanged, 2):
+        same = all(_labels(one.row, name) == _labels(reference.row, name) for name in (_KERNEL, _THICKNESS))
+        if same and labels[one.index] == labels[reference.index]:
+            yield one, reference
+
+
+def _is_noisier(chain: ImageChain, one: OpenScan, other: OpenScan) -> bool:
+    """Whether the chain sets the noise, and a scan has clearly more of it than another."""
+    if len(protocol_steps(chain, one).steps) == len(chain.steps):
+        return False
+    first, second = (measure_noise(standard_turn(each.scan).scan(each.scan)) for each in (one, other))
+    return bool(first and second and first.hu > _NOISIER * second.hu)
 
 
 def _thickness(one: OpenScan) -> float:

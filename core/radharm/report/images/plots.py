@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
-from matplotlib.ticker import NullFormatter
+from matplotlib.ticker import MaxNLocator, NullFormatter
 
 from radharm.evidence.images.results import HIGH_CCC, MIN_PAIRS_FOR_CCC, PairAgreement, RoiView
 from radharm.plugin.image_correctors.image_corrector import TransferCurve
@@ -46,7 +46,9 @@ def noise_levels(protocols: Mapping[str, pd.DataFrame]) -> Figure:
                 )[0]
                 for stage, values, height in zip(("before", "after"), (before, after), heights, strict=True)
             ]
-        ax.set_xlim(left=0)
+        # A label at the axis' very end would be cut off, or run into the next panel.
+        *ticks, end = MaxNLocator(8, steps=[1, 2, 5, 10]).tick_values(0, ax.get_xlim()[1])
+        ax.set(xticks=ticks, xlim=(0, end))
         ax.grid(axis="x", color=GREY, alpha=0.2)
     axes[0].set(title="Level", xlabel="SD in HU")
     axes[1].set(title="Texture", xlabel="Mean frequency in cycles/mm")
