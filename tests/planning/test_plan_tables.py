@@ -84,6 +84,35 @@ def test_one_empty_age_costs_neither_its_row_nor_the_covariate(tmp_path):
     assert "Likely outcomes: diagnosis" in plan.found
 
 
+def test_german_column_names(tmp_path):
+    table = cohort(NAMES).rename(columns={"Centre": "Zentrum", "AgeAtScan": "Alter"})
+    step = planned(tmp_path, features=table).config["correctors"][0]
+    assert (step["batch"], step["covariates"]) == (["Zentrum"], ["Alter"])
+
+
+@pytest.mark.parametrize(("factor", "corrected"), [(50, False), (1, True)])
+def test_unlike_structures_do_not_share_a_correction(tmp_path, factor, corrected):
+    table = cohort(NAMES)
+    other = table.assign(ROI="Lung", **{name: factor * table[name] for name in NAMES})
+    plan = planned(tmp_path, features=pd.concat([table.assign(ROI="GTV"), other]))
+    assert ("correctors" in plan.config) == corrected
+
+
+def test_each_modality_of_a_wide_table_gets_its_own_batch(tmp_path):
+    ct, pet = ([f"{kind}_original_glcm_A{number}" for number in range(6)] for kind in ("CT", "PET"))
+    table = cohort(ct).rename(columns={"Centre": "CT_acq_kernel"}).drop(columns="AgeAtScan")
+    table["PET_acq_model"] = ["A", "A", "B", "B"] * 20
+    table[pet] = (
+        np.random.default_rng(1).normal(10, 1, (80, 6)) + 3 * (table[["PET_acq_model"]] == "B").values
+    )
+    table.loc[:3, ["PET_acq_model", *pet]] = None
+    plan = planned(tmp_path, features=table)
+    harmonized = radharm.fit(plan.tables, plan.config).apply(plan.tables)
+    assert plan.lost == {}
+    for batch, features in (("CT_acq_kernel", ct), ("PET_acq_model", pet)):
+        assert harmonized.groupby(batch)[features].mean().diff().abs().max().max() < 0.7
+
+
 def test_a_manifest_is_no_feature_table(tmp_path):
     radharm.write_table(cohort(NAMES).assign(Image="a.nii", Mask="b.nii"), tmp_path / "manifest.csv")
     assert find_tables([tmp_path / "manifest.csv"]) == []

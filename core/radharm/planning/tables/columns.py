@@ -12,16 +12,23 @@ from radharm.data.feature_names import is_feature_name, is_size
 from radharm.data.parameters import may_describe_scan
 
 # Each of these is matched against whole words of a name.
-SITE = "site|cent(er|re)|hospital|institut(e|ion)|clinic|cohort|dataset|scanner|batch|setting|protocol"
+SITE = (
+    "site|cent(er|re|ro|rum)|hospital|institut(e|ion)?|clinic|cohort|dataset|scanner|batch|setting|protocol"
+    "|zentrum|klinik(um)?|standort|ospedale"
+)
 SURVIVAL_TIME = "days|months|years|time|survival|os|pfs|dfs|rfs|followup"
 EVENT = "event|dead|death|died|deceased|deadstatus|status"
 OUTCOME = (
     f"{SURVIVAL_TIME}|{EVENT}|surv\\w*|outcome|target|label|class|dx|diagnosis|group|response|responder|pcr"
     "|recurrence|relapse|progression|metastasis|malignan(t|cy)|grade|mut|mutation|censor(ed)?|y"
+    "|diagnos(e|i|tic|tico)|rezidiv|recidiva?|respuesta|ansprechen"
 )
 COVARIATE = (
     "age(at.+)?|sex|gender|weight|height|bmi|smoking|smoker|ethnicity|race|stage|staging|histology|education"
+    "|alter|edad|geschlecht|sex[eo]|sesso|stad(ium|e|io)|estadio|histologi[ae]"
 )
+#: This is matched against a whole name, without its punctuation.
+STRUCTURE = "(roi|voi|structure|organ|region|segment|mask|label|contour)(name|label|type)?"
 
 # So many columns whose names start or end alike are measures of one tool.
 _FAMILY = 8

@@ -2,34 +2,39 @@
 
 import glob
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
 from radharm.config import load_config
-from radharm.data.columns import SOURCE_TABLE, STATUS, features_if_any, patient_columns
+from radharm.data.columns import STATUS, features_if_any
 from radharm.data.feature_names import volume_columns
 from radharm.data.labels import label_texts
 from radharm.data.parameters import may_describe_scan
 from radharm.data.status import is_refused
 from radharm.errors import InputError, listed
-from radharm.evidence.cohort.parameters import MIN_ROWS, acquisition_columns, distinct_by_name, read_parameter
-from radharm.evidence.cohort.preparation import prepare_cohort
-from radharm.evidence.cohort.subjects import MIN_SUBJECTS, default_subject_column
+from radharm.evidence.cohort.parameters import (
+    MIN_ROWS,
+    distinct_by_name,
+)
 from radharm.evidence.cohort.table import Cohort
-from radharm.evidence.statistics.association import associate
+from radharm.evidence.statistics.association import Association, associate
 from radharm.io.tables import naming
 from radharm.model import Model
 from radharm.planning.plan import Choice, Plan
 from radharm.planning.tables import columns
+from radharm.planning.tables.batches import (
+    by_sequence,
+    cohort_of,
+    mixed_structures,
+    roi_columns,
+    scanner_columns,
+    subject_column,
+)
 from radharm.planning.tables.columns import named_like
 from radharm.planning.tables.files import Study, TableFile, gather
 from radharm.plugin.fitting.batches import columns_of
 
-# The share of rows that sites must put into large enough batches, and that a scan parameter may cost.
-_COVERED_BY_SITES, _MOST_LOST = 0.8, 0.02
 # The shares of a column's variance that the batch explains if they go together, and if they are one thing.
 _LINKED, _INSEPARABLE = 0.02, 0.8
 _MOST_LABELS = 30
@@ -42,8 +47,8 @@ def plan_tables(files: Sequence[TableFile]) -> Plan:
     """Propose a config for `fit`, `apply` and `audit`."""
     study = gather(files)
     table, features = study.table, study.features
-    subject = _subject_column(table)
-    scanners = _scanner_columns(study)
+    subject = subject_column(table)
+    scanners = scanner_columns(study)
     others = [name for name in columns.describing_columns(table, features) if name not in scanners]
     others = [name for name in others if table[name].nunique() > 1 and not may_describe_scan(name)]
     covariates = named_like(columns.COVARIATE, others)
@@ -71,53 +76,49 @@ def plan_tables(files: Sequence[TableFile]) -> Plan:
         return Plan(found, [*choices, Choice(reason)], tables=study.paths)
 
     with naming(study.paths):
-        cohort = _cohort(study, Plan(found, choices).config, subject, scanners)
-    batch = cohort.batch
-    effect = associate(cohort.values, batch.design, cohort.subjects)
-    found.append(
-        f"{effect.affected} of {len(features)} features differ between the {len(batch.levels)} batches of "
-        f"{batch.name}, which explain {max(effect.mean_share, 0):.0%} of the variance on average, "
-        "their patients' differences included."
-    )
-    linked = _linked_to_batch(cohort, [*outcomes, *covariates, *sizes])
-    for what, shares in (("Patients' data", linked), ("Scan parameters", _linked_to_batch(cohort, scanners))):
-        if shares or what == "Patients' data":
-            text = ", ".join(f"{name} ({share:.0%})" for name, share in shares.items()) or "none found"
-            found.append(f"{what} confounded with the batch, and the share that it explains: {text}")
+        whole = cohort_of(study, Plan(found, choices).config, subject, scanners)
+    cohorts = by_sequence(study, whole, subject, scanners) or {"": whole}
+    linked: dict[str, float] = {}
+    for prefix, cohort in cohorts.items():
+        effect = associate(cohort.values, cohort.batch.design, cohort.subjects)
+        own = _linked_to_batch(cohort, [*outcomes, *covariates, *sizes])
+        found += _differences(cohort, effect, own, scanners)
+        linked |= own
+        if effect.affected:
+            kept = [name for name in covariates if own.get(name, 1) < _INSEPARABLE]
+            choices.append(_correction(cohort, kept, prefix))
+        else:
+            reason = f"no feature differs between the batches of {cohort.batch.name}"
+            choices.append(Choice(f"No correction: {reason}, so it would only add error."))
 
     lost: dict[str, str] = {}
-    if effect.affected:
-        kept = [name for name in covariates if linked.get(name, 1) < _INSEPARABLE]
-        choices += _correction(cohort, kept)
+    if "correctors" in (config := Plan(found, choices).config):
         try:
-            lost = _lost(cohort.table, Plan(found, choices).config, subject)
+            lost = _lost(whole.table, config, subject)
         except InputError as error:
             choices = [choice for choice in choices if choice.key != "correctors"]
             choices.append(Choice(f"No correction: `adaptive` cannot be fitted. {error}"))
-    else:
-        choices.append(
-            Choice("No correction: no feature differs between the batches, so it would only add error.")
-        )
-    choices += _evaluation(cohort, outcomes, linked)
-    shown = distinct_by_name([batch, *cohort.parameters])[:_MOST_DRAWN]
+    choices += _evaluation(whole, outcomes, linked, has_one_batch="" in cohorts)
+    batches = [cohort.batch for cohort in cohorts.values()]
+    shown = distinct_by_name([*batches, *whole.parameters])[:_MOST_DRAWN]
     counts = {one.name: dict(zip(one.levels, one.sizes.tolist(), strict=True)) for one in shown}
     return Plan(found, choices, lost, tables=study.paths, counts=counts)
 
 
-def _scanner_columns(study: Study) -> list[str]:
-    """List the sites and scan parameters that divide the rows."""
-    table = study.table
-    names = [*columns.site_columns(table, study.features), *acquisition_columns(table)]
-    names += filter(may_describe_scan, table.columns.difference(study.features, sort=False))
-    # The field of view follows the patient's size.
-    fields = named_like("fov|view|diameter", names)
-    return [name for name in dict.fromkeys(names) if name not in fields and _covered(table, name)]
-
-
-def _covered(table: pd.DataFrame, name: str) -> float:
-    """The share of the rows that a column puts into large enough groups, or 0 without two such groups."""
-    parameter = read_parameter(table, name, np.ones(len(table), dtype=bool))
-    return float(parameter.sizes.sum() / len(table)) if parameter.varies else 0
+def _differences(
+    cohort: Cohort, effect: Association, linked: dict[str, float], scanners: Sequence[str]
+) -> Iterator[str]:
+    """Say how far the batches differ in their features, their patients and their other parameters."""
+    batch = cohort.batch
+    yield (
+        f"{effect.affected} of {len(cohort.features)} features differ between the {len(batch.levels)} "
+        f"batches of {batch.name}, which explain {max(effect.mean_share, 0):.0%} of the variance on average, "
+        "their patients' differences included."
+    )
+    for what, shares in (("Patients' data", linked), ("Scan parameters", _linked_to_batch(cohort, scanners))):
+        if shares or what == "Patients' data":
+            text = ", ".join(f"{name} ({share:.0%})" for name, share in shares.items()) or "none found"
+            yield f"{what} confounded with the batch, and the share that it explains: {text}"
 
 
 def _feature_choices(study: Study) -> Iterator[Choice]:
@@ -134,41 +135,13 @@ def _feature_choices(study: Study) -> Iterator[Choice]:
         yield Choice(reason, "exclude", list(map(glob.escape, numbers)))
 
 
-def _cohort(study: Study, config: dict[str, Any], subject: str | None, scanners: list[str]) -> Cohort:
-    """Take the finest site column as the batch. Without one, `audit`'s rule chooses among scan parameters."""
-    table = study.table
-    covered = {name: _covered(table, name) for name in scanners}
-    named = [*columns.site_columns(table, study.features), SOURCE_TABLE]
-    sites = [name for name in named if covered.get(name, 0) >= _COVERED_BY_SITES]
-    batch = max(sites, key=lambda name: table[name].nunique(), default=None)
-    # A parameter with rare values would cost those patients their rows.
-    covering = [name for name in scanners if covered[name] >= max(covered.values()) - _MOST_LOST]
-    hidden = [name for name in acquisition_columns(table) if name not in (*covering, batch)]
-    evaluate = {"subject": subject, "batch": batch, "parameters": covering}
-    cohort = prepare_cohort(table.drop(columns=hidden), load_config({**config, "evaluate": evaluate}))
-    return replace(cohort, table=cohort.table.join(table[hidden]))
-
-
-def _roi_columns(table: pd.DataFrame) -> list[str]:
-    return [name for name in table.columns if name.casefold() == "roi_name" and table[name].nunique() > 1]
-
-
-def _subject_column(table: pd.DataFrame) -> str | None:
-    """Choose the patient's column, or the ROI's in a phantom, whose inserts stand for patients."""
-    subject = default_subject_column(table, load_config(None))
-    ids = [subject] if subject else patient_columns(table.columns)
-    if ids and table[ids[0]].nunique() == 1:
-        return next((name for name in _roi_columns(table) if table[name].nunique() >= MIN_SUBJECTS), subject)
-    return subject
-
-
 def _linked_to_batch(cohort: Cohort, names: Sequence[str]) -> dict[str, float]:
     """Give the share of each column's variance that the batch explains, where that is beyond chance."""
     linked = {}
     for name in dict.fromkeys(names):
-        cells = cohort.table[name]
-        if name in columns_of(cohort.batch.variables):
+        if name not in cohort.table or name in columns_of(cohort.batch.variables):
             continue
+        cells = cohort.table[name]
         if columns.holds_numbers(cells):
             values = pd.to_numeric(cells, errors="coerce").rank().to_frame()
         elif 1 < cells.nunique() <= _MOST_LABELS:
@@ -185,7 +158,7 @@ def _batch(cohort: Cohort) -> list[Any]:
     return [one if isinstance(one, str) else dict(one) for one in cohort.batch.variables]
 
 
-def _correction(cohort: Cohort, covariates: list[str]) -> Iterator[Choice]:
+def _correction(cohort: Cohort, covariates: list[str], prefix: str) -> Choice:
     table, subject = cohort.table, cohort.subject_column
     step: dict[str, Any] = {"use": "adaptive", "batch": _batch(cohort)}
     reason = f"Remove the differences between the batches of {cohort.batch.name}."
@@ -200,9 +173,17 @@ def _correction(cohort: Cohort, covariates: list[str]) -> Iterator[Choice]:
     if gappy := [name for name in covariates if name not in complete]:
         reason += f" They differ in {listed(gappy, 12)} too, but too many of those cells are empty."
     if subject and len(set(cohort.subjects)) < len(table):
-        step["subject"] = list(dict.fromkeys([subject, *_roi_columns(table)]))
+        step["subject"] = list(dict.fromkeys([subject, *roi_columns(table)]))
         reason += " A patient has several rows, which are compared with each other."
-    yield Choice(f"{reason} `radharm compare` tries the other methods.", "correctors", [step])
+    if prefix:
+        step["features"] = f"{glob.escape(prefix)}*"
+    if mixed := mixed_structures(cohort):
+        reason = (
+            f"No correction: the rows are of unlike structures, by {mixed}, and one correction for all would "
+            "distort each. Give `plan` a table with the rows of one."
+        )
+        return Choice(reason)
+    return Choice(f"{reason} `radharm compare` tries the other methods.", "correctors", [step])
 
 
 def _lost(table: pd.DataFrame, config: dict[str, Any], subject: str | None) -> dict[str, str]:
@@ -215,9 +196,11 @@ def _lost(table: pd.DataFrame, config: dict[str, Any], subject: str | None) -> d
     return {name: status for name, status in zip(names, statuses, strict=True) if name not in corrected}
 
 
-def _evaluation(cohort: Cohort, outcomes: list[str], linked: dict[str, float]) -> Iterator[Choice]:
+def _evaluation(
+    cohort: Cohort, outcomes: list[str], linked: dict[str, float], has_one_batch: bool
+) -> Iterator[Choice]:
     settings = {
-        "batch": _batch(cohort),
+        **({"batch": _batch(cohort)} if has_one_batch else {}),
         **({"subject": cohort.subject_column} if cohort.subject_column else {}),
     }
     yield Choice("Let `audit` and `compare` measure how much of the batch is left.", "evaluate", settings)
