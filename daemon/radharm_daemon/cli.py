@@ -9,6 +9,7 @@ from radharm_daemon.core import (
     OptionalConfigFile,
     OutputFolder,
     OutputTable,
+    counted,
     guarded_config,
     say,
     say_statuses,
@@ -98,7 +99,7 @@ def export(
     import radharm_daemon.outputs.export
     from radharm_daemon.config import load_node_config
     from radharm_daemon.core import check_writable, write_table
-    from radharm_daemon.monitor.overview import counted, status
+    from radharm_daemon.monitor.overview import status
     from radharm_daemon.web.live_config import LiveConfig
     from radharm_daemon.work.routes import load_routes
 
@@ -160,7 +161,6 @@ def fetch(
     """
     import radharm_daemon.commands.fetch
     from radharm_daemon.config import load_node_config
-    from radharm_daemon.monitor.overview import counted
     from radharm_daemon.pacs.id_list import read_id_list
 
     loaded = load_node_config(config)
@@ -196,7 +196,6 @@ def backup(
     To restore it, unpack it with `tar -xf` into an empty state folder.
     """
     import radharm_daemon.commands.backup
-    from radharm_daemon.monitor.overview import counted
 
     objects = radharm_daemon.commands.backup.backup(guarded_config(config, output), output)
     say(f"Wrote the database and {counted(objects, 'DICOM object')} to {output}.")
@@ -217,7 +216,6 @@ def retry(
     stored raw features are reused, and nothing is extracted again.
     """
     import radharm_daemon.commands.retry
-    from radharm_daemon.monitor.overview import counted
 
     queued = radharm_daemon.commands.retry.retry(config, cases or (), outdated=outdated)
     say(f"Queued {counted(queued.cases, 'case')} and {counted(queued.deliveries, 'delivery', 'deliveries')}.")
@@ -250,7 +248,6 @@ def dismiss(
     come for it. No file is deleted, and a report already sent is not recalled.
     """
     import radharm_daemon.commands.dismiss
-    from radharm_daemon.monitor.overview import counted
 
     radharm_daemon.commands.dismiss.dismiss(config, cases or (), masks or (), series=series or (), undo=undo)
     what = []

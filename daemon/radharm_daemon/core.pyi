@@ -47,9 +47,10 @@ from radharm.data.status import lacks_value as lacks_value
 from radharm.data.status import worst as worst
 from radharm.errors import CaseError as CaseError
 from radharm.errors import InputError as InputError
-from radharm.errors import Problem as Problem
 from radharm.errors import NothingToAdoptError as NothingToAdoptError
+from radharm.errors import Problem as Problem
 from radharm.errors import RadharmError as RadharmError
+from radharm.errors import counted as counted
 from radharm.errors import listed as listed
 from radharm.errors import nearest as nearest
 from radharm.io.cases import Case as Case
@@ -106,10 +107,10 @@ from radharm.recipe.recipe import to_rows as to_rows
 from radharm.recipe.table import to_table as to_table
 from radharm.runtime.files import atomic as atomic
 from radharm.runtime.progress import track as track
-from radharm.runtime.system import WINDOWS as WINDOWS
 from radharm.runtime.system import file_state as file_state
 from radharm.runtime.system import remove_file as remove_file
 from radharm.runtime.system import replace_file as replace_file
+from radharm.runtime.system import shell_word as shell_word
 from radharm.runtime.system import sync_file as sync_file
 from radharm.runtime.system import sync_folder as sync_folder
 from radharm.runtime.system import when_free as when_free

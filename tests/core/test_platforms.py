@@ -22,6 +22,7 @@ from radharm.io.images.reading import ImageFile
 from radharm.io.storage import Location
 from radharm.runtime import system
 from radharm.runtime.files import atomic, refuse_to_overwrite
+from radharm.runtime.system import shell_word
 from radharm_daemon.config import Dicom, Web
 from radharm_daemon.intake.cstore.receiver import Receiver
 from radharm_daemon.state.database import create_database, open_database
@@ -220,3 +221,16 @@ def test_a_damaged_zip_is_named_whatever_its_compression(tmp_path, method):
         radharm.load_model(path)
     with pytest.raises(DamagedFileError, match=r"a\.dcm"):
         read_header(Location(str(path), "a.dcm"))
+
+
+@pytest.mark.parametrize(
+    ("windows", "path", "word"),
+    [
+        (True, r"C:\scans", r"C:\scans"),
+        (True, r"C:\my scans", r'"C:\my scans"'),
+        (False, "/my scans", "'/my scans'"),
+    ],
+)
+def test_a_path_in_a_printed_command_is_quoted_as_the_system_expects(monkeypatch, windows, path, word):
+    monkeypatch.setattr("radharm.runtime.system.WINDOWS", windows)
+    assert shell_word(path) == word

@@ -14,7 +14,7 @@ import radharm
 from radharm.cli import build_app
 from radharm.simulation import SCANNERS
 from radharm.testing import example_table
-from radharm_daemon.monitor.attention import shell_word
+from radharm_daemon.core import shell_word
 from radharm_daemon.monitor.unseen import adoption_notices
 from tests.node.page import page_of
 from tests.node.studies import MEAN, extracted, renamed, under_a_new_uid

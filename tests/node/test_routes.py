@@ -49,7 +49,7 @@ def test_a_large_export_is_built_in_pieces_to_the_same_table(bench, monkeypatch)
 
 def test_stored_rows_come_back_exactly():
     cells = [0.1 + 0.2, 5e-324, 1.7976931348623157e308, -0.0, 2.0, 2, math.nan, -math.inf, None, "Läsion"]
-    assert repr(results.unpack(results._pack([*cells, "\udce4"]))) == repr([*cells, "?"])
+    assert repr(results.unpack(results.pack([*cells, "\udce4"]))) == repr([*cells, "?"])
 
 
 def test_an_unseen_kernel_is_left_empty_with_its_reason(bench, cohort):

@@ -1,6 +1,5 @@
 """The command that proposes a config."""
 
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -9,6 +8,7 @@ import typer
 import radharm
 from radharm.cli.images import Mask
 from radharm.cli.terminal import Jobs, say
+from radharm.runtime.system import shell_word
 
 
 def plan(
@@ -35,4 +35,4 @@ def plan(
         commands.append(["audit", *tables, "-c", output, "-o", "results"])
     say(f"{proposed}\n\nWrote {output}.{' Read it, and then:' if commands else ''}")
     for arguments in commands:
-        say(f"  radharm {shlex.join(map(str, arguments))}")
+        say(f"  radharm {' '.join(shell_word(str(word)) for word in arguments)}")

@@ -18,7 +18,7 @@ from radharm.data.columns import (
     MACHINE_CHANGE,
     SEQUENCE,
     ColumnRoles,
-    feature_columns,
+    features_if_any,
     is_acquisition,
 )
 from radharm.errors import InputError
@@ -169,10 +169,9 @@ class Recipe:
 
     def features_in(self, table: pd.DataFrame, roles: ColumnRoles) -> list[str]:
         """Name the features that the config chooses, or else all that were extracted."""
-        try:
-            return feature_columns(table.columns, self.config.features, self.config.exclude)
-        except InputError:  # an extractor with names of its own
-            return list(roles.features)
+        return features_if_any(table.columns, self.config.features, self.config.exclude) or list(
+            roles.features
+        )
 
     def as_in_cohort(self, table: pd.DataFrame) -> pd.DataFrame:
         """Add an empty column for each scan parameter or sequence of the model that a few rows all lack."""

@@ -1,6 +1,8 @@
 """What differs between systems when files are stored, replaced, unpacked and told apart."""
 
 import os
+import shlex
+import subprocess
 import sys
 import time
 from collections.abc import Callable
@@ -105,3 +107,10 @@ def _windows_change_time(path: str) -> int:
     kernel.GetFileInformationByHandleEx(handle, file_basic_info, fields, ctypes.sizeof(fields))
     kernel.CloseHandle(handle)
     return max(fields[3] - ticks_from_1601_to_1970, 0) * 100
+
+
+def shell_word(text: str | Path) -> str:
+    """Quote a name or path as one word of a command that a user can paste."""
+    if WINDOWS:
+        return subprocess.list2cmdline([text])
+    return shlex.quote(str(text))

@@ -20,6 +20,7 @@ from radharm_daemon.core import (
     load_config,
     roi_picture,
     say,
+    shell_word,
     show_table,
     track,
     write_study,
@@ -143,6 +144,6 @@ def _show(summary: dict[str, Any], output: Path) -> None:
         "Each patient's `after` comes from a model that was fitted without that patient.\n\n"
         f"Open {matching / 'report.html'} for the images, and {output / 'report.html'} for the table.\n"
         "\nNext, with these scans or a folder of your own:\n"
-        f"  radharm plan {output / 'study'} -o study.yaml\n"
-        f"  radharm run {output / 'study'} -c study.yaml -o results"
+        f"  radharm plan {shell_word(output / 'study')} -o study.yaml\n"
+        f"  radharm run {shell_word(output / 'study')} -c study.yaml -o results"
     )

@@ -1,12 +1,10 @@
 """What needs an administrator's attention, each with its reason and the step that mends it."""
 
 import re
-import shlex
-import subprocess
 from dataclasses import dataclass
 from pathlib import Path
 
-from radharm_daemon.core import WINDOWS, lacks_value
+from radharm_daemon.core import lacks_value, shell_word
 from radharm_daemon.state.cases import DISMISSED, SPARE
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.fetches import FETCHING, NOT_FETCHED
@@ -131,13 +129,6 @@ def listed(
 
 
 _NEEDS_CONFIG = re.compile(r"`(radharm (?:dismiss|export|extend|retry)\b[^`]*)`")
-
-
-def shell_word(text: str | Path) -> str:
-    """Quote a name or path as one word of a command."""
-    if WINDOWS:
-        return subprocess.list2cmdline([text])
-    return shlex.quote(str(text))
 
 
 def with_config(advice: str, config_file: Path | None) -> str:

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+from radharm_daemon.core import counted
 from radharm_daemon.monitor.shifts import FEWEST_AFTER
 from radharm_daemon.state.changes import ABSORBED, ADOPTED, OPEN, Change
 from radharm_daemon.state.database import Database
@@ -80,7 +81,7 @@ _CONSEQUENCES = {
 
 def describe_change(change: Change) -> str:
     """Say when a protocol changed, how, and what follows for its scans."""
-    scans = "1 scan" if change["scans"] == 1 else f"{change['scans']:,} scans"
+    scans = counted(change["scans"], "scan")
     consequence = _CONSEQUENCES[change["verdict"]]
     if change["verdict"] == OPEN and change["scans"] < FEWEST_AFTER:
         consequence = "That is too few to tell whether the features are comparable with the earlier ones."

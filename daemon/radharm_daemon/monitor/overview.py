@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from radharm_daemon.config import Node, load_node_config
-from radharm_daemon.core import ConfigSource
+from radharm_daemon.core import ConfigSource, counted
 from radharm_daemon.monitor import attention
 from radharm_daemon.monitor.drift import drifting_machines
 from radharm_daemon.monitor.unseen import adoption_notices
@@ -26,13 +26,6 @@ from radharm_daemon.state.spool import DISK_FULL, Spool
 
 DELIVERY_STATES = ("sent", "pending", "failed")
 SKIPPED_SHOWN = 5
-
-
-def counted(count: int, noun: str, plural: str = "") -> str:
-    """Write a number with its noun, as in `1 case` or `2 cases`."""
-    if count == 1:
-        return f"1 {noun}"
-    return f"{count} {plural or noun + 's'}"
 
 
 def _notices(database: Database, spool: Spool, node: RunningNode | None) -> list[str]:

@@ -9,7 +9,7 @@ from datetime import date
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from radharm_daemon.core import is_outside_calibration
+from radharm_daemon.core import counted, is_outside_calibration
 from radharm_daemon.monitor.drift import (
     LIMIT,
     WINDOW,
@@ -18,7 +18,6 @@ from radharm_daemon.monitor.drift import (
     present_drift,
     results_by_machine,
 )
-from radharm_daemon.monitor.overview import counted
 from radharm_daemon.state.changes import OPEN, Change, changes_found, source_of
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.lists import ScanRow

@@ -13,10 +13,11 @@ from radharm_daemon.core import (
     ADOPTABLE,
     RadharmError,
     adoption_advice,
+    counted,
     file_state,
     load_model,
+    shell_word,
 )
-from radharm_daemon.monitor.attention import shell_word
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.lists import Refused, refused_rows, rows_after_open_changes
 from radharm_daemon.state.routes import config_of_route
@@ -49,7 +50,7 @@ def adoption_notices(database: Database) -> list[str]:
         reason = reason.replace("`", "'").removeprefix("its ")
         how = _how_to_adopt(batch, _model_of(database, batch.route), source)
         notices.append(
-            f"The route {batch.route!r} has gathered {_rows(batch.row_count)} whose {reason}. {how}"
+            f"The route {batch.route!r} has gathered {counted(batch.row_count, 'row')} whose {reason}. {how}"
         )
     return notices + _notices_of_changes(database)
 
@@ -61,13 +62,9 @@ def _notices_of_changes(database: Database) -> list[str]:
     for route, batch in {batch.route: batch for batch in batches}.items():
         model = _model_of(database, route)
         how = _how_to_adopt(batch, model, "") if _needs_of(model).has_batches else _WITHOUT_BATCHES
-        rows = _rows(batch.row_count)
+        rows = counted(batch.row_count, "row")
         notices.append(f"The route {route!r} has a batch of {rows} from after a change of a machine. {how}")
     return notices
-
-
-def _rows(number: int) -> str:
-    return "1 row" if number == 1 else f"{number:,} rows"
 
 
 def _how_to_adopt(batch: Refused, model: Path, source: str) -> str:

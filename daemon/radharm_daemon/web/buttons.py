@@ -19,8 +19,7 @@ from starlette.routing import Route
 from radharm_daemon.commands.dismiss import dismiss
 from radharm_daemon.commands.extend import extend
 from radharm_daemon.commands.retry import retry
-from radharm_daemon.core import InputError, RadharmError
-from radharm_daemon.monitor.overview import counted
+from radharm_daemon.core import InputError, RadharmError, counted
 from radharm_daemon.monitor.unseen import adoption_starts, next_file
 from radharm_daemon.web.live_config import LiveConfig
 

@@ -16,8 +16,9 @@ from radharm_daemon.state.deliveries import (
     queue_deliveries,
     undelivered,
 )
-from radharm_daemon.state.results import find_result, load_outcome, predecessors
+from radharm_daemon.state.results import find_result, load_outcome
 from radharm_daemon.state.spool import Spool
+from radharm_daemon.state.succession import predecessors
 from radharm_daemon.work.pool import Failure, Pool
 from radharm_daemon.work.routes import Route, third_party_hint
 from radharm_daemon.work.tasks import DeliveryTask

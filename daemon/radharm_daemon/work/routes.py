@@ -292,7 +292,7 @@ def third_party_hint(plugins: Iterable[type]) -> str:
 
 
 def load_routes(config: NodeConfig) -> dict[str, Route]:
-    """The config's routes by name, or one for CT and one for MR."""
+    """The config's routes by name, or one for each modality."""
     if config.wide == "patient":
         raise InputError(
             "A node cannot use `wide: patient`: it cannot tell when a patient's last study has come, nor "

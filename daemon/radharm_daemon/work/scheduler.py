@@ -21,7 +21,7 @@ from radharm_daemon.state.cases import (
 from radharm_daemon.state.changes import label_for_model, labels_for_new_scan
 from radharm_daemon.state.database import DISK_ERRORS, Database, write_transaction
 from radharm_daemon.state.fetches import find_fetch, has_all_objects
-from radharm_daemon.state.results import Outcome, current_result, end_result, load_outcome, store_result
+from radharm_daemon.state.results import Outcome, current_result, end_result, load_outcome
 from radharm_daemon.state.series import (
     dirty_series,
     find_series,
@@ -31,6 +31,7 @@ from radharm_daemon.state.series import (
     plan_waiting_cases,
     related_series,
 )
+from radharm_daemon.state.succession import store_result
 from radharm_daemon.work.arrivals.objects import Objects
 from radharm_daemon.work.planning.cases import Cases
 from radharm_daemon.work.planning.planner import NO_ROUTE, PlannedCase
