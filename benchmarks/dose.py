@@ -6,14 +6,16 @@ the better of a logistic model and a random forest at telling the doses apart, o
 
 `levels`: how much of a planted texture is kept at each common level, and how far a scan can be quieted.
 
-`cost`: the chain of three image correctors on lung1's tumour, and `match` on a scan of 600 slices.
-Compare the first with pictologics' time from `benchmarks.extraction --work dicom`.
+`cost`: the CPU time of lung1's tumour from DICOM, raw and through `kernel_match`, `thickness_match` and
+`noise_match`, beside that of pictologics for raw features alone, as in `benchmarks.extraction`.
 
-With no argument, all three run.
+`match`: `radharm match` on 600 thin slices whose noise correlates, with and without `noise_match`.
+
+With no argument, all four run.
 """
 
+import argparse
 import logging
-import sys
 import tempfile
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -23,7 +25,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import SimpleITK as sitk
 from scipy import ndimage
 from sklearn.base import clone
 from sklearn.ensemble import RandomForestClassifier
@@ -33,16 +34,17 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import radharm
-from benchmarks.extraction import cpu_time
+from benchmarks.extraction import PEER_PYTHON, cpu_time, dicom_job, pictologics
 from benchmarks.support import command, data_folder, print_table
+from radharm.config import Config
 from radharm.model.images import ImageChain
-from radharm.toolkit import measure_noise
+from radharm.toolkit import Grid, measure_noise
 from radharm_plugins.augmenters.poisson import Poisson
 from radharm_plugins.correctors.adaptive import Adaptive
 from radharm_plugins.correctors.combat import ComBat
 from radharm_plugins.correctors.exposure import Exposure
 from radharm_plugins.image_correctors import noise_match
-from tests.correctors.kernel_pairs import read_scan, slab
+from tests.correctors.kernel_pairs import edge_preserved, read_scan, slab
 from tests.correctors.noise_pairs import (
     Pair,
     agreement,
@@ -52,9 +54,11 @@ from tests.correctors.noise_pairs import (
     read_pairs,
     texture_kept,
 )
+from tests.imaging import build
 
 KERNELS = ("B30f", "D45f")
 DISCS = 40
+TUMOUR = {"rois": ["GTV-1"]}
 MAS = "acq_exposure_mas"
 #: The headers do not state the quarter dose, so the doses get these exposures.
 FULL_MAS, QUARTER_MAS = 200, 50
@@ -194,61 +198,90 @@ def levels() -> None:
     print_table(header, (row for kernel in KERNELS for row in limit_rows(kernel)))
 
 
-def chain_model(level: float, thickness_first: bool) -> radharm.Model:
-    """The three image correctors. The reference kernel is a blurred copy of some of lung1's slices."""
-    steps = [
-        {"use": "kernel_match", "batch": "acq_kernel", "reference": "soft"},
-        {"use": "thickness_match", "reference": 5},
-        {"use": "noise_match", "noise": level},
-    ]
-    if thickness_first:
-        steps[:2] = steps[1::-1]
-    config, lung = radharm.load_config({"correctors": steps, "rois": ["GTV-1"]}), data_folder() / "lung1"
-    scan = slab(read_scan(lung / "image"), 60, 66)
-    soft = replace(scan, source=ndimage.gaussian_filter(scan.read().astype(float), (0, 0.7, 0.7)).__getitem__)
-    scans = radharm.Scans.from_scans([scan, soft], {"patient_id": ["a", "a"], "acq_kernel": ["B19f", "soft"]})
-    images = ImageChain.fit(config.image_correctors, scans)
-    return radharm.Model.fit(radharm.extract(lung, {"rois": ["GTV-1"]}, jobs=1)[:0], config, images)
+def image_model(config: Config, images: ImageChain) -> radharm.Model:
+    return radharm.Model.fit(radharm.extract(data_folder() / "lung1", TUMOUR, jobs=1)[:0], config, images)
 
 
-def chain_rows() -> Iterator[list[object]]:
-    extract = partial(radharm.extract, data_folder() / "lung1", {"rois": ["GTV-1"]}, jobs=1)
-    yield ["Raw alone", cpu_time(extract, 7)]
-    for level, thickness_first in product((10, 30), (True, False)):
-        through_chain = partial(extract, model=chain_model(level, thickness_first))
-        (factor,) = through_chain()["matched_acq_noise_factor"]
-        first = "thickness" if thickness_first else "kernel"
-        yield [f"Raw and matched, {first} first, noise times {factor:.2g}", cpu_time(through_chain, 2)]
+def chain_rows(ask: Callable[..., float]) -> Iterator[list[object]]:
+    """The reference kernel is a copy of some of lung1's slices, blurred or smoothed between edges."""
+    extract = partial(radharm.extract, data_folder() / "lung1", TUMOUR, jobs=1)
+    peer = ask(work="dicom", repeats=7, **dicom_job("lung1 GTV-1"))
+
+    def timed(function: Callable[[], object]) -> list[object]:
+        seconds = cpu_time(function, 5)
+        return [seconds, f"{seconds / peer:.2f}"]
+
+    yield ["pictologics, raw alone", "", "", peer, "1"]
+    yield ["Raw alone", "", "", *timed(extract)]
+    scan = slab(read_scan(data_folder() / "lung1" / "image"), 60, 66)
+    blurred = ndimage.gaussian_filter(scan.read().astype(float), (0, 0.7, 0.7)).round()
+    references = {
+        "Linear": replace(scan, source=blurred.__getitem__),
+        "Adapts to edges": edge_preserved(scan, 25),
+    }
+    for name, soft in references.items():
+        scans = radharm.Scans.from_scans(
+            [scan, soft], {"patient_id": ["a", "a"], "acq_kernel": ["B19f", "soft"]}
+        )
+        kernel = {"use": "kernel_match", "batch": "acq_kernel", "reference": "soft"}
+        fitted = ImageChain.fit(radharm.load_config({"correctors": kernel}).image_correctors, scans).steps
+        assert ("adapts to edges" in fitted[0].summary()) == (name != "Linear")
+        for thickness, level in product((3, 5, 10), (9, 30)):
+            later = [
+                {"use": "thickness_match", "reference": thickness},
+                {"use": "noise_match", "noise": level},
+            ]
+            config = radharm.load_config({"correctors": [kernel, *later], **TUMOUR})
+            images = ImageChain([*fitted, *ImageChain.fit(config.image_correctors[1:], scans).steps])
+            through_chain = partial(extract, model=image_model(config, images))
+            (factor,) = through_chain()["matched_acq_noise_factor"]
+            yield [name, thickness, f"{factor:.2g}", *timed(through_chain)]
+
+
+def cost(python: str) -> None:
+    with pictologics(python) as ask:
+        print_table(["Kernel", "Slices (mm)", "Noise times", "CPU s", "Of pictologics"], chain_rows(ask))
 
 
 def match_rows(work: Path) -> Iterator[list[object]]:
-    slices = np.concatenate([pair.full.read() for pair in read_pairs(data_folder(), "B30f", 1)])
-    mask = np.zeros((600, 512, 512), np.uint8)
-    mask[300:305, 240:260, 240:260] = 1
-    for name, voxels in (("ct", np.resize(slices.astype(np.int16), mask.shape)), ("mask", mask)):
-        image = sitk.GetImageFromArray(voxels)
-        image.SetSpacing((0.74, 0.74, 1))
-        sitk.WriteImage(image, work / f"{name}.nrrd", name == "mask")
-    row = {"ID": "long", "Image": "ct.nrrd", "Mask": "mask.nrrd", "modality": "CT"}
-    pd.DataFrame([row]).to_csv(scans := work / "scans.csv", index=False)
+    body = read_pairs(data_folder(), "B30f", 1)[0].full.read()
+    noise = ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 70, (40, 512, 512)), 0.7, mode="wrap")
+    grid = Grid((600, 512, 512), (1.0, 0.74, 0.74))
+    voxels = np.resize(np.rint(body + noise).clip(-1024).astype(np.int16), grid.shape)
+    build.save(work / "DICOM", build.series(voxels, grid, RescaleSlope=1, RescaleIntercept=0))
+    inputs = {"DICOM": work / "DICOM"}
+    for kind in ("int16", "float32"):
+        inputs[f"NIfTI, {kind}"] = build.save_image(work / f"{kind}.nii", voxels.astype(kind), grid)
     steps = {
         "Unchanged": {"use": "thickness_match", "reference": 1},
-        "Quieted": {"use": "noise_match", "noise": 10},
-        "Raised": {"use": "noise_match", "noise": 30},
+        "Quieted": {"use": "noise_match", "noise": 12},
+        "Raised": {"use": "noise_match", "noise": 40},
     }
     for name, step in steps.items():
-        radharm.run(scans, {"correctors": [step]}, output=work / name, jobs=1)
-        yield [name, *command("match", scans, "--model", work / name / "model.rhm", "-o", work / "matched")]
+        config = radharm.load_config({"correctors": [step]})
+        scans = radharm.Scans.from_scans([radharm.Scan(grid, voxels.__getitem__, "CT")])
+        image_model(config, ImageChain.fit(config.image_correctors, scans)).save(work / f"{name}.rhm")
+    for kind, path in inputs.items():
+        output, times = work / f"matched {kind}", {}
+        for name in steps:
+            times[name], megabytes = command("match", path, "--model", work / f"{name}.rhm", "-o", output)
+            assert list(pd.read_csv(output / "manifest.csv")["status"]) == ["ok"]
+            yield [kind, name, times[name], f"{times[name] / times['Unchanged']:.1f}", megabytes]
 
 
-def cost() -> None:
+def match() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        print_table(["lung1, GTV-1", "CPU s"], chain_rows())
-        print_table(["`match`, 600 slices", "s", "MB"], match_rows(Path(folder)))
+        print_table(["Input", "Noise", "s", "Times", "MB"], match_rows(Path(folder)))
 
 
 if __name__ == "__main__":
     logging.disable(logging.WARNING)
-    parts = {"routes": routes, "levels": levels, "cost": cost}
-    for name in sys.argv[1:] or parts:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("parts", nargs="*")
+    parser.add_argument(
+        "--python", default=PEER_PYTHON, help="the Python that makes pictologics' environment"
+    )
+    arguments = parser.parse_args()
+    parts = {"routes": routes, "levels": levels, "cost": partial(cost, arguments.python), "match": match}
+    for name in arguments.parts or parts:
         parts[name]()

@@ -23,6 +23,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
@@ -54,6 +55,7 @@ STUDIES = {
     "lung1, a whole lung": ("lung1", "Lung-Right", "image", "mask_rtstruct"),
 }
 QUICK_IN_PYRADIOMICS = {"IBSI CT phantom", "STS_002", "100 voxels"}
+PEER_PYTHON = shutil.which("python3.12") or sys.executable
 ONE_THREAD = dict.fromkeys(("PICTOLOGICS_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
 
 Volume = tuple[np.ndarray, np.ndarray, tuple[float, float, float]]
@@ -123,27 +125,27 @@ def rows(arguments: argparse.Namespace, ask: Callable[..., float], scratch: Path
                 oracle = cpu_time(partial(in_memory, reference, volume), 1)
             ours = partial(in_memory, Native(params=PARAMS[work]), volume)
             yield row(work, name, ours, oracle, arrays=str(arrays))
-    for name, (folder, roi, images, structures) in STUDIES.items() if "dicom" in arguments.work else ():
-        study = data_folder() / folder
-        ours = partial(radharm.extract, study, {"rois": [roi]}, jobs=1)
-        rtstruct = next((study / structures).iterdir())
-        yield row("dicom", name, ours, None, images=str(study / images), rtstruct=str(rtstruct), roi=roi)
+    for name, (folder, roi, *_) in STUDIES.items() if "dicom" in arguments.work else ():
+        ours = partial(radharm.extract, data_folder() / folder, {"rois": [roi]}, jobs=1)
+        yield row("dicom", name, ours, None, **dicom_job(name))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("--python", default=shutil.which("python3.12") or sys.executable)
-    parser.add_argument("--work", nargs="+", choices=[*PARAMS, "dicom"], default=[*PARAMS, "dicom"])
-    parser.add_argument("--all-pyradiomics", action="store_true")
-    arguments = parser.parse_args()
-    python = peer_python("pictologics", ["pictologics==0.9.0"], arguments.python)
-    command: list[str | Path] = [python, "-P", Path(__file__).with_name("extraction_pictologics.py")]
-    Native(params=PARAMS["filtered"]).prepare()
+def dicom_job(name: str) -> dict[str, str]:
+    """What pictologics needs to measure one of `STUDIES` from its files."""
+    folder, roi, images, structures = STUDIES[name]
+    study = data_folder() / folder
+    return {"images": str(study / images), "rtstruct": str(next((study / structures).iterdir())), "roi": roi}
+
+
+@contextmanager
+def pictologics(python: str) -> Iterator[Callable[..., float]]:
+    """Start the peer, and give a function from a job to its CPU time. Both sides run on one thread."""
+    interpreter = peer_python("pictologics", ["pictologics==0.9.0"], python)
+    command: list[str | Path] = [interpreter, "-P", Path(__file__).with_name("extraction_pictologics.py")]
     with (
         subprocess.Popen(
             command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True, env=os.environ | ONE_THREAD
         ) as peer,
-        tempfile.TemporaryDirectory() as scratch,
         threadpool_limits(1),
     ):
 
@@ -152,6 +154,17 @@ def main() -> None:
             print(json.dumps(job), file=peer.stdin, flush=True)
             return float(peer.stdout.readline() or sys.exit("pictologics stopped."))
 
+        yield ask
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("--python", default=PEER_PYTHON)
+    parser.add_argument("--work", nargs="+", choices=[*PARAMS, "dicom"], default=[*PARAMS, "dicom"])
+    parser.add_argument("--all-pyradiomics", action="store_true")
+    arguments = parser.parse_args()
+    Native(params=PARAMS["filtered"]).prepare()
+    with pictologics(arguments.python) as ask, tempfile.TemporaryDirectory() as scratch:
         header = ["Work", "Input", "native (s)", "pictologics (s)", "Faster", "pyradiomics (s)", "Faster"]
         print_table(header, rows(arguments, ask, Path(scratch)))
 
