@@ -70,6 +70,11 @@ def test_a_ct_that_states_no_kernel_is_matched_by_its_noise(tmp_path):
     assert gains["B50"] < 0.5
 
 
+def test_a_patient_with_two_rows_for_one_roi_is_named(tmp_path):
+    plan = planned(tmp_path, [{"names": ("GTV", "gtv")}, {"names": ("GTV", "Cord")}])
+    assert plan.found[-1].endswith("its row: SIM-001.")
+
+
 def test_a_patient_whose_tumour_lacks_a_slice_is_named(tmp_path):
     planned(tmp_path, [{"thickness_mm": 3}] * 2)
     (tmp_path / "1" / "ct-005.dcm").unlink()

@@ -85,7 +85,11 @@ class Plan:
 
     def _repr_html_(self) -> str:
         caption = f"What differs, with the number of {'rows' if self.tables else 'scans'}."
-        return summary_html("radharm plan", repr(self), shares_svg(self.counts), caption, shown=12)
+        # The figure shows what was found, so that is folded away.
+        found, _, proposed = repr(self).partition("\n\n")
+        return summary_html(
+            "radharm plan", f"{proposed}\n\n{found}", shares_svg(self.counts), caption, shown=12
+        )
 
     def to_yaml(self) -> str:
         """The config as YAML, with the reason above each choice."""

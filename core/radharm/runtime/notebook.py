@@ -35,7 +35,7 @@ def shares_svg(bars: Mapping[str, Mapping[str, int]]) -> bytes | None:
             parts.append(f'<rect {box} fill="{colour}" stroke="white"/>')
             room = int(width - 8) // _LETTER_WIDTH
             shortened = f"{label[: max(room - len(str(count)) - 4, 0)]}\N{HORIZONTAL ELLIPSIS} ({count})"
-            fitting = (text for text in (f"{label} ({count})", shortened, str(count)) if len(text) <= room)
+            fitting = (text for text in (f"{label} ({count})", label, shortened) if len(text) <= room)
             parts.append(_text(next(fitting, ""), left + 5, top + 34, "white"))
             left += width
     size = f'width="{_WIDTH}" height="{len(bars) * _ROW_HEIGHT}" font-family="sans-serif" font-size="12"'

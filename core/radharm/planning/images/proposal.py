@@ -1,5 +1,6 @@
 """Putting the plan for a cohort of images together."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,7 +9,7 @@ from typing import Any
 from radharm.data.columns import SEQUENCE
 from radharm.data.modality import CT, MR, PT
 from radharm.data.parameters import PROTOCOL, Kind, scan_parameters
-from radharm.errors import InputError, listed
+from radharm.errors import InputError, from_to, listed
 from radharm.io.cases import Catalog, index
 from radharm.io.cases.manifest import is_manifest
 from radharm.planning.images.ct import CtTarget
@@ -50,6 +51,7 @@ def plan_images(inputs: Sequence[Path], mask: Path | None, jobs: int | None) -> 
     protocols, counts = _protocols(scans or unmasked)
     found += protocols
     names, choices = plan_rois(scans)
+    names += _several_rows(kept(scans))
 
     if scans:
         noise, steps = _image_correctors(kept(scans), unmasked)
@@ -66,6 +68,13 @@ def plan_images(inputs: Sequence[Path], mask: Path | None, jobs: int | None) -> 
         choices, wide = [Choice(_NO_MASKS), *steps], False
     lost = _lost(first, scans, wide)
     return Plan([*found, *noise, *names], choices, lost, lacks_masks=not scans, counts=counts)
+
+
+def _several_rows(scans: Sequence[Surveyed]) -> list[str]:
+    """Name the patients who get several rows for one structure, which an analysis must allow for."""
+    rows = Counter((scan.patient, scan.kind, name) for scan in scans for name in scan.rois if scan.patient)
+    several = sorted({patient for (patient, *_), count in rows.items() if count > 1})
+    return [f"Several scans or outlines of one ROI, each with its row: {listed(several)}."] if several else []
 
 
 def _count(number: int, noun: str) -> str:
@@ -93,7 +102,7 @@ def _protocols(scans: Sequence[Surveyed]) -> tuple[list[str], dict[str, dict[str
             values = counted(labels)
             if parameter.column in _RANGES:
                 numbers = [scan.number(parameter.column) for scan in stated]
-                values = f"{min(numbers):.3g} to {max(numbers):.3g} {parameter.unit}"
+                values = f"{from_to(numbers, '.3g')} {parameter.unit}"
             else:
                 counts[f"{kind} {parameter.label}"] = tally(labels)
             own.append(f"{kind} {parameter.label}: {values}.")

@@ -14,7 +14,7 @@ from radharm.data.fill import with_fill_stated
 from radharm.data.planes import PLANE_FAULTS, Turn, require_acquired_plane, standard_turn
 from radharm.data.scan import Acquisition, Grid, Roi, Scan, moved_rois
 from radharm.data.status import Cause, reason_of
-from radharm.errors import CaseError, InputError, counted
+from radharm.errors import CaseError, InputError, counted, listed
 from radharm.options.roles import Role
 from radharm.options.section import Names
 from radharm.plugin.fitted_step import FittedStep
@@ -57,6 +57,7 @@ class TransferCurve:
             raise ValueError("A curve's x and y must be one-dimensional and of one length.")
 
 
+_ANOTHER = "it has another {}"
 _FITTED_AS_STORED = "radharm 0.2.0 may have fitted this model in another plane than the scan's; fit it again"
 
 
@@ -259,7 +260,11 @@ class ImageCorrector(FittedStep):
         """Say what the fit learned, in a few lines."""
         self._require_fit()
         scans = counted(self.scans_, "scan")
-        return self._summary(f"corrects images, fitted on {scans}", "scans", self.left_out_)
+        # Scans that `only` lets pass are no loss to the fit.
+        passing = {_ANOTHER.format(name) for name in self.only or () if name not in (self.fit_on or ())}
+        left_out = {reason: count for reason, count in self.left_out_.items() if reason not in passing}
+        which = "".join(f" of {name} {listed(labels)}" for name, labels in (self.only or {}).items())
+        return self._summary(f"corrects images{which}, fitted on {scans}", "scans", left_out)
 
     def _fit(self, scans: Scans) -> None:
         for name in patient_columns(self.only or ()):
@@ -350,7 +355,7 @@ def follow_step(step: ImageCorrector, roi: Roi, before: Scan, after: Grid) -> Ro
 
 def _refuse_other_labels(rows: Rows, labels: Mapping[str, Sequence[str]] | None) -> None:
     for name, wanted in (labels or {}).items():
-        rows.refuse(has_other_label(rows, name, wanted), f"it has another {name}")
+        rows.refuse(has_other_label(rows, name, wanted), _ANOTHER.format(name))
 
 
 def _raise_if_refused(row: Rows) -> None:
