@@ -68,6 +68,12 @@ def test_the_body_is_found_in_noisy_air(noise, margin):
     assert np.count_nonzero(found != (tissue > 0)) < 0.01 * np.count_nonzero(tissue)
 
 
+@pytest.mark.parametrize("shift", [100, 1000])
+def test_air_that_was_shifted_above_zero_is_no_body(shift):
+    for voxels in (head(), head() * (head() > 100)):
+        assert np.mean(body_mask(voxels + shift) != body_mask(voxels)) < 0.001
+
+
 def test_a_scan_cropped_to_muscle_and_fat_is_all_body():
     voxels = np.random.default_rng(0).normal(200, 15, (8, 20, 20))
     voxels[:, :8] += 800
@@ -101,6 +107,7 @@ def test_a_cropped_sarcoma_keeps_its_muscle_and_loses_its_air(data, patient):
     assert not body[voxels < 60].any()
     noisy, zeroed = (corrected(Nyul(), one)[tissue] for one in (voxels, voxels * (voxels > 60)))
     np.testing.assert_allclose(noisy, zeroed, atol=0.5)
+    np.testing.assert_allclose(corrected(Nyul(), voxels + 1000)[tissue], noisy, atol=1e-3)
 
 
 @pytest.mark.parametrize("shape", [(3, 48, 48), (48, 1, 48)])

@@ -17,6 +17,9 @@ _BRIGHT_PERCENTILE = 95
 _LEAST_NOISE_VARIATION = 1 / 3
 _BRIGHTEST_NOISE = 0.25
 _LEAST_AIR_SHARE = 0.05
+_LEAST_SHIFT = 0.005
+#: In a scanner's own intensities, some voxel is darker than this share of the bright ones.
+_SURE_SHIFT = 1 / 3
 _VOXEL_OVER_NOISE, _SURROUNDINGS_OVER_NOISE = 2.2, 1.6
 
 _OUTDATED = "this {} model does not tell the body from the background, so values can be wrong: fit it again"
@@ -62,9 +65,22 @@ def finite_voxels(scan: Scan) -> np.ndarray:
 
 def body_mask(voxels: np.ndarray) -> np.ndarray:
     """Find the voxels that, like their surroundings, are brighter than air. Those up to zero never count."""
+    body, noise = _body_and_noise(voxels)
+    lowest = voxels.min()
+    if not noise and lowest > _LEAST_SHIFT * voxels.max() > 0:
+        # A shifted scan's air shows once its lowest value is zero again.
+        shifted, noise = _body_and_noise(voxels - lowest)
+        has_air = noise or np.mean(voxels == lowest) > _LEAST_AIR_SHARE
+        if shifted.any() and (has_air or lowest > _SURE_SHIFT * np.percentile(voxels, _BRIGHT_PERCENTILE)):
+            return shifted
+    return body
+
+
+def _body_and_noise(voxels: np.ndarray) -> tuple[np.ndarray, float]:
+    """The body, and the level of the air's noise or 0."""
     positive = voxels > 0
     if not positive.any():
-        return positive
+        return positive, 0.0
     values = np.where(positive, voxels, 0).astype(np.float32)
     neighbours = _local_sum(positive.astype(np.uint8)).clip(1)
     local_mean = _local_sum(values) / neighbours
@@ -79,7 +95,7 @@ def body_mask(voxels: np.ndarray) -> np.ndarray:
 
     darkest = _DARKEST_TISSUE * bright
     is_bright = values > max(darkest, _VOXEL_OVER_NOISE * noise)
-    return is_bright & (local_mean > max(darkest, _SURROUNDINGS_OVER_NOISE * noise))
+    return is_bright & (local_mean > max(darkest, _SURROUNDINGS_OVER_NOISE * noise)), noise
 
 
 def is_centred(voxels: np.ndarray) -> bool:
