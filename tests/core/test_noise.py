@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 import pydicom
 import pytest
 import scipy
@@ -10,6 +11,7 @@ import scipy
 import radharm
 from radharm import Roi, Scan
 from radharm.data.planes import Turn
+from radharm.evidence.cohort.parameters import read_parameter
 from radharm.recipe.noise import NoiseColumns
 from radharm.simulation import SCANNERS, Patient
 from radharm.testing import example_table
@@ -120,6 +122,11 @@ def test_audit_ranks_noise_and_makes_it_the_batch_only_if_no_setting_explains_th
     assert "acq_noise_hu" not in str(stated["batch"])
     hidden = table.drop(columns=table.filter(like="acq_").columns.difference(NOISE))
     assert "acq_noise_hu" in str(radharm.audit(hidden).summary["batch"])
+
+
+def test_the_noise_of_a_few_scans_with_many_rois_is_a_quantity_and_no_label():
+    table = pd.DataFrame({"acq_noise_hu": np.repeat(np.arange(10.0, 19), 6)})
+    assert read_parameter(table, "acq_noise_hu", np.ones(54, dtype=bool)).sizes.tolist() == [18, 18, 18]
 
 
 def test_real_doses_and_kernels_are_told_apart():

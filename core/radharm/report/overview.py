@@ -110,7 +110,7 @@ def _answers(run: RunEvidence, parts: Mapping[str, Part]) -> list[str]:
             answer = f"{_answer(part.effect.conclusion, part.chain)} {_features_affected(part.effect)}"
         lines.append(_titled(name, answer.strip()))
     if run.images and (on_pairs := run.images.conclusion):
-        pairs = f"In scans that were reconstructed twice: {headline(on_pairs, 'matching')}"
+        pairs = f"In pairs of scans of one patient: {headline(on_pairs, 'matching')}"
         lines = [*(lines if run.sequences or run.scanner_effect else ()), pairs]
     return list(map(parameters_in_words, lines))
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import is_acquisition
+from radharm.data.columns import NOISE_FREQUENCY, NOISE_HU, is_acquisition
 from radharm.data.parameters import Kind, scan_parameters
 from radharm.errors import listed
 from radharm.evidence.cohort.outcome import encode_labels
@@ -23,6 +23,8 @@ log = logging.getLogger(__name__)
 
 
 MIN_ROWS = 5
+#: These are measured in the image. Their values recur only because a scan has several ROIs.
+MEASURED = (NOISE_HU, NOISE_FREQUENCY)
 _MAX_SETTINGS = 12
 _MAX_CODES = 50
 _USUAL_BATCH_COLUMNS = ("acq_kernel", "acq_model", "acq_manufacturer")
@@ -90,6 +92,7 @@ def read_parameter(table: pd.DataFrame, variable: str | Bins, scored: np.ndarray
     is_word, is_number = filled & np.isnan(numbers), filled & ~np.isnan(numbers)
     max_levels = _MAX_SETTINGS if is_acquisition(variable) else _MAX_CODES
     few_values_recur = len(as_labels.levels) <= max_levels and as_labels.sizes.sum() >= 0.8 * filled.sum()
+    few_values_recur &= not variable.endswith(MEASURED)
     many_words = is_word.sum() > 0.1 * is_number.sum()
     if few_values_recur or many_words or len(np.unique(numbers[is_number])) < MIN_ROWS:
         return as_labels

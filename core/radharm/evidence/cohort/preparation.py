@@ -6,11 +6,12 @@ import numpy as np
 import pandas as pd
 
 from radharm.config import Config
-from radharm.data.columns import NOISE_FREQUENCY, NOISE_HU, SOURCE_ROW, feature_columns, is_acquisition
+from radharm.data.columns import SOURCE_ROW, feature_columns, is_acquisition
 from radharm.data.parameters import may_describe_scan
 from radharm.errors import InputError
 from radharm.evidence.cohort.outcome import read_outcome
 from radharm.evidence.cohort.parameters import (
+    MEASURED,
     MIN_ROWS,
     Parameter,
     acquisition_columns,
@@ -33,8 +34,6 @@ from radharm.plugin.fitting.batches import columns_of
 from radharm.plugin.fitting.frames import FeatureFrame
 from radharm.plugin.fitting.rows import Rows
 from radharm.plugin.step import values_in_steps
-
-_MEASURED = (NOISE_HU, NOISE_FREQUENCY)
 
 
 def prepare_cohort(table: pd.DataFrame, config: Config) -> Cohort:
@@ -110,7 +109,7 @@ def _copies_at_same_settings(
     rows: Rows, settings: Sequence[str], subjects: np.ndarray, simulated: np.ndarray
 ) -> np.ndarray:
     """Mask the simulated rows that repeat the subject and settings of a real row or of an earlier copy."""
-    scans = pd.DataFrame({name: rows.labels(name) for name in settings if not name.endswith(_MEASURED)})
+    scans = pd.DataFrame({name: rows.labels(name) for name in settings if not name.endswith(MEASURED)})
     scans[""] = subjects
     real_rows_first = scans.iloc[np.argsort(simulated, kind="stable")]
     return simulated & real_rows_first.duplicated().sort_index().to_numpy()
@@ -182,7 +181,7 @@ def _choose_batch_parameters(
         association = associations[parameter.name]
         return bool(association.affected >= 0.1 * association.tested.sum())
 
-    stated = [parameter for parameter in parameters if not parameter.name.endswith(_MEASURED)]
+    stated = [parameter for parameter in parameters if not parameter.name.endswith(MEASURED)]
     if any(map(affects_many, stated)):
         parameters = stated
     strongest, *others = sorted(parameters, key=variance_explained, reverse=True)
