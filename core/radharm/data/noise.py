@@ -108,7 +108,10 @@ def _slice_patches(scan: Scan, index: int, quick: bool) -> FlatPatches:
         # Only air shows that an image of unknown modality is a CT.
         if (modality is CT or (plane < _LOWEST_TISSUE_HU).any()) and not is_rescaled(plane):
             plane[padding] = _AIR_HU
-            return _flattest(*_soft_tissue(plane, side, quick))
+            found = _flattest(*_soft_tissue(plane, side, quick))
+            if quick and len(found.power) < FEW_PATCHES:
+                found = _flattest(*_soft_tissue(plane, side, quick=False))
+            return found
     return _no_patches(side)
 
 

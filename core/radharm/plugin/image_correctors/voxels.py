@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 import scipy
@@ -37,6 +37,8 @@ def filtered_scan(
         >>> smooth.read(np.s_[:, :, :2]).tolist()
         [[[0.0, 3.0]]]
     """
+    # Most slices of a scan have the same padding.
+    nearest_measured = lru_cache(maxsize=4)(partial(_nearest_measured, scan.grid))
 
     def source(box: Box) -> np.ndarray:
         shape = [max(part.stop - part.start, 0) for part in box]
@@ -54,7 +56,7 @@ def filtered_scan(
         if not unmeasured.any():
             return function(np.pad(stored, beyond, mode="edge").astype(np.float64, copy=False))[tuple(inner)]
         voxels = stored.astype(np.float64)
-        _fill_padding(voxels, unmeasured, scan, outer)
+        _fill_padding(voxels, unmeasured, scan, outer, nearest_measured)
         filtered = function(np.pad(voxels, beyond, mode="edge"))[tuple(inner)]
         own = tuple(
             slice(part.start - at.start, part.stop - at.start) for part, at in zip(box, outer, strict=True)
@@ -64,28 +66,35 @@ def filtered_scan(
     return replace(scan, source=source)
 
 
-def _fill_padding(voxels: np.ndarray, unmeasured: np.ndarray, scan: Scan, box: Box) -> None:
+def _fill_padding(
+    voxels: np.ndarray,
+    unmeasured: np.ndarray,
+    scan: Scan,
+    box: Box,
+    nearest_measured: Callable[[bytes], np.ndarray],
+) -> None:
     """Give padding the nearest measured value of its whole slice, so that the box does not matter."""
     empty = np.zeros(len(voxels), dtype=bool)
     for index in np.flatnonzero(unmeasured.any(axis=(1, 2))).tolist():
-        whole = (slice(box[0].start + index, box[0].start + index + 1), slice(None), slice(None))
-        plane = scan.read(whole)
-        padding = scan.padding(whole, plane)[0]
+        plane, padding = voxels[index], unmeasured[index]
+        if plane.shape != tuple(scan.grid.shape[1:]):
+            whole = (slice(box[0].start + index, box[0].start + index + 1), slice(None), slice(None))
+            plane = scan.read(whole)
+            padding = scan.padding(whole, plane)[0]
         empty[index] = padding.all()
         if empty[index]:
             continue
-        nearest = _nearest_measured(
-            np.packbits(padding).tobytes(), padding.shape, tuple(scan.grid.spacing[1:])
-        )
+        nearest = nearest_measured(np.packbits(padding).tobytes())
         voxels[index][unmeasured[index]] = plane.take(nearest[box[1:]][unmeasured[index]])
     voxels[empty] = 0 if empty.all() else voxels[_nearest_false(empty)[0][empty]]
 
 
-@lru_cache(maxsize=4)
-def _nearest_measured(bits: bytes, shape: tuple[int, int], spacing: tuple[float, ...]) -> np.ndarray:
-    """The flat index of each pixel's nearest measured one. Most slices of a scan have the same padding."""
-    padding = np.unpackbits(np.frombuffer(bits, np.uint8), count=shape[0] * shape[1]).reshape(shape)
-    return np.asarray(np.ravel_multi_index(tuple(_nearest_false(padding, spacing)), shape))
+def _nearest_measured(grid: Grid, bits: bytes) -> np.ndarray:
+    """The flat index of each pixel's nearest measured one, for a slice's padding as packed bits."""
+    _, rows, columns = grid.shape
+    padding = np.unpackbits(np.frombuffer(bits, np.uint8), count=rows * columns).reshape(rows, columns)
+    down, across = _nearest_false(padding, grid.spacing[1:])
+    return np.asarray(down * columns + across)
 
 
 def _nearest_false(mask: np.ndarray, spacing: tuple[float, ...] | None = None) -> np.ndarray:
