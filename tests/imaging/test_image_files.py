@@ -265,3 +265,13 @@ def test_a_2d_mask_lies_on_a_single_slice_at_any_height(tmp_path, suffix):
     sitk.WriteImage((image < 100)[:, :, 0], tmp_path / f"mask{suffix}")
     table = radharm.extract(tmp_path / "slice.nrrd", mask=tmp_path / f"mask{suffix}", jobs=1)
     assert table[["roi_voxels", "original_firstorder_Mean"]].to_numpy().tolist() == [[100, 49.5]]
+
+
+def test_inspect_states_the_spacing_that_extraction_does_in_any_storage_order(tmp_path):
+    grid = replace(GRID, spacing=(0.8, 0.8, 5.0), axes=np.eye(3))
+    image = save_image(tmp_path / "image.nii.gz", noise(), grid)
+    mask = save_image(tmp_path / "mask.nii.gz", block_mask(), grid)
+    (row,) = index(image, mask).inspect()
+    opened = open_one(image, mask)
+    assert (row["acq_pixel_spacing_mm"], row["acq_slice_spacing_mm"]) == (0.8, 5.0)
+    assert opened.acquisition(opened.rois[0]).items() <= row.items()

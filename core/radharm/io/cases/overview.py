@@ -8,11 +8,9 @@ from typing import Any
 
 from radharm.errors import CaseError, Problem
 from radharm.io.case import Case
-from radharm.io.cases.opening.scan import image_notes
+from radharm.io.cases.opening.scan import image_notes, scan_columns
 from radharm.io.dicom.parameters import acquisition
 from radharm.io.dicom.volume import Volume
-from radharm.io.grids import upright
-from radharm.io.images.reading import ImageFile
 from radharm.io.masks.files import list_rois
 from radharm.io.series import Series
 from radharm.options.imaging import ImagingOptions
@@ -37,7 +35,7 @@ def overview(
         if series.first.series_uid:
             series_problems = problems_of.pop((series.first.patient_id, series.first.series_uid), [])
         rows.append(_series_row(series, series_cases, series_problems, options))
-    rows += [_file_row(case, case.image) for case in cases if isinstance(case.image, Path)]
+    rows += [_file_row(case) for case in cases if isinstance(case.image, Path)]
     for problem in chain.from_iterable(problems_of.values()):
         identity = {"patient_id": problem.patient_id, "series_uid": problem.series_uid}
         rows.append({**identity, "source": problem.source, "problems": problem.reason})
@@ -102,12 +100,11 @@ def _unreadable_slices(series: Series, cases: Sequence[Case]) -> list[str]:
     return list(dict.fromkeys(reasons))
 
 
-def _file_row(case: Case, path: Path) -> dict[str, Any]:
+def _file_row(case: Case) -> dict[str, Any]:
     masks, errors = _masks([case])
     geometry: acquisition.Columns = {}
     try:
-        grid = upright(ImageFile.open(path).grid)
-        geometry = acquisition.geometry_columns(grid, grid.spacing[0])
+        geometry = scan_columns(case)
     except CaseError as error:
         errors.append(str(error))
     return {
