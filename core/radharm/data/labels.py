@@ -2,7 +2,8 @@
 
 import re
 import unicodedata
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping
 from decimal import Decimal
 from typing import Any
 
@@ -89,11 +90,16 @@ def _for_each(read: Callable[[Any], str], cells: Iterable[Any]) -> np.ndarray:
 def unify_labels(cells: Iterable[Any]) -> np.ndarray:
     """An array of the cells, with every spelling of a label replaced by its most common one."""
     texts = label_texts(cells)
-    spellings, codes, counts = np.unique(texts, return_inverse=True, return_counts=True)
+    commonest = commonest_spellings(Counter(texts))
+    return _for_each(lambda text: commonest[label_key(text)], texts)
+
+
+def commonest_spellings(counts: Mapping[str, int]) -> dict[str, str]:
+    """For each `label_key`, the spelling with the highest count. Of equal ones, the first in order."""
     commonest: dict[str, str] = {}
-    for position in np.argsort(-counts, kind="stable"):
-        commonest.setdefault(label_key(spellings[position]), spellings[position])
-    return np.array([commonest[label_key(text)] for text in spellings], dtype=object)[codes]
+    for spelling in sorted(counts, key=lambda spelling: (-counts[spelling], spelling)):
+        commonest.setdefault(label_key(spelling), spelling)
+    return commonest
 
 
 def label_positions(labels: Iterable[Any], known: Iterable[str]) -> np.ndarray:

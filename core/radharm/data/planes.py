@@ -107,16 +107,23 @@ def require_acquired_plane(scan: Scan) -> None:
         raise CaseError(_UNKNOWN)
 
 
+def part_of_grid(grid: Grid, corner: np.ndarray, shape: Sequence[float] | np.ndarray) -> Grid:
+    """A box of a grid, as a grid of its own."""
+    x, y, z = grid.to_patient(corner).tolist()
+    slices, rows, columns = map(int, shape)
+    return replace(grid, shape=(slices, rows, columns), origin=(x, y, z))
+
+
 def cropped(scan: Scan, part: Box) -> Scan:
     """The part of a scan in a box."""
-    x, y, z = scan.grid.to_patient(np.array([one.start for one in part])).tolist()
-    slices, rows, columns = (one.stop - one.start for one in part)
+    grid = part_of_grid(
+        scan.grid, np.array([one.start for one in part]), [one.stop - one.start for one in part]
+    )
 
     def in_whole(box: Box) -> Box:
         z, y, x = (slice(a.start + b.start, a.start + b.stop) for a, b in zip(part, box, strict=True))
         return z, y, x
 
-    grid = replace(scan.grid, shape=(slices, rows, columns), origin=(x, y, z))
     return _view(scan, grid, in_whole, lambda voxels: voxels)
 
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from radharm.data.planes import part_of_grid
 from radharm.data.scan import Grid
 from radharm.io.limits import check_voxels
 
@@ -62,9 +63,7 @@ def upright(grid: Grid) -> Grid:
     reach = square.to_index(_corners(grid)).round(3)
     first, last = np.ceil(reach.min(axis=0)), np.floor(reach.max(axis=0))
     check_voxels(last - first + 1, "the image, stood upright,")
-    slices, rows, columns = (last - first + 1).astype(int).tolist()
-    x, y, z = square.to_patient(first).tolist()
-    return replace(square, shape=(slices, rows, columns), origin=(x, y, z))
+    return part_of_grid(square, first, last - first + 1)
 
 
 def index_map(source: Grid, target: Grid) -> tuple[np.ndarray, np.ndarray]:

@@ -38,7 +38,7 @@ from radharm.model.scope.training_rows import note_other_origins, roi_origins
 from radharm.model.scope.training_tables import TableDigests, digest_by_name, with_tables
 from radharm.options.batch import label_columns_of
 from radharm.options.roles import LABEL_ROLES
-from radharm.plugin.correctors.batch_corrector import BatchCorrector
+from radharm.plugin.correctors.batch_corrector import BatchCorrector, inserts_of
 from radharm.plugin.correctors.corrector import Corrector
 from radharm.plugin.fitting.rows import INPUT_STATUS
 from radharm.plugin.image_correctors.batch_image_corrector import BatchImageCorrector
@@ -273,8 +273,6 @@ class Model:
 
     def subjects_to_adopt(self) -> list[tuple[str, int]]:
         """Give what each step counts in a new batch, and how many of those it needs to adopt it."""
-        from radharm.plugin.correctors.batch_corrector import BatchCorrector, inserts_of
-
         steps = [step for step in self.steps if isinstance(step, BatchCorrector)]
         return [
             ("patients" if inserts_of(step) is None else "ROIs in a scan", step.min_batch_size)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -129,3 +129,7 @@ class ImagingOptions(Section):
         for rule in self.sequences.values():
             keywords.extend(rule.match)
         return keywords
+
+    def imaging_values(self) -> dict[str, Any]:
+        """The values of this class's keys alone, also of a whole config."""
+        return {name: getattr(self, name) for name in ImagingOptions.model_fields}

@@ -78,7 +78,7 @@ class Extraction:
         """Digest all that decides a case's rows besides its own files: options, their files, and the code."""
         plugins = [*self.extractors, *self.augmenters, *self.segmenters]
         steps = [(plugin.name, package_of(type(plugin)), plugin.options()) for plugin in plugins]
-        imaging = {name: getattr(options, name) for name in ImagingOptions.model_fields}
+        imaging = options.imaging_values()
         if self.images:
             imaging["image correctors"] = self.images.id
             plugins += self.images.steps

@@ -23,7 +23,6 @@ from radharm.data.columns import (
 )
 from radharm.errors import InputError
 from radharm.io.cases import Case, Catalog
-from radharm.options.imaging import ImagingOptions
 from radharm.options.section import paths_in
 from radharm.recipe.arguments import Params, Patterns
 from radharm.recipe.augment import augment_table, refuse_table_augmenters, table_augmenters
@@ -209,7 +208,7 @@ class Recipe:
 
     def imaging_fingerprint(self) -> str:
         """Digest the keys that say how series become cases."""
-        return fingerprint([getattr(self.config, name) for name in ImagingOptions.model_fields])
+        return fingerprint(list(self.config.imaging_values().values()))
 
     def extraction_fingerprint(self, *pairing: object) -> str:
         """Digest what decides the extracted rows. `pairing` is whatever else says which masks a scan gets."""

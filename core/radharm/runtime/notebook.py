@@ -49,7 +49,8 @@ def _text(text: str, x: float, y: int, colour: str) -> str:
 
 def summary_repr(title: str, text: str) -> str:
     """Show a title and the first line of a text."""
-    return f"<{title}: {text.partition(chr(10))[0]}>"
+    first_line = text.partition("\n")[0]
+    return f"<{title}: {first_line}>"
 
 
 def _block(lines: list[str]) -> str:

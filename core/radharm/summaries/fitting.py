@@ -11,7 +11,7 @@ import pandas as pd
 
 from radharm.config import Config
 from radharm.data.columns import HARMONIZED_BY, SOURCE_TABLE
-from radharm.data.labels import label_key, label_positions
+from radharm.data.labels import label_positions
 from radharm.errors import InputError, NothingToAdoptError, listed
 from radharm.model import Model
 from radharm.model.adoption import Adoption
@@ -22,7 +22,7 @@ from radharm.model.rules import rules_of
 from radharm.model.scope import provenance
 from radharm.model.scope.protocols import Protocols, merged_protocols
 from radharm.options.roles import Role
-from radharm.plugin.correctors.batch_corrector import BatchCorrector
+from radharm.plugin.correctors.batch_corrector import BatchCorrector, extend_batches
 from radharm.plugin.correctors.corrector import Corrector
 from radharm.plugin.correctors.covariate_corrector import covariate_range
 from radharm.plugin.fitting.batches import Batches, Manufacturers, column_of
@@ -125,10 +125,8 @@ def _adopt(step: BatchCorrector, pool: Pool, terms: Sequence[Term]) -> list[str]
     is_new = dict(zip(rows, label_positions(list(rows), old.labels) < 0, strict=True))
     new = {label: size for label, size in rows.items() if is_new[label] and subjects[label] >= old.min_size}
     if new:
-        step.batching = replace(old, sizes=old.sizes | new, manufacturers=_manufacturers(pool, step.batch))
-        step.small_batches_ = {
-            label: size for label, size in old.small.items() if label_key(label) not in map(label_key, new)
-        }
+        manufacturers = _manufacturers(pool, step.batch)
+        extend_batches(step, replace(old, sizes=old.sizes | new, manufacturers=manufacturers))
         step.adopt_sums(pool.seen_by(step.features_, terms, label_positions(pool.labels(step.batch), new)))
     return list(new)
 

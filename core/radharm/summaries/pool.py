@@ -9,11 +9,11 @@ from typing import Any, Self
 import numpy as np
 
 from radharm.data.columns import SOURCE_TABLE
-from radharm.data.labels import SEPARATOR, label_key, label_positions
+from radharm.data.labels import SEPARATOR, commonest_spellings, label_key, label_positions
 from radharm.errors import InputError, listed
 from radharm.options.batch import Bins, label_column
 from radharm.plugin.correctors.corrector import Corrector
-from radharm.plugin.fitting.batches import Manufacturers
+from radharm.plugin.fitting.batches import Manufacturers, kernel_label
 from radharm.plugin.fitting.design import Term
 from radharm.plugin.fitting.sums import DesignSums, LinearMap, Sums
 from radharm.summaries.needs import sums_needed
@@ -101,7 +101,7 @@ class Pool:
             )
             for _, summary, cell in self.cells
         ]
-        spellings = list(_commonest_spellings(labels, self.rows.tolist()))
+        spellings = list(_distinct_labels(labels, self.rows.tolist()))
         return np.array(spellings, dtype=object)[label_positions(labels, spellings)]
 
     def columns(self, variable: Any) -> tuple[Variable, np.ndarray]:
@@ -249,20 +249,15 @@ def _qualified(label: str, variable: Any, summary: Summary, manufacturers: Manuf
     column = label_column(variable) or ""
     own = summary.manufacturers.get(column, {}).get(label_key(label), [])
     everyone = manufacturers.get(column, {}).get(label_key(label), [])
-    if own and own != everyone:
-        return f"{label} ({own[0]})"
-    return f"{label} (no manufacturer)" if len(everyone) > 1 else label
+    return kernel_label(label, own[0] if own else "", everyone)
 
 
-def _commonest_spellings(labels: Sequence[str], weights: Sequence[float]) -> list[str]:
+def _distinct_labels(labels: Sequence[str], weights: Sequence[float]) -> list[str]:
     """Each label once, in the spelling with the most weight, sorted."""
     totals: Counter[str] = Counter()
     for label, weight in zip(labels, weights, strict=True):
         totals[label] += round(weight)
-    commonest: dict[str, str] = {}
-    for label in sorted(totals, key=lambda label: (-totals[label], label)):
-        commonest.setdefault(label_key(label), label)
-    return sorted(commonest.values())
+    return sorted(commonest_spellings(totals).values())
 
 
 def _all_variables(
@@ -277,7 +272,7 @@ def _all_variables(
             for column, label in enumerate(summary.variables[position].labels, start):
                 labels.append(_qualified(label, variable.column, summary, manufacturers))
                 weights.append(cell.design.means[column] * cell.design.rows)
-        variables.append(variable.model_copy(update={"labels": _commonest_spellings(labels, weights)}))
+        variables.append(variable.model_copy(update={"labels": _distinct_labels(labels, weights)}))
     return variables
 
 

@@ -178,9 +178,8 @@ def _small_groups(
     in_all_rows = list(_singled_out(design, subjects, variables, limit))
     yield from in_all_rows
     missing = np.isnan(values)
-    patterns = pd.factorize(np.array([row.tobytes() for row in np.packbits(missing, axis=1)], dtype=object))[
-        0
-    ]
+    keys = np.array([row.tobytes() for row in np.packbits(missing, axis=1)], dtype=object)
+    patterns = pd.factorize(keys)[0]
     for pattern in range(patterns.max() + 1):
         count = _count(subjects[patterns == pattern])
         if count < limit:

@@ -69,6 +69,14 @@ def _share(concordant: float, pairs: float) -> float:
     return float(concordant / pairs) if pairs else np.nan
 
 
+def _pairs_within(events: Events, risk: np.ndarray, batch: np.ndarray) -> np.ndarray:
+    """Count the concordant and the comparable pairs whose rows share a batch."""
+    counts = np.zeros(2)
+    for code in np.unique(batch):
+        counts += survival.concordant_pairs(events[batch == code], risk[batch == code])
+    return counts
+
+
 @dataclass(frozen=True)
 class ClassOutcome:
     """An outcome in classes. `labels` holds each row's position in `levels`, or -1 if it is missing."""
@@ -130,15 +138,7 @@ class SurvivalOutcome:
 
     def neutral_score(self, rows: np.ndarray, prediction: np.ndarray, batch: np.ndarray) -> float:
         """Compute the C-index over pairs from the same batch, where recognising the scanner cannot help."""
-        return _share(*self._pairs_within(rows, prediction, batch))
-
-    def _pairs_within(self, rows: np.ndarray, risk: np.ndarray, batch: np.ndarray) -> np.ndarray:
-        """Count the concordant and the comparable pairs whose rows share a batch."""
-        counts = np.zeros(2)
-        for code in np.unique(batch):
-            in_batch = batch == code
-            counts += survival.concordant_pairs(self.events[rows[in_batch]], risk[in_batch])
-        return counts
+        return _share(*_pairs_within(self.events[rows], prediction, batch))
 
     def can_learn(self, rows: np.ndarray) -> bool:
         return self.events.observed[rows].sum() >= 3
@@ -149,10 +149,9 @@ class SurvivalOutcome:
     def confounding(self, rows: np.ndarray, batch: np.ndarray) -> Confounding:
         """Somers' D of the batches' event rates over pairs from different batches, and the log-rank test."""
         events = self.events[rows]
-        rate = (np.bincount(batch, events.observed) / np.maximum(np.bincount(batch, events.time), 1e-300))[
-            batch
-        ]
-        across = survival.concordant_pairs(events, rate) - self._pairs_within(rows, rate, batch)
+        rates = np.bincount(batch, events.observed) / np.maximum(np.bincount(batch, events.time), 1e-300)
+        risk = rates[batch]
+        across = survival.concordant_pairs(events, risk) - _pairs_within(events, risk, batch)
         strength = abs(2 * _share(*across) - 1)
         return _confounding("Somers' D", strength, survival.log_rank_p(events, batch))
 
@@ -176,18 +175,15 @@ class ContinuousOutcome:
 
     def score(self, rows: np.ndarray, prediction: np.ndarray) -> float:
         """Compute the share of pairs of rows with different outcomes that the prediction puts in order."""
-        return _share(*self._pairs(rows, prediction))
+        return _share(*survival.concordant_pairs(self._as_events(rows), prediction))
 
     def neutral_score(self, rows: np.ndarray, prediction: np.ndarray, batch: np.ndarray) -> float:
         """Compute the C-index over pairs from the same batch, where recognising the scanner cannot help."""
-        counts = np.zeros(2)
-        for code in np.unique(batch):
-            counts += self._pairs(rows[batch == code], prediction[batch == code])
-        return _share(*counts)
+        return _share(*_pairs_within(self._as_events(rows), prediction, batch))
 
-    def _pairs(self, rows: np.ndarray, prediction: np.ndarray) -> tuple[float, int]:
-        # A high outcome counts as an early event.
-        return survival.concordant_pairs(Events(-self.numbers[rows], np.ones(len(rows), bool)), prediction)
+    def _as_events(self, rows: np.ndarray) -> Events:
+        """A high outcome counts as an early event."""
+        return Events(-self.numbers[rows], np.ones(len(rows), bool))
 
     def can_learn(self, rows: np.ndarray) -> bool:
         return len(np.unique(self.numbers[rows])) >= 3

@@ -15,7 +15,7 @@ from radharm.evidence.cohort.outcome import encode_labels
 from radharm.options.batch import Bins
 from radharm.options.roles import Role
 from radharm.options.section import as_list
-from radharm.plugin.fitting.batches import SEPARATOR, batch_labels, column_of
+from radharm.plugin.fitting.batches import batch_labels, batch_name, column_of
 from radharm.plugin.fitting.rows import Rows
 from radharm.plugin.step import Step, values_in_steps
 
@@ -50,7 +50,7 @@ class Parameter:
 
     @property
     def name(self) -> str:
-        return SEPARATOR.join(map(column_of, self.variables))
+        return batch_name(self.variables)
 
     @property
     def varies(self) -> bool:

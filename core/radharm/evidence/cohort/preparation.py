@@ -22,24 +22,23 @@ from radharm.evidence.cohort.parameters import (
 from radharm.evidence.cohort.subjects import (
     MIN_SUBJECTS,
     default_subject_column,
-    simulated_rows,
     subject_codes,
 )
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.statistics.association import associate
+from radharm.io.tables.names import with_index_as_columns
 from radharm.model.chain import with_separate_ids
 from radharm.options.batch import Bins
 from radharm.options.roles import Role
 from radharm.plugin.fitting.batches import columns_of
 from radharm.plugin.fitting.frames import FeatureFrame
-from radharm.plugin.fitting.rows import Rows
+from radharm.plugin.fitting.rows import Rows, simulated_rows
 from radharm.plugin.step import values_in_steps
 
 
 def prepare_cohort(table: pd.DataFrame, config: Config) -> Cohort:
     """Find a joined table's features, subjects, batches and outcome. Too few of them are an `InputError`."""
-    index_is_a_column = any(name and name not in table for name in table.index.names)
-    table = with_separate_ids(table.reset_index(drop=not index_is_a_column), config)
+    table = with_separate_ids(with_index_as_columns(table), config)
     rows, settings = Rows(table), config.evaluate
     outcome = read_outcome(rows, settings)
     outcome_columns = outcome.columns if outcome else ()

@@ -5,11 +5,11 @@ import pandas as pd
 import scipy
 
 from radharm.config import Config
-from radharm.data.columns import AUGMENTATION, SOURCE_ROW
+from radharm.data.columns import SOURCE_ROW
 from radharm.data.labels import label_keys, patient_id_columns
 from radharm.errors import InputError
 from radharm.options.roles import Role
-from radharm.plugin.fitting.rows import Rows
+from radharm.plugin.fitting.rows import Rows, labels_or_blanks, simulated_rows
 from radharm.plugin.step import values_in_steps
 
 MIN_SUBJECTS = 5
@@ -35,11 +35,6 @@ def default_subject_column(table: pd.DataFrame, config: Config) -> str | None:
     return next(iter(candidates), None)
 
 
-def simulated_rows(rows: Rows) -> np.ndarray:
-    """Return the mask of the rows that an augmenter made."""
-    return _labels_or_blanks(rows, AUGMENTATION) != ""
-
-
 def subject_codes(rows: Rows, column: str | None) -> np.ndarray:
     """Give the same code to all rows that are linked by a subject or by a source row."""
     subjects = np.full(len(rows), "", dtype=object)
@@ -49,7 +44,7 @@ def subject_codes(rows: Rows, column: str | None) -> np.ndarray:
         # An anonymiser may blank the patient's ID.
         subjects = np.where(subjects == "", rows.labels("study_uid"), subjects)
 
-    sources, simulated = _labels_or_blanks(rows, SOURCE_ROW), simulated_rows(rows)
+    sources, simulated = labels_or_blanks(rows, SOURCE_ROW), simulated_rows(rows)
     has_real_source = np.isin(sources, sources[~simulated & (sources != "")])
     if (simulated & (subjects == "") & ~has_real_source).any():
         raise InputError(
@@ -57,12 +52,6 @@ def subject_codes(rows: Rows, column: str | None) -> np.ndarray:
             "Set `evaluate.subject` to the column that ties them to their source."
         )
     return _linked_groups(subjects, sources)
-
-
-def _labels_or_blanks(rows: Rows, column: str) -> np.ndarray:
-    if column in rows:
-        return rows.labels(column)
-    return np.full(len(rows), "", dtype=object)
 
 
 def _linked_groups(subjects: np.ndarray, sources: np.ndarray) -> np.ndarray:

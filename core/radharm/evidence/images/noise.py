@@ -8,9 +8,8 @@ import pandas as pd
 from radharm.data.columns import NOISE_FREQUENCY, NOISE_HU
 from radharm.data.labels import label_text
 from radharm.data.parameters import protocol_name, scanner_name
-from radharm.evidence.cohort.subjects import simulated_rows
 from radharm.model.images import MATCHED
-from radharm.plugin.fitting.rows import Rows
+from radharm.plugin.fitting.rows import Rows, simulated_rows
 
 #: The columns that `ScanNoise`'s numbers come from, in their order.
 _COLUMNS = [NOISE_HU, MATCHED + NOISE_HU, NOISE_FREQUENCY, MATCHED + NOISE_FREQUENCY]

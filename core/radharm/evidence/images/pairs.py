@@ -15,7 +15,7 @@ from radharm.data.planes import standard_turn
 from radharm.data.scan import Grid, Roi, Scan
 from radharm.errors import CaseError
 from radharm.model.images import CorrectedScan, ImageChain
-from radharm.plugin.fitting.rows import Rows
+from radharm.plugin.fitting.rows import Rows, labels_or_blanks
 from radharm.plugin.image_correctors.batch_image_corrector import BatchImageCorrector
 from radharm.plugin.image_correctors.image_corrector import acquisition_after
 from radharm.plugin.image_correctors.scans import Matched, OpenScan, Scans
@@ -62,10 +62,8 @@ def _labels(rows: Rows, name: str) -> list[str]:
 
 
 def _stated_labels(rows: Rows, name: str) -> list[str]:
-    if name not in rows:
-        return [""] * len(rows)
     unit = " mm" if name.endswith("_mm") else ""
-    return [text and text + unit for text in rows.labels(name)]
+    return [text and text + unit for text in labels_or_blanks(rows, name)]
 
 
 def match(chain: ImageChain, one: OpenScan, rois: list[Roi] | None = None) -> Matched:
@@ -83,6 +81,11 @@ def protocol_steps(chain: ImageChain, one: OpenScan) -> ImageChain:
         if NOISE_HU not in changed:
             steps.append(step)
     return ImageChain(steps)
+
+
+def sets_noise(chain: ImageChain, one: OpenScan) -> bool:
+    """Whether any step of the chain sets this scan's noise."""
+    return len(protocol_steps(chain, one).steps) < len(chain.steps)
 
 
 def corrected_like(chain: ImageChain, one: OpenScan, reference: Scan) -> CorrectedScan:
@@ -169,7 +172,7 @@ def _candidates(
 
 def _is_noisier(chain: ImageChain, one: OpenScan, other: OpenScan) -> bool:
     """Whether the chain sets the noise, and a scan has clearly more of it than another."""
-    if len(protocol_steps(chain, one).steps) == len(chain.steps):
+    if not sets_noise(chain, one):
         return False
     first, second = (measure_noise(standard_turn(each.scan).scan(each.scan)) for each in (one, other))
     return bool(first and second and first.hu > _NOISIER * second.hu)

@@ -20,7 +20,7 @@ from radharm.data.columns import SEQUENCE, features_if_any
 from radharm.data.planes import cropped
 from radharm.data.scan import Box, Grid, Roi, Scan
 from radharm.errors import CaseError
-from radharm.evidence.images.pairs import Pair, columns_of_scan, corrected_like, protocol_steps
+from radharm.evidence.images.pairs import Pair, columns_of_scan, corrected_like, sets_noise
 from radharm.evidence.images.results import LeftOut, PairAgreement
 from radharm.model.images import ImageChain
 from radharm.plugin.image_correctors.scans import Scans
@@ -208,7 +208,7 @@ class PairScorer:
             corrected = corrected_like(chain, one, reference.scan)
             matched_reference = chain.correct(reference.scan, columns_of_scan(reference))
         except CaseError:
-            if len(protocol_steps(chain, one).steps) == len(chain.steps):
+            if not sets_noise(chain, one):
                 raise
             return  # A scan's noise may be beyond the level that a fit on other patients learned.
         for position, reference_position in pair.rois:

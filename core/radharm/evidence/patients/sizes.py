@@ -15,7 +15,7 @@ import scipy
 from radharm.data.feature_names import grows_with_size, volume_columns
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.patients.case_mix import LARGEST_SHIFT
-from radharm.evidence.statistics.association import associate
+from radharm.evidence.statistics.association import associate, group_means
 from radharm.plugin.fitting.rows import Rows
 from radharm.plugin.step import Step
 
@@ -119,13 +119,13 @@ def size_loss(cohort: Cohort, corrected: np.ndarray) -> dict[str, Any] | None:
         if len(np.unique(batch)) < 2:
             continue
         size = _normal_scores(volumes[rows, None])
-        size_means = _batch_means(size, batch)
+        size_means = group_means(size, batch)
         before, after = (_normal_scores(values[rows][:, own]) for values in (cohort.values, corrected))
         slopes = []
         for scores in (before, after):
-            means = _batch_means(scores, batch)
+            means = group_means(scores, batch)
             slopes.append((_slope(scores - means, size - size_means), _slope(means, size_means)))
-        follows = _follows_size(before - _batch_means(before, batch), size - size_means)
+        follows = _follows_size(before - group_means(before, batch), size - size_means)
         # A feature that was dropped, or whose rows keep their order, has lost nothing.
         follows &= after.any(axis=0) & (before != after).any(axis=0)
         loss = _loss(np.array(slopes)[..., follows], np.ptp(size_means))
@@ -183,10 +183,6 @@ def _normal_scores(values: np.ndarray) -> np.ndarray:
     """Replace each column's values by the normal quantiles of their ranks. A missing value becomes 0."""
     frame = pd.DataFrame(values)
     return np.nan_to_num(scipy.special.ndtri(((frame.rank() - 0.5) / frame.count()).to_numpy()))
-
-
-def _batch_means(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
-    return pd.DataFrame(values).groupby(batch).transform("mean").to_numpy()
 
 
 def _slope(values: np.ndarray, size: np.ndarray) -> np.ndarray:

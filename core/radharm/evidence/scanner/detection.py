@@ -7,6 +7,7 @@ from radharm.evidence.cohort.outcome import auc
 from radharm.evidence.cohort.parameters import Parameter
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.statistics import learners
+from radharm.evidence.statistics.association import group_means
 from radharm.evidence.statistics.splits import Estimate, folds, with_margin
 
 
@@ -65,8 +66,7 @@ def auc_within_subjects(cohort: Cohort, parameter: Parameter, values: np.ndarray
     rows = (parameter.labels >= 0) & ~np.isnan(values).all(axis=1)
     labels, subjects = parameter.labels[rows], cohort.subjects[rows]
     design = pd.DataFrame({"subject": subjects, "label": labels, "scan": cohort.scans[rows]})
-    features = pd.DataFrame(values[rows])
-    inputs = (features - features.groupby(subjects).transform("mean")).to_numpy()
+    inputs = values[rows] - group_means(values[rows], subjects)
     units = subjects
     if (design.groupby(["subject", "label"])["scan"].nunique() > 1).mean() > 0.5:
         inputs, units = np.hstack([inputs, values[rows]]), design["scan"].to_numpy()

@@ -16,13 +16,13 @@ import scipy
 from radharm.data.columns import AUGMENTATION, SOURCE_ROW
 from radharm.data.labels import label_keys, label_positions
 from radharm.evidence.cohort.parameters import Parameter, distinct_by_name
-from radharm.evidence.cohort.subjects import simulated_rows
 from radharm.evidence.cohort.table import Cohort
+from radharm.evidence.statistics.association import varying_columns
 from radharm.options.roles import Role
 from radharm.plugin.fitting import agreement as scores
 from radharm.plugin.fitting.agreement import ccc, icc
 from radharm.plugin.fitting.frames import FeatureFrame
-from radharm.plugin.fitting.rows import Rows
+from radharm.plugin.fitting.rows import Rows, simulated_rows
 from radharm.plugin.step import values_in_steps
 
 ROBUST_ICC = 0.8
@@ -66,7 +66,7 @@ def assess_repeats(cohort: Cohort, parameter: Parameter, stages: dict[str, np.nd
     levels = _shared_levels(scanned, pairs)
 
     raw = stages["before"][rows]
-    varies = np.fmax.reduce(raw) > np.fmin.reduce(raw)
+    varies = varying_columns(raw)
     reference = _reference_level(cohort, parameter, commonest_levels[0])
     iccs: dict[str, np.ndarray] = {}
     cccs: dict[str, np.ndarray] = {}

@@ -14,6 +14,7 @@ from radharm.evidence.patients.harms import movement
 from radharm.evidence.scoring import calibration
 from radharm.evidence.scoring.calibration import Prediction
 from radharm.evidence.scoring.split import Copies, order_kept
+from radharm.evidence.statistics.association import group_means
 from radharm.evidence.statistics.learners import SplitData, forest, standardize
 from radharm.evidence.statistics.splits import folds
 
@@ -242,8 +243,8 @@ def _resample(subjects: np.ndarray, rng: np.random.Generator) -> np.ndarray:
 def _deviations(cohort: Cohort, others: SiteRows, scored: Sequence[SiteRows]) -> list[np.ndarray]:
     """Express each draw's features in SDs within the other sites, from those sites' mean."""
     train, *tests = standardize(others.values, *(rows.values for rows in scored))
-    site_means = pd.DataFrame(train).groupby(cohort.batch.labels[others.positions]).transform("mean")
-    within_sd = (train - site_means.to_numpy()).std(axis=0)
+    site_means = group_means(train, cohort.batch.labels[others.positions])
+    within_sd = (train - site_means).std(axis=0)
     varies = within_sd > 1e-3
     return [(test - train.mean(axis=0))[:, varies] / within_sd[varies] for test in tests]
 

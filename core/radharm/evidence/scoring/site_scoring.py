@@ -2,19 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from statistics import mode
 
 import numpy as np
 import pandas as pd
 
 from radharm.errors import InputError, NothingToAdoptError
-from radharm.evidence.cohort.heldout import Corrected
+from radharm.evidence.cohort.heldout import Corrected, reads_outcome
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.patients.covariates import adjustment_for
 from radharm.evidence.scoring.candidates import Candidate
 from radharm.evidence.scoring.left_out_site import SAMPLES, Site, SiteRows, measure_site
 from radharm.evidence.scoring.method import Method, WholeFit
-from radharm.evidence.scoring.split import MIN_COVERAGE, Score, augment_training_rows
+from radharm.evidence.scoring.split import MIN_COVERAGE, Score, augment_training_rows, too_few_corrected
 from radharm.model import Model
 from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector
 from radharm.plugin.registry import describe_failure
@@ -57,8 +56,8 @@ def score_site(
             shares.append(corrected.has_values[rows].mean())
         coverage = min(float(np.mean(shares)), training.has_values[site.train].mean())
         if coverage < MIN_COVERAGE:
-            commonest = mode([*refused.values(), *training.refused(site.train).values()])
-            results[candidate.label] = f"It corrects only {coverage:.0%} of the rows; mostly, {commonest}."
+            reasons = [*refused.values(), *training.refused(site.train).values()]
+            results[candidate.label] = too_few_corrected(coverage, reasons)
             continue
         fitted.append((candidate.label, training, new, copies, coverage, refused))
         train &= training.has_values
@@ -90,7 +89,7 @@ def _fit_and_adopt(
         raw = Corrected(cohort.values, {})
         return raw, [raw] * len(adopted)
     model = Model.fit(cohort.table[site.train], candidate.config)
-    if not set(model.columns_needed()).isdisjoint(cohort.outcome_columns):
+    if reads_outcome(model, cohort):
         raise InputError("It needs a row's outcome to correct it, which a new site does not give.")
     table = cohort.table.drop(columns=list(cohort.outcome_columns))
     frozen = _correct_rows(cohort, model, table, site.train | site.rows)
@@ -112,10 +111,8 @@ def _fit_and_adopt(
 
 def _correct_rows(cohort: Cohort, model: Model, table: pd.DataFrame, rows: np.ndarray) -> Corrected:
     """Correct the masked rows. All others are left without values."""
-    part, positions = (
-        Corrected.from_table(model.transform(table[rows]), cohort.features),
-        np.flatnonzero(rows),
-    )
+    part = Corrected.from_table(model.transform(table[rows]), cohort.features)
+    positions = np.flatnonzero(rows)
     values = np.full(cohort.values.shape, np.nan)
     values[rows] = part.values
     return Corrected(values, {int(positions[row]): reason for row, reason in part.refusals.items()})

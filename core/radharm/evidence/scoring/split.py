@@ -1,7 +1,7 @@
 """One 70/30 split: every chain is fitted on the training subjects and scored on the same held-out rows."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from statistics import mode
 from typing import Any
@@ -75,8 +75,7 @@ def score_split(
             continue
         coverage = corrected.has_values[has_batch].mean()
         if coverage < MIN_COVERAGE:
-            commonest = mode(corrected.refused(has_batch).values())
-            results[candidate.label] = f"It corrects only {coverage:.0%} of the rows; mostly, {commonest}."
+            results[candidate.label] = too_few_corrected(coverage, corrected.refused(has_batch).values())
         else:
             fitted.append((candidate.label, corrected, copies))
             corrected_by_all &= corrected.has_values
@@ -109,6 +108,11 @@ def score_split(
             cohort, score, models, corrected.values, copies, outcome_train, held_out, seed + repeat
         )
     return results
+
+
+def too_few_corrected(coverage: float, reasons: Iterable[str]) -> str:
+    """Say why a chain below `MIN_COVERAGE` is not scored, given the reason of each refused row."""
+    return f"It corrects only {coverage:.0%} of the rows; mostly, {mode(reasons)}."
 
 
 def _digest_of_z_scores(values: np.ndarray) -> bytes:

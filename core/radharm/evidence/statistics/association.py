@@ -88,7 +88,7 @@ def associate(values: np.ndarray, design: np.ndarray, subjects: np.ndarray) -> A
     y = pd.DataFrame(values[usable]).groupby(cell_of_row).mean()
     x, subject = cells[:, 1:], cells[:, 0]
     total_variance = variance = y.var(ddof=0).to_numpy()
-    varies = _varies(y.to_numpy())
+    varies = varying_columns(y.to_numpy())
 
     cells_per_subject = np.unique(subject, return_counts=True)[1]
     within = bool(usable.any() and (cells_per_subject > 1).mean() > 0.5)
@@ -96,13 +96,13 @@ def associate(values: np.ndarray, design: np.ndarray, subjects: np.ndarray) -> A
     if within:
         intercepts = (y.groupby(subject).count() > 0).sum().to_numpy()
         y = y - y.groupby(subject).transform("mean")
-        x = x - pd.DataFrame(x).groupby(subject).transform("mean").to_numpy()
+        x = x - group_means(x, subject)
         # A feature that is the same in all of a subject's scans now holds only rounding error. Zero it.
         y = y * (y.var(ddof=0) > 1e-20 * total_variance)
         variance = y.var(ddof=0).to_numpy()
 
     r2, tested_r2 = r_squared(y.to_numpy(), x), r_squared(_within_fences(y.to_numpy()), x)
-    x = x[:, _varies(x)]
+    x = x[:, varying_columns(x)]
     model_df = np.linalg.matrix_rank((x - x.mean(axis=0)) / x.std(axis=0)) if x.size else 0
     residual_df = (~np.isnan(y.to_numpy())).sum(axis=0) - intercepts - model_df
     tested = varies & (residual_df > 0) & (model_df > 0)
@@ -126,6 +126,11 @@ def _within_fences(values: np.ndarray) -> np.ndarray:
     return values.clip(np.fmin.reduce(inside), np.fmax.reduce(inside))
 
 
-def _varies(values: np.ndarray) -> np.ndarray:
+def varying_columns(values: np.ndarray) -> np.ndarray:
     """Mask the columns that hold two different values."""
     return np.fmax.reduce(values, initial=-np.inf) > np.fmin.reduce(values, initial=np.inf)
+
+
+def group_means(values: np.ndarray, groups: np.ndarray) -> np.ndarray:
+    """Give each row the means of its group, over the rows that have a value."""
+    return pd.DataFrame(values).groupby(groups).transform("mean").to_numpy()

@@ -3,7 +3,7 @@
 import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -123,16 +123,21 @@ def forest(split: SplitData, labels: np.ndarray, classes: int) -> np.ndarray:
 
 def boosting(split: SplitData, labels: np.ndarray, classes: int) -> np.ndarray:
     """Score each test row with gradient boosting, for each class against the rest."""
-    if classes == 2:
-        return np.outer(_boosted_trees(split, labels == 1, True), [-1, 1])
-    return np.column_stack([_boosted_trees(split, labels == label, True) for label in range(classes)])
+    return _one_against_rest(partial(_boosted_trees, split, are_classes=True), labels, classes)
 
 
 def logistic_lasso(split: SplitData, labels: np.ndarray, classes: int) -> np.ndarray:
     """Score each test row with one LASSO for each class. Cross-validation chooses the penalty."""
+    return _one_against_rest(partial(_one_lasso, split), labels, classes)
+
+
+def _one_against_rest(
+    log_odds: Callable[[np.ndarray], np.ndarray], labels: np.ndarray, classes: int
+) -> np.ndarray:
+    """Give each class's log odds, from a model that takes the mask of its training rows."""
     if classes == 2:
-        return np.outer(_one_lasso(split, labels == 1), [-1, 1])
-    return np.column_stack([_one_lasso(split, labels == label) for label in range(classes)])
+        return np.outer(log_odds(labels == 1), [-1, 1])
+    return np.column_stack([log_odds(labels == label) for label in range(classes)])
 
 
 def _one_lasso(split: SplitData, y: np.ndarray) -> np.ndarray:

@@ -67,8 +67,7 @@ def imaging_only(options: ImagingOptions | None) -> ImagingOptions:
     if options is None:
         # For its defaults, `model_construct` would leave a copy of `sys.modules` to the garbage collector.
         return ImagingOptions.model_validate({})
-    values = {name: getattr(options, name) for name in ImagingOptions.model_fields}
-    return ImagingOptions.model_construct(**values)
+    return ImagingOptions.model_construct(**options.imaging_values())
 
 
 def file_problem(header: Header, reason: str, failed: bool = True) -> Problem:

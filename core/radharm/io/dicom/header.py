@@ -4,14 +4,13 @@ import json
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from datetime import date
 from operator import attrgetter
 from typing import Any, Literal, NamedTuple, Self
 
 from radharm.data.columns import matching
 from radharm.data.modality import PT
 from radharm.errors import CaseError
-from radharm.io.dicom.traits import Traits
+from radharm.io.dicom.traits import Traits, parse_date
 from radharm.io.storage import Location
 
 Value = str | float | tuple[float, ...]
@@ -63,6 +62,12 @@ def is_pet(tags: Tags) -> bool:
 
 def is_ge(tags: Tags) -> bool:
     return bool(_GE.match(text(tags, "Manufacturer")))
+
+
+def is_made_by(tags: Tags, *vendors: str) -> bool:
+    """Whether the manufacturer's name holds one of these, which are in capitals."""
+    manufacturer = text(tags, "Manufacturer").upper()
+    return any(vendor in manufacturer for vendor in vendors)
 
 
 def matches(tags: Tags, rules: Mapping[str, Sequence[str]]) -> bool:
@@ -143,11 +148,9 @@ class Header:
 
     @property
     def study_date(self) -> str:
-        """The date as 2020-01-31; empty if the file has no valid one. Old files write 2020.01.31."""
-        try:
-            return date.fromisoformat(text(self.tags, "StudyDate").replace(".", "")).isoformat()
-        except ValueError:
-            return ""
+        """The date as 2020-01-31; empty if the file has no valid one."""
+        day = parse_date(text(self.tags, "StudyDate"))
+        return day.isoformat() if day else ""
 
     @property
     def series_description(self) -> str:

@@ -21,14 +21,22 @@ _DAY_S = 24 * 3600
 _CLOCK = re.compile(r"(\d\d):?(\d\d):?(\d\d)")
 
 
-def _depths(slices: Sequence[Slice], normal: np.ndarray) -> np.ndarray:
+def depths_of(slices: Sequence[Slice], normal: np.ndarray) -> np.ndarray:
     """Return each slice's position along the normal, in millimetres."""
     return np.array([one.position for one in slices]) @ normal
 
 
+def plane_numbers(depths: np.ndarray, tolerance: float) -> np.ndarray:
+    """Number the depths from 0 upwards. One within `tolerance` of the next lower one shares its number."""
+    order = np.argsort(depths)
+    numbers = np.empty(len(depths), dtype=int)
+    numbers[order] = np.cumsum(np.diff(depths[order], prepend=depths[order[0]]) > tolerance)
+    return numbers
+
+
 def _distinct_depths(slices: Sequence[Slice], normal: np.ndarray) -> np.ndarray:
     """Return the depths in ascending order, each once."""
-    depths = np.sort(_depths(slices, normal))
+    depths = np.sort(depths_of(slices, normal))
     return depths[np.diff(depths, prepend=-np.inf) > SAME_POSITION_MM]
 
 
@@ -129,7 +137,7 @@ def _sweeps(slices: Sequence[Slice], normal: np.ndarray) -> list[list[Slice]]:
     If instance numbers repeat, each pass counts from the same number. Otherwise a new pass starts where
     the positions turn back.
     """
-    depths = _depths(slices, normal)
+    depths = depths_of(slices, normal)
     ranks = [(one.header.instance_number, one.frame) for one in slices]
     sweeps: list[list[Slice]] = [[]]
     if len(set(ranks)) < len(ranks):
@@ -159,7 +167,7 @@ def repeated_at_joins(parts: Sequence[Sequence[Slice]], normal: np.ndarray) -> l
     if min(map(len, parts)) < _FEWEST_SLICES:
         return []
     repeated = []
-    for lower, upper in pairwise(sorted(parts, key=lambda part: _depths(part, normal).min())):
+    for lower, upper in pairwise(sorted(parts, key=lambda part: depths_of(part, normal).min())):
         low, high = _distinct_depths(lower, normal), _distinct_depths(upper, normal)
         top = [one for one in lower if one.position @ normal >= high[0] - _ROUNDING_MM]
         bottom = [one for one in upper if one.position @ normal <= low[-1] + _ROUNDING_MM]

@@ -10,7 +10,14 @@ import numpy as np
 
 from radharm.io.dicom.header import Header, Slice, Tags, as_text, distinct_tags, numbers
 from radharm.io.dicom.parameters.diffusion import b_value
-from radharm.io.dicom.slabs import SAME_POSITION_MM, are_offset_phases, repeated_at_joins, untagged_phases
+from radharm.io.dicom.slabs import (
+    SAME_POSITION_MM,
+    are_offset_phases,
+    depths_of,
+    plane_numbers,
+    repeated_at_joins,
+    untagged_phases,
+)
 
 # The images at one position. There are several only where files are duplicated or in conflict.
 Copies = tuple[Slice, ...]
@@ -139,10 +146,7 @@ def _by_geometry(slices: Sequence[Slice]) -> list[list[Slice]]:
 
 
 def _by_position(slices: Sequence[Slice], normal: np.ndarray) -> list[list[Slice]]:
-    depths = np.array([one.position for one in slices]) @ normal
-    order = np.argsort(depths, kind="stable")
-    levels = np.empty(len(slices), dtype=int)
-    levels[order] = np.cumsum(np.diff(depths[order], prepend=depths[order[0]]) > SAME_POSITION_MM)
+    levels = plane_numbers(depths_of(slices, normal), SAME_POSITION_MM)
     places: list[list[Slice]] = [[] for _ in range(levels.max() + 1)]
     for one, level in zip(slices, levels.tolist(), strict=True):
         places[level].append(one)

@@ -29,12 +29,17 @@ class Traits(NamedTuple):
         return type(self)(*(own or others for own, others in zip(self, other, strict=True)))
 
 
+def parse_date(written: str) -> date | None:
+    """Read a DICOM date; None unless it is valid. Old files write 2020.01.31."""
+    try:
+        return date.fromisoformat(written.replace(".", ""))
+    except ValueError:
+        return None
+
+
 @lru_cache(maxsize=256)
 def traits_from(issuer: str, sex: str, born: str) -> Traits:
     """Make traits of the values of `TRAIT_KEYWORDS`, without those that only stand for unknown."""
-    try:
-        day = date.fromisoformat(born.replace(".", ""))
-    except ValueError:
-        day = _LATEST_PLACEHOLDER
+    day = parse_date(born) or _LATEST_PLACEHOLDER
     sex = sex.upper() if sex.upper() in ("F", "M") else ""
     return Traits(issuer.upper(), sex, day.isoformat() if day > _LATEST_PLACEHOLDER else "")

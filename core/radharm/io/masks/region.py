@@ -8,6 +8,7 @@ from typing import Protocol
 
 import numpy as np
 
+from radharm.data.planes import part_of_grid
 from radharm.data.scan import Grid
 from radharm.errors import CaseError
 from radharm.io.grids import index_map, nearest_voxels
@@ -150,14 +151,9 @@ def moved(region: Region, source: Grid, target: Grid) -> Region:
     shape = np.ceil(reach.max(axis=0)) - corner + 1
     check_voxels(shape, "the ROI")
     mask = nearest_voxels(
-        region.mask, _part(source, region.corner, region.mask.shape), _part(target, corner, shape)
+        region.mask,
+        part_of_grid(source, region.corner, region.mask.shape),
+        part_of_grid(target, corner, shape),
     )
     notes = tuple(dict.fromkeys([*region.notes, RESAMPLED]))
     return replace(Region.cropped(mask, corner.astype(int)), notes=notes, on_slices=False)
-
-
-def _part(grid: Grid, corner: np.ndarray, shape: Sequence[float] | np.ndarray) -> Grid:
-    """A box of a grid, as a grid of its own."""
-    x, y, z = grid.to_patient(corner).tolist()
-    slices, rows, columns = map(int, shape)
-    return replace(grid, shape=(slices, rows, columns), origin=(x, y, z))

@@ -12,6 +12,7 @@ from radharm.errors import CaseError
 from radharm.io.dicom.elements import Elements
 from radharm.io.dicom.header import Header, text
 from radharm.io.dicom.mask_header import Image, named_images
+from radharm.io.dicom.slabs import plane_numbers
 from radharm.io.dicom.stream import describe_damage, open_bulk, read_contours
 from radharm.io.masks.outlines import Outline, fill, on_centres, trace, without_rounding
 from radharm.io.masks.region import SAME_PLACE, NoVolumeError, Region, lie_on_slices, nearest_planes
@@ -191,9 +192,7 @@ def _group_into_planes(vertex_depths: np.ndarray, lengths: np.ndarray) -> tuple[
             "the contours are not parallel to the image's slices: they were drawn on another image"
         )
     depths = (lowest + highest) / 2
-    order = np.argsort(depths)
-    plane_of = np.empty(len(depths), dtype=int)
-    plane_of[order] = np.cumsum(np.diff(depths[order], prepend=depths[order[0]]) > SAME_PLACE)
+    plane_of = plane_numbers(depths, SAME_PLACE)
     return plane_of, np.bincount(plane_of, depths) / np.bincount(plane_of)
 
 

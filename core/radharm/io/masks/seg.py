@@ -11,6 +11,7 @@ from radharm.errors import CaseError
 from radharm.io.dicom.header import Frame, Header, number, numbers, text
 from radharm.io.dicom.mask_header import Image, images_of, source_of
 from radharm.io.dicom.pixels.frames import is_lossy, read_frames
+from radharm.io.dicom.slabs import SAME_POSITION_MM
 from radharm.io.dicom.stacks import plane_axes
 from radharm.io.masks.labels import label_boxes, label_region
 from radharm.io.masks.region import (
@@ -137,7 +138,7 @@ class Planes:
 
     def _closest_frames_mm(self, normal: np.ndarray) -> float:
         steps = np.diff(np.sort(np.array([frame.position for frame in self.frames]) @ normal))
-        return float(steps[steps > 0.005].min(initial=np.inf))
+        return float(steps[steps > SAME_POSITION_MM].min(initial=np.inf))
 
     def _thickness_mm(self, normal: np.ndarray) -> float:
         """The spacing of the segmentation's own slices, of which the empty ones may be left out."""
@@ -155,7 +156,7 @@ class Planes:
         """Place the frames on a grid whose slices are parallel to them. `depths` are in its slices."""
         order = np.argsort(depths)
         depths = depths[order]
-        if (np.diff(depths) * grid.spacing[0] < 0.005).any():
+        if (np.diff(depths) * grid.spacing[0] < SAME_POSITION_MM).any():
             raise CaseError("the segment has several frames at one position, as for several time points")
         plane_spacing = self._thickness_mm(grid.axes[0]) / grid.spacing[0]
         on_slices = lie_on_slices(depths)

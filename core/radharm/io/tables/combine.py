@@ -9,7 +9,7 @@ from radharm.data.columns import SOURCE_TABLE, patient_columns
 from radharm.data.feature_names import is_feature_name
 from radharm.data.labels import label_text, patient_id_columns
 from radharm.errors import InputError, listed
-from radharm.io.tables.names import NEVER_RESPELLED, plain_name, respell_columns
+from radharm.io.tables.names import NEVER_RESPELLED, plain_name, respell_columns, with_index_as_columns
 from radharm.io.tables.sources import Source
 from radharm.options.tables import TableOptions
 
@@ -48,8 +48,7 @@ def combine_tables(
             raise InputError(f"{source}: the table has no rows.")
         if not table.columns.is_unique:
             raise InputError(f"{source}: several columns have the same name.")
-        index_is_data = any(name and name not in table for name in table.index.names)
-        table = table.reset_index(drop=not index_is_data)
+        table = with_index_as_columns(table)
         table = respell_columns(table, [name for name in spellings.values() if _may_be_respelled(name)])
         for name in table.columns:
             spellings.setdefault(plain_name(name), name)

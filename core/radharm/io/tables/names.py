@@ -45,6 +45,12 @@ def respell_columns(table: pd.DataFrame, wanted: Iterable[str]) -> pd.DataFrame:
     return table.rename(columns=renamed)
 
 
+def with_index_as_columns(table: pd.DataFrame) -> pd.DataFrame:
+    """Number the rows from 0. A named index becomes a column, unless the table has one of that name."""
+    index_is_data = any(name and name not in table for name in table.index.names)
+    return table.reset_index(drop=not index_is_data)
+
+
 def note_spellings(table: pd.DataFrame, spellings: Spellings) -> None:
     """Keep the spellings in the table's `attrs`, which follow it through selections and copies."""
     if spellings:

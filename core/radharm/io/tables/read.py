@@ -17,7 +17,7 @@ from radharm.io.limits import check_table
 from radharm.io.tables.annotations import without_filler_rows, without_summaries, without_units
 from radharm.io.tables.cells import Column, assign_types, unprotect
 from radharm.io.tables.delimited import read_delimited
-from radharm.io.tables.names import note_spellings
+from radharm.io.tables.names import note_spellings, with_index_as_columns
 from radharm.io.tables.workbook import read_workbook
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -59,8 +59,7 @@ def _read_parquet(path: Path) -> pd.DataFrame:
         check_table(rows=file.metadata.num_rows, columns=file.metadata.num_columns)
         _check_names(file.schema_arrow.names)
         table = file.read().to_pandas()
-    index_is_data = any(name and name not in table for name in table.index.names)
-    return table.reset_index(drop=not index_is_data)
+    return with_index_as_columns(table)
 
 
 def _read(

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 from typing_extensions import TypedDict
 
-from radharm.data.columns import AUGMENTATION, DRAWN, NOTES, ROI_ORIGIN
+from radharm.data.columns import DRAWN, NOTES, ROI_ORIGIN
 from radharm.data.feature_names import volume_columns
 from radharm.data.labels import unify_labels
 from radharm.plugin.fitting.blurring import FEWEST_ROWS, blurred_quantiles
-from radharm.plugin.fitting.rows import Rows, refused_rows, with_notes
+from radharm.plugin.fitting.rows import Rows, refused_rows, simulated_rows, with_notes
 from radharm.plugin.fitting.subjects import number_subjects, patient_column
 
 _FEWEST_SCANS = 3
@@ -44,10 +44,7 @@ def typical_values(
     harmonized: pd.DataFrame, features: list[str], fewest: int = FEWEST_ROWS
 ) -> dict[str, list[float]]:
     """Each feature's median and robust SD, over `fewest` to 1,000 real rows that were corrected."""
-    usable = ~refused_rows(harmonized)
-    if AUGMENTATION in harmonized.columns:
-        usable &= (harmonized[AUGMENTATION].astype(object).fillna("") == "").to_numpy()
-    rows = np.flatnonzero(usable)
+    rows = np.flatnonzero(~refused_rows(harmonized) & ~simulated_rows(Rows(harmonized)))
     if not len(rows):
         return {}
     sample = rows[:: len(rows) // 1000 + 1]

@@ -147,10 +147,7 @@ class BatchCorrector(AdoptingCorrector):
             if sizes[label] < members.sum():
                 reason += f", counted by {self._counted_by(rows)}"
             everyone.refuse(members, reason)
-        self.batching = extended.without(small)
-        for label in list(self.small_batches_):
-            if label_key(label) in map(label_key, self.batches_):
-                del self.small_batches_[label]
+        extend_batches(self, extended.without(small))
 
     def check_rows(self, rows: Rows) -> None:
         self.batching.assign(rows, self.adopt_hint)
@@ -174,6 +171,15 @@ def _may_be_personal(column: str, label: str) -> bool:
     """Whether a label is a measurement, a date, an ID or a path, and so no scanner's name."""
     is_number = any(re.fullmatch(r"[\d.:/ -]{3,}", part) for part in label.split(SEPARATOR))
     return is_number or repr(label) not in cell_in_status(column, label)
+
+
+def extend_batches(corrector: BatchCorrector, batches: Batches) -> None:
+    """Give a corrector its batches after an adoption. One that was too small in the fit no longer is."""
+    known = set(map(label_key, batches.labels))
+    corrector.batching = batches
+    corrector.small_batches_ = {
+        label: size for label, size in corrector.small_batches_.items() if label_key(label) not in known
+    }
 
 
 def inserts_of(corrector: BatchCorrector) -> list[str] | None:

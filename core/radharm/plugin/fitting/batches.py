@@ -345,10 +345,16 @@ def _column_labels(rows: Rows, variable: str, manufacturers: Manufacturers) -> n
         by_row = _kernel_manufacturers(rows, variable) or [""] * len(rows)
         for row, (kernel, manufacturer) in enumerate(zip(labels, by_row, strict=True)):
             known = manufacturers[variable].get(label_key(kernel), [])
-            is_new = known and manufacturer and manufacturer not in known
-            if len(known) > 1 or is_new:
-                labels[row] = f"{kernel} ({manufacturer or 'no manufacturer'})"
+            labels[row] = kernel_label(kernel, manufacturer, known)
     return labels
+
+
+def kernel_label(kernel: str, manufacturer: str, known: Sequence[str]) -> str:
+    """A kernel's name, with its manufacturer if the name is `known` from several or from another one."""
+    is_new = known and manufacturer and manufacturer not in known
+    if len(known) > 1 or is_new:
+        return f"{kernel} ({manufacturer or 'no manufacturer'})"
+    return kernel
 
 
 def _kernel_manufacturers(rows: Rows, name: str) -> list[str]:

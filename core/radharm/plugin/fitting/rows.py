@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import NOTES, STATUS
+from radharm.data.columns import AUGMENTATION, NOTES, STATUS
 from radharm.data.labels import (
     cell_in_status,
     label_positions,
@@ -301,6 +301,16 @@ def has_other_label(rows: Rows, name: str, wanted: Sequence[str]) -> np.ndarray:
     if is_quantity(name):
         wanted = [quantity_text(label) for label in wanted]
     return label_positions(rows.labels(name), wanted) < 0
+
+
+def labels_or_blanks(rows: Rows, name: str) -> np.ndarray:
+    """A column's labels, which are all empty if the table lacks it."""
+    return rows.labels(name) if name in rows else np.full(len(rows), "", dtype=object)
+
+
+def simulated_rows(rows: Rows) -> np.ndarray:
+    """A mask of the rows that an augmenter made."""
+    return labels_or_blanks(rows, AUGMENTATION) != ""
 
 
 def _truth_as_number(cell: Any) -> Any:

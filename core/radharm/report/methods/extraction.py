@@ -12,12 +12,11 @@ from radharm.data.feature_names import is_feature_name
 from radharm.data.modality import find_modality
 from radharm.data.parameters import PARAMETERS, PROTOCOL, Kind, ScanParameter, scan_parameters
 from radharm.errors import counted, joined
-from radharm.evidence.cohort.subjects import simulated_rows
 from radharm.evidence.run import RunEvidence
 from radharm.options.roles import Role
 from radharm.options.section import as_list
 from radharm.plugin.extractor import Extractor
-from radharm.plugin.fitting.rows import Rows
+from radharm.plugin.fitting.rows import Rows, simulated_rows
 from radharm.plugin.step import build
 from radharm.report.joining import merged
 from radharm.report.methods.corrections import introduce, plugin_details

@@ -4,10 +4,10 @@ import math
 import re
 
 from radharm.data.columns import EXPOSURE_PER_REVOLUTION, EXPOSURE_PER_TIME
-from radharm.io.dicom.header import Tags, is_ge, number, positive, text
+from radharm.io.dicom.header import Tags, is_ge, is_made_by, number, positive, text
 from radharm.io.dicom.pixels.rescale import is_mapped
 
-_TRUSTED_EXPOSURE_TAG = re.compile(r"SIEMENS|PHILIPS")
+_TRUSTED_EXPOSURE_TAG = ("SIEMENS", "PHILIPS")
 _MAPS = {"EFF_ATOMIC_NUM", "ELECTRON_DENSITY", "MAT_SPECIFIC", "MAT_FRACTIONAL", "VALUE_BASED"}
 # US stands for unspecified.
 _NO_OTHER_UNITS = ("", "HU", "US", "UNSPECIFIED")
@@ -83,7 +83,7 @@ def exposure(tags: Tags) -> tuple[float | None, str]:
         if product:
             return product, EXPOSURE_PER_TIME
         return None, ""
-    if product and not _TRUSTED_EXPOSURE_TAG.search(text(tags, "Manufacturer").upper()):
+    if product and not is_made_by(tags, *_TRUSTED_EXPOSURE_TAG):
         expected = (product, product / (pitch(tags) or 1))
         if not any(math.isclose(tag, value, rel_tol=0.1, abs_tol=1) for value in expected):
             return None, "none: Exposure tag and mA x time disagree"
@@ -108,7 +108,7 @@ def iterative(tags: Tags) -> str:
         if level in ("", "0"):
             return _NOT_ITERATIVE
         return f"iDose {level}"
-    if kernel and "SIEMENS" in text(tags, "Manufacturer").upper():
+    if kernel and is_made_by(tags, "SIEMENS"):
         strength = re.fullmatch(r".+\\(\d)", kernel)
         if strength:
             return f"strength {strength[1]}"

@@ -1,14 +1,12 @@
 """Reading b-values. Vendors use private tags, omit a b-value of 0, or write 0 for scans without diffusion."""
 
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from radharm.io.dicom.header import Header, Tags, distinct_tags, is_ge, number, text
+from radharm.io.dicom.header import Header, Tags, distinct_tags, is_ge, is_made_by, number, text
 
 VENDOR_B_VALUE = "VendorBValue"
 
-_TOSHIBA = re.compile("TOSHIBA|CANON", re.IGNORECASE)
 _SAME_IN_ONE_SCAN = ("ScanningSequence", "RepetitionTime", "EchoTime", "Rows", "Columns", "PixelSpacing")
 
 
@@ -31,11 +29,11 @@ def _zero_is_meant(tags: Tags) -> bool:
     """Whether b=0 shows diffusion imaging. Private tags, and Philips' standard tag, hold 0 in any scan."""
     if "DIFFUSION" in text(tags, "ImageType"):
         return True
-    return "DiffusionBValue" in tags and "PHILIPS" not in text(tags, "Manufacturer").upper()
+    return "DiffusionBValue" in tags and not is_made_by(tags, "PHILIPS")
 
 
 def _omits_zero(tags: Tags) -> bool:
-    return is_ge(tags) or bool(_TOSHIBA.search(text(tags, "Manufacturer")))
+    return is_ge(tags) or is_made_by(tags, "TOSHIBA", "CANON")
 
 
 def is_original(tags: Tags) -> bool:

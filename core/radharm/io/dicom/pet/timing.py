@@ -25,8 +25,9 @@ from contextlib import suppress
 from datetime import date, datetime, time, timedelta
 
 from radharm.errors import CaseError
-from radharm.io.dicom.header import Tags, is_ge, number, positive, text
+from radharm.io.dicom.header import Tags, is_ge, is_made_by, number, positive, text
 from radharm.io.dicom.pet.entries import half_life_s, named, required_number, unusable
+from radharm.io.dicom.traits import parse_date
 
 _DAY_S = 86_400
 # A dynamic scan may start this long before the injection.
@@ -69,7 +70,7 @@ def uptake_time_s(tags: Tags) -> float:
     """Find the seconds from the injection to the start of the slice's own acquisition."""
     acquired = _acquired(tags)
     series = _series_time(tags, acquired)
-    if series and _is_philips(tags) and abs(_seconds_between(series, acquired)) <= _START_DELAY_S:
+    if series and is_made_by(tags, "PHILIPS") and abs(_seconds_between(series, acquired)) <= _START_DELAY_S:
         with suppress(CaseError):
             acquired = _bed_start(tags)
     return since_injection_s(tags, acquired, checked=False)
@@ -208,9 +209,8 @@ def _standard_start(tags: Tags) -> datetime:
 
 def _may_have_begun_at(tags: Tags, series: datetime, acquired: datetime) -> bool:
     """Others than Philips may set SeriesTime before the scan, or on reconstructing while it goes on."""
-    return (
-        0 <= _seconds_between(series, acquired) <= (_LONGEST_SCAN_S if _is_philips(tags) else _START_DELAY_S)
-    )
+    longest_s = _LONGEST_SCAN_S if is_made_by(tags, "PHILIPS") else _START_DELAY_S
+    return 0 <= _seconds_between(series, acquired) <= longest_s
 
 
 def _bed_start(tags: Tags) -> datetime:
@@ -218,10 +218,6 @@ def _bed_start(tags: Tags) -> datetime:
     acquired = _acquired(tags)
     offset = acquired - _start_by_frame_times(tags, acquired)
     return acquired + offset if offset.total_seconds() > _START_DELAY_S else acquired
-
-
-def _is_philips(tags: Tags) -> bool:
-    return "PHILIPS" in text(tags, "Manufacturer").upper()
 
 
 def _series_time(tags: Tags, near: datetime) -> datetime | None:
@@ -271,10 +267,8 @@ def _acquired(tags: Tags) -> datetime:
 
 def _scan_day(tags: Tags) -> date:
     for keyword in ("AcquisitionDate", "SeriesDate", "StudyDate"):
-        try:
-            return date.fromisoformat(text(tags, keyword).replace(".", ""))
-        except ValueError:
-            continue
+        if day := parse_date(text(tags, keyword)):
+            return day
     return _NO_DATE
 
 

@@ -26,9 +26,8 @@ class Layout(NamedTuple):
         first, skipped = divmod(start, 8)
         bits = rows * self.row_bits
         packed = np.frombuffer(data, np.uint8, math.ceil((skipped + bits) / 8), first)
-        return np.unpackbits(packed, bitorder="little")[skipped : skipped + bits].reshape(rows, -1)[
-            :, :columns
-        ]
+        pixels = np.unpackbits(packed, bitorder="little")[skipped : skipped + bits]
+        return pixels.reshape(rows, -1)[:, :columns]
 
 
 def _layout(runs: Sequence[int], rows: int, row_bits: int, boundary: int) -> Layout:
