@@ -25,6 +25,7 @@ from radharm.data.scan import Acquisition as Acquisition
 from radharm.data.scan import Box as Box
 from radharm.data.scan import Grid as Grid
 from radharm.errors import import_extra as import_extra
+from radharm.errors import joined as joined
 from radharm.errors import listed as listed
 from radharm.errors import nearest as nearest
 from radharm.io.cases.inputs import open_image as open_image

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, ClassVar, Literal
-from weakref import WeakKeyDictionary
+from typing import Annotated, Literal
 
 import numpy as np
 from pydantic import Field, PositiveFloat
@@ -26,6 +25,7 @@ from radharm.toolkit import (
 from radharm_plugins.ct_noise.changes import drawn_noise
 from radharm_plugins.ct_noise.patches import Patches
 from radharm_plugins.ct_noise.spectra import half_spectrum, local_spectra, variances
+from radharm_plugins.extractors.images.views import once_per_scan
 
 _EXPOSURE = "acq_exposure_mas"
 _PROPORTIONAL_TO_EXPOSURE = (_EXPOSURE, "acq_exposure_tag_mas", "acq_tube_current_ma", "acq_ctdivol_mgy")
@@ -88,11 +88,10 @@ class Poisson(ImageAugmenter):
         scan_mas = _number(acquisition, _EXPOSURE) or np.nan
         if not scan_mas > 0 and (self.exposures or self.reductions or self.phantom):
             raise CaseError("poisson needs the scan's exposure, which is missing; `fractions` alone does not")
-        slices = _Slices(scan, roi)
         refusals = []
         for level, fraction in self._levels(scan_mas).items():
             try:
-                yield self._variant(slices, acquisition, f"poisson {level}", fraction, scan_mas)
+                yield self._variant(scan, roi, acquisition, f"poisson {level}", fraction, scan_mas)
             except CaseError as error:
                 refusals.append(f"poisson {level}: {error}")
         if refusals:
@@ -113,7 +112,7 @@ class Poisson(ImageAugmenter):
         return levels
 
     def _variant(
-        self, slices: "_Slices", acquisition: Acquisition, label: str, fraction: float, scan_mas: float
+        self, scan: Scan, roi: Roi, acquisition: Acquisition, label: str, fraction: float, scan_mas: float
     ) -> Variant:
         if fraction > 1 + 1e-9:
             raise CaseError(f"the scan has {scan_mas:g} mAs, and adding noise cannot raise its exposure")
@@ -125,23 +124,23 @@ class Poisson(ImageAugmenter):
 
             law = law_for(self._laws, acquisition, fraction * scan_mas)
             phantom_sd = np.sqrt(law.variance(fraction * scan_mas) - law.variance(scan_mas))
-        source = partial(self._read_with_noise, slices, zlib.crc32(label.encode()), fraction, phantom_sd)
-        return Variant(label, replace(slices.scan, source=source), _at_lower_exposure(acquisition, fraction))
+        source = partial(self._read_with_noise, scan, roi, zlib.crc32(label.encode()), fraction, phantom_sd)
+        return Variant(label, replace(scan, source=source), _at_lower_exposure(acquisition, fraction))
 
     def _read_with_noise(
-        self, slices: "_Slices", level_seed: int, fraction: float, phantom_sd: float | None, box: Box
+        self, scan: Scan, roi: Roi, level_seed: int, fraction: float, phantom_sd: float | None, box: Box
     ) -> np.ndarray:
         """Read a box of the simulated scan. `phantom_sd` is the SD to add, if a phantom gave it."""
-        scan, (_, rows, columns) = slices.scan, box
+        _, rows, columns = box
         voxels = np.array(scan.read(box), dtype=float)
         if not voxels.size:
             return voxels
         padding = scan.padding(box, voxels)
         for pixels, unmeasured, index in zip(voxels, padding, range(box[0].start, box[0].stop), strict=True):
-            checksum, usual = slices[index]
+            checksum, usual = _slice_noise(scan, index)
             if phantom_sd is not None and self.noise == "white":
                 usual = _WHITE
-            if usual is None and index in slices.of_roi:
+            if usual is None and roi.box[0].start <= index < roi.box[0].stop:
                 raise CaseError(f"poisson finds no noisy soft tissue to measure in slice {index + 1}")
             if usual is None:
                 continue
@@ -182,33 +181,17 @@ def _at_lower_exposure(acquisition: Acquisition, fraction: float) -> Acquisition
     return changed
 
 
-class _Slices:
-    """The noise of each slice of a scan. It is measured once, from that slice's pixels alone."""
-
-    _by_scan: ClassVar[WeakKeyDictionary[Scan, dict[int, tuple[int, np.ndarray | None]]]] = (
-        WeakKeyDictionary()
-    )
-
-    def __init__(self, scan: Scan, roi: Roi) -> None:
-        self.scan = scan
-        self.of_roi = range(roi.box[0].start, roi.box[0].stop)
-        self._measured = self._by_scan.setdefault(scan, {})
-
-    def __getitem__(self, index: int) -> tuple[int, np.ndarray | None]:
-        """A checksum of the slice's pixels, to seed its noise with, and its noise's usual spectrum."""
-        if index not in self._measured:
-            box = np.s_[index : index + 1, :, :]
-            voxels = self.scan.read(box)
-            # Adding zero turns -0.0 into 0.0.
-            pixels = np.ascontiguousarray(voxels[0], np.float32) + 0.0
-            if is_rescaled(pixels):
-                raise CaseError("poisson needs Hounsfield units, and this scan looks shifted or rescaled")
-            measured = np.where(self.scan.padding(box, voxels)[0], np.nan, pixels)
-            self._measured[index] = (
-                zlib.crc32(pixels.data),
-                _usual_spectrum(measured, self.scan.grid.spacing[1:]),
-            )
-        return self._measured[index]
+@once_per_scan
+def _slice_noise(scan: Scan, index: int) -> tuple[int, np.ndarray | None]:
+    """A checksum of a slice's pixels, to seed its noise with, and its noise's usual spectrum."""
+    box = np.s_[index : index + 1, :, :]
+    voxels = scan.read(box)
+    # Adding zero turns -0.0 into 0.0.
+    pixels = np.ascontiguousarray(voxels[0], np.float32) + 0.0
+    if is_rescaled(pixels):
+        raise CaseError("poisson needs Hounsfield units, and this scan looks shifted or rescaled")
+    measured = np.where(scan.padding(box, voxels)[0], np.nan, pixels)
+    return zlib.crc32(pixels.data), _usual_spectrum(measured, scan.grid.spacing[1:])
 
 
 def _usual_spectrum(pixels: np.ndarray, pixel_mm: Sequence[float]) -> np.ndarray | None:

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from radharm.toolkit import find_modality
+from radharm.toolkit import find_modality, joined
 from radharm_plugins.extractors.parameters import Parameters
 from radharm_plugins.extractors.settings import Settings
 
@@ -30,8 +30,7 @@ def describe(parameters: Parameters, modality: str) -> str:
     sentences = [text for text in steps.values() if text]
     omitted = [step for step, text in steps.items() if not text]
     if omitted:
-        last = omitted.pop()
-        sentences.append(f"The extractor did not {' or '.join(filter(None, [', '.join(omitted), last]))}.")
+        sentences.append(f"The extractor did not {joined(omitted, conjunction='or')}.")
     deviations = _deviations(parameters)
     sentences += [
         _binning(parameters, unit),

@@ -16,6 +16,7 @@ from radharm_plugins.correctors.statistics.batch_design import (
     effects_within_subjects,
     filled,
     group_means,
+    less_group_means,
     travelling_rows,
     without_outliers,
 )
@@ -179,7 +180,7 @@ def _without_covariates(
     values: np.ndarray, batch: np.ndarray, covariates: np.ndarray, subject: np.ndarray
 ) -> np.ndarray:
     """Take out what the covariates change within a subject, such as growth between visits."""
-    changes = covariates - group_means(covariates, subject)[subject]
+    changes = less_group_means(covariates, subject)
     if not changes.round(9).any():
         return values
     normal = fit_normal_scores(values, smooth=True)
@@ -223,4 +224,4 @@ def _disagreement(values: np.ndarray, batch: np.ndarray, subject: np.ndarray) ->
     """For each feature, the summed distances of each subject's means in its batches from their mean."""
     visits, visit = np.unique(np.column_stack([subject, batch]), axis=0, return_inverse=True)
     means, whose = group_means(values, visit), visits[:, 0]
-    return np.nansum(np.abs(means - group_means(means, whose)[whose]), axis=0)
+    return np.nansum(np.abs(less_group_means(means, whose)), axis=0)

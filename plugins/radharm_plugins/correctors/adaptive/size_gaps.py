@@ -18,9 +18,9 @@ from radharm_plugins.correctors.statistics.batch_design import (
     batch_effects,
     filled,
     group_means,
+    less_group_means,
     without_outliers,
 )
-from radharm_plugins.correctors.statistics.quantile_maps import subtract_batch_means
 from radharm_plugins.correctors.statistics.scales import log_knee, one_sign
 
 
@@ -60,7 +60,7 @@ def _certain_shifts(scores: np.ndarray, group: np.ndarray, mix: CaseMix) -> np.n
     fit, counts = batch_effects(scores, group, mix.for_scales()), np.bincount(group)
     steps, observed = np.diff(fit.means, axis=0), np.diff(group_means(scores, group), axis=0)
     # A line in size is only as sure across a gap as the sizes on each side of it vary.
-    scatter = group_means(subtract_batch_means(mix.sizes, group) ** 2, group) * counts[:, None]
+    scatter = group_means(less_group_means(mix.sizes, group) ** 2, group) * counts[:, None]
     distances = np.diff(group_means(mix.sizes, group), axis=0)
     noise = (
         (distances**2 / (scatter[1:] + scatter[:-1] + 1e-12)).max(axis=1) + 1 / counts[1:] + 1 / counts[:-1]

@@ -11,7 +11,8 @@ import numpy as np
 import scipy
 
 from radharm.toolkit import FEWEST_ROWS, blurred_quantiles
-from radharm_plugins.correctors.statistics.quantile_maps import means_of_fives, subtract_batch_means
+from radharm_plugins.correctors.statistics.batch_design import less_group_means
+from radharm_plugins.correctors.statistics.quantile_maps import means_of_fives
 
 _LEVELS = (np.arange(100) + 0.5) / 100
 # A feature is tied where two rows of a batch agree at least this often.
@@ -121,8 +122,8 @@ def _without_lone_values(values: np.ndarray) -> np.ndarray:
 
 def mix_offsets(ranks: np.ndarray, batch: np.ndarray, covariates: np.ndarray, batches: int) -> np.ndarray:
     """How far its mix of covariates lifts each batch, in normal scores. `ranks` are within batches."""
-    normal_scores = subtract_batch_means(scipy.special.ndtri(ranks + 0.5), batch)
-    slopes = np.linalg.pinv(subtract_batch_means(covariates, batch), 1e-9) @ normal_scores
+    normal_scores = less_group_means(scipy.special.ndtri(ranks + 0.5)[:, None], batch)[:, 0]
+    slopes = np.linalg.pinv(less_group_means(covariates, batch), 1e-9) @ normal_scores
     effects = covariates @ slopes
     sizes = np.bincount(batch, minlength=batches)
     return np.bincount(batch, effects - effects.mean(), batches) / np.maximum(sizes, 1)

@@ -29,7 +29,7 @@ from radharm_plugins.correctors.combat.empirical_bayes import (
     moments_of,
 )
 from radharm_plugins.correctors.combat.within_subjects import new_batch_moments, subject_moments
-from radharm_plugins.correctors.statistics.quantile_maps import subtract_batch_means
+from radharm_plugins.correctors.statistics.batch_design import less_group_means
 from radharm_plugins.correctors.statistics.sizes import (
     SizeTerm,
     keep_size,
@@ -136,7 +136,7 @@ class ComBat(SubjectCorrector):
     def learn(self, values: np.ndarray, rows: Rows) -> None:
         self.size_ = keep_size(self, values, rows, self.batches_, self.keep_size)
         sizes = self.size_.of(rows)
-        if sizes.size and not subtract_batch_means(sizes, rows.batch).round(9).any():
+        if sizes.size and not less_group_means(sizes, rows.batch).round(9).any():
             raise InputError(_ONE_SIZE)
         design = np.hstack([self.covariate_matrix(rows), self.size_.design(sizes)])
         self._estimate(subject_moments(values, rows.batch, design, self.subject_codes(rows)))

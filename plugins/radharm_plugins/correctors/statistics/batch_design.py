@@ -38,6 +38,11 @@ def group_means(values: np.ndarray, group: np.ndarray, groups: int = 0) -> np.nd
     return members @ values / np.where(counts > 0, counts, np.nan)
 
 
+def less_group_means(values: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """Rows by features: each value's distance from the mean of its group."""
+    return values - group_means(values, group)[group]
+
+
 def filled(scores: np.ndarray, batch: np.ndarray) -> np.ndarray:
     """The scores with each missing one replaced by its batch's mean, or else by the other batches'."""
     missing = np.isnan(scores)

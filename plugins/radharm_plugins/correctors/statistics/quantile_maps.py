@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 
 from radharm.toolkit import FEWEST_ROWS
+from radharm_plugins.correctors.statistics.batch_design import less_group_means
 
 KNOTS = 9
 _LEVELS = (np.arange(KNOTS) + 0.5) / KNOTS
@@ -52,7 +53,7 @@ def with_common_mix(scaled: np.ndarray, batch: np.ndarray, covariates: np.ndarra
     scaled = scaled.copy()
     for rows in members:
         scaled[rows] = np.add(*_winsorized(scaled[rows]))
-    deviations, centred = subtract_batch_means(scaled, batch), subtract_batch_means(covariates, batch)
+    deviations, centred = less_group_means(scaled, batch), less_group_means(covariates, batch)
     solver = np.linalg.pinv(centred, 1e-9)
     residuals = deviations - centred @ (solver @ deviations)
     units = np.array(
@@ -65,14 +66,6 @@ def with_common_mix(scaled: np.ndarray, batch: np.ndarray, covariates: np.ndarra
         (scaled[rows] + unit * (typical[:, None] - effects[rows])).reshape(-1, scaled.shape[1])
         for rows, unit in zip(members, units, strict=True)
     ]
-
-
-def subtract_batch_means(values: np.ndarray, batch: np.ndarray) -> np.ndarray:
-    """Each row's distance from the mean of its batch."""
-    centred = values.astype(float)
-    for code in np.unique(batch):
-        centred[batch == code] -= centred[batch == code].mean(axis=0)
-    return centred
 
 
 def fit_knots(

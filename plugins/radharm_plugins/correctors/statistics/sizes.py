@@ -8,7 +8,7 @@ import numpy as np
 
 from radharm import Corrector, InputError, Rows
 from radharm.toolkit import blurred_quantiles, is_size, listed, volume_columns
-from radharm_plugins.correctors.statistics.batch_design import group_means
+from radharm_plugins.correctors.statistics.batch_design import less_group_means
 from radharm_plugins.correctors.statistics.volume_checks import (
     Proxies,
     find_proxies,
@@ -177,7 +177,7 @@ def size_groups(logs: np.ndarray, batch: np.ndarray, least_gap: float = 0) -> np
 
 def changes_within_subjects(term: SizeTerm, sizes: np.ndarray, subject: np.ndarray) -> bool:
     """Whether the same subjects have ROIs of different sizes, as when a tumour grows between visits."""
-    changes = (sizes - group_means(sizes, subject)[subject]) * term.sds
+    changes = less_group_means(sizes, subject) * term.sds
     return bool((changes.std(axis=0) >= _ONE_SIZE).any())
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from radharm import InputError, Rows
 from radharm.toolkit import listed
-from radharm_plugins.correctors.statistics.batch_design import group_means
+from radharm_plugins.correctors.statistics.batch_design import less_group_means
 
 _FEWEST_VOLUMES = 5
 # A column tells the volume if its logarithm follows the volume's this closely, and as steeply as a length's.
@@ -49,7 +49,7 @@ def find_proxies(values: np.ndarray, names: Sequence[str], volumes: np.ndarray, 
         return Proxies([], np.empty(0), np.empty(0))
     positive = np.flatnonzero((values[known] > 0).all(axis=0))
     logs = np.column_stack([volumes[known], np.log(values[known][:, positive])])
-    within = logs - group_means(logs, batch)[batch]
+    within = less_group_means(logs, batch)
     squares, products = (within**2).sum(axis=0) + 1e-12, within[:, 0] @ within[:, 1:]
     powers, correlations = products / squares[0], products / np.sqrt(squares[0] * squares[1:])
     good = np.flatnonzero((correlations >= _LEAST_CORRELATION) & (powers >= _LEAST_POWER))
