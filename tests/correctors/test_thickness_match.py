@@ -52,6 +52,15 @@ def test_the_profile_is_learned_wherever_the_thick_slices_lie(spacing_mm, first_
     assert np.std(matched - wanted) < 0.04 * np.std(wanted)
 
 
+@pytest.mark.parametrize(("thin_mm", "thick_mm"), [(1.5, 2), (2.5, 3), (1, 1.25), (3, 5)])
+def test_slightly_thicker_slices_all_get_the_same_noise(thin_mm, thick_mm):
+    thin = Scan.from_array(np.random.default_rng(0).normal(40, 20, (30, 128, 128)), (thin_mm, 1, 1), "CT")
+    matched = fit(thin, reference=thick_mm).transform(thin).scan.read()[3:-3]
+    sds = matched.std(axis=(1, 2))
+    assert sds.max() < 1.1 * sds.min()  # With the cos² bell, it is up to 1.4.
+    assert matched.mean() == pytest.approx(40, abs=0.2)
+
+
 def test_another_acquisition_is_no_pair():
     assert fit(thin_scan(), thick_scan(thin_scan(seed=1), 5, 2)).pair_counts_ == {"1 mm": 0}
 

@@ -30,6 +30,12 @@ _LEAST_MEASURED = 0.1
 _SLAB = 8
 #: Rounded positions are off by less than this share of a slice, and real ones hardly ever lie just there.
 _POSITION_ERROR = 0.0437
+#: A thick slice holds a whole number of thin ones if it misses that by less than this share of one.
+_WHOLE_STEP = 0.003
+#: A bell that is this many slices wide gives the same noise wherever it lies among them.
+_EVEN_BELL = 1.4
+#: The sinc that interpolates thin slices reaches this many of them to each side.
+_LOBES = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +70,23 @@ def default_profile(thin_mm: float, spacing_mm: float, thick_mm: float) -> Profi
     return Profile(offsets, (1 + np.cos(np.pi * offsets / fwhm)) / 2)
 
 
+def even_profile(thin_mm: float, spacing_mm: float, thick_mm: float) -> Profile:
+    """The default profile, unless so few slices lie under it that thick ones would differ in noise.
+
+    Then the thin slices are interpolated by a sinc, and widened by a Gaussian.
+    """
+    bell, step = default_profile(thin_mm, spacing_mm, thick_mm), thick_mm / spacing_mm
+    if bell.offsets[-1] > _EVEN_BELL * spacing_mm or abs(step - round(step)) < _WHOLE_STEP:
+        return bell
+    slices = np.linspace(-_LOBES, _LOBES, 241)
+    offsets = slices * spacing_mm
+    sd_mm = math.sqrt((thick_mm**2 - thin_mm**2) / math.log(256))
+    sinc = np.sinc(slices) * np.sinc(slices / _LOBES)
+    weights = scipy.ndimage.gaussian_filter1d(sinc, sd_mm / (offsets[1] - offsets[0]), mode="constant")
+    weights[[0, -1]] = 0
+    return Profile(offsets, weights)
+
+
 def thick_grid(thin: Grid, thick_mm: float) -> Grid:
     """The thick slices that a scan covers at least half of. Where they lie does not depend on its ends.
 
@@ -72,7 +95,7 @@ def thick_grid(thin: Grid, thick_mm: float) -> Grid:
     slices, rows, columns = thin.shape
     step = thick_mm / thin.spacing[0]
     start = -float(np.dot(thin.origin, thin.axes[0])) % thick_mm / thin.spacing[0]
-    if abs(step - round(step)) < 0.003:  # Each thick slice can then hold whole thin ones.
+    if abs(step - round(step)) < _WHOLE_STEP:  # Each thick slice can then hold whole thin ones.
         start = math.floor(start + _POSITION_ERROR)
     start -= step * math.floor(start / step + 0.501)
     x, y, z = thin.to_patient(np.array([start + (step - 1) / 2, 0, 0])).tolist()

@@ -16,6 +16,7 @@ from radharm_plugins.image_correctors.slice_profiles import (
     Profile,
     covered_part,
     default_profile,
+    even_profile,
     fit_profile,
     mean_profile,
     slice_sizes,
@@ -51,8 +52,8 @@ class ThicknessMatch(ImageCorrector):
     """Turns thin slices into thick ones through a slice profile, and moves the ROIs with them.
 
     The profile is learned from acquisitions that were reconstructed both thin and at the reference
-    thickness. Without such a pair it is a bell. A scan of the reference thickness is left as it is, and a
-    thicker one is refused.
+    thickness. Without such a pair it is a bell, which gives all thick slices about the same noise. A scan of
+    the reference thickness is left as it is, and a thicker one is refused.
 
     The thick slices lie at fixed patient coordinates, so they do not move with the scan's ends. Thin slices
     may overlap, but must not be more than 1.5 thicknesses apart. An ROI gets a note if it reaches beyond the
@@ -83,15 +84,18 @@ class ThicknessMatch(ImageCorrector):
 
     reference: Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
-    state_version = 2
+    state_version = 3
     protocols_: list[ThinSlices] = field(init=False)
     pair_counts_: dict[str, int] = field(init=False)
     fitted_from_first_slice_: bool = field(init=False)
+    #: False in a model before state version 3, whose default profile is always a cos² bell.
+    interpolates_: bool = field(init=False)
 
     @classmethod
     def upgrade_state(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
-        del state["storage_"]
-        return {**state, "fitted_from_first_slice_": True}
+        if version == 1:
+            del state["storage_"]
+        return {"fitted_from_first_slice_": True, **state, "interpolates_": False}
 
     def learn(self, scans: Scans) -> None:
         sizes = np.array([slice_sizes(scans, index) for index in range(len(scans))])
@@ -101,8 +105,9 @@ class ThicknessMatch(ImageCorrector):
             thickness, spacing = np.round(sizes[index], 2).tolist()
             members[thickness, spacing].append(index)
         self.protocols_, self.pair_counts_, self.fitted_from_first_slice_ = [], {}, False
+        self.interpolates_ = True
         for (thickness, spacing), indices in sorted(members.items()):
-            protocol = ThinSlices(thickness, spacing, default_profile(thickness, spacing, self.reference))
+            protocol = ThinSlices(thickness, spacing, even_profile(thickness, spacing, self.reference))
             fits = self._fit_pairs(scans, np.isin(np.arange(len(scans)), indices), is_reference, protocol)
             if fits:
                 protocol = replace(protocol, profile=mean_profile(fits))
@@ -182,7 +187,7 @@ class ThicknessMatch(ImageCorrector):
             same_slices = _same(protocol.thickness_mm, thickness) and _same(protocol.spacing_mm, spacing)
             if same_slices and self.pair_counts_[protocol.label]:
                 return protocol.profile
-        return default_profile(thickness, spacing, self.reference)
+        return (even_profile if self.interpolates_ else default_profile)(thickness, spacing, self.reference)
 
     def _fit_pairs(
         self, scans: Scans, is_thin: np.ndarray, is_thick: np.ndarray, protocol: ThinSlices
