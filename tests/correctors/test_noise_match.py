@@ -43,16 +43,21 @@ def test_any_scan_reaches_the_level(sd, pixel_mm, slices):
     assert result.acquisition == pytest.approx({"acq_noise_hu": 14, "acq_noise_factor": 14 / sd}, rel=0.05)
 
 
-@pytest.mark.parametrize(("noisiest", "level"), [(20, 10), (38, 16), (60, 16)])
+@pytest.mark.parametrize(("noisiest", "level"), [(20, 10), (38, 15), (60, 10)])
 def test_a_cohorts_level_is_as_low_as_its_noisiest_scan_allows(noisiest, level):
     scans = [ct(noise(sd)) for sd in [10] * 4 + [16] * 7 + [noisiest]]
     assert NoiseMatch().fit(Scans.from_scans(scans)).noise_ == pytest.approx(level, rel=0.04)
 
 
+def test_many_noisy_scans_raise_the_level_above_the_median():
+    scans = [ct(noise(sd)) for sd in [10] * 8 + [40] * 4]
+    assert NoiseMatch().fit(Scans.from_scans(scans)).noise_ == pytest.approx(40 / 2.5, abs=1)
+
+
 def test_the_level_is_learned_and_a_single_scan_stays_as_it_is():
     scans = [ct(noise(sd)) for sd in (30, 10, 14)] + [ct(np.zeros((1, 64, 64)))]
-    # The level is a weighted mean of quiet scans, or of the middle ones if one is very noisy.
-    for cohort, level in ((scans, 14), ([*scans, ct(noise(90))], 22)):
+    # The level is a weighted mean of quiet scans, and one very noisy scan hardly raises it.
+    for cohort, level in ((scans, 14), ([*scans, ct(noise(90))], 17.3)):
         assert NoiseMatch().fit(Scans.from_scans(cohort)).noise_ == pytest.approx(level, rel=0.04)
     assert NoiseMatch().fit(Scans.from_scans(scans[:1])).transform(scans[0]).scan is scans[0]
     with pytest.raises(InputError, match="flat soft tissue"):

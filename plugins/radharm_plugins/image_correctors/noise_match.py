@@ -24,8 +24,10 @@ from radharm_plugins.image_correctors.values import (
     window_of,
 )
 
-#: The learned level leaves the fit's noisiest scan at most this many times as noisy, if the median allows.
+#: The learned level leaves the fit's noisiest scan at most this many times as noisy, unless it is an outlier.
 _USUAL_QUIETING = 2.5
+#: An outlier cannot reach the median, and has over this many times the noise of the ninth decile.
+_OUTLYING = 2.0
 #: Among fewer scans, a low decile would be the quietest one's level, which smooth noise may not reach.
 _FEWEST_FOR_DECILES = 10
 #: Levels that differ by less than this share are the same.
@@ -66,7 +68,7 @@ class NoiseMatch(ImageCorrector):
 
     Args:
         noise: The level, as the SD in HU that `acq_noise_hu` states. By default, the lowest decile of the
-            fit's scans that the noisiest can safely reach, and at most their median.
+            fit's scans, or else the lowest level that all but outliers can safely reach.
 
     Attributes:
         noise_: The level in HU.
@@ -108,9 +110,11 @@ class NoiseMatch(ImageCorrector):
         if not levels:
             raise InputError(f"noise_match has no scan to learn its level from. For each, {_NOT_MEASURED}.")
         # Quieting keeps more faint texture than adding noise does, so the level is low.
-        lowest = 1 if len(levels) >= _FEWEST_FOR_DECILES else 4
-        deciles = blurred_quantiles(np.array(levels), np.arange(lowest, 6) / 10)
-        self.noise_ = float(min(deciles[_USUAL_QUIETING * deciles >= max(levels)], default=deciles[-1]))
+        low = blurred_quantiles(np.array(levels), 0.1 if len(levels) >= _FEWEST_FOR_DECILES else 0.4)
+        limit = max(MOST_QUIETING * np.median(levels), _OUTLYING * np.quantile(levels, 0.9, method="lower"))
+        noisiest = max(level for level in levels if level <= limit)
+        # Rounded, the level does not state the noisiest scan's own.
+        self.noise_ = max(float(low), float(f"{noisiest / _USUAL_QUIETING:.2g}"))
 
     def correct(self, scan: Scan, row: Rows) -> Matched:
         sample = _Sample.of(scan)
