@@ -1,12 +1,14 @@
 """`plan` and then `run` on simulated cohorts whose truth is known; and the time and memory of `plan`."""
 
 import argparse
+import contextlib
 import logging
 import tempfile
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ import pandas as pd
 import radharm
 from benchmarks.support import command, print_table
 from radharm.simulation import write_study
+from radharm.workflows.run import RunJob
 from radharm_plugins.extractors.native import Native
 from tests.planning.cohorts import Subject, write_cohort
 
@@ -23,8 +26,8 @@ PATIENTS = 20
 _SMALLEST_TUMOUR_MM3 = 2000
 
 
-def truth(subjects: Sequence[Subject], run: Any) -> pd.DataFrame:
-    """The features of the same acquisitions, had they all been made with the target protocol."""
+def truth(subjects: Sequence[Subject], run: Any, repeat: int = 0) -> pd.DataFrame:
+    """The features of the same acquisitions at the target protocol. Another `repeat` draws other noise."""
     steps = {}
     for step in run.model.images.steps if run.model else ():
         steps.setdefault(step.name, step)
@@ -44,7 +47,7 @@ def truth(subjects: Sequence[Subject], run: Any) -> pd.DataFrame:
     exposure_mas = target.exposure_mas * (target.scanner.noise_hu / noise_hu) ** 2
     rows = {}
     for subject in subjects:
-        again = replace(target, number=subject.number, exposure_mas=exposure_mas)
+        again = replace(target, number=subject.number, exposure_mas=exposure_mas, repeat=repeat)
         scan = radharm.Scan.from_array(again.voxels(), again.grid.spacing, modality="CT")
         rows[subject.patient_id] = extractor.extract(scan, radharm.Roi.from_mask("GTV", again.mask()))
     table = pd.DataFrame(rows).T
@@ -86,8 +89,11 @@ def cohort(seed: int, folder: Path) -> dict[str, Any]:
     result = run.raw if run.harmonized is None else run.harmonized
     done = set(result.loc[~result["status"].str.startswith("not corrected"), "patient_id"])
     raw, harmonized = ct_rows(run.raw), ct_rows(result)
-    true = truth([subject for subject in subjects if subject.patient_id in done], run)
+    kept = [subject for subject in subjects if subject.patient_id in done]
+    true = truth(kept, run)
     is_tumour = raw["original_shape_VoxelVolume"] > _SMALLEST_TUMOUR_MM3
+    rivals = rival_errors(raw.loc[true.index].rename_axis("patient_id"), true)
+    best, planned = min(rivals, default=error(raw, true)), error(harmonized, true)
     return {
         "seed": seed,
         "lost": len(plan.lost),
@@ -95,30 +101,34 @@ def cohort(seed: int, folder: Path) -> dict[str, Any]:
         "wrongly named lost": len(done & set(plan.lost)),
         "other structures": int((~is_tumour).sum()),
         "none": error(raw, true),
-        "best feature corrector": min(
-            rival_errors(raw.loc[true.index].rename_axis("patient_id"), true), default=error(raw, true)
-        ),
-        "plan": error(harmonized, true),
+        "best feature corrector": best,
+        "second scan": error(truth(kept, run, repeat=1), true),
+        "plan": planned,
+        "plan / best": planned / best,
         "steps": " ".join(step["use"] for step in plan.config.get("correctors", [])),
     }
 
 
-def accuracy(seeds: range) -> None:
+def accuracy(seeds: range, reports: bool) -> None:
+    """Print each cohort's errors. "second scan" is that of scanning all again with the target protocol."""
     rows = []
     for seed in seeds:
-        with tempfile.TemporaryDirectory() as folder:
+        drawing = (
+            contextlib.nullcontext() if reports else patch.object(RunJob, "_report", lambda *_: ({}, []))
+        )
+        with tempfile.TemporaryDirectory() as folder, drawing:
             rows.append(cohort(seed, Path(folder)))
+        if len(rows) == 1:
+            print(*rows[0], sep=", ")
         print(*(f"{cell:.3f}" if isinstance(cell, float) else cell for cell in rows[-1].values()), flush=True)
     table = pd.DataFrame(rows)
     print(table.loc[:, "lost":"other structures"].sum().to_string())
-    ratios = {name: table["plan"] / table[name] for name in ("none", "best feature corrector")}
-    print_table(
-        ["Planned error over that of", "Median", "Largest", "Cohorts up to 0.5", "Cohorts above 1"],
-        [
-            [name, one.median(), one.max(), (one <= 0.5).sum(), (one > 1).sum()]
-            for name, one in ratios.items()
-        ],
-    )
+    lines = []
+    for name in ("none", "best feature corrector", "second scan"):
+        ratios, pooled = table["plan"] / table[name], table["plan"].sum() / table[name].sum()
+        lines.append([name, pooled, ratios.median(), ratios.max(), (ratios <= 0.5).sum(), (ratios > 1).sum()])
+    header = ["Planned error over that of", "Pooled", "Median", "Largest", "Cohorts up to 0.5", "Above 1"]
+    print_table(header, lines)
 
 
 def speed() -> None:
@@ -137,6 +147,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("what", choices=["accuracy", "speed"])
     parser.add_argument("--seeds", nargs=2, type=int, default=[200, 250], metavar=("FIRST", "STOP"))
+    parser.add_argument("--reports", action="store_true", help="also draw each run's report, which is slow")
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
-    accuracy(range(*arguments.seeds)) if arguments.what == "accuracy" else speed()
+    accuracy(range(*arguments.seeds), arguments.reports) if arguments.what == "accuracy" else speed()

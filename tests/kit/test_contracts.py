@@ -44,6 +44,7 @@ OPTIONS = {
     "stability_filter": {**SIDE_STUDY, "threshold": 0.5},
     "kernel_match": KERNEL,
     "thickness_match": {"reference": 6},
+    "pixel_match": {"reference": 1.1},
     "noise_match": {"noise": None},
     "n4": {"shrink": 4},
     "nyul": {"low": 1},

@@ -2,6 +2,7 @@
 
 import copy
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -56,12 +57,11 @@ class Subject(Patient):
         return replace(super().series(), study_key=f"{self.number} {self.seed}", series_key=repr(self))
 
     def body(self):
-        lesion = Lesion.draw(FINEST, self._rng(0))
-        return self._sampled(tissue(FINEST, lesion, self.grade, self._rng(1)))
+        return self._sampled(_finest_body(Subject(self.number, self.seed)))
 
     def voxels(self):
         # All reconstructions of a patient share the noise of one acquisition.
-        noise = self._sampled(self._rng(2).standard_normal(FINEST))
+        noise = self._sampled(self._rng(2, self.repeat).standard_normal(FINEST))
         return self.scanner.image(self.body(), SimpleNamespace(standard_normal=lambda _: noise / noise.std()))
 
     def _sampled(self, fine):
@@ -101,6 +101,11 @@ class Subject(Patient):
                 item.ReferencedFrameOfReferenceUID = dataset.FrameOfReferenceUID
             Path(folder).mkdir(parents=True, exist_ok=True)
             dataset.save_as(Path(folder, f"{description}-{number}.dcm"), enforce_file_format=True)
+
+
+@lru_cache(maxsize=20)
+def _finest_body(subject):
+    return tissue(FINEST, Lesion.draw(FINEST, subject._rng(0)), subject.grade, subject._rng(1))
 
 
 def named(structures, names):

@@ -56,6 +56,14 @@ def test_odd_scans_are_named_and_do_not_set_the_target(tmp_path):
     assert list(plan.lost) == ["SIM-001", "SIM-002"]
 
 
+def test_pixels_are_matched_before_the_noise_and_only_with_it(tmp_path):
+    alike = planned(tmp_path / "alike", [{}, {"columns": 96}] * 2)
+    assert alike.config == {"extractor": {"spacing": {"CT": [1, 1, 0]}}}
+    doses = planned(tmp_path / "doses", [{}, {"columns": 96, "exposure_mas": 60}] * 2)
+    assert doses.config["correctors"] == [{"use": "pixel_match", "reference": 1}, {"use": "noise_match"}]
+    assert doses.config["extractor"] == alike.config["extractor"]
+
+
 def test_a_ct_that_states_no_kernel_is_matched_by_its_noise(tmp_path):
     planned(tmp_path / "in", [{"kernel": "B20"}] * 3 + [{"kernel": "B50"}] * 2)
     for path in (tmp_path / "in/4").glob("ct-*"):
@@ -183,7 +191,7 @@ def test_a_rare_protocol_keeps_its_row_in_the_feature_corrector(prefix):
 def test_a_mixed_cohort_runs_without_an_edit_and_with_less_error(tmp_path):
     result = cohort(2, tmp_path)
     assert (result["lost unforeseen"], result["wrongly named lost"], result["other structures"]) == (0, 0, 0)
-    assert result["plan"] < min(result["best feature corrector"], result["none"] / 2)
+    assert result["plan"] < min(result["best feature corrector"], result["none"]) / 2
 
 
 def test_a_run_with_one_pet_among_cts_leads_with_the_ct_and_is_brief(tmp_path, caplog):

@@ -24,6 +24,7 @@ def radharm_correctors() -> list[type[Corrector | ImageCorrector]]:
     from radharm_plugins.image_correctors.mr.n4 import N4
     from radharm_plugins.image_correctors.mr.nyul import Nyul
     from radharm_plugins.image_correctors.noise_match import NoiseMatch
+    from radharm_plugins.image_correctors.pixel_match import PixelMatch
     from radharm_plugins.image_correctors.thickness_match import ThicknessMatch
 
     return [
@@ -37,6 +38,7 @@ def radharm_correctors() -> list[type[Corrector | ImageCorrector]]:
         ZScore,
         KernelMatch,
         ThicknessMatch,
+        PixelMatch,
         NoiseMatch,
         N4,
         Nyul,

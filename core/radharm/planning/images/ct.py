@@ -1,4 +1,4 @@
-"""One target protocol for CT: a kernel, a thickness and a noise level that nearly every scan can reach."""
+"""One target protocol for CT: a kernel, a voxel size and a noise level that nearly every scan can reach."""
 
 from collections.abc import Mapping, Sequence
 from itertools import combinations
@@ -8,6 +8,7 @@ from typing import Any
 from radharm.data.noise import Noise, measure_noise
 from radharm.data.parameters import PARAMETERS
 from radharm.errors import CaseError, listed
+from radharm.planning.images.features import common_spacing
 from radharm.planning.images.survey import (
     Surveyed,
     batches,
@@ -37,6 +38,8 @@ _FEWEST_OF_A_REFERENCE = 3
 _SAME_NOISE = 1.35
 #: `noise_match` lowers the noise by a factor of up to 2.8, which lies between these.
 _SAFE_QUIETING, _REFUSED_QUIETING = 2.0, 4.0
+#: `noise_match` learns a level that scans with twice the ninth decile's noise reach. This leaves a margin.
+_SAFE_EXCESS = 1.5
 _SAME_THICKNESS = 1.02
 _WIDEST_SPACING = 1.5
 
@@ -65,7 +68,10 @@ class CtTarget:
 
     def choices(self) -> list[Choice]:
         """The steps, in the order in which they run."""
-        return [*self._kernel(), *self._thickness(), *self._noise()]
+        filters, noise = [*self._kernel(), *self._thickness()], self._noise()
+        # Unless noise is matched, the extractor's resampling will do.
+        pixels = self._pixels() if any(choice.key for choice in noise) else []
+        return [*filters, *pixels, *noise]
 
     def _step(self, reason: str, use: str, **options: Any) -> Choice:
         return Choice(reason, "correctors", [{"use": use, **options, **self._only}])
@@ -185,6 +191,16 @@ class CtTarget:
         )
         return [self._step(reason, "thickness_match", reference=target)]
 
+    def _pixels(self) -> list[Choice]:
+        scans = kept(self._scans)
+        target = (common_spacing(scans) or [0])[0] if scans else 0
+        if not target or any(scan.plane_fault for scan in scans):
+            return []
+        for scan in scans:
+            scan.matched_pixel_mm = target
+        reason = f"Make all CT pixels {target:g} mm wide before the noise is matched, since that changes it."
+        return [self._step(reason, "pixel_match", reference=target)]
+
     def _noise(self) -> list[Choice]:
         scans = kept(self._scans)
         levels = sorted(self.noise[scan].hu * self._noise_factors[scan] for scan in kept(self.noise))
@@ -204,18 +220,18 @@ class CtTarget:
             return [Choice("The CT noise differs, but too many scans have no flat tissue to measure it in.")]
         levels = sorted(level_of.values())
         lose(unmeasured, "its noise cannot be measured. To keep it, take out `noise_match`.")
-        if is_filtered and levels[-1] <= _SAFE_QUIETING * median(levels):
+        if levels[-1] <= max(_SAFE_QUIETING * median(levels), _SAFE_EXCESS * levels[-1 - len(levels) // 10]):
             reason = (
                 "Bring the noise of all CT scans to one level, since dose and patient size change it. `run` "
-                "measures it after the steps above, and takes a low level that all can reach."
+                "measures it, and takes a low level that all can reach."
             )
             return [self._step(reason, "noise_match")]
         return [self._stated_noise(level_of)]
 
     def _stated_noise(self, level_of: Mapping[Surveyed, float]) -> Choice:
-        """A step with the lowest level that nearly all scans can reach, but at least their median."""
+        """A step with the lowest level that nearly all scans can reach."""
         scans, levels = list(level_of), sorted(level_of.values())
-        target = max(median(levels), levels[max(len(levels) - 1 - few(scans), 0)] / _SAFE_QUIETING)
+        target = max(levels[len(levels) // 10], levels[max(len(levels) - 1 - few(scans), 0)] / _SAFE_QUIETING)
         for level in levels:
             # The levels are estimates, so no scan is left near the limit.
             if _SAFE_QUIETING * target < level < _REFUSED_QUIETING * target:

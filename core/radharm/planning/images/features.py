@@ -38,8 +38,9 @@ def common_spacing(scans: Sequence[Surveyed]) -> list[float] | None:
     sizes = []
     for own in ([max(scan.spacing[1:]) for scan in scans], [scan.spacing[0] for scan in scans]):
         own.sort()
-        sizes.append(float(f"{own[-1 - few(scans)]:.3g}") if own[-1] > _SAME_SIZE * own[0] else 0)
-    pixel_mm, slice_mm = sizes
+        # With fewer digits, the scans of that very size would be resampled too.
+        sizes.append(float(f"{own[-1 - few(scans)]:.6g}") if own[-1] > _SAME_SIZE * own[0] else 0)
+    pixel_mm, slice_mm = scans[0].matched_pixel_mm or sizes[0], sizes[1]
     return [pixel_mm, pixel_mm, slice_mm] if any(sizes) else None
 
 

@@ -35,6 +35,7 @@ class Surveyed:
     Attributes:
         columns: Its identity and `acq_*` values.
         spacing: Its voxel size in mm, with the slices first.
+        matched_pixel_mm: The pixel size that an image corrector gives it, or 0.
         rois: The names of its ROIs, without those that were found to be unusable.
         drawn: Those of them that were drawn on it, and not carried from another series.
         faults: Why masks or ROIs are unusable.
@@ -47,6 +48,7 @@ class Surveyed:
     case: Case
     columns: dict[str, Any]
     spacing: tuple[float, float, float] = (0.0, 0.0, 0.0)
+    matched_pixel_mm: float = 0.0
     rois: list[str] = field(default_factory=list)
     drawn: list[str] = field(default_factory=list)
     faults: list[str] = field(default_factory=list)
