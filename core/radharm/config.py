@@ -18,7 +18,14 @@ from radharm.options.section import Names, OneOrMore, as_list, nested_values, pa
 from radharm.options.tables import TableOptions
 from radharm.options.yaml_file import KeyPath, Lines, read_yaml, to_yaml
 from radharm.plugin.registry import available, corrects_images
-from radharm.plugin.step import AugmenterStep, CorrectorStep, ExtractorStep, SegmenterStep, Step
+from radharm.plugin.step import (
+    AugmenterStep,
+    CorrectorStep,
+    ExtractorStep,
+    SegmenterStep,
+    Step,
+    values_in_steps,
+)
 
 
 class SequenceEntry(SequenceRule):
@@ -77,6 +84,12 @@ class Config(TableOptions, ImagingOptions):
         """Those of the `correctors` that change a table."""
         return [step for step in self.correctors if not corrects_images(step.plugin)]
 
+    @property
+    def extraction_steps(self) -> list[Step]:
+        """The extractors, augmenters and segmenters: all steps but the correctors."""
+        own = [sequence.extractor for sequence in self.sequences.values() if sequence.extractor]
+        return [self.extractor, *self.augmenters, *self.segmenters, *own]
+
     def without_image_correctors(self) -> Self:
         """A copy with the feature correctors alone, for a table that has had its image correction."""
         return self.model_copy(update={"correctors": self.feature_correctors})
@@ -90,10 +103,8 @@ class Config(TableOptions, ImagingOptions):
         return to_yaml(self.to_data())
 
     def label_columns(self) -> set[str]:
-        values = [*(self.evaluate.batch or ()), self.evaluate.subject]
-        for step in self.correctors:
-            values += step.role_values(*LABEL_ROLES)
-        return label_columns_of(values)
+        evaluated = [*(self.evaluate.batch or ()), self.evaluate.subject]
+        return label_columns_of([*evaluated, *values_in_steps(self.correctors, *LABEL_ROLES)])
 
     def named_columns(self) -> set[str]:
         # A plugin may name a column in an option without a role, so all options count.
@@ -105,10 +116,7 @@ class Config(TableOptions, ImagingOptions):
         return patterns or [self.features]
 
     def excluded_patterns(self) -> list[str]:
-        patterns = list(self.exclude)
-        for step in self.correctors:
-            patterns += step.role_values(Role.EXCLUDE)
-        return patterns
+        return [*self.exclude, *values_in_steps(self.correctors, Role.EXCLUDE)]
 
 
 ConfigSource = Config | Mapping[str, Any] | str | PathLike[str] | None

@@ -1,5 +1,6 @@
 """The command that adds new batches to a model."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated
 
@@ -7,7 +8,7 @@ import typer
 
 import radharm
 from radharm.cli.images import Mask, Params, RoiPatterns
-from radharm.cli.terminal import Jobs, OptionalConfigFile, guarded_config, guarded_model, say
+from radharm.cli.terminal import Jobs, OptionalConfigFile, guarded_config, guarded_model, log_and_keep, say
 from radharm.errors import Problem
 
 
@@ -32,14 +33,7 @@ def adopt(
 
     The training data are not needed, and the batches that the model knows keep their values.
     """
-    from radharm.recipe.arguments import log_problem
-
-    problems = []
-
-    def note(problem: Problem) -> None:
-        log_problem(problem)
-        problems.append(problem)
-
+    problems: list[Problem] = []
     loaded = guarded_config(config, output, model, *inputs)
     parent = guarded_model(model, output, inputs)
     extended = radharm.adopt(
@@ -50,7 +44,7 @@ def adopt(
         rois=roi,
         params=params,
         jobs=jobs,
-        on_problem=note,
+        on_problem=partial(log_and_keep, problems),
     )
     extended.save(output)
     say(f"{extended.describe()}\nWrote model {extended.id} to {output}.")

@@ -17,13 +17,14 @@ from radharm.cli.terminal import (
     Scheduler,
     grouped_lines,
     guarded_config,
+    log_and_keep,
     say,
     say_statuses,
     say_written,
     show_table,
 )
 from radharm.data.columns import AUGMENTATION, HARMONIZED_BY
-from radharm.errors import Problem, counted, from_to, listed
+from radharm.errors import Problem, counted, from_to, listed_with_sizes
 from radharm.runtime.parallel import start_workers_early
 
 if TYPE_CHECKING:
@@ -89,9 +90,8 @@ def run(
             say(f"{what}: {output / name}")
     if result.model is None:
         say("No corrector was given. `radharm plan` says whether these scans need one.")
-    else:
-        if model is None:
-            say(f"{result.model.describe()}\nModel: {output / 'model.rhm'}")
+    elif model is None:
+        say(f"{result.model.describe()}\nModel: {output / 'model.rhm'}")
     if result.harmonized is not None:
         failed |= say_statuses(result.harmonized)
         say(f"Harmonized features: {output / 'harmonized.csv'}")
@@ -143,7 +143,7 @@ def extract(
         scheduler=scheduler,
         cache=output.with_name(f".{output.name}.cache"),
         model=model,
-        on_problem=partial(_log_and_keep, problems=problems),
+        on_problem=partial(log_and_keep, problems),
     )
     radharm.write_table(table, output)
     say_written(table, output)
@@ -181,18 +181,11 @@ def match(
         mask=mask,
         jobs=jobs,
         scheduler=scheduler,
-        on_problem=partial(_log_and_keep, problems=problems),
+        on_problem=partial(log_and_keep, problems),
     )
     refused = say_statuses(manifest)
     say(f"Images written: {manifest['Image'].nunique()}. They are listed in {output / 'manifest.csv'}")
     raise typer.Exit(refused or any(problem.failed for problem in problems))
-
-
-def _log_and_keep(problem: Problem, problems: list[Problem]) -> None:
-    from radharm.recipe.arguments import log_problem
-
-    log_problem(problem)
-    problems.append(problem)
 
 
 def inspect(
@@ -263,8 +256,7 @@ def _range(cells: "pd.Series") -> str:
 def _show_roi_names(series: "pd.DataFrame") -> None:
     counts = Counter(name for names in series.get("rois", ()) for name in names.split("; ") if name)
     if counts:
-        names = [f"{name} ({count})" for name, count in counts.most_common()]
-        say(f"\nROIs, with their number of series: {listed(names, 40)}")
+        say(f"\nROIs, with their number of series: {listed_with_sizes(dict(counts.most_common()), 40)}")
 
 
 def _show_series(series: "pd.DataFrame") -> None:

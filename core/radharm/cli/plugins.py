@@ -10,7 +10,7 @@ import typer
 
 from radharm.cli.terminal import PlainCommand, say, show_table
 from radharm.errors import PluginError, nearest
-from radharm.plugin.registry import KINDS, corrects_images, offers
+from radharm.plugin.registry import KINDS, corrects_images, description, offers
 
 app = typer.Typer(help="List or explain the installed plugins, or start a new one.", no_args_is_help=True)
 
@@ -30,15 +30,8 @@ def list_plugins() -> None:
     rows = []
     for kind in KINDS:
         for name, plugin in offers(kind).items.items():
-            summary = (plugin.__doc__ or "").strip().partition("\n")[0]
-            rows.append(
-                (
-                    "image corrector" if corrects_images(plugin) else kind,
-                    name,
-                    offers(kind).packages[name],
-                    summary,
-                )
-            )
+            shown_kind = "image corrector" if corrects_images(plugin) else kind
+            rows.append((shown_kind, name, offers(kind).packages[name], description(plugin)))
     show_table(["kind", "name", "package", "what it does"], rows)
     faults: dict[str, None] = {}
     for kind in (*KINDS, "command"):

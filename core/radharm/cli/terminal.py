@@ -13,7 +13,7 @@ from typer.core import TyperCommand
 
 from radharm.data.columns import STATUS
 from radharm.data.status import OK, is_refused
-from radharm.errors import counted, listed
+from radharm.errors import Problem, counted, listed
 from radharm.runtime.files import refuse_to_overwrite
 
 if TYPE_CHECKING:
@@ -82,6 +82,14 @@ def guarded_model(path: Path, output: Path, inputs: list[Path]) -> Model:
     model = load_model(path)
     refuse_to_overwrite(output, path, *possible_tables(near_inputs(model, inputs)))
     return model
+
+
+def log_and_keep(problems: list[Problem], problem: Problem) -> None:
+    """Log a problem, and add it to a list from which the command takes its exit status."""
+    from radharm.recipe.arguments import log_problem
+
+    log_problem(problem)
+    problems.append(problem)
 
 
 def _printable(text: object) -> str:

@@ -26,6 +26,9 @@ KINDS = {
     "output": "radharm.Output",
 }
 
+#: What a plugin's `name` must look like.
+NAME = re.compile(r"[a-z][a-z0-9_-]*")
+
 
 @dataclass(frozen=True)
 class Package:
@@ -143,7 +146,7 @@ def _name_of(kind: str, item: Any) -> str:
     if not isinstance(item, type) or getattr(item, "kind", None) != kind:
         raise TypeError(f"{item!r} is not a subclass of {KINDS[kind]}")
     name = getattr(item, "name", None)
-    if not (isinstance(name, str) and re.fullmatch(r"[a-z][a-z0-9_-]*", name)):
+    if not (isinstance(name, str) and NAME.fullmatch(name)):
         raise TypeError(f"{item.__name__}.name must be a lower-case word, not {name!r}")
     return name
 
@@ -183,6 +186,11 @@ def available(kind: str) -> dict[str, Any]:
 def corrects_images(plugin: type) -> bool:
     """Whether a corrector class works on scans, and not on tables."""
     return getattr(plugin, "corrects_images", False)
+
+
+def description(plugin: Any) -> str:
+    """The first line of a plugin's docstring."""
+    return str(plugin.__doc__ or "").strip().partition("\n")[0]
 
 
 @cache

@@ -247,11 +247,8 @@ class Recipe:
     @property
     def files(self) -> list[Path]:
         """The tables and parameter files that the config names for these steps."""
-        config = self.config
-        steps = [config.extractor, *config.augmenters, *config.segmenters]
-        steps += [sequence.extractor for sequence in config.sequences.values() if sequence.extractor]
-        tables = [join.table for join in config.join] if self.model else []
-        return paths_in([[step.options for step in steps], tables])
+        tables = [join.table for join in self.config.join] if self.model else []
+        return paths_in([[step.options for step in self.config.extraction_steps], tables])
 
 
 def _is_from_dicom(column: str) -> bool:

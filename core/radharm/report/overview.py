@@ -13,11 +13,12 @@ from radharm.evidence.audit import EffectEvidence
 from radharm.evidence.finding import Code, Finding
 from radharm.evidence.run import RunEvidence
 from radharm.model.groups import WHOLE
+from radharm.model.model import titled
 from radharm.plugin.fitted_step import FittedStep
 from radharm.plugin.fitting.batches import columns_of
 from radharm.plugin.fitting.rows import Rows, has_other_label
+from radharm.plugin.registry import description
 from radharm.report.findings import headline
-from radharm.report.methods.corrections import description
 from radharm.report.wording import in_words, parameters_in_words
 
 _ANSWERS: dict[Code, str] = {
@@ -96,7 +97,7 @@ def _step_lines(parts: Mapping[str, Part]) -> list[str]:
     for name, part in parts.items():
         for step in part.steps:
             users[f"{description(type(step)).partition('. ')[0].rstrip('.')} (`{step.name}`)."].append(name)
-    return [_titled(joined(dict.fromkeys(names)), line) for line, names in users.items()]
+    return [titled(joined(dict.fromkeys(names)), ":") + line for line, names in users.items()]
 
 
 def _answers(run: RunEvidence, parts: Mapping[str, Part]) -> list[str]:
@@ -108,7 +109,7 @@ def _answers(run: RunEvidence, parts: Mapping[str, Part]) -> list[str]:
             answer = "Not known: checking that takes two scanners or protocols with five scans each."
         else:
             answer = f"{_answer(part.effect.conclusion, part.chain)} {_features_affected(part.effect)}"
-        lines.append(_titled(name, answer.strip()))
+        lines.append(titled(name, ":") + answer.strip())
     if run.images and (on_pairs := run.images.conclusion):
         pairs = f"In pairs of scans of one patient: {headline(on_pairs, 'matching')}"
         lines = [*(lines if run.sequences or run.scanner_effect else ()), pairs]
@@ -156,7 +157,3 @@ def _gaps(run: RunEvidence) -> list[str]:
     if run.patients_without_rows:
         lines.append(f"There is no row for {listed(run.patients_without_rows)}. `problems.csv` says why.")
     return lines
-
-
-def _titled(name: str, line: str) -> str:
-    return f"{name}: {line}" if name else line

@@ -135,9 +135,7 @@ def run_page(
 
 def run_packages(run: RunEvidence) -> Iterator[tuple[str, str]]:
     """Give the name and version of each package that read the images, measured them or corrected them."""
-    steps = [run.config.extractor, *run.config.segmenters, *run.config.augmenters]
-    steps += [sequence.extractor for sequence in run.config.sequences.values() if sequence.extractor]
-    yield from packages_of(step.plugin for step in steps)
+    yield from packages_of(step.plugin for step in run.config.extraction_steps)
     if run.model:
         yield from packages_of(map(type, [*run.model.images.steps, *run.model.steps]))
     for name in _IMAGE_LIBRARIES:

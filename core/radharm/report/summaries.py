@@ -61,10 +61,8 @@ def sites_verdict(evidence: SiteEvidence) -> Verdict:
 
 def sites_page(evidence: SiteEvidence, settings: str) -> Page:
     """Lay out the report."""
-    header, columns = (
-        [evidence.batch, "Subjects"],
-        [list(evidence.subjects), list(evidence.subjects.values())],
-    )
+    header = [evidence.batch, "Subjects"]
+    columns = [list(evidence.subjects), list(evidence.subjects.values())]
     for one in evidence.differences:
         for name, numbers in one.by_site.items():
             is_share = name not in ("mean", "SD", "geometric mean")

@@ -1,17 +1,12 @@
 """The rules for correctors."""
 
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from radharm.data.columns import STATUS
 from radharm.data.status import is_refused
-from radharm.model import Model
-from radharm.model.chain import Chain
-from radharm.model.file import archive as file
 from radharm.options.batch import label_columns_of
 from radharm.options.roles import Role, role_values
 from radharm.plugin.correctors.adopting_corrector import AdoptingCorrector
@@ -19,9 +14,9 @@ from radharm.plugin.correctors.corrector import Corrector
 from radharm.plugin.correctors.covariate_corrector import CovariateCorrector
 from radharm.plugin.fitting.blurring import FEWEST_ROWS
 from radharm.plugin.fitting.rows import Rows, refused_rows
-from radharm.plugin.state import restore_state, stored_state
+from radharm.plugin.state import stored_state
 from radharm.plugin.step import checked_options
-from radharm.testing.declaration import expect, expect_same, fresh
+from radharm.testing.declaration import expect, expect_same, fresh, saved_and_loaded
 
 
 def _corrected(corrector: Corrector, table: pd.DataFrame) -> pd.DataFrame:
@@ -93,17 +88,7 @@ def transform_changes_no_state(corrector: Corrector, table: pd.DataFrame) -> Non
 def survives_saving(corrector: Corrector, table: pd.DataFrame) -> None:
     """All that the fit learned is in attributes that end in `_` and hold plain values or arrays."""
     expected = _corrected(corrector, table)
-    expect_same(_saved_and_loaded(corrector).transform(table), expected)
-
-
-def _saved_and_loaded(corrector: Corrector) -> Corrector:
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.rhm")
-        Model({"": Chain([corrector], corrector.features_)}, corrector.features_).save(path)
-        (saved,) = file.read(path)["steps"]
-    restored = fresh(corrector)
-    restore_state(restored, saved["state"], saved["state_versions"])
-    return restored
+    expect_same(saved_and_loaded(corrector).transform(table), expected)
 
 
 def stores_no_patients_value(corrector: Corrector, table: pd.DataFrame) -> None:
@@ -198,7 +183,7 @@ def adopts_a_new_batch(corrector: Corrector, table: pd.DataFrame) -> None:
     corrected = ~refused_rows(result)
     empty = result.loc[corrected, _kept(extended)].isna()
     expect(empty.equals(new.loc[corrected, _kept(extended)].isna()), "adopted rows have lost values.")
-    expect_same(_saved_and_loaded(extended).transform(new), result)
+    expect_same(saved_and_loaded(extended).transform(new), result)
 
 
 def _as_new_batch(corrector: AdoptingCorrector, table: pd.DataFrame) -> pd.DataFrame | None:

@@ -1,8 +1,9 @@
 """The rules for every kind of plugin, and assertions whose messages say what differs."""
 
 import copy
-import re
+import tempfile
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Any, TypeVar
 
 import cloudpickle
@@ -10,12 +11,18 @@ import numpy as np
 import pandas as pd
 import yaml
 
+from radharm.model.file import archive
+from radharm.model.file.steps import store_step
 from radharm.options.roles import Role, option_roles, role_values
 from radharm.plugin.base import Plugin
+from radharm.plugin.fitted_step import FittedStep
 from radharm.plugin.output import Output
+from radharm.plugin.registry import NAME
+from radharm.plugin.state import restore_state
 from radharm.plugin.step import checked_options, options_schema
 
 P = TypeVar("P", bound=Plugin)
+S = TypeVar("S", bound=FittedStep)
 
 
 def expect(condition: object, finding: str) -> None:
@@ -54,10 +61,21 @@ def fresh(plugin: P) -> P:
     return type(plugin)(**copy.deepcopy(plugin.options()))
 
 
+def saved_and_loaded(step: S) -> S:
+    """A new corrector with the state that a model file gives back."""
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "check.rhm")
+        archive.write(store_step(step), path)
+        saved = archive.read(path)
+    restored = fresh(step)
+    restore_state(restored, saved["state"], saved["state_versions"])
+    return restored
+
+
 def has_a_name(plugin: Plugin, data: Any) -> None:
     """`name` is the lower-case word that a config gives as `use`."""
     name = getattr(plugin, "name", None)
-    expect(isinstance(name, str) and re.fullmatch("[a-z][a-z0-9_-]*", name), f"the name is {name!r}.")
+    expect(isinstance(name, str) and NAME.fullmatch(name), f"the name is {name!r}.")
 
 
 def options_fit_a_config(plugin: Plugin, data: Any) -> None:

@@ -1,12 +1,10 @@
 """The rules for image correctors."""
 
 import math
-import tempfile
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import cloudpickle
@@ -16,15 +14,13 @@ from radharm.data.modality import find_modality
 from radharm.data.planes import Turn, cropped, standard_turn
 from radharm.data.scan import Box, Roi, Scan
 from radharm.errors import CaseError
-from radharm.model.file import archive as file
 from radharm.model.file.steps import store_step
 from radharm.options.batch import label_columns_of
 from radharm.plugin.image_correctors.batch_image_corrector import BatchImageCorrector
 from radharm.plugin.image_correctors.image_corrector import ImageCorrector
 from radharm.plugin.image_correctors.scans import Matched, OpenScan, Scans
-from radharm.plugin.state import restore_state
 from radharm.plugin.step import checked_options
-from radharm.testing.declaration import expect, fresh
+from radharm.testing.declaration import expect, fresh, saved_and_loaded
 
 _CHECKED_SCANS = 2
 _OTHER_ORDERS = (Turn((1, 0, 2), (False, True, False)), Turn((2, 0, 1), (True, False, True)))
@@ -205,12 +201,7 @@ def correcting_changes_no_state(corrector: ImageCorrector, scans: Scans) -> None
 def survives_saving_and_sending(corrector: ImageCorrector, scans: Scans) -> None:
     """A model file holds all that was learned, and a fitted corrector can be sent to workers."""
     expected = _voxels(corrector.fit(scans), scans)
-    with tempfile.TemporaryDirectory() as folder:
-        file.write(store_step(corrector), Path(folder, "check.rhm"))
-        saved = file.read(Path(folder, "check.rhm"))
-    restored = fresh(corrector)
-    restore_state(restored, saved["state"], saved["state_versions"])
-    _expect_same_voxels(_voxels(restored, scans), expected)
+    _expect_same_voxels(_voxels(saved_and_loaded(corrector), scans), expected)
     _expect_same_voxels(_voxels(cloudpickle.loads(cloudpickle.dumps(corrector)), scans), expected)
 
 

@@ -92,9 +92,8 @@ def _kinds(catalog: Catalog) -> dict[Case, str]:
         having[kind].add(_patient(case))
     everyone = {_patient(case) for case in catalog.cases}
     for case in beside:
-        is_usual = 2 * len(having[kinds[case]]) > len(everyone) and kinds[case] in _KINDS.get(
-            _modality(case), ()
-        )
+        is_known = kinds[case] in _KINDS.get(_modality(case), ())
+        is_usual = is_known and 2 * len(having[kinds[case]]) > len(everyone)
         is_one_image = "stack" not in case.identity or len(case.b_values) > 1
         if not (is_usual and is_one_image and series[_frame(case), kinds[case]] == 1):
             del kinds[case]

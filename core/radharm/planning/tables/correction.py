@@ -164,10 +164,9 @@ def _correction(cohort: Cohort, covariates: list[str], prefix: str) -> Choice:
     reason = f"Remove the differences between the batches of {cohort.batch.name}."
     if complete := [name for name in covariates if table[name].isna().mean() <= _MOST_EMPTY]:
         step["covariates"] = complete
-        codes = named_like("ethnicity|race|histology|smoking", complete)
-        if codes := [
-            name for name in codes if table[name].dtype.kind in "fiu" and 2 < table[name].nunique() < 10
-        ]:
+        kinds = named_like("ethnicity|race|histology|smoking", complete)
+        numeric = [name for name in kinds if table[name].dtype.kind in "fiu"]
+        if codes := [name for name in numeric if 2 < table[name].nunique() < 10]:
             step["categorical"] = codes
         reason += f" Keep what follows from {listed(complete, 12)}, in which their patients differ."
     if gappy := [name for name in covariates if name not in complete]:

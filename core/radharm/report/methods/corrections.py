@@ -13,7 +13,7 @@ from pydantic import BaseModel
 from radharm.data.status import EXTRAPOLATED, NOT_CORRECTED, count_reasons
 from radharm.errors import counted, joined, listed
 from radharm.options.roles import Role
-from radharm.plugin.registry import package_of
+from radharm.plugin.registry import description, package_of
 from radharm.plugin.step import Step
 from radharm.report.joining import merged
 from radharm.report.page import Paragraph
@@ -36,11 +36,6 @@ def packages_of(plugins: Iterable[type]) -> Iterator[tuple[str, str]]:
 def introduce(plugin: Any) -> str:
     """Name a plugin class with its sources."""
     return f"`{plugin.name}` ({'; '.join(plugin.citations)})" if plugin.citations else f"`{plugin.name}`"
-
-
-def description(plugin: Any) -> str:
-    """The first line of a plugin's docstring."""
-    return str(plugin.__doc__ or "").strip().partition("\n")[0]
 
 
 def plugin_details(plugin: Any, options: dict[str, Any]) -> list[tuple[str, str]]:
