@@ -2,9 +2,10 @@
 
 Copies of `lung1`'s 134 CT slices go to both servers in turn, each under new UIDs: a series in one request,
 from one sender and from four at once, and a request for each slice. Both sync each file to disk, and each has
-finished all its work before the next push. The rate is the median of five pushes. Memory is the peak of the
-node's main process, which takes the uploads, during one request. All runs in a network namespace with only
-loopback.
+finished all its work before the next push. The rate is the median of five pushes, up to the last answer.
+Orthanc has by then indexed the instances, which the node does afterwards: "Until indexed" counts that time
+too. Memory is the peak of the node's main process, which takes the uploads, during one request. All runs in a
+network namespace with only loopback.
 
     python -m benchmarks.node_uploads [PUSHES]
 """
@@ -24,7 +25,7 @@ import psutil
 from benchmarks.node_speed import REPEATS, Copies
 from benchmarks.support import print_table
 from radharm_daemon.launch import LaunchedNode, launch
-from radharm_daemon.state.spool import MEGABYTE
+from radharm_daemon.state.spool import MEGABYTE, Spool
 from tests.node.stow import MULTIPART, STUDIES, WRITABLE, client_of, dicomweb_plugin, multipart, stow
 from tests.node.support import is_isolated, orthanc, run_isolated, write_config
 
@@ -48,20 +49,24 @@ def rate(client: httpx.Client, copies: Copies, senders: int, a_request: int) -> 
 
 
 def rates(node: LaunchedNode, client: httpx.Client, copies: Copies, pushes: int) -> Iterator[list[object]]:
+    spool = Spool(node.config.parent / "state", 0)
     with orthanc(node.config.parent, **dicomweb_plugin()) as (_, peer):
         for senders, a_request in ((1, SLICES), (4, SLICES), (1, 1)):
-            ours, theirs = [], []
+            measured = []
             for _ in range(pushes):
                 node.wait_until_idle()
-                theirs.append(rate(peer, copies, senders, a_request))
-                ours.append(rate(client, copies, senders, a_request))
-            own, other = median(ours), median(theirs)
-            yield [senders, a_request, round(other), round(own), f"{own / other:.1f}x"]
+                theirs, ours = (rate(server, copies, senders, a_request) for server in (peer, client))
+                answered = time.perf_counter()
+                node.wait_for(lambda: not spool.backlog())
+                per_instance = (time.perf_counter() - answered) / (senders * SLICES)
+                measured.append((theirs, ours, 1 / (1 / ours + per_instance)))
+            theirs, *own = map(median, zip(*measured, strict=True))
+            yield [senders, a_request, round(theirs), *(f"{one:.0f} ({one / theirs:.2f}x)" for one in own)]
 
 
 def memory(node: LaunchedNode, client: httpx.Client, copies: Copies) -> Iterator[list[object]]:
     process, megabytes = psutil.Process(node.process.pid), sum(map(len, copies.study()[:-1])) / MEGABYTE
-    for series in (1, 4, 16):
+    for series in (1, 16):
         node.wait_until_idle()
         images, peak = (image for _ in range(series) for image in copies.study()[:-1]), 0
         with ThreadPoolExecutor(1) as thread:
@@ -82,7 +87,7 @@ def main(folder: Path, pushes: int) -> None:
     ):
         print_table(("Request, MB", "Peak memory, MB"), memory(node, client, copies))
         print()
-        header = ("Senders", "Instances a request", "Orthanc, instances/s", "radharm", "Ratio")
+        header = ("Senders", "Instances a request", "Orthanc, instances/s", "radharm", "Until indexed")
         print_table(header, rates(node, client, copies, pushes))
 
 

@@ -1,12 +1,14 @@
 """STOW-RS, and what the node makes of uploads."""
 
 import copy
+import errno
 import io
 import shutil
 import socket
 import threading
 import tracemalloc
 import zipfile
+from contextlib import closing
 from xml.etree import ElementTree
 
 import pytest
@@ -16,9 +18,11 @@ import radharm
 from radharm.io import limits
 from radharm.io.storage import Location
 from radharm.simulation import Patient
+from radharm_daemon.intake import wakeup
 from radharm_daemon.intake.associations import Associations, Unfinished
 from radharm_daemon.intake.cstore.receiver import Receiver
 from radharm_daemon.intake.identity import identify_file
+from radharm_daemon.state.spool import Upload
 from tests.node.bench import encoded
 from tests.node.page import page_of
 from tests.node.stow import MULTIPART, STUDIES, WRITABLE, multipart, stow, zipped
@@ -129,6 +133,45 @@ def test_a_full_disk_refuses_each_object_by_name(bench, monkeypatch):
         assert summary(stow(client, images)) == (503, [], [(one, 0xA700) for one in uids(images)])
         assert client.post(STUDIES, content=zipped({"a": b"b"}), headers=ZIP).status_code == 503
     assert (bench.spool.backlog(), list(bench.spool.partial.iterdir())) == (0, [])
+
+
+def test_only_synced_files_are_acknowledged_and_one_that_fails_to_sync_is_refused(bench, monkeypatch):
+    images, _ = study()
+    sync, synced = Upload.sync, []
+
+    def fail_for_one(upload):
+        sync(upload)
+        if upload.path.read_bytes() == encoded(images[2]):
+            raise OSError(errno.EIO, "Input/output error")
+        synced.append(upload.path.read_bytes())
+
+    monkeypatch.setattr(Upload, "sync", fail_for_one)
+    with page_of(bench.start(WRITABLE)) as client:
+        answer = summary(stow(client, images))
+    sound = images[:2] + images[3:]
+    assert answer == (202, uids(sound), [(images[2].SOPInstanceUID, 0xA700)])
+    assert [path.read_bytes() for path in bench.spool.arrivals()] == list(map(encoded, sound))
+    assert (set(synced), list(bench.spool.partial.iterdir())) == (set(map(encoded, sound)), [])
+    assert unfinished(bench) == {images[0].SeriesInstanceUID: Unfinished.BROKEN}
+
+
+def test_endless_uploads_hold_the_main_loop_up_briefly_and_a_workers_answer_not_at_all(bench, monkeypatch):
+    monkeypatch.setattr(wakeup, "time", bench.clock)
+
+    def waited(answer):
+        def sleep(seconds):
+            bench.clock.sleep(seconds)
+            signal.note_upload()
+            return answer
+
+        began = bench.clock.now
+        signal.wait_for_a_lull(sleep)
+        return round(bench.clock.now - began, 2)
+
+    with closing(wakeup.Wakeup()) as signal:
+        assert waited(None) == 0
+        signal.note_upload()
+        assert (waited(None), waited("a result")) == (wakeup.LONGEST_WAIT_SECONDS, wakeup.LULL_SECONDS)
 
 
 def test_requests_that_store_nothing(bench):

@@ -1,7 +1,11 @@
-"""Waking the node's main loop when an object has arrived."""
+"""Waking the node's main loop when an object has arrived, and keeping it out of an upload's way."""
 
 import socket
+import time
+from collections.abc import Callable
 from contextlib import suppress
+
+LULL_SECONDS, LONGEST_WAIT_SECONDS = 0.05, 2
 
 
 class Wakeup:
@@ -9,12 +13,27 @@ class Wakeup:
 
     def __init__(self) -> None:
         self.reader, self._writer = socket.socketpair()
+        self._uploading_until = 0.0
 
     def notify(self) -> None:
         """Wake the main loop. This never blocks."""
         with suppress(OSError):
             self._writer.setblocking(False)
             self._writer.send(b"!")
+
+    def note_upload(self) -> None:
+        """Say that an object is being uploaded, so that more may follow at once."""
+        self._uploading_until = time.monotonic() + LULL_SECONDS
+
+    def wait_for_a_lull(self, sleep: Callable[[float], object]) -> None:
+        """Let a burst of uploads pass. They share the main loop's interpreter, and its work slows them.
+
+        The wait ends early if `sleep` returns something true.
+        """
+        deadline = time.monotonic() + LONGEST_WAIT_SECONDS
+        while (seconds := min(self._uploading_until, deadline) - time.monotonic()) > 0:
+            if sleep(seconds):
+                return
 
     def clear(self) -> None:
         """Discard the notifications so far."""

@@ -129,14 +129,18 @@ class Upload:
 
     def commit(self, source: str = "") -> None:
         """Return once the object would survive a power cut. `source` is the watched file that it copies."""
+        self.sync()
         self.hand_over(source)
         sync_folder(self._spool.incoming)
 
-    def hand_over(self, source: str = "") -> None:
-        """Like `commit`, but the caller syncs `incoming/` before it answers, once for many objects."""
+    def sync(self) -> None:
+        """Put the content on disk: the first step of `commit`."""
         self._file.flush()
         sync_file(self._file.fileno())
         self._file.close()
+
+    def hand_over(self, source: str = "") -> None:
+        """Move it to `incoming/` after `sync`. The caller syncs that folder, once for many objects."""
         sender = f"{quote(self._origin.ae_title, safe='')}+{quote(self._origin.address, safe='')}"
         name = f"{_CLOCK.now_ns():020}+{sender}+{self.path.name}"
         if source:

@@ -5,6 +5,7 @@ These steps take turns in one thread, so they never race to change a case.
 
 import logging
 import time
+from functools import partial
 from multiprocessing.connection import wait
 
 from radharm_daemon.config import NodeConfig
@@ -103,6 +104,7 @@ class Engine:
         a_worker_has_answered = wait(pipes, max(began + BATCH_SECONDS - time.monotonic(), 0))
         if not a_worker_has_answered:
             wait([self._wakeup.reader, *pipes], min(IDLE_SECONDS, self._scheduler.seconds_to_next()))
+            self._wakeup.wait_for_a_lull(partial(wait, pipes))
 
     def _work(self) -> bool:
         """Take each step once, and return whether more work is waiting."""

@@ -3,7 +3,9 @@
 import logging
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
@@ -23,6 +25,8 @@ log = logging.getLogger(__name__)
 
 SENDER = "UPLOAD"
 ZIP_CHUNK_BYTES = 2**16
+#: This many files go to disk while the next one is read.
+SYNCS_AT_ONCE = 4
 
 
 class Refusal(NamedTuple):
@@ -49,6 +53,15 @@ class Receipt:
     ended: float = 0
 
 
+class _Written(NamedTuple):
+    """A file whose content is on disk once `sync` has returned."""
+
+    name: str
+    identity: Identity
+    upload: Upload
+    sync: Callable[[], None]
+
+
 class _RefusedError(Exception):
     def __init__(self, status: Status, reason: str) -> None:
         self.status, self.reason = status, reason
@@ -62,19 +75,27 @@ class Storer:
         self._origin, self._transfers = Origin(SENDER, address), Transfers(spool)
         self._receipt = Receipt()
         self._lost_unknown_object = False
+        self._syncing = ThreadPoolExecutor(SYNCS_AT_ONCE)
+        self._written: deque[_Written] = deque()
 
     def store(self, parts: Iterable[Part]) -> Receipt:
         """Store all that can be stored, and return once it would survive a power cut."""
         receipt, is_whole = self._receipt, False
         try:
             self._take_all(parts)
+            self._hand_over(leave=0)
             sync_folder(self._spool.incoming)
             is_whole = not (receipt.is_broken or self._lost_unknown_object)
         finally:
+            self._syncing.shutdown()
+            for written in self._written:
+                self._break_off(written.identity.series)
+                written.upload.discard()
             if not is_whole:
                 for series_uid in receipt.series:
                     self._break_off(series_uid)
             self._transfers.finish(awaited=set())
+            self._wakeup.note_upload()
             self._wakeup.notify()
         receipt.ended = time.time()
         return receipt
@@ -120,6 +141,7 @@ class Storer:
     def _take_file(self, part: Part) -> None:
         if PurePosixPath(part.name).name.startswith("._"):  # macOS puts one beside each file
             return
+        self._wakeup.note_upload()
         head = bytearray()
         try:
             for chunk in part.chunks:
@@ -156,13 +178,30 @@ class Storer:
                 upload.write(chunk)
             if part.is_followed():
                 self._transfers.hold(identity.series)
+                sync: Callable[[], None] = self._syncing.submit(upload.sync).result
             else:
                 self._transfers.add_last(identity.series)
-            upload.hand_over()
-        finally:
+                sync = upload.sync
+        except BaseException:
             upload.discard()
-        self._receipt.stored.append((identity.sop_class, identity.instance))
-        self._receipt.series.add(identity.series)
+            raise
+        self._written.append(_Written(part.name, identity, upload, sync))
+        self._hand_over(leave=SYNCS_AT_ONCE)
+
+    def _hand_over(self, leave: int) -> None:
+        """Finish the written files in their order, but for the last `leave`."""
+        while len(self._written) > leave:
+            name, identity, upload, sync = self._written.popleft()
+            try:
+                sync()
+                upload.hand_over()
+            except OSError as error:
+                upload.discard()
+                self._break_off(identity.series)
+                self._refuse(Refusal(name, Status.OUT_OF_RESOURCES, str(error.strerror), identity))
+            else:
+                self._receipt.stored.append((identity.sop_class, identity.instance))
+                self._receipt.series.add(identity.series)
 
     def _check_identity(self, identity: Identity) -> None:
         if not any(identity):
