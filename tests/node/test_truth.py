@@ -68,6 +68,14 @@ def transfer(bench, datasets):
     return opened
 
 
+def test_a_node_that_has_yet_to_notice_the_end_of_a_transfer_is_not_idle(bench):
+    images, mask = study()
+    transfer(bench.start(), [with_stale_references(mask), *as_mr(images)]).end(whole=True)
+    assert (bench.reasons("waiting"), bench.status()["idle"]) == ([cases.STILL_SENDING], False)
+    bench.outwait()
+    assert (len(bench.export()), bench.status()["idle"]) == (1, True)
+
+
 def test_a_mask_waits_for_its_own_series_and_not_a_sibling(bench, reports):
     images, mask = study()
     bench.receive([mask, *sibling_of(images)])

@@ -9,6 +9,7 @@ from radharm_daemon.core import ConfigSource, counted
 from radharm_daemon.monitor import attention
 from radharm_daemon.monitor.drift import drifting_machines
 from radharm_daemon.monitor.unseen import adoption_notices
+from radharm_daemon.state.cases import awaits_a_sender
 from radharm_daemon.state.changes import changes_found
 from radharm_daemon.state.database import Database, open_database, read_transaction
 from radharm_daemon.state.deliveries import count_deliveries
@@ -76,7 +77,7 @@ def overview(database: Database, options: Node) -> dict[str, Any]:
     with read_transaction(database):
         cases = {state: count_cases(database, state) for state in CASE_STATES}
         deliveries = {state: count_deliveries(database, state) for state in DELIVERY_STATES}
-        planned = has_planned_work(database)
+        planned = has_planned_work(database) or awaits_a_sender(database)
         totals = {kind: count_attention(database, kind) for kind in attention.KINDS}
         latest = []
         for kind in attention.KINDS:

@@ -8,6 +8,7 @@ from radharm_daemon.state.database import Database, column, insert, one_row, row
 
 DISMISSED = "dismissed by the administrator"
 SPARE = "adds no ROI to those of the other masks"
+STILL_SENDING = "its sender is still connected or copying, so more may come"
 
 
 class CaseRow(TypedDict, total=False):
@@ -47,6 +48,12 @@ def cases_using(database: Database, series_uids: Iterable[str]) -> list[CaseRow]
 
 def case_numbers(database: Database, state: str) -> list[int]:
     return column(database, "SELECT id FROM cases WHERE state = ?", state)
+
+
+def awaits_a_sender(database: Database) -> bool:
+    """Whether a case waits for the end of a transfer, which may have come since the case was planned."""
+    query = "SELECT EXISTS (SELECT 1 FROM cases WHERE state = 'waiting' AND reason = ?)"
+    return bool(value(database, query, STILL_SENDING))
 
 
 def first_due_case(database: Database, by: float) -> CaseRow | None:

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from radharm_daemon.config import NodeConfig
 from radharm_daemon.state.cases import (
     DISMISSED,
+    STILL_SENDING,
     CaseRow,
     add_case,
     case_with_key,
@@ -28,7 +29,6 @@ from radharm_daemon.work.routes import Route
 
 log = logging.getLogger(__name__)
 
-STILL_SENDING = "its sender is still connected or copying, so more may come"
 BROKEN_OFF = (
     "its transfer broke off, so images may be missing. Send the series again, or start it as it is with "
     "`radharm retry` and the case's number"
