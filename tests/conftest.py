@@ -1,5 +1,8 @@
+import importlib
 import json
 import os
+from contextlib import suppress
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -8,7 +11,7 @@ from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
 from radharm.runtime.parallel import collect_garbage_rarely, let_idle_threads_sleep
-from tests.support import data_folder, reset_loggers, run_cli_process
+from tests.support import data_folder, modules_with, reset_loggers, run_cli_process
 
 settings.register_profile(
     "seeded",
@@ -28,6 +31,20 @@ let_idle_threads_sleep()
 collect_garbage_rarely()
 
 
+def shared_folder(config):
+    """A temporary folder that all workers of pytest-xdist see."""
+    return Path(config.option.basetemp).parent if hasattr(config, "workerinput") else None
+
+
+def pytest_collection(session):
+    """Workers share out the compiling of kernels, which on a first run each would do in full."""
+    if shared := shared_folder(session.config):
+        for name in modules_with("\n@kernel("):
+            with suppress(FileExistsError):
+                (shared / name).touch(exist_ok=False)
+                importlib.import_module(name)
+
+
 @pytest.fixture(scope="session")
 def data():
     """The folder of reference data."""
@@ -35,10 +52,9 @@ def data():
 
 
 @pytest.fixture(scope="session")
-def demo(tmp_path_factory):
+def demo(pytestconfig, tmp_path_factory):
     """The folder of `radharm demo`, which held a user's file, and what it printed. All workers share it."""
-    shared = tmp_path_factory.getbasetemp()
-    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
+    shared = shared_folder(pytestconfig) or tmp_path_factory.getbasetemp()
     folder, printed = shared / "radharm-demo", shared / "demo.json"
     with FileLock(shared / "demo.lock"):
         if not printed.exists():

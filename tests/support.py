@@ -18,6 +18,14 @@ from radharm import cli
 REPOSITORY = Path(__file__).parent.parent
 
 
+def modules_with(text):
+    """The names of radharm's modules whose source holds a text."""
+    for root in (REPOSITORY / name for name in ("core", "plugins", "daemon")):
+        for path in sorted(root.rglob("*.py")):
+            if text in path.read_text(encoding="utf-8"):
+                yield ".".join(path.relative_to(root).with_suffix("").parts).removesuffix(".__init__")
+
+
 def unavailable(reason):
     (pytest.fail if os.environ.get("RADHARM_REQUIRE_ALL") else pytest.skip)(reason)
 
