@@ -8,6 +8,7 @@ from radharm import CaseError, InputError, Scan, Scans
 from radharm.toolkit import measure_noise
 from radharm_plugins.image_correctors.noise_match import NoiseMatch
 from tests.correctors import noise_pairs as pairs
+from tests.planning.cohorts import Subject
 
 DISC = np.hypot(*np.ogrid[-80:80, -80:80]) < 24
 
@@ -101,6 +102,14 @@ def test_a_textured_tumour_is_not_noise(blur):
     assert added(noise(10) + texture, 20)[:, DISC].std() == pytest.approx(np.sqrt(300), rel=0.15)
     quieted = at_level(ct(noise(10) + texture), 5).scan.read()
     assert quieted[:, DISC].std() == pytest.approx(texture[:, DISC].std(), rel=0.08)
+
+
+@pytest.mark.parametrize("number", range(3))
+def test_a_small_scan_is_not_quieted_at_its_tumours_cost(number):
+    quarter, full = (Subject(number, columns=72, exposure_mas=mas) for mas in (50, 200))
+    scan = Scan.from_array(quarter.voxels(), quarter.grid.spacing, "CT")
+    quieted = at_level(scan, full.scanner.noise_hu).scan.read()
+    assert quieted[full.mask()].std() == pytest.approx(full.voxels()[full.mask()].std(), rel=0.1)
 
 
 @pytest.mark.parametrize("level", [10, 40])

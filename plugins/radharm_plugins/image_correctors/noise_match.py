@@ -42,8 +42,10 @@ _FEWEST_PATCHES = 4
 #: A correlation has levelled off once it falls by less than this share of its steepest fall.
 _LEVELLED_OFF = 0.25
 _MOST_ANATOMY = 1 / 3
-#: Anatomy may pass for noise that has this share of its power in the lowest frequencies, or so few patches.
-_COARSE_SHARE, _SURE_PATCHES = 0.25, 120
+#: Anatomy may pass for noise that has this share of its power in the lowest frequencies.
+_COARSE_SHARE = 0.25
+#: A change is tried on about this many patches.
+_SURE_PATCHES = 120
 #: A scan is refused if its noise would stay this many times above the level.
 _FURTHEST_MISS = 1.3
 #: A window must hold fat and muscle, which lie within this many HU of water, with so many SDs of noise.
@@ -92,17 +94,19 @@ class NoiseMatch(ImageCorrector):
 
     noise: Annotated[float, Field(gt=0, allow_inf_nan=False)] | None = None
 
-    state_version = 2
+    state_version = 3
     noise_: float = field(init=False)
     #: False in a model of state version 1, whose level and values count faint anatomy as noise.
     minds_anatomy_: bool = field(init=False)
+    #: True in a model of state version 2, which quiets a scan with few flat patches until it reads the level.
+    doubts_few_patches_: bool = field(init=False)
 
     @classmethod
     def upgrade_state(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
-        return {**state, "minds_anatomy_": False}
+        return {"minds_anatomy_": False, **state, "doubts_few_patches_": version == 2}
 
     def learn(self, scans: Scans) -> None:
-        self.minds_anatomy_ = True
+        self.minds_anatomy_, self.doubts_few_patches_ = True, False
         if self.noise is not None:
             self.noise_ = self.noise
             return
@@ -150,7 +154,8 @@ class NoiseMatch(ImageCorrector):
             return window.clipped(replace(scan, source=read))
 
         ratio = factor**2
-        if self.minds_anatomy_ and (noise.patches < _SURE_PATCHES or _is_coarse(noise.spectrum, ratio)):
+        is_doubted = self.doubts_few_patches_ and noise.patches < _SURE_PATCHES
+        if is_doubted or (self.minds_anatomy_ and _is_coarse(noise.spectrum, ratio)):
             ratio = _tried_ratio(sample.scan, noise.patches, ratio, partial(changed, across=[1.0]))
         correlations = _slice_correlations(scan, sample, self.minds_anatomy_) if ratio > 1 else [1.0]
         result = changed(scan, ratio, _weights_across_slices(correlations))
