@@ -11,6 +11,7 @@ from typing import Any, ParamSpec
 
 import matplotlib
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG, RendererSVG
 from matplotlib.figure import Figure
 
 from radharm.report.page import Drawing
@@ -59,6 +60,21 @@ _STYLE = {
 }
 
 
+class _Canvas(FigureCanvasSVG):
+    """Draws a figure once, where `savefig` draws it twice."""
+
+    _measurer = RendererSVG(0, 0, io.StringIO())
+
+    def get_renderer(self) -> RendererSVG:
+        """Measures text for the layout. matplotlib remembers sizes by renderer, so figures share one."""
+        return self._measurer
+
+    def svg(self) -> bytes:
+        content = io.BytesIO()
+        self.print_svg(content, metadata=dict.fromkeys(("Date", "Creator")))
+        return content.getvalue()
+
+
 def as_svg(draw: Callable[P, Figure]) -> Callable[P, Drawing]:
     """Draw in the reports' style, whatever the user's own matplotlib settings, for a page and for a phone."""
 
@@ -72,10 +88,7 @@ def as_svg(draw: Callable[P, Figure]) -> Callable[P, Drawing]:
             matplotlib.rcParams.update(_STYLE)  # type: ignore[arg-type]
             for for_phone in (False, True):
                 _for_phone.set(for_phone)
-                content = io.BytesIO()
-                figure = draw(*args, **kwargs)
-                figure.savefig(content, format="svg", metadata=dict.fromkeys(("Date", "Creator")))
-                versions.append(content.getvalue())
+                versions.append(_Canvas(draw(*args, **kwargs)).svg())
         return Drawing(*versions)
 
     return render
