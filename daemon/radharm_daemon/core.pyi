@@ -23,9 +23,11 @@ from radharm.data.columns import NOTES as NOTES
 from radharm.data.columns import SOURCE_ROW as SOURCE_ROW
 from radharm.data.columns import STATUS as STATUS
 from radharm.data.columns import ColumnRoles as ColumnRoles
+from radharm.data.columns import bookkeeping_of_sequences as bookkeeping_of_sequences
 from radharm.data.columns import is_acquisition as is_acquisition
 from radharm.data.columns import is_descriptive as is_descriptive
 from radharm.data.columns import matching as matching
+from radharm.data.columns import squeezed_name as squeezed_name
 from radharm.data.labels import label_texts as label_texts
 from radharm.data.modality import CT as CT
 from radharm.data.modality import MODALITIES as MODALITIES

@@ -21,6 +21,7 @@ from radharm_daemon.state.database import (
     open_database,
     write_transaction,
 )
+from radharm_daemon.state.folder import DATABASE_FILE, SPOOL_FOLDERS
 from radharm_daemon.state.spool import Spool
 
 
@@ -75,8 +76,8 @@ def _write_archive(draft: Path, output: Path, folder: Path, names: set[str]) -> 
     with draft.open("wb") as file:
         # One object may be there under two names, which must not be restored as links to one file.
         with tarfile.open(output, "w:gz" if compressed else "w", file, dereference=True) as archive:
-            archive.add(folder / "node.sqlite", "node.sqlite")
-            for name in ("partial", "incoming", "images"):
+            archive.add(folder / DATABASE_FILE, DATABASE_FILE)
+            for name in SPOOL_FOLDERS:
                 archive.add(folder, name, recursive=False)  # as empty folders, for their owner only
             for name in sorted(names):
                 archive.add(folder / name, name)
@@ -103,7 +104,7 @@ def backup(config: ConfigSource, output: Path) -> int:
             draft = BackupDraft(state)
             with draft.writing(output) as unfinished:
                 names = _freeze(_Links(state, draft.folder), reader)
-                copy_held_moment(reader, draft.folder / "node.sqlite")
+                copy_held_moment(reader, draft.folder / DATABASE_FILE)
                 _write_archive(unfinished, output, draft.folder, names)
     except (OSError, DatabaseError) as error:
         raise InputError(f"{output}: the backup of {state} failed: {error}") from error

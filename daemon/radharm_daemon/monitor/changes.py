@@ -95,9 +95,13 @@ def _harmonized_readings(results: Sequence[FullResult], scans: Scans, route: Rou
     return _readings(rows, route.model.features if route.model else (), scans)
 
 
+def _first_unwatched(scans: Scans) -> int:
+    return next((place for place, scan in enumerate(scans) if not scan["watched"]), len(scans))
+
+
 def _find_changes(database: Database, source: Source, scans: Scans) -> dict[int, str]:
     """Watch a batch from the first scan that is new, and give the label of each change by its first scan."""
-    first = next((place for place, scan in enumerate(scans) if not scan["watched"]), len(scans))
+    first = _first_unwatched(scans)
     labels = ["", *(scan["change"] for scan in scans[:first])]
     starts = {place: new for place, (old, new) in enumerate(pairwise(labels)) if new != old}
     end = min(first + SCANS_PER_BATCH, len(scans))
@@ -171,7 +175,7 @@ def _note(database: Database, label: str, periods: Sequence[Scans], route: Route
 
 def _watch_source(database: Database, source: Source, route: Route | None, basis: str) -> int:
     scans = scans_of(database, source)
-    settled = next((place for place, scan in enumerate(scans) if not scan["watched"]), len(scans))
+    settled = _first_unwatched(scans)
     starts = {0: "", **_find_changes(database, source, scans)}
     periods: list[Scans] = []
     stale: list[tuple[list[int], Note]] = []

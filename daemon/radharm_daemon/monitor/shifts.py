@@ -157,6 +157,11 @@ def _noise_step(readings: Readings, column: int, starts: Sequence[int]) -> Step 
     return Step(int(positions[place]), _chance(t[best, 0] * own / pooled, sum(weights)), words, lasting)
 
 
+def _noise_steps(readings: Readings, starts: Sequence[int]) -> list[Step]:
+    found = (_noise_step(readings, column, starts) for column in range(len(_LEAST_NOISE_STEP)))
+    return list(filter(None, found))
+
+
 def _varying(features: np.ndarray) -> np.ndarray:
     """Keep the features that all scans have, and that differ between them."""
     return np.asarray(features[:, np.ptp(features, axis=0) > 0])
@@ -185,8 +190,7 @@ def _feature_step(readings: Readings, starts: Sequence[int]) -> Step | None:
 
 def _steps(readings: Readings, starts: Sequence[int]) -> list[Step]:
     """The likeliest step of the noise, of its frequency and of the features, where it is large enough."""
-    found = [_noise_step(readings, column, starts) for column in range(len(_LEAST_NOISE_STEP))]
-    return list(filter(None, [*found, _feature_step(readings, starts)]))
+    return list(filter(None, [*_noise_steps(readings, starts), _feature_step(readings, starts)]))
 
 
 def _latest_start(readings: Readings) -> int | None:
@@ -224,7 +228,7 @@ def may_differ(readings: Readings, start: int) -> bool:
     """Whether the scans from `start` on may differ from those before. For the noise, a doubt will do."""
     if _differences(readings, start):
         return True
-    steps = filter(None, (_noise_step(readings, column, [start]) for column in range(len(_LEAST_NOISE_STEP))))
+    steps = _noise_steps(readings, [start])
     return len(readings) - start >= FEWEST_AFTER and any(step.chance < _CHANCE_TO_DOUBT for step in steps)
 
 

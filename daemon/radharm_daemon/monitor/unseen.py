@@ -41,10 +41,9 @@ class _Needs(NamedTuple):
 
 def adoption_notices(database: Database) -> list[str]:
     """A notice for each unseen batch of each route, those with the most rows first."""
+    largest_first = sorted(refused_rows(database, *ADOPTABLE), key=lambda batch: -batch.row_count)
     notices = []
-    for batch in sorted(refused_rows(database, *ADOPTABLE), key=lambda batch: -batch.row_count)[
-        :MOST_NOTICES
-    ]:
+    for batch in largest_first[:MOST_NOTICES]:
         reason, source = adoption_advice(batch.status)
         # The page shows text between backticks as a command, which a label from a header must not become.
         reason = reason.replace("`", "'").removeprefix("its ")
@@ -70,10 +69,8 @@ def _notices_of_changes(database: Database) -> list[str]:
 def _how_to_adopt(batch: Refused, model: Path, source: str) -> str:
     """`source` is what the status says that the batch is adopted from; empty if its rows are enough."""
     old, new = shell_word(model), shell_word(next_file(model, model.parent))
-    needs, subjects = (
-        _needs_of(model),
-        {"patients": batch.patients, "ROIs in a scan": batch.most_rows_in_a_result},
-    )
+    needs = _needs_of(model)
+    subjects = {"patients": batch.patients, "ROIs in a scan": batch.most_rows_in_a_result}
     if source not in ("", _FROM_IMAGES):
         return (
             f"To adopt it {source}, put the scans in a folder and run "

@@ -1,11 +1,10 @@
 """Reading the table of patient IDs, accession numbers or study UIDs that `radharm fetch` takes."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from radharm_daemon.core import InputError, label_texts, listed, read_table
+from radharm_daemon.core import InputError, label_texts, listed, read_table, squeezed_name
 from radharm_daemon.pacs.client import why_not_exact
 
 _ISSUER = "IssuerOfPatientID"
@@ -42,7 +41,7 @@ def _id_columns(path: Path) -> dict[str, str]:
     names = [str(name) for name in read_table(path).columns]
     columns: dict[str, str] = {}
     for name in names:
-        keyword = _KEYWORDS.get(re.sub(r"[\W_]", "", name.casefold()))
+        keyword = _KEYWORDS.get(squeezed_name(name))
         if keyword in columns:
             raise InputError(f"{path}: both {columns[keyword]!r} and {name!r} give the {keyword}. Keep one.")
         if keyword:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 from radharm_daemon.core import InputError, replace_file
-from radharm_daemon.state.folder import running_node
+from radharm_daemon.state.folder import DATABASE_FILE, running_node
 from radharm_daemon.state.migrations.steps import FORMAT, format_of, migrate
 
 Database = sqlite3.Connection
@@ -35,7 +35,7 @@ def _connect(path: Path) -> Database:
 
 def create_database(state: Path) -> None:
     """Make the database if the folder has none."""
-    path = state / "node.sqlite"
+    path = state / DATABASE_FILE
     if not path.exists():
         draft = path.with_suffix(".new")
         draft.unlink(missing_ok=True)
@@ -63,7 +63,7 @@ def open_database(state: Path) -> Iterator[Database]:
 
     A database of an earlier format is migrated first.
     """
-    path = state / "node.sqlite"
+    path = state / DATABASE_FILE
     if not path.exists():
         raise InputError(f"No node has run with the state folder {state}. Give the node's config with -c.")
     with ExitStack() as stack:

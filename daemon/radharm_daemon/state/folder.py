@@ -10,6 +10,9 @@ import psutil
 
 from radharm_daemon.core import InputError, atomic, file_state, remove_file, when_free
 
+DATABASE_FILE = "node.sqlite"
+SPOOL_FOLDERS = ("partial", "incoming", "images")
+
 
 @dataclass(frozen=True)
 class RunningNode:
@@ -63,8 +66,8 @@ def locked_state_folder(state: Path) -> Iterator[None]:
         raise InputError(f"{state}: `node.state` cannot be made a folder: {error.strerror}.") from None
     lock = FileLock(state / "node.lock", mode=0o600)
     present = {path.name for path in state.iterdir()}
-    is_state_folder = "node.lock" in present or "node.sqlite" in present
-    taken = present & {"partial", "incoming", "images"}
+    is_state_folder = "node.lock" in present or DATABASE_FILE in present
+    taken = present.intersection(SPOOL_FOLDERS)
     if taken and not is_state_folder:
         raise InputError(f"{state} already holds {min(taken)!r}. Give `node.state` a folder of its own.")
     try:

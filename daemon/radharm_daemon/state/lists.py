@@ -234,7 +234,7 @@ def cases_refused_as(database: Database, status: str) -> list[int]:
         SELECT case_id FROM results INDEXED BY uncorrected_results
         WHERE ended IS NULL AND status GLOB 'not corrected*' AND instr(status, ?)
     """
-    return [row[0] for row in database.execute(query, [status])]
+    return column(database, query, status)
 
 
 def refused_rows(database: Database, hint: str, other_hint: str) -> list[Refused]:

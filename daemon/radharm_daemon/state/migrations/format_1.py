@@ -3,10 +3,13 @@
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from radharm_daemon.core import BOOKKEEPING, EXTRACTION, STATUS, ColumnRoles, is_acquisition
-
-# What a wide row of format 1 may hold for each sequence, besides its scan parameters and features.
-_SEQUENCE_LABELS = (*BOOKKEEPING, "stack")
+from radharm_daemon.core import (
+    BOOKKEEPING,
+    STATUS,
+    ColumnRoles,
+    bookkeeping_of_sequences,
+    is_acquisition,
+)
 
 
 def roles_of_format_1(rows: Iterable[Mapping[str, Any]]) -> ColumnRoles:
@@ -18,10 +21,9 @@ def roles_of_format_1(rows: Iterable[Mapping[str, Any]]) -> ColumnRoles:
 def _roles_of_row(row: Mapping[str, Any]) -> ColumnRoles:
     names = list(row)
     after_status = [name for name in names[names.index(STATUS) :] if name not in BOOKKEEPING]
-    prefixes = [name.removesuffix(EXTRACTION) for name in after_status if name.endswith(f"_{EXTRACTION}")]
-    labels = {prefix + label for prefix in prefixes for label in _SEQUENCE_LABELS}
+    labels = bookkeeping_of_sequences(after_status)
     features = []
     for name in after_status:
         if isinstance(row[name], float) and name not in labels and not is_acquisition(name):
             features.append(name)
-    return ColumnRoles(features, per_sequence=after_status if prefixes else [])
+    return ColumnRoles(features, per_sequence=after_status if labels else [])

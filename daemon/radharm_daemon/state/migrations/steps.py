@@ -18,10 +18,9 @@ def format_of(database: sqlite3.Connection) -> int:
 
 def _statements(step: int) -> Iterator[str]:
     """A step's statements one by one, since `executescript` would end the transaction that they run in."""
+    script = files(__package__).joinpath(f"format_{step}.sql").read_text("utf-8")
     statement = ""
-    for line in (
-        files(__package__).joinpath(f"format_{step}.sql").read_text("utf-8").splitlines(keepends=True)
-    ):
+    for line in script.splitlines(keepends=True):
         statement += line
         if sqlite3.complete_statement(statement):
             yield statement
