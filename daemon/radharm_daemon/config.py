@@ -179,6 +179,11 @@ class NodeConfig(Config):
     node: Node = Field(default={}, validate_default=True)
     routes: Annotated[Sequence[RouteOptions], OneOrMore] = ()
 
+    @property
+    def routes_in_effect(self) -> Sequence[RouteOptions]:
+        """The config's routes, or else one for each modality."""
+        return self.routes or DEFAULT_ROUTES
+
 
 def load_node_config(source: ConfigSource = None, only: Collection[str] | None = None) -> NodeConfig:
     """Read a config, giving `node` and `routes` their defaults if it lacks them."""

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from radharm_daemon.config import DEFAULT_ROUTES, load_node_config
+from radharm_daemon.config import load_node_config
 from radharm_daemon.core import (
     DESCRIPTIVE,
     HARMONIZED_BY,
@@ -192,7 +192,7 @@ def export(
     elif not routes:
         routes = load_routes(config)
     stored = _stored(config.node.state, history, result, route, routes)
-    known = [configured.name for configured in config.routes or DEFAULT_ROUTES]
+    known = [configured.name for configured in config.routes_in_effect]
     if route is not None and not stored and route not in known:
         raise InputError(f"There is no route {route!r}. {nearest(route, known)}")
     if result is not None and not stored:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, RouteOptions
+from radharm_daemon.config import NodeConfig, RouteOptions
 from radharm_daemon.core import CT, MODALITIES, PT, lookup, matches
 from radharm_daemon.pacs.client import RemoteSeries
 
@@ -18,7 +18,7 @@ def _may_match(series: RemoteSeries, rules: Mapping[str, Sequence[str]]) -> bool
 def _routes_for(series: RemoteSeries, config: NodeConfig) -> list[RouteOptions]:
     if series.modality and series.modality not in MODALITIES:
         return []
-    return [route for route in config.routes or DEFAULT_ROUTES if _may_match(series, route.match)]
+    return [route for route in config.routes_in_effect if _may_match(series, route.match)]
 
 
 def is_mask(series: RemoteSeries) -> bool:

@@ -15,7 +15,7 @@ from typing import Any, Self, cast
 import numpy as np
 import pandas as pd
 
-from radharm_daemon.config import DEFAULT_ROUTES, NodeConfig, RouteOptions
+from radharm_daemon.config import NodeConfig, RouteOptions
 from radharm_daemon.core import (
     EXTRAPOLATED,
     HARMONIZED_BY,
@@ -299,7 +299,7 @@ def load_routes(config: NodeConfig) -> dict[str, Route]:
             "which study a report of the merged row would belong to. Use `wide: true` for a row for each "
             "study, or `radharm run` on a folder of the studies."
         )
-    sections = config.routes or DEFAULT_ROUTES
+    sections = config.routes_in_effect
     for name, count in Counter(section.name for section in sections).items():
         if count > 1:
             raise InputError(
@@ -317,7 +317,7 @@ def load_routes(config: NodeConfig) -> dict[str, Route]:
 
 def unused_correctors_notice(config: NodeConfig) -> str | None:
     """Explain that a node does not fit the config's `correctors`, if a user may expect that it does."""
-    raw_routes = [route.name for route in config.routes or DEFAULT_ROUTES if route.model is None]
+    raw_routes = [route.name for route in config.routes_in_effect if route.model is None]
     if not (config.correctors and raw_routes):
         return None
     return (

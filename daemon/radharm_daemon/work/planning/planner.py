@@ -219,7 +219,7 @@ def _plan_route(route: Route, cases: Iterable[Case], group: Mapping[str, Series]
 
 def _explanation(series: Series, state: str, reasons: Iterable[str]) -> PlannedCase:
     """Make the row that says why a series gives no case, or what is wrong with a part of it."""
-    distinct = dict.fromkeys(reason.removeprefix("skipped: ") for reason in reasons)
+    distinct = dict.fromkeys(reasons)
     reason = "; ".join(list(distinct)[:MOST_REASONS])
     if state == "waiting" and series.deleted:
         state, reason = "skipped", EXPIRED
