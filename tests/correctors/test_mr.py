@@ -74,6 +74,12 @@ def test_air_that_was_shifted_above_zero_is_no_body(shift):
         assert np.mean(body_mask(voxels + shift) != body_mask(voxels)) < 0.001
 
 
+def test_padding_does_not_hide_that_the_air_was_shifted():
+    shifted, beside = head() + 1000, [(0, 0), (0, 0), (0, 8)]
+    padded = np.pad(shifted, beside)
+    assert np.mean(body_mask(padded, padded == 0) != np.pad(body_mask(shifted), beside)) < 0.001
+
+
 def test_a_scan_cropped_to_muscle_and_fat_is_all_body():
     voxels = np.random.default_rng(0).normal(200, 15, (8, 20, 20))
     voxels[:, :8] += 800

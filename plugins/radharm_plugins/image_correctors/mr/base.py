@@ -55,23 +55,26 @@ class MrCorrector(ImageCorrector):
                 rows.refuse(np.array([position]), f"{self.name} is for MR, and this is {modality.name}")
 
 
-def finite_voxels(scan: Scan) -> np.ndarray:
-    """Read the whole scan, with 0 for padding. Raises CaseError if a voxel is not a number."""
+def finite_voxels(scan: Scan) -> tuple[np.ndarray, np.ndarray]:
+    """Read the whole scan, with 0 for padding, and the padding's mask. Raises CaseError for a NaN."""
     voxels = scan.read()
     if not np.isfinite(voxels).all():
         raise CaseError("the scan has voxels that are not finite numbers")
-    return np.where(scan.padding(voxels=voxels), 0, voxels)
+    padding = scan.padding(voxels=voxels)
+    return np.where(padding, 0, voxels), padding
 
 
-def body_mask(voxels: np.ndarray) -> np.ndarray:
+def body_mask(voxels: np.ndarray, padding: np.ndarray | None = None) -> np.ndarray:
     """Find the voxels that, like their surroundings, are brighter than air. Those up to zero never count."""
     body, noise = _body_and_noise(voxels)
-    lowest = voxels.min()
+    # The zeros that stand for padding would hide a shift.
+    measured = voxels if padding is None or padding.all() else voxels[~padding]
+    lowest = measured.min()
     if not noise and lowest > _LEAST_SHIFT * voxels.max() > 0:
         # A shifted scan's air shows once its lowest value is zero again.
         shifted, noise = _body_and_noise(voxels - lowest)
-        has_air = noise or np.mean(voxels == lowest) > _LEAST_AIR_SHARE
-        if shifted.any() and (has_air or lowest > _SURE_SHIFT * np.percentile(voxels, _BRIGHT_PERCENTILE)):
+        has_air = noise or np.mean(measured == lowest) > _LEAST_AIR_SHARE
+        if shifted.any() and (has_air or lowest > _SURE_SHIFT * np.percentile(measured, _BRIGHT_PERCENTILE)):
             return shifted
     return body
 

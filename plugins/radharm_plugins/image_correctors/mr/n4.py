@@ -63,10 +63,11 @@ class N4(MrCorrector):
         return replace(scan, source=lambda box: corrected()[box])
 
     def _without_bias(self, scan: Scan) -> np.ndarray:
-        voxels = finite_voxels(scan).astype(np.float32)
+        voxels, padding = finite_voxels(scan)
+        voxels = voxels.astype(np.float32)
         if not self.finds_body_:
             return voxels / np.exp(self._log_field(voxels, None, scan.grid.spacing))
-        body = body_mask(voxels)
+        body = body_mask(voxels, padding)
         # In a z-scored scan, the darker tissue is negative and would pass for air.
         if not body.any() or is_centred(voxels):
             raise CaseError(_NOT_POSITIVE)

@@ -99,11 +99,11 @@ class Nyul(MrCorrector):
 
     def _landmarks(self, scan: Scan) -> np.ndarray:
         """Compute the percentiles of the body. Raises CaseError if they are all equal."""
-        voxels = finite_voxels(scan)
+        voxels, padding = finite_voxels(scan)
         # In a z-scored scan, the darker tissue is negative and would pass for air.
         if self.finds_body_ and (voxels > 0).any() and is_centred(voxels):
             raise CaseError("nyul needs positive intensities in the body. Was the scan normalized before?")
-        body = voxels[body_mask(voxels) if self.finds_body_ else voxels > 0].astype(np.float64)
+        body = voxels[body_mask(voxels, padding) if self.finds_body_ else voxels > 0].astype(np.float64)
         if not body.size:
             raise CaseError("the scan has no voxel above zero and above its noise")
         marks = np.percentile(body, PERCENTILES, overwrite_input=True)
