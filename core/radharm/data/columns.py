@@ -30,6 +30,9 @@ STATUS = "status"
 ROI_ORIGIN = "roi_origin"
 DRAWN = "drawn"
 
+#: The words in the name of a column of hospitals, as a regular expression.
+SITE_WORDS = "site|cent(er|re)|hospital|institut(e|ion)"
+
 #: The scan parameters that are measured in the image.
 NOISE_HU, NOISE_FREQUENCY = "acq_noise_hu", "acq_noise_frequency"
 BODY_DIAMETER = "acq_body_diameter_mm"

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import KW_ONLY, dataclass
 from enum import Enum, auto
 
-from radharm.data.columns import squeezed_name
+from radharm.data.columns import SITE_WORDS, squeezed_name
 from radharm.data.labels import label_key, label_text, maker
 from radharm.data.modality import CT, MR, PT, Modality
 
@@ -179,7 +179,7 @@ PARAMETERS = {parameter.column: parameter for parameter in _ALL}
 
 # What else other tools' tables say of a scan. radharm has no column for these.
 _OTHER_NAMES = (
-    "site|cent(er|re)|hospital|institution|batch|protocol|sourcetable|station|deviceserialnumber"
+    f"{SITE_WORDS}|batch|protocol|sourcetable|station|deviceserialnumber"
     "|spacing[xyz]?|focalspots?|(receive)?coil"
 )
 _PREFIX = "(ct|mri?|pet|dicom|scan)?"

@@ -10,7 +10,6 @@ import pandas as pd
 from radharm_daemon.core import (
     MACHINE_CHANGE,
     NOTES,
-    OK,
     STATUS,
     Case,
     CaseError,
@@ -22,6 +21,7 @@ from radharm_daemon.core import (
     scanner_name,
     to_rows,
     to_table,
+    worst,
 )
 from radharm_daemon.processes import silence_core_log
 from radharm_daemon.state.results import Outcome, Row, Summary, is_augmented
@@ -95,7 +95,7 @@ def _summary(finished: Sequence[Row]) -> Summary:
     rows = [row for row in finished if not is_augmented(row)]
     return Summary(
         rois=", ".join(row["roi_name"] for row in rows),
-        status=next((row[STATUS] for row in rows if row[STATUS] != OK), OK),
+        status=worst(row[STATUS] for row in rows),
         scanner=scanner_name(rows[0]) or "Unnamed scanner",
         protocol=protocol_name(*rows),
     )

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from radharm.data.columns import NOISE_FREQUENCY, NOISE_HU, is_acquisition
+from radharm.data.columns import NOISE_FREQUENCY, NOISE_HU, SITE_WORDS, is_acquisition
 from radharm.data.parameters import Kind, scan_parameters
 from radharm.errors import listed
 from radharm.evidence.cohort.outcome import encode_labels
@@ -28,7 +28,7 @@ MEASURED = (NOISE_HU, NOISE_FREQUENCY)
 _MAX_SETTINGS = 12
 _MAX_CODES = 50
 _USUAL_BATCH_COLUMNS = ("acq_kernel", "acq_model", "acq_manufacturer")
-_SITE_LIKE_NAME = re.compile(r"site|cent(er|re)|hospital|institution|scanner|batch|serial", re.IGNORECASE)
+_SITE_LIKE_NAME = re.compile(f"{SITE_WORDS}|scanner|batch|serial", re.IGNORECASE)
 
 
 @dataclass(frozen=True)

@@ -10,6 +10,7 @@ import pyarrow.compute as pc
 from radharm.data.columns import (
     EXTRACTION,
     HARMONIZED_BY,
+    SITE_WORDS,
     SOURCE_ROW,
     SOURCE_TABLE,
     is_identifier,
@@ -48,7 +49,7 @@ _ACCOUNTANTS_MINUS = r"^(?:\((\d+[.,][\d.,]+)\)|(\d+[.,][\d.,]+)-)$"
 _LOST_AS_NUMBER = r"(?i)^(\d+\.([1-9]0|[1-9]00|\d[1-9]0)|\d+e\d+|\d{16,})$"
 _LIKE_A_VERSION = r"^\d+\.[1-9]0$"
 _MOST_LABELS = 100
-_LABEL_NAME = re.compile(r"(?i)(software|firmware|versions?|release|site|cent(er|re)|scanner|batch)$")
+_LABEL_NAME = re.compile(f"(?i)(software|firmware|versions?|release|{SITE_WORDS}|scanner|batch)$")
 
 
 def _number_pattern(decimal: str, thousands: str) -> str:

@@ -10,6 +10,7 @@ import pandas as pd
 
 from radharm.data.columns import (
     SEQUENCE,
+    SITE_WORDS,
     SOURCE_ROW,
     SOURCE_TABLE,
     is_acquisition,
@@ -24,9 +25,7 @@ log = logging.getLogger(__name__)
 
 SHARED_IDS_ADVICE = "If an ID means the same subject in every table, set `shared_ids: true` in the config."
 
-_SITE = re.compile(
-    r"(?i)(acq_)?(site|cent(er|re)|hospital|institut(e|ion)|clinic|cohort|data_?set)[\W_]?(id|name)?"
-)
+_SITE = re.compile(rf"(?i)(acq_)?({SITE_WORDS}|clinic|cohort|data_?set)[\W_]?(id|name)?")
 # A site shows whether its recurring IDs are the same people only if it has this many.
 _FEWEST_RECURRING = 5
 _MOST_FEATURES = 200

@@ -12,7 +12,6 @@ from radharm.planning.images.features import common_spacing
 from radharm.planning.images.survey import (
     Surveyed,
     batches,
-    counted,
     differing,
     few,
     fit_on_without,
@@ -22,6 +21,7 @@ from radharm.planning.images.survey import (
     patients,
     site_columns,
     spread_over,
+    with_counts,
     with_unstated,
 )
 from radharm.planning.plan import Choice
@@ -187,7 +187,7 @@ class CtTarget:
                 scan.spacing = (target, *scan.spacing[1:])
         reason = (
             f"Make all CT slices {target:g} mm thick, the thinnest that nearly all scans can reach. "
-            f"They are {counted(f'{scan.thickness_mm:g} mm' for scan in scans)}."
+            f"They are {with_counts(f'{scan.thickness_mm:g} mm' for scan in scans)}."
         )
         return [self._step(reason, "thickness_match", reference=target)]
 

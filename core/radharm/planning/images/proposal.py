@@ -9,7 +9,7 @@ from typing import Any
 from radharm.data.columns import SEQUENCE
 from radharm.data.modality import CT, MR, PT
 from radharm.data.parameters import PROTOCOL, Kind, scan_parameters
-from radharm.errors import InputError, from_to, listed
+from radharm.errors import InputError, counted, from_to, listed
 from radharm.io.cases import Catalog, index
 from radharm.io.cases.manifest import is_manifest
 from radharm.planning.images.ct import CtTarget
@@ -18,7 +18,7 @@ from radharm.planning.images.mr import plan_mr
 from radharm.planning.images.pet import plan_pet
 from radharm.planning.images.rois import may_be_tumour, plan_rois
 from radharm.planning.images.series import plan_series
-from radharm.planning.images.survey import Surveyed, counted, grouped, kept, lose, patients, survey, tally
+from radharm.planning.images.survey import Surveyed, grouped, kept, lose, patients, survey, tally, with_counts
 from radharm.planning.plan import Choice, Plan
 from radharm.runtime.progress import track
 
@@ -44,10 +44,10 @@ def plan_images(inputs: Sequence[Path], mask: Path | None, jobs: int | None) -> 
         catalog, series = plan_series(catalog)
     scans = [survey(case, may_be_tumour) for case in track(catalog.cases, "Reading masks")]
     unmasked = kept(survey(case, may_be_tumour) for case in catalog.unmasked)
-    masked = f"{_count(len(scans), 'scan')} with a mask, of {_count(patients(scans), 'patient')}."
+    masked = f"{counted(len(scans), 'scan')} with a mask, of {counted(patients(scans), 'patient')}."
     found = [masked if scans else "No usable scan with a mask."]
     if unmasked:
-        found.append(f"{_count(len(unmasked), 'scan')} without a mask.")
+        found.append(f"{counted(len(unmasked), 'scan')} without a mask.")
     protocols, counts = _protocols(scans or unmasked)
     found += protocols
     names, choices = plan_rois(scans)
@@ -77,10 +77,6 @@ def _several_rows(scans: Sequence[Surveyed]) -> list[str]:
     return [f"Several scans or outlines of one ROI, each with its row: {listed(several)}."] if several else []
 
 
-def _count(number: int, noun: str) -> str:
-    return f"{number} {noun}{'' if number == 1 else 's'}"
-
-
 def _protocols(scans: Sequence[Surveyed]) -> tuple[list[str], dict[str, dict[str, int]]]:
     """A line for each kind of scan or each parameter in which its scans differ, and the values' counts."""
     kinds = grouped(scans, [scan.kind or "Image" for scan in scans])
@@ -99,7 +95,7 @@ def _protocols(scans: Sequence[Surveyed]) -> tuple[list[str], dict[str, dict[str
                 continue
             if len(set(map(parameter.key, filter(None, labels)))) < 2:
                 continue
-            values = counted(labels)
+            values = with_counts(labels)
             if parameter.column in _RANGES:
                 numbers = [scan.number(parameter.column) for scan in stated]
                 values = f"{from_to(numbers, '.3g')} {parameter.unit}"

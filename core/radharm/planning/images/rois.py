@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from radharm.errors import listed
 from radharm.planning.images.roi_words import is_primary, may_be_tumour, says_nothing, spelling
-from radharm.planning.images.survey import Surveyed, counted, kept, lose, patients
+from radharm.planning.images.survey import Surveyed, kept, lose, patients, with_counts
 from radharm.planning.plan import Choice
 
 _NEW_NAME = "GTV"
@@ -45,8 +45,8 @@ class _Names:
             return any((scan.patient, scan.kind) in images for scan in others)
         return not {scan.patient for scan in ones}.isdisjoint(scan.patient for scan in others)
 
-    def counted(self, names: Iterable[str]) -> str:
-        return counted((name for name in names for _ in self.scans_with([name])), limit=40)
+    def with_counts(self, names: Iterable[str]) -> str:
+        return with_counts((name for name in names for _ in self.scans_with([name])), limit=40)
 
 
 def plan_rois(scans: Sequence[Surveyed]) -> tuple[list[str], list[Choice]]:
@@ -55,7 +55,7 @@ def plan_rois(scans: Sequence[Surveyed]) -> tuple[list[str], list[Choice]]:
     names = _Names(scans)
     if not names.all:
         return [], []
-    found = [f"ROI names: {names.counted(names.all)}."]
+    found = [f"ROI names: {names.with_counts(names.all)}."]
     with_tumour = names.scans_with(filter(may_be_tumour, names.all))
     nameless = [name for name in names.all if _is_nameless(name, names)]
     if with_tumour and 2 * patients(with_tumour | names.scans_with(nameless)) >= patients(scans):
@@ -66,7 +66,7 @@ def plan_rois(scans: Sequence[Surveyed]) -> tuple[list[str], list[Choice]]:
     new_names = {old.casefold(): new for new, olds in merged.items() for old in olds}
     choices = [
         Choice(
-            f"{names.counted(olds)} are one structure, called {new}. No scan has two of these names.",
+            f"{names.with_counts(olds)} are one structure, called {new}. No scan has two of these names.",
             "roi_names",
             {new: [glob.escape(old) for old in olds]},
         )
@@ -75,7 +75,7 @@ def plan_rois(scans: Sequence[Surveyed]) -> tuple[list[str], list[Choice]]:
     left_out = [name for name in names.all if name not in chosen]
     if left_out:
         selected = list(dict.fromkeys(new_names.get(name.casefold(), name) for name in chosen))
-        reason = f"Measure the tumour: {listed(selected)}. Left out: {names.counted(left_out)}."
+        reason = f"Measure the tumour: {listed(selected)}. Left out: {names.with_counts(left_out)}."
         choices.append(Choice(reason, "rois", [glob.escape(name) for name in selected]))
     elif len(names.all) > 1 and not merged.keys() & {_NEW_NAME} and not is_primary(names.all[0]):
         reason = (

@@ -11,7 +11,7 @@ from radharm.data.modality import CT, MR, PT
 from radharm.io.cases import Case, Catalog, assemble
 from radharm.io.dicom.header import Header, number, text
 from radharm.options.imaging import ImagingOptions
-from radharm.planning.images.survey import counted
+from radharm.planning.images.survey import with_counts
 from radharm.planning.plan import Choice
 
 ADC = "ADC"
@@ -60,7 +60,7 @@ def plan_series(catalog: Catalog) -> tuple[Catalog, list[Choice]]:
         name: _rule([case for case in kinds if kinds[case] == name], of_modality) for name in sorted(names)
     }
     reason = (
-        f"Name the series, to compare like with like: {counted(kind for *_, kind in in_study)}. "
+        f"Name the series, to compare like with like: {with_counts(kind for *_, kind in in_study)}. "
         "A mask is carried to the others in its frame of reference, so check the outlines in the report."
     )
     choices = [Choice(reason, "sequences", rules)]

@@ -215,6 +215,6 @@ def tally(labels: Iterable[str]) -> dict[str, int]:
     return {label or NOT_STATED: count for label, count in counts}
 
 
-def counted(labels: Iterable[str], limit: int = 12) -> str:
+def with_counts(labels: Iterable[str], limit: int = 12) -> str:
     """Such as `B30f (12), B50f (3)`, with the commonest first."""
     return listed_with_sizes(tally(labels), limit)

@@ -7,14 +7,21 @@ from collections.abc import Iterable, Sequence
 
 import pandas as pd
 
-from radharm.data.columns import BOOKKEEPING, MATCHED_SCALE, is_acquisition, is_identifier, matching
+from radharm.data.columns import (
+    BOOKKEEPING,
+    MATCHED_SCALE,
+    SITE_WORDS,
+    is_acquisition,
+    is_identifier,
+    matching,
+)
 from radharm.data.feature_names import is_feature_name, is_size
 from radharm.data.parameters import may_describe_scan
 
 # Each of these is matched against whole words of a name.
 SITE = (
-    "site|cent(er|re|ro|rum)|hospital|institut(e|ion)?|clinic|cohort|dataset|scanner|batch|setting|protocol"
-    "|zentrum|klinik(um)?|standort|ospedale"
+    f"{SITE_WORDS}|clinic|cohort|dataset|scanner|batch|setting|protocol"
+    "|centro|[cz]entrum|institut|klinik(um)?|standort|ospedale"
 )
 SURVIVAL_TIME = "days|months|years|time|survival|os|pfs|dfs|rfs|followup"
 EVENT = "event|dead|death|died|deceased|deadstatus|status"
