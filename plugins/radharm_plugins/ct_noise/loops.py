@@ -4,7 +4,7 @@ Arrays are by patch row, patch column and the patch's pixels or `rfft2` cells.
 """
 
 import numpy as np
-from numba import uintp
+from numpy import uintp
 
 from radharm_plugins.extractors.kernels import kernel, subroutine
 from radharm_plugins.extractors.kernels.lanes import LANES, filled, load, multiply_add, store, where
@@ -83,9 +83,8 @@ def analyse_patches(
                     )
                     cells[mirrored, v] = complex(cos_cos + sin_sin, sin_cos - cos_sin)
                     cells[u, v] = complex(cos_cos - sin_sin, -sin_cos - cos_sin)
-            cells[0, 0] = (
-                0  # Without the mean, this holds only rounding errors, which would pass for texture.
-            )
+            # Without the mean, this holds only rounding errors, which would pass for texture.
+            cells[0, 0] = 0
             pairs, squares = cells.ravel(), power[row, column].ravel()
             for at in range(len(squares)):
                 squares[at] = pairs[at].real * pairs[at].real + pairs[at].imag * pairs[at].imag
