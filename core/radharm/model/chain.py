@@ -83,9 +83,13 @@ class Chain:
         steps = [build("corrector", step, features=config.features) for step in config.feature_correctors]
         if any(step.role_columns(Role.SUBJECT) for step in steps):
             table = with_separate_ids(table, config)
-        harmonized = _fit_in_order(steps, table, config)
+        harmonized = _fit_in_order(steps, table, config, only_scored=not take_notes)
         # Image correctors alone hold for any extraction settings, and check their scans themselves.
-        used_rows = table[~refused_rows(harmonized)] if steps else table[:0]
+        used_rows = table if steps else table[:0]
+        # Without notes, it only matters which rows are refused if the others have other settings.
+        if steps and (take_notes or _differ_in_settings(table)):
+            harmonized = steps[-1].transform(harmonized)
+            used_rows = table[~refused_rows(harmonized)]
 
         corrected = [name for step in steps for name in step.features_]
         chain = cls(steps, list(dict.fromkeys([*corrected, *matched])))
@@ -244,19 +248,26 @@ def evaluated_columns(config: Config) -> list[str]:
     return [name for name in names if name]
 
 
-def _fit_in_order(steps: list[Corrector], table: pd.DataFrame, config: Config) -> pd.DataFrame:
-    """Fit each corrector on the result of the one before, and return the last one's result."""
+def _fit_in_order(steps: list[Corrector], table: pd.DataFrame, config: Config, only_scored: bool) -> pd.DataFrame:
+    """Fit each corrector on the result of the one before, and return the last one's input."""
     batch_columns = []
     for step in steps:
         batch_columns += step.role_columns(Role.BATCH)
     for position, step in enumerate(steps):
+        if position:
+            table = steps[position - 1].transform(table)
         # A wide pattern such as `*` must not take in the outcome, a batch, or what a later step reads.
         not_features = [*evaluated_columns(config), *batch_columns]
         for later_step in steps[position + 1 :]:
             not_features += later_step.columns_fitted()
-        fit_excluding(step, table, [*config.exclude, *matching(not_features, step.features or ())])
-        table = step.transform(table)
+        fit_excluding(step, table, [*config.exclude, *matching(not_features, step.features or ())], only_scored)
     return table
+
+
+def _differ_in_settings(table: pd.DataFrame) -> bool:
+    """Whether the rows state different extraction settings, or rules for their exposures."""
+    stated = (set(provenance.settings_by_row(table, name)) for name in provenance.settings_columns(table))
+    return any(len(values) > 1 for values in (*stated, provenance.exposure_sources(table)))
 
 
 def _protocols_seen(steps: list[Corrector], rows: pd.DataFrame) -> Protocols:

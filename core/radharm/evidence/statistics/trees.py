@@ -41,9 +41,22 @@ class Columns(NamedTuple):
 def ranked_columns(train: np.ndarray, test: np.ndarray) -> Columns:
     """Transpose the training and test rows, and sort each feature once for all the trees to come."""
     values = np.ascontiguousarray(np.hstack([train.T, test.T]), float)
-    ranks = np.empty(train.T.shape, np.uint32)
-    np.put_along_axis(ranks, values[:, : len(train)].argsort(), np.arange(len(train)), axis=1)
-    return Columns(values, ranks)
+    # Sorting is twice as fast as `argsort`. So each value carries its row in its last bits, far below a tie.
+    row_bits = 2 ** len(train).bit_length() - 1
+    keys = values[:, : len(train)].view(np.int64) & ~row_bits
+    keys |= np.arange(len(train))
+    keys.view(float).sort()
+    return Columns(values, _places(keys, row_bits))
+
+
+@_compiled
+def _places(ordered_keys: np.ndarray, row_bits: int) -> np.ndarray:
+    """Give each row's place among the keys of each feature."""
+    ranks = np.empty(ordered_keys.shape, np.uint32)
+    for feature, keys in enumerate(ordered_keys):
+        for place, key in enumerate(keys):
+            ranks[feature, key & row_bits] = place
+    return ranks
 
 
 @_compiled

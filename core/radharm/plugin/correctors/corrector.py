@@ -105,8 +105,9 @@ class Corrector(FittedStep):
     #: False for a model of radharm 0.1, which learned `5.10` as the label `5.1`, and `01` as `1`.
     keeps_codes_: bool = field(init=False)
 
-    # Set by `fit_excluding` for the length of one fit.
+    # Set by `fit_excluding` for the length of one fit. One that is only scored will adopt no batch.
     _excluded_by_chain: Sequence[str] = ()
+    _only_scored = False
 
     @classmethod
     def upgrade_state(cls, state: StoredState, version: int) -> StoredState:
@@ -467,13 +468,13 @@ class Corrector(FittedStep):
         return values
 
 
-def fit_excluding(corrector: Corrector, table: pd.DataFrame, patterns: Sequence[str]) -> None:
+def fit_excluding(corrector: Corrector, table: pd.DataFrame, patterns: Sequence[str], only_scored: bool) -> None:
     """Fit a corrector as if its `exclude` had these patterns too, without changing that option."""
-    corrector._excluded_by_chain = patterns
+    corrector._excluded_by_chain, corrector._only_scored = patterns, only_scored
     try:
         corrector.fit(table)
     finally:
-        del corrector._excluded_by_chain
+        del corrector._excluded_by_chain, corrector._only_scored
 
 
 def _lines_by_reason(heading: str, reasons: Mapping[str, str]) -> list[str]:

@@ -14,6 +14,7 @@ from radharm_plugins.correctors.adaptive.batch_maps import (
     FEWEST_TRAVELLERS,
     NO_EFFECT,
     NO_GAIN,
+    BatchMaps,
     MapFit,
     apply_joint,
     compares_rois_with_themselves,
@@ -166,16 +167,10 @@ class Adaptive(SubjectCorrector):
             fit.check,
         )
 
-        harmonized = np.where(self.joint_.moved[batch], self.joint_.move(scores, batch), scores)
-        self.joint_.centres[~has_values] = np.nan
-        if self.group_maps_ or self.separate_.has_map(len(self.features_)).any():
-            scores = without_outliers(self.normal_.of(values), batch)
         smooth = bool(self.travellers_ or groups.any())
         self.size_scores_ = fit_normal_scores(mix.sizes, smooth) if self.size_.columns else None
-        covariates = np.hstack([mix.covariates, self._size_design(mix.sizes)])
-        self.population_ = new_batches.describe_population(
-            scores, harmonized, batch, covariates, bool(groups.any())
-        )
+        self.population_ = None if self._only_scored else self._describe(fit, mix, maps, scores, groups.any())
+        self.joint_.centres[~has_values] = np.nan
 
     def correct(self, values: np.ndarray, rows: Rows) -> np.ndarray:
         for code in set(rows.batch.tolist()) - {self.reference_position()}:
@@ -184,7 +179,7 @@ class Adaptive(SubjectCorrector):
         return values
 
     def adoption_obstacle(self) -> str | None:
-        if self.population_ is None:
+        if self.joint_ is None:
             return "a model file of format 1 does not hold how the features move together"
         return super().adoption_obstacle()
 
@@ -249,6 +244,17 @@ class Adaptive(SubjectCorrector):
         if self.check_ and joint.any():
             lines.append(f"held-out rows bore out {self.check_.strength:.0%} of the joint correction")
         return lines
+
+    def _describe(
+        self, fit: MapFit, mix: CaseMix, maps: BatchMaps, scores: np.ndarray, gap: np.bool_
+    ) -> Population:
+        """Summarize the training rows for the batches that are adopted later."""
+        batch = fit.batch
+        harmonized = np.where(maps.joint.moved[batch], maps.joint.move(scores, batch), scores)
+        if self.group_maps_ or maps.separate.has_map(len(self.features_)).any():
+            scores = without_outliers(maps.normal.of(fit.values), batch)
+        covariates = np.hstack([mix.covariates, self._size_design(mix.sizes)])
+        return new_batches.describe_population(scores, harmonized, batch, covariates, bool(gap))
 
     def _share_to_stretch(self, covariates: np.ndarray) -> np.ndarray:
         assert self.population_ is not None

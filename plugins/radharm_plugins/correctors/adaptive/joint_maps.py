@@ -212,8 +212,9 @@ def _principal_axes(standard: np.ndarray, kept: int) -> tuple[np.ndarray, np.nda
         for _ in range(2):
             sketch = standard @ (standard.T @ sketch)
         standard = np.linalg.qr(sketch).Q.T @ standard
-    _, lengths, axes = np.linalg.svd(standard, full_matrices=False)
-    return lengths[:kept] ** 2, axes[:kept]
+    # LAPACK is faster on a tall matrix.
+    axes, lengths, _ = np.linalg.svd(standard.T, full_matrices=False)
+    return lengths[:kept] ** 2, axes.T[:kept]
 
 
 def shrink_together(effects: np.ndarray, noise: np.ndarray, covariance: Covariance) -> np.ndarray:

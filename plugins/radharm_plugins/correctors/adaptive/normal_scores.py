@@ -158,8 +158,11 @@ def _knots_around(step: np.ndarray, knots: np.ndarray) -> tuple[np.ndarray, np.n
 def _knots_reached(scaled: np.ndarray, knots: np.ndarray) -> np.ndarray:
     """How many of its feature's knots are at or below each value."""
     reached = np.zeros(scaled.shape, dtype=np.int8, order="F")
-    for knot in knots:
-        reached += scaled >= knot
+    with np.errstate():
+        # With its usual buffer, NumPy would copy short columns together. Leaving the block restores that.
+        np.setbufsize(128)
+        for knot in knots:
+            reached += (scaled >= knot).view(np.int8)
     return reached
 
 
