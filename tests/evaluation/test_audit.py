@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -223,3 +225,17 @@ def test_the_exposure_phantom_gives_the_papers_correctable_features(data):
     assert repeats["after"]["robust"] > repeats["before"]["robust"]
     assert repeats["robust_p"] < 0.001
     assert repeats["median_es"] > 2
+
+
+def test_a_script_without_a_main_guard_gets_the_same_audit_from_two_processes(tmp_path):
+    table = simulate(400, 250)
+    table.to_parquet(tmp_path / "table.parquet")
+    (tmp_path / "script.py").write_text(
+        f"import radharm\nprint('started')\nradharm.audit('table.parquet', {COMBAT}, 'two', jobs=2)"
+    )
+    script = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, capture_output=True, check=True)
+    assert script.stdout.split() == [b"started"]
+    radharm.audit(tmp_path / "table.parquet", COMBAT, tmp_path / "one", jobs=1)
+    one, two = (json.loads((tmp_path / name / "summary.json").read_text()) for name in ("one", "two"))
+    assert one == two
+    assert two["scanner_effect"]["after"]["features_affected"] == 0

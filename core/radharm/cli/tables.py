@@ -26,6 +26,8 @@ from radharm.data.status import NOT_CORRECTED, Cause
 from radharm.errors import listed
 from radharm.runtime.parallel import start_workers
 
+_BYTES_WORTH_A_WORKER = 2_000_000
+
 
 def fit(
     tables: TableFiles,
@@ -102,9 +104,14 @@ def augment(table: TableFile, config: ConfigFile, output: OutputTable) -> None:
     say_written(augmented, output)
 
 
-def audit(tables: TableFiles, output: OutputFolder, config: OptionalConfigFile = None) -> None:
+def audit(
+    tables: TableFiles, output: OutputFolder, config: OptionalConfigFile = None, jobs: Jobs = None
+) -> None:
     """Measure the scanner's share in a table, before and after correction."""
-    result = radharm.audit(tables, config, output)
+    if sum(table.stat().st_size for table in tables if table.is_file()) > _BYTES_WORTH_A_WORKER:
+        modules = ["radharm.evidence.audit", "radharm.evidence.statistics.trees", "scipy.special"]
+        start_workers(jobs, modules, join_in=True, most=2)
+    result = radharm.audit(tables, config, output, jobs=jobs)
     say(f"{result.verdict}\nReport: {output / 'report.html'}")
 
 

@@ -4,15 +4,16 @@ A batch counts as no longer detectable only if neither forest detects it, the AU
 0.2 to either side, and its upper end is between 0.45 and 0.7. Far below chance, it shows a fault of the test.
 """
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Sequence
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property, partial
+from operator import call
 from typing import Any
 
 import numpy as np
 
-from radharm.evidence.cohort.heldout import correct
+from radharm.evidence.cohort.heldout import Corrected, correct
 from radharm.evidence.cohort.parameters import Parameter, distinct_by_name
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.finding import Code, Finding, Severity, with_code
@@ -30,6 +31,7 @@ from radharm.evidence.scanner.repeats import Repeats, repeats_by_parameter
 from radharm.evidence.scanner.structure import Sample, cluster, cluster_sensitivity, draw_sample
 from radharm.evidence.statistics.association import FDR, Association, associate
 from radharm.plugin.step import Step
+from radharm.runtime.parallel import one_blas_thread, run_tasks
 
 
 @dataclass(frozen=True)
@@ -57,17 +59,6 @@ class EffectEvidence:
     shift: OutcomeShift | None = None
     harms: Sequence[Finding] = ()
     moved: Movement | None = None
-
-    def with_output(self, corrected: np.ndarray, steps: Sequence[Step]) -> "EffectEvidence":
-        """Add what the `corrected` features show, for the batch and for those of the fitted `steps`."""
-        cohort, cohorts = self.cohort, by_each_batch(self.cohort, steps)
-        return replace(
-            self,
-            corrected=True,
-            shift=largest_shift(cohorts, corrected),
-            harms=find_harms(cohorts, corrected),
-            moved=movement(cohort.values, corrected, np.where(cohort.real, cohort.batch.labels, -1)),
-        )
 
     @cached_property
     def limits(self) -> list[Finding]:
@@ -241,30 +232,52 @@ class EffectEvidence:
 
 
 _MAX_CLASSIFIED = 4
+# With fewer values, a worker takes longer to start than the folds to run.
+_FEWEST_VALUES_FOR_A_WORKER = 100_000
 
 
-def audit_cohort(cohort: Cohort, corrected: np.ndarray | None) -> EffectEvidence:
-    """Measure each parameter's effect, repeat scans and clusters. `corrected` is from a fit on all rows."""
-    stages = {"before": cohort.values}
-    chain = None
-    if corrected is not None:
-        stages["after"] = corrected
-        chain = partial(correct, cohort, cohort.config)
+def audit_cohort(cohort: Cohort, jobs: int | None) -> EffectEvidence:
+    """Measure each parameter's effect, repeat scans and clusters. A worker may take the folds."""
+    chain = partial(correct, cohort, cohort.config) if cohort.config.correctors else None
+    jobs = 1 if cohort.values.size < _FEWEST_VALUES_FOR_A_WORKER else jobs
+    with one_blas_thread(), ThreadPoolExecutor(1) as thread:
+        tasks: list[Callable[[], Any]] = [
+            partial(_on_all_rows, cohort, thread),
+            partial(_on_folds, cohort, chain),
+        ]
+        (fields, sensitivity), measurement = run_tasks(call, tasks, jobs, join_in=True)
+        repeats = repeats_by_parameter(cohort, measurement.values)
+    if sensitivity:
+        fields["clusters"]["sensitivity"] = sensitivity.result()
+    return EffectEvidence(cohort, measurement, repeats, **fields)
+
+
+def _on_folds(cohort: Cohort, chain: Callable[[np.ndarray], Corrected] | None) -> Measurement:
+    return measure(cohort, _parameters_to_classify(cohort), chain)
+
+
+def _on_all_rows(cohort: Cohort, thread: Executor) -> tuple[dict[str, Any], Future[dict[str, Any]] | None]:
+    """Give the evidence's fields that need no folds, and leave the clusters' sensitivity to the thread."""
+    stages, fields = {"before": cohort.values}, {}
+    if cohort.config.correctors:
+        stages["after"] = correct(cohort, cohort.config, cohort.all_rows).values
+        fields = output_fields(cohort, stages["after"], cohort.config.correctors)
     sample = draw_sample(cohort, stages)
-    with ThreadPoolExecutor(1) as second_core:
-        sensitivity = sample and second_core.submit(cluster_sensitivity, sample, cohort.config.evaluate.seed)
-        measurement = measure(cohort, _parameters_to_classify(cohort), chain)
-    clusters = None
-    if sample and sensitivity:
-        clusters = {**cluster(cohort, sample), "sensitivity": sensitivity.result()}
-    evidence = EffectEvidence(
-        cohort,
-        measurement,
-        repeats=repeats_by_parameter(cohort, measurement.values),
-        sample=sample,
-        clusters=clusters,
-    )
-    return evidence if corrected is None else evidence.with_output(corrected, cohort.config.correctors)
+    if sample is None:
+        return fields, None
+    fields |= {"sample": sample, "clusters": cluster(cohort, sample)}
+    return fields, thread.submit(cluster_sensitivity, sample, cohort.config.evaluate.seed)
+
+
+def output_fields(cohort: Cohort, corrected: np.ndarray, steps: Sequence[Step]) -> dict[str, Any]:
+    """Give the evidence's fields on the `corrected` features, for the batch and for those of the `steps`."""
+    cohorts = by_each_batch(cohort, steps)
+    return {
+        "corrected": True,
+        "shift": largest_shift(cohorts, corrected),
+        "harms": find_harms(cohorts, corrected),
+        "moved": movement(cohort.values, corrected, np.where(cohort.real, cohort.batch.labels, -1)),
+    }
 
 
 def _parameters_to_classify(cohort: Cohort) -> list[Parameter]:

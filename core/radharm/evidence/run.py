@@ -12,7 +12,7 @@ import pandas as pd
 from radharm.config import Config
 from radharm.data.columns import AUGMENTATION, STATUS, feature_columns
 from radharm.errors import InputError, Problem, RadharmError
-from radharm.evidence.audit import EffectEvidence
+from radharm.evidence.audit import EffectEvidence, output_fields
 from radharm.evidence.cohort.heldout import Corrected, correct, reads_outcome
 from radharm.evidence.cohort.parameters import MIN_ROWS
 from radharm.evidence.cohort.preparation import prepare_cohort
@@ -187,13 +187,13 @@ def _measure_scanner_effect(
         measurement = measure(cohort, [cohort.batch], partial(correct, inputs, feature_config))
     else:
         measurement = measure(cohort, [cohort.batch], lambda train: corrected)
-    evidence = EffectEvidence(
+    return EffectEvidence(
         cohort,
         replace(measurement, reads_outcome=reads_outcome(model, cohort)),
         repeats_by_parameter(cohort, measurement.values),
         sample=draw_sample(cohort, stages),
+        **output_fields(cohort, corrected.values, config.feature_correctors if refit else ()),
     )
-    return evidence.with_output(corrected.values, config.feature_correctors if refit else ())
 
 
 def _measure_frozen_model(cohort: Cohort, model: Model, corrected: Corrected) -> Measurement:

@@ -248,7 +248,9 @@ def evaluated_columns(config: Config) -> list[str]:
     return [name for name in names if name]
 
 
-def _fit_in_order(steps: list[Corrector], table: pd.DataFrame, config: Config, only_scored: bool) -> pd.DataFrame:
+def _fit_in_order(
+    steps: list[Corrector], table: pd.DataFrame, config: Config, only_scored: bool
+) -> pd.DataFrame:
     """Fit each corrector on the result of the one before, and return the last one's input."""
     batch_columns = []
     for step in steps:
@@ -260,7 +262,9 @@ def _fit_in_order(steps: list[Corrector], table: pd.DataFrame, config: Config, o
         not_features = [*evaluated_columns(config), *batch_columns]
         for later_step in steps[position + 1 :]:
             not_features += later_step.columns_fitted()
-        fit_excluding(step, table, [*config.exclude, *matching(not_features, step.features or ())], only_scored)
+        fit_excluding(
+            step, table, [*config.exclude, *matching(not_features, step.features or ())], only_scored
+        )
     return table
 
 

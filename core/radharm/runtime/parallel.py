@@ -64,9 +64,12 @@ class _Workers:
 
 
 def _core_count() -> int:
+    from multiprocessing import current_process
+
     from loky import cpu_count
 
-    return cpu_count()
+    # The worker of a `multiprocessing.Pool` may start no processes.
+    return 1 if current_process().daemon else cpu_count()
 
 
 def _wait_for(future: Future[Any]) -> None:
@@ -125,13 +128,18 @@ class _OwnTask(Future[Any]):
             self.set_result(self._run())
 
 
-@contextmanager
-def _processes_with_this_one(count: int) -> Iterator[_Workers]:
-    """Let this process, which has made its imports, take turns with one worker fewer."""
+def one_blas_thread() -> AbstractContextManager[object]:
+    """Compute as a worker does: on one core, and with sums in the same order on any number of cores."""
     import scipy.linalg  # noqa: F401  # Only the libraries that are loaded can be limited to one thread.
     from threadpoolctl import threadpool_limits
 
-    with _processes(count - 1) as workers, threadpool_limits(1):
+    return threadpool_limits(1)
+
+
+@contextmanager
+def _processes_with_this_one(count: int) -> Iterator[_Workers]:
+    """Let this process, which has made its imports, take turns with one worker fewer."""
+    with _processes(count - 1) as workers, one_blas_thread():
         turns = cycle([_OwnTask, *[workers.submit] * (count - 1)])
         yield replace(workers, submit=lambda *task: next(turns)(*task))
 
@@ -148,9 +156,11 @@ def start_workers_early(folders: Iterable[Path], jobs: int | None, module: str) 
         start_workers(jobs, [module])
 
 
-def start_workers(jobs: int | None, modules: list[str], join_in: bool = False) -> None:
+def start_workers(
+    jobs: int | None, modules: list[str], join_in: bool = False, most: int = _MOST_EARLY_WORKERS
+) -> None:
     """Start the workers of a later `run_tasks` with these options, and have them import `modules`."""
-    count = min(jobs or _core_count(), _MOST_EARLY_WORKERS)
+    count = min(jobs or _core_count(), most)
     if count < 2:
         return
     if join_in:
@@ -241,7 +251,7 @@ def run_tasks(
         items: Its arguments.
         jobs: The number of processes. By default, one for each core.
         scheduler: The address of a Dask scheduler to run on instead.
-        description: The progress bar's label.
+        description: The progress bar's label. Without one, there is no bar.
         on_crash: Gives the result for an item that kills its worker, and does so again when run alone.
         prepare: Runs once before the first item, in a process where items will run.
         warm_up: The `prepare` of a later call, for local workers to run ahead of time. Its errors are
@@ -270,4 +280,4 @@ def run_tasks(
         if join_in:
             pool = _processes_with_this_one(count)
         results = _in_order(function, items, on_crash, prepare, pool)
-    return track(results, description, len(items))
+    return track(results, description, len(items)) if description else results

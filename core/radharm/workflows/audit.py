@@ -11,7 +11,6 @@ import pandas as pd
 from radharm.config import Config, ConfigSource, load_config
 from radharm.errors import InputError
 from radharm.evidence.audit import EffectEvidence, audit_cohort
-from radharm.evidence.cohort.heldout import correct
 from radharm.evidence.cohort.preparation import prepare_cohort, with_named_parameters
 from radharm.io.tables import Tables, naming
 from radharm.model.groups import WHOLE, Group, split_table
@@ -28,7 +27,11 @@ from radharm.workflows.opening import table_to_evaluate
 
 
 def audit(
-    table: Tables | Summaries, config: ConfigSource = None, output: str | PathLike[str] | None = None
+    table: Tables | Summaries,
+    config: ConfigSource = None,
+    output: str | PathLike[str] | None = None,
+    *,
+    jobs: int | None = None,
 ) -> Result:
     """Measure each scan parameter's effect on the features, before and after the config's correctors.
 
@@ -78,6 +81,7 @@ def audit(
             and the outcome.
         output: A folder for report.html, summary.json, feature_effects.csv and the figures. By default
             nothing is written.
+        jobs: 1 keeps the work in this process. By default, a large table gets a second one.
 
     Returns:
         A result with `verdict`, the finding as text, and `summary`, the content of summary.json.
@@ -105,8 +109,8 @@ def audit(
     with naming(table):
         groups = split_table(loaded, config)
         if groups[0].name != WHOLE:
-            return _audit_sequences(groups, config, output)
-        evidence = _audit_table(loaded, config)
+            return _audit_sequences(groups, config, output, jobs)
+        evidence = _audit_table(loaded, config, jobs)
     verdict = audit_verdict(evidence)
     return _result(verdict, evidence.summary(), partial(audit_page, evidence, verdict), config, output)
 
@@ -128,20 +132,18 @@ def _packages(config: Config) -> Iterator[tuple[str, str]]:
     return packages_of(step.plugin for step in config.correctors)
 
 
-def _audit_table(table: pd.DataFrame, config: Config) -> EffectEvidence:
-    cohort = prepare_cohort(table, with_named_parameters(table, config))
-    corrected = None
-    if config.correctors:
-        corrected = correct(cohort, cohort.config, cohort.all_rows).values
-    return audit_cohort(cohort, corrected)
+def _audit_table(table: pd.DataFrame, config: Config, jobs: int | None) -> EffectEvidence:
+    return audit_cohort(prepare_cohort(table, with_named_parameters(table, config)), jobs)
 
 
-def _audit_sequences(groups: Sequence[Group], config: Config, output: str | PathLike[str] | None) -> Result:
+def _audit_sequences(
+    groups: Sequence[Group], config: Config, output: str | PathLike[str] | None, jobs: int | None
+) -> Result:
     """Audit each sequence or modality by itself. It is an error only if none can be audited."""
     evidence, verdicts = {}, {}
     for group in groups:
         try:
-            evidence[group.name] = _audit_table(group.table, group.config)
+            evidence[group.name] = _audit_table(group.table, group.config, jobs)
             verdicts[group.name] = audit_verdict(evidence[group.name])
         except InputError as error:
             verdicts[group.name] = Verdict(f"Not audited. {error}", "warning")

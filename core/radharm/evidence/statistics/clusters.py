@@ -29,19 +29,31 @@ def k_means_purity(z: np.ndarray, labels: np.ndarray, seed: int) -> float:
     return purity(KMeans(len(np.unique(labels)), n_init=10, random_state=seed).fit_predict(z), labels)
 
 
-def _distances(z: np.ndarray) -> np.ndarray:
-    """Give the rows' Euclidean distances by NumPy alone, since scikit-learn's checks are not thread-safe."""
-    squares, lengths = z @ z.T, np.einsum("ij,ij->i", z, z)
-    squares *= -2
-    squares += lengths[:, None]
-    squares += lengths
-    np.fill_diagonal(squares, 0)
-    return np.sqrt(np.maximum(squares, 0, out=squares), out=squares)
+def _distances(products: np.ndarray) -> np.ndarray:
+    """Turn the rows' inner products into distances. scikit-learn's checks would not be thread-safe."""
+    lengths = products.diagonal().copy()
+    products *= -2
+    products += lengths[:, None]
+    products += lengths
+    return np.sqrt(np.maximum(products, 0, out=products), out=products)
 
 
 def two_medoids(z: np.ndarray) -> np.ndarray:
     """Assign each row to cluster 0 or 1 by Kaufman and Rousseeuw's PAM, with Euclidean distances."""
-    distance = _distances(z)
+    return _around_medoids(_distances(z @ z.T))
+
+
+def _subset_distances(z: np.ndarray, products: np.ndarray, kept: np.ndarray) -> np.ndarray:
+    """Give the distances in the `kept` features. If those are most, take the others from all `products`."""
+    if 2 * len(kept) <= z.shape[1]:
+        part = z[:, kept]
+        return _distances(part @ part.T)
+    part = np.delete(z, kept, axis=1)
+    dropped = part @ part.T
+    return _distances(np.subtract(products, dropped, out=dropped))
+
+
+def _around_medoids(distance: np.ndarray) -> np.ndarray:
     medoids = np.full(2, distance.sum(axis=1).argmin())
     nearer = np.empty_like(distance)
     # Only the medoid that stayed in the last swap is worth replacing: the other is already its best partner.
@@ -73,15 +85,16 @@ def sensitivity(before: np.ndarray, after: np.ndarray | None, seed: int) -> dict
     if after is not None:
         stages["after"] = after
         changed |= {"after": np.zeros(shape), "between": np.zeros(shape)}
-    # Whole columns are then copied at once.
-    stages = {stage: np.asfortranarray(z) for stage, z in stages.items()}
+    # Whole columns are then copied at once, and single precision halves the time.
+    stages = {stage: np.asfortranarray(z, np.float32) for stage, z in stages.items()}
+    products = {stage: z @ z.T for stage, z in stages.items()}
     on_all_features = {stage: two_medoids(z) for stage, z in stages.items()}
     for step, repeat in np.ndindex(shape):
         kept_count = max(1, round(before.shape[1] * (1 - DROPPED_SHARES[step])))
         kept = rng.choice(before.shape[1], kept_count, replace=False)
         on_subset = {}
         for stage, z in stages.items():
-            on_subset[stage] = two_medoids(z[:, kept])
+            on_subset[stage] = _around_medoids(_subset_distances(z, products[stage], kept))
             changed[stage][step, repeat] = share_changed(on_all_features[stage], on_subset[stage])
         if after is not None:
             changed["between"][step, repeat] = share_changed(on_subset["before"], on_subset["after"])

@@ -468,7 +468,9 @@ class Corrector(FittedStep):
         return values
 
 
-def fit_excluding(corrector: Corrector, table: pd.DataFrame, patterns: Sequence[str], only_scored: bool) -> None:
+def fit_excluding(
+    corrector: Corrector, table: pd.DataFrame, patterns: Sequence[str], only_scored: bool
+) -> None:
     """Fit a corrector as if its `exclude` had these patterns too, without changing that option."""
     corrector._excluded_by_chain, corrector._only_scored = patterns, only_scored
     try:
