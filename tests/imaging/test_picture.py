@@ -18,14 +18,14 @@ def test_the_outline_is_that_of_the_largest_slice_in_true_proportions():
     mask = np.zeros((3, 16, 64), dtype=bool)
     mask[0, 1, 7] = mask[1, 2:6, 8:40] = True
     scan = Scan.from_array(mask * 100.0, (3, 1, 0.5), "CT")
-    assert outline(scan, mask) == ((128, 256), (16, 48, 32, 160))
+    assert outline(scan, mask) == ((64, 128), (8, 24, 16, 80))
 
 
 def test_a_slice_that_is_stored_upside_down_is_shown_upright():
     mask = np.zeros((1, 32, 32), dtype=bool)
     mask[0, 2:6, 4:8] = True
     grid = Grid(mask.shape, axes=np.array([[0, 0, 1], [0, -1, 0], [-1, 0, 0]]))
-    assert outline(Scan(grid, (mask * 1.0).__getitem__), mask)[1] == (208, 240, 192, 224)
+    assert outline(Scan(grid, (mask * 1.0).__getitem__), mask)[1] == (104, 120, 96, 112)
 
 
 @pytest.mark.parametrize(

@@ -41,7 +41,7 @@ def roi_picture(scan: Scan, roi: Roi) -> bytes:
     sizes = np.bincount(labels[roi.mask])
     first, second = np.argsort(-sizes, kind="stable")[:2]
     largest = labels == first
-    pixels = _slice_view(scan, roi, largest, _fullest_slice(largest), roi.box, _SIDE)
+    pixels = _slice_view(scan, roi, largest, _fullest_slice(largest), roi.box, _SIDE if number > 1 else None)
     if number > 1:
         own = find_objects(labels, second)[-1]
         box = tuple(
@@ -71,9 +71,12 @@ def _fullest_slice(mask: np.ndarray) -> int:
 
 
 def _slice_view(
-    scan: Scan, roi: Roi, largest: np.ndarray, level: int, around: Sequence[slice], side: int
+    scan: Scan, roi: Roi, largest: np.ndarray, level: int, around: Sequence[slice], side: int | None
 ) -> np.ndarray:
-    """Draw the outlines in one of the ROI's slices, in a view around a box of the scan."""
+    """Draw the outlines in one of the ROI's slices, in a view around a box of the scan.
+
+    Without a `side` in pixels, the size of the picture follows that of the view.
+    """
     slice_index = roi.box[0].start + level
     spacing, size = np.array(scan.grid.spacing[1:]), np.array(scan.grid.shape[1:])
     start, stop = np.array([[part.start, part.stop] for part in around[1:]]).T
@@ -90,13 +93,26 @@ def _slice_view(
     grey = (
         np.nan_to_num((values - darkest) / ((brightest - darkest) or 1) * 255).clip(0, 255).astype(np.uint8)
     )
+    line = 2
+    if side is None:
+        # The page enlarges the picture, so more than two pixels for a voxel would only cost time and space.
+        side = int(np.clip(2 * view_mm / spacing.min(), _SIDE // 2, _SIDE))
+        line = round(2 * side / _SIDE)
     shape = _fitted(extent * spacing, side)
     pixels = np.array(Image.fromarray(grey).resize(shape, Image.Resampling.BILINEAR)) // 2
     for colour in np.unique(colours[colours > 0]):
-        filled = np.pad(_resized(colours == colour, shape), 2)
-        interior = filled[:-4, 2:-2] & filled[4:, 2:-2] & filled[2:-2, :-4] & filled[2:-2, 4:]
-        pixels[filled[2:-2, 2:-2] & ~interior] = colour
+        pixels[_rim(_resized(colours == colour, shape), line)] = colour
     return _upright(pixels, scan.grid.axes[1:])
+
+
+def _rim(filled: np.ndarray, width: int) -> np.ndarray:
+    """The pixels of a mask from which a step of `width` up, down or sideways leaves it."""
+    before, inner, after = slice(-2 * width), slice(width, -width), slice(2 * width, None)
+    rim = filled.copy()
+    rim[inner, inner] &= ~(
+        filled[before, inner] & filled[after, inner] & filled[inner, before] & filled[inner, after]
+    )
+    return rim
 
 
 def _silhouette(scan: Scan, roi: Roi, largest: np.ndarray) -> np.ndarray:
