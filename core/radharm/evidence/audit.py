@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from radharm.evidence.cohort.heldout import Corrected, correct
+from radharm.evidence.cohort.heldout import correct
 from radharm.evidence.cohort.parameters import Parameter, distinct_by_name
 from radharm.evidence.cohort.table import Cohort
 from radharm.evidence.finding import Code, Finding, Severity, with_code
@@ -26,7 +26,7 @@ from radharm.evidence.patients.harms import (
     largest_shift,
     movement,
 )
-from radharm.evidence.scanner.effect import Measurement, measure
+from radharm.evidence.scanner.effect import CrossValidation, Fold, Measurement
 from radharm.evidence.scanner.repeats import Repeats, repeats_by_parameter
 from radharm.evidence.scanner.structure import Sample, cluster, cluster_sensitivity, draw_sample
 from radharm.evidence.statistics.association import FDR, Association, associate
@@ -237,23 +237,25 @@ _FEWEST_VALUES_FOR_A_WORKER = 100_000
 
 
 def audit_cohort(cohort: Cohort, jobs: int | None) -> EffectEvidence:
-    """Measure each parameter's effect, repeat scans and clusters. A worker may take the folds."""
+    """Measure each parameter's effect, repeat scans and clusters. A worker may take all folds but one."""
     chain = partial(correct, cohort, cohort.config) if cohort.config.correctors else None
     jobs = 1 if cohort.values.size < _FEWEST_VALUES_FOR_A_WORKER else jobs
     with one_blas_thread(), ThreadPoolExecutor(1) as thread:
+        validation = CrossValidation(cohort, _parameters_to_classify(cohort), chain)
         tasks: list[Callable[[], Any]] = [
-            partial(_on_all_rows, cohort, thread),
-            partial(_on_folds, cohort, chain),
+            lambda: (*_on_all_rows(cohort, thread), _on_folds(validation, slice(1))),
+            partial(_on_folds, validation, slice(1, None)),
         ]
-        (fields, sensitivity), measurement = run_tasks(call, tasks, jobs, join_in=True)
+        (fields, sensitivity, first), others = run_tasks(call, tasks, jobs, join_in=True)
+        measurement = validation.pool([*first, *others])
         repeats = repeats_by_parameter(cohort, measurement.values)
     if sensitivity:
         fields["clusters"]["sensitivity"] = sensitivity.result()
     return EffectEvidence(cohort, measurement, repeats, **fields)
 
 
-def _on_folds(cohort: Cohort, chain: Callable[[np.ndarray], Corrected] | None) -> Measurement:
-    return measure(cohort, _parameters_to_classify(cohort), chain)
+def _on_folds(validation: CrossValidation, part: slice) -> list[Fold | str]:
+    return list(validation.run(part))
 
 
 def _on_all_rows(cohort: Cohort, thread: Executor) -> tuple[dict[str, Any], Future[dict[str, Any]] | None]:
@@ -282,8 +284,8 @@ def output_fields(cohort: Cohort, corrected: np.ndarray, steps: Sequence[Step]) 
 
 def _parameters_to_classify(cohort: Cohort) -> list[Parameter]:
     """Choose the few parameters that get a forest: the batch, its parts, then those that explain most."""
-    strongest = sorted(
-        cohort.parameters, key=lambda parameter: cohort.association(parameter).strength, reverse=True
-    )
-    ordered = distinct_by_name([cohort.batch, *cohort.batch_parameters, *strongest])
-    return ordered[: max(_MAX_CLASSIFIED, len(cohort.batch_parameters) + 1)]
+    own = [cohort.batch, *cohort.batch_parameters]
+    others, most = list(cohort.parameters), max(_MAX_CLASSIFIED, len(own))
+    if len(distinct_by_name([*own, *others])) > most:
+        others.sort(key=lambda parameter: cohort.association(parameter).strength, reverse=True)
+    return distinct_by_name([*own, *others])[:most]

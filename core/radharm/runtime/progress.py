@@ -18,7 +18,7 @@ def track(items: Iterable[T], description: str, total: int | None = None) -> Ite
     started = time.monotonic()
     for done, item in enumerate(remaining, start=1):
         yield item
-        if time.monotonic() - started > _QUIET_SECONDS and sys.stderr.isatty():
+        if done != total and time.monotonic() - started > _QUIET_SECONDS and sys.stderr.isatty():
             from rich.console import Console
             from rich.progress import MofNCompleteColumn, Progress
 

@@ -1,8 +1,9 @@
 """How strong the scanner's effect is, before correction and on held-out rows after it."""
 
 from collections import Counter
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import groupby, product
 from typing import Any, Literal
 
@@ -133,6 +134,106 @@ class Measurement:
         return "means_only" if after.detectable and gain > -AUC_TOLERANCE else "reduced"
 
 
+@dataclass(frozen=True)
+class Fold:
+    """What one fold gives for the held-out `rows` that were corrected.
+
+    Attributes:
+        rows: Their mask.
+        values: Their features at each stage.
+        adjusted: The same without the covariates' effect; empty if there are no covariates.
+        scores: By parameter name and stage, the mask of the scored rows and the forest's scores.
+        refusals: The reason for each held-out row that was not corrected.
+        reads_outcome: Whether the chain needs a row's outcome to correct it.
+    """
+
+    rows: np.ndarray
+    values: dict[str, np.ndarray]
+    adjusted: dict[str, np.ndarray]
+    scores: dict[tuple[str, str], tuple[np.ndarray, np.ndarray]]
+    refusals: list[str]
+    reads_outcome: bool
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """The steps of `measure`, so that several processes can share its folds."""
+
+    cohort: Cohort
+    classified: Sequence[Parameter]
+    chain: Callable[[np.ndarray], Corrected] | None
+
+    @cached_property
+    def _test_masks(self) -> Sequence[np.ndarray]:
+        cohort = self.cohort
+        # With five folds, a batch of six would lose two rows at once and be too small to fit.
+        count = 6 if MIN_ROWS + 1 in cohort.batch.sizes else 5
+        return folds(cohort.subjects, cohort.strata, count, cohort.config.evaluate.seed)
+
+    @cached_property
+    def _adjustment(self) -> Adjustment:
+        return adjustment_for(self.cohort)
+
+    @property
+    def _stages(self) -> tuple[str, ...]:
+        return ("before", "after") if self.chain else ("before",)
+
+    def run(self, part: slice = slice(None)) -> Iterator[Fold | str]:
+        """Run a part of the folds. If the chain fails on one, end with the reason."""
+        for test in track(self._test_masks[part], "Measuring the scanner"):
+            try:
+                corrected = self.chain(~test) if self.chain else Corrected(self.cohort.values, {})
+            except Exception as error:
+                yield f"it cannot be fitted on part of the rows. {describe_failure(error)}"
+                return
+            yield self._score(corrected, test)
+
+    def _score(self, corrected: Corrected, test: np.ndarray) -> Fold:
+        cohort, usable = self.cohort, corrected.has_values
+        refusals = list(corrected.refused(test & (cohort.batch.labels >= 0)).values())
+        fold = Fold(test & usable, {}, {}, {}, refusals, corrected.reads_outcome)
+        for stage, features in zip(self._stages, (cohort.values, corrected.values), strict=False):
+            fold.values[stage] = features[fold.rows]
+            features = self._adjustment.apply(features, ~test)
+            if self._adjustment.names:
+                fold.adjusted[stage] = features[fold.rows]
+            for name, held_out, predicted in _classify(cohort, self.classified, features, usable, test):
+                fold.scores[name, stage] = held_out, predicted
+        return fold
+
+    def pool(self, results: Iterable[Fold | str]) -> Measurement:
+        """Join the `results` of all folds, and regress the features on every parameter."""
+        cohort, stages, adjustment = self.cohort, self._stages, self._adjustment
+        values = {stage: np.full_like(cohort.values, np.nan) for stage in stages}
+        adjusted = {stage: np.copy(values[stage]) for stage in stages} if adjustment.names else values
+        scores = {}
+        for parameter, stage in product(self.classified, stages):
+            scores[parameter.name, stage] = np.full((len(cohort.table), len(parameter.levels)), np.nan)
+
+        refused: Counter[str] = Counter()
+        for fold in results:
+            if isinstance(fold, str):
+                return measure_raw_only(cohort, self.classified, fold)
+            refused.update(fold.refusals)
+            reads_outcome = fold.reads_outcome
+            for whole, held_out in ((values, fold.values), (adjusted, fold.adjusted)):
+                for stage, features in held_out.items():
+                    whole[stage][fold.rows] = features
+            for key, (rows, predicted) in fold.scores.items():
+                scores[key][rows] = predicted
+
+        if self.chain and _count_scored_batches(cohort, values["before"]) < 2:
+            commonest = max(refused, key=refused.__getitem__, default="too few rows")
+            reason = f"it corrects fewer than two batches of held-out rows ({commonest})."
+            return measure_raw_only(cohort, self.classified, reason)
+        effects: dict[str, dict[str, Effect]] = {}
+        for parameter, stage in product(cohort.batch_and_parameters, stages):
+            own_scores = scores.get((parameter.name, stage))
+            effect = _effect(cohort, parameter, adjusted[stage], own_scores, adjustment)
+            effects.setdefault(parameter.name, {})[stage] = effect
+        return Measurement(values, effects, len(self._test_masks), refused, reads_outcome, adjustment)
+
+
 def measure(
     cohort: Cohort, classified: Sequence[Parameter], chain: Callable[[np.ndarray], Corrected] | None
 ) -> Measurement:
@@ -140,44 +241,8 @@ def measure(
 
     `chain` takes the mask of the training rows and returns all rows corrected. None measures raw only.
     """
-    # With five folds, a batch of six would lose two rows at once and be too small to fit.
-    fold_count = 6 if MIN_ROWS + 1 in cohort.batch.sizes else 5
-    test_masks = folds(cohort.subjects, cohort.strata, fold_count, cohort.config.evaluate.seed)
-    stages = ("before", "after") if chain else ("before",)
-    values = {stage: np.full_like(cohort.values, np.nan) for stage in stages}
-    adjustment = adjustment_for(cohort)
-    adjusted = (
-        {stage: np.full_like(cohort.values, np.nan) for stage in stages} if adjustment.names else values
-    )
-    scores = {}
-    for parameter, stage in product(classified, stages):
-        scores[parameter.name, stage] = np.full((len(cohort.table), len(parameter.levels)), np.nan)
-
-    refused: Counter[str] = Counter()
-    for test in track(test_masks, "Measuring the scanner"):
-        try:
-            corrected = chain(~test) if chain else Corrected(cohort.values, {})
-        except Exception as error:
-            reason = f"it cannot be fitted on part of the rows. {describe_failure(error)}"
-            return measure_raw_only(cohort, classified, reason)
-        refused.update(corrected.refused(test & (cohort.batch.labels >= 0)).values())
-        usable = corrected.has_values
-        for stage, features in zip(stages, (cohort.values, corrected.values), strict=False):
-            values[stage][test & usable] = features[test & usable]
-            features = adjustment.apply(features, ~test)
-            adjusted[stage][test & usable] = features[test & usable]
-            for name, held_out, predicted in _classify(cohort, classified, features, usable, test):
-                scores[name, stage][held_out] = predicted
-
-    if chain and _count_scored_batches(cohort, values["before"]) < 2:
-        commonest = max(refused, key=refused.__getitem__, default="too few rows")
-        reason = f"it corrects fewer than two batches of held-out rows ({commonest})."
-        return measure_raw_only(cohort, classified, reason)
-    effects: dict[str, dict[str, Effect]] = {}
-    for parameter, stage in product(cohort.batch_and_parameters, stages):
-        effect = _effect(cohort, parameter, adjusted[stage], scores.get((parameter.name, stage)), adjustment)
-        effects.setdefault(parameter.name, {})[stage] = effect
-    return Measurement(values, effects, len(test_masks), refused, corrected.reads_outcome, adjustment)
+    validation = CrossValidation(cohort, classified, chain)
+    return validation.pool(validation.run())
 
 
 def measure_raw_only(cohort: Cohort, classified: Sequence[Parameter], failure: str) -> Measurement:

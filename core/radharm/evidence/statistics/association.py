@@ -85,7 +85,7 @@ def associate(values: np.ndarray, design: np.ndarray, subjects: np.ndarray) -> A
     usable = ~np.isnan(design).any(axis=1) & ~np.isnan(values).all(axis=1)
     # A cell is one subject at one setting.
     cells, cell_of_row = np.unique(np.column_stack([subjects, design])[usable], axis=0, return_inverse=True)
-    y = pd.DataFrame(values[usable]).groupby(cell_of_row).mean()
+    y = pd.DataFrame(values[usable], copy=False).groupby(cell_of_row).mean()
     x, subject = cells[:, 1:], cells[:, 0]
     total_variance = variance = y.var(ddof=0).to_numpy()
     varies = varying_columns(y.to_numpy())

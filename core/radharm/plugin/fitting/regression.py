@@ -89,10 +89,13 @@ def _least_squares(values: np.ndarray, design: np.ndarray) -> tuple[Regression, 
         if present.sum() < 2:
             continue
         # Sums down a few long columns are several times faster if each column is contiguous.
-        y, x = values[np.ix_(present, features)], design.T.compress(present, axis=1).T
+        x = design.T.compress(present, axis=1).T
+        is_whole = present.all() and len(features) == count
+        y = np.ascontiguousarray(values) if is_whole else values[np.ix_(present, features)]
         y_mean, x_mean = y.mean(axis=0), x.mean(axis=0)
         varies, x_varies = np.ptp(y, axis=0) > 0, np.ptp(x, axis=0) > 0
-        y, x = (y - y_mean) * varies, (x - x_mean) * x_varies
+        y, x = y - y_mean, (x - x_mean) * x_varies
+        y[:, ~varies] = 0
         lengths = np.where(x_varies, np.linalg.norm(x, axis=0), 1)
         basis, singular, axes = np.linalg.svd(x / lengths, full_matrices=False)
         rank = int((singular > 1e-9).sum())
