@@ -1,13 +1,14 @@
 """Feature extraction: `native` beside pictologics 0.9.0 and pyradiomics 3.0.1.
 
     python -m benchmarks.extraction [--python PYTHON3.12] [--work NAME...] [--all-pyradiomics]
+    python -m benchmarks.extraction --noise    # what the noise columns add to `dicom`, without the peers
 
 Each figure is the best CPU time of several warm runs on one thread, with bins of 25 HU. The works:
 
 - memory: from an image and a whole-image mask in memory to the default features.
 - resampled: the same after cubic spline resampling to 1 mm.
 - filtered: the same on the original, the eight coif1 wavelet bands, and LoG at 1 and 3 mm.
-- dicom: from a DICOM folder and its RTSTRUCT to the default features.
+- dicom: from a DICOM folder and its RTSTRUCT to the default features, and for `native` the noise columns.
 
 pictologics computes 124 IBSI features to the others' 107, a few more shape features among them, and runs
 in an environment of its own on Python 3.12 (its first import compiles for minutes). pyradiomics is timed
@@ -28,14 +29,17 @@ from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
+from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 from scipy import ndimage
 from threadpoolctl import threadpool_limits
 
 import radharm
 from benchmarks.support import data_folder, peer_python, print_table
 from radharm.config import load_config
+from radharm.data.columns import NOISE_HU
 from radharm.data.scan import Roi, Scan
 from radharm.io.cases import index, open_case
 from radharm_plugins.extractors.native import Native
@@ -125,9 +129,26 @@ def rows(arguments: argparse.Namespace, ask: Callable[..., float], scratch: Path
                 oracle = cpu_time(partial(in_memory, reference, volume), 1)
             ours = partial(in_memory, Native(params=PARAMS[work]), volume)
             yield row(work, name, ours, oracle, arrays=str(arrays))
-    for name, (folder, roi, *_) in STUDIES.items() if "dicom" in arguments.work else ():
-        ours = partial(radharm.extract, data_folder() / folder, {"rois": [roi]}, jobs=1)
-        yield row("dicom", name, ours, None, **dicom_job(name))
+    for name in STUDIES if "dicom" in arguments.work else ():
+        if from_dicom(name)[NOISE_HU].isna().any():
+            sys.exit(f"The noise of {name} was not measured.")
+        yield row("dicom", name, partial(from_dicom, name), None, **dicom_job(name))
+
+
+def from_dicom(name: str) -> pd.DataFrame:
+    folder, roi, *_ = STUDIES[name]
+    return radharm.extract(data_folder() / folder, {"rois": [roi]}, jobs=1)
+
+
+def noise_cost(name: str) -> list[object]:
+    """Time a study with and without its noise columns, in turns."""
+    ours, times = partial(from_dicom, name), []
+    for _ in range(10):
+        with patch("radharm.recipe.case._with_noise", lambda stated, noise, roi: stated):
+            without = cpu_time(ours, 1)
+        times.append((without, cpu_time(ours, 1)))
+    without, whole = np.min(times, axis=0)
+    return [name, without, whole, f"{whole / without - 1:.0%}", from_dicom(name)[NOISE_HU].iloc[0]]
 
 
 def dicom_job(name: str) -> dict[str, str]:
@@ -162,7 +183,12 @@ def main() -> None:
     parser.add_argument("--python", default=PEER_PYTHON)
     parser.add_argument("--work", nargs="+", choices=[*PARAMS, "dicom"], default=[*PARAMS, "dicom"])
     parser.add_argument("--all-pyradiomics", action="store_true")
+    parser.add_argument("--noise", action="store_true")
     arguments = parser.parse_args()
+    if arguments.noise:
+        with threadpool_limits(1):
+            print_table(["Input", "Without (s)", "With (s)", "Added", "Noise (HU)"], map(noise_cost, STUDIES))
+        return
     Native(params=PARAMS["filtered"]).prepare()
     with pictologics(arguments.python) as ask, tempfile.TemporaryDirectory() as scratch:
         header = ["Work", "Input", "native (s)", "pictologics (s)", "Faster", "pyradiomics (s)", "Faster"]
