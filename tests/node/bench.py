@@ -1,6 +1,7 @@
 """A node's engine in the test's own process, on a clock that the test moves."""
 
 import io
+import os
 import sys
 import time
 from contextlib import ExitStack, closing
@@ -84,6 +85,7 @@ class Bench(ExitStack):
         for module in {*on_the_clock, dismiss, retry} - {pool}:
             monkeypatch.setattr(module, "time", self.clock)
         monkeypatch.setattr(spool, "_CLOCK", spool._ArrivalClock())  # An earlier test left it in the future.
+        monkeypatch.setattr(os, "fsync", os.fstat)  # The power stays on, so nothing need wait for the disk.
         monkeypatch.setattr(engine, "Pool", InlinePool)
         monkeypatch.setattr(engine, "wait", lambda _, seconds: self.clock.sleep(seconds))
 

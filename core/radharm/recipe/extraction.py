@@ -3,10 +3,14 @@
 from __future__ import annotations
 
 import hashlib
+import io
+import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Self
 
 from pydantic import BaseModel
@@ -82,7 +86,7 @@ class Extraction:
         if self.images:
             imaging["image correctors"] = self.images.id
             plugins += self.images.steps
-        return fingerprint(steps, _source_files(plugins), self.rois, self.pictures, imaging)
+        return fingerprint(steps, _source_digest(plugins), self.rois, self.pictures, imaging)
 
 
 def fingerprint(*values: object) -> str:
@@ -114,17 +118,25 @@ def _stable_form(value: object) -> object:
     return value
 
 
-def _source_files(plugins: Iterable[Plugin]) -> list[Path]:
-    """List the source files of the plugins' packages, since code can change without a new version number."""
-    packages: set[str] = set()
-    for plugin in plugins:
-        packages.update(base.__module__.partition(".")[0] for base in type(plugin).__mro__)
-    files: list[Path] = []
+def _source_digest(plugins: Iterable[Plugin]) -> str:
+    """Digest the source of the plugins' packages, since code can change without a new version number."""
+    packages = {base.__module__.partition(".")[0] for plugin in plugins for base in type(plugin).__mro__}
+    digest = hashlib.sha256()
     for name in sorted(packages):
-        module = sys.modules.get(name)
-        folders, file = getattr(module, "__path__", None), getattr(module, "__file__", None)
-        if folders:
-            files += sorted(path for folder in folders for path in Path(folder).rglob("*.py"))
-        elif file:
-            files.append(Path(file))
+        for file in _source_files(sys.modules.get(name)):
+            with suppress(OSError), io.FileIO(file) as source:
+                digest.update(source.read() + b"\0")
+    return digest.hexdigest()
+
+
+def _source_files(module: ModuleType | None) -> list[str]:
+    """List a package's files as plain strings: making a `Path` of each takes longer than reading it."""
+    folders, file = getattr(module, "__path__", None), getattr(module, "__file__", None)
+    if not folders:
+        return [file] if file else []
+    files = []
+    for top in folders:
+        for folder, subfolders, names in os.walk(top):
+            subfolders[:] = sorted(set(subfolders) - {"__pycache__"})
+            files += [f"{folder}/{name}" for name in sorted(names) if name.endswith(".py")]
     return files

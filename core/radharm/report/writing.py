@@ -5,6 +5,7 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
+from functools import cache
 from os import PathLike
 from pathlib import Path
 from typing import Any
@@ -56,7 +57,8 @@ def write_report(output: Path, page: Page, summary: Mapping[str, Any]) -> None:
         beside.append(f"the plots as SVG in {_FIGURES}/")
     if written:
         write_text(output / _RECORD, "\n".join(map(_digest, written)))
-    write_text(output / "report.html", _render(page, summary["versions"], beside))
+    html = _template().render(page=page, versions=summary["versions"], files=beside)
+    write_text(output / "report.html", html)
     write_text(output / "summary.json", json.dumps(summary, indent=2, allow_nan=False) + "\n")
 
 
@@ -88,7 +90,8 @@ def _digest(path: Path) -> str:
     return hashlib.sha256(bytes(Path(path.name)) + path.read_bytes()).hexdigest()
 
 
-def _render(page: Page, versions: Mapping[str, str], files: list[str]) -> str:
+@cache
+def _template() -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("radharm.report"),
         autoescape=True,
@@ -101,7 +104,7 @@ def _render(page: Page, versions: Mapping[str, str], files: list[str]) -> str:
     environment.filters["column_groups"] = _column_groups
     environment.filters["base64"] = lambda content: base64.b64encode(content).decode()
     environment.filters["sha256"] = lambda text: hashlib.sha256(text.encode()).digest()
-    return environment.get_template("report.html").render(page=page, versions=versions, files=files)
+    return environment.get_template("report.html")
 
 
 def _code_in_ticks(text: object) -> Markup:
