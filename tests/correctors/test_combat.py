@@ -254,7 +254,7 @@ def test_a_wild_value_in_the_fit_is_pointed_out():
     table = cohort()
     assert "wild value" not in ComBat(batch="site").fit(table).summary()
     table.loc[0, names(1)] = -9999
-    assert f"wild value or use `adaptive`: {names(1)[0]}" in ComBat(batch="site").fit(table).summary()
+    assert f"another unit, or use `adaptive`: {names(1)[0]}" in ComBat(batch="site").fit(table).summary()
 
 
 def test_a_covariate_far_outside_the_fit_is_marked():

@@ -149,3 +149,65 @@ def test_groups_name_the_batch_of_an_audit(tmp_path):
 def test_wrong_groups_are_refused(batch, message):
     with pytest.raises(radharm.InputError, match=message):
         radharm.fit(cohort(), {"correctors": {"use": "combat", "batch": {"column": "site", **batch}}})
+
+
+def three_hospitals():
+    rng = np.random.default_rng(0)
+    age = rng.normal(40, 10, 150)
+    table = pd.DataFrame(rng.normal(size=(150, 6)) + age[:, None] / 10, columns=names(6))
+    return table.assign(site=np.repeat(list("ABC"), 50), age=age, sex=np.resize(["F", "M"], 150))
+
+
+def by_site(use, **options):
+    return {"correctors": {"use": use, "batch": "site", "covariates": ["sex", "age"], **options}}
+
+
+@pytest.mark.parametrize("factor", [12, 1 / 12, 365])
+@pytest.mark.parametrize(("use", "summed"), [("combat", False), ("combat", True), ("adaptive", False)])
+def test_a_covariate_in_another_unit_is_refused(use, summed, factor):
+    table, config = three_hospitals(), by_site(use)
+    table.loc[100:, "age"] *= factor
+    old, new = (radharm.summarize(rows, config) if summed else rows for rows in (table[:100], table[100:]))
+    with pytest.raises(radharm.InputError, match=r"'age' has a mean .* in C.* another unit"):
+        radharm.fit([old, new] if summed else table, config)
+    with pytest.raises(radharm.InputError, match=r"'age' has a mean .* in the fit.* another unit"):
+        radharm.adopt(radharm.fit(old, config), new)
+
+
+def test_one_older_site_does_not_hide_another_unit():
+    table = pd.concat([three_hospitals(), three_hospitals()[:50].assign(site="D")], ignore_index=True)
+    table["age"] *= table["site"].map({"A": 0.3, "B": 0.3, "C": 1, "D": 0.3 * 12})
+    with pytest.raises(radharm.InputError, match=r"in D .* another unit"):
+        radharm.fit(table, by_site("combat"))
+
+
+@pytest.mark.parametrize(("factor", "options"), [(1 / 5, {}), (1 / 12, {"smooth": "age"})])
+def test_children_can_be_fitted_with_adults(factor, options):
+    table = three_hospitals()
+    table.loc[100:, "age"] *= factor
+    assert radharm.fit(table, by_site("combat", **options)).steps[0].batches_ == ["A", "B", "C"]
+
+
+@pytest.mark.parametrize("use", ["combat", "adaptive"])
+def test_a_code_for_an_unknown_age_does_not_move_an_adopted_batch(use):
+    table = three_hospitals()
+    table.loc[100, "age"] = 999
+    model, others = radharm.fit(table[:100], by_site(use)), table[101:]
+    with_code, without = model.adopt(table[100:]), model.adopt(others)
+    assert np.array_equal(features(with_code.apply(others)), features(without.apply(others)))
+    assert "age is far outside" in with_code.describe()
+
+
+def test_adaptive_names_the_labels_that_it_cannot_allow_for(caplog):
+    table = three_hospitals()
+    model = radharm.fit(table[:100], by_site("adaptive"))
+    model.adopt(table[100:].assign(sex=np.resize(["f", "m", None], 50)))
+    assert not caplog.text
+    model.adopt(table[100:].assign(sex=np.resize(["female", "male"], 50)))
+    assert "fitted with sex F, M, so it cannot allow for 'female', 'male'" in caplog.text
+
+
+def test_a_covariate_does_not_hide_a_feature_in_another_unit():
+    table = three_hospitals()
+    table.loc[100:, names(6)[0]] *= 1000
+    assert radharm.fit(table, by_site("combat")).steps[0].uneven_ == names(6)[:1]

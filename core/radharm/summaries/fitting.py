@@ -24,8 +24,8 @@ from radharm.model.scope.protocols import Protocols, merged_protocols
 from radharm.options.roles import Role
 from radharm.plugin.correctors.batch_corrector import BatchCorrector, extend_batches
 from radharm.plugin.correctors.corrector import Corrector
-from radharm.plugin.correctors.covariate_corrector import covariate_range
 from radharm.plugin.fitting.batches import Batches, Manufacturers, column_of
+from radharm.plugin.fitting.covariate_units import covariate_range
 from radharm.plugin.fitting.design import Term
 from radharm.plugin.fitting.magnitudes import magnitudes_within
 from radharm.summaries.needs import correctors_of

@@ -38,7 +38,7 @@ if TYPE_CHECKING:
 
 def adopt(
     model: Model | PathArgument,
-    inputs: Inputs | Summaries,
+    inputs: Inputs | Summaries | pd.DataFrame,
     config: ConfigSource = None,
     *,
     mask: PathArgument | None = None,
@@ -47,7 +47,7 @@ def adopt(
     jobs: int | None = None,
     on_problem: OnProblem = log_problem,
 ) -> Model:
-    """Add the new batches in files to a copy of a model. For a DataFrame, use `Model.adopt`.
+    """Add the new batches in tables, summaries or images to a copy of a model.
 
     Args:
         model: A fitted model, or its file.
@@ -77,6 +77,8 @@ def adopt(
     """
     if summaries := summaries_in(inputs):
         return adopt_summaries(model_for(model, []), summaries)
+    if isinstance(inputs, pd.DataFrame):
+        return _adopt_table(model_for(model, []), inputs, config, config)
     paths = input_paths(cast(Inputs, inputs))
     model = model_for(model, paths)
     tables = [path for path in paths if _is_feature_table(path, model)]

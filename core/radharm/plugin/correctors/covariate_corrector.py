@@ -1,5 +1,6 @@
 """The base classes for batch correctors that allow for who is in each batch: covariates, and subjects."""
 
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import field
 from typing import Annotated, Any, ClassVar
@@ -8,27 +9,32 @@ import numpy as np
 import pandas as pd
 from pydantic import AfterValidator, Field, FiniteFloat
 
-from radharm.data.labels import label_keys
+from radharm.data.labels import label_keys, unify_labels
 from radharm.errors import InputError, listed
 from radharm.options.roles import CategoricalOption, CovariatesOption, ReferenceOption, Role, SubjectOption
 from radharm.options.section import Names
 from radharm.plugin.correctors.batch_corrector import BatchCorrector
 from radharm.plugin.fitting.batches import columns_of
-from radharm.plugin.fitting.design import Term, choose_knots, design_matrix, learn_terms, term_values
+from radharm.plugin.fitting.covariate_units import covariate_range, is_far, require_one_unit
+from radharm.plugin.fitting.design import (
+    Term,
+    choose_knots,
+    design_matrix,
+    learn_terms,
+    term_matrix,
+    term_values,
+)
 from radharm.plugin.fitting.rows import Rows
 from radharm.plugin.fitting.subjects import number_subjects
 from radharm.plugin.fitting.sums import DesignSums, Sums, sum_design
 from radharm.plugin.state import StoredState, rename_keys
 
-# A covariate's range reaches so many SDs from its mean.
-_RANGE_IN_SDS = 2.5
+log = logging.getLogger(__name__)
+
+# Up to this share of a new batch's rows, covariates far outside the fitted range are taken for slips.
+_STRAY_SHARE = 0.1
 
 _Knots = Annotated[list[FiniteFloat], AfterValidator(lambda knots: sorted(set(knots))), Field(min_length=3)]
-
-
-def covariate_range(mean: float, sd: float) -> tuple[float, float]:
-    """The range that a model notes of a covariate, which is no patient's value."""
-    return float(mean - _RANGE_IN_SDS * sd), float(mean + _RANGE_IN_SDS * sd)
 
 
 class CovariateCorrector(BatchCorrector):
@@ -108,6 +114,13 @@ class CovariateCorrector(BatchCorrector):
         self._require_estimable(sums.design)
         super().fit_sums(sums)
 
+    def adopt_sums(self, sums: Sums) -> None:
+        labels, column = self.batches_[-len(sums.counts) :], 0
+        for term in self.terms_:
+            require_one_unit(term, sums.design, column, labels, new=True)
+            column += term.width
+        super().adopt_sums(sums)
+
     def prepare_fit(self, rows: Rows) -> None:
         self._check_covariate_options()
         # The first call refuses rows without their covariates, so that they do not count for their batch.
@@ -131,6 +144,9 @@ class CovariateCorrector(BatchCorrector):
         if self.corrects_with_covariates:
             for term in self.terms_:
                 term_values(rows, term)  # Rows that this refuses do not count for their batch.
+        for term in self.terms_:
+            if term.column in rows and len(rows.usable()):
+                self._check_new_covariate(rows.usable(), term)
         super().prepare_adoption(rows.usable())
 
     def check_rows(self, rows: Rows) -> None:
@@ -139,10 +155,9 @@ class CovariateCorrector(BatchCorrector):
             return
         for term in self.terms_:
             values = term_values(rows, term)
-            if term.is_numeric and term.high > term.low:
+            if term.is_numeric:
                 # A code such as 999 for an unknown age would move every feature of its row.
-                far = np.abs(values - (term.low + term.high) / 2) > 1.5 * (term.high - term.low)
-                rows.mark(far, f"{term.column} is far outside the fitted range")
+                rows.mark(is_far(term, values), f"{term.column} is far outside the fitted range")
 
     def findings(self) -> list[str]:
         lines = super().findings()
@@ -215,9 +230,29 @@ class CovariateCorrector(BatchCorrector):
                     f"{self.name}: `{option}` names {listed(others)}, which `covariates` does not."
                 )
 
+    def _check_new_covariate(self, rows: Rows, term: Term) -> None:
+        """Keep another unit, stray codes and unknown labels from passing unnoticed into a new batch's fit."""
+        # Rows of their own, so that a missing covariate refuses none of those to adopt.
+        own = Rows(pd.DataFrame({term.column: rows.cells(term.column)}))
+        matrix, known = term_matrix(own, term), ~own.refused
+        if not term.is_numeric:
+            if unknown := sorted(set(own.labels(term.column)[~known]) - {""}):
+                message = "%s was fitted with %s %s, so it cannot allow for %s. Are they spelled alike?"
+                log.warning(message, self.name, term.column, listed(term.levels), listed(map(repr, unknown)))
+            return
+        batch, labels = pd.factorize(unify_labels(self.batch_labels(rows)))
+        far = is_far(term, own.numbers(term.column))
+        stray = far & (np.bincount(batch, far) <= _STRAY_SHARE * np.bincount(batch))[batch]
+        rows.refuse(stray, f"{term.column} is far outside the fitted range")
+        known &= ~stray
+        known &= (np.bincount(batch, known) >= self.min_batch_size)[batch]
+        if known.any():
+            require_one_unit(term, sum_design(matrix[known], batch[known]), 0, list(labels), new=True)
+
     def _require_estimable(self, design: DesignSums) -> None:
         batches, rows, columns = len(self.batches_), design.counts.sum(), 0
         for term in self.terms_:
+            require_one_unit(term, design, columns, self.batches_, new=False)
             columns += term.width
             so_far = design.transformed(np.eye(design.means.shape[1], columns))
             rank = len(so_far.root()) - 1

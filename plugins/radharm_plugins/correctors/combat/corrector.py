@@ -167,8 +167,10 @@ class ComBat(SubjectCorrector):
         self._keep(effects)
         self.within_subjects_ = moments.effective_counts is not None
 
-        variances = moments.residual_ss / np.where(moments.counts > 1, moments.counts - 1, np.nan)
-        uneven = np.fmax.reduce(variances) > _UNEVEN**2 * np.fmin.reduce(variances)
+        # Not of the residuals: one batch's wild values bend the slopes, and so widen all batches' residuals.
+        assert moments.raw_sds is not None
+        sds = np.where(moments.counts > 1, moments.raw_sds, np.nan)
+        uneven = np.fmax.reduce(sds) > _UNEVEN * np.fmin.reduce(sds)
         self.uneven_ = [self.features_[position] for position in np.flatnonzero(uneven & ~self.untouched)]
 
     def adoption_obstacle(self) -> str | None:
@@ -247,7 +249,7 @@ class ComBat(SubjectCorrector):
         if self.uneven_:
             lines.append(
                 f"spread differs over {_UNEVEN}-fold between batches ({len(self.uneven_)}), so look for a "
-                f"wild value or use `adaptive`: {listed(self.uneven_, 3)}"
+                f"wild value or another unit, or use `adaptive`: {listed(self.uneven_, 3)}"
             )
         return lines
 

@@ -28,6 +28,8 @@ class Moments:
     beta: np.ndarray
     #: For estimates within subjects, how many unrelated rows would be as precise.
     effective_counts: np.ndarray | None = None
+    #: The SDs of the values as they are, with the covariates' effects; None for a new batch.
+    raw_sds: np.ndarray | None = None
 
     @property
     def weights(self) -> np.ndarray:
@@ -43,7 +45,7 @@ def batch_moments(values: np.ndarray, batch: np.ndarray, covariates: np.ndarray)
 def moments_of(sums: Sums) -> Moments:
     """The same from the rows' sums."""
     beta, residuals = sums.regression()
-    return Moments(sums.counts, residuals.means, residuals.squares, sums.constant, beta)
+    return Moments(sums.counts, residuals.means, residuals.squares, sums.constant, beta, raw_sds=sums.sds)
 
 
 @dataclass(frozen=True)
