@@ -195,7 +195,6 @@ def test_what_needs_rows_is_refused_by_name(options, cause):
         (range(4), "site", "Z", "site 'Z' has 4"),
         (range(60), "patient_id", "PAT", "site 'A' has 1"),
         (range(4), "sex", "U", "has 4 with sex 'U'"),
-        (range(3), FEATURES[0], np.nan, f"has 3 with missing values in {FEATURES[0]}"),
         (range(60), "age", [1, 1, *[2] * 58], "has 2 with age 1"),
         (range(2, 60), "age", 1, "has 2 whose age is not 1"),
         (range(6, 60, 3), FEATURES[0], np.nan, f"has 2 with sex 'X', among those with {FEATURES[0]}"),
@@ -213,6 +212,34 @@ def test_a_small_group_is_refused_and_named(rows, column, value, group):
     with pytest.raises(InputError, match=group):
         radharm.summarize(table, CONFIG)
     assert "may give away" in radharm.summarize(table, {**CONFIG, "min_subjects": 1}).describe()
+
+
+def with_gaps(count):
+    table = cohort()
+    for row in range(count):
+        table.loc[row, FEATURES[row % 2]] = np.nan
+    return table
+
+
+@pytest.mark.parametrize("config", [CONFIG, {"correctors": "zscore"}])
+def test_a_few_rows_with_rare_gaps_are_left_out(config, caplog):
+    table = with_gaps(6)
+    model = radharm.fit(summaries(table, config), config)
+    assert "would single them out (6)" in caplog.text
+    assert_same_values(model, radharm.fit(table[6:], config), table)
+
+
+def test_many_rows_with_rare_gaps_are_refused():
+    with pytest.raises(InputError, match=f"has 4 with missing values in {FEATURES[0]}"):
+        radharm.summarize(with_gaps(7), CONFIG)
+
+
+def test_the_audit_names_a_feature_in_another_unit_and_its_site(tmp_path):
+    table = cohort().assign(**{VOLUME: np.tile([1e4, 4e4], 120)})
+    assert "-fold" not in radharm.audit(summaries(table, CONFIG), CONFIG, tmp_path).verdict
+    table.loc[table["site"] == "C", FEATURES[0]] *= 1000
+    assert f"{FEATURES[0]} (widest at C)" in radharm.audit(summaries(table, CONFIG), CONFIG, tmp_path).verdict
+    assert "e+04" not in (tmp_path / "report.html").read_text()
 
 
 def test_five_subjects_are_enough():

@@ -5,7 +5,7 @@ from typing import Any
 from radharm.errors import listed
 from radharm.evidence.statistics.association import FDR
 from radharm.report.page import Page, Paragraph, Table, Verdict
-from radharm.summaries.sites import SiteEvidence
+from radharm.summaries.sites import UNEVEN, SiteEvidence
 
 # With this share of a covariate's variance, the sites have clearly different patients.
 _OTHER_PATIENTS = 0.1
@@ -44,6 +44,12 @@ def sites_verdict(evidence: SiteEvidence) -> Verdict:
             f"After {evidence.method} it explains {_stage(evidence, 'after')['median_r2']:.1%}. That is on "
             "the rows of the fit, so new patients will show more."
         )
+    if evidence.uneven:
+        widest = listed([f"{name} (widest at {site})" for name, site in evidence.uneven.items()], 3)
+        points.append(
+            f"The spread differs over {UNEVEN}-fold between sites in {widest}. Look for a wild value or "
+            "another unit, which would distort that feature at every site."
+        )
     if evidence.rows > sum(evidence.subjects.values()):
         points.append(
             "Some subjects have several rows, which the tests take as independent. So they find too many."
@@ -56,7 +62,8 @@ def sites_verdict(evidence: SiteEvidence) -> Verdict:
     if not any(one.is_size for one in evidence.differences):
         points.append("ROI sizes were not compared, since not every table had a volume in all its rows.")
     points.append(f"Not checked, since summaries have no rows: {'; '.join(NOT_CHECKED)}.")
-    return Verdict(headline, "warning" if apart or before["features_affected"] else "neutral", points)
+    warns = apart or evidence.uneven or before["features_affected"]
+    return Verdict(headline, "warning" if warns else "neutral", points)
 
 
 def sites_page(evidence: SiteEvidence, settings: str) -> Page:
@@ -67,7 +74,7 @@ def sites_page(evidence: SiteEvidence, settings: str) -> Page:
         for name, numbers in one.by_site.items():
             is_share = name not in ("mean", "SD", "geometric mean")
             header.append(f"{one.name}: {name}")
-            columns.append([f"{number:.0%}" if is_share else f"{number:.4g}" for number in numbers])
+            columns.append([f"{number:.0%}" if is_share else _in_full(number) for number in numbers])
     shares = evidence.effects[[f"effect_r2_{stage}" for stage in _stages(evidence)]]
     largest = shares.nlargest(20, "effect_r2_before")
     tables = [
@@ -89,6 +96,10 @@ def sites_page(evidence: SiteEvidence, settings: str) -> Page:
     return Page(
         "audit", subtitle, sites_verdict(evidence), [], tables, methods, settings, feature_effects=effects
     )
+
+
+def _in_full(number: float) -> str:
+    return f"{number:,.0f}" if abs(number) >= 1000 else f"{number:.4g}"
 
 
 def _stages(evidence: SiteEvidence) -> list[str]:

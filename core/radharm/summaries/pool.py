@@ -192,8 +192,15 @@ def _require_alike(name: str, summary: Summary, first_name: str, first: Summary)
     """Raise `InputError` unless two summaries have the same extraction settings, features and config."""
     others = f"others, such as {first_name}"
     _require_same(name, summary.extraction, others, first.extraction, "other extraction settings")
-    marks = [{"harmonized_by": one.harmonized_by} for one in (summary, first)]
-    _require_same(name, marks[0], others, marks[1], "another earlier correction")
+    if summary.harmonized_by != first.harmonized_by:
+        own, theirs = (
+            f"is `harmonized_by` {one.harmonized_by}" if one.harmonized_by else "is raw"
+            for one in (summary, first)
+        )
+        raise InputError(
+            f"The table of {name} {own}, and that of {first_name} {theirs}. Summarize raw tables at all "
+            "sites, or tables of one model. Of a model that was passed on, apply the last at every site."
+        )
     different = sorted(set(summary.features) ^ set(first.features))
     if different:
         raise InputError(

@@ -17,6 +17,9 @@ from radharm.summaries.needs import correctors_of
 from radharm.summaries.pool import Pool
 from radharm.summaries.summary import Summary
 
+#: A ratio of sites' SDs that is more often due to a wild value or another unit than to a scanner.
+UNEVEN = 100
+
 
 @dataclass(frozen=True)
 class Difference:
@@ -40,6 +43,8 @@ class SiteEvidence:
     #: By feature: `effect_r2_before`, `q_before`, and the same for `after` if there is a correction.
     effects: pd.DataFrame
     differences: list[Difference]
+    #: The features whose SD is implausibly large at one site, each with that site.
+    uneven: dict[str, str]
 
 
 def audit_summaries(summaries: Sequence[tuple[str, Summary]], config: Config) -> SiteEvidence:
@@ -72,7 +77,14 @@ def audit_summaries(summaries: Sequence[tuple[str, Summary]], config: Config) ->
         "+".join(step.name for step in steps),
         effects,
         [*_sizes(pool, site, names), *_variables(pool, site, names)],
+        _uneven(pool, site, names),
     )
+
+
+def _uneven(pool: Pool, site: np.ndarray, names: list[str]) -> dict[str, str]:
+    sds = pool.sums.pooled(site).sds
+    uneven = sds.max(axis=0) > UNEVEN * np.where(sds > 0, sds, np.inf).min(axis=0)
+    return {pool.features[at]: names[sds[:, at].argmax()] for at in np.flatnonzero(uneven).tolist()}
 
 
 def _site_effect(sums: Sums) -> tuple[np.ndarray, np.ndarray]:

@@ -22,7 +22,7 @@ from radharm.model.scope.training_rows import roi_origins
 from radharm.model.scope.training_tables import digest_by_name
 from radharm.options.roles import Role
 from radharm.plugin.correctors.corrector import Corrector
-from radharm.plugin.fitting.batches import batch_name, combined_labels, learn_manufacturers
+from radharm.plugin.fitting.batches import Manufacturers, batch_name, combined_labels, learn_manufacturers
 from radharm.plugin.fitting.blurring import rounded_range
 from radharm.plugin.fitting.design import learn_terms, spline_basis, term_values
 from radharm.plugin.fitting.frames import FeatureFrame
@@ -36,6 +36,8 @@ from radharm.summaries.summary import Summary, Variable
 
 log = logging.getLogger(__name__)
 
+# Rows with rare gaps are left out if they are at most this share of their batch.
+_GAP_SHARE = 0.1
 _DATE = re.compile(
     r"(19|20)\d\d([-/.]\d\d?[-/.]\d\d?|(0[1-9]|1[0-2])[0-3]\d(?!\d))|\d\d?[-/.]\d\d?[-/.](19|20)\d\d"
 )
@@ -72,7 +74,11 @@ def summary_of(table: pd.DataFrame, config: Config) -> Summary:
     manufacturers = learn_manufacturers(rows.usable(), [*needed["batch"], *named])
     for variable in needed["batch"]:
         combined_labels(rows, [variable], manufacturers)
-    terms = learn_terms(rows.usable(), named, needed["categorical"]) if len(rows.usable()) else []
+    terms = []
+    if len(rows.usable()):
+        learn_terms(rows.usable(), named, needed["categorical"])  # Refuses the rows that lack a variable.
+        _refuse_rare_gaps(rows.usable(), values, needed["batch"], manufacturers, config)
+        terms = learn_terms(rows.usable(), named, needed["categorical"])
     left_out = refusal_counts(rows)
     rows = rows.usable()
     if not len(rows):
@@ -163,6 +169,26 @@ def _count(subjects: np.ndarray) -> int:
     return len(set(subjects.tolist()))
 
 
+def _gap_patterns(missing: np.ndarray) -> np.ndarray:
+    """Number the rows, so that those which lack the same features share a number."""
+    keys = np.array([row.tobytes() for row in np.packbits(missing, axis=1)], dtype=object)
+    return pd.factorize(keys)[0]
+
+
+def _refuse_rare_gaps(
+    rows: Rows, values: np.ndarray, variables: Sequence[Any], manufacturers: Manufacturers, config: Config
+) -> None:
+    """Leave out a few rows whose empty cells too few subjects share, since the sums would give them away."""
+    missing = np.isnan(values)[rows.positions]
+    batch = (
+        unify_labels(combined_labels(rows, variables, manufacturers)) if variables else np.zeros(len(rows))
+    )
+    sharing = pd.Series(_subjects(rows, config)).groupby([batch, _gap_patterns(missing)]).transform("nunique")
+    rare = (sharing < config.min_subjects) & missing.any(axis=1)
+    is_few = rare.groupby(batch).transform("mean") <= _GAP_SHARE
+    rows.refuse((rare & is_few).to_numpy(), "an empty feature cell would single them out")
+
+
 def _small_groups(
     values: np.ndarray,
     design: np.ndarray,
@@ -178,8 +204,7 @@ def _small_groups(
     in_all_rows = list(_singled_out(design, subjects, variables, limit))
     yield from in_all_rows
     missing = np.isnan(values)
-    keys = np.array([row.tobytes() for row in np.packbits(missing, axis=1)], dtype=object)
-    patterns = pd.factorize(keys)[0]
+    patterns = _gap_patterns(missing)
     for pattern in range(patterns.max() + 1):
         count = _count(subjects[patterns == pattern])
         if count < limit:
