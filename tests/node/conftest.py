@@ -4,6 +4,7 @@ import radharm
 from radharm.simulation import write_study
 from tests.node.bench import Bench
 from tests.node.support import SMALL, is_isolated, run_isolated
+from tests.support import need_program
 
 
 @pytest.fixture
@@ -34,6 +35,12 @@ def pytest_pyfunc_call(pyfuncitem):
         )
         return True
     return None
+
+
+@pytest.fixture
+def with_orthanc():
+    """Skips before a process is started, whose own skip would count as a pass."""
+    need_program("Orthanc")
 
 
 @pytest.fixture

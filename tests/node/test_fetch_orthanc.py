@@ -1,5 +1,6 @@
 """Fetching the sarcoma cohort from a real Orthanc."""
 
+import pytest
 from pydicom import dcmread
 
 import radharm
@@ -10,6 +11,7 @@ from tests.node.support import assert_same_rows, free_port, orthanc, patients, s
 from tests.support import run_cli
 
 
+@pytest.mark.usefixtures("with_orthanc")
 def test_structure_sets_alone_and_a_list_of_ids_each_give_the_command_lines_rows(isolated, data, tmp_path):
     cohort, port = data / "sarcoma" / "ct", free_port()
     expected = radharm.extract(cohort, jobs=1)
@@ -51,6 +53,7 @@ def test_structure_sets_alone_and_a_list_of_ids_each_give_the_command_lines_rows
     assert "STS_" not in (tmp_path / "log").read_text()
 
 
+@pytest.mark.usefixtures("with_orthanc")
 def test_an_orthanc_that_confirms_before_it_sends_is_asked_once(isolated, tmp_path):
     port, id_list = free_port(), tmp_path / "list.csv"
     id_list.write_text("patient_id\nSIM-001\nSIM-002\n")

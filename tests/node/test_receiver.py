@@ -299,6 +299,7 @@ def test_what_was_open_when_a_node_was_killed_is_broken_off(listen, spool):
     assert associations.unfinished() == {}
 
 
+@pytest.mark.usefixtures("with_orthanc")
 def test_orthanc_gets_past_an_object_of_a_private_class(isolated, listen, spool, images, tmp_path, caplog):
     caplog.set_level(logging.INFO, "radharm_daemon")
     images.insert(1, private_object(images[0]))

@@ -47,6 +47,7 @@ def groups(report):
     return found
 
 
+@pytest.mark.usefixtures("with_orthanc")
 def test_orthanc_pushes_a_study_and_gets_a_report_that_dsrdump_reads(isolated, tmp_path, cohort):
     dsrdump, port, study = need_program("dsrdump"), free_port(), cohort / "study" / "SIM-002"
     with orthanc(tmp_path, {"node": ["RADHARM", "127.0.0.1", port]}) as (orthanc_port, api):

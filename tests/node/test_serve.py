@@ -29,6 +29,10 @@ def health(node):
     return httpx.get(f"{node.address.url}healthz", trust_env=False, timeout=60)
 
 
+def changes(config):
+    return [(change["scans"], change["verdict"]) for change in status(config)["changes"]]
+
+
 def test_pushed_and_watched_patients_give_the_command_lines_numbers(data, tmp_path):
     cts = sorted((data / "sarcoma" / "ct").iterdir())
     pushed, copied = [*cts[:6], data / "sarcoma" / "mr"], cts[6:]
@@ -49,6 +53,8 @@ def test_pushed_and_watched_patients_give_the_command_lines_numbers(data, tmp_pa
             shutil.copytree(folder, tmp_path / "inbox" / folder.name)
         node.wait_for(lambda: status(config)["cases"]["done"] == 15)
         node.wait_until_idle()
+        # Four scans follow a change of software. Exports mark it until the node has judged it on all four.
+        node.wait_for(lambda: changes(config) == [(4, "absorbed")])
         assert_same_rows(export(config, raw=True), expected)
 
         second = run_cli_process("serve", "-c", config)

@@ -62,6 +62,7 @@ def test_dicomweb_client_stores_studies(bench):
     assert_same_rows(bench.export(), extracted(bench.folder, [*first, *second]))
 
 
+@pytest.mark.usefixtures("with_orthanc")
 def test_orthanc_sends_a_study_and_notices_a_refusal(isolated, bench):
     datasets, large = patients(0), study(1)[0][0]
     large.PixelData = bytes(2**21)
