@@ -198,6 +198,28 @@ def test_a_code_for_an_unknown_age_does_not_move_an_adopted_batch(use):
     assert "age is far outside" in with_code.describe()
 
 
+@pytest.mark.parametrize("code", [999, -99, -9999])
+@pytest.mark.parametrize(("use", "summed"), [("combat", False), ("combat", True), ("adaptive", False)])
+def test_a_code_for_an_unknown_age_does_not_move_a_fit(use, summed, code, caplog):
+    table, config = three_hospitals(), by_site(use)
+    table.loc[[3, 100], "age"] = code
+    others = table.drop([3, 100])
+    with_code, without = (
+        radharm.fit(radharm.summarize(rows, config) if summed else rows, config) for rows in (table, others)
+    )
+    assert np.allclose(features(with_code.apply(others)), features(without.apply(others)), rtol=0, atol=1e-12)
+    assert "age has a code for a missing value" in with_code.describe() + caplog.text
+    if use == "combat":
+        assert with_code.apply(table)["status"][3] == "extrapolated: age is far outside the fitted range"
+
+
+@pytest.mark.parametrize("age", [99, 400])
+def test_an_extreme_covariate_is_no_code(age):
+    table = three_hospitals()
+    table.loc[3, "age"] = age
+    assert radharm.fit(table, by_site("combat")).steps[0].left_out_ == {}
+
+
 def test_adaptive_names_the_labels_that_it_cannot_allow_for(caplog):
     table = three_hospitals()
     model = radharm.fit(table[:100], by_site("adaptive"))

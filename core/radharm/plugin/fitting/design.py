@@ -24,6 +24,8 @@ from radharm.plugin.fitting.rows import Rows
 
 _MOST_KNOTS = 5
 _ROWS_PER_KNOT = 15
+# With either sign, these stand for "unknown" if they lie so many SDs from a column's other numbers.
+_MISSING_CODES, _CODE_DISTANCE_IN_SDS = (99, 999, 9999, 99999), 7.5
 
 
 def choose_knots(numbers: np.ndarray) -> list[float]:
@@ -103,7 +105,7 @@ class Term:
 
 
 def learn_terms(rows: Rows, variables: Sequence[str | Bins], categorical: Collection[str] = ()) -> list[Term]:
-    """Note each variable's range or labels, and refuse the rows that lack one.
+    """Note each variable's range or labels, and refuse the rows that lack one or have a code such as 999.
 
     Args:
         rows: The training rows.
@@ -126,6 +128,7 @@ def learn_terms(rows: Rows, variables: Sequence[str | Bins], categorical: Collec
     for variable in variables:
         if isinstance(variable, str) and variable not in categorical and _holds_numbers(rows, variable):
             columns.append(rows.required_numbers(variable))
+            _refuse_missing_codes(rows, variable)
         else:
             columns.append(combined_labels(rows, [variable], manufacturers))
 
@@ -146,6 +149,16 @@ def learn_terms(rows: Rows, variables: Sequence[str | Bins], categorical: Collec
         else:
             terms.append(Term(variable, levels=sorted(set(unify_labels(cells))), manufacturers=manufacturers))
     return terms
+
+
+def _refuse_missing_codes(rows: Rows, name: str) -> None:
+    """Refuse rows with a code such as 999 for an unknown age, which would flatten the effect of age."""
+    numbers = rows.numbers(name)
+    is_code = np.isin(np.abs(numbers), _MISSING_CODES)
+    others = numbers[np.isfinite(numbers) & ~is_code]
+    if is_code.any() and len(np.unique(others)) > 1:
+        is_far = np.abs(numbers - others.mean()) > _CODE_DISTANCE_IN_SDS * others.std()
+        rows.refuse(is_code & is_far, f"{name} has a code for a missing value, such as 999")
 
 
 def _holds_numbers(rows: Rows, name: str) -> bool:
