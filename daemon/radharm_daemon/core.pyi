@@ -109,6 +109,8 @@ from radharm.recipe.recipe import to_rows as to_rows
 from radharm.recipe.table import to_table as to_table
 from radharm.runtime.files import atomic as atomic
 from radharm.runtime.progress import track as track
+from radharm.runtime.system import PATH_START as PATH_START
+from radharm.runtime.system import THREAD_VARIABLES as THREAD_VARIABLES
 from radharm.runtime.system import file_state as file_state
 from radharm.runtime.system import remove_file as remove_file
 from radharm.runtime.system import replace_file as replace_file

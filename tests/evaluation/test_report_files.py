@@ -136,6 +136,8 @@ def test_a_path_that_the_config_gives_as_text_loses_its_folder(tmp_path, command
         ("'FOLDER/a b.nii' and FOLDER/gone/c.nii differ by 2 mm/s", "'a b.nii' and c.nii differ by 2 mm/s"),
         ("/elsewhere/data/x.csv, ../up/y.csv or ~/me/z.csv", "x.csv, y.csv or z.csv"),
         (r"Q:\Old Data\P1\mask.nii: empty", "mask.nii: empty"),
+        ("//pacs/P1/a.nii: empty", "a.nii: empty"),
+        (r"\\pacs\P1\b.nii: empty", "b.nii: empty"),
         ("A / B, s/mm², 70/30, /2 and doi:10.1/x/y at https://example.org/a/b", None),
     ],
 )

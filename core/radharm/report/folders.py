@@ -5,7 +5,9 @@ import re
 from dataclasses import fields, is_dataclass, replace
 from typing import Any
 
-_PATH_START = re.compile(r"(?<![\w/\\.)\]<*?-])(?:(?:~|\.\.?)?/(?=[^\s/])|[A-Za-z]:[\\/]|\\\\(?=\w))")
+from radharm.runtime.system import PATH_START
+
+_PATH_START = re.compile(PATH_START)
 # Where a folder's name may end. It may hold any of these characters itself, so the disk decides.
 _NAME_END = re.compile(r"""[\\/\s,;:)'"`]|\.(?!\w)|$""")
 # Folders that are not on this disk. Only between backslashes can a space be told to be part of a name.
@@ -45,7 +47,7 @@ def _length_of_folders(text: str) -> int:
     """Count the characters that name folders, in a text that starts with a path."""
     length = 0
     # Looking up a network path would contact its host.
-    if not text.startswith("\\\\"):
+    if not text.startswith(("\\\\", "//")):
         ends = (found.start() for found in _NAME_END.finditer(text))
         length = max((end for end in ends if os.path.isdir(text[:end])), default=0)  # noqa: PTH112
     if length > 2 and not text.startswith(("/", "\\"), length):

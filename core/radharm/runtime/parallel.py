@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 
 from radharm.errors import InputError, RadharmError, import_extra
 from radharm.runtime.progress import track
+from radharm.runtime.system import THREAD_VARIABLES
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -27,7 +28,7 @@ MOST_FILES_WITHOUT_WORKERS = 1000
 _MOST_EARLY_WORKERS = 4
 _TASKS_AHEAD_PER_WORKER = 16
 _WORKER_ENVIRONMENT = {
-    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    **dict.fromkeys(THREAD_VARIABLES, "1"),
     # glibc would hand each case's arrays back to the kernel, and fault them in again for the next.
     "MALLOC_MMAP_THRESHOLD_": str(2**25),
     "MALLOC_TRIM_THRESHOLD_": str(2**27),

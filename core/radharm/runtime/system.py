@@ -15,6 +15,10 @@ Result = TypeVar("Result")
 
 WINDOWS = sys.platform == "win32"
 SECONDS_TO_WAIT = 2.0
+#: The variables that limit the threads of BLAS and OpenMP.
+THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+#: A regular expression for the start of a path within a text: /a, ~/a, ../a, C:\a or \\server.
+PATH_START = r"(?<![\w/\\.)\]<*?-])(?:(?:~|\.\.?)?/(?=[^\s/])|[A-Za-z]:[\\/]|(?:\\{2,}|(?<!:)//)(?=[\w?]))"
 
 
 def sync_file(descriptor: int) -> None:

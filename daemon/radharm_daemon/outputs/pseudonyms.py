@@ -8,14 +8,14 @@ from typing import Any
 
 import pandas as pd
 
-from radharm_daemon.core import NOTES, OK, SOURCE_ROW, STATUS, InputError, is_descriptive
+from radharm_daemon.core import NOTES, OK, PATH_START, SOURCE_ROW, STATUS, InputError, is_descriptive
 
 MIN_KEY_BYTES = 16
 WITHHELD = "(withheld)"
 _ID_ENDINGS = ("PatientID", "AccessionNumber", "StudyID")
 _UID = re.compile(r"(?<![\d.])[012](\.\d+){3,}|2\.25\.\d+")
 # Matches a path and all text after it: a folder's name may hold spaces, and an error may quote a file's rows.
-_PATH = re.compile(r"(?<![^\s('\"])(?:~?/|[A-Za-z]:\\|\\\\)\S.*", re.DOTALL)
+_PATH = re.compile(PATH_START + ".*", re.DOTALL)
 _MASK_LABEL = r" \[(.*)\]$"
 
 

@@ -14,7 +14,7 @@ from typing import Any
 
 import psutil
 
-from radharm_daemon.core import RadharmError, explain, third_party_origin
+from radharm_daemon.core import THREAD_VARIABLES, RadharmError, explain, third_party_origin
 from radharm_daemon.processes import SPAWN, set_up_child_process, yield_to_others
 from radharm_daemon.state.spool import MEGABYTE
 
@@ -47,7 +47,7 @@ def _yield_to_the_receiver() -> None:
 
 def _work(pipe: Connection) -> None:
     set_up_child_process()
-    for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):
+    for variable in THREAD_VARIABLES:
         os.environ.setdefault(variable, "1")
     with suppress(EOFError, BrokenPipeError):
         start, arguments = pipe.recv()

@@ -16,6 +16,7 @@ from radharm_daemon.core import (
     MODALITIES,
     NOT_CORRECTED,
     NOTES,
+    PATH_START,
     STATUS,
     Result,
     __version__,
@@ -55,8 +56,8 @@ _ALGORITHM_VERSION = Code("111003", "DCM", "Algorithm Version")
 _ALGORITHM_PARAMETERS = Code("111002", "DCM", "Algorithm Parameters")
 _COMMENT = Code("121106", "DCM", "Comment")
 
-# A path at the start of a word, up to a closing quote: /srv/a, ~/a, C:\a or \\server\a.
-_PATH = re.compile(r"""(?<![^\s"'(=])(~?/[^\s/]|[A-Za-z]:[\\/]|\\{2,}\w)[^"]*""")
+# A path, up to a closing quote.
+_PATH = re.compile(PATH_START + '[^"]*')
 _WITHHELD = "see the node's status page"
 
 # A feature's column, its code and its unit.
