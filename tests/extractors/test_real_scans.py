@@ -10,6 +10,7 @@ from radharm.io.cases import index, open_case
 from radharm_plugins.extractors.native import Native
 from tests.extractors.combinations import CLASSES, random_params
 from tests.extractors.oracle import differences, mask_image, native, real_case, reference
+from tests.support import need_module
 
 CT = [f"STS_{number:03}_CT" for number in (2, 3, 4, 5, 8, 12, 19, 24, 25, 32, 42, 43)]
 MR = [f"STS_{number:03}_MR" for number in (2, 8, 25)]
@@ -146,3 +147,22 @@ def test_a_mask_file_on_another_grid(case, tmp_path, change, spacing):
             files[0], {"extractor": {"use": name, "params": params}}, mask=files[1], jobs=1
         )
         assert differences(table.iloc[0][list(expected)].to_dict(), expected) == {}
+
+
+@pytest.mark.parametrize("name", ["native", "pyradiomics"])
+@pytest.mark.parametrize(("image_slices", "mask_slices"), [(1, 1), (3, 9)])
+def test_spacing_keeps_the_scans_slices_and_not_the_masks(tmp_path, name, image_slices, mask_slices):
+    need_module("radiomics")
+    image = sitk.GetImageFromArray(np.random.default_rng(0).normal(40, 30, (image_slices, 24, 24)))
+    image.SetSpacing((0.7, 0.7, 3))
+    sitk.WriteImage(image, tmp_path / "image.nrrd")
+    rows = []
+    for slices, thickness in ((image_slices, 3), (mask_slices, 1)):
+        mask = sitk.GetImageFromArray(np.pad(np.ones((slices, 12, 12), np.uint8), ((0, 0), (6, 6), (6, 6))))
+        mask.SetSpacing((0.7, 0.7, thickness))
+        mask.SetOrigin((0, 0, -1 if slices > image_slices else 0))
+        sitk.WriteImage(mask, tmp_path / "mask.nrrd")
+        config = {"extractor": {"use": name, "spacing": [1, 1, 0]}}
+        table = radharm.extract(tmp_path / "image.nrrd", config, mask=tmp_path / "mask.nrrd", jobs=1)
+        rows.append(table.filter(like="original_").iloc[0].to_dict())
+    assert differences(*rows) == {}

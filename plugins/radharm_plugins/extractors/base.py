@@ -1,7 +1,9 @@
 """The base class of both extractors, which reads their option `params`."""
 
+import math
 from collections.abc import Mapping, Sequence
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -25,6 +27,7 @@ PRESETS: dict[Preset, dict[str, Any]] = {
 # For images whose modality is not known.
 _DEFAULT_PRESET: Preset = "ct-25hu"
 _BINS_ON_A_COMMON_SCALE = 50
+_is_same_size = partial(math.isclose, rel_tol=1e-3)
 
 
 class ParameterFileExtractor(Extractor):
@@ -35,7 +38,7 @@ class ParameterFileExtractor(Extractor):
             pyradiomics parameter file, or such a file's content as a dict. By default, MR scans get
             `mr-normalized`, PET `pet-0.25suv` and all others `ct-25hu`, which equals pyradiomics' defaults.
         spacing: The voxel size to resample to, in place of the parameters' `resampledPixelSpacing`: x, y
-            and z in mm, where 0 keeps an axis. It may be given by modality, as in `{CT: [1, 1, 0]}`.
+            and z in mm, where 0 keeps the scan's. It may be given by modality, as in `{CT: [1, 1, 0]}`.
     """
 
     params: Annotated[
@@ -58,6 +61,16 @@ class ParameterFileExtractor(Extractor):
         if isinstance(spacing, Mapping):
             spacing = spacing.get(record.name) if record else None
         return parameters.resampled_to(spacing) if spacing else parameters
+
+    def _to_resample(self, scan: Scan, roi: Roi) -> Roi:
+        """With `spacing`, forget a mask file's other voxel size, so that an axis keeps the scan's."""
+        if (
+            self.spacing
+            and roi.drawn
+            and not all(map(_is_same_size, roi.drawn[0].spacing, scan.grid.spacing))
+        ):
+            return replace(roi, drawn=None)
+        return roi
 
     def settings(self, modality: str) -> dict[str, Any]:
         """The binning, and each setting that can change a value and is not at pyradiomics' default."""

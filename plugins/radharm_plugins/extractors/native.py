@@ -93,4 +93,4 @@ class Native(ParameterFileExtractor):
         """Compute the features of one ROI by pyradiomics' names, such as `original_glcm_Contrast`."""
         from radharm_plugins.extractors.engine import extract
 
-        return extract(scan, roi, self.parameters(scan.modality))
+        return extract(scan, self._to_resample(scan, roi), self.parameters(scan.modality))

@@ -61,7 +61,7 @@ class Pyradiomics(ParameterFileExtractor):
 
     def extract(self, scan: Scan, roi: Roi) -> dict[str, float]:
         """Have pyradiomics compute the features of one ROI."""
-        parameters = self.parameters(scan.modality)
+        parameters, roi = self.parameters(scan.modality), self._to_resample(scan, roi)
         settings = parameters.settings.model_dump(exclude={"geometryTolerance", "label", "additionalInfo"})
         extractor = self._import_pyradiomics().RadiomicsFeatureExtractor(**settings, additionalInfo=False)
         extractor.enabledImagetypes = {}
