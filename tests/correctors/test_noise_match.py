@@ -50,9 +50,10 @@ def test_a_cohorts_level_is_as_low_as_its_noisiest_scan_allows(noisiest, level):
     assert NoiseMatch().fit(Scans.from_scans(scans)).noise_ == pytest.approx(level, rel=0.04)
 
 
-def test_many_noisy_scans_raise_the_level_above_the_median():
+def test_many_noisy_scans_raise_the_level_above_the_median(caplog):
     scans = [ct(noise(sd)) for sd in [10] * 8 + [40] * 4]
     assert NoiseMatch().fit(Scans.from_scans(scans)).noise_ == pytest.approx(40 / 2.5, abs=1)
+    assert "would keep more texture, and refuse 4 of 12 scans" in caplog.text
 
 
 def test_the_level_is_learned_and_a_single_scan_stays_as_it_is():

@@ -1,5 +1,6 @@
 """Match the level of CT noise in the image, whether dose, patient size or reconstruction changed it."""
 
+import logging
 import math
 import zlib
 from collections.abc import Callable
@@ -24,8 +25,12 @@ from radharm_plugins.image_correctors.values import (
     window_of,
 )
 
+log = logging.getLogger(__name__)
+
 #: The learned level leaves the fit's noisiest scan at most this many times as noisy, unless it is an outlier.
 _USUAL_QUIETING = 2.5
+#: A level that the noisiest scans raise by over this factor gets a warning.
+_COSTLY_RISE = 1.35
 #: An outlier cannot reach the median, and has over this many times the noise of the ninth decile.
 _OUTLYING = 2.0
 #: Among fewer scans, a low decile would be the quietest one's level, which smooth noise may not reach.
@@ -119,6 +124,13 @@ class NoiseMatch(ImageCorrector):
         noisiest = max(level for level in levels if level <= limit)
         # Rounded, the level does not state the noisiest scan's own.
         self.noise_ = max(float(low), float(f"{noisiest / _USUAL_QUIETING:.2g}"))
+        if self.noise_ > _COSTLY_RISE * low:
+            message = (
+                "noise_match takes a level of %.3g HU, so that a scan with %.0f HU can reach it. "
+                "`noise: %.2g` would keep more texture, and refuse %d of %d scans."
+            )
+            refused = sum(level > MOST_QUIETING * low for level in levels)
+            log.warning(message, self.noise_, noisiest, low, refused, len(levels))
 
     def correct(self, scan: Scan, row: Rows) -> Matched:
         sample = _Sample.of(scan)
