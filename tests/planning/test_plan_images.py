@@ -64,6 +64,23 @@ def test_pixels_are_matched_before_the_noise_and_only_with_it(tmp_path):
     assert doses.config["extractor"] == alike.config["extractor"]
 
 
+def test_two_doses_at_two_pixel_sizes_are_scored_and_their_model_needs_no_config(tmp_path):
+    scans, config = tmp_path / "in", tmp_path / "study.yaml"
+    for number in range(6):
+        for mas in (60, 240):
+            subject = Subject(number, thickness_mm=5, columns=[72, 96][number % 2], exposure_mas=mas)
+            subject.write(scans / f"{number}-{mas}")
+    plan = radharm.plan(scans, output=config, jobs=1)
+    assert plan.config["extractor"] == {"spacing": {"CT": [1, 1, 0]}}
+    fitted = radharm.run(scans, config, output=tmp_path / "fit", jobs=1)
+    assert "in 6 paired ROIs of 6 patients" in fitted.summary["verdict"]
+    assert "The CT noise at the ROIs was" in (tmp_path / "fit/report.html").read_text("utf-8")
+
+    again = radharm.run(scans / "1-60", model=tmp_path / "fit/model.rhm", output=tmp_path / "again", jobs=1)
+    expected = fitted.harmonized[fitted.harmonized["series_uid"] == again.harmonized["series_uid"][0]]
+    assert np.array_equal(again.harmonized.filter(like="original_"), expected.filter(like="original_"))
+
+
 def test_a_ct_that_states_no_kernel_is_matched_by_its_noise(tmp_path):
     planned(tmp_path / "in", [{"kernel": "B20"}] * 3 + [{"kernel": "B50"}] * 2)
     for path in (tmp_path / "in/4").glob("ct-*"):
@@ -80,7 +97,7 @@ def test_a_ct_that_states_no_kernel_is_matched_by_its_noise(tmp_path):
 
 def test_a_patient_with_two_rows_for_one_roi_is_named(tmp_path):
     plan = planned(tmp_path, [{"names": ("GTV", "gtv")}, {"names": ("GTV", "Cord")}])
-    assert plan.found[-1].endswith("its row: SIM-001.")
+    assert plan.found[-1].endswith("of one ROI: SIM-001.")
 
 
 def test_a_patient_whose_tumour_lacks_a_slice_is_named(tmp_path):

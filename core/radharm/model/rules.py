@@ -203,6 +203,13 @@ def _may_travel(step: Step, option: str, value: Any) -> bool:
         return True
     if get_origin(options_schema(step.plugin).model_fields[option].annotation) is Literal:
         return True
+    return _is_numbers(value)
+
+
+def _is_numbers(value: Any) -> bool:
+    """Whether a value holds nothing but numbers, which may be given by modality."""
+    if isinstance(value, Mapping):
+        return value.keys() <= MODALITIES.keys() and all(map(_is_numbers, value.values()))
     items = value if isinstance(value, list | tuple) else [value]
     return all(item is None or isinstance(item, bool | int | float) for item in items)
 

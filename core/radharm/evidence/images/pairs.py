@@ -164,7 +164,7 @@ def _candidates(
     for (one, new_thickness), reference in product(changed, unchanged):
         if np.isclose(float(new_thickness or _thickness(one)), _thickness(reference), rtol=0.1):
             yield one, reference
-    for one, reference in permutations(unchanged, 2):
+    for one, reference in permutations([*unchanged, *(one for one, _ in changed)], 2):
         same = all(_labels(one.row, name) == _labels(reference.row, name) for name in (_KERNEL, _THICKNESS))
         if same and labels[one.index] == labels[reference.index]:
             yield one, reference

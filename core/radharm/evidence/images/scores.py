@@ -205,8 +205,8 @@ class PairScorer:
         sequence = one.row.labels(SEQUENCE)[0] if SEQUENCE in one.row else ""
         extractor = self._extraction.sequence_extractors.get(sequence, self._extraction.extractor)
         try:
-            corrected = corrected_like(chain, one, reference.scan)
             matched_reference = chain.correct(reference.scan, columns_of_scan(reference))
+            corrected = corrected_like(chain, one, matched_reference.scan)
         except CaseError:
             if not sets_noise(chain, one):
                 raise

@@ -64,7 +64,7 @@ class CtTarget:
         if not levels:
             return []
         extent = " to ".join(dict.fromkeys(f"{level:.0f}" for level in (min(levels), max(levels))))
-        return [f"CT noise, measured in {len(levels)} of the scans: {extent} HU."]
+        return [f"CT noise, in a sample of {len(levels)} of the scans: {extent} HU."]
 
     def choices(self) -> list[Choice]:
         """The steps, in the order in which they run."""
@@ -231,7 +231,8 @@ class CtTarget:
     def _stated_noise(self, level_of: Mapping[Surveyed, float]) -> Choice:
         """A step with the lowest level that nearly all scans can reach."""
         scans, levels = list(level_of), sorted(level_of.values())
-        target = max(levels[len(levels) // 10], levels[max(len(levels) - 1 - few(scans), 0)] / _SAFE_QUIETING)
+        low = levels[len(levels) // 10]
+        target = max(low, levels[max(len(levels) - 1 - few(scans), 0)] / _SAFE_QUIETING)
         for level in levels:
             # The levels are estimates, so no scan is left near the limit.
             if _SAFE_QUIETING * target < level < _REFUSED_QUIETING * target:
@@ -249,6 +250,9 @@ class CtTarget:
             f"Bring the noise of all CT scans to {target:g} HU. Without this step, dose and patient size "
             f"would leave about {levels[0]:.0f} to {levels[-1]:.0f} HU."
         )
+        if target > _SAME_NOISE * low:
+            noisy = {scan.patient for scan, level in level_of.items() if level > _SAFE_QUIETING * low}
+            reason += f" A level of {low:.0f} would keep more texture, but may lose {listed(sorted(noisy))}."
         return self._step(reason, "noise_match", noise=target)
 
 

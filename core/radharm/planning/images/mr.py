@@ -24,6 +24,7 @@ def plan_mr(scans: Sequence[Surveyed], only: Mapping[str, Any], all_named: bool)
     if any(_is_normalized(scan) for kind in weighted for scan in spread_over(kinds[kind], _SAMPLED_SCANS)):
         return [Choice("The MR scans have negative values. They seem normalized, and are left as they are.")]
     scale = "MR intensities have no unit, so put the scans of each sequence on one scale."
+    scale += " The raw features are of z-scores, so their values are not comparable with the harmonized ones."
     if len(weighted) < len(kinds) and all_named:
         only = {"only": {SEQUENCE: weighted}}
         scale += " ADC maps have one, and keep it."

@@ -74,7 +74,7 @@ def _several_rows(scans: Sequence[Surveyed]) -> list[str]:
     """Name the patients who get several rows for one structure, which an analysis must allow for."""
     rows = Counter((scan.patient, scan.kind, name) for scan in scans for name in scan.rois if scan.patient)
     several = sorted({patient for (patient, *_), count in rows.items() if count > 1})
-    return [f"Several scans or outlines of one ROI, each with its row: {listed(several)}."] if several else []
+    return [f"Several scans or outlines of one ROI: {listed(several)}."] if several else []
 
 
 def _protocols(scans: Sequence[Surveyed]) -> tuple[list[str], dict[str, dict[str, int]]]:
