@@ -132,8 +132,8 @@ def _one_outcome(numbers: Numbers, chain: str) -> str:
 
 def _size_ratio(numbers: Numbers) -> str:
     return (
-        f"The median ROI of {numbers['larger']} is {numbers['ratio']:,.1f} times as large as that of "
-        f"{numbers['smaller']} ({numbers['volume']})"
+        f"The median ROI of the batch '{numbers['larger']}' is {numbers['ratio']:,.1f} times as large as "
+        f"that of '{numbers['smaller']}' ({numbers['volume']})"
     )
 
 

@@ -10,7 +10,8 @@ from radharm.data.columns import SEQUENCE
 from radharm.data.status import NOT_CORRECTED, count_reasons
 from radharm.errors import counted, joined, listed
 from radharm.evidence.audit import EffectEvidence
-from radharm.evidence.finding import Code, Finding
+from radharm.evidence.finding import Code, Finding, with_code
+from radharm.evidence.images.noise import ScanNoise
 from radharm.evidence.run import RunEvidence
 from radharm.model.groups import WHOLE
 from radharm.model.model import titled
@@ -112,8 +113,19 @@ def _answers(run: RunEvidence, parts: Mapping[str, Part]) -> list[str]:
         lines.append(titled(name, ":") + answer.strip())
     if run.images and (on_pairs := run.images.conclusion):
         pairs = f"In pairs of scans of one patient: {headline(on_pairs, 'matching')}"
-        lines = [*(lines if run.sequences or run.scanner_effect else ()), pairs]
+        lines = [pairs, *(lines if run.sequences or run.scanner_effect else ())]
+    if run.images:
+        lines += _noise_lines(run.images.noise)
     return list(map(parameters_in_words, lines))
+
+
+def _noise_lines(scans: Sequence[ScanNoise]) -> list[str]:
+    """Give the range of the CT noise, in the scans where it could be measured before and after."""
+    levels = pd.DataFrame([(scan.hu_before, scan.hu_after) for scan in scans]).dropna()
+    if len(levels) < 2:
+        return []
+    before, after = (f"{hu.min():.0f} to {hu.max():.0f} HU" for _, hu in levels.items())
+    return [f"The CT noise at the ROIs was {before}, and is now {after}."]
 
 
 def _answer(conclusion: Finding, chain: str) -> str:
@@ -128,17 +140,27 @@ def _features_affected(effect: EffectEvidence) -> str:
     stages = effect.measurement.effects[batch.name]
     if "after" not in stages or not any(stage.association.affected for stage in stages.values()):
         return ""
+    if with_code(effect.limits, "sizes_apart"):
+        return ""
     before, after = stages["before"].association, stages["after"].association
-    text = (
+    adjustment = effect.measurement.adjustment
+    allowed_for = ["the ROIs' size"] * bool(adjustment.volumes) + adjustment.names[adjustment.volumes :]
+    beyond = f", beyond what {joined(allowed_for)} can explain," if allowed_for else ""
+    sentences = [
         f"Of {counted(before.tested.sum(), 'feature')}, the number whose average depends on the "
-        f"{in_words(columns_of(batch.variables))} went from {before.affected:,} to {after.affected:,}."
-    )
-    others = [
-        name
-        for name, other in effect.measurement.effects.items()
-        if name != batch.name and "after" in other and other["after"].present
+        f"{in_words(columns_of(batch.variables))}{beyond} "
+        f"went from {before.affected:,} to {after.affected:,}."
     ]
-    return f"{text} Some still depend on the {in_words(others)}." if others else text
+    left, raised = [], []
+    for name, other in effect.measurement.effects.items():
+        if name != batch.name and "after" in other and other["after"].present:
+            has_risen = other["after"].association.affected > other["before"].association.affected
+            (raised if has_risen else left).append(name)
+    if left:
+        sentences.append(f"Some still depend on the {in_words(left)}.")
+    if raised:
+        sentences.append(f"More than before depend on the {in_words(raised)}.")
+    return " ".join(sentences)
 
 
 def _file_advice(parts: Mapping[str, Part]) -> str:

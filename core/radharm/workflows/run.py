@@ -237,7 +237,8 @@ class RunJob:
             # The earlier model may be the user's only copy.
             _set_aside(self.output / "model.rhm")
         if extracted.problems:
-            write_table(pd.DataFrame(map(asdict, extracted.problems)), self.output / "problems.csv")
+            failures_first = sorted(extracted.problems, key=lambda problem: not problem.failed)
+            write_table(pd.DataFrame(map(asdict, failures_first)), self.output / "problems.csv")
 
     def _report_failure(self, error: Exception, raw: pd.DataFrame, extracted: CaseResult) -> None:
         findings = evaluate_run(raw, self.recipe.config, extracted.problems, failure=describe_failure(error))

@@ -178,7 +178,7 @@ def _choose_batch_parameters(
 
     def affects_many(parameter: Parameter) -> bool:
         association = associations[parameter.name]
-        return bool(association.affected >= 0.1 * association.tested.sum())
+        return bool(association.affected >= max(0.1 * association.tested.sum(), 1))
 
     stated = [parameter for parameter in parameters if not parameter.name.endswith(MEASURED)]
     if any(map(affects_many, stated)):

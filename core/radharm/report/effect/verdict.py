@@ -35,8 +35,7 @@ def effect_verdict(evidence: EffectEvidence, chain: str, scored_on: str = HELD_O
     points = [f"{'Before' if after else 'As they stand'}, {_figures(before)}; 0.5 is chance."]
     if after:
         points.append(f"After correction by {chain}, {scored_on}, {_figures(after)}.")
-    if not evidence.limits:
-        points += wording.adjustment_points(measurement.adjustment.names)
+    points += wording.adjustment_points(measurement.adjustment.names)
     points += [worded(doubt, chain) for doubt in evidence.doubts]
     if shift := with_code(evidence.objections, "shifts_outcome"):
         points.insert(0, worded(shift, chain))

@@ -154,7 +154,9 @@ def _noise_tables(evidence: ImageEvidence) -> list[Table]:
         levels = [number(hu, ".1f") for hu in (scan.hu_before, scan.hu_after)]
         frequencies = ARROW.join(map(number, (scan.frequency_before, scan.frequency_after)))
         scan_rows.append([scan.patient, scan.protocol, *levels, frequencies])
-    note = f"Median and range. A scan that {evidence.chain} refused has no value after."
+    note = (
+        "Median and range. A scan has no value after if it was refused, or has too little flat tissue left."
+    )
     return [
         Table("Noise of each protocol", ["Protocol", "Scans", *header], protocol_rows, note),
         Table("Noise of each scan", ["Patient", "Protocol", *header], scan_rows, folded=True),
