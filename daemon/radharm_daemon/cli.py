@@ -74,13 +74,19 @@ def status(
     for change in now["changes"]:
         name = change["machine"] or change["scanner"]
         say(f"{name} under route {change['route']}: {describe_change(change)}")
-    listed = now["attention"] + now["skipped"]
+    need_attention = {item["case"] for item in now["attention"]}
+    listed = now["attention"] + [item for item in now["skipped"] if item["case"] not in need_attention]
     if listed:
         say("")
         keys = ("case", "state", "patient_id", "title", "reason")
         rows = ([item[key] or "" for key in keys] for item in listed)
         show_table(("Case", "State", "Patient", "What", "Why"), rows)
-    if sum(now["attention_totals"].values()) + now["cases"]["skipped"] > len(listed):
+    latest_of_each_kind = {item["kind"]: item for item in reversed(now["attention"])}
+    for item in reversed(latest_of_each_kind.values()):
+        about = f"case {item['case']}" if item["case"] else item["title"]
+        say(f"Next, for {about}: {with_config(item['next_step'], config)}")
+    total = sum(now["attention_totals"].values()) + now["cases"]["skipped"]
+    if total > len(now["attention"]) + len(now["skipped"]):
         say("These are the latest cases. The status page lists all.")
 
 

@@ -147,7 +147,7 @@ def test_scans_after_a_change_are_extrapolated_until_they_are_adopted(bench, stu
         metrics = client.get("/metrics").text
     assert "radharm_machines_changed 1.0" in metrics
     assert re.findall('verdict="open",what="(.*)"', metrics) == ["noise", "features"]
-    assert ("changed on 2024-01-11" in home, "has a batch of 6 rows" in home) == (True, True)
+    assert ("changed on 2024-01-11" in home, "has 6 rows of " in home) == (True, True)
     assert ('waiting">extrapolated' in result, 'id="changed"' in result) == (True, False)
 
     bench.receive(scans([16], LOW_DOSE))

@@ -7,8 +7,10 @@ import pytest
 
 import radharm
 from radharm.simulation import SCANNERS, Patient
+from radharm_daemon.commands.extend import extend
 from radharm_daemon.commands.retry import retry
 from radharm_daemon.monitor.unseen import adoption_notices
+from radharm_daemon.work.routes import load_routes
 from radharm_daemon.work.scheduler import UNCONFIRMED
 from tests.images.conftest import _plugins  # noqa: F401
 from tests.node.page import page_of
@@ -59,6 +61,11 @@ def test_after_a_change_of_model_old_results_are_empty_until_they_are_made_again
 
     bench.start(routes=[second]).receive(patients(2, protocol=replace(SCANNERS[0], kernel="BONE")))
     assert "To adopt it from its images" in adoption_notices(bench.database)[0]
+    extend(bench.config, load_routes(bench.config), "ct").save(tmp_path / "adopted.rhm")
+    bench.start(routes=[{**second, "model": str(tmp_path / "adopted.rhm")}]).run(1)
+    [notice] = bench.status()["notices"]
+    assert notice.endswith("run `radharm retry --outdated`.")
+    assert "adopt" not in notice
 
 
 def test_a_batch_from_a_join_that_changes_is_not_passed_off_as_corrected(bench, cohort, tmp_path):

@@ -4,7 +4,9 @@ import copy
 import re
 
 import pytest
+from typer.testing import CliRunner
 
+from radharm.cli import build_app
 from radharm_daemon.commands.dismiss import dismiss
 from tests.node.studies import extracted, study, under_a_new_uid
 from tests.node.support import assert_same_rows
@@ -49,6 +51,16 @@ def test_the_mended_roi_keeps_its_name_and_the_one_step_left_is_offered(bench, t
     bench.outwait()
     assert_same_rows(bench.export(), expected)
     assert bench.status()["attention"] == []
+
+
+def test_status_lists_an_empty_roi_once_and_gives_the_next_step(bench):
+    images, mask = study()
+    empty(mask)
+    bench.start().receive([*images, mask])
+    bench.outwait()
+    printed = CliRunner().invoke(build_app(), ["status", "-c", str(bench.folder / "node.yaml")]).stdout
+    assert printed.count(mask.PatientID) == 1
+    assert "Next, for case 1: Draw the ROI" in printed
 
 
 def test_a_mask_that_has_other_sound_rois_is_not_called_spare(bench):

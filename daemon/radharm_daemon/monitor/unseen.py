@@ -15,9 +15,11 @@ from radharm_daemon.core import (
     adoption_advice,
     counted,
     file_state,
+    listed,
     load_model,
     shell_word,
 )
+from radharm_daemon.state.changes import changes_found
 from radharm_daemon.state.database import Database
 from radharm_daemon.state.lists import Refused, refused_rows, rows_after_open_changes
 from radharm_daemon.state.routes import config_of_route
@@ -45,8 +47,7 @@ def adoption_notices(database: Database) -> list[str]:
     notices = []
     for batch in largest_first[:MOST_NOTICES]:
         reason, source = adoption_advice(batch.status)
-        # The page shows text between backticks as a command, which a label from a header must not become.
-        reason = reason.replace("`", "'").removeprefix("its ")
+        reason = _as_text(reason).removeprefix("its ")
         how = _how_to_adopt(batch, _model_of(database, batch.route), source)
         notices.append(
             f"The route {batch.route!r} has gathered {counted(batch.row_count, 'row')} whose {reason}. {how}"
@@ -54,15 +55,27 @@ def adoption_notices(database: Database) -> list[str]:
     return notices + _notices_of_changes(database)
 
 
+def _as_text(label: str) -> str:
+    """The page shows text between backticks as a command, which a label from a header must not become."""
+    return label.replace("`", "'")
+
+
 def _notices_of_changes(database: Database) -> list[str]:
-    """A notice for each route, about its largest batch. One adoption takes all that are large enough."""
+    """A notice for each route, with advice for its largest batch. One adoption takes all large ones."""
     batches = sorted(rows_after_open_changes(database), key=lambda batch: batch.patients)
+    machines = {
+        change["change"]: change["machine"] or change["scanner"] for change in changes_found(database)
+    }
     notices = []
     for route, batch in {batch.route: batch for batch in batches}.items():
         model = _model_of(database, route)
         how = _how_to_adopt(batch, model, "") if _needs_of(model).has_batches else _WITHOUT_BATCHES
-        rows = counted(batch.row_count, "row")
-        notices.append(f"The route {route!r} has a batch of {rows} from after a change of a machine. {how}")
+        own = [
+            f"{counted(one.row_count, 'row')} of {machines[one.status]}"
+            for one in batches
+            if one.route == route
+        ]
+        notices.append(f"The route {route!r} has {_as_text(listed(own))} from after a change. {how}")
     return notices
 
 

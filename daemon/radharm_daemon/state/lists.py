@@ -211,9 +211,15 @@ _ROWS = """min(
 _SUMS = f"""
     sum({_ROWS}), max({_ROWS}), count(DISTINCT coalesce(nullif(patient_id, ''), id))
 """
+# What earlier image correctors refused says nothing of the present ones, which may have adopted it.
+_IS_STILL_REFUSED = """(
+    extraction IN (SELECT extraction FROM routes WHERE name = route)
+    OR (SELECT matched IS NULL FROM contents WHERE result_id = results.id)
+)"""
 _UNSEEN = f"""
     SELECT route, status, {_SUMS} FROM results INDEXED BY uncorrected_results
     WHERE ended IS NULL AND status GLOB 'not corrected*' AND (instr(status, ?) OR instr(status, ?))
+        AND {_IS_STILL_REFUSED}
     GROUP BY route, status
 """
 
