@@ -151,7 +151,8 @@ def _features_affected(effect: EffectEvidence) -> str:
         f"{in_words(columns_of(batch.variables))}{beyond} "
         f"went from {before.affected:,} to {after.affected:,}."
     ]
-    left, raised = [], []
+    left: list[str] = []
+    raised: list[str] = []
     for name, other in effect.measurement.effects.items():
         if name != batch.name and "after" in other and other["after"].present:
             has_risen = other["after"].association.affected > other["before"].association.affected
