@@ -78,6 +78,8 @@ def serving(app: ASGIApp, options: Node) -> Iterator[str]:
         server_header=False,
         headers=SECURITY_HEADERS,
         limit_concurrency=128,
+        # httpx reuses a connection for 5 s and aiohttp for 15 s. Closing one just then would fail an upload.
+        timeout_keep_alive=20,
         timeout_graceful_shutdown=2,
     )
     server = uvicorn.Server(settings)
