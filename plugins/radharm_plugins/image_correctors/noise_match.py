@@ -249,8 +249,8 @@ def _tried_ratio(sample: Scan, patches: int, ratio: float, changed: Callable[[Sc
     return min(outcomes, key=lambda tried: abs(math.log(outcomes[tried])))
 
 
-def _plane(scan: Scan, index: int) -> np.ndarray:
-    box = np.s_[index : index + 1, :, :]
+def _plane(scan: Scan, index: int, rows: slice = slice(None), columns: slice = slice(None)) -> np.ndarray:
+    box = (slice(index, index + 1), rows, columns)
     voxels = scan.read(box)
     return np.where(scan.padding(box, voxels), np.nan, voxels.astype(np.float32))[0]
 
@@ -331,10 +331,15 @@ def _slice_correlations(scan: Scan, sample: _Sample, minds_anatomy: bool) -> lis
             break
     else:
         return correlations
-    own = _fine_detail(plane, flat.centres, flat.power.shape[1])
+    side = flat.power.shape[1]
+    corners = np.rint(flat.centres - (side - 1) / 2).astype(int)
+    own = _fine_detail(plane, corners, side)
+    # Of the other slices, only the part with the patches is read, since earlier steps may have to compute it.
+    first_corner = corners.min(axis=0)
+    rows, columns = map(slice, first_corner.tolist(), (corners.max(axis=0) + side).tolist())
     others = range(index + 1, count) if 2 * index < count - 1 else range(index - 1, -1, -1)
     for other in others[:_FURTHEST_SLICE]:
-        products = own * _fine_detail(_plane(scan, other), flat.centres, flat.power.shape[1])
+        products = own * _fine_detail(_plane(scan, other, rows, columns), corners - first_corner, side)
         correlation = float(np.median(np.nansum(products, axis=(1, 2))))
         correlations.append(correlation)
         falls = -np.diff(correlations)
@@ -347,9 +352,8 @@ def _slice_correlations(scan: Scan, sample: _Sample, minds_anatomy: bool) -> lis
     return correlations if max(correlations[1:], default=0) >= _LEAST_CORRELATION else [1.0]
 
 
-def _fine_detail(plane: np.ndarray, centres: np.ndarray, side: int) -> np.ndarray:
+def _fine_detail(plane: np.ndarray, corners: np.ndarray, side: int) -> np.ndarray:
     """Some patches' mixed second differences, in which anatomy is faint, each scaled to a length of one."""
-    corners = np.rint(centres - (side - 1) / 2).astype(int)
     patches = np.lib.stride_tricks.sliding_window_view(plane, (side, side))[corners[:, 0], corners[:, 1]]
     detail = np.diff(np.diff(patches, axis=1), axis=2)
     return np.asarray(detail / (np.linalg.norm(detail, axis=(1, 2), keepdims=True) + 1e-9))

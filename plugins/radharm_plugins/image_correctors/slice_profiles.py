@@ -70,10 +70,11 @@ def default_profile(thin_mm: float, spacing_mm: float, thick_mm: float) -> Profi
     return Profile(offsets, (1 + np.cos(np.pi * offsets / fwhm)) / 2)
 
 
-def even_profile(thin_mm: float, spacing_mm: float, thick_mm: float) -> Profile:
+def even_profile(thin_mm: float, spacing_mm: float, thick_mm: float, tail: float) -> Profile:
     """The default profile, unless so few slices lie under it that thick ones would differ in noise.
 
-    Then the thin slices are interpolated by a sinc, and widened by a Gaussian.
+    Then the thin slices are interpolated by a sinc, and widened by a Gaussian. It ends where its weights stay
+    below the share `tail` of the largest, which spares reading those slices.
     """
     bell, step = default_profile(thin_mm, spacing_mm, thick_mm), thick_mm / spacing_mm
     if bell.offsets[-1] > _EVEN_BELL * spacing_mm or abs(step - round(step)) < _WHOLE_STEP:
@@ -84,7 +85,8 @@ def even_profile(thin_mm: float, spacing_mm: float, thick_mm: float) -> Profile:
     sinc = np.sinc(slices) * np.sinc(slices / _LOBES)
     weights = scipy.ndimage.gaussian_filter1d(sinc, sd_mm / (offsets[1] - offsets[0]), mode="constant")
     weights[[0, -1]] = 0
-    return Profile(offsets, weights)
+    first, last = np.flatnonzero(np.abs(weights) > tail * weights.max())[[0, -1]]
+    return Profile(offsets[first - 1 : last + 2], np.pad(weights[first : last + 1], 1))
 
 
 def thick_grid(thin: Grid, thick_mm: float) -> Grid:

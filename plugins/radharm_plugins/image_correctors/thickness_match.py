@@ -29,6 +29,8 @@ from radharm_plugins.image_correctors.slice_profiles import (
 _TOLERANCE = 0.02
 #: Thin slices that are further apart than this many thicknesses have missed too much of the patient.
 _WIDEST_SPACING = 1.5
+#: A default profile leaves out tails below this share of its peak.
+_TAIL = 0.01
 _OTHER_GRID = "radharm 0.2.0 fitted this model, and put this scan's thick slices elsewhere; fit it again"
 
 
@@ -84,18 +86,20 @@ class ThicknessMatch(ImageCorrector):
 
     reference: Annotated[float, Field(gt=0, allow_inf_nan=False)]
 
-    state_version = 3
+    state_version = 4
     protocols_: list[ThinSlices] = field(init=False)
     pair_counts_: dict[str, int] = field(init=False)
     fitted_from_first_slice_: bool = field(init=False)
     #: False in a model before state version 3, whose default profile is always a cos² bell.
     interpolates_: bool = field(init=False)
+    #: 0 in a model before state version 4.
+    tail_: float = field(init=False)
 
     @classmethod
     def upgrade_state(cls, state: dict[str, Any], version: int) -> dict[str, Any]:
         if version == 1:
             del state["storage_"]
-        return {"fitted_from_first_slice_": True, **state, "interpolates_": False}
+        return {"fitted_from_first_slice_": True, "interpolates_": False, **state, "tail_": 0.0}
 
     def learn(self, scans: Scans) -> None:
         sizes = np.array([slice_sizes(scans, index) for index in range(len(scans))])
@@ -105,9 +109,9 @@ class ThicknessMatch(ImageCorrector):
             thickness, spacing = np.round(sizes[index], 2).tolist()
             members[thickness, spacing].append(index)
         self.protocols_, self.pair_counts_, self.fitted_from_first_slice_ = [], {}, False
-        self.interpolates_ = True
+        self.interpolates_, self.tail_ = True, _TAIL
         for (thickness, spacing), indices in sorted(members.items()):
-            protocol = ThinSlices(thickness, spacing, even_profile(thickness, spacing, self.reference))
+            protocol = ThinSlices(thickness, spacing, self._default_profile(thickness, spacing))
             fits = self._fit_pairs(scans, np.isin(np.arange(len(scans)), indices), is_reference, protocol)
             if fits:
                 protocol = replace(protocol, profile=mean_profile(fits))
@@ -187,7 +191,12 @@ class ThicknessMatch(ImageCorrector):
             same_slices = _same(protocol.thickness_mm, thickness) and _same(protocol.spacing_mm, spacing)
             if same_slices and self.pair_counts_[protocol.label]:
                 return protocol.profile
-        return (even_profile if self.interpolates_ else default_profile)(thickness, spacing, self.reference)
+        return self._default_profile(thickness, spacing)
+
+    def _default_profile(self, thickness: float, spacing: float) -> Profile:
+        if self.interpolates_:
+            return even_profile(thickness, spacing, self.reference, self.tail_)
+        return default_profile(thickness, spacing, self.reference)
 
     def _fit_pairs(
         self, scans: Scans, is_thin: np.ndarray, is_thick: np.ndarray, protocol: ThinSlices
