@@ -10,7 +10,7 @@ CONFIG = """
 augmenters:
   - {use: poisson, fractions: [0.5]}
   - {use: dafit, side_study: cohort.csv}
-node: {state: state, dicom: {port: 0}, web: {port: 0}}
+node: {state: state, quiet_seconds: 0.2, dicom: {port: 0}, web: {port: 0}}
 routes: [{name: ct, model: model.rhm}]
 """
 

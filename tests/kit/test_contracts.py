@@ -46,7 +46,7 @@ OPTIONS = {
     "thickness_match": {"reference": 6},
     "pixel_match": {"reference": 1.1},
     "noise_match": {"noise": None},
-    "n4": {"shrink": 4},
+    "n4": {"levels": 2, "iterations": 10},
     "nyul": {"low": 1},
     "dafit": SIDE_STUDY,
     "mirp": {"params": {"base_feature_families": ["statistics", "glcm"]}},
