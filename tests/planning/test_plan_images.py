@@ -81,6 +81,29 @@ def test_two_doses_at_two_pixel_sizes_are_scored_and_their_model_needs_no_config
     assert np.array_equal(again.harmonized.filter(like="original_"), expected.filter(like="original_"))
 
 
+@pytest.mark.parametrize(("thin_slices", "is_matched"), [(1, False), (6, True)])
+def test_a_kernel_is_matched_only_if_its_scans_fill_a_slice_of_the_others(tmp_path, thin_slices, is_matched):
+    rows = []
+    for number in range(6):
+        subject = Subject(number, kernel=["B20", "B50"][number % 2], thickness_mm=[5, 1][number % 2])
+        count = thin_slices if number % 2 else subject.shape[0]
+        part = slice(first := (subject.shape[0] - count) // 2, first + count)
+        for name, voxels in (("ct", subject.voxels()), ("mask", subject.mask().astype(np.uint8))):
+            image = sitk.GetImageFromArray(voxels[part])
+            image.SetSpacing(subject.grid.spacing[::-1])
+            sitk.WriteImage(image, tmp_path / f"{name}{number}.nrrd")
+        rows.append([number, f"ct{number}.nrrd", f"mask{number}.nrrd", "CT", subject.kernel])
+    manifest = tmp_path / "scans.csv"
+    radharm.write_table(
+        pd.DataFrame(rows, columns=["ID", "Image", "Mask", "modality", "acq_kernel"]), manifest
+    )
+    plan = radharm.plan(manifest, jobs=1)
+    assert ("kernel_match" in steps(plan)) == is_matched
+    assert set(radharm.run(manifest, plan.config, output=tmp_path / "out", jobs=1).harmonized["status"]) == {
+        "ok"
+    }
+
+
 def test_a_ct_that_states_no_kernel_is_matched_by_its_noise(tmp_path):
     planned(tmp_path / "in", [{"kernel": "B20"}] * 3 + [{"kernel": "B50"}] * 2)
     for path in (tmp_path / "in/4").glob("ct-*"):

@@ -41,6 +41,8 @@ _SAFE_QUIETING, _REFUSED_QUIETING = 2.0, 4.0
 #: `noise_match` learns a level that scans with twice the ninth decile's noise reach. This leaves a margin.
 _SAFE_EXCESS = 1.5
 _SAME_THICKNESS = 1.02
+#: `kernel_match` compares slices as they are if their thicknesses lie within this factor.
+_LIKE_THICKNESS = 1.2
 _WIDEST_SPACING = 1.5
 
 
@@ -80,16 +82,17 @@ class CtTarget:
         if len(self._kernels) < 2:
             return []
         frequencies = {}
+        thickest_mm = max(median(scan.thickness_mm for scan in scans) for scans in self._kernels.values())
         for label, scans in self._kernels.items():
             measured = [self.noise[scan].frequency for scan in scans if scan in self.noise]
-            if measured and not all(scan.plane_fault for scan in scans):
+            if measured and any(_shows_kernel(scan, thickest_mm) for scan in scans):
                 frequencies[label] = median(measured)
         unmatchable = [scan for scan in self._scans if scan.plane_fault]
         unmatchable += [scan for label in self._kernels.keys() - frequencies for scan in self._kernels[label]]
         if len(frequencies) < 2 or patients(unmatchable) > patients(self._scans) / 4:
             reason = (
                 f"The CT kernels differ but are not matched: {patients(unmatchable)} patients' scans "
-                "are not axial, or have too little flat tissue to measure it in."
+                "are not axial, are too short, or have too little flat tissue to measure it in."
             )
             return [Choice(reason)]
 
@@ -264,6 +267,12 @@ def _kernel_columns(scans: Sequence[Surveyed]) -> list[str]:
     # Scans of two scanners that state no kernel are unlikely to have the same.
     models = differing([scan for scan in scans if not scan.label(_KERNEL)], ["acq_model"])
     return list(dict.fromkeys([_KERNEL, *differing(stated, [_KERNEL, "acq_iterative"]), *models]))
+
+
+def _shows_kernel(scan: Surveyed, thickness_mm: float) -> bool:
+    """Whether `kernel_match` can learn from a scan, which it first makes as thick as the other kernels'."""
+    length_mm = scan.number("acq_slices") * scan.spacing[0]
+    return not scan.plane_fault and max(length_mm, _LIKE_THICKNESS * scan.thickness_mm) >= thickness_mm
 
 
 def _sampled_noise(kernels: Sequence[Sequence[Surveyed]]) -> dict[Surveyed, Noise]:

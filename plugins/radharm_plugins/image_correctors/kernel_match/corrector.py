@@ -259,7 +259,8 @@ class KernelMatch(BatchImageCorrector):
             if found is None:
                 raise InputError(
                     f"kernel_match cannot compare {label!r} with {self.reference_!r}: they have no pair, "
-                    "and their scans have too little noise, or voxel sizes that are too different."
+                    "and their scans have too little noise, voxel sizes that are too different, or too few "
+                    "thin slices to make a thick one."
                 )
             curve, missing = found
             transfer = Transfer(curve)
