@@ -145,6 +145,21 @@ CONVERTIBLE = {
         **LATE_SERIES,
         "private": [(0x00710010, "LO", SIEMENS), (0x00711022, "DT", "20210506120000")],
     },
+    "Siemens' time after the scan, as the frame times say": {
+        **LATE_SERIES,
+        "per_suv": bq_ml(5400),
+        "FrameReferenceTime": (-1_740_063, -1_440_063, -1_140_063),
+        "private": [(0x00711022, "DT", "20000101123000")],
+    },
+    "Siemens' time, frame times from the injection": {
+        "AcquisitionTime": LATE_SERIES["AcquisitionTime"],
+        "FrameReferenceTime": (3_659_937, 3_959_937, 4_259_937),
+        "private": [(0x00711022, "DT", "20000101120000")],
+    },
+    "Siemens' time, no AcquisitionTime": {
+        "AcquisitionTime": None,
+        "private": [(0x00711022, "DT", "20000101120000")],
+    },
     "one time for all beds": ONE_TIME,
     "one time for all beds, no manufacturer": ONE_TIME | {"Manufacturer": ""},
     "one time for all beds, minutes after the series": ONE_TIME | {"AcquisitionTime": "120300"},
@@ -223,6 +238,15 @@ def test_a_shifted_private_time_is_passed_over(tag, shifted, standard, tmp_path)
     datasets = images(private=[(tag, "DT", f"20000101{shifted}")], **CONVERTIBLE[standard])
     assert suv_of(datasets, tmp_path) == pytest.approx(SUV, rel=1e-5)
     assert "private scan time" in notes_of(datasets, tmp_path)
+
+
+@pytest.mark.parametrize("tag", [0x00711022, 0x0009100D], ids=["Siemens", "GE"])
+@pytest.mark.parametrize("frame_times", [(59_937, 359_937, 659_937), None])
+def test_a_series_and_private_time_long_after_the_scan_are_refused(tag, frame_times, tmp_path):
+    private = [(tag, "DT", "20000101123000")]
+    datasets = images(private=private, FrameReferenceTime=frame_times, **LATE_SERIES)
+    with pytest.raises(CaseError, match=r"SeriesTime .* lie 30 min after AcquisitionTime"):
+        suv_of(datasets, tmp_path)
 
 
 @pytest.mark.parametrize(

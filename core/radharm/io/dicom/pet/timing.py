@@ -11,7 +11,8 @@ That moment depends on DecayCorrection:
 Enhanced PET states DecayCorrectionDateTime or, if it is not corrected, each frame's own time.
 
 Where the standard times do not bear out a private one, they are used, with a note: an anonymiser may have
-shifted only them.
+shifted only them. If SeriesTime agrees with a private time that lies after a slice's acquisition, and the
+frame times do not explain that, either clock may be the injection's, and the slice is refused.
 
 A scan up to 5 hours after the injection is accepted, but at least 2 half-lives and at most 8. If injection
 and scan have dates that agree, so are 6 half-lives. For an injection without a date, or with a shifted one,
@@ -152,8 +153,28 @@ def _start(tags: Tags) -> datetime:
     """Find the moment to which DecayCorrection START refers."""
     by_vendor = _vendor_start(tags)
     if by_vendor and _fits_standard_times(tags, by_vendor):
+        _require_one_clock(tags, by_vendor)
         return by_vendor
     return _standard_start(tags)
+
+
+def _require_one_clock(tags: Tags, by_vendor: datetime) -> None:
+    """Refuse a private time that lies after the slice's acquisition, unless the frame times say so too."""
+    try:
+        acquired = _acquired(tags)
+    except CaseError:
+        return
+    late_s = _seconds_between(acquired, by_vendor)
+    if late_s <= _SAME_MOMENT_S:
+        return
+    standard = acquired
+    with suppress(CaseError):
+        standard = _standard_start(tags)
+    if _seconds_between(standard, by_vendor) > _FRAME_TIMES_LEEWAY_S:
+        raise CaseError(
+            f"{named('SeriesTime')} and the vendor's private scan time lie {late_s / 60:.0f} min after "
+            f"{named('AcquisitionTime')}, so the time of the decay correction is not known"
+        )
 
 
 def _vendor_start(tags: Tags) -> datetime | None:
